@@ -1,0 +1,1 @@
+"""A neural-network inference optimizer and CPU compiler."""

@@ -1,0 +1,1 @@
+"""The `nn` dialect, and reading and writing IR as text."""

@@ -1,0 +1,175 @@
+"""Tensor types with symbolic dimensions, weights, and guards, as xDSL attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import DYNAMIC_INDEX, NoneAttr, TensorType
+from xdsl.ir import Attribute, BuiltinAttribute, Data, SSAValue
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim, Shape
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.errors import ShapeError
+from nnopt.core.guards import Guard
+from nnopt.core.program import Weight
+from nnopt.core.types import Type
+from nnopt.dialects.literals import format_dense, parse_dim
+
+LARGEST_INLINE = 64
+"""Weights with more elements print as `dense_resource`."""
+
+
+@irdl_attr_definition
+class DimsAttr(Data[tuple[Any, ...]]):
+    """`#nn.dims<batch, past + length, 384>`: what the question marks of a tensor type stand for."""
+
+    name = "nn.dims"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Shape:
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, lambda: parse_dim(parser)))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{', '.join(map(str, self.data))}>")
+
+
+@irdl_attr_definition
+class GuardsAttr(Data[tuple[Guard, ...]]):
+    """`#nn.guards<[512 - length, "ge"], [a - b, "eq"]>`: how each expression must compare with zero."""
+
+    name = "nn.guards"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Guard, ...]:
+        def guard() -> Guard:
+            with parser.in_square_brackets():
+                value = parse_dim(parser)
+                parser.parse_punctuation(",")
+                relation = parser.parse_str_literal()
+                if relation not in ("ge", "eq"):
+                    parser.raise_error('expected "ge" or "eq"')
+            return Guard(value, ">=" if relation == "ge" else "==")
+
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, guard))
+
+    def print_parameter(self, printer: Printer) -> None:
+        relations = {">=": "ge", "==": "eq"}
+        guards = (f'[{guard.value}, "{relations[guard.relation]}"]' for guard in self.data)
+        printer.print_string(f"<{', '.join(guards)}>")
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Weights(BuiltinAttribute, Data[Any]):
+    """An immutable array, shared rather than copied. Equality is bit for bit.
+
+    In lowered IR it may hold a `Weight`, which is computed only when it is printed or loaded.
+    """
+
+    name = "nn.weights"
+
+    @staticmethod
+    def of(source: Array | Weight) -> Weights:
+        if isinstance(source, np.ndarray):
+            if not dtypes.is_supported(source.dtype):
+                raise ShapeError(f"the dtype {source.dtype} is not supported")
+            source = source.view()
+            source.flags.writeable = False
+        return Weights.new(source)
+
+    @property
+    def array(self) -> Array:
+        return self.data.compute() if isinstance(self.data, Weight) else self.data
+
+    @property
+    def type(self) -> Type:
+        return Type(self.data.shape, self.data.dtype)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Weights) or self.type != other.type:
+            return False
+        if self.data is other.data:
+            return True
+        bits = f"u{self.type.dtype.itemsize}"
+        return hash(self) == hash(other) and np.array_equal(self.array.view(bits), other.array.view(bits))
+
+    def __hash__(self) -> int:
+        if "_hash" not in self.__dict__:
+            array = self.array
+            sample = array.tobytes() if array.size <= 64 else array.flat[:: array.size // 31].tobytes()
+            self.__dict__["_hash"] = hash((self.type, sample))
+        return self.__dict__["_hash"]
+
+    def __repr__(self) -> str:
+        return f"Weights({self.type})"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        parser.raise_error("write weights as dense<...> or dense_resource<...>")
+
+    def print_parameter(self, printer: Printer) -> None:
+        self.print_builtin(printer)
+
+    def print_builtin(self, printer: Printer) -> None:
+        """A printer that can write whole files has `name_resource`; any other elides large weights."""
+        if dims.evaluate(self.type.size, {}) <= LARGEST_INLINE:
+            printer.print_string(format_dense(self.array))
+        else:
+            name = getattr(printer, "name_resource", lambda weights: "__elided__")(self)
+            printer.print_string(f"dense_resource<{name}>")
+        printer.print_string(" : ")
+        printer.print_attribute(tensor_type(self.type))
+
+
+@cache
+def element_type(dtype: DType) -> Attribute:
+    if dtypes.is_float(dtype):
+        return getattr(builtin, dtypes.spelling(dtype))
+    signedness = builtin.Signedness.UNSIGNED if dtype.kind == "u" else builtin.Signedness.SIGNLESS
+    return builtin.IntegerType(1 if dtype == dtypes.BOOL else dtype.itemsize * 8, signedness)
+
+
+@cache
+def dtype_of(element: Attribute) -> DType:
+    if str(element) not in dtypes.NUMPY_NAMES:
+        raise ShapeError(f"the element type {element} is not one of {', '.join(dtypes.NUMPY_NAMES)}")
+    return dtypes.dtype_spelled(str(element))
+
+
+def question_marks(shape: Iterable[Dim]) -> list[int]:
+    return [dim if isinstance(dim, int) else DYNAMIC_INDEX for dim in shape]
+
+
+@lru_cache(maxsize=4096)
+def tensor_type(type: Type) -> TensorType[Attribute]:
+    encoding = NoneAttr() if type.is_static else DimsAttr(type.shape)
+    return TensorType(element_type(type.dtype), question_marks(type.shape), encoding)
+
+
+def type_of(value: SSAValue | Attribute) -> Type:
+    attribute = value.type if isinstance(value, SSAValue) else value
+    try:
+        return attribute.__dict__["_nn_type"]  # hashing an attribute to look it up would cost more than decoding it
+    except KeyError:
+        return attribute.__dict__.setdefault("_nn_type", _decode(attribute))
+
+
+def _decode(attribute: Attribute) -> Type:
+    if not isinstance(attribute, TensorType):
+        raise ShapeError(f"expected a ranked tensor type, got {attribute}")
+    shape: Shape = attribute.get_shape()
+    if isinstance(attribute.encoding, DimsAttr):
+        if question_marks(attribute.encoding.data) != list(shape):
+            raise ShapeError(f"the dimensions of {attribute} do not match its #nn.dims")
+        shape = attribute.encoding.data
+    elif DYNAMIC_INDEX in shape or not isinstance(attribute.encoding, NoneAttr):
+        raise ShapeError(f"{attribute} must name its open dimensions, as in tensor<?x3xf32, #nn.dims<batch, 3>>")
+    return Type(shape, dtype_of(attribute.element_type))

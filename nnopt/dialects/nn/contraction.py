@@ -1,0 +1,110 @@
+"""Sums of products: einsum, and matmul as its shorthand."""
+
+import re
+import string
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnopt.core import dtypes
+from nnopt.core.dims import Dim
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.guards import require_equal
+from nnopt.core.types import Type
+from nnopt.dialects.nn.expr import Expr, Operand, apply
+from nnopt.dialects.nn.movement import reshape
+from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_shapes, check, check_same_dtype
+
+LETTERS = string.ascii_letters
+
+
+def product_dtype(a: Type, b: Type, widen: bool) -> DType:
+    """With `widen`, int16 operands are multiplied and summed in int32: the exact core of quantized models."""
+    check_same_dtype(a, b)
+    check(a.dtype != dtypes.BOOL, "it is not defined for bool")
+    check(not widen or a.dtype == dtypes.I16, "only int16 operands can widen")
+    return dtypes.I32 if widen else a.dtype
+
+
+@dataclass(frozen=True)
+class Einsum(Operator):
+    """Two operands and an explicit result, as in `bmk,kn->bmn`. A letter has one size wherever it stands."""
+
+    name = "einsum"
+    arity = 2
+    equation: str
+    widen: bool = False
+
+    @property
+    def terms(self) -> tuple[str, str, str]:
+        left, right, result = re.split(",|->", self.equation)
+        return left, right, result
+
+    def sizes(self, *operands: Type) -> dict[str, Dim]:
+        sizes: dict[str, Dim] = {}
+        for letters, operand in zip(self.terms, operands):
+            check(len(letters) == operand.rank, f"'{letters}' does not fit {operand.rank} axes")
+            for letter, dim in zip(letters, operand.shape):
+                sizes[letter] = require_equal(sizes.get(letter, dim), dim, f"'{letter}' is both {{0}} and {{1}}")
+        return sizes
+
+    def infer(self, *operands: Type) -> Type:
+        check(re.fullmatch("[a-zA-Z]*,[a-zA-Z]*->[a-zA-Z]*", self.equation), "expected an equation like 'mk,kn->mn'")
+        sizes, result = self.sizes(*operands), self.terms[2]
+        check(len(set(result)) == len(result), "a letter of the result is repeated")
+        check(set(result) <= set(sizes), "a letter of the result is in no operand")
+        return Type(tuple(sizes[letter] for letter in result), product_dtype(operands[0], operands[1], self.widen))
+
+    def evaluate(self, *operands: Array) -> Array:
+        a, b = (x.astype(dtypes.I32) if self.widen else x for x in operands)
+        left, right, result = self.terms
+        # NumPy's fast path sums a letter of one operand before multiplying, which turns 0 * inf into a number.
+        return np.einsum(self.equation, a, b, optimize=set(left) ^ set(right) <= set(result))
+
+    def axes(self, result: Type, *operands: Type) -> AxisMap:
+        *inputs, output = self.terms
+        return {
+            axis: tuple(term.index(letter) if letter in term else None for term in inputs)
+            for axis, letter in enumerate(output)
+            if all(term.count(letter) <= 1 for term in inputs)
+        }
+
+
+@dataclass(frozen=True)
+class MatMul(Operator):
+    """NumPy's `matmul`."""
+
+    name = "matmul"
+    arity = 2
+    widen: bool = False
+
+    def infer(self, *operands: Type) -> Type:
+        a, b = operands
+        check(a.rank and b.rank, "scalars have no matrix product")
+        require_equal(a.shape[-1], b.shape[max(b.rank - 2, 0)], "{0} columns cannot meet {1} rows")
+        columns = b.shape[-1:] if b.rank > 1 else ()
+        shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+        return Type(shape, product_dtype(a, b, self.widen))
+
+    def expand(self, *operands: Expr) -> Expr:
+        a, b = operands
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        letters = [letter for letter in LETTERS if letter not in "mkn"][: len(batch)]
+
+        def without_stretched_axes(x: Expr) -> tuple[Expr, str]:
+            own = x.shape[:-2]
+            aligned = zip(letters[len(batch) - len(own) :], own, batch[len(batch) - len(own) :])
+            kept = {letter: dim for letter, dim, full in aligned if dim != 1 or full == 1}
+            return x if len(kept) == len(own) else reshape(x, (*kept.values(), *x.shape[-2:])), "".join(kept)
+
+        m, n = "m" * (a.rank > 1), "n" * (b.rank > 1)
+        (a, left), (b, right) = without_stretched_axes(a), without_stretched_axes(b)
+        return einsum(a, b, f"{left}{m}k,{right}k{n}->{''.join(letters)}{m}{n}", self.widen)
+
+
+def einsum(a: Operand, b: Operand, equation: str, widen: bool = False) -> Expr:
+    return apply(Einsum(equation, widen), a, b)
+
+
+def matmul(a: Operand, b: Operand, widen: bool = False) -> Expr:
+    return apply(MatMul(widen), a, b)

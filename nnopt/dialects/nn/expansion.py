@@ -1,0 +1,52 @@
+"""Writing composites out in simpler ops, and evaluating expressions in NumPy."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import Array
+from nnopt.core.types import Type
+from nnopt.dialects.nn.elementwise import Bitcast, Elementwise, cast
+from nnopt.dialects.nn.expr import Apply, Expr, Placeholder, post_order
+from nnopt.dialects.nn.operator import Operator
+from nnopt.dialects.nn.reduction import Cumulative, Reduce
+from nnopt.dialects.nn.window import Windowed
+
+
+def is_composite(operator: Operator) -> bool:
+    return getattr(operator, "expansion", None) is not None or type(operator).evaluate is Operator.evaluate
+
+
+def expand(operator: Operator, operands: Sequence[Expr]) -> Expr | None:
+    """One step of expansion. A composite on 16-bit floats works in float32 and rounds once."""
+    if not is_composite(operator):
+        return None
+    if not operands or not dtypes.is_half(dtype := operands[0].dtype):
+        return operator.expand(*operands)
+    wide = operator.expand(*(cast(operand, dtypes.F32) for operand in operands))
+    return None if wide is None else cast(wide, dtype)
+
+
+def evaluate_operator(operator: Operator, operands: Sequence[Array]) -> Array:
+    """The result of an operator without symbols or regions. It may be a view of an operand."""
+    types = [Type(operand.shape, operand.dtype) for operand in operands]
+    if is_composite(operator):
+        arguments = [Placeholder(type) for type in types]
+        expansion = expand(operator, arguments)
+        assert expansion is not None
+        return evaluate_expression(expansion, dict(zip(arguments, operands)))
+    computes = isinstance(operator, Elementwise | Reduce | Cumulative | Windowed) or operator.name == "einsum"
+    if computes and not isinstance(operator, Bitcast):
+        operands = [operand.astype(dtypes.working(operand.dtype), copy=False) for operand in operands]
+    dtype = operator.infer(*types).dtype
+    with np.errstate(all="ignore"):
+        return np.asarray(operator.evaluate(*operands)).astype(dtype, copy=False)
+
+
+def evaluate_expression(root: Expr, leaves: Mapping[Expr, Array], sizes: Mapping[str, int] | None = None) -> Array:
+    values = dict(leaves)
+    for expr in post_order([root], leaves):
+        assert isinstance(expr, Apply), "every leaf needs a value"
+        values[expr] = evaluate_operator(expr.operator.bound(sizes or {}), [values[x] for x in expr.operands])
+    return values[root]

@@ -1,0 +1,122 @@
+"""Ops whose positions come from data. A negative index counts from the end; one out of range is an error."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnopt.core.dtypes import I64, Array, is_integer
+from nnopt.core.errors import Error
+from nnopt.core.guards import require_at_least, require_equal
+from nnopt.core.types import Type
+from nnopt.dialects.nn.expr import Apply, Expr, plain
+from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_axes, check, check_axes, check_same_dtype, with_dim
+
+_COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+def _checked(indices: Array, size: int) -> Array:
+    if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
+        raise Error(f"an index is out of range for an axis of {size}: got {indices.min()} to {indices.max()}")
+    return indices.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Gather(Operator):
+    """NumPy's `take`: the indices' axes stand in for `axis`."""
+
+    name = "gather"
+    arity = 2
+    axis: int
+
+    def infer(self, *operands: Type) -> Type:
+        data, indices = operands
+        check_axes([self.axis], data.rank)
+        check(is_integer(indices.dtype), "the indices must be integers")
+        return Type(with_dim(data.shape, self.axis, *indices.shape), data.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        data, indices = operands
+        shape = (*data.shape[: self.axis], *indices.shape, *data.shape[self.axis + 1 :])
+        if 0 in shape:
+            return np.empty(shape, data.dtype)
+        return np.take(data, _checked(indices, data.shape[self.axis]), self.axis)
+
+    def axes(self, result: Type, *operands: Type) -> AxisMap:
+        end = self.axis + operands[1].rank
+        return {
+            a: (a, None) if a < self.axis else (None, a - self.axis) if a < end else (a - end + self.axis + 1, None)
+            for a in range(result.rank)
+        }
+
+
+@dataclass(frozen=True)
+class Scatter(Operator):
+    """A copy of `data` in which the elements that `gather(data, indices)` would read are updated, in order."""
+
+    name = "scatter"
+    arity = 3
+    axis: int
+    combine: str = "replace"
+
+    def infer(self, *operands: Type) -> Type:
+        data, indices, updates = operands
+        check(self.combine in ("replace", *_COMBINERS), f"combine must be replace or one of {list(_COMBINERS)}")
+        check_same_dtype(data, updates)
+        expected = Gather(self.axis).infer(data, indices)
+        check(expected.rank == updates.rank, f"the updates must be {expected}")
+        for a, b in zip(expected.shape, updates.shape):
+            require_equal(a, b, "the updates have a dimension of {1} where {0} is needed")
+        return data
+
+    def evaluate(self, *operands: Array) -> Array:
+        data, indices, updates = operands
+        result = data.copy()
+        if updates.size:
+            where: Any = (*[slice(None)] * self.axis, _checked(indices, data.shape[self.axis]))
+            if self.combine == "replace":
+                result[where] = updates
+            else:
+                _COMBINERS[self.combine].at(result, where, updates)
+        return result
+
+
+@dataclass(frozen=True)
+class ArgSort(Operator):
+    """The positions of the first `count` elements in sorted order. Ties keep their order; NaN is the largest."""
+
+    name = "arg_sort"
+    axis: int
+    count: int
+    descending: bool = False
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        check_axes([self.axis], x.rank)
+        check(self.count >= 0, "the count is negative")
+        require_at_least(x.shape[self.axis], self.count, "an axis of {0} has no {1} elements")
+        return Type(with_dim(x.shape, self.axis, self.count), I64)
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        if self.descending:
+            backwards = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
+            order = x.shape[self.axis] - 1 - np.flip(backwards, self.axis)
+        else:
+            order = np.argsort(x, self.axis, kind="stable")
+        return order[(*[slice(None)] * self.axis, slice(self.count))]
+
+    def axes(self, result: Type, *operands: Type) -> AxisMap:
+        return broadcast_axes(result, operands, skip=[self.axis])
+
+
+def gather(data: Expr, indices: Expr, axis: int) -> Expr:
+    return Apply(Gather(plain(axis)), [data, indices])
+
+
+def scatter(data: Expr, indices: Expr, updates: Expr, axis: int, combine: str = "replace") -> Expr:
+    return Apply(Scatter(plain(axis), combine), [data, indices, updates])
+
+
+def arg_sort(x: Expr, axis: int, count: int, descending: bool = False) -> Expr:
+    return Apply(ArgSort(plain(axis), plain(count), descending), [x])

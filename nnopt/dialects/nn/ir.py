@@ -1,0 +1,238 @@
+"""The xDSL operation that carries an operator, with the syntax and the verifier that all `nn` ops share.
+
+%y = nn.transpose %x {perm = [1, 0]} : tensor<3x2xf32>
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FileLineColLoc,
+    FusedLoc,
+    LocationAttr,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+    UnknownLoc,
+)
+from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, traits_def, var_operand_def
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import ShapeError
+from nnopt.core.types import Type
+from nnopt.dialects.nn.attributes import Weights, tensor_type, type_of
+from nnopt.dialects.nn.operator import OPERATORS, Operator, check
+from nnopt.dialects.nn.parameters import parse_parameters, print_parameters
+from nnopt.dialects.nn.sources import Constant
+
+
+@dataclass(frozen=True)
+class Body:
+    """The types that a region takes and yields."""
+
+    arguments: tuple[Type, ...]
+    results: tuple[Type, ...]
+
+
+@dataclass(frozen=True)
+class Structured(Operator):
+    """An operator with any number of results, and regions that see nothing but their arguments."""
+
+    arity = None
+    regions: ClassVar[int] = 1
+
+    def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
+        raise NotImplementedError
+
+    def run(self, operands: list[Array], bodies: Sequence[Callable[[list[Array]], list[Array]]]) -> list[Array]:
+        raise NotImplementedError
+
+
+def result_types(operator: Operator, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
+    if operator.arity is not None and len(operands) != operator.arity:
+        raise ShapeError(f"expected {operator.arity} operands, got {len(operands)}")
+    expected = operator.regions if isinstance(operator, Structured) else 0
+    check(len(regions) == expected, f"expected {expected} regions")
+    if not isinstance(operator, Structured):
+        return (operator.infer(*operands),)
+    bodies = []
+    for region in regions:
+        check(len(region.blocks) == 1 and isinstance(region.block.last_op, Yield), "a region must end with nn.yield")
+        bodies.append(Body(tuple(map(type_of, region.block.args)), tuple(map(type_of, yielded(region.block)))))
+    types = operator.infer_all(tuple(operands), bodies)
+    check(types, "expected at least one result")
+    return types
+
+
+def yielded(block: Block) -> Sequence[SSAValue]:
+    """The operands of a block's terminator."""
+    assert block.last_op is not None
+    return block.last_op.operands
+
+
+def _parse_operator(parser: AttrParser, name: str) -> Operator:
+    if (known := OPERATORS.get(name)) is None:
+        parser.raise_error(f"unknown operator '{name}'")
+    return known if isinstance(known, Operator) else parse_parameters(parser, known)
+
+
+@irdl_attr_definition
+class OperatorAttr(Data[Operator]):
+    """Seen only in the generic syntax."""
+
+    name = "nn.operator"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Operator:
+        with parser.in_angle_brackets():
+            return _parse_operator(parser, parser.parse_identifier())
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            printer.print_string(self.data.name)
+            print_parameters(printer, self.data)
+
+
+class Op(Operation):
+    """Any `nn` op but `nn.yield`."""
+
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(
+        operator: Operator,
+        operands: Sequence[SSAValue],
+        types: Sequence[Type],
+        regions: Sequence[Region] = (),
+        sources: tuple[str, ...] = (),
+    ) -> Op:
+        return op_class(operator.name).create(
+            operands=operands,
+            result_types=[tensor_type(type) for type in types],
+            properties={"operator": OperatorAttr(operator)},
+            regions=regions,
+            location=location_of(sources),
+        )
+
+    @property
+    def operator(self) -> Operator:
+        return self.properties["operator"].data  # type: ignore[attr-defined]
+
+    def verify_(self) -> None:
+        if not isinstance(self.properties.get("operator"), OperatorAttr) or f"nn.{self.operator.name}" != self.name:
+            raise VerifyException(f"{self.name} needs its own operator as a property")
+        try:
+            inferred = result_types(self.operator, [type_of(operand) for operand in self.operands], self.regions)
+            written = tuple(type_of(result) for result in self.results)
+        except ShapeError as error:
+            raise VerifyException(str(error)) from None
+        if written != inferred:
+            expected, got = (", ".join(str(tensor_type(type)) for type in types) for types in (inferred, written))
+            raise VerifyException(f"the result type should be {expected}, not {got}")
+
+    def print(self, printer: Printer) -> None:
+        if isinstance(self.operator, Constant):
+            printer.print_string(" ")
+            printer.print_attribute(self.operator.value)
+            return
+        printer.print_string(" " if self.operands else "")
+        printer.print_list(self.operands, printer.print_ssa_value)
+        print_parameters(printer, self.operator)
+        printer.print_regions(self.regions)
+        printer.print_string(" : ")
+        printer.print_list(self.result_types, printer.print_attribute)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = cls.name.removeprefix("nn.")
+        operands: list[SSAValue] = []
+        regions: list[Region] = []
+        if name == Constant.name:
+            if not isinstance(weights := parser.parse_attribute(), Weights):
+                parser.raise_error("expected dense<...> or dense_resource<...> with a tensor type")
+            operator: Operator = Constant(weights)
+            types: Sequence[Attribute] = [tensor_type(weights.type)]
+        else:
+            operands = _parse_operands(parser)
+            operator = _parse_operator(parser, name)
+            regions = parser.parse_region_list()
+            parser.parse_punctuation(":", " before the result type")
+            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        properties = {"operator": OperatorAttr(operator)}
+        return cls.create(operands=operands, result_types=types, properties=properties, regions=regions)
+
+
+def _parse_operands(parser: Parser) -> list[SSAValue]:
+    operands: list[SSAValue] = []
+    name = parser.parse_optional_unresolved_operand()
+    while name is not None:
+        if name.operand_name not in parser.ssa_values:
+            parser.raise_error(f"%{name.operand_name} is not defined before this use", name.span)
+        values = parser.ssa_values[name.operand_name]
+        operands.append(parser.resolve_operand(name, values[min(name.index, len(values) - 1)].type))
+        name = parser.parse_unresolved_operand() if parser.parse_optional_punctuation(",") else None
+    return operands
+
+
+@cache
+def op_class(name: str) -> type[Op]:
+    """xDSL tells ops apart by class, so each operator gets an empty subclass that holds its name."""
+    known = OPERATORS[name]
+    is_structured = isinstance(known, type) and issubclass(known, Structured)
+    traits = traits_def(Pure(), IsolatedFromAbove()) if is_structured else Op.traits
+    return type(f"Op_{name}", (Op,), {"name": f"nn.{name}", "traits": traits})
+
+
+@irdl_op_definition
+class Yield(IRDLOperation):
+    name = "nn.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_ssa_value)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.create(operands=_parse_operands(parser))
+
+
+def operator_of(value: SSAValue) -> Operator | None:
+    """The operator that gives `value`; None for an argument."""
+    return value.owner.operator if isinstance(value.owner, Op) else None
+
+
+def constant_of(value: SSAValue) -> Array | None:
+    return operator.value.array if isinstance(operator := operator_of(value), Constant) else None
+
+
+@lru_cache(maxsize=4096)
+def location_of(sources: tuple[str, ...]) -> LocationAttr:
+    """Source node names travel as MLIR locations."""
+    if len(sources) > 1:
+        return FusedLoc(ArrayAttr([location_of((source,)) for source in sources]), NoneAttr())
+    return NameLoc(StringAttr(sources[0]), NoneAttr()) if sources else UnknownLoc()
+
+
+def sources_of(*ops: Operation) -> tuple[str, ...]:
+    """The names of the source nodes that these ops came from, each once."""
+
+    def names(location: Attribute) -> Iterable[str]:
+        if isinstance(location, FusedLoc):
+            return [name for inner in location.locations for name in names(inner)]  # type: ignore[attr-defined]
+        if isinstance(location, FileLineColLoc):
+            return [f"{location.filename.data}:{location.line.data}:{location.column.data}"]
+        return [location.desc.data] if isinstance(location, NameLoc) else []
+
+    return tuple(dict.fromkeys(name for op in ops for name in names(op.location)))

@@ -1,0 +1,1 @@
+"""The optimizer's presets and the lowering passes, as flat lists."""
