@@ -1,23 +1,29 @@
 """Reading and writing modules as MLIR text, at any stage."""
 
 import io
+import re
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from typing import IO
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ArrayAttr, Builtin, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import ArrayAttr, Builtin, DictionaryAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.dialects.func import Func, FuncOp
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Dialect, Operation, SSAValue
 from xdsl.utils.exceptions import ParseError
 
 from nnopt.core.errors import Error
 from nnopt.dialects import nn
-from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp, paused_gc, verify
+from nnopt.dialects.validity import verify_module
+from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp, paused_gc
 
-FORMAT = "nn.format"
 FORMAT_VERSION = 1
-"""Of nn-stage text. A file without the attribute is version 1; a later version must say so and be migrated here."""
+"""Of nn-stage text. A file without `nn.format` is version 1; a later version must say so and be migrated here."""
+
+_BLANK = re.compile(r"(?:\s+|//.*)*+")
+# Read before parsing, since a later format may not parse at all.
+_FORMAT = re.compile(_BLANK.pattern + r"(?:builtin\.)?module[^{]*attributes\s*\{[^}]*?\bnn\.format\s*=\s*(\d{1,9})")
 
 LOWERED_DIALECTS = ("affine", "arith", "cf", "linalg", "math", "memref", "scf", "tensor", "vector")
 
@@ -47,6 +53,16 @@ def context() -> Context:
     return result
 
 
+def decode(data: bytes, file: str) -> str:
+    """UTF-8, with or without a byte-order mark, and with any system's line ends."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start]
+        line, column = before.count(b"\n") + 1, len(before) - before.rfind(b"\n")
+        raise TextError(file, line, column, "this is not UTF-8 text") from None
+
+
 def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> ModuleOp:
     """Parse and verify. Inputs without a name take their argument's, and ops without a source their result's."""
 
@@ -54,16 +70,18 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
         column = position - text.rfind("\n", 0, position)
         return TextError(file, first_line + text.count("\n", 0, position), column, message)
 
+    if (version := _FORMAT.match(text)) and int(version[1]) > FORMAT_VERSION:
+        raise error_at(version.start(1), f"this file has format {version[1]}, which needs a newer nnopt")
+    if _BLANK.fullmatch(text):
+        raise error_at(0, "the file is empty: expected a module or a function")
     try:
         with paused_gc():
             parser = ExactParser(context(), text, file)
             module = parser.parse_module()
-            version = module.attributes.get(FORMAT)
-            if isinstance(version, IntegerAttr) and version.value.data > FORMAT_VERSION:
-                raise error_at(0, f"this file has format {version.value.data}, which needs a newer nnopt")
-            verify(module)
-            for op in module.walk():
-                _name(op, parser)
+            if "nn.stage" not in module.attributes:
+                for op in module.walk():
+                    _name(op, parser.argument_names)
+            verify_module(module)
     except ParseError as error:
         raise error_at(error.span.start, error.msg) from None
     except InvalidOp as error:
@@ -73,17 +91,14 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
     return module
 
 
-def _name(op: Operation, parser: ExactParser) -> None:
-    if isinstance(op, nn.Op) and isinstance(op.location, UnknownLoc) and op.results[0] in parser.argument_names:
-        op.location = nn.location_of((f"%{parser.argument_names[op.results[0]]}",))
-    elif isinstance(op, FuncOp) and op.parent_op() and "nn.stage" not in op.parent_op().attributes:  # type: ignore[union-attr]
-        if op.is_declaration or not op.args:
-            return
-        labels = [
-            {nn.NAME: StringAttr(parser.argument_names[argument]), **own}
-            for argument, own in zip(op.args, nn.labels_of(op.arg_attrs, len(op.args)))
-        ]
-        op.arg_attrs = ArrayAttr([DictionaryAttr(entry) for entry in labels])
+def _name(op: Operation, names: Mapping[SSAValue, str]) -> None:
+    if isinstance(op, nn.Op) and isinstance(op.location, UnknownLoc) and op.results and op.results[0] in names:
+        op.location = nn.location_of((f"%{names[op.results[0]]}",))
+    elif isinstance(op, FuncOp) and len(op.body.blocks) == 1 and op.args:
+        labels = nn.labels_of(op.arg_attrs, len(op.args))
+        if len(labels) == len(op.args):
+            named = ({nn.NAME: StringAttr(names[argument]), **own} for argument, own in zip(op.args, labels))
+            op.arg_attrs = ArrayAttr([DictionaryAttr(entry) for entry in named])
 
 
 def write_module(

@@ -1,0 +1,36 @@
+"""Writing a file so that a failure never damages the one that was there."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from nnopt.core.errors import Error
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path` when the block ends without an error."""
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+            with path.open("wb") as stream:
+                yield stream
+            return
+        final = Path(os.path.realpath(path))
+        draft = final.with_name(f".nnopt-{os.urandom(6).hex()}.tmp")
+        try:
+            with draft.open("xb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if final.exists():
+                shutil.copymode(final, draft)
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,0 +1,126 @@
+"""What a whole module must satisfy beyond the verifiers of its ops: that each function is a model."""
+
+from collections.abc import Iterator, Mapping
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim
+from nnopt.core.errors import ShapeError, suggestion
+from nnopt.core.limits import MAX_NESTING, MAX_RANK, MAX_TENSOR_BYTES
+from nnopt.core.types import Type
+from nnopt.dialects import nn
+from nnopt.dialects.xdsl_fixes import InvalidOp, verify
+
+
+def verify_module(module: ModuleOp) -> None:
+    """Raises InvalidOp. A lowered module is checked only op by op, since its stage's passes check the rest."""
+    if "nn.stage" not in module.attributes:
+        for op in module.ops:
+            if not isinstance(op, FuncOp):
+                raise InvalidOp(op, "a module holds only functions")
+            _verify_function(op)
+    verify(module)
+
+
+def _verify_function(function: FuncOp) -> None:
+    """It runs before the ops' verifiers, which therefore never meet a type that is past a limit."""
+    if len(function.body.blocks) != 1:
+        raise InvalidOp(function, "a function needs a body of one block")
+    block = function.body.block
+    inputs = [_checked_type(function, argument.type) for argument in block.args]
+    outputs = [_checked_type(function, type) for type in function.function_type.outputs]
+    known = {name for type in inputs for dim in type.shape if (name := dims.symbol_name(dim)) is not None}
+    guards = function.attributes.get(nn.GUARDS, nn.GuardsAttr(()))
+    if not isinstance(guards, nn.GuardsAttr):
+        raise InvalidOp(function, f"{nn.GUARDS} must be #nn.guards<...>")
+    _verify_attributes(function, function.attributes, [nn.GUARDS])
+    _verify_symbols(function, (*inputs, *(guard.value for guard in guards.data)), known)
+    _verify_labels(function, inputs, len(outputs))
+    if not isinstance(end := block.last_op, ReturnOp):
+        raise InvalidOp(end or function, "a function must end with return")
+    for op in block.ops:
+        if op is not end:
+            _verify_op(op, known, depth=0)
+    if (returned := [_checked_type(end, operand.type) for operand in end.operands]) != outputs:
+        got, declared = (", ".join(str(nn.tensor_type(type)) for type in types) for types in (returned, outputs))
+        raise InvalidOp(end, f"it returns ({got}), but the function declares ({declared})")
+
+
+def _verify_op(op: Operation, known: set[str], depth: int) -> None:
+    if isinstance(op, nn.Yield) and depth and op.next_op is None:
+        return
+    if isinstance(op, nn.Yield | ReturnOp):
+        raise InvalidOp(op, f"it can only end a {'region' if isinstance(op, nn.Yield) else 'function'}")
+    if not isinstance(op, nn.Op):
+        raise InvalidOp(op, "only ops of the nn dialect may stand here, unless the module has an nn.stage")
+    if depth > MAX_NESTING:
+        raise InvalidOp(op, f"regions are nested more than {MAX_NESTING} deep")
+    if set(op.properties) != {"operator"} or not isinstance(op.properties["operator"], nn.OperatorAttr):
+        raise InvalidOp(op, "its one property must be its operator")
+    blocks = [block for region in op.regions for block in region.blocks]
+    values = [*op.results, *(argument for block in blocks for argument in block.args)]
+    types = [_checked_type(op, value.type) for value in values]
+    _verify_symbols(op, (*types, *op.operator.parameters.values()), known)
+    for block in blocks:
+        for child in block.ops:
+            _verify_op(child, known, depth + 1)
+
+
+def _checked_type(op: Operation, attribute: Attribute) -> Type:
+    try:
+        type = nn.type_of(attribute)
+    except ShapeError as error:
+        raise InvalidOp(op, str(error)) from None
+    if type.rank > MAX_RANK:
+        raise InvalidOp(op, f"a tensor has {type.rank} axes; the limit is {MAX_RANK}")
+    # An axis of 0 does not excuse the others: strides are computed from them all the same.
+    least = dims.product(max(dim, 1) for dim in type.shape if isinstance(dim, int)) * type.dtype.itemsize
+    if dims.evaluate(least, {}) > MAX_TENSOR_BYTES:
+        raise InvalidOp(op, f"{type} is larger than the limit of {MAX_TENSOR_BYTES >> 30} GiB")
+    if negative := [dim for dim in type.shape if dims.is_at_least(-1, dim)]:
+        raise InvalidOp(op, f"the dimension {negative[0]} is negative")
+    return type
+
+
+def _open_dims(value: object) -> Iterator[Dim]:
+    if isinstance(value, dims.Symbolic):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _open_dims(item)
+
+
+def _verify_symbols(op: Operation, values: tuple[object, ...], known: set[str]) -> None:
+    if unbound := dims.symbols_of(*_open_dims(values)) - known:
+        name = min(unbound)
+        raise InvalidOp(op, f"no input has '{name}' as a whole dimension, to give its size{suggestion(name, known)}")
+
+
+def _verify_attributes(op: Operation, attributes: Mapping[str, Attribute], known: list[str]) -> None:
+    """A misspelt attribute of ours would otherwise be ignored. Those of other tools are."""
+    for name in attributes:
+        if name.startswith("nn.") and name not in known:
+            raise InvalidOp(op, f"unknown attribute '{name}'{suggestion(name, known)}")
+
+
+def _verify_labels(function: FuncOp, inputs: list[Type], outputs: int) -> None:
+    arguments = nn.labels_of(function.arg_attrs, len(inputs))
+    results = nn.labels_of(function.res_attrs, outputs)
+    if (len(arguments), len(results)) != (len(inputs), outputs):
+        raise InvalidOp(function, "each argument and each result needs one dictionary of attributes")
+    for group, known in (arguments, [nn.NAME, nn.FIXED]), (results, [nn.NAME]):
+        for labels in group:
+            _verify_attributes(function, labels, known)
+            if nn.NAME in labels and not isinstance(labels[nn.NAME], StringAttr):
+                raise InvalidOp(function, f"{nn.NAME} must be a string")
+    names: set[str] = set()
+    for i, (labels, type) in enumerate(zip(arguments, inputs)):
+        name = label.data if isinstance(label := labels.get(nn.NAME), StringAttr) else f"input{i}"
+        if name in names:
+            raise InvalidOp(function, f"two inputs are named '{name}'")
+        names.add(name)
+        if (fixed := labels.get(nn.FIXED)) is not None and not (isinstance(fixed, nn.Weights) and fixed.type == type):
+            raise InvalidOp(function, f"the {nn.FIXED} of input '{name}' must be weights of its type, {type}")

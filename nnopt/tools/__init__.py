@@ -1,0 +1,1 @@
+"""The commands `nnopt` and `nnopt-opt`: arguments and presentation only."""

@@ -1,0 +1,100 @@
+"""What both commands share: the options they have in common, and how they end."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from nnopt.core.errors import Error
+
+OK, FAILED, USAGE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 130, 141
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since that costs as much as starting Python."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata
+
+        try:
+            print(f"{parser.prog} {metadata.version('nnopt')}")
+        except metadata.PackageNotFoundError:
+            print(f"{parser.prog} (not installed)")
+        parser.exit()
+
+
+def new_parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(name, **help_of(description, examples))
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    return parser
+
+
+def help_of(description: str, examples: str) -> dict[str, Any]:
+    """Abbreviated flags are off, since a later flag would make some of them ambiguous."""
+    return {
+        "description": description,
+        "epilog": "examples:\n" + "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines()),
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, got '{text}'")
+    return int(text)
+
+
+def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    """`x=1x3x224x224`, or with commas. The name may hold any character."""
+    name, _, sizes = text.rpartition("=")
+    if not name or not re.fullmatch(r"([0-9]+([x,][0-9]+)*)?", sizes):
+        raise argparse.ArgumentTypeError(f"expected a name and sizes, as in x=1x3x224x224, got '{text}'")
+    return name, tuple(map(int, re.findall("[0-9]+", sizes)))
+
+
+def add_shape_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--shape",
+        type=named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="pin an input's shape, as in x=1x3x224x224; may be repeated",
+    )
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror}") from None
+
+
+def print_error(program: str, error: Error) -> None:
+    """An error with a place starts with it, for editors to jump to."""
+    print(error if hasattr(error, "line") else f"{program}: error: {error}", file=sys.stderr)
+
+
+def run_command(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None, action: Callable[[argparse.Namespace], int]
+) -> int:
+    """The exit code. Whatever a user can cause ends without a traceback."""
+    try:
+        code = action(parser.parse_args(argv))
+        sys.stdout.flush()
+        return code
+    except Error as error:
+        print_error(parser.prog, error)
+        return FAILED
+    except MemoryError:
+        print_error(parser.prog, Error("out of memory"))
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return CLOSED_PIPE

@@ -1,0 +1,208 @@
+"""`nnopt-opt`: read IR, run passes on it, and print it."""
+
+import argparse
+import io
+import re
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from xdsl.dialects.builtin import ModuleOp
+
+import nnopt
+from nnopt.core.errors import Error
+from nnopt.core.files import atomic_output
+from nnopt.core.settings import Settings
+from nnopt.core.target import PRESETS, target_named
+from nnopt.dialects.text import context, decode, parse_module, write_module
+from nnopt.dialects.xdsl_fixes import InvalidOp, verify
+from nnopt.tools import command
+from nnopt.tools.dot import format_dot
+from nnopt.tools.expectations import complaints, read_expectations
+from nnopt.tools.passes import options_of, parse_passes, registries
+
+STAGES = ("nn", "kernels", "linalg", "memref", "affine")
+SEPARATOR = "// -----"
+_SPLIT = re.compile(rf"^{SEPARATOR}[ \t]*$", re.MULTILINE)
+
+EXAMPLES = """
+    nnopt-opt model.onnx --emit=nn --elide-constants
+    nnopt-opt net.mlir --pass-pipeline='builtin.module(nn-declutter{div-to-mul=false},cse)'
+    nnopt-opt model.onnx --shape x=1x3x224x224 --emit=asm --target=avx512 -o model.s
+    nnopt-opt model.onnx --emit=dot | dot -Tsvg > model.svg
+"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Read a model or IR, run passes on it, and print it.\nWith no passes, it only verifies."
+    parser = command.new_parser("nnopt-opt", description, EXAMPLES)
+    parser.add_argument("file", nargs="?", default="-", help="a .onnx or .mlir file; - is MLIR on standard input")
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help="write here, not to standard output")
+    command.add_shape_option(parser)
+
+    add = parser.add_argument_group("what to run").add_argument
+    add("-p", "--pass-pipeline", default="", metavar="PASSES", help="passes with commas between, options in braces")
+    add(
+        "--emit",
+        choices=(*STAGES, "llvm", "asm", "dot"),
+        help="then run what nnopt.compile runs, up to this stage; dot runs nothing and prints the graph",
+    )
+    add("--target", choices=("host", *PRESETS), default="host", help="the CPU for --emit (default: host)")
+    add("--threads", type=command.positive, default=1, metavar="N", help="the threads for --emit (default: 1)")
+
+    add = parser.add_argument_group("what to print").add_argument
+    for ours, upstream, help in (
+        ("--elide-constants", [], "leave large weights out; the text cannot be read again"),
+        ("--print-locations", ["--mlir-print-debuginfo"], "give each op's source nodes"),
+        ("--print-generic", ["--mlir-print-op-generic"], "use MLIR's generic syntax"),
+        ("--print-after-all", ["--mlir-print-ir-after-all"], "print the IR after each pass, on standard error"),
+        ("--timing", ["--mlir-timing"], "print each pass's time, on standard error"),
+        ("--list-passes", [], "print the passes with their options, and exit"),
+    ):
+        add(ours, *upstream, action="store_true", help=help)
+
+    add = parser.add_argument_group("for tests").add_argument
+    add("--split-input-file", action="store_true", help=f"treat the parts between '{SEPARATOR}' lines as files")
+    add("--verify-diagnostics", action="store_true", help="check errors against expected-error comments")
+    return parser
+
+
+class Driver:
+    """Takes modules through what the options ask for."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.passes = parse_passes(options.pass_pipeline)
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.since = time.perf_counter()
+
+    def lap(self, name: str) -> None:
+        now = time.perf_counter()
+        self.seconds[name] += now - self.since
+        self.since = now
+
+    def after_pass(self, name: str, module: ModuleOp) -> None:
+        self.lap(name)
+        if self.options.print_after_all:
+            print(f"{SEPARATOR}// IR Dump After {name} //----- //", file=sys.stderr)
+            write_module(module, sys.stderr, elide=True, locations=self.options.print_locations)
+            self.lap("(print)")
+        try:
+            verify(module)
+        except InvalidOp as error:
+            raise Error(f"the IR is invalid after {name}: {error}") from None
+        self.lap("(verify)")
+
+    def process(self, module: ModuleOp, out: IO[str]) -> None:
+        self.lap("(read)")
+        for step in self.passes:
+            step.apply(context(), module)
+            self.after_pass(step.name, module)
+        options = self.options
+        if options.emit == "dot":
+            if "nn.stage" in module.attributes:
+                raise Error("only a module at the nn stage can be drawn; this one is already lowered")
+            out.write(format_dot(module))
+        elif options.emit in ("llvm", "asm"):
+            out.write(self.translate(module))
+        else:
+            if options.emit:
+                self.lower(module, options.emit)
+            style = {"generic": options.print_generic, "locations": options.print_locations}
+            write_module(module, out, elide=options.elide_constants, **style)
+        self.lap("(print)")
+
+    def lower(self, module: ModuleOp, stage: str) -> None:
+        from nnopt.pipeline.compiler import lower
+
+        target = target_named(self.options.target, self.options.threads)
+        lower(module, stage, settings=Settings(), target=target, after_pass=self.after_pass)
+
+    def translate(self, module: ModuleOp) -> str:
+        from nnopt.pipeline.compiler import compile_module
+        from nnopt.runtime.jit import emit_assembly
+
+        self.lower(module, STAGES[-1])
+        target = target_named(self.options.target, self.options.threads)
+        program = compile_module(module, settings=Settings(), target=target)
+        text = program.llvm_ir if self.options.emit == "llvm" else emit_assembly(program.llvm_ir, program.target)
+        self.lap(f"(to {self.options.emit})")
+        return text
+
+    def process_text(self, text: str, file: str, first_line: int, out: IO[str]) -> list[Error]:
+        """The errors to report."""
+        expected = read_expectations(text, file, first_line) if self.options.verify_diagnostics else []
+        try:
+            module = parse_module(text, file, first_line)
+            self.process(nnopt.load(module, shapes=dict(self.options.shape)) if self.options.shape else module, out)
+        except Error as error:
+            return complaints(expected, error, file)
+        return complaints(expected, None, file)
+
+    def process_file(self, out: IO[str]) -> list[Error]:
+        path = Path(self.options.file)
+        if path.suffix.lower() == ".onnx":
+            self.process(nnopt.load(path, shapes=dict(self.options.shape) or None), out)
+            return []
+        is_stdin = self.options.file == "-"
+        file = "<stdin>" if is_stdin else self.options.file
+        text = decode(sys.stdin.buffer.read() if is_stdin else command.read_file(path), file)
+        errors, line = [], 1
+        for i, part in enumerate(_SPLIT.split(text) if self.options.split_input_file else [text]):
+            out.write(f"{SEPARATOR}\n" if i else "")
+            errors += self.process_text(part, file, line, out)
+            line += part.count("\n")
+        return errors
+
+    def print_timing(self) -> None:
+        total = sum(self.seconds.values())
+        print(f"{'seconds':>9} {'share':>6}  pass", file=sys.stderr)
+        for name, seconds in [*self.seconds.items(), ("total", total)]:
+            print(f"{seconds:9.4f} {seconds / total:6.1%}  {name}", file=sys.stderr)
+
+
+@contextmanager
+def _output(name: str) -> Iterator[IO[str]]:
+    if name == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        yield sys.stdout
+        return
+    with atomic_output(Path(name)) as stream:
+        text = io.TextIOWrapper(stream, "utf-8", write_through=True)
+        yield text
+        text.detach()
+
+
+def _list_passes() -> None:
+    for registry in registries():
+        for name, kind in registry.items():
+            options = " ".join(options_of(kind))
+            print(f"{name}{{{options}}}" if options else name)
+
+
+def _run(options: argparse.Namespace) -> int:
+    if options.list_passes:
+        _list_passes()
+        return command.OK
+    driver = Driver(options)
+    with _output(options.output) as out:
+        if errors := driver.process_file(out):
+            for error in errors[:-1]:
+                command.print_error("nnopt-opt", error)
+            raise errors[-1]  # leaves an existing output file as it was
+    if options.timing:
+        driver.print_timing()
+    return command.OK
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run_command(build_parser(), argv, _run)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
