@@ -1,0 +1,60 @@
+"""Buffers for the test mode in which code that strays dies at once, and code that reads unwritten memory gives NaN.
+
+Each buffer lies between two guard pages and touches one of them. Inputs and weights are read-only. Every other byte
+starts as 0xFF, which is NaN in all float types.
+"""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Iterable
+from math import prod
+
+from nnopt.core.dtypes import U8, Array, DType
+from nnopt.core.program import ALIGNMENT, FENCE_BYTES
+from nnopt.runtime.memory import address_of, aligned, allocate, libc
+
+_NO_ACCESS = 0
+
+
+def _protect(data: Array, access: int) -> None:
+    """Applies to the pages that lie wholly inside `data`."""
+    start = aligned(address_of(data), mmap.PAGESIZE)
+    length = (address_of(data) + data.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if length > 0 and libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(length), access):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _place(nbytes: int, at_end: bool, alignment: int, contents: Array | None = None) -> Array:
+    inner = aligned(nbytes, mmap.PAGESIZE)
+    region = allocate(inner + 2 * FENCE_BYTES)
+    pages = region[FENCE_BYTES:-FENCE_BYTES]
+    pages[:] = 0xFF
+    start = inner - aligned(nbytes, alignment) if at_end else 0
+    data = pages[start : start + nbytes]
+    if contents is not None:
+        data[:] = contents.reshape(-1).view(U8)
+        _protect(pages, mmap.PROT_READ)
+    _protect(region[:FENCE_BYTES], _NO_ACCESS)
+    _protect(region[-FENCE_BYTES:], _NO_ACCESS)
+    return data
+
+
+def empty(shape: tuple[int, ...], dtype: DType, at_end: bool) -> Array:
+    return _place(prod(shape) * dtype.itemsize, at_end, dtype.itemsize).view(dtype).reshape(shape)
+
+
+def copy(array: Array, at_end: bool) -> Array:
+    return _place(array.nbytes, at_end, array.itemsize, array)
+
+
+def copy_weight(data: Array, at_end: bool) -> Array:
+    return _place(data.size, at_end, ALIGNMENT, data)
+
+
+def arena(nbytes: int, gaps: Iterable[int]) -> Array:
+    """Starts on a page, so a gap at a multiple of FENCE_BYTES is protected in full."""
+    data = _place(nbytes, False, ALIGNMENT)
+    for offset in gaps:
+        _protect(data[offset : offset + FENCE_BYTES], _NO_ACCESS)
+    return data

@@ -1,0 +1,29 @@
+"""A program as machine code and packed weights: what the cache stores and an executable loads."""
+
+from dataclasses import dataclass, replace
+
+from nnopt.core.dtypes import Array
+from nnopt.core.program import Program
+from nnopt.runtime.jit import check_runs_here, emit_object
+from nnopt.runtime.weights import WeightStore
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    program: Program
+    """Without its LLVM IR and its weights, which the other two fields replace."""
+    code: bytes
+    weights: tuple[Array, ...]
+
+    @staticmethod
+    def build(program: Program, store: WeightStore) -> "Image":
+        """If the caller keeps no reference to `program`, the weights' sources are freed one by one."""
+        from concurrent.futures import ThreadPoolExecutor  # on demand, to keep it out of a warm start
+
+        check_runs_here(program.target)
+        llvm_ir, weights = program.llvm_ir, list(program.weights)
+        program = replace(program, llvm_ir="", weights=())
+        with ThreadPoolExecutor(1) as background:  # LLVM runs without the GIL
+            code = background.submit(emit_object, llvm_ir, program.target)
+            packed = store.pack(weights)
+            return Image(program, code.result(), packed)

@@ -1,0 +1,94 @@
+"""LLVM IR to object code, and object code into this process."""
+
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+
+import llvmlite.binding as llvm
+
+from nnopt.core.errors import Error
+from nnopt.core.target import Target, target_named
+
+# A child forked while another thread is inside LLVM would inherit a lock that nobody releases.
+_lock = llvm.ffi.lib._lock
+_unlock = partial(_lock.__exit__, None, None, None)
+os.register_at_fork(before=_lock.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    _initialize()
+    features = target.features
+    if target.is_x86 and target.vector_bytes == 64:
+        features += ",-prefer-256-bit"  # or LLVM may split each vector in two on Intel's CPUs
+    architecture = llvm.Target.from_triple(target.triple)
+    return architecture.create_target_machine(target.cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Scalar clean-up only: vectors, tiles and unrolling were all decided before the code came here."""
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    options.loop_unrolling = False
+    with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+        passes.run(module, builder)
+
+
+@contextmanager
+def _prepared(llvm_ir: str, target: Target, optimize: bool) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+    # A context of its own, because LLVM keeps every constant and type until the context goes.
+    with _machine(target) as machine, llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        if optimize:
+            _optimize(module, machine)
+        yield module, machine
+
+
+def emit_object(llvm_ir: str, target: Target, *, optimize: bool = True) -> bytes:
+    with _prepared(llvm_ir, target, optimize) as (module, machine):
+        return machine.emit_object(module)
+
+
+def emit_assembly(llvm_ir: str, target: Target) -> str:
+    with _prepared(llvm_ir, target, True) as (module, machine):
+        return machine.emit_assembly(module)
+
+
+def check_runs_here(target: Target) -> None:
+    """Refuse code that would die of an illegal instruction."""
+    host = target_named()
+    if target.triple.split("-")[0] != host.triple.split("-")[0]:
+        raise Error(f"this code was made for {target.triple} and cannot run on {host.triple}")
+    wanted = [feature[1:] for feature in target.features.split(",") if feature.startswith("+")]
+    if missing := [feature for feature in wanted if not host.has(feature)]:
+        raise Error(f"this code was made for {target.cpu}, and this CPU ({host.cpu}) lacks {', '.join(missing)}")
+
+
+class Library:
+    """Object code, linked and executable for as long as this object lives."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        _initialize()
+        with ExitStack() as stack:
+            # A JIT never forgets a library, so each gets its own. JITLink keeps the sections close together,
+            # as the small code model needs.
+            jit = stack.enter_context(llvm.create_lljit_compiler(use_jit_link=True))
+            self._tracker = stack.enter_context(builder.link(jit, "nnopt"))
+            # Not at exit, when daemon threads may still be running the code.
+            weakref.finalize(self, stack.pop_all().close).atexit = False
+
+    def address_of(self, name: str) -> int:
+        return self._tracker[name]

@@ -1,0 +1,82 @@
+"""Memory for native code: large regions on huge pages, and output arrays that spare the caller page faults."""
+
+import ctypes
+import mmap
+import weakref
+from collections import deque
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.errors import Error
+
+HUGE_PAGE = 2 << 20
+LARGE_OUTPUT = 1 << 20
+"""Below this size, malloc reuses memory well enough."""
+KEPT_BYTES = 32 << 20
+"""A region up to this size is kept for the next call even if the last one did not need it."""
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_pointer_at = ctypes.c_size_t.from_address
+_DATA_OFFSET = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """`array.ctypes.data`, ten times as fast: NumPy's ABI puts the data pointer right after the object's header."""
+    return _pointer_at(id(array) + _DATA_OFFSET).value
+
+
+def aligned(nbytes: int, multiple: int) -> int:
+    return nbytes + -nbytes % multiple
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeroed, page-aligned bytes, which take memory only once touched and return to the system with their last view."""
+    is_large = nbytes >= HUGE_PAGE // 4
+    length = aligned(nbytes, HUGE_PAGE) if is_large else max(nbytes, 1)
+    try:
+        mapping = mmap.mmap(-1, length + HUGE_PAGE * is_large, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise Error(f"cannot allocate {nbytes / 2**20:,.0f} MiB: {error}") from None
+    region = np.frombuffer(mapping, np.uint8)
+    start = -address_of(region) % HUGE_PAGE if is_large else 0
+    if is_large and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # the kernel may be built without them
+            mapping.madvise(mmap.MADV_HUGEPAGE, start, length)
+    return region[start : start + nbytes]
+
+
+def release(unused: Array) -> None:
+    """Give back the whole huge pages in a part of a region."""
+    start = -address_of(unused) % HUGE_PAGE
+    if (length := (unused.size - start) // HUGE_PAGE * HUGE_PAGE) > 0:
+        libc.madvise(ctypes.c_void_p(address_of(unused) + start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+
+
+class OutputPool:
+    """Makes fresh arrays. The memory of a large one is used again once it and all its views are gone."""
+
+    def __init__(self, capacity: int) -> None:
+        self._spare: deque[Array] = deque(maxlen=capacity)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        nbytes = prod(shape) * dtype.itemsize
+        if not LARGE_OUTPUT <= nbytes <= KEPT_BYTES:
+            return np.empty(shape, dtype)  # NumPy asks for huge pages itself
+        region = self._take(nbytes)
+        # NumPy makes the first array over a foreign buffer the base of every later view, so this one dies last.
+        lease = np.frombuffer(region.data, np.uint8, nbytes)
+        weakref.finalize(lease, self._spare.append, region).atexit = False
+        return lease.view(dtype).reshape(shape)
+
+    def _take(self, nbytes: int) -> Array:
+        with suppress(IndexError):  # other threads take regions too
+            for _ in range(len(self._spare)):
+                region = self._spare.popleft()
+                if nbytes <= region.size <= 2 * nbytes:
+                    return region
+                self._spare.append(region)
+        return np.empty(nbytes + nbytes // 8, np.uint8)  # with room for outputs that grow call by call

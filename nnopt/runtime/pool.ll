@@ -1,0 +1,362 @@
+; The thread pool. pool.py lays out its memory and supplies @clock and @pause.
+;
+; A team is the calling thread and its workers. A call takes a free team at its first parallel loop and holds it to the
+; end; while none is free, the call works alone. Each thread has a share of a loop's indices, `end << 32 | next` in one
+; word, so a single atomic add claims an index and tells whether there was one. Owners claim from the front and thieves
+; from the back. A claimed index keeps its loop from ending, so whatever a thread reads after a claim belongs to that
+; loop, however late the thread is. Hence nobody ever waits for a worker, only for work.
+
+%Frame = type {
+  ptr, ptr, ptr, ptr, ptr,  ; 0-4: the entry function, and its buffers, weights, sizes and arena
+  ptr,                      ; 5: the first team of the right size, or null
+  ptr,                      ; 6: the team that this call holds, or null
+  ptr, i64                  ; 7, 8: nanoseconds per step or null, and the time of the last mark
+}
+
+; Words that different threads write are 128 bytes apart, since CPUs fetch cache lines in pairs.
+%Line = type [16 x i64]
+%Team = type {
+  ptr, i64, i64, [13 x i64],       ; 0-2: the next team, its size, and how long the caller spins before it yields
+  i64, i64, i64, i64, [12 x i64],  ; 4-7: whether it is held, whether it has workers, how many, and whether any sleep
+  i64, ptr, ptr, i64, [12 x i64],  ; 9-12: the number of the current loop, its task, closure and first index
+  %Line,                           ; 14: the count of unfinished indices
+  %Line, %Line,                    ; 15, 16: the mutex and the condition that workers sleep on
+  [0 x %Line]                      ; 17: the shares
+}
+
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @sched_yield()
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+
+; One inference.
+define i64 @nnopt_call(ptr %frame) nounwind {
+  %call = load [5 x ptr], ptr %frame
+  %entry = extractvalue [5 x ptr] %call, 0
+  %buffers = extractvalue [5 x ptr] %call, 1
+  %weights = extractvalue [5 x ptr] %call, 2
+  %sizes = extractvalue [5 x ptr] %call, 3
+  %arena = extractvalue [5 x ptr] %call, 4
+  %team.at = getelementptr %Frame, ptr %frame, i64 0, i32 6
+  store ptr null, ptr %team.at
+  %status = call i64 %entry(ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %frame)
+  %team = load ptr, ptr %team.at
+  %alone = icmp eq ptr %team, null
+  br i1 %alone, label %done, label %release
+release:
+  %held.at = getelementptr %Team, ptr %team, i64 0, i32 4
+  store atomic i64 0, ptr %held.at release, align 8
+  br label %done
+done:
+  ret i64 %status
+}
+
+define void @nnopt_mark(ptr %frame, i64 %step) nounwind {
+  %now = call i64 @now()
+  %last.at = getelementptr %Frame, ptr %frame, i64 0, i32 8
+  %last = load i64, ptr %last.at
+  store i64 %now, ptr %last.at
+  %times.at = getelementptr %Frame, ptr %frame, i64 0, i32 7
+  %times = load ptr, ptr %times.at
+  %starting = icmp slt i64 %step, 0
+  %unwanted = icmp eq ptr %times, null
+  %skip = or i1 %starting, %unwanted
+  br i1 %skip, label %done, label %charge
+charge:
+  %time.at = getelementptr i64, ptr %times, i64 %step
+  %elapsed = sub i64 %now, %last
+  atomicrmw add ptr %time.at, i64 %elapsed monotonic
+  br label %done
+done:
+  ret void
+}
+
+define void @nnopt_parallel(ptr %frame, ptr %task, ptr %closure, i64 %count) nounwind {
+start:
+  br label %loop
+loop:
+  %index = phi i64 [0, %start], [%following, %alone], [%beyond, %together]
+  %left = sub i64 %count, %index
+  %finished = icmp sle i64 %left, 0
+  br i1 %finished, label %done, label %weigh
+weigh:
+  %single = icmp eq i64 %left, 1
+  br i1 %single, label %alone, label %ask
+ask:
+  %team = call ptr @take_team(ptr %frame)
+  %none = icmp eq ptr %team, null
+  br i1 %none, label %alone, label %together
+alone:
+  call void %task(ptr %closure, i64 %index, i64 0)
+  %following = add i64 %index, 1
+  br label %loop
+together:
+  %batch = call i64 @llvm.smin.i64(i64 %left, i64 1073741824)  ; must fit half a share's word
+  call void @lead(ptr %team, ptr %task, ptr %closure, i64 %index, i64 %batch)
+  %beyond = add i64 %index, %batch
+  br label %loop
+done:
+  ret void
+}
+
+; The team that this call holds, or else any free one, or else null.
+define internal ptr @take_team(ptr %frame) nounwind {
+start:
+  %first.at = getelementptr %Frame, ptr %frame, i64 0, i32 5
+  %own.at = getelementptr %Frame, ptr %frame, i64 0, i32 6
+  %first = load ptr, ptr %first.at
+  %own = load ptr, ptr %own.at
+  %has = icmp ne ptr %own, null
+  br i1 %has, label %done, label %search
+search:
+  %team = phi ptr [%first, %start], [%next, %try]
+  %end = icmp eq ptr %team, null
+  br i1 %end, label %done, label %try
+try:
+  %next = load ptr, ptr %team
+  %held.at = getelementptr %Team, ptr %team, i64 0, i32 4
+  %held = atomicrmw xchg ptr %held.at, i64 1 acquire
+  %free = icmp eq i64 %held, 0
+  br i1 %free, label %take, label %search
+take:
+  store ptr %team, ptr %own.at
+  call void @hire(ptr %team)
+  br label %done
+done:
+  %result = phi ptr [%own, %start], [null, %search], [%team, %take]
+  ret ptr %result
+}
+
+; Starts a team's workers on its first use. If the system refuses a thread, the others steal that thread's share.
+define internal void @hire(ptr %team) nounwind {
+start:
+  %handle = alloca i64
+  %hired.at = getelementptr %Team, ptr %team, i64 0, i32 5
+  %hired = load i64, ptr %hired.at
+  %needed = icmp eq i64 %hired, 0
+  br i1 %needed, label %prepare, label %done
+prepare:
+  store i64 1, ptr %hired.at
+  %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
+  %condition = getelementptr %Team, ptr %team, i64 0, i32 16
+  %size = load i64, ptr %size.at
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  br label %create
+create:
+  %threads = phi i64 [1, %prepare], [%grown, %create]
+  call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %team)
+  %grown = add i64 %threads, 1
+  %more = icmp slt i64 %grown, %size
+  br i1 %more, label %create, label %done
+done:
+  ret void
+}
+
+; The caller's side of a loop: publish it, work on it, and wait for the indices that others have claimed.
+define internal void @lead(ptr %team, ptr %task, ptr %closure, i64 %first, i64 %count) nounwind {
+start:
+  %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %patience.at = getelementptr %Team, ptr %team, i64 0, i32 2
+  %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 7
+  %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
+  %task.at = getelementptr %Team, ptr %team, i64 0, i32 10
+  %closure.at = getelementptr %Team, ptr %team, i64 0, i32 11
+  %first.at = getelementptr %Team, ptr %team, i64 0, i32 12
+  %unfinished.at = getelementptr %Team, ptr %team, i64 0, i32 14
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
+  %condition = getelementptr %Team, ptr %team, i64 0, i32 16
+  %size = load i64, ptr %size.at
+  %patience = load i64, ptr %patience.at
+  store atomic i64 %count, ptr %unfinished.at monotonic, align 8
+  store ptr %task, ptr %task.at
+  store ptr %closure, ptr %closure.at
+  store i64 %first, ptr %first.at
+  br label %deal
+deal:  ; share t ends at ceil(count * (t + 1) / size)
+  %thread = phi i64 [0, %start], [%dealt, %deal]
+  %begin = phi i64 [0, %start], [%end, %deal]
+  %dealt = add i64 %thread, 1
+  %scaled = mul i64 %count, %dealt
+  %lowered = sub i64 %scaled, 1
+  %last = udiv i64 %lowered, %size
+  %end = add i64 %last, 1
+  %high = shl i64 %end, 32
+  %share = or i64 %high, %begin
+  %share.at = getelementptr %Team, ptr %team, i64 0, i32 17, i64 %thread
+  store atomic i64 %share, ptr %share.at release, align 8
+  %more = icmp slt i64 %dealt, %size
+  br i1 %more, label %deal, label %publish
+publish:  ; the mirror image of @sleep_through: one of the two sees the other's write
+  atomicrmw add ptr %number.at, i64 1 seq_cst
+  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  %awake = icmp eq i64 %sleepers, 0
+  br i1 %awake, label %join, label %wake
+wake:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 0, ptr %sleepers.at seq_cst, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  br label %join
+join:
+  call void @work(ptr %team, i64 0)
+  br label %wait
+wait:
+  %spins = phi i64 [0, %join], [%spun, %spin], [0, %yield]
+  %unfinished = load atomic i64, ptr %unfinished.at acquire, align 8
+  %finished = icmp eq i64 %unfinished, 0
+  br i1 %finished, label %done, label %spin
+spin:
+  call void @pause()
+  %spun = add i64 %spins, 1
+  %patient = icmp slt i64 %spun, %patience
+  br i1 %patient, label %wait, label %yield
+yield:  ; the missing worker may be waiting for this very core
+  call i32 @sched_yield()
+  br label %wait
+done:
+  ret void
+}
+
+; Empties every share, starting with the thread's own.
+define internal void @work(ptr %team, i64 %thread) nounwind {
+start:
+  %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %task.at = getelementptr %Team, ptr %team, i64 0, i32 10
+  %closure.at = getelementptr %Team, ptr %team, i64 0, i32 11
+  %first.at = getelementptr %Team, ptr %team, i64 0, i32 12
+  %unfinished.at = getelementptr %Team, ptr %team, i64 0, i32 14
+  %size = load i64, ptr %size.at
+  br label %visit
+visit:
+  %owner = phi i64 [%thread, %start], [%neighbour, %move]
+  %share.at = getelementptr %Team, ptr %team, i64 0, i32 17, i64 %owner
+  %own = icmp eq i64 %owner, %thread
+  %bite = select i1 %own, i64 1, i64 -4294967296
+  br label %peek
+peek:  ; a read leaves the line shared, where a failed claim would take it from its owner
+  %ran = phi i64 [0, %visit], [%ran.more, %run]
+  %seen = load atomic i64, ptr %share.at monotonic, align 8
+  %seen.next = and i64 %seen, 4294967295
+  %seen.end = ashr i64 %seen, 32
+  %promising = icmp slt i64 %seen.next, %seen.end
+  br i1 %promising, label %claim, label %empty
+claim:
+  %share = atomicrmw add ptr %share.at, i64 %bite acquire
+  %next = and i64 %share, 4294967295
+  %end = ashr i64 %share, 32
+  %claimed = icmp slt i64 %next, %end
+  br i1 %claimed, label %run, label %empty
+run:
+  %task = load ptr, ptr %task.at
+  %closure = load ptr, ptr %closure.at
+  %first = load i64, ptr %first.at
+  %last = sub i64 %end, 1
+  %offset = select i1 %own, i64 %next, i64 %last
+  %index = add i64 %first, %offset
+  call void %task(ptr %closure, i64 %index, i64 %thread)
+  %ran.more = add i64 %ran, 1
+  br label %peek
+empty:
+  %idle = icmp eq i64 %ran, 0
+  br i1 %idle, label %move, label %report
+report:
+  atomicrmw sub ptr %unfinished.at, i64 %ran release
+  br label %move
+move:
+  %after = add i64 %owner, 1
+  %wraps = icmp eq i64 %after, %size
+  %neighbour = select i1 %wraps, i64 0, i64 %after
+  %round = icmp eq i64 %neighbour, %thread
+  br i1 %round, label %done, label %visit
+done:
+  ret void
+}
+
+; A worker's life.
+define internal ptr @serve(ptr %team) nounwind {
+start:
+  %workers.at = getelementptr %Team, ptr %team, i64 0, i32 6
+  %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
+  %earlier = atomicrmw add ptr %workers.at, i64 1 monotonic
+  %thread = add i64 %earlier, 1
+  br label %loop
+loop:
+  %number = load atomic i64, ptr %number.at acquire, align 8
+  call void @work(ptr %team, i64 %thread)
+  call void @await(ptr %team, i64 %number)
+  br label %loop
+}
+
+; Returns when loop `number` has a successor. Spins for up to 2 ms during a call and 0.2 ms outside one, then sleeps.
+define internal void @await(ptr %team, i64 %number) nounwind {
+start:
+  %held.at = getelementptr %Team, ptr %team, i64 0, i32 4
+  %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
+  %began = call i64 @now()
+  br label %look
+look:
+  %spins = phi i64 [0, %start], [%spun, %spin], [0, %yield]
+  %current = load atomic i64, ptr %number.at monotonic, align 8
+  %same = icmp eq i64 %current, %number
+  br i1 %same, label %spin, label %done
+spin:
+  call void @pause()
+  %spun = add i64 %spins, 1
+  %patient = icmp slt i64 %spun, 256
+  br i1 %patient, label %look, label %yield
+yield:  ; costs little on a free core, and on a crowded one lets the threads with work run
+  call i32 @sched_yield()
+  %held = load atomic i64, ptr %held.at monotonic, align 8
+  %during = icmp ne i64 %held, 0
+  %limit = select i1 %during, i64 2000000, i64 200000
+  %now = call i64 @now()
+  %waited = sub i64 %now, %began
+  %soon = icmp slt i64 %waited, %limit
+  br i1 %soon, label %look, label %rest
+rest:
+  call void @sleep_through(ptr %team, i64 %number)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @sleep_through(ptr %team, i64 %number) nounwind {
+start:
+  %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 7
+  %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
+  %condition = getelementptr %Team, ptr %team, i64 0, i32 16
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  br label %look
+look:
+  atomicrmw add ptr %sleepers.at, i64 1 seq_cst
+  %current = load atomic i64, ptr %number.at seq_cst, align 8
+  %same = icmp eq i64 %current, %number
+  br i1 %same, label %wait, label %done
+wait:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %look
+done:
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  ret void
+}
+
+; In nanoseconds.
+define internal i64 @now() nounwind {
+  %time = alloca [2 x i64]
+  %clock = load i32, ptr @clock
+  call i32 @clock_gettime(i32 %clock, ptr %time)
+  %parts = load [2 x i64], ptr %time
+  %seconds = extractvalue [2 x i64] %parts, 0
+  %nanoseconds = extractvalue [2 x i64] %parts, 1
+  %whole = mul i64 %seconds, 1000000000
+  %total = add i64 %whole, %nanoseconds
+  ret i64 %total
+}

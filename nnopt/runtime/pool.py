@@ -1,0 +1,105 @@
+"""The Python side of the thread pool: it loads pool.ll and owns the teams, which all models share.
+
+Workers are native threads that never touch the interpreter. They start on first use and last as long as the process.
+"""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from nnopt.core.dtypes import Array
+from nnopt.core.machine import available_cpus
+from nnopt.core.program import MARK, PARALLEL
+from nnopt.core.target import target_named
+from nnopt.runtime.jit import Library, emit_object
+from nnopt.runtime.memory import address_of, allocate
+
+T = TypeVar("T")
+
+_CALL = "nnopt_call"
+_LINE_WORDS = 16
+_LINES_BEFORE_SHARES = 6
+
+_PAUSES = {
+    "x86_64": "@llvm.x86.sse2.pause()",
+    "aarch64": "@llvm.aarch64.isb(i32 15)",
+    "arm64": "@llvm.aarch64.isb(i32 15)",
+}
+
+
+class Frame(ctypes.Structure):
+    """The state of one call: `%Frame` in pool.ll."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_uint64)
+        for name in ("entry", "buffers", "weights", "sizes", "arena", "teams", "team", "times", "last_mark")
+    )
+
+
+def pool_ir(triple: str) -> str:
+    pause = _PAUSES.get(triple.split("-")[0], "@llvm.donothing()")
+    return f"""{Path(__file__).with_suffix(".ll").read_text()}
+@clock = internal constant i32 {time.CLOCK_MONOTONIC}
+define internal void @pause() nounwind {{
+  call void {pause}
+  ret void
+}}
+"""
+
+
+def _immortal(value: T) -> T:
+    """Workers outlive the interpreter's clean-up, and so must their code and memory."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+@cache
+def _library() -> Library:
+    host = target_named()
+    return _immortal(Library(emit_object(pool_ir(host.triple), host, optimize=False), [_CALL, PARALLEL, MARK]))
+
+
+def imports() -> dict[str, int]:
+    """The functions that compiled code may call."""
+    return {name: _library().address_of(name) for name in (PARALLEL, MARK)}
+
+
+@cache
+def caller() -> Callable[[object], int]:
+    """Runs the inference that a pointer to a Frame describes, with the GIL released."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(_library().address_of(_CALL))
+
+
+_teams: dict[int, Array] = {}
+"""By size. Each row is a `%Team` of pool.ll, in lines of words."""
+
+
+def teams_of(size: int) -> int:
+    """The address of a list of teams, as many as fit the CPUs side by side; null for a single thread."""
+    if size == 1:
+        return 0
+    if size not in _teams:
+        cpus = available_cpus()
+        shape = (max(cpus // size, 1), _LINES_BEFORE_SHARES + size, _LINE_WORDS)
+        teams = _immortal(allocate(8 * int(np.prod(shape))).view(np.uint64).reshape(shape))
+        # Yielding hands the caller's core to other processes too, so do it early only if the team is crowded.
+        patience = 8192 if size <= cpus else 64
+        for team, following in zip(teams, [*map(address_of, teams[1:]), 0]):
+            team[0, :3] = following, size, patience
+        _teams.setdefault(size, teams)
+    return address_of(_teams[size])
+
+
+def _forget_workers() -> None:
+    """Threads do not survive a fork, so the child hires its own."""
+    for teams in _teams.values():
+        teams[:, 1:] = 0
+
+
+os.register_at_fork(after_in_child=_forget_workers)
