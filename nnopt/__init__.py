@@ -1,1 +1,39 @@
-"""A neural-network inference optimizer and CPU compiler."""
+"""A neural-network inference optimizer and CPU compiler.
+
+    model = nnopt.compile("model.onnx")
+    outputs = model.run({"x": x})
+
+The names in `__all__` are public, and each is imported on first use. The modules behind them are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nnopt.api import compile, evaluate, load, optimize
+    from nnopt.core.errors import Error
+    from nnopt.core.settings import Settings
+    from nnopt.pipeline.presets import Optimizer
+    from nnopt.runtime.model import Model
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Model", "Optimizer", "Settings", "compile", "evaluate", "load", "optimize"]
+
+_HOMES = {
+    **dict.fromkeys(("compile", "evaluate", "load", "optimize"), "nnopt.api"),
+    "Error": "nnopt.core.errors",
+    "Model": "nnopt.runtime.model",
+    "Optimizer": "nnopt.pipeline.presets",
+    "Settings": "nnopt.core.settings",
+}
+
+if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'nnopt' has no attribute '{name}'")
+        return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

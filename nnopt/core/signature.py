@@ -1,14 +1,15 @@
 """What a model takes and gives, and the checking of a call against it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnopt.core.dims import Shape, evaluate, symbol_name, symbols_of
+from nnopt.core.dims import Shape, substitute, symbol_name, symbols_of
 from nnopt.core.dtypes import Array, DType, is_float, is_integer, is_supported
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.guards import Guard
+from nnopt.core.machine import require_memory
 from nnopt.core.types import Type
 
 
@@ -19,13 +20,21 @@ class Port:
     name: str
     dtype: DType
     shape: Shape
+    ranked: bool = True
+    """False where the file gives no shape at all, so that only a call can tell."""
 
     @property
     def type(self) -> Type:
         return Type(self.shape, self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.type}"
+        return f"{self.name}: {self.type if self.ranked else f'{self.dtype.name}[...]'}"
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        """Refuse a shape that no sizes of the symbols could give."""
+        clashes = (isinstance(dim, int) and dim != size for dim, size in zip(self.shape, shape))
+        if self.ranked and (len(shape) != len(self.shape) or any(clashes)):
+            raise _wrong_shape(self, shape, {})
 
     def accept(self, value: object) -> Array:
         """A contiguous, aligned array of this port's dtype, converted only where no meaning is lost."""
@@ -33,15 +42,21 @@ class Port:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
             raise Error(f"input '{self.name}' is not an array: {error}") from None
+        if array.dtype == self.dtype and array.flags.c_contiguous and array.flags.aligned:
+            return array
+        require_memory(array.size * self.dtype.itemsize, f"a dense copy of input '{self.name}'")
         if array.dtype != self.dtype and array.size:
-            if is_integer(array.dtype) and is_integer(self.dtype):
-                low, high, info = int(array.min()), int(array.max()), np.iinfo(self.dtype)
-                if low < info.min or high > info.max:
-                    raise Error(f"input '{self.name}' holds {low} to {high}, which does not fit {self.dtype.name}")
-            elif not np.can_cast(_standard(array.dtype), _standard(self.dtype), "same_kind"):
-                raise Error(f"input '{self.name}' has dtype {array.dtype.name}, expected {self.dtype.name}")
+            self._check_conversion(array)
         with np.errstate(over="ignore"):
             return np.require(array, self.dtype, ("C", "A"))
+
+    def _check_conversion(self, array: Array) -> None:
+        if is_integer(array.dtype) and is_integer(self.dtype):
+            low, high, info = int(array.min()), int(array.max()), np.iinfo(self.dtype)
+            if low < info.min or high > info.max:
+                raise Error(f"input '{self.name}' holds {low} to {high}, which does not fit {self.dtype.name}")
+        elif not np.can_cast(_standard(array.dtype), _standard(self.dtype), "same_kind"):
+            raise Error(f"input '{self.name}' has dtype {array.dtype.name}, expected {self.dtype.name}")
 
 
 def _standard(dtype: DType) -> DType:
@@ -61,43 +76,61 @@ class Signature:
     def symbols(self) -> tuple[str, ...]:
         return tuple(sorted(symbols_of(*(dim for port in self.inputs for dim in port.shape))))
 
+    def check_names(self, given: Iterable[str]) -> None:
+        names = [port.name for port in self.inputs]
+        for name in given:
+            if name not in names:
+                raise Error(f"unknown input {name!r}, expected {names}{suggestion(str(name), names)}")
+
     def accept(self, feeds: Mapping[str, object]) -> list[Array]:
         """Check names and dtypes, and put the arrays in order."""
         if not isinstance(feeds, Mapping):
             raise Error(f"expected a mapping from input names to arrays, got {type(feeds).__name__}")
-        names = [port.name for port in self.inputs]
-        for name in feeds:
-            if name not in names:
-                raise Error(f"unknown input {name!r}, expected {names}{suggestion(str(name), names)}")
+        self.check_names(feeds)
         if missing := [str(port) for port in self.inputs if port.name not in feeds]:
             raise Error(f"missing input {', '.join(missing)}; given {list(feeds)}")
         return [port.accept(feeds[port.name]) for port in self.inputs]
 
-    def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
-        """The size of each symbol. An error says which shape, guard or fixed value the arrays do not meet."""
+    def sizes_in(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+        """The sizes that the shapes of some of the inputs give to symbols, once checked against shapes and guards."""
         sizes: dict[str, int] = {}
-        for port, array in zip(self.inputs, arrays, strict=True):
-            if array.ndim != len(port.shape):
-                raise _wrong_shape(port, array, {})
-            for dim, size in zip(port.shape, array.shape):
+        given = [(port, shapes[port.name]) for port in self.inputs if port.name in shapes]
+        for port, shape in given:
+            port.check_shape(shape)
+            for dim, size in zip(port.shape, shape):
                 if (name := symbol_name(dim)) is not None:
                     sizes.setdefault(name, size)
-        for port, array in zip(self.inputs, arrays):
-            if tuple(evaluate(dim, sizes) for dim in port.shape) != array.shape:
-                raise _wrong_shape(port, array, sizes)
-            if port.name in self.fixed and array.tobytes() != self.fixed[port.name].tobytes():
-                raise Error(f"input '{port.name}' is {array.tolist()}, expected {self.fixed[port.name].tolist()}")
+        for port, shape in given:
+            for dim, size in zip(port.shape, shape):
+                if isinstance(value := substitute(dim, sizes), int) and value != size:
+                    raise _wrong_shape(port, shape, sizes)
         for guard in self.guards:
-            if not guard.holds(sizes):
+            if symbols_of(guard.value) <= sizes.keys() and not guard.holds(sizes):
                 raise Error(f"the model requires {guard}, but {_describe(sizes, symbols_of(guard.value))}")
         return sizes
+
+    def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
+        """The size of each symbol. An error says which shape, guard or fixed value the arrays do not meet."""
+        named = {port.name: array for port, array in zip(self.inputs, arrays, strict=True)}
+        sizes = self.sizes_in({name: array.shape for name, array in named.items()})
+        for name, value in self.fixed.items():
+            if named[name].tobytes() != value.tobytes():
+                raise Error(f"input '{name}' is {named[name].tolist()}, expected {value.tolist()}")
+        return sizes
+
+    def admits(self, arrays: Sequence[Array]) -> bool:
+        """Whether code compiled for this signature can take the arrays. It counts on no symbol being 0."""
+        try:
+            return all(self.bind(arrays).values())
+        except Error:
+            return False
 
 
 def _describe(sizes: Mapping[str, int], names: frozenset[str]) -> str:
     return ", ".join(f"{name} = {sizes[name]}" for name in sorted(names) if name in sizes)
 
 
-def _wrong_shape(port: Port, array: Array, sizes: Mapping[str, int]) -> Error:
+def _wrong_shape(port: Port, shape: Sequence[int], sizes: Mapping[str, int]) -> Error:
     known = _describe(sizes, symbols_of(*port.shape))
     where = f" with {known}" if known else ""
-    return Error(f"input '{port.name}' has shape {list(array.shape)}, expected {list(port.shape)}{where}")
+    return Error(f"input '{port.name}' has shape {list(shape)}, expected {list(port.shape)}{where}")

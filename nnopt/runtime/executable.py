@@ -26,9 +26,10 @@ def _table(values: Sequence[int]) -> "ctypes.Array[ctypes.c_uint64]":
 class Executable:
     """Safe to call from many threads: each call in flight has a workspace of its own."""
 
-    def __init__(self, image: Image, *, fenced: bool = False) -> None:
+    def __init__(self, image: Image, *, threads: int | None = None, fenced: bool = False) -> None:
         self.image, self.program, self.signature, self.fenced = image, image.program, image.program.signature, fenced
         check_runs_here(self.program.target)
+        self.threads = min(threads or self.program.target.threads, self.program.target.threads)
         self.library = Library(image.code, [ENTRY], pool.imports())
         self.weights = _table([address_of(weight) for weight in image.weights])
         self.outputs = OutputPool(2 * len(self.signature.outputs))
@@ -73,7 +74,7 @@ class Workspace:
             entry=executable.library.address_of(ENTRY),
             buffers=ctypes.addressof(self.buffers),
             weights=ctypes.addressof(executable.weights),
-            teams=pool.teams_of(program.target.threads),
+            teams=pool.teams_of(executable.threads),
         )
         self.pointer = ctypes.byref(self.frame)
         self.last_need = program.arena_bytes if isinstance(program.arena_bytes, int) else 0
@@ -92,7 +93,7 @@ class Workspace:
 class Call:
     """An executable with its symbols bound. Whatever depends only on shapes is worked out here, once."""
 
-    __slots__ = ("_address", "_arena_bytes", "_empty", "_invoke", "_outputs", "_sizes", "_table", "executable")
+    __slots__ = ("_address", "_empty", "_invoke", "_outputs", "_sizes", "_table", "arena_bytes", "executable")
 
     def __init__(self, executable: Executable, sizes: Mapping[str, int]) -> None:
         signature = executable.signature
@@ -101,10 +102,10 @@ class Call:
         self.executable, self._sizes = executable, sizes
         self._table = _table([sizes[name] for name in signature.symbols])
         self._address = ctypes.addressof(self._table)
-        self._arena_bytes = evaluate(executable.program.arena_bytes, sizes)
+        self.arena_bytes = evaluate(executable.program.arena_bytes, sizes)
         self._outputs = [(tuple(evaluate(dim, sizes) for dim in port.shape), port.dtype) for port in signature.outputs]
         output_bytes = sum(prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
-        require_memory(self._arena_bytes + output_bytes, "this call")
+        require_memory(self.arena_bytes + output_bytes, "this call")
         self._empty = executable.outputs.empty if output_bytes >= LARGE_OUTPUT else np.empty
         self._invoke = pool.caller()
 
@@ -118,8 +119,8 @@ class Call:
             workspace = workspaces.pop()
         except IndexError:
             workspace = Workspace(self.executable)
-        if workspace.capacity < self._arena_bytes:
-            workspace.use(allocate(self._arena_bytes + self._arena_bytes // 4))  # for requests that keep growing
+        if workspace.capacity < self.arena_bytes:
+            workspace.use(allocate(self.arena_bytes + self.arena_bytes // 4))  # for requests that keep growing
         outputs = []
         for shape, dtype in self._outputs:
             outputs.append(self._empty(shape, dtype))
@@ -127,7 +128,7 @@ class Call:
             self._launch(workspace, inputs + outputs, times)
         finally:
             if workspace.capacity > KEPT_BYTES:
-                workspace.trim(self._arena_bytes)
+                workspace.trim(self.arena_bytes)
             workspaces.append(workspace)
         return outputs
 
@@ -148,7 +149,7 @@ class Call:
             table = _table([address_of(weight) for weight in weights])
             workspace = Workspace(executable)
             workspace.frame.weights = ctypes.addressof(table)
-            workspace.use(fences.arena(self._arena_bytes, gaps))
+            workspace.use(fences.arena(self.arena_bytes, gaps))
             outputs = [fences.empty(shape, dtype, at_end) for shape, dtype in self._outputs]
             self._launch(workspace, [fences.copy(array, at_end) for array in inputs] + outputs)
         return [output.copy() for output in outputs]

@@ -1,5 +1,6 @@
 """A program as machine code and packed weights: what the cache stores and an executable loads."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from nnopt.core.dtypes import Array
@@ -15,11 +16,13 @@ class Image:
     code: bytes
     weights: tuple[Array, ...]
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.code) + sum({id(weight): weight.size for weight in self.weights}.values())
+
     @staticmethod
     def build(program: Program, store: WeightStore) -> "Image":
         """If the caller keeps no reference to `program`, the weights' sources are freed one by one."""
-        from concurrent.futures import ThreadPoolExecutor  # on demand, to keep it out of a warm start
-
         check_runs_here(program.target)
         llvm_ir, weights = program.llvm_ir, list(program.weights)
         program = replace(program, llvm_ir="", weights=())

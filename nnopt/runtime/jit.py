@@ -37,8 +37,11 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     options.loop_unrolling = False
-    with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+    with llvm.create_pass_builder(machine, options) as builder:
+        passes = builder.getModulePassManager()
         passes.run(module, builder)
+        llvm.newpassmanagers.NewPassManager._dispose(passes)  # `close` finds another base's method, and leaks
+        passes.detach()
 
 
 @contextmanager

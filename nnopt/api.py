@@ -1,0 +1,111 @@
+"""The public functions. They import the compiler only when they need it, so a cached model starts without it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.core.settings import Settings
+from nnopt.pipeline.snapshot import Source, take_snapshot
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from nnopt.runtime.model import Model
+
+MAX_THREADS = 1024
+
+
+def compile(
+    source: Source,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    threads: int | None = None,
+    settings: Settings | None = None,
+    passes: Iterable[Any] = (),
+    cache: bool = True,
+) -> Model:
+    """Compile a model for this CPU.
+
+    Args:
+        source: The path of an ONNX or MLIR file, the bytes of one, an `onnx.ModelProto`, or a module.
+        shapes: Shapes to pin, by input name. Dimensions that stay open are served by the same code at any size.
+        threads: The most threads that one call uses; by default, as many as this process has CPUs.
+        settings: What the optimizer may do.
+        passes: Rules and passes of your own, which run together with the built-in ones.
+        cache: Whether to read and write the on-disk cache.
+    """
+    from nnopt.pipeline.recipe import Recipe
+    from nnopt.runtime.model import Model
+
+    options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads), bool(cache)
+    model = Model(Recipe(take_snapshot(source), *options))
+    model._start()  # now, so that a fault in the model shows here and not in its first call
+    return model
+
+
+def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -> ModuleOp:
+    """Read a model into a new xDSL module, unoptimized."""
+    from nnopt.pipeline.source import is_lowered, read_module
+
+    module = read_module(source, _shapes(shapes))
+    if shapes and is_lowered(module):
+        raise Error("shapes can be pinned only at the nn stage; this module is already lowered")
+    return module
+
+
+def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:
+    """A new, independent module with the same inputs and outputs, simplified and still portable."""
+    from nnopt.core.target import target_named
+    from nnopt.pipeline.compiler import lower
+    from nnopt.pipeline.source import is_lowered
+
+    settings, result = _settings(settings), load(module)
+    if is_lowered(result):
+        raise Error("only a module at the nn stage can be optimized; this one is already lowered")
+    lower(result, "nn", settings=settings, target=target_named(), passes=_passes(passes))
+    return result
+
+
+def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Array]:
+    """Run a model op by op in NumPy. This is the reference that compiled code is checked against."""
+    from nnopt import reference
+    from nnopt.pipeline.source import read_for_call
+
+    return reference.evaluate(read_for_call(module, feeds), feeds)
+
+
+def _shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
+    if not isinstance(shapes, Mapping | None):
+        raise Error(f"shapes must map input names to shapes, as in {{'x': (1, 3)}}; got {shapes!r}")
+
+    def sizes(name: str, shape: Sequence[int]) -> tuple[int, ...]:
+        try:
+            if min(result := tuple(map(operator.index, shape)), default=0) >= 0:
+                return result
+        except TypeError:
+            pass
+        raise Error(f"the shape of '{name}' must be a sequence of sizes, each 0 or more; got {shape!r}")
+
+    return {name: sizes(name, shape) for name, shape in (shapes or {}).items()}
+
+
+def _threads(threads: int | None) -> int | None:
+    if threads is not None and not (hasattr(threads, "__index__") and 1 <= threads <= MAX_THREADS):
+        raise Error(f"threads must be None or a whole number from 1 to {MAX_THREADS}; got {threads!r}")
+    return threads and operator.index(threads)
+
+
+def _settings(settings: Settings | None) -> Settings:
+    if not isinstance(settings, Settings | None):
+        raise Error(f"settings must be an nnopt.Settings; got {type(settings).__name__}")
+    return settings or Settings()
+
+
+def _passes(passes: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(passes, str) or not isinstance(passes, Iterable):
+        raise Error(f"passes must be a list of rules and passes; got {type(passes).__name__}")
+    return tuple(passes)

@@ -1,0 +1,137 @@
+"""All that a model is compiled from. It looks in the cache first, and imports the compiler only on a miss."""
+
+import gc
+import hashlib
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.machine import available_cpus
+from nnopt.core.program import Program
+from nnopt.core.settings import Settings
+from nnopt.core.signature import Signature
+from nnopt.core.target import Target, target_named
+from nnopt.pipeline.fingerprint import compiler_fingerprint, passes_fingerprint
+from nnopt.pipeline.snapshot import Snapshot, restore_snapshot
+from nnopt.runtime import cache
+from nnopt.runtime.image import Image
+from nnopt.runtime.model import Model
+from nnopt.runtime.weights import WeightStore
+
+PICKLE_FORMAT = 1
+_WORTH_COLLECTING = 32 << 20
+
+Content = TypeVar("Content", Image, Signature)
+
+_log = logging.getLogger("nnopt")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    snapshot: Snapshot
+    shapes: Mapping[str, tuple[int, ...]]
+    settings: Settings
+    passes: tuple[Any, ...]
+    chosen_threads: int | None
+    use_cache: bool
+
+    @cached_property
+    def target(self) -> Target:
+        return target_named("host", self.chosen_threads or available_cpus())
+
+    @property
+    def threads(self) -> int:
+        return self.target.threads
+
+    @cached_property
+    def key(self) -> str | None:
+        """None if the cache is not to be used."""
+        if not self.use_cache:
+            return None
+        digests = self.snapshot.digest(), passes_fingerprint(self.passes), compiler_fingerprint()
+        if None in digests:
+            _log.info("%s is not cached, since its source or its passes cannot be fingerprinted", self.snapshot.name)
+            return None
+        everything = digests, sorted(self.shapes.items()), self.settings, self.target
+        return hashlib.sha256(repr(everything).encode()).hexdigest()[:40]
+
+    def first(self, store: WeightStore) -> Image | Signature:
+        if self.key and (found := cache.load(self.key, store)):
+            return found
+        try:
+            return self._save(self._build(None, store), is_first=True)
+        except NeedsExample as need:
+            return self._save(Signature(need.inputs, need.outputs), is_first=True)
+
+    def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
+        arrays = list(example.values())
+        if self.key and isinstance(found := cache.load(self.key, store, lambda s: s.admits(arrays)), Image):
+            return found
+        return self._save(self._build(example, store), is_first=False)
+
+    def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
+        start = time.perf_counter()
+        image = Image.build(self._compile(example), store)
+        inputs = ", ".join(map(str, image.program.signature.inputs))
+        _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
+        return image
+
+    def _compile(self, example: Mapping[str, Array] | None) -> Program:
+        from nnopt.pipeline.compiler import compile_module
+        from nnopt.pipeline.source import read_module
+
+        program = compile_module(
+            read_module(self.snapshot.source(), self.shapes, example),
+            settings=self.settings,
+            target=self.target,
+            passes=self.passes,
+        )
+        # Lowered text was not specialised, so this is where it meets the shapes.
+        signature = program.signature
+        signature.check_names(self.shapes)
+        signature.sizes_in(self.shapes)
+        if example is not None:
+            signature.bind(list(example.values()))
+        if sum(weight.nbytes for weight in program.weights) > _WORTH_COLLECTING:
+            gc.collect()  # the IR is full of cycles, which hold the weights' sources
+        return program
+
+    def _save(self, content: Content, *, is_first: bool) -> Content:
+        if self.key and self.snapshot.is_intact():
+            cache.save(self.key, self.snapshot.name, content, is_first=is_first)
+        return content
+
+    def reduce(self) -> tuple[Any, ...]:
+        """Plain data, but for users' passes. Settings at their defaults are left out, so older releases can read it."""
+        model, external = self.snapshot.contents()
+        defaults = asdict(Settings())
+        state = {
+            "format": PICKLE_FORMAT,
+            "model": model,
+            "external": external,
+            "shapes": dict(self.shapes),
+            "settings": {name: value for name, value in asdict(self.settings).items() if value != defaults[name]},
+            "passes": self.passes,
+            "threads": self.chosen_threads,
+            "cache": self.use_cache,
+        }
+        return unpickle, (state,)
+
+
+def unpickle(state: dict[str, Any]) -> Model:
+    """Stored pickles name this function, so it keeps its name and its module.
+
+    The model compiles on first use, which spares a process that only passes it along.
+    """
+    if state["format"] > PICKLE_FORMAT:
+        raise Error(f"this model was pickled in format {state['format']}, which needs a newer nnopt")
+    if unknown := state["settings"].keys() - asdict(Settings()).keys():
+        raise Error(f"this model was pickled with the setting '{min(unknown)}', which needs a newer nnopt")
+    snapshot = restore_snapshot(state["model"], state["external"])
+    settings = Settings(**state["settings"])
+    return Model(Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"]))

@@ -1,0 +1,242 @@
+"""A source as it was when `compile` saw it, for the cache's key, for later versions and for pickles.
+
+A model must never mix two states of a file. A small file is copied. A large one is held open instead, which outlasts
+its being deleted or replaced, and is watched for changes in place. Neither xdsl nor onnx is imported for a file.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+import re
+import stat
+import weakref
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from nnopt.core.errors import Error
+from nnopt.core.machine import available_cpus
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from xdsl.dialects.builtin import ModuleOp
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | ModuleOp"
+Buffer: TypeAlias = bytes | mmap.mmap
+
+LARGEST_COPIED = 8 << 20
+_CHUNK = 8 << 20
+_TEXT = re.compile(rb'(\xef\xbb\xbf)?\s*(//|#|!|"?(builtin\.)?module\b|"?func\.)')
+_LOCATION = b"\x0a\x08location\x12"
+"""How protobuf spells the start of the entry that names a tensor's external file."""
+
+
+class Snapshot(Protocol):
+    name: str
+
+    def source(self) -> Source:
+        """Something that `read_module` takes."""
+
+    def digest(self) -> str | None:
+        """Of the content and any external data; None if there is no telling."""
+
+    def contents(self) -> tuple[bytes, dict[str, bytes]]:
+        """ONNX or MLIR text, and external data by location."""
+
+    def is_intact(self) -> bool:
+        """False once the files are no longer those that were seen."""
+        return True
+
+
+def is_text(start: bytes, suffix: str = "") -> bool:
+    """Whether a source is MLIR rather than ONNX."""
+    return suffix.lower() == ".mlir" or (suffix.lower() != ".onnx" and _TEXT.match(start) is not None)
+
+
+def kind_of(source: object) -> str:
+    """One of "path", "bytes", "proto" and "module", told without importing the last two classes."""
+    if isinstance(source, str) and "\n" in source:
+        raise Error("a string is taken as a path; give MLIR text as bytes, with text.encode()")
+    if isinstance(source, str | os.PathLike):
+        return "path"
+    if isinstance(source, bytes | bytearray | memoryview):
+        return "bytes"
+    if kind := {"ModelProto": "proto", "ModuleOp": "module"}.get(type(source).__name__):
+        return kind
+    raise Error(f"expected a path, bytes, an onnx.ModelProto or a module, got {type(source).__name__}")
+
+
+def take_snapshot(source: Any) -> Snapshot:
+    match kind_of(source):
+        case "path":
+            return FileSnapshot(Path(os.fsdecode(source)))
+        case "bytes":
+            return BytesSnapshot(bytes(source))
+        case "module":
+            return ModuleSnapshot(source.clone())
+    try:
+        return BytesSnapshot(source.SerializeToString())
+    except Exception:  # protobuf's implementations disagree on what to raise past 2 GB
+        return HugeProtoSnapshot(source)
+
+
+def _digest(data: Buffer) -> str:
+    """Hashed in chunks on all cores, as this is much of a warm start."""
+    chunks = [memoryview(data)[start : start + _CHUNK] for start in range(0, len(data), _CHUNK)]
+    with ThreadPoolExecutor(available_cpus()) as threads:
+        digests = (threads.map if len(chunks) > 1 else map)(lambda chunk: hashlib.sha256(chunk).digest(), chunks)
+        return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+class BytesSnapshot(Snapshot):
+    def __init__(self, data: bytes) -> None:
+        self.name, self._data = "(in memory)", data
+
+    def source(self) -> Source:
+        return self._data
+
+    def digest(self) -> str:
+        return _digest(self._data)
+
+    def contents(self) -> tuple[bytes, dict[str, bytes]]:
+        return self._data, {}
+
+
+class HugeProtoSnapshot(Snapshot):
+    def __init__(self, proto: ModelProto) -> None:
+        self.name, self._proto = "(in memory)", type(proto)()
+        self._proto.CopyFrom(proto)
+
+    def source(self) -> Source:
+        return self._proto
+
+    def digest(self) -> None:
+        return None
+
+    def contents(self) -> tuple[bytes, dict[str, bytes]]:
+        raise Error("a ModelProto over 2 GB cannot be pickled; save it with external data and compile the file")
+
+
+class ModuleSnapshot(Snapshot):
+    def __init__(self, module: ModuleOp) -> None:
+        self.name, self._module = "(in memory)", module
+
+    def source(self) -> Source:
+        return self._module
+
+    def digest(self) -> str:
+        return _digest(self.contents()[0])
+
+    def contents(self) -> tuple[bytes, dict[str, bytes]]:
+        from nnopt.dialects.text import format_module
+
+        return format_module(self._module, locations=True).encode(), {}
+
+
+class _HeldFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._copy: bytes | None = None
+        try:
+            with path.open("rb") as stream:
+                self._seen = os.fstat(stream.fileno())
+                if self._seen.st_size <= LARGEST_COPIED:  # as pipes are too
+                    self._copy = stream.read()
+                else:
+                    self._descriptor = os.dup(stream.fileno())
+                    weakref.finalize(self, os.close, self._descriptor)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        self._absolute = path.absolute()
+
+    def _matches(self, now: os.stat_result) -> bool:
+        seen = self._seen
+        return os.path.samestat(now, seen) and (now.st_size, now.st_mtime_ns) == (seen.st_size, seen.st_mtime_ns)
+
+    def current_path(self) -> Path | None:
+        """A path that still leads to what was seen: as it was given, unless the working directory has changed."""
+        try:
+            if not stat.S_ISREG(self._seen.st_mode) or not self._matches(self._absolute.stat()):
+                return None
+            if self._copy is not None and self._absolute.read_bytes() != self._copy:  # clocks are coarse
+                return None
+            return self.path if self.path.absolute() == self._absolute else self._absolute
+        except OSError:
+            return None
+
+    def data(self) -> Buffer:
+        if self._copy is not None:
+            return self._copy
+        if not self._matches(os.fstat(self._descriptor)):
+            raise Error(f"{self.path} was overwritten after the model was compiled from it; compile it again")
+        return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+
+
+def _locations(data: Buffer) -> Iterator[str]:
+    """Every external file that serialized ONNX names, and perhaps a few strings that only look like one."""
+    position = 0
+    while (found := data.find(_LOCATION, position)) >= 0:
+        position = found + len(_LOCATION)
+        low, high = data[position : position + 2].ljust(2, b"\0")  # a varint, and no path needs more of one
+        start, length = (position + 1, low) if low < 128 else (position + 2, low - 128 + (high << 7))
+        yield os.fsdecode(data[start : start + length])
+
+
+def _stays_inside(location: str) -> bool:
+    return not os.path.isabs(location) and os.path.normpath(location).split(os.sep)[0] != ".." and "\0" not in location
+
+
+class FileSnapshot(Snapshot):
+    def __init__(self, path: Path) -> None:
+        self.name, self._file = path.name, _HeldFile(path)
+        locations = sorted(filter(_stays_inside, set(_locations(self._file.data()))))
+        paths = {location: path.parent / location for location in locations}
+        self._external = {location: _HeldFile(file) for location, file in paths.items() if os.path.isfile(file)}
+        self._restored: Snapshot | None = None
+
+    def is_intact(self) -> bool:
+        return all(file.current_path() for file in (self._file, *self._external.values()))
+
+    def source(self) -> Source:
+        if self.is_intact() and (path := self._file.current_path()):
+            return path
+        self._restored = self._restored or restore_snapshot(*self.contents())
+        return self._restored.source()
+
+    def digest(self) -> str:
+        files = (self._file, *self._external.values())
+        return " ".join(_digest(file.data()) for file in files)
+
+    def contents(self) -> tuple[bytes, dict[str, bytes]]:
+        return self._file.data()[:], {location: file.data()[:] for location, file in self._external.items()}
+
+
+def restore_snapshot(data: bytes, external: Mapping[str, bytes]) -> Snapshot:
+    """The inverse of `contents`. External data goes to a temporary folder, from which the importer can map it."""
+    if not external:
+        return BytesSnapshot(data)
+    import shutil
+    import tempfile
+
+    folder, owner = Path(tempfile.mkdtemp(prefix="nnopt-")), os.getpid()
+    main = f"model-{folder.name}.onnx"
+
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    try:
+        for location, content in {main: data, **external}.items():
+            if not _stays_inside(location):
+                raise Error(f"the external data '{location}' lies outside the model's folder")
+            (folder / location).parent.mkdir(parents=True, exist_ok=True)
+            (folder / location).write_bytes(content)
+        snapshot = FileSnapshot(folder / main)
+    except BaseException:
+        remove()
+        raise
+    weakref.finalize(snapshot, remove)
+    return snapshot

@@ -1,0 +1,189 @@
+"""The callable model: finds the compiled version that fits each call, and asks for another when none does."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Hashable, Mapping
+from typing import Any, Protocol
+from weakref import WeakSet
+
+import numpy as np
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.core.signature import Port, Signature
+from nnopt.runtime.executable import Call, Executable
+from nnopt.runtime.image import Image
+from nnopt.runtime.weights import WeightStore
+
+MAX_VERSIONS = 16
+_MAX_CALLS = 1024
+_MAX_REFUSALS = 64
+_DENSE = 0x101
+"""NumPy's flags for C-contiguous and aligned."""
+
+
+class Compiler(Protocol):
+    """Where a model gets its code."""
+
+    @property
+    def threads(self) -> int: ...
+
+    def first(self, store: WeightStore) -> Image | Signature:
+        """The version for the declared shapes, or only those shapes if it takes a call to tell more."""
+
+    def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
+        """A version that admits `example`, or an Error."""
+
+    def reduce(self) -> tuple[Any, ...]:
+        """How to pickle the model."""
+
+
+class Model:
+    """A compiled model, made by `nnopt.compile`. It is safe to call from many threads, and it can be pickled."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._compiling = threading.RLock()
+        self._store = WeightStore()
+        self._declared: Signature | None = None
+        self._expected: tuple[tuple[str, Any], ...] | None = None
+        # These three are replaced whole, so that calls need no lock.
+        self._versions: tuple[Executable, ...] = ()
+        self._by_value: tuple[int, ...] = ()
+        self._calls: dict[Hashable, Call] = {}
+        self._refusals: deque[tuple[Hashable, str]] = deque(maxlen=_MAX_REFUSALS)
+        _models.add(self)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """Each has a name, a dtype and a shape, in which an open dimension is not an `int`."""
+        return self._start().inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._start().outputs
+
+    @property
+    def threads(self) -> int:
+        return self._compiler.threads
+
+    @property
+    def versions(self) -> int:
+        """How many compiled versions are loaded."""
+        return len(self._versions)
+
+    def run(self, feeds: Mapping[str, object]) -> list[Array]:
+        """The outputs as fresh arrays, in the graph's order."""
+        expected = self._expected
+        if type(feeds) is dict and expected is not None and len(feeds) == len(expected):
+            arrays = []
+            for name, dtype in expected:
+                array = feeds.get(name)
+                if type(array) is not np.ndarray or array.dtype != dtype or array.flags.num & _DENSE != _DENSE:
+                    break
+                arrays.append(array)
+            else:
+                return (self._calls.get(self._key(arrays)) or self._bind(arrays)).run(arrays)
+        arrays = self._start().accept(feeds)
+        return (self._calls.get(self._key(arrays)) or self._bind(arrays)).run(arrays)
+
+    def __call__(self, /, *values: object, **feeds: object) -> Any:
+        """Takes inputs by position or by name. Gives one array, or a tuple of several."""
+        inputs = self.inputs
+        if len(values) > len(inputs):
+            raise Error(f"given {len(values)} inputs, expected {len(inputs)}: {', '.join(map(str, inputs))}")
+        for port, value in zip(inputs, values):
+            if port.name in feeds:
+                raise Error(f"input '{port.name}' is given both by position and by name")
+            feeds[port.name] = value
+        outputs = self.run(feeds)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def prepare(self, feeds: Mapping[str, object]) -> int:
+        """Compile whatever this call needs, without running it. Gives the bytes of working memory it will take."""
+        return self._bind(self._start().accept(feeds)).arena_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._compiler.reduce()
+
+    def __repr__(self) -> str:
+        if self._declared is None:
+            return "<nnopt.Model, not yet compiled>"
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<nnopt.Model ({inputs}) -> ({outputs})>"
+
+    def _start(self) -> Signature:
+        if self._declared is not None:
+            return self._declared
+        with self._compiling:
+            if self._declared is None:
+                first = self._compiler.first(self._store)
+                self._declared = self._add(first).signature if isinstance(first, Image) else first
+                self._expected = tuple((port.name, port.dtype) for port in self._declared.inputs)
+            return self._declared
+
+    def _key(self, arrays: list[Array]) -> Hashable:
+        """All that decides which version runs."""
+        key: list[Hashable] = []
+        for array in arrays:
+            key.append(array.shape)
+        for index in self._by_value:
+            key.append(arrays[index].tobytes())
+        return tuple(key)
+
+    def _bind(self, arrays: list[Array]) -> Call:
+        calls = self._calls
+        call = (self._find(arrays) or self._compile(arrays)).bind(arrays)
+        if len(calls) >= _MAX_CALLS:
+            calls.clear()
+        calls[self._key(arrays)] = call
+        return call
+
+    def _find(self, arrays: list[Array]) -> Executable | None:
+        return next((version for version in self._versions if version.signature.admits(arrays)), None)
+
+    def _compile(self, arrays: list[Array]) -> Executable:
+        for port, array in zip(self.inputs, arrays):
+            port.check_shape(array.shape)
+        request = _summary(arrays)
+        for refused, message in tuple(self._refusals):
+            if refused == request:
+                raise Error(message)
+        with self._compiling:
+            if version := self._find(arrays):  # another thread has just compiled it
+                return version
+            try:
+                image = self._compiler.another(dict(zip((port.name for port in self.inputs), arrays)), self._store)
+            except Error as error:
+                self._refusals.append((request, str(error)))
+                raise
+            return self._add(image)
+
+    def _add(self, image: Image) -> Executable:
+        version = Executable(image, threads=self.threads)
+        # The keys must tell values apart before any call can find a version that depends on them.
+        fixed = [i for i, port in enumerate(version.signature.inputs) if port.name in version.signature.fixed]
+        self._by_value = tuple(dict.fromkeys([*self._by_value, *fixed]))
+        versions = [*self._versions, version]
+        if len(versions) > MAX_VERSIONS:
+            del versions[1]  # the oldest but for the first, which is the most general
+        self._versions, self._calls = tuple(versions), {}
+        return version
+
+
+def _summary(arrays: list[Array]) -> Hashable:
+    """Shapes and values both, since either may be why a call was refused."""
+    return tuple((array.shape, hash(array.tobytes())) for array in arrays)
+
+
+_models: WeakSet[Model] = WeakSet()
+
+
+def _reset_locks() -> None:
+    """A thread that was compiling at the time of a fork does not exist in the child."""
+    for model in _models:
+        model._compiling = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_reset_locks)

@@ -1,0 +1,59 @@
+"""The cache's description of a program, as JSON data. Reading it, unlike unpickling, can run no code."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from nnopt.core.dims import from_data, to_data
+from nnopt.core.dtypes import dtype_spelled, spelling
+from nnopt.core.guards import Guard
+from nnopt.core.program import Program, Step
+from nnopt.core.signature import Port, Signature
+from nnopt.core.target import Target
+
+
+def write_signature(signature: Signature) -> dict[str, Any]:
+    def port(port: Port) -> list[object]:
+        return [port.name, spelling(port.dtype), [to_data(dim) for dim in port.shape], port.ranked]
+
+    return {
+        "inputs": [port(input) for input in signature.inputs],
+        "outputs": [port(output) for output in signature.outputs],
+        "guards": [[to_data(guard.value), guard.relation] for guard in signature.guards],
+        "fixed": {name: [spelling(v.dtype), v.shape, v.tobytes().hex()] for name, v in signature.fixed.items()},
+    }
+
+
+def read_signature(data: dict[str, Any]) -> Signature:
+    def port(name: str, dtype: str, shape: list[object], ranked: bool) -> Port:
+        return Port(name, dtype_spelled(dtype), tuple(map(from_data, shape)), ranked)
+
+    return Signature(
+        tuple(port(*input) for input in data["inputs"]),
+        tuple(port(*output) for output in data["outputs"]),
+        tuple(Guard(from_data(value), relation) for value, relation in data["guards"]),
+        {
+            name: np.frombuffer(bytes.fromhex(digits), dtype_spelled(dtype)).reshape(shape)
+            for name, (dtype, shape, digits) in data["fixed"].items()
+        },
+    )
+
+
+def write_program(program: Program) -> dict[str, Any]:
+    """All but the signature, the code and the weights."""
+    return {
+        "target": asdict(program.target),
+        "arena_bytes": to_data(program.arena_bytes),
+        "failures": program.failures,
+        "steps": [[s.kernel, s.kind, s.sources, to_data(s.flops), to_data(s.nbytes)] for s in program.steps],
+    }
+
+
+def read_program(data: dict[str, Any], signature: Signature) -> Program:
+    steps = tuple(
+        Step(kernel, kind, tuple(sources), from_data(flops), from_data(nbytes))
+        for kernel, kind, sources, flops, nbytes in data["steps"]
+    )
+    target, arena_bytes = Target(**data["target"]), from_data(data["arena_bytes"])
+    return Program(signature, target, "", (), arena_bytes, tuple(data["failures"]), steps)
