@@ -1,0 +1,1 @@
+"""ONNX import and export. Nothing outside this package knows the format."""

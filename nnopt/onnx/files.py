@@ -1,0 +1,149 @@
+"""Reading a model file, with its large tensors going straight from the file into arrays.
+
+Protobuf would hold the weights three times over: as the file's bytes, inside the message, and as the bytes that it
+hands out. So the few kinds of message that lead to a tensor are walked here, and protobuf parses what is left.
+"""
+
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.core.limits import MAX_NESTING
+from nnopt.onnx import limits
+
+DETACHED = "nnopt.detached"
+"""The key of an `external_data` entry whose value is a position in `ModelFile.detached`."""
+
+_LARGE = 4096
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_RAW_DATA = 9
+_TO_INITIALIZERS = {("model", 7): "graph", ("graph", 5): "tensor"}
+_TO_ALL_TENSORS = {
+    **_TO_INITIALIZERS,
+    ("graph", 1): "node",
+    ("node", 5): "attribute",
+    ("attribute", 5): "tensor",
+    ("attribute", 6): "graph",
+}
+
+
+@dataclass
+class ModelFile:
+    proto: ModelProto
+    path: Path | None = None
+    detached: list[Array] = field(default_factory=list)
+    """The bytes of the large tensors."""
+
+
+def read_model(source: Path | bytes | ModelProto, *, whole_nodes: bool = False) -> ModelFile:
+    """With `whole_nodes`, tensors in the attributes of nodes stay in the message."""
+    routes = _TO_INITIALIZERS if whole_nodes else _TO_ALL_TENSORS
+    if isinstance(source, ModelProto):
+        if not source.HasField("graph"):
+            raise Error("the model has no graph")
+        return ModelFile(source)
+    if not isinstance(source, Path):
+        return _parse(io.BytesIO(source), None, routes)
+    try:
+        with source.open("rb") as stream:
+            return _parse(stream if stream.seekable() else io.BytesIO(stream.read()), source, routes)
+    except OSError as error:
+        raise Error(f"cannot be read: {error.strerror}") from None
+
+
+def _parse(stream: BinaryIO, path: Path | None, routes: dict[tuple[str, int], str]) -> ModelFile:
+    head, size = stream.read(64), stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    splitter = _Splitter(stream, routes)
+    try:
+        proto = ModelProto.FromString(splitter.message("model", size, 0))
+        if proto.HasField("graph"):
+            return ModelFile(proto, path, splitter.detached)
+        cause = "it has no graph"
+    except EOFError:
+        cause = "it ends too early, so it may be truncated"
+    except DecodeError:
+        cause = "it does not parse"
+    raise Error(_what_it_is(head) or f"not an ONNX model: {cause}")
+
+
+def _what_it_is(head: bytes) -> str | None:
+    """For the files that are commonly taken for an ONNX model."""
+    if not head:
+        return "the file is empty"
+    if head.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the model; fetch it with 'git lfs pull'"
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        return "this is a zip or pickle file, such as a PyTorch checkpoint, not ONNX; export it with torch.onnx.export"
+    if head[4:9] == b"\0\0\0\0{":
+        return "this is a safetensors file, which holds weights but no graph; export the model to ONNX"
+    if head.startswith(b"GGUF"):
+        return "this is a GGUF file, not ONNX"
+    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        return "this is a web page, not an ONNX model; the download may have failed"
+    return None
+
+
+class _Splitter:
+    def __init__(self, stream: BinaryIO, routes: dict[tuple[str, int], str]) -> None:
+        self.stream, self.routes = stream, routes
+        self.detached: list[Array] = []
+
+    def message(self, kind: str, end: int, depth: int) -> bytes:
+        """The message that runs from here to `end`, without the data of its large tensors."""
+        if depth > 3 * MAX_NESTING + 4:
+            raise limits.LimitError(f"subgraphs nest deeper than the limit of {MAX_NESTING}")
+        kept = bytearray()
+        while self.stream.tell() < end:
+            tag = self._varint()
+            number, wire = tag >> 3, tag & 7
+            if number == 0 or wire not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
+                raise DecodeError
+            if wire == _VARINT:
+                kept += _encoded(tag) + _encoded(self._varint())
+                continue
+            size = self._varint() if wire == _DELIMITED else 8 if wire == _FIXED64 else 4
+            if self.stream.tell() + size > end:
+                raise DecodeError if depth else EOFError
+            if size >= _LARGE and (kind, number) == ("tensor", _RAW_DATA):
+                kept += self._detach(size)
+                continue
+            inner = self.routes.get((kind, number)) if size >= _LARGE else None
+            body = self.message(inner, self.stream.tell() + size, depth + 1) if inner else self.stream.read(size)
+            kept += _encoded(tag) + (_encoded(len(body)) if wire == _DELIMITED else b"") + body
+        return bytes(kept)
+
+    def _detach(self, size: int) -> bytes:
+        data = np.empty(size, np.uint8)
+        if self.stream.readinto(data.data) != size:  # type: ignore[attr-defined]
+            raise EOFError
+        note = TensorProto()
+        note.external_data.add(key=DETACHED, value=str(len(self.detached)))
+        self.detached.append(data)
+        return note.SerializeToString()
+
+    def _varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            if not (byte := self.stream.read(1)):
+                raise EOFError
+            value |= (byte[0] & 127) << shift
+            if byte[0] < 128:
+                return value
+        raise DecodeError
+
+
+def _encoded(value: int) -> bytes:
+    digits = bytearray()
+    while value > 127:
+        digits.append(value & 127 | 128)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)

@@ -1,0 +1,109 @@
+"""From an ONNX model to a module of the `nn` dialect."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from onnx import ModelProto
+from xdsl.dialects.builtin import ModuleOp
+
+import nnopt.onnx.ops  # noqa: F401 (registers the ops)
+from nnopt.core import dims
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.guards import Guard, collecting_guards
+from nnopt.dialects import nn
+from nnopt.onnx import sizes, structure
+from nnopt.onnx.errors import Refused, Unsupported
+from nnopt.onnx.files import ModelFile, read_model
+from nnopt.onnx.graph import Lost, Scope, Walker
+from nnopt.onnx.inputs import Inputs, check_is_tensor, declared_port
+from nnopt.onnx.known import Known
+from nnopt.onnx.opaque import UNTYPED, CarryingWalker
+from nnopt.onnx.tensors import TensorReader
+
+__all__ = ["NeedsExample", "import_model"]
+
+
+def import_model(
+    source: Path | bytes | ModelProto,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    example: Mapping[str, Array] | None = None,
+    opaque: bool = False,
+) -> ModuleOp:
+    """Import a model, keeping its open dimensions as symbols unless `shapes` pins them.
+
+    `example` is the call that the module is for, which it will accept. Without one, the likeliest assumptions are made,
+    and NeedsExample is raised where there is none to make. Either way they are recorded as guards.
+    With `opaque`, nodes that cannot be compiled become `nn.opaque` instead of being refused.
+    """
+    try:
+        return _Import(read_model(source, whole_nodes=opaque), shapes or {}, example, opaque).run()
+    except Error as error:
+        if isinstance(source, Path):
+            error.args = (f"{source}: {error}",)
+        if isinstance(error, NeedsExample):
+            raise
+        raise Error(str(error)) from error.__cause__
+
+
+class _Import:
+    def __init__(
+        self, file: ModelFile, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None, opaque: bool
+    ) -> None:
+        self.model, self.reader, self.example, self.opaque = file.proto, TensorReader(file), example, opaque
+        self.functions = {(structure.domain_of(f), f.name, f.overload): f for f in self.model.functions}
+        structure.check_size(self.model.graph, self.functions)
+        if not self.model.graph.output or not all(isinstance(info.name, str) for info in self.model.graph.output):
+            raise Error("the graph needs outputs, with names in UTF-8")
+        self.inputs = Inputs(self.model.graph, shapes, example)
+
+    def run(self) -> ModuleOp:
+        """Each further attempt has fewer symbols, so they end. Most models take one, or two if sizes must be equal."""
+        while True:
+            with collecting_guards() as guards, sizes.answering_from(self.inputs.sizes):
+                try:
+                    if (module := self._attempt(guards)) is not None:
+                        return module
+                except sizes.Pin as pin:
+                    if not self.inputs.unify(guards):
+                        self.inputs.pin(pin.symbols)
+                except NeedsExample as error:
+                    if not self.inputs.unify(guards):
+                        error.args = (f"{error}; pin the shapes, or compile the model and call it",)
+                        error.inputs = self.inputs.declared_ports()
+                        error.outputs = tuple(map(declared_port, self.model.graph.output))
+                        raise
+                except Error:
+                    if not self.inputs.unify(guards):
+                        raise
+
+    def _attempt(self, guards: Iterable[Guard]) -> ModuleOp | None:
+        graph = self.model.graph
+        types = {**dict.fromkeys(self.inputs.names if self.opaque else (), UNTYPED), **self.inputs.types}
+        inputs = {name: nn.Placeholder(type) for name, type in types.items()}
+        known = Known({expr: name for name, expr in inputs.items()}, self.example)
+        scope = Scope(structure.opsets_of(self.model), values={**dict.fromkeys(self.inputs.names, Lost()), **inputs})
+        if self.opaque:
+            symbols = dims.symbols_of(*(dim for type in self.inputs.types.values() for dim in type.shape))
+            values = CarryingWalker(self.reader, self.functions, known, graph, symbols).graph(graph, scope)
+        else:
+            values = Walker(self.reader, self.functions, known).graph(graph, scope, self._problems_of_ports())
+        outputs = [(info.name, value) for info, value in zip(graph.output, values) if isinstance(value, nn.Expr)]
+        if others := [info.name for info, value in zip(graph.output, values) if not isinstance(value, nn.Expr)]:
+            raise Refused([f"output {name!r}: it is not a tensor of a supported type" for name in others])
+        if self.inputs.unify(guards):
+            return None
+        return nn.build_module(list(inputs.items()), outputs, guards, known.fixed)
+
+    def _problems_of_ports(self) -> list[Error]:
+        problems: list[Error] = []
+        for name, error in self.inputs.unusable.items():
+            line = f"input {name!r}: {error}"
+            problems.append(Refused([line]) if isinstance(error, Unsupported) else NeedsExample(line))
+        for info in self.model.graph.output:
+            try:
+                check_is_tensor(info)
+            except Unsupported as error:
+                problems.append(Refused([f"output {info.name!r}: {error}"]))
+        return problems

@@ -1,0 +1,131 @@
+"""The forms that several families of ops are built from. Each leaves out an op that would do nothing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim
+from nnopt.core.dtypes import DType
+from nnopt.core.errors import Error
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr, Operand
+
+T = TypeVar("T")
+
+
+def chosen(attribute: str, value: str, options: Mapping[str, T]) -> T:
+    if value not in options:
+        raise Error(f"{attribute} is {value!r}, expected one of {', '.join(options)}")
+    return options[value]
+
+
+def one_of(attribute: str, value: str, *options: str) -> None:
+    chosen(attribute, value, dict.fromkeys(options))
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"axis {axis} is out of range for {rank} axes")
+    return axis % rank
+
+
+def axes_in(axes: Iterable[int], rank: int) -> list[int]:
+    result = [axis_in(axis, rank) for axis in axes]
+    nn.check(len(set(result)) == len(result), "an axis is repeated")
+    return result
+
+
+def cast(x: Expr, dtype: DType) -> Expr:
+    return x if x.dtype == dtype else nn.cast(x, dtype)
+
+
+def reshape(x: Expr, shape: Iterable[Dim]) -> Expr:
+    shape = tuple(shape)
+    return x if x.shape == shape else nn.reshape(x, shape)
+
+
+def transpose(x: Expr, perm: Sequence[int]) -> Expr:
+    return x if list(perm) == list(range(x.rank)) else nn.transpose(x, perm)
+
+
+def broadcast(x: Expr, shape: Iterable[Dim]) -> Expr:
+    shape = tuple(shape)
+    return x if x.shape == shape else nn.broadcast(x, shape)
+
+
+def concat(parts: Sequence[Expr], axis: int) -> Expr:
+    return parts[0] if len(parts) == 1 else nn.concat(parts, axis)
+
+
+def part(x: Expr, axis: int, start: Dim, size: Dim, step: int = 1) -> Expr:
+    return x if (start, size, step) == (0, x.shape[axis], 1) else nn.slice_axis(x, axis, start, size, step)
+
+
+def pad(x: Expr, value: Operand, low: Sequence[Dim], high: Sequence[Dim]) -> Expr:
+    return x if all(amount == 0 for amount in (*low, *high)) else nn.pad(x, value, low, high)
+
+
+def pad_axis(x: Expr, axis: int, low: Dim, high: Dim, value: Operand = 0) -> Expr:
+    zeros = (0,) * x.rank
+    return pad(x, value, nn.with_dim(zeros, axis, low), nn.with_dim(zeros, axis, high))
+
+
+def flip(x: Expr, axis: int) -> Expr:
+    return x if x.shape[axis] in (0, 1) else nn.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def scalar(x: Expr) -> Expr:
+    """Exporters often write a vector of one element where the specification says a scalar."""
+    return reshape(x, ())
+
+
+def squeeze(x: Expr, axes: Sequence[int]) -> Expr:
+    return reshape(x, (dim for axis, dim in enumerate(x.shape) if axis not in axes))
+
+
+def unsqueeze(x: Expr, axis: int) -> Expr:
+    return nn.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def item(x: Expr, axis: int, index: Dim) -> Expr:
+    """One position of an axis, without that axis."""
+    return squeeze(part(x, axis, index, 1), [axis])
+
+
+def stack(parts: Sequence[Expr], axis: int) -> Expr:
+    return concat([unsqueeze(x, axis) for x in parts], axis)
+
+
+def move_axis(x: Expr, source: int, target: int) -> Expr:
+    perm = [axis for axis in range(x.rank) if axis != source]
+    return transpose(x, [*perm[:target], source, *perm[target:]])
+
+
+def merge_axes(x: Expr, start: int, stop: int) -> Expr:
+    return reshape(x, (*x.shape[:start], dims.product(x.shape[start:stop]), *x.shape[stop:]))
+
+
+def along(vector: Expr, axis: int, rank: int) -> Expr:
+    """A vector, shaped to broadcast along one axis of a tensor of this rank."""
+    return reshape(vector, (vector.type.size, *[1] * (rank - axis - 1)))
+
+
+def positions(size: Dim, axis: int, rank: int) -> Expr:
+    return along(nn.iota(size), axis, rank)
+
+
+def full(shape: Iterable[Dim], value: float, dtype: DType) -> Expr:
+    return broadcast(nn.constant(value, dtype), shape)
+
+
+def int64s(values: Iterable[int]) -> Expr:
+    return nn.constant(np.array(list(values), dtypes.I64))
+
+
+def floor_mod(a: Expr, b: Operand) -> Expr:
+    """The remainder of integers, with the sign of the divisor."""
+    rest, (_, divisor) = nn.rem(a, b), nn.lift(a, b)
+    signs_differ = nn.bit_xor(nn.less(rest, 0), nn.less(divisor, 0))
+    return nn.select(nn.bit_and(signs_differ, nn.bit_not(nn.equal(rest, 0))), rest + divisor, rest)

@@ -1,0 +1,91 @@
+"""Questions about open dimensions, asked while a graph is imported.
+
+What cannot be proved is answered by the example call, or else by what is likeliest, and the answer becomes a guard.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim, is_at_least
+from nnopt.core.errors import NeedsExample
+from nnopt.core.guards import Guard, assume
+
+_UNREACHABLE = 1 << 62
+"""No size is this large, so the bounds that exporters write for "to the end" need no guard."""
+
+_example: ContextVar[Mapping[str, int] | None] = ContextVar("example", default=None)
+
+
+class Pin(Exception):
+    """The import must start again, with these symbols replaced by their sizes in the example."""
+
+    def __init__(self, symbols: Iterable[str]) -> None:
+        self.symbols = frozenset(symbols)
+
+
+@contextmanager
+def answering_from(example: Mapping[str, int] | None) -> Iterator[None]:
+    token = _example.set(example)
+    try:
+        yield
+    finally:
+        _example.reset(token)
+
+
+def at_least(a: Dim, b: Dim, likely: bool = True) -> bool:
+    """Whether `a >= b`."""
+    gap = a - b
+    if isinstance(gap, int):
+        return gap >= 0
+    if abs(offset := gap.terms.get((), 0)) >= _UNREACHABLE:
+        return offset > 0
+    if (proved := is_at_least(gap, 0)) or is_at_least(-1, gap):
+        return proved
+    example = _example.get()
+    answer = likely if example is None else dims.evaluate(gap, example) >= 0
+    assume(Guard(gap if answer else -1 - gap, ">="))
+    return answer
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether `a == b`. Two open dimensions are likely to be equal; an open one and a number are not."""
+    gap = a - b
+    if gap == 0 or is_at_least(gap, 1) or is_at_least(-1, gap):
+        return gap == 0
+    if (example := _example.get()) is not None:
+        sign = dims.evaluate(gap, example)
+    else:
+        sign = isinstance(b, int) - isinstance(a, int)
+    assume(Guard(gap, "==") if sign == 0 else Guard((gap if sign > 0 else -gap) - 1, ">="))
+    return sign == 0
+
+
+def need_numbers(*open_dims: Dim) -> Exception:
+    """What to raise where symbols cannot be kept."""
+    symbols = dims.symbols_of(*open_dims)
+    if _example.get() is None:
+        return NeedsExample(f"it needs the size of {', '.join(sorted(symbols))}")
+    return Pin(symbols)
+
+
+def number(dim: Dim) -> int:
+    if not isinstance(dim, int):
+        raise need_numbers(dim)
+    return dim
+
+
+def numbers(shape: Iterable[Dim]) -> tuple[int, ...]:
+    if not dims.is_static(shape := tuple(shape)):
+        raise need_numbers(*shape)
+    return dims.static(shape)
+
+
+def check_example(guards: Iterable[Guard]) -> None:
+    """Pin the symbols of a guard that the example breaks. Most often a size is 1 there, and broadcasts."""
+    if (example := _example.get()) is not None:
+        for guard in guards:
+            if not guard.holds(example):
+                symbols = dims.symbols_of(guard.value)
+                raise Pin([name for name in symbols if example[name] == 1] or symbols)

@@ -1,0 +1,101 @@
+"""The structure of a graph, apart from what its nodes compute: their order, their nesting and their number."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
+
+from nnopt.core.errors import Error
+from nnopt.core.limits import MAX_NESTING, MAX_OPS
+from nnopt.onnx import limits
+
+FunctionKey = tuple[str, str, str]
+
+
+def domain_of(part: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    return "" if part.domain == "ai.onnx" else part.domain
+
+
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def callee(node: NodeProto) -> FunctionKey:
+    return domain_of(node), node.op_type, node.overload
+
+
+def name_of(node: NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def captured_names(node: NodeProto) -> list[str]:
+    """The values of enclosing graphs that the node's subgraphs use, in order of first use."""
+    names: list[str] = []
+    for graph in subgraphs(node):
+        own = {"", *(name for inner in graph.node for name in inner.output)}
+        own.update(part.name for part in (*graph.input, *graph.initializer))
+        own.update(tensor.values.name for tensor in graph.sparse_initializer)
+        used = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
+        names += [name for name in (*used, *(output.name for output in graph.output)) if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def needed_in_order(nodes: Sequence[NodeProto], outputs: Iterable[str], given: Container[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, each after those it depends on, whatever their order in the file."""
+    nodes = list(nodes)
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, index) != index:
+                raise Error(f"the value {name!r} is defined twice")
+    order: list[NodeProto] = []
+    done: set[int] = set()
+    path: dict[int, None] = {}
+    pending = [iter(outputs)]
+    while pending:
+        if (wanted := next(pending[-1], None)) is None:
+            pending.pop()
+            if path:
+                done.add(index := path.popitem()[0])
+                order.append(nodes[index])
+        elif (producer := producers.get(wanted)) is None:
+            if wanted not in given:
+                user = f"node {name_of(nodes[next(reversed(path))])!r} uses" if path else "the graph returns"
+                raise Error(f"{user} the value {wanted!r}, which is not defined")
+        elif producer in path:
+            cycle = [name_of(nodes[i]) for i in list(path)[list(path).index(producer) :]][::-1]
+            raise Error(f"the graph has a cycle: {' -> '.join([*cycle[:8], '...' if cycle[8:] else cycle[0]])}")
+        elif producer not in done:
+            path[producer] = None
+            pending.append(filter(None, [*nodes[producer].input, *captured_names(nodes[producer])]))
+    return order
+
+
+def check_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]) -> None:
+    """A few functions that each call the next twice make a small file and an endless model."""
+    counts: dict[tuple[FunctionKey, int], int] = {}
+
+    def count(nodes: Sequence[NodeProto], depth: int) -> int:
+        if depth > MAX_NESTING:
+            raise limits.LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
+        total = len(nodes)
+        for node in nodes:
+            if total > MAX_OPS:
+                break
+            total += sum(count(inner.node, depth + 1) for inner in subgraphs(node))
+            if functions and (key := callee(node)) in functions:
+                if (key, depth) not in counts:
+                    counts[key, depth] = count(functions[key].node, depth + 1)
+                total += counts[key, depth]
+        if total > MAX_OPS:
+            raise limits.LimitError(f"the model has more nodes than the limit of {MAX_OPS}")
+        return total
+
+    count(graph.node, 0)
