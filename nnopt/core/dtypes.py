@@ -65,3 +65,11 @@ def limits(dtype: DType) -> tuple[int | float, int | float]:
     if dtype == BOOL:
         return False, True
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+@cache
+def float_info(dtype: DType) -> Any:
+    """NumPy's `finfo`, for bfloat16 too."""
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

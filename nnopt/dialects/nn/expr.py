@@ -98,6 +98,12 @@ class Value(Expr):
         self.value = value
         self.types = (type_of(value),)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether several ops use it, so that it outlives any one of them."""
+        first = self.value.first_use
+        return first is not None and any(use.operation is not first.operation for use in self.value.uses)
+
 
 class Placeholder(Expr):
     """An argument of a function or a region that is being built."""

@@ -13,7 +13,7 @@ from nnopt.core.guards import require_at_least, require_equal
 from nnopt.core.types import Type
 
 if TYPE_CHECKING:
-    from nnopt.dialects.nn.expr import Expr
+    from nnopt.dialects.nn.expr import Expr, Operand
 
 Axes: TypeAlias = tuple[int, ...]
 AxisMap: TypeAlias = dict[int, tuple[int | None, ...]]
@@ -34,6 +34,12 @@ class Operator:
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:
             OPERATORS[cls.name] = cls
+
+    def __call__(self, *operands: Operand) -> Expr:
+        """This operator on operands, as an expression."""
+        from nnopt.dialects.nn.expr import apply  # expressions are built on operators
+
+        return apply(self, *operands)
 
     def infer(self, *operands: Type) -> Type:
         """The result's type, or a ShapeError. It gives both the builder and the verifier."""
@@ -61,6 +67,12 @@ class Operator:
     @property
     def parameters(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the parameters are free of symbols."""
+        values = self.parameters.values()
+        return not any(isinstance(x, Symbolic) for v in values for x in (v if isinstance(v, tuple) else [v]))
 
     def bound(self, sizes: Mapping[str, Dim]) -> Self:
         """This operator with symbols in its parameters replaced."""

@@ -1,0 +1,130 @@
+"""The optimizer's pipelines, as flat lists, and their names for `nnopt-opt`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import ClassVar, NamedTuple, Self
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from nnopt.core.settings import Settings
+from nnopt.core.target import Target, target_named
+from nnopt.rewrite import Checks, Driver, Pass
+from nnopt.transforms.affine import FUSE_AFFINE
+from nnopt.transforms.constants import FOLD_CONSTANTS
+from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
+
+
+def declutter_passes() -> list[Pass]:
+    return [
+        FOLD_CONSTANTS,
+        FUSE_AFFINE,
+        PUSH_SPLIT_DOWN,
+    ]
+
+
+def codegen_passes(settings: Settings, target: Target) -> list[Pass]:
+    return [
+        FOLD_CONSTANTS,
+        PUSH_SPLIT_DOWN,
+    ]
+
+
+class Optimizer(Driver):
+    """A list of passes that rewrites modules in place. Start from a preset, or from `Optimizer()` and add your own."""
+
+    @classmethod
+    def prop_consts(cls, settings: Settings | None = None) -> Self:
+        """Constant folding alone."""
+        return cls._preset([FOLD_CONSTANTS], settings)
+
+    @classmethod
+    def declutter(cls, settings: Settings | None = None) -> Self:
+        """Every rewrite that is good for any machine. The result is portable."""
+        return cls._preset(declutter_passes(), settings)
+
+    @classmethod
+    def codegen(cls, settings: Settings | None = None, target: Target | None = None) -> Self:
+        """The choice of layouts, algorithms and kernels for one CPU, by default the host's."""
+        return cls._preset(codegen_passes(settings or Settings(), target or target_named()), settings)
+
+    @classmethod
+    def _preset(cls, passes: list[Pass], settings: Settings | None) -> Self:
+        return cls(passes if settings is None or settings.optimize else [], settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerPass(ModulePass, Settings):
+    """A pass or a pipeline for xDSL. Its options are the settings and these."""
+
+    passes: ClassVar[Callable[[Settings, Target], list[Pass]]]
+
+    disabled_rules: tuple[str, ...] = ()
+    steps: int | None = None
+    """Stop after so many patches."""
+    check: bool = False
+    """Evaluate both sides of each patch on random inputs."""
+    target: str = "host"
+    threads: int = 1
+
+    def optimizer(self) -> Optimizer:
+        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        passes = type(self).passes(settings, target_named(self.target, self.threads)) if self.optimize else []
+        optimizer = Optimizer(passes, settings).stopping_at(self.steps)
+        return optimizer.checking(Checks.PARANOID if self.check else Checks.PASSES)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.optimizer().optimize(op)
+
+
+def _named(spelling: str, choose: Callable[[Settings, Target], list[Pass]]) -> type[OptimizerPass]:
+    """xDSL tells passes apart by class."""
+
+    class Named(OptimizerPass):
+        name = spelling
+        passes = choose
+
+    return Named
+
+
+def _all_passes(settings: Settings, target: Target) -> dict[str, Pass]:
+    return {one.name: one for one in (*declutter_passes(), *codegen_passes(settings, target))}
+
+
+def _alone(name: str) -> type[OptimizerPass]:
+    return _named(name, lambda settings, target: [_all_passes(settings, target)[name]])
+
+
+_EVERY_PASS = _all_passes(Settings(), target_named("avx2"))
+
+PASSES: dict[str, type[ModulePass]] = {
+    kind.name: kind
+    for kind in (
+        _named("nn-prop-consts", lambda settings, target: [FOLD_CONSTANTS]),
+        _named("nn-declutter", lambda settings, target: declutter_passes()),
+        _named("nn-codegen", codegen_passes),
+        *map(_alone, _EVERY_PASS),
+    )
+}
+
+
+class RuleEntry(NamedTuple):
+    name: str
+    pass_name: str
+    label: str
+    equation: str
+    conditions: tuple[str, ...]
+    """The setting and the guards that must hold."""
+
+
+def rule_table() -> list[RuleEntry]:
+    """Each built-in rule once, under the first pass that uses it."""
+    entries: dict[str, RuleEntry] = {}
+    for one in _EVERY_PASS.values():
+        for rule in one.rules:
+            entry = RuleEntry(rule.name, one.name, rule.numerics.value, rule.equation, tuple(rule.conditions))
+            entries.setdefault(rule.name, entry)
+    return list(entries.values())

@@ -1,0 +1,240 @@
+"""The driver: runs passes to a fixed point, applies their patches, and keeps the books."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from copy import copy
+from dataclasses import replace
+from enum import IntEnum
+from time import perf_counter
+from typing import Self
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block
+
+from nnopt.core.errors import Error, suggestion
+from nnopt.core.guards import collecting_guards
+from nnopt.core.settings import Settings
+from nnopt.dialects import nn
+from nnopt.dialects.validity import verify_module
+from nnopt.dialects.xdsl_fixes import InvalidOp, paused_gc, verify
+from nnopt.rewrite.checking import Checker
+from nnopt.rewrite.passes import Pass, RulePass
+from nnopt.rewrite.patch import Patch, remove_unused
+from nnopt.rewrite.rules import RULE_NAMES, Rewrite
+from nnopt.rewrite.trace import Step, Trace
+
+logger = logging.getLogger("nnopt.rewrite")
+
+BASE_BUDGET, BUDGET_PER_OP = 500, 30
+"""More patches than this mean a cycle. Real models take one or two per op."""
+
+
+class Checks(IntEnum):
+    """How much the driver verifies. Each level includes those before it."""
+
+    PATCHES = 0
+    """The graph before the first pass, and the types of each patch."""
+    PASSES = 1
+    """The graph after each pass."""
+    PARANOID = 2
+    """The graph after each patch, and the patch's values on random inputs."""
+
+
+class Driver:
+    """A list of passes, with the settings and limits to run them under."""
+
+    def __init__(self, passes: Iterable[Pass] = (), settings: Settings | None = None) -> None:
+        self.passes = list(passes)
+        self.settings = settings or Settings()
+        self.steps: int | None = None
+        self.checks = Checks.PASSES
+
+    def add_pass(self, new: Pass | Rewrite, index: int | None = None) -> None:
+        """Insert at `index`, or else after the passes of the same or a higher priority. A rule becomes a pass."""
+        if isinstance(new, Rewrite):
+            new = RulePass(new.name, [new])
+        if not isinstance(new, Pass):
+            raise Error(f"expected a rule or a pass, got {new!r}")
+        if index is None:
+            index = next((i for i, old in enumerate(self.passes) if old.priority < new.priority), len(self.passes))
+        elif index > len(self.passes):
+            warnings.warn(f"there are only {len(self.passes)} passes, so {new.name} goes last", stacklevel=2)
+        self.passes.insert(index, new)
+
+    def stopping_at(self, steps: int | None) -> Self:
+        """A copy that stops, with a valid graph, once its session has applied so many patches."""
+        if steps is not None and steps < 0:
+            raise Error(f"the number of steps cannot be negative, got {steps}")
+        other = self._copy()
+        other.steps = steps
+        return other
+
+    def checking(self, checks: Checks = Checks.PARANOID) -> Self:
+        """A copy that verifies more, or less."""
+        other = self._copy()
+        other.checks = checks
+        return other
+
+    def session(self) -> Session:
+        return Session(self)
+
+    def optimize(self, module: ModuleOp, session: Session | None = None) -> bool:
+        """Rewrite in place, and tell whether anything changed. Optimizers that share a session share its numbering."""
+        for name in self.settings.disabled_rules:
+            if name not in RULE_NAMES:
+                raise Error(f"there is no rule named '{name}'{suggestion(name, RULE_NAMES)}")
+        if "nn.stage" in module.attributes:
+            raise Error("only a module at the nn stage can be optimized; this one is already lowered")
+        session = session or self.session()
+        session.settings = self.settings
+        functions = [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
+        if not self.passes:
+            return False
+        with paused_gc(), np.errstate(all="ignore"):
+            verify_module(module)
+            changes = [_Run(self, session, module, function).run() for function in functions]
+        return any(changes)
+
+    def _copy(self) -> Self:
+        other = copy(self)
+        other.passes = self.passes.copy()
+        return other
+
+
+class Session(Trace):
+    """Holds the patch counter, the watchdog and the statistics, over any number of runs."""
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver.settings)
+        self.driver = driver
+        self.seen: set[Hashable] = set()
+        self.observers: list[Callable[[Step, Patch], object]] = []
+        """Each is shown every patch just before it is applied."""
+
+    def optimize(self, module: ModuleOp) -> bool:
+        return self.driver.optimize(module, self)
+
+
+class _Run:
+    """One driver at work on one function."""
+
+    def __init__(self, driver: Driver, session: Session, module: ModuleOp, function: FuncOp) -> None:
+        self.driver, self.session, self.module, self.function = driver, session, module, function
+        self.guards = nn.guards_of(function)
+        self.is_static = all(nn.type_of(argument).is_static for argument in function.args)
+        self.checker = Checker(function) if driver.checks >= Checks.PARANOID else None
+        self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * sum(1 for _ in function.walk())
+
+    def run(self) -> bool:
+        steps, first = self.session.steps, len(self.session.steps)
+        had_dead_ops = bool(remove_unused(op for block in self._blocks() for op in block.ops))
+        settled: dict[int, int] = {}  # for each pass, the number of patches when it last had nothing to offer
+        self.session.round, start = 0, None
+        while start != len(steps):
+            self.session.round, start = self.session.round + 1, len(steps)
+            for index, one in enumerate(self.driver.passes):
+                if settled.get(index) != len(steps) and not (one.waits and start != len(steps)):
+                    self._run_pass(one)
+                    settled[index] = len(steps)
+        self._keep_guards()
+        return had_dead_ops or len(steps) > first
+
+    @property
+    def _is_stopped(self) -> bool:
+        return self.driver.steps is not None and len(self.session.steps) >= self.driver.steps
+
+    def _blocks(self) -> Iterator[Block]:
+        """Outermost first. What is inside a kernel is settled."""
+        pending = [self.function.body.block]
+        while pending:
+            yield (block := pending.pop())
+            owners = [op for op in block.ops if op.regions and not isinstance(nn.operator_of(op.results[0]), nn.Kernel)]
+            pending += [region.block for op in owners for region in op.regions][::-1]
+
+    def _run_pass(self, one: Pass) -> None:
+        if self._is_stopped or not one.is_applicable(self.module):
+            return
+        self.session.pass_name = one.name
+        tally, start, first = self.session.passes[one.name], perf_counter(), len(self.session.steps)
+        one.reset()
+        for block in self._blocks():
+            while not self._is_stopped and self._sweep(one, block):
+                pass
+        tally.hits += len(self.session.steps) - first
+        tally.seconds += perf_counter() - start
+        if self.driver.checks == Checks.PASSES and len(self.session.steps) > first:
+            self._verify()
+
+    def _sweep(self, one: Pass, block: Block) -> bool:
+        first = len(self.session.steps)
+        for patch in one.patches(block, self.session):
+            patch.rule = patch.rule or one.name
+            if reason := self._reason_to_skip(patch):
+                logger.debug("skipped, as %s: %s", reason, self.session.next_step(patch.rule, patch.sources))
+                continue
+            self._apply(patch)
+            if self._is_stopped:
+                break
+        return len(self.session.steps) > first
+
+    def _reason_to_skip(self, patch: Patch) -> str | None:
+        if patch.rule in self.driver.settings.disabled_rules:
+            return "its rule is switched off"
+        if patch.key is not None and patch.key in self.session.seen:
+            return "its key was seen before"
+        if all(isinstance(new, nn.Value) and new.value is old for old, new in patch.replacements.items()):
+            return "it changes nothing"
+        for old, new in patch.replacements.items():
+            expected, actual = nn.type_of(old), new.types[0] if new.types else "a pattern"
+            if actual != expected:
+                if any(guard.relation == "==" for guard in self.guards) and new.types and new.rank == expected.rank:
+                    return "only a guard makes its type right"
+                raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.sources)
+        return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
+
+    def _needs_no_new_guard(self, patch: Patch) -> bool:
+        with collecting_guards() as needed:
+            for expr in nn.post_order(patch.replacements.values()):
+                if isinstance(expr, nn.Apply):
+                    nn.result_types(expr.operator, [operand.type for operand in expr.operands], expr.regions)
+        return all(guard in self.guards for guard in needed)
+
+    def _apply(self, patch: Patch) -> None:
+        session, start = self.session, perf_counter()
+        step = session.next_step(patch.rule, patch.sources)
+        if step.number > self.budget:
+            recent = Counter(earlier.rule for earlier in session.steps[-BASE_BUDGET // 2 :])
+            cycle = ", ".join(rule for rule, count in recent.items() if count > 1)
+            raise session.error(f"no end after {self.budget} patches; the cycle is: {cycle}", step.rule, step.sources)
+        for observe in session.observers:
+            observe(step, patch)
+        if self.checker:
+            self.checker.before(patch)
+        values, sources = patch.apply()
+        step = replace(step, sources=sources or step.sources)
+        logger.debug("patch %d: %s", step.number, step)
+        if self.checker:
+            self._verify(step.rule, step.sources)
+            if fault := self.checker.after(patch, values):
+                raise session.error(fault, step.rule, step.sources)
+        session.steps.append(step)
+        session.seen.add(patch.key)
+        session.rules[patch.rule].hits += 1
+        session.rules[patch.rule].seconds += perf_counter() - start
+
+    def _verify(self, rule: str = "", sources: tuple[str, ...] = ()) -> None:
+        try:
+            verify(self.function)
+        except InvalidOp as error:
+            raise self.session.error(error, rule, sources or nn.sources_of(error.op)) from None
+
+    def _keep_guards(self) -> None:
+        """An op that is gone may have been the only one to require something of the inputs."""
+        if self.guards and not set(self.guards) <= set(nn.guards_of(self.function)):
+            self.function.attributes[nn.GUARDS] = nn.GuardsAttr(self.guards)

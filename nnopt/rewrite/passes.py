@@ -1,0 +1,104 @@
+"""Passes, which offer patches, and the pass that draws its patches from rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from nnopt.dialects import nn
+from nnopt.rewrite.patch import Patch
+from nnopt.rewrite.patterns import may_start_with
+from nnopt.rewrite.rules import Analysis, Rewrite, Rule
+from nnopt.rewrite.trace import Trace
+
+
+class Pass:
+    """Offers patches, and never changes the graph itself."""
+
+    name: str = "pass"
+    priority: int = 100
+    """`add_pass` puts higher priorities first."""
+    waits: bool = False
+    """Run only once the passes before it have nothing left to do."""
+    rules: tuple[Rewrite, ...] = ()
+    """For the list of rules."""
+
+    def is_applicable(self, module: ModuleOp) -> bool:
+        return True
+
+    def reset(self) -> None:
+        """Forget what was learnt about the graph, which other passes may have changed."""
+
+    def patches(self, block: Block, trace: Trace) -> Iterator[Patch]:
+        """Each patch is applied, or skipped, before this resumes. It is called again until none is applied."""
+        raise NotImplementedError
+
+
+class RuleSet(RewritePattern):
+    """Rules indexed by their root op. It is also an ordinary xDSL pattern, for use without nnopt's driver."""
+
+    def __init__(self, rules: Iterable[Rule], trace: Trace | None = None) -> None:
+        self.trace = trace or Trace()
+        self.rules = [rule for rule in rules if rule.is_enabled(self.trace.settings)]
+        self._by_root: dict[str, list[Rule]] = {}
+
+    def offers(self, op: nn.Op) -> Iterator[Patch]:
+        """The patches for an op, in the order of the rules."""
+        if op.name not in self._by_root:
+            self._by_root[op.name] = [rule for rule in self.rules if may_start_with(rule.pattern, op.operator)]
+        for rule in self._by_root[op.name]:
+            tally, start = self.trace.rules[rule.name], perf_counter()
+            try:
+                patch = rule.offer(op, self.trace.settings, tally)
+            except Exception as error:
+                raise self.trace.error(f"{type(error).__name__}: {error}", rule.name, nn.sources_of(op)) from error
+            tally.seconds += perf_counter() - start
+            if patch is not None:
+                yield patch
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        with np.errstate(all="ignore"):
+            patch = next(self.offers(op), None) if isinstance(op, nn.Op) else None
+        if patch is not None:
+            created: list[Operation] = []
+            values = nn.emit(list(patch.replacements.values()), created.append, sources=patch.sources)
+            rewriter.replace(op, created, values)
+
+
+class RulePass(Pass):
+    """Sweeps a block with its rules, the first listed for choice, then runs its analyses.
+
+    The ops that a patch creates are visited at once, so one sweep carries an op as far as it can go in the sweep's
+    direction: from inputs to outputs, or the reverse for a pass that moves ops `upwards`.
+    """
+
+    def __init__(
+        self, name: str, rules: Iterable[Rewrite], *, priority: int = 100, upwards: bool = False, waits: bool = False
+    ) -> None:
+        self.name, self.rules, self.priority, self.upwards, self.waits = name, tuple(rules), priority, upwards, waits
+
+    def patches(self, block: Block, trace: Trace) -> Iterator[Patch]:
+        rules = RuleSet([rule for rule in self.rules if isinstance(rule, Rule)], trace)
+        if rules.rules:
+            yield from self._sweep(block, rules)
+        for rule in self.rules:
+            if isinstance(rule, Analysis) and rule.is_enabled(trace.settings):
+                start = perf_counter()
+                yield from rule.offer(block)
+                trace.rules[rule.name].seconds += perf_counter() - start
+
+    def _sweep(self, block: Block, rules: RuleSet) -> Iterator[Patch]:
+        direction = 1 if self.upwards else -1
+        pending = [op for op in block.ops if isinstance(op, nn.Op)][::direction]
+        while pending:
+            op = pending.pop()
+            for patch in rules.offers(op) if op.parent is not None else ():
+                yield patch
+                if patch.created is not None:
+                    pending += patch.created[::direction]
+                    break

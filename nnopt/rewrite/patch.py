@@ -1,0 +1,104 @@
+"""A patch: the one way in which a graph changes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from nnopt.dialects import nn
+
+MOST_SOURCES = 32
+"""An op remembers this many source nodes, so that folding a long chain takes linear time."""
+
+
+class Numerics(Enum):
+    """What a rewrite may do to floating-point results. Integer results never change."""
+
+    EXACT = "exact"
+    """The same operations on the same numbers, though a sum may take them in another order."""
+    ROUNDING = "rounding"
+    """Equal in real arithmetic. Rounding and the sign of a zero may differ."""
+    ASSUMES_FINITE = "assumes finite"
+    """Wrong for NaN or infinity, and so applied only under `fast_math`."""
+
+
+@dataclass(eq=False)
+class Patch:
+    """Replaces values by expressions of the same types. Whatever is left without a user goes."""
+
+    replacements: Mapping[SSAValue, nn.Expr]
+    rule: str = ""
+    """The name in the log; the pass's own by default."""
+    before: Operation | None = None
+    """Where the new ops go: after all their operands, and before any remaining user of a replaced value.
+
+    By default they stand where the first replaced value does.
+    """
+    key: Hashable = None
+    """A patch whose key the session has seen before is skipped."""
+    numerics: Numerics = Numerics.ROUNDING
+    created: list[nn.Op] | None = field(default=None, init=False)
+    """The new ops in order, once the driver has applied the patch; None if it was skipped."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The source nodes of the values to be replaced."""
+        return nn.sources_of(*(old.op for old in self.replacements if isinstance(old, OpResult)))
+
+    @property
+    def position(self) -> Operation:
+        owner = self.before or next(iter(self.replacements)).owner
+        position = owner if isinstance(owner, Operation) else owner.first_op
+        assert position is not None
+        return position
+
+    def apply(self) -> tuple[list[SSAValue], tuple[str, ...]]:
+        """For the driver to call. Gives the new values, and the source nodes of the ops that they made needless."""
+        position, created = self.position, list[nn.Op]()
+        assert position.parent is not None
+        uses = [list(old.uses) for old in self.replacements]
+        values = nn.emit(list(self.replacements.values()), created.append)
+        position.parent.insert_ops_before(created, position)
+        for old, new, users in zip(self.replacements, values, uses):
+            for use in users:
+                use.operation.operands[use.index] = new
+            if new.name_hint is None and isinstance(new, OpResult):
+                new.name_hint = old.name_hint
+        removed = remove_unused([old.op for old in self.replacements if isinstance(old, OpResult)])[::-1]
+        computing = [op for op in removed if op.operands] or removed
+        _inherit_sources(created, computing)
+        self.created = created
+        return values, nn.sources_of(*computing)
+
+
+def remove_unused(ops: Iterable[Operation]) -> list[Operation]:
+    """Erase those of the ops that nothing uses, and in turn whatever only they used. Users come first in the result."""
+    removed: list[Operation] = []
+    pending = list(ops)
+    while pending:
+        op = pending.pop()
+        if isinstance(op, nn.Op) and op.parent is not None and not any(result.uses for result in op.results):
+            pending += [operand.op for operand in op.operands if isinstance(operand, OpResult)]
+            op.parent.erase_op(op)
+            op.properties = {}  # an op is a reference cycle, which would hold its weights until the next collection
+            removed.append(op)
+    return removed
+
+
+def _inherit_sources(created: Sequence[Operation], removed: Sequence[Operation]) -> None:
+    """An op that was only rebuilt keeps its own sources. Those of the ops that vanished go to the ones that are new."""
+    heirs = [op for op in created if op.operands] or created
+    heirs = [op for op in heirs if not nn.sources_of(op)]
+    if not heirs:
+        return
+    by_name: dict[str, list[Operation]] = {op.name: [] for op in heirs}
+    vanished: list[Operation] = []
+    for op in removed:
+        by_name.get(op.name, vanished).append(op)
+    fresh = {op for op in heirs if not by_name[op.name]} or {heirs[-1]}
+    for op in heirs:
+        ancestors = [*by_name[op.name], *vanished] if op in fresh else by_name[op.name]
+        op.location = nn.location_of(nn.sources_of(*(ancestors or removed))[:MOST_SOURCES])

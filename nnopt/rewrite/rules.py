@@ -1,0 +1,141 @@
+"""Rules, which are named equations, and the few whole-graph analyses that stand beside them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from xdsl.ir import Block
+
+from nnopt.core.errors import Error
+from nnopt.core.settings import Settings
+from nnopt.dialects import nn
+from nnopt.rewrite.equations import spell
+from nnopt.rewrite.matching import Match, Matcher, matcher
+from nnopt.rewrite.patch import Numerics, Patch
+from nnopt.rewrite.patterns import ByName, variables_of
+from nnopt.rewrite.trace import Tally
+
+Guard: TypeAlias = Callable[..., object]
+Body: TypeAlias = Callable[..., "nn.Operand | None"]
+Algorithm: TypeAlias = Callable[[Block], Iterator[Patch]]
+
+RESULT = "result"
+"""Guards and bodies may ask for the matched value under this name."""
+
+RULE_NAMES: set[str] = set()
+"""Of every rule defined so far, users' included: the names that `Settings.disabled_rules` may hold."""
+
+
+class Rewrite:
+    """Something that can be listed, counted, and switched off by name."""
+
+    def __init__(self, function: Callable[..., Any], numerics: Numerics, setting: str | None) -> None:
+        self.function, self.numerics, self.setting = function, numerics, setting
+        self.name: str = function.__name__
+        self.__module__ = function.__module__
+        self.guards: list[ByName] = []
+        RULE_NAMES.add(self.name)
+
+    def is_enabled(self, settings: Settings) -> bool:
+        return (
+            self.name not in settings.disabled_rules
+            and (self.setting is None or getattr(settings, self.setting))
+            and (self.numerics is not Numerics.ASSUMES_FINITE or settings.fast_math)
+        )
+
+    @property
+    def equation(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def conditions(self) -> list[str]:
+        """The names of the setting and the guards that must hold."""
+        return [*([self.setting] if self.setting else []), *(guard.name for guard in self.guards)]
+
+    def __reduce__(self) -> str:
+        """It pickles by name, as its function would."""
+        return self.function.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+class Rule(Rewrite):
+    def __init__(
+        self, pattern: nn.Expr, body: Body, when: Sequence[Guard], numerics: Numerics, setting: str | None, shared: bool
+    ) -> None:
+        super().__init__(body, numerics, setting)
+        self.pattern, self.body, self.guards, self.shared = pattern, ByName(body), list(map(ByName, when)), shared
+        available = {*variables_of(pattern), RESULT}
+        for function in (*self.guards, self.body):
+            for name, parameter in function.parameters.items():
+                if name not in available and parameter.default is parameter.empty:
+                    raise Error(f"rule {self.name}: {function.name} takes '{name}', which the pattern does not bind")
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return matcher(self.pattern)
+
+    def offer(self, op: nn.Op, settings: Settings, tally: Tally) -> Patch | None:
+        """The patch for the first match at `op` that neither a guard nor the body declines."""
+        root = op.results[0]
+        for match in self._matcher(root, Match({}, (), settings)):
+            if not self.shared and not match.is_exclusive:
+                continue
+            bindings = {RESULT: nn.Value(root), **match.bindings}
+            if refusing := next((guard for guard in self.guards if not guard(bindings)), None):
+                tally.refusals[refusing.name] += 1
+            elif (new := self.body(bindings)) is not None:
+                expr = new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(root).dtype)
+                return Patch({root: expr}, self.name, numerics=self.numerics)
+        return None
+
+    @property
+    def equation(self) -> str:
+        return f"{spell(self.pattern)} -> {self._right_side()}"
+
+    def _right_side(self) -> str:
+        """A body that computes nothing spells itself when it is given variables. Any other says it in its docstring."""
+        if text := inspect.getdoc(self.function):
+            return text.splitlines()[0]
+        try:
+            return spell(self.body(variables_of(self.pattern)))
+        except Exception:
+            return f"{self.name}({', '.join(self.body.parameters)})"
+
+
+class Analysis(Rewrite):
+    """An algorithm that looks at a whole block and offers patches. Its docstring starts with its equation."""
+
+    @property
+    def equation(self) -> str:
+        return (inspect.getdoc(self.function) or self.name).splitlines()[0]
+
+    def offer(self, block: Block) -> Iterator[Patch]:
+        for patch in self.function(block):
+            patch.rule, patch.numerics = self.name, self.numerics
+            yield patch
+
+
+def rule(
+    pattern: nn.Expr,
+    *,
+    when: Guard | Sequence[Guard] = (),
+    numerics: Numerics = Numerics.EXACT,
+    setting: str | None = None,
+    shared: bool = False,
+) -> Callable[[Body], Rule]:
+    """Make a rule of a function that builds the replacement for `pattern`, or gives None to decline.
+
+    The function and the guards in `when` take the pattern's variables by name. `setting` names a field of `Settings`
+    that must be true. With `shared`, the rule also fires where the pattern's inner values have other users.
+    """
+    return lambda body: Rule(pattern, body, [when] if callable(when) else when, numerics, setting, shared)
+
+
+def analysis(*, numerics: Numerics = Numerics.EXACT, setting: str | None = None) -> Callable[[Algorithm], Analysis]:
+    """Name a generator of patches for a block. Each patch is applied, or skipped, before the generator resumes."""
+    return lambda algorithm: Analysis(algorithm, numerics, setting)

@@ -1,0 +1,1 @@
+"""Rewrites from `nn` to `nn`, one file per subject."""

@@ -1,0 +1,245 @@
+"""nn-fuse-affine: runs of constant scales and biases collapse, and fold into the weights beside them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnopt.core import dims, dtypes
+from nnopt.core.dtypes import Array, DType
+from nnopt.dialects import nn
+from nnopt.dialects.nn import batch_norm, constant
+from nnopt.rewrite import ROUNDING, RulePass, View, named, one_of, rule, variables
+from nnopt.transforms.constants import is_cheap_to_copy
+from nnopt.transforms.floats import LARGEST_CANCELLATION, is_normal, is_normal_product
+
+x, b, c, w, f, g, weights = variables("x b c w f g weights")
+gain, mean, variance, epsilon = variables("gain mean variance epsilon")
+conv, einsum = one_of("conv", nn.Conv), one_of("einsum", nn.Einsum)
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`x * scale + bias`, in float64 and at the rank of x. The scale varies along one axis at most."""
+
+    scale: Array
+    bias: Array
+    ops: tuple[str, ...] = ()
+    """The ops that spell it, if they are some of `mul` and `add`."""
+
+    @staticmethod
+    def of(x: nn.Expr, scale: Array | float, bias: Array | float, *ops: str) -> Affine | None:
+        """None unless the constants are finite and leave the shape of x as it is."""
+        parts = [np.asarray(part) for part in (scale, bias)]
+        if not dtypes.is_float(x.dtype) or any(part.ndim > x.rank or part.size == 0 for part in parts):
+            return None
+        parts = [part.reshape((1,) * (x.rank - part.ndim) + part.shape) for part in parts]
+        fits = all(own in (1, dim) for part in parts for own, dim in zip(part.shape, x.shape))
+        if not fits or parts[0].squeeze().ndim > 1:
+            return None
+        affine = Affine(parts[0].astype(np.float64), parts[1].astype(np.float64), ops)
+        return affine if affine.fits(x.dtype) else None
+
+    def fits(self, dtype: DType) -> bool:
+        return is_normal(self.scale[self.scale != 0], dtype) and bool(np.isfinite(self.bias.astype(dtype)).all())
+
+    def then(self, other: Affine) -> Affine:
+        return Affine(self.scale * other.scale, self.bias * other.scale + other.bias)
+
+    def shift(self, x: nn.Expr) -> nn.Expr:
+        return x + _trimmed(self.bias) if self.bias.any() else x
+
+    def __call__(self, x: nn.Expr) -> nn.Expr:
+        return self.shift(x * _trimmed(self.scale) if (self.scale != 1).any() else x)
+
+
+def _trimmed(array: Array) -> Array:
+    """Without the leading unit axes, which broadcasting supplies."""
+    return array.reshape(array.shape[next((i for i, size in enumerate(array.shape) if size != 1), array.ndim) :])
+
+
+affine = View("affine", x)
+
+
+@affine.case(x * constant(c) + constant(b))
+def _scale_and_shift(x: nn.Expr, c: Array, b: Array) -> Affine | None:
+    return Affine.of(x, c, b)
+
+
+@affine.case(x * constant(c))
+def _scale(x: nn.Expr, c: Array) -> Affine | None:
+    return Affine.of(x, c, 0, "mul")
+
+
+@affine.case(x + constant(b))
+def _shift(x: nn.Expr, b: Array) -> Affine | None:
+    return Affine.of(x, 1, b, "add")
+
+
+@affine.case(x - constant(b))
+def _subtract(x: nn.Expr, b: Array) -> Affine | None:
+    return Affine.of(x, 1, -b.astype(np.float64))
+
+
+@affine.case(constant(b) - x)
+def _subtract_from(x: nn.Expr, b: Array) -> Affine | None:
+    return Affine.of(x, -1, b)
+
+
+@affine.case(x / constant(c), setting="div_to_mul")
+def _divide(x: nn.Expr, c: Array) -> Affine | None:
+    return Affine.of(x, 1 / c.astype(np.float64), 0) if np.isfinite(c).all() else None
+
+
+CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean), constant(variance), epsilon)
+
+
+@affine.case(CONSTANT_BATCH_NORM)
+def _normalize(x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float) -> Affine | None:
+    gain, b, mean, variance = (v.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for v in (gain, b, mean, variance))
+    scale = gain / np.sqrt(variance + epsilon)
+    return Affine.of(x, scale, b - mean * scale)
+
+
+@rule(CONSTANT_BATCH_NORM, numerics=ROUNDING)
+def precompute_batch_norm(
+    x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float
+) -> nn.Expr | None:
+    """x * scale + bias"""
+    f = _normalize(x, gain, b, mean, variance, epsilon)
+    return f(x) if f else None
+
+
+def is_not_collapsed(f: Affine, g: Affine) -> bool:
+    return f.ops + g.ops != ("mul", "add")
+
+
+def constants_stay_small(f: Affine, g: Affine) -> bool:
+    """A scale per row and one per column would make a whole matrix."""
+    shapes = [part.shape for part in (f.scale, f.bias, g.scale, g.bias)]
+    fits = math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes))
+    return fits and (f.scale * g.scale).squeeze().ndim < 2
+
+
+def keeps_precision(x: nn.Expr, f: Affine, g: Affine) -> bool:
+    """`(x - 1) * 1e38` must not become the difference of two huge numbers."""
+    moderate = np.abs(f.bias * g.scale).max() <= LARGEST_CANCELLATION
+    return moderate and is_normal_product(f.scale, g.scale, x.dtype) and f.then(g).fits(x.dtype)
+
+
+@rule(affine(affine(x, f), g), when=[is_not_collapsed, constants_stay_small, keeps_precision], numerics=ROUNDING)
+def collapse_affine_run(x: nn.Expr, f: Affine, g: Affine) -> nn.Expr:
+    """x * (f.scale * g.scale) + (f.bias * g.scale + g.bias)"""
+    return f.then(g)(x)
+
+
+def scales(f: Affine) -> bool:
+    return bool((f.scale != 1).any())
+
+
+def _is_per_channel(conv: nn.Conv, part: Array) -> bool:
+    return not conv.channels_last and part.size == part.shape[1]
+
+
+def _scaled(w: Array, scale: Array) -> nn.Expr | None:
+    """New weights, unless one of them overflows. The product is formed at their own width, since they may be large."""
+    working = dtypes.working(w.dtype)
+    scaled = (w.astype(working, copy=False) * scale.astype(working)).astype(w.dtype, copy=False)
+    return constant(scaled) if np.isfinite(scaled).all() else None
+
+
+def scales_channels(conv: nn.Conv, f: Affine) -> bool:
+    return _is_per_channel(conv, f.scale)
+
+
+@rule(
+    affine(conv(x, named(weights, constant(w))), f), when=[scales, scales_channels, is_cheap_to_copy], numerics=ROUNDING
+)
+def fold_scale_after_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
+    """conv(x, w * f.scale) + f.bias"""
+    scaled = _scaled(w, f.scale.swapaxes(0, 1))
+    return f.shift(conv(x, scaled)) if scaled else None
+
+
+def scales_weights(einsum: nn.Einsum, f: Affine) -> bool:
+    """The scale varies only along an axis that the weights have."""
+    _, own, result = einsum.terms
+    return all(size == 1 or own.count(letter) == 1 for letter, size in zip(result, f.scale.shape))
+
+
+@rule(
+    affine(einsum(x, named(weights, constant(w))), f),
+    when=[scales, scales_weights, is_cheap_to_copy],
+    numerics=ROUNDING,
+)
+def fold_scale_after_einsum(einsum: nn.Einsum, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
+    """einsum(x, w * f.scale) + f.bias"""
+    _, own, result = einsum.terms
+    sizes = dict(zip(result, f.scale.shape))
+    scaled = _scaled(w, f.scale.reshape([sizes.get(letter, 1) for letter in own]))
+    return f.shift(einsum(x, scaled)) if scaled else None
+
+
+def _per_filter(conv: nn.Conv, w: Array, part: Array) -> Array:
+    """A number per input channel, arranged as `[K, C / groups, 1, ...]` to meet the filters."""
+    by_group = np.broadcast_to(part.ravel(), conv.groups * w.shape[1]).reshape(conv.groups, w.shape[1])
+    return by_group.repeat(len(w) // conv.groups, axis=0).reshape(*w.shape[:2], *[1] * (w.ndim - 2))
+
+
+def is_per_channel(conv: nn.Conv, f: Affine) -> bool:
+    return _is_per_channel(conv, f.scale) and _is_per_channel(conv, f.bias)
+
+
+def bias_meets_no_padding(conv: nn.Conv, f: Affine) -> bool:
+    """Padding supplies zeros, not the bias."""
+    return not conv.is_padded or not f.bias.any()
+
+
+def bias_is_moderate(f: Affine) -> bool:
+    """Data that a huge bias centres would be summed before it cancels."""
+    return bool(np.abs(f.bias).max() <= LARGEST_CANCELLATION)
+
+
+CONV_OF_AFFINE = conv(affine(x, f), named(weights, constant(w)))
+
+
+@rule(
+    CONV_OF_AFFINE, when=[is_per_channel, bias_meets_no_padding, bias_is_moderate, is_cheap_to_copy], numerics=ROUNDING
+)
+def fold_affine_before_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
+    """conv(x, w * f.scale) + sum(w * f.bias)"""
+    taps = w.sum(tuple(range(2, w.ndim)), np.float64, keepdims=True)
+    bias = (taps * _per_filter(conv, w, f.bias)).sum(1)
+    scaled = _scaled(w, _per_filter(conv, w, f.scale))
+    return Affine(np.ones(()), bias).shift(conv(x, scaled)) if scaled else None
+
+
+def has_fixed_image(conv: nn.Conv, x: nn.Expr) -> bool:
+    return conv.is_static and dims.is_static(x.shape[1:])
+
+
+@rule(
+    CONV_OF_AFFINE,
+    when=[is_per_channel, has_fixed_image, bias_is_moderate, is_cheap_to_copy],
+    numerics=ROUNDING,
+    setting="force_bias_through_conv",
+)
+def force_bias_through_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
+    """conv(x, w * f.scale) + conv(f.bias spread over the image, w)"""
+    image = np.broadcast_to(f.bias.astype(w.dtype), (1, *dims.static(x.shape[1:])))
+    scaled = _scaled(w, _per_filter(conv, w, f.scale))
+    return conv(x, scaled) + nn.evaluate_operator(conv, [image, w]) if scaled else None
+
+
+FUSE_AFFINE = RulePass(
+    "nn-fuse-affine",
+    [
+        collapse_affine_run,
+        fold_scale_after_conv,
+        fold_scale_after_einsum,
+        fold_affine_before_conv,
+        force_bias_through_conv,
+    ],
+)

@@ -1,0 +1,52 @@
+"""nn-fold-constants: computes at compile time whatever does not depend on the inputs."""
+
+import numpy as np
+
+from nnopt.core import dims
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.dialects import nn
+from nnopt.rewrite import RulePass, each, known, named, one_of, rule, variables
+from nnopt.transforms.duplicates import share_equal_constants
+
+SMALL_BYTES = 4 << 20
+"""A constant up to this size is not worth a thought."""
+
+c, x = variables("c x")
+f = one_of("f", nn.Operator)
+
+
+def stored_bytes(array: Array) -> int:
+    """The memory behind an array that may be a broadcast view."""
+    return array.itemsize * int(np.prod([size for size, stride in zip(array.shape, array.strides) if stride]))
+
+
+def is_cheap_to_copy(weights: nn.Value) -> bool:
+    """A changed copy of a large weight that others still need would double it."""
+    return not weights.is_shared or dims.evaluate(weights.type.nbytes, {}) <= SMALL_BYTES
+
+
+def is_computation(f: nn.Operator) -> bool:
+    """A broadcast stays lazy, for its user to absorb."""
+    return f.is_static and not isinstance(f, nn.Constant | nn.Broadcast)
+
+
+def takes_no_more_memory(f: nn.Operator, x: list[nn.Value], c: list[Array], result: nn.Expr) -> bool:
+    """The result is small, or a view, or no larger than the operands that it frees."""
+    is_dense = all(stored_bytes(array) == array.nbytes for array in c)
+    if is_dense and (isinstance(f, nn.Transpose | nn.Slice) or (isinstance(f, nn.Reshape) and c[0].flags.c_contiguous)):
+        return True
+    freed = sum(stored_bytes(array) for operand, array in zip(x, c) if not operand.is_shared)
+    return dims.evaluate(result.type.nbytes, {}) <= max(freed, SMALL_BYTES)
+
+
+@rule(f(each(named(x, known(c)))), when=[is_computation, takes_no_more_memory])
+def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
+    """constant(f(*c))"""
+    try:
+        return nn.evaluate_operator(f, c)
+    except Error:  # an index out of range is an error only if the op is ever run
+        return None
+
+
+FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, share_equal_constants], priority=200)

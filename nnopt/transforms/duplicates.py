@@ -1,0 +1,40 @@
+"""nn-push-split-down: two equal ops on the same operands become one, which moves the fork down the graph."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from xdsl.ir import Block
+
+from nnopt.dialects import nn
+from nnopt.rewrite import Patch, RulePass, analysis
+
+
+def _merge_equal(ops: Iterable[nn.Op]) -> Iterator[Patch]:
+    """An operator holds all its parameters, so none can be left out of the comparison."""
+    first: dict[Hashable, nn.Op] = {}
+    for op in ops:
+        operands = frozenset(op.operands) if op.operator.commutative else tuple(op.operands)
+        earlier = first.setdefault((op.operator, operands), op)
+        if earlier is not op and all(a.is_structurally_equivalent(b) for a, b in zip(op.regions, earlier.regions)):
+            yield Patch({old: nn.Value(new) for old, new in zip(op.results, earlier.results)})
+
+
+def _ops(block: Block) -> list[nn.Op]:
+    return [op for op in block.ops if isinstance(op, nn.Op)]
+
+
+@analysis()
+def share_equal_constants(block: Block) -> Iterator[Patch]:
+    """constant(c), constant(c) -> constant(c)"""
+    return _merge_equal(op for op in _ops(block) if isinstance(op.operator, nn.Constant))
+
+
+@analysis()
+def merge_equal_ops(block: Block) -> Iterator[Patch]:
+    """f(*x), f(*x) -> f(*x)
+
+    An opaque op may draw random numbers, and so may a region that holds one.
+    """
+    return _merge_equal(op for op in _ops(block) if all(inner.name != "nn.opaque" for inner in op.walk()))
+
+
+PUSH_SPLIT_DOWN = RulePass("nn-push-split-down", [merge_equal_ops])
