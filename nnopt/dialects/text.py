@@ -5,23 +5,26 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
+from itertools import islice
 from typing import IO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ArrayAttr, Builtin, DictionaryAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Dialect, Operation, SSAValue
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import ParseError, VerifyException
 
 from nnopt.core.errors import Error
+from nnopt.core.limits import MAX_OPS
 from nnopt.dialects import nn
-from nnopt.dialects.validity import verify_module
+from nnopt.dialects.validity import verify_module, verify_outline
 from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp, paused_gc
 
 FORMAT_VERSION = 1
 """Of nn-stage text. A file without `nn.format` is version 1; a later version must say so and be migrated here."""
 
 _BLANK = re.compile(r"(?:\s+|//.*)*+")
+_DEFINITION = re.compile(r"%[\w$.:-]+\s*=")
 # Read before parsing, since a later format may not parse at all.
 _FORMAT = re.compile(_BLANK.pattern + r"(?:builtin\.)?module[^{]*attributes\s*\{[^}]*?\bnn\.format\s*=\s*(\d{1,9})")
 
@@ -74,10 +77,15 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
         raise error_at(version.start(1), f"this file has format {version[1]}, which needs a newer nnopt")
     if _BLANK.fullmatch(text):
         raise error_at(0, "the file is empty: expected a module or a function")
+    if text.count("=") > MAX_OPS and (excess := next(islice(_DEFINITION.finditer(text), MAX_OPS, None), None)):
+        raise error_at(excess.start(), f"the file has more than {MAX_OPS:,} ops")
     try:
         with paused_gc():
             parser = ExactParser(context(), text, file)
-            module = parser.parse_module()
+            try:
+                module = parser.parse_module()
+            except (Error, ValueError, VerifyException) as error:  # from an alias, which stands outside every op
+                parser.raise_error(str(error).split("\n")[0])
             if "nn.stage" not in module.attributes:
                 for op in module.walk():
                     _name(op, parser.argument_names)
@@ -94,11 +102,12 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
 def _name(op: Operation, names: Mapping[SSAValue, str]) -> None:
     if isinstance(op, nn.Op) and isinstance(op.location, UnknownLoc) and op.results and op.results[0] in names:
         op.location = nn.location_of((f"%{names[op.results[0]]}",))
-    elif isinstance(op, FuncOp) and len(op.body.blocks) == 1 and op.args:
+    elif isinstance(op, FuncOp):
+        verify_outline(op)
         labels = nn.labels_of(op.arg_attrs, len(op.args))
-        if len(labels) == len(op.args):
-            named = ({nn.NAME: StringAttr(names[argument]), **own} for argument, own in zip(op.args, labels))
-            op.arg_attrs = ArrayAttr([DictionaryAttr(entry) for entry in named])
+        named = [{nn.NAME: StringAttr(names[argument]), **own} for argument, own in zip(op.args, labels)]
+        if named:
+            op.arg_attrs = ArrayAttr(map(DictionaryAttr, named))
 
 
 def write_module(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
+from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim
@@ -25,10 +26,22 @@ def verify_module(module: ModuleOp) -> None:
     verify(module)
 
 
-def _verify_function(function: FuncOp) -> None:
-    """It runs before the ops' verifiers, which therefore never meet a type that is past a limit."""
+def verify_outline(function: FuncOp) -> None:
+    """That its parts can be read at all: the generic syntax may leave any of them out."""
+    try:
+        function.get_irdl_definition().verify(function)
+    except VerifyException as error:
+        raise InvalidOp(function, str(error).strip().split("\n")[0]) from None
     if len(function.body.blocks) != 1:
         raise InvalidOp(function, "a function needs a body of one block")
+    for labels, values in (function.arg_attrs, function.args), (function.res_attrs, function.function_type.outputs):
+        if labels is not None and len(labels) != len(values):
+            raise InvalidOp(function, "each argument and each result needs one dictionary of attributes")
+
+
+def _verify_function(function: FuncOp) -> None:
+    """It runs before the ops' verifiers, which therefore never meet a type that is past a limit."""
+    verify_outline(function)
     block = function.body.block
     inputs = [_checked_type(function, argument.type) for argument in block.args]
     outputs = [_checked_type(function, type) for type in function.function_type.outputs]
@@ -56,7 +69,7 @@ def _verify_op(op: Operation, known: set[str], depth: int) -> None:
         raise InvalidOp(op, f"it can only end a {'region' if isinstance(op, nn.Yield) else 'function'}")
     if not isinstance(op, nn.Op):
         raise InvalidOp(op, "only ops of the nn dialect may stand here, unless the module has an nn.stage")
-    if depth > MAX_NESTING:
+    if op.regions and depth >= MAX_NESTING:
         raise InvalidOp(op, f"regions are nested more than {MAX_NESTING} deep")
     if set(op.properties) != {"operator"} or not isinstance(op.properties["operator"], nn.OperatorAttr):
         raise InvalidOp(op, "its one property must be its operator")
@@ -109,8 +122,6 @@ def _verify_attributes(op: Operation, attributes: Mapping[str, Attribute], known
 def _verify_labels(function: FuncOp, inputs: list[Type], outputs: int) -> None:
     arguments = nn.labels_of(function.arg_attrs, len(inputs))
     results = nn.labels_of(function.res_attrs, outputs)
-    if (len(arguments), len(results)) != (len(inputs), outputs):
-        raise InvalidOp(function, "each argument and each result needs one dictionary of attributes")
     for group, known in (arguments, [nn.NAME, nn.FIXED]), (results, [nn.NAME]):
         for labels in group:
             _verify_attributes(function, labels, known)

@@ -8,27 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import nnopt
 from nnopt.core.errors import Error
 
 OK, FAILED, USAGE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 130, 141
 
 
-class _Version(argparse.Action):
-    """Looks the version up only when asked, since that costs as much as starting Python."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib import metadata
-
-        try:
-            print(f"{parser.prog} {metadata.version('nnopt')}")
-        except metadata.PackageNotFoundError:
-            print(f"{parser.prog} (not installed)")
-        parser.exit()
-
-
 def new_parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, **help_of(description, examples))
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.add_argument("--version", action="version", version=f"{name} {nnopt.__version__}")
     return parser
 
 

@@ -32,7 +32,8 @@ def parse_passes(pipeline: str) -> list[ModulePass]:
     try:
         return [_build(spec) for spec in parse_pipeline(_flattened(pipeline))]
     except ArgSpecParseError as error:
-        raise Error(f"cannot read the pipeline '{pipeline}' at '{error.token.span.text}': {error.msg}") from None
+        _, _, *excerpt = str(error).splitlines()
+        raise Error("\n".join(["cannot read the pipeline", *excerpt])) from None
 
 
 def _flattened(pipeline: str) -> str:

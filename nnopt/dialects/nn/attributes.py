@@ -22,7 +22,7 @@ from nnopt.core.errors import ShapeError
 from nnopt.core.guards import Guard
 from nnopt.core.program import Weight
 from nnopt.core.types import Type
-from nnopt.dialects.literals import format_dense, parse_dim
+from nnopt.dialects.literals import format_dense, is_broadcast_scalar, parse_dim
 
 LARGEST_INLINE = 64
 """Weights with more elements print as `dense_resource`."""
@@ -120,7 +120,8 @@ class Weights(BuiltinAttribute, Data[Any]):
 
     def print_builtin(self, printer: Printer) -> None:
         """A printer that can write whole files has `name_resource`; any other elides large weights."""
-        if dims.evaluate(self.type.size, {}) <= LARGEST_INLINE:
+        is_splat = isinstance(self.data, np.ndarray) and is_broadcast_scalar(self.data)
+        if is_splat or dims.evaluate(self.type.size, {}) <= LARGEST_INLINE:
             printer.print_string(format_dense(self.array))
         else:
             name = getattr(printer, "name_resource", lambda weights: "__elided__")(self)

@@ -30,9 +30,9 @@ from xdsl.utils.exceptions import VerifyException
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
 from nnopt.core.types import Type
-from nnopt.dialects.nn.attributes import Weights, tensor_type, type_of
+from nnopt.dialects.nn.attributes import tensor_type, type_of
 from nnopt.dialects.nn.operator import OPERATORS, Operator, check
-from nnopt.dialects.nn.parameters import parse_parameters, print_parameters
+from nnopt.dialects.nn.parameters import parse_parameters, parse_weights, print_parameters
 from nnopt.dialects.nn.sources import Constant
 
 
@@ -83,7 +83,12 @@ def yielded(block: Block) -> Sequence[SSAValue]:
 def _parse_operator(parser: AttrParser, name: str) -> Operator:
     if (known := OPERATORS.get(name)) is None:
         parser.raise_error(f"unknown operator '{name}'")
-    return known if isinstance(known, Operator) else parse_parameters(parser, known)
+    if not isinstance(known, Operator):
+        return parse_parameters(parser, known)
+    start = parser.pos
+    if parser.parse_optional_punctuation("{"):
+        parser.raise_error(f"nn.{name} has no parameters", start)
+    return known
 
 
 @irdl_attr_definition
@@ -158,8 +163,7 @@ class Op(Operation):
         operands: list[SSAValue] = []
         regions: list[Region] = []
         if name == Constant.name:
-            if not isinstance(weights := parser.parse_attribute(), Weights):
-                parser.raise_error("expected dense<...> or dense_resource<...> with a tensor type")
+            weights = parse_weights(parser)
             operator: Operator = Constant(weights)
             types: Sequence[Attribute] = [tensor_type(weights.type)]
         else:

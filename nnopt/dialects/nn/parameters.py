@@ -11,7 +11,7 @@ from xdsl.printer import Printer
 from nnopt.core import dims, dtypes
 from nnopt.core.errors import suggestion
 from nnopt.core.types import Type
-from nnopt.dialects.literals import format_float, parse_dim
+from nnopt.dialects.literals import format_float, parse_dim, parse_number
 from nnopt.dialects.nn.attributes import Weights, dtype_of, tensor_type, type_of
 
 
@@ -71,6 +71,13 @@ def parse_parameters(parser: AttrParser, cls: type) -> Any:
     return cls(**values)
 
 
+def parse_weights(parser: AttrParser) -> Weights:
+    start = parser.pos
+    if not isinstance(weights := parser.parse_attribute(), Weights):
+        parser.raise_error("expected dense<...> or dense_resource<...> with a tensor type", start)
+    return weights
+
+
 def _parse(parser: AttrParser, kind: Any) -> Any:
     if get_origin(kind) is tuple:
         item = get_args(kind)[0]
@@ -80,13 +87,17 @@ def _parse(parser: AttrParser, kind: Any) -> Any:
     if kind is Type:
         return type_of(parser.parse_type())
     if kind is Weights:
-        if not isinstance(weights := parser.parse_attribute(), Weights):
-            parser.raise_error("expected dense<...> or dense_resource<...> with a tensor type")
-        return weights
+        return parse_weights(parser)
     if kind is str:
         return parser.parse_str_literal()
     if kind is bool:
         return parser.parse_boolean()
-    if kind is int:
-        return parser.parse_integer(allow_boolean=False)
-    return float(parser.parse_number()) if kind is float else parse_dim(parser)
+    start = parser.pos
+    if kind is float:
+        try:
+            return float(parse_number(parser))
+        except ValueError:
+            parser.raise_error("expected a decimal number", start)
+    if isinstance(dim := parse_dim(parser), dims.Symbolic) and kind is int:
+        parser.raise_error("expected an integer; this parameter cannot be an open dimension", start)
+    return dim

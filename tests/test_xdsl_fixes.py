@@ -1,0 +1,96 @@
+"""For each workaround, first xDSL's own fault and then our remedy.
+
+When the first half of a test fails after an upgrade, xDSL has mended the fault and the workaround can go.
+"""
+
+import math
+import uuid
+
+import numpy as np
+import pytest
+from xdsl.context import Context
+from xdsl.dialects.arith import Arith
+from xdsl.dialects.builtin import Builtin, DenseIntOrFPElementsAttr, TensorType, f32
+from xdsl.dialects.func import Func
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError, VerifyException
+
+from nnopt.dialects import nn
+from nnopt.dialects.text import context, parse_module
+from nnopt.dialects.xdsl_fixes import ExactParser, InvalidOp, verify
+
+
+def stock(text):
+    known = Context()
+    for dialect in Builtin, Func, Arith:
+        known.load_dialect(dialect)
+    return Parser(known, text)
+
+
+def ours(text):
+    return ExactParser(context(), text, "test.mlir")
+
+
+def test_hexadecimal_floats_are_read_as_bits():
+    text = "dense<0xFF800000> : tensor<f32>"
+    assert stock(text).parse_attribute().get_values()[0] > 4e9
+    assert ours(text).parse_attribute().array == -math.inf
+
+
+def test_zeros_of_both_signs_are_no_splat():
+    assert str(DenseIntOrFPElementsAttr.from_list(TensorType(f32, [2]), [0.0, -0.0])).startswith("dense<0.0")
+    assert str(nn.Weights.of(np.array([0.0, -0.0], np.float32))).startswith("dense<[0.0, -0.0]>")
+
+
+def test_resources_belong_to_their_file():
+    key = f"blob{uuid.uuid4().hex}"
+    text = f"""module attributes {{w = dense_resource<{key}> : tensor<1xi8>}} {{}}
+{{-# dialect_resources: {{ builtin: {{ {key}: "0x4000000007" }} }} #-}}"""
+    first, second = (stock(text).parse_module().attributes["w"] for _ in range(2))
+    assert first.resource_handle != second.resource_handle
+    assert [ours(text).parse_module().attributes["w"].array.tolist() for _ in range(2)] == [[7], [7]]
+
+
+def test_escaped_strings_may_hold_any_character():
+    text = '"gr\\C3\\B6\\C3\\9Fe"'
+    assert stock(text).parse_optional_str_literal() is None
+    parser = ours(f"({text})")
+    parser.parse_punctuation("(")
+    assert parser.parse_str_literal() == "größe"
+
+
+def test_arguments_keep_their_whole_names():
+    text = "func.func @main(%x_1: tensor<f32>) { return }"
+    assert nn.entry_of(stock(text).parse_module()).args[0].name_hint == "x"
+    assert nn.signature_of(nn.entry_of(parse_module(text))).inputs[0].name == "x_1"
+
+
+def test_a_use_before_its_definition_is_refused():
+    text = """func.func @main() {
+      %0 = "arith.negf"(%1) : (f32) -> f32
+      %1 = arith.constant 1.0 : f32
+      return
+    }"""
+    module = stock(text).parse_module()
+    module.verify()
+    with pytest.raises(InvalidOp, match="not defined before this use"):
+        verify(module)
+
+
+def test_a_verifier_error_is_short_and_knows_its_op():
+    module = stock("func.func @distinctive(%x: f32) -> i32 { return %x : f32 }").parse_module()
+    with pytest.raises(VerifyException) as theirs:
+        module.verify()
+    assert "distinctive" in "".join([str(theirs.value), *getattr(theirs.value, "__notes__", [])])
+    with pytest.raises(InvalidOp) as mine:
+        verify(module)
+    assert mine.value.op.name == "func.return" and "distinctive" not in str(mine.value)
+
+
+def test_an_op_parser_that_raises_gets_a_position():
+    text = "\nfunc.func @main() attributes {n = 300 : i8} { return }"
+    with pytest.raises(VerifyException):
+        stock(text).parse_module()
+    with pytest.raises(ParseError) as caught:
+        ours(text).parse_module()
+    assert caught.value.span.start == 1
