@@ -1,0 +1,54 @@
+# Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+
+DEV := $(CURDIR)/.venv/bin
+
+.PHONY: demo test lint bench bench-serving clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/demo.py
+
+test: .venv/installed
+	PATH="$(DEV):$$PATH" lit -s tests/filecheck
+	PATH="$(DEV):$$PATH" pytest -q -n auto --maxprocesses 8
+
+lint: .venv/installed
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# These two download and export their models first, into build/.
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/zoo.py build/zoo
+	.venv-bench/bin/python benchmarks/race.py build/zoo
+
+bench-serving: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/zoo.py build/zoo mlp minilm16 resnet50
+	test -e build/zoo/decoder.onnx || .venv-bench/bin/python examples/export_decoder.py build/zoo/decoder.onnx
+	.venv-bench/bin/python benchmarks/serving.py build/zoo
+	.venv-bench/bin/python benchmarks/stability.py build/zoo
+
+clean:
+	rm -rf .venv .venv-demo .venv-bench build dist
+
+# $(call environment,FOLDER,EXTRAS)
+define environment
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nnopt needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(2)'
+endef
+
+.venv-demo/installed: pyproject.toml
+	$(call environment,.venv-demo,)
+	@touch $@
+
+.venv/installed: pyproject.toml
+	$(call environment,.venv,[dev])
+	@touch $@
+
+# OpenVINO runs without its telemetry.
+.venv-bench/installed: pyproject.toml
+	$(call environment,.venv-bench,[bench])
+	.venv-bench/bin/python -m pip uninstall --quiet --yes openvino-telemetry
+	@touch $@
