@@ -42,7 +42,9 @@ def peer(source: Path | bytes, threads: int) -> Runner:
 
 
 def report(what: str, ours: float, theirs: float, note: str) -> None:
-    print(f"{what}: nnopt {ours * 1e3:.4g} ms | ONNX Runtime {theirs * 1e3:.4g} ms | ratio {ours / theirs:.2f} | {note}")
+    print(
+        f"{what}: nnopt {ours * 1e3:.4g} ms | ONNX Runtime {theirs * 1e3:.4g} ms | ratio {ours / theirs:.2f} | {note}"
+    )
 
 
 def race_requests(what: str, source: Path | bytes, requests: Sequence[Feeds], threads: int) -> None:
@@ -60,7 +62,9 @@ def race_requests(what: str, source: Path | bytes, requests: Sequence[Feeds], th
             results.append([run(feeds)[0] for feeds in requests[first : first + 10]])
             seconds[engine] += time.perf_counter() - start
         error = np.max([error, *(np.abs(ours - theirs).max() / np.abs(theirs).max() for ours, theirs in zip(*results))])
-    report(f"{what}, {len(requests) - WARM_UPS} unseen shapes", *seconds, f"error {error:.0e}, {model.versions} version")
+    report(
+        f"{what}, {len(requests) - WARM_UPS} unseen shapes", *seconds, f"error {error:.0e}, {model.versions} version"
+    )
     if not error <= TOLERANCE:
         sys.exit("the results differ")
 
@@ -74,7 +78,9 @@ def distinct_shapes(*ranges: range) -> list[tuple[int, ...]]:
 def minilm(zoo: Path, threads: int) -> None:
     random = np.random.default_rng(0)
     batches = [random.integers(1000, 20000, shape) for shape in distinct_shapes(range(1, 5), range(3, 130))]
-    requests = [{"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)} for x in batches]
+    requests = [
+        {"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)} for x in batches
+    ]
     race_requests("MiniLM", zoo / "minilm16.onnx", requests, threads)
 
 

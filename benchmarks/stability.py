@@ -1,7 +1,7 @@
 """Measure how a model behaves as a tenant: call overhead, idle CPU, crowding, and memory over time. Linux only.
 
-    python benchmarks/zoo.py build/zoo mlp minilm16
-    python benchmarks/stability.py build/zoo [overhead idle crowding memory cycles]
+python benchmarks/zoo.py build/zoo mlp minilm16
+python benchmarks/stability.py build/zoo [overhead idle crowding memory cycles]
 """
 
 import argparse

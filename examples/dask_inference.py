@@ -46,7 +46,9 @@ def main() -> None:
         results = predict_all(client, model, batches)
         workers = len(client.nthreads())
     difference = max(np.abs(result - model(batch)).max() for result, batch in zip(results, batches))
-    print(f"{sum(map(len, results))} images on {workers} workers; largest difference from a local run: {difference:.1e}")
+    print(
+        f"{sum(map(len, results))} images on {workers} workers; largest difference from a local run: {difference:.1e}"
+    )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Generate text with distilgpt2 and a key/value cache. The past grows by a token each step, on the same code.
 
-    pip install huggingface_hub tokenizers
-    python examples/export_decoder.py decoder.onnx
-    python examples/generate_text.py decoder.onnx "The best way to learn a language is"
+pip install huggingface_hub tokenizers
+python examples/export_decoder.py decoder.onnx
+python examples/generate_text.py decoder.onnx "The best way to learn a language is"
 """
 
 import argparse

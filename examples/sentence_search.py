@@ -1,7 +1,7 @@
 """Search sentences by meaning, with all-MiniLM-L6-v2. One compile serves every batch size and length.
 
-    pip install huggingface_hub tokenizers
-    python examples/sentence_search.py "how do I bake a loaf?" [FILE_WITH_A_SENTENCE_PER_LINE]
+pip install huggingface_hub tokenizers
+python examples/sentence_search.py "how do I bake a loaf?" [FILE_WITH_A_SENTENCE_PER_LINE]
 """
 
 import argparse

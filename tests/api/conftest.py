@@ -1,0 +1,63 @@
+import logging
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "nnopt"
+
+
+@pytest.fixture
+def compiles(caplog):
+    """Gives the number of compiles so far."""
+    caplog.set_level(logging.INFO, "nnopt")
+    return lambda: sum(record.msg.startswith("compiled") for record in caplog.records)
+
+
+@pytest.fixture
+def onnx_model():
+    def build(graph, **weights):
+        proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+        proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+        return proto
+
+    return build
+
+
+class Layer:
+    """tanh(x @ w), with an open batch."""
+
+    def __init__(self, build, seed):
+        random = np.random.default_rng(seed)
+        self.w = random.standard_normal((37, 21), np.float32) / 6
+        self.x = random.standard_normal((5, 37), np.float32)
+        self.proto = build("g (float[batch, 37] x) => (float[batch, 21] y) { h = MatMul(x, w) y = Tanh(h) }", w=self.w)
+
+    def save(self, path, **options):
+        onnx.save(onnx.ModelProto.FromString(self.proto.SerializeToString()), path, format="protobuf", **options)
+        return path
+
+    def save_with_external_data(self, folder):
+        folder.mkdir(exist_ok=True)
+        (folder / "w.bin").unlink(missing_ok=True)  # onnx appends
+        return self.save(folder / "model.onnx", save_as_external_data=True, location="w.bin")
+
+    def check(self, model, batch=5):
+        y = model(self.x[:batch])
+        assert y.dtype == np.float32 and y.shape == (batch, 21)
+        np.testing.assert_allclose(y, np.tanh(self.x[:batch] @ self.w), atol=1e-5)
+
+
+@pytest.fixture
+def layer(onnx_model):
+    return Layer(onnx_model, 0)
+
+
+@pytest.fixture
+def other_layer(onnx_model):
+    return Layer(onnx_model, 1)

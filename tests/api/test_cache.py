@@ -1,0 +1,233 @@
+import errno
+import os
+import pickle
+import shutil
+import stat
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnopt
+from nnopt.core.target import target_named
+from nnopt.dialects import nn
+from nnopt.pipeline import recipe
+from nnopt.pipeline.fingerprint import passes_fingerprint
+from nnopt.rewrite import Pass, rule, variables
+from nnopt.runtime import cache
+
+
+def python(script, *arguments, **options):
+    return subprocess.Popen([sys.executable, "-c", script, *arguments], stdout=subprocess.PIPE, text=True, **options)
+
+
+def test_every_version_comes_back(layer, compiles):
+    for _ in range(2):
+        model = nnopt.compile(layer.proto)
+        layer.check(model)
+        layer.check(model, batch=0)
+    assert compiles() == len(cache.entries()) == 2
+
+
+def test_two_processes_at_once_and_then_a_start_without_the_compiler(layer, tmp_path):
+    path = layer.save_with_external_data(tmp_path / "m")
+    script = """
+import sys, nnopt
+print(nnopt.compile(sys.argv[1])([[1] * 37]).sum(), "xdsl" in sys.modules or "onnx" in sys.modules)"""
+    cold = [python(script, path) for _ in range(2)]
+    reports = [process.communicate()[0].split() for process in cold] + [python(script, path).communicate()[0].split()]
+    assert [float(total) for total, _ in reports] == pytest.approx([np.tanh(layer.w.sum(0)).sum()] * 3, abs=1e-4)
+    assert "True" in (reports[0][1], reports[1][1]) and reports[2][1] == "False"
+    assert [entry.name for entry in cache.entries()] == ["model.onnx"]
+
+
+def test_it_can_be_turned_off(layer, cache_folder):
+    layer.check(nnopt.compile(layer.proto, cache=False))
+    assert not cache_folder.exists()
+
+
+def test_the_key_holds_all_that_decides_the_code(layer, other_layer, monkeypatch):
+    def key(source=layer.proto, **options):
+        return nnopt.compile(source, **{"threads": 1, **options})._compiler.key
+
+    monkeypatch.setattr(nnopt.Model, "_start", lambda model: None)
+    keys = [
+        key(),
+        key(other_layer.proto),
+        key(nnopt.load(layer.proto)),
+        key(nnopt.load(other_layer.proto)),
+        key(shapes={"x": (5, 37)}),
+        key(threads=2),
+        key(settings=nnopt.Settings(fast_math=True)),
+        key(passes=[scale_tanh(2.0)]),
+    ]
+    assert key() == keys[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(recipe, "target_named", lambda *a: replace(target_named(*a), cpu="another"))
+        keys.append(key())
+    assert len(set(keys)) == len(keys) and None not in keys
+
+
+def test_the_key_follows_the_source_of_nnopt(tmp_path):
+    shutil.copytree(Path(nnopt.__file__).parent, tmp_path / "nnopt")
+    script = "from nnopt.pipeline.fingerprint import *; print(compiler_fingerprint())"
+    before = python(script, cwd=tmp_path).communicate()[0]
+    with (tmp_path / "nnopt/runtime/pool.ll").open("a") as file:
+        file.write("; edited\n")
+    assert before and python(script, cwd=tmp_path).communicate()[0] not in (before, "")
+
+
+def test_external_data_is_part_of_the_key(layer, other_layer, tmp_path):
+    paths = [each.save_with_external_data(tmp_path / name) for each, name in [(layer, "a"), (other_layer, "b")]]
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    layer.check(nnopt.compile(paths[0]))
+    other_layer.check(nnopt.compile(paths[1]))
+
+
+def scale_tanh(factor):
+    (x,) = variables("x")
+
+    @rule(nn.tanh(x))
+    def scale(x):
+        return x * factor
+
+    return scale
+
+
+def test_a_rule_is_cached_by_what_it_does(layer, compiles):
+    for factor in 2.0, 3.0, 2.0:
+        model = nnopt.compile(layer.proto, passes=[scale_tanh(factor)])
+        np.testing.assert_allclose(model(layer.x), layer.x @ layer.w * factor, atol=1e-4)
+    assert compiles() == 2
+
+
+USER_CODE = """
+import types
+LIMIT = 1
+helpers = types.ModuleType("helpers")
+helpers.STEP = 2
+def even(n): return n == 0 or odd(n - 1)
+def odd(n): return n > LIMIT and even(n - helpers.STEP)
+class Mine(Pass):
+    priority = 3
+    def __init__(self, depth=4): self.depth = depth
+    @staticmethod
+    def twice(n): return [even(i * 5) for i in range(n)]
+    def patches(self, block, trace): return self.twice(super().priority + 6)
+"""
+
+
+def test_a_pass_is_known_by_everything_that_it_refers_to():
+    def fingerprint(code):
+        scope = {"Pass": Pass, "__name__": "user"}
+        exec(code, scope)
+        return passes_fingerprint([scope["Mine"]()])
+
+    prints = [fingerprint(USER_CODE), *(fingerprint(USER_CODE.replace(digit, "9")) for digit in "123456")]
+    assert len(set(prints)) == 7 and None not in prints
+    assert fingerprint(USER_CODE) == prints[0]
+    assert fingerprint(USER_CODE.replace("LIMIT = 1", "LIMIT = (i for i in [])")) is None
+    assert fingerprint(USER_CODE.replace("def odd(n):", "def odd(n): import elsewhere;")) is None
+
+
+def flip(data, index):
+    data = bytearray(data)
+    data[index] ^= 1
+    return data
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "truncated": lambda data: data[:-64],
+    "cut in the header": lambda data: data[:40],
+    "length": lambda data: flip(data, 22),
+    "header": lambda data: data.replace(b"21", b"22"),
+    "code": lambda data: flip(data, len(data) // 3),
+    "weights": lambda data: flip(data, -100),
+    "pickle": lambda data: pickle.dumps(data),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_costs_one_compile(layer, damage, compiles):
+    nnopt.compile(layer.proto)
+    (entry,) = cache.entries()
+    entry.path.write_bytes(DAMAGE[damage](entry.path.read_bytes()))
+    assert len(cache.entries()) == 1
+    for _ in range(2):
+        layer.check(nnopt.compile(layer.proto))
+    assert compiles() == 2
+
+
+def test_an_entry_under_another_name_is_ignored(layer, other_layer):
+    nnopt.compile(layer.proto), nnopt.compile(other_layer.proto)
+    a, b = (entry.path for entry in cache.entries())
+    contents = a.read_bytes(), b.read_bytes()
+    b.write_bytes(contents[0]), a.write_bytes(contents[1])
+    layer.check(nnopt.compile(layer.proto))
+
+
+def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, monkeypatch):
+    cache_folder.mkdir(parents=True)
+    cache_folder.chmod(0o777)
+    nnopt.compile(layer.proto)
+    (entry,) = cache.entries()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry.path)] == [0o700, 0o600]
+    entry.path.chmod(0o666)
+    nnopt.compile(layer.proto)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    layer.check(nnopt.compile(layer.proto))
+    assert compiles() == 3
+
+
+def test_a_folder_that_cannot_be_made(layer, cache_folder):
+    cache_folder.parent.write_text("a file")
+    layer.check(nnopt.compile(layer.proto))
+    assert cache.entries() == [] and cache.clear() == 0
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS], ids=errno.errorcode.get)
+def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, code):
+    def fail(stream, *rest):
+        stream.write(b"part")
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(cache, "write_entry", fail)
+    layer.check(nnopt.compile(layer.proto))
+    assert list(cache_folder.iterdir()) == []
+
+
+def test_a_kill_in_mid_write_leaves_a_draft_that_is_later_removed(layer, other_layer, tmp_path):
+    path = layer.save(tmp_path / "model.onnx")
+    script = """
+import os, sys, nnopt, nnopt.runtime.cache as cache
+cache.write_entry = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
+nnopt.compile(sys.argv[1])"""
+    with python(script, path) as process:
+        assert process.wait() == -9
+    (draft,) = cache.entries()
+    assert draft.name == "(unfinished)"
+    os.utime(draft.path, (0, 0))
+    layer.check(nnopt.compile(path))
+    assert [entry.name for entry in cache.entries()] == ["model.onnx"]
+
+
+def test_the_least_recently_used_go_first(onnx_model, tmp_path, monkeypatch):
+    def use(name, size=100_000):
+        w = np.arange(size, dtype=np.float32) + ord(name)
+        proto = onnx_model(f"g (float[{size}] x) => (float[{size}] y) {{ y = Add(x, w) }}", w=w)
+        (tmp_path / name).write_bytes(proto.SerializeToString())
+        for entry in cache.entries():  # clocks are coarse
+            os.utime(entry.path, (0, entry.last_used - 10))
+        return nnopt.compile(tmp_path / name), w
+
+    monkeypatch.setenv(cache.LIMIT_VARIABLE, "1")
+    use("a"), use("b")
+    model, w = use("a")
+    use("c"), use("d", size=300_000)
+    assert [entry.name for entry in cache.entries()] == ["c", "a"]
+    assert cache.clear() > 800_000 and cache.entries() == []
+    assert np.array_equal(model(w), 2 * w)

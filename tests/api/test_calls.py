@@ -1,0 +1,183 @@
+"""Sources, options and inputs, right and wrong."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import nnopt
+from nnopt.dialects.text import format_module
+
+TEXT = """// größe
+!rows = tensor<?x3xf32, #nn.dims<n, 3>>
+func.func @main(%a: !rows, %self: !rows, %k: tensor<2xi8> {nn.name = "größe"}) -> (!rows, tensor<2xi8>, !rows) {
+  %d = nn.sub %a, %self : !rows
+  %m = nn.neg %k : tensor<2xi8>
+  return %d, %m, %a : !rows, tensor<2xi8>, !rows
+}
+"""
+A = np.arange(12, dtype=np.float32).reshape(4, 3) - 5
+FEEDS = {"a": A, "self": A * A, "größe": np.array([3, -4], np.int8)}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return nnopt.compile(TEXT.encode(), cache=False)
+
+
+def check(outputs):
+    assert [output.tolist() for output in outputs] == [(A - A * A).tolist(), [-3, 4], A.tolist()]
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(nnopt, name) for name in nnopt.__all__)
+    assert not hasattr(nnopt, "compil")
+
+
+def test_every_kind_of_onnx_source(layer, tmp_path):
+    data = layer.proto.SerializeToString()
+    paths = [layer.save(tmp_path / name) for name in ("a model.ONNX", "no suffix")]
+    for source in [*paths, str(paths[0]), data, bytearray(data), layer.proto, nnopt.load(data)]:
+        layer.check(nnopt.compile(source))
+        np.testing.assert_allclose(nnopt.evaluate(source, {"x": layer.x})[0], np.tanh(layer.x @ layer.w), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a net.mlir", "NET.MLIR", "net.txt"])
+def test_text_with_a_byte_order_mark_and_crlf(name, tmp_path):
+    (tmp_path / name).write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
+    check(nnopt.compile(tmp_path / name).run(FEEDS))
+
+
+def test_a_pipe_is_read_once():
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "wb") as stream:
+        stream.write(TEXT.encode())
+        stream.close()
+        check(nnopt.compile(f"/dev/fd/{reader}").run(FEEDS))
+
+
+def test_a_module_is_neither_changed_nor_followed(layer):
+    module = nnopt.load(layer.proto)
+    text = format_module(module)
+    model, better = nnopt.compile(module), nnopt.optimize(module)
+    assert format_module(module) == text and "#nn.dims<batch, 21>" in format_module(better)
+    module.body.block.detach_op(module.body.block.first_op)
+    layer.check(model, batch=0)
+
+
+def test_ports(model):
+    assert [(port.name, port.dtype) for port in model.inputs] == [(name, x.dtype) for name, x in FEEDS.items()]
+    assert [tuple(map(str, port.shape)) for port in model.outputs] == [("n", "3"), ("2",), ("n", "3")]
+    assert "a: float32[n, 3]" in repr(model)
+
+
+def test_ways_to_call(model):
+    check(model.run(dict(reversed(FEEDS.items()))))
+    check(model(*FEEDS.values()))
+    check(model(**FEEDS))
+    assert isinstance(model(A, self=A, größe=[1, 2]), tuple)
+
+
+def test_outputs_are_fresh(model):
+    first, second = model.run(FEEDS), model.run(FEEDS)
+    assert not any(np.shares_memory(x, y) for x in first for y in [A, *second])
+    assert all(output.flags.writeable for output in first)
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        A.tolist(),
+        A.astype(np.float64),
+        A.astype(np.float16),
+        A.astype(np.int64),
+        A.astype(">f4"),
+        np.asfortranarray(A),
+        np.repeat(A, 2, axis=1)[:, ::2],
+        A[::-1].copy()[::-1],
+        np.frombuffer(A.tobytes(), np.float32).reshape(4, 3),
+        np.frombuffer(b"\0" + A.tobytes(), np.float32, offset=1).reshape(4, 3),
+    ],
+    ids="list double half integer swapped fortran strided reversed read-only misaligned".split(),
+)
+def test_inputs_are_converted(model, a):
+    check(model.run({**FEEDS, "a": a}))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"selg": A}, "unknown input 'selg', expected ['a', 'self', 'größe']; did you mean 'self'?"),
+        ({"a": A.T}, "input 'a' has shape [3, 4], expected [n, 3]"),
+        ({"a": A[0]}, "input 'a' has shape [3], expected [n, 3]"),
+        ({"a": A[:2]}, "input 'self' has shape [4, 3], expected [n, 3] with n = 2"),
+        ({"a": A * 1j}, "input 'a' has dtype complex64, expected float32"),
+        ({"a": None}, "input 'a' has dtype object, expected float32"),
+        ({"a": [[1], [2, 3]]}, "input 'a' is not an array"),
+        ({"a": np.broadcast_to(A[0], (2**45, 3))}, "a dense copy of input 'a' would take"),
+        ({"größe": [1.0, 2.0]}, "input 'größe' has dtype float64, expected int8"),
+        ({"größe": [1, 128]}, "input 'größe' holds 1 to 128, which does not fit int8"),
+    ],
+)
+def test_a_wrong_input_is_named(model, change, message, compiles):
+    with pytest.raises(nnopt.Error, match=re.escape(message)):
+        model.run({**FEEDS, **change})
+    assert compiles() == 0
+    check(model.run(FEEDS))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model(A, A), "missing input größe: int8[2]"),
+        (lambda model: model(A, A, A, A), "given 4 inputs, expected 3"),
+        (lambda model: model(A, a=A), "both by position and by name"),
+        (lambda model: model.run([A]), "expected a mapping"),
+    ],
+)
+def test_a_wrong_call_is_explained(model, call, message):
+    with pytest.raises(nnopt.Error, match=re.escape(message)):
+        call(model)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"source": "absent.onnx"}, "cannot read absent.onnx: No such file"),
+        ({"source": "."}, "cannot read .: Is a directory"),
+        ({"source": TEXT}, "give MLIR text as bytes"),
+        ({"source": 3}, "expected a path, bytes"),
+        ({"source": TEXT.replace("nn.neg", "nn.nope").encode()}, "<bytes>:5:"),
+        ({"shapes": {"b": (1, 3)}}, "unknown input 'b'"),
+        ({"shapes": {"a": (1, 4)}}, "has shape [1, 4], expected [n, 3]"),
+        ({"shapes": {"a": (1, 3), "self": (2, 3)}}, "with n = 1"),
+        ({"shapes": {"a": (-1, 3)}}, "each 0 or more"),
+        ({"shapes": {"a": "1x3"}}, "a sequence of sizes"),
+        ({"shapes": (1, 3)}, "must map input names"),
+        ({"threads": 0}, "threads must be"),
+        ({"threads": 1.5}, "threads must be"),
+        ({"settings": {}}, "must be an nnopt.Settings"),
+        ({"passes": "cse"}, "must be a list"),
+    ],
+)
+def test_a_wrong_option_is_explained(options, message):
+    with pytest.raises(nnopt.Error, match=re.escape(message)):
+        nnopt.compile(**{"source": TEXT.encode(), **options})
+
+
+def test_shapes_pin_text_and_every_input_that_shares_the_symbol():
+    assert "?" not in format_module(nnopt.load(TEXT.encode(), shapes={"a": (4, 3)}))
+    pinned = nnopt.compile(TEXT.encode(), shapes={"a": np.array([4, 3])})
+    check(pinned.run(FEEDS))
+    with pytest.raises(nnopt.Error, match=re.escape("expected [4, 3]")):
+        pinned(A[:2], A[:2], [1, 2])
+
+
+def test_an_index_out_of_range_is_an_error(onnx_model):
+    table = np.arange(15, dtype=np.float32).reshape(5, 3)
+    model = nnopt.compile(onnx_model("g (int64[n] i) => (float[n, 3] y) { y = Gather(t, i) }", t=table))
+    for index in 5, -6, 2**40:
+        with pytest.raises(nnopt.Error, match="out of range"):
+            model([0, index, 1])
+    assert np.array_equal(model([4, -5]), table[[4, 0]])

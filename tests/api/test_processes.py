@@ -1,0 +1,122 @@
+"""Pickles, forks and exits."""
+
+import copy
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnopt
+from nnopt.dialects import nn
+from nnopt.pipeline import source
+from nnopt.rewrite import rule, variables
+
+(x,) = variables("x")
+
+
+def test_a_pickle_holds_the_graph_and_the_options_but_no_code(layer, tmp_path, compiles):
+    settings = nnopt.Settings(div_to_mul=False)
+    path = layer.save(tmp_path / "model.onnx")
+    data = pickle.dumps(nnopt.compile(path, shapes={"x": (5, 37)}, threads=3, settings=settings, cache=False))
+    assert path.read_bytes() in data and len(data) < path.stat().st_size + 400
+    path.unlink()
+    model = pickle.loads(data)
+    assert compiles() == 1
+    layer.check(model)
+    assert (model.threads, model.inputs[0].shape, model._compiler.settings) == (3, (5, 37), settings)
+
+
+def test_a_module_pickles_and_copies(layer):
+    model = nnopt.compile(nnopt.optimize(layer.proto))
+    layer.check(pickle.loads(pickle.dumps(model)))
+    layer.check(copy.deepcopy(model))
+
+
+def test_external_data_travels_and_is_cleaned_up(layer, tmp_path, monkeypatch):
+    path = layer.save_with_external_data(tmp_path / "m")
+    data = pickle.dumps(nnopt.compile(path, cache=False))
+    (path.parent / "w.bin").unlink()
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+    layer.check(pickle.loads(pickle.dumps(pickle.loads(data))))
+    gc.collect()
+    assert list((tmp_path / "temp").iterdir()) == []
+
+
+@rule(nn.tanh(x))
+def drop_tanh(x):
+    return x
+
+
+def test_a_rule_travels_by_name(layer):
+    model = pickle.loads(pickle.dumps(nnopt.compile(layer.proto, passes=[drop_tanh])))
+    np.testing.assert_allclose(model(layer.x), layer.x @ layer.w, atol=1e-5)
+
+
+# Pickles are kept for years. This one must load for ever; a new format adds a fixture beside it.
+FORMAT_1 = (
+    b"cnnopt.pipeline.recipe\nunpickle\n((dVformat\nI1\nsVmodel\nc_codecs\nencode\n(V!t = tensor<?x3xf3"
+    b"2, #nn.dims<n, 3>>\\u000afunc.func @main(%x: !t) -> !t {\\u000a  %c = nn.constant dense<[2.0"
+    b", 4.0, 8.0]> : tensor<3xf32>\\u000a  %y = nn.div %x, %c : !t\\u000a  return %y : !t\\u000a}\nV"
+    b"latin1\ntRsVexternal\n(dsVshapes\n(dVx\n(I2\nI3\ntssVsettings\n(dVdiv_to_mul\nI00\nssVpasses\n(tsVth"
+    b"reads\nNsVcache\nI01\nstR."
+)
+
+
+def test_format_1_still_loads():
+    model = pickle.loads(FORMAT_1)
+    assert model([[1, -2, 3], [4, 5, -6]]).tolist() == [[0.5, -0.5, 0.375], [2, 1.25, -0.75]]
+    assert model.inputs[0].shape == (2, 3) and not model._compiler.settings.div_to_mul
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"Vformat\nI1\n", b"Vformat\nI99\n"), (b"div_to_mul", b"from_the_future")])
+def test_a_pickle_from_a_later_release_is_refused(old, new):
+    with pytest.raises(nnopt.Error, match="needs a newer nnopt"):
+        pickle.loads(FORMAT_1.replace(old, new))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_during_a_compile_can_run_and_compile(layer, monkeypatch):
+    model = nnopt.compile(layer.proto, cache=False)
+    entered, finish, read_module = threading.Event(), threading.Event(), source.read_module
+
+    def stall(*arguments):
+        monkeypatch.setattr(source, "read_module", read_module)
+        entered.set(), finish.wait()
+        return read_module(*arguments)
+
+    monkeypatch.setattr(source, "read_module", stall)
+    compiling = threading.Thread(target=layer.check, args=(model, 0))
+    compiling.start(), entered.wait()
+    if (child := os.fork()) == 0:
+        try:
+            layer.check(model), layer.check(model, batch=0)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    finish.set(), compiling.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_interpreter_exits_cleanly_with_calls_in_flight():
+    script = """
+import sys, threading, numpy, nnopt
+model, images, called = nnopt.compile(sys.argv[1], threads=3), numpy.ones((16, 96, 96, 3), "f"), threading.Semaphore(0)
+def serve():
+    while True:
+        model(images), called.release()
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+for _ in range(20):
+    called.acquire()
+"""
+    network = Path(__file__).parents[2] / "examples/stripes.mlir"
+    result = subprocess.run([sys.executable, "-X", "dev", "-c", script, network], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,0 +1,136 @@
+"""One model for any shape."""
+
+import gc
+import os
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import nnopt
+from nnopt.pipeline import snapshot
+from nnopt.runtime import model as runtime
+
+RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
+X = np.arange(12, dtype=np.float32)
+
+
+def test_one_compile_serves_every_size(layer, compiles):
+    model = nnopt.compile(layer.proto)
+    for batch in 5, 1, 3, 2, 5:
+        layer.check(model, batch)
+    assert compiles() == model.versions == 1
+
+
+def test_an_empty_input_gets_a_version_of_its_own(layer, compiles):
+    for source in layer.proto, nnopt.load(layer.proto):
+        model = nnopt.compile(source)
+        for batch in 0, 3, 0:
+            layer.check(model, batch)
+        assert model.versions == 2
+    assert compiles() == 4
+
+
+def test_one_name_for_unequal_sizes(onnx_model):
+    model = nnopt.compile(onnx_model("g (float[n] a, float[n] b) => (float[m] y) { y = Concat<axis=0>(a, b) }"))
+    for split in 6, 2, 9, 6:
+        assert np.array_equal(model(X[:split], X[split:]), X)
+
+
+def test_an_open_dimension_that_turns_out_to_broadcast(onnx_model):
+    model = nnopt.compile(onnx_model("g (float[m] a, float[n] b) => (float[k] y) { y = Sub(a, b) }"))
+    for m, n in (4, 4), (1, 5), (7, 1), (1, 1), (3, 3):
+        assert np.array_equal(model(X[:m], X[-n:]), X[:m] - X[-n:])
+    with pytest.raises(nnopt.Error):
+        model(X[:2], X[:3])
+
+
+def test_values_that_decide_a_shape_are_guarded_and_versions_bounded(onnx_model, monkeypatch, compiles):
+    monkeypatch.setattr(runtime, "MAX_VERSIONS", 2)
+    model = nnopt.compile(onnx_model(RESHAPE))
+    assert [port.name for port in model.inputs + model.outputs] == ["x", "shape", "y"]
+    shape = np.zeros(2, np.int64)
+    for shape[:] in [(3, 4), (4, 3), (3, 4), (2, 6), (4, 3), (2, 6)]:
+        assert np.array_equal(model(X, shape), X.reshape(shape))
+    assert model.versions == 2 and compiles() == 3
+
+
+def test_a_plainly_wrong_or_repeated_bad_call_does_not_reach_the_importer(onnx_model, monkeypatch):
+    model = nnopt.compile(onnx_model(RESHAPE))
+    with pytest.raises(nnopt.Error) as first:
+        model(X, [5, 5])
+    monkeypatch.delattr("nnopt.pipeline.source.read_module")
+    with pytest.raises(nnopt.Error) as second:
+        model(X, [5, 5])
+    assert str(first.value) == str(second.value)
+    with pytest.raises(nnopt.Error, match=r"has shape \[11\], expected \[12\]"):
+        model(X[1:], [3, 4])
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_versions_share_their_weights(layer, onnx_model, cached):
+    graph = "g (float[5, 37] x, int64[2] s) => (float[a, b] y) { h = MatMul(x, w) y = Reshape(h, s) }"
+    for _ in range(1 + cached):
+        model = nnopt.compile(onnx_model(graph, w=layer.w))
+        for shape in (7, 15), (3, 35):
+            np.testing.assert_allclose(model(layer.x, shape), (layer.x @ layer.w).reshape(shape), atol=1e-5)
+    first, second = (max(version.image.weights, key=len) for version in model._versions)
+    assert first is second and len(first) >= layer.w.nbytes
+
+
+def test_threads_that_race_for_a_version_compile_it_once(onnx_model, compiles):
+    model = nnopt.compile(onnx_model(RESHAPE), cache=False)
+    shapes = [(3, 4), (6, 2)] * 50
+    with ThreadPoolExecutor(8) as callers:
+        results = list(callers.map(lambda shape: model(X, shape), shapes))
+    assert [result.shape for result in results] == shapes and compiles() == 2
+
+
+@pytest.fixture(params=["copied", "held open"])
+def file_size(request, monkeypatch):
+    if request.param == "held open":
+        monkeypatch.setattr(snapshot, "LARGEST_COPIED", 0)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_later_version_is_of_the_file_as_it_was(layer, other_layer, tmp_path, file_size, external):
+    def save(layer):
+        return layer.save_with_external_data(tmp_path / "m") if external else layer.save(tmp_path / "model.onnx")
+
+    path = save(layer)
+    model = nnopt.compile(path)
+    path.unlink()
+    save(other_layer)
+    layer.check(model, batch=0)
+    layer.check(nnopt.compile(model._compiler.snapshot.source(), cache=False))
+
+
+def test_a_large_file_overwritten_in_place_is_noticed(layer, other_layer, tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "LARGEST_COPIED", 0)
+    path = layer.save(tmp_path / "model.onnx")
+    os.utime(path, (0, 0))
+    model = nnopt.compile(path)
+    other_layer.save(path)
+    layer.check(model)
+    with pytest.raises(nnopt.Error, match="was overwritten"):
+        layer.check(model, batch=0)
+
+
+def test_a_relative_path_outlasts_a_change_of_directory(layer, tmp_path, monkeypatch):
+    monkeypatch.chdir(layer.save_with_external_data(tmp_path / "m").parent)
+    model = nnopt.compile("model.onnx")
+    monkeypatch.chdir(tmp_path)
+    layer.check(model, batch=0)
+
+
+def test_a_dropped_model_frees_its_code_and_weights_at_once(layer):
+    model = nnopt.compile(layer.proto)
+    layer.check(model)
+    parts = [weakref.ref(part) for part in (model._versions[0].library, *model._versions[0].image.weights)]
+    gc.disable()
+    try:
+        del model
+        assert [part() for part in parts] == [None] * len(parts)
+    finally:
+        gc.enable()
