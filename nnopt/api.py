@@ -59,14 +59,12 @@ def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -
 
 def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:
     """A new, independent module with the same inputs and outputs, simplified and still portable."""
-    from nnopt.core.target import target_named
-    from nnopt.pipeline.compiler import lower
-    from nnopt.pipeline.source import is_lowered
+    from nnopt.pipeline.presets import Optimizer
 
-    settings, result = _settings(settings), load(module)
-    if is_lowered(result):
-        raise Error("only a module at the nn stage can be optimized; this one is already lowered")
-    lower(result, "nn", settings=settings, target=target_named(), passes=_passes(passes))
+    optimizer, result = Optimizer.declutter(_settings(settings)), load(module)
+    for own in _passes(passes) if optimizer.settings.optimize else ():
+        optimizer.add_pass(own)
+    optimizer.optimize(result)
     return result
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nnopt.core.errors import Error
+from nnopt.core.external import external_path, is_plainly_inside
 from nnopt.core.machine import available_cpus
 
 if TYPE_CHECKING:
@@ -185,14 +186,10 @@ def _locations(data: Buffer) -> Iterator[str]:
         yield os.fsdecode(data[start : start + length])
 
 
-def _stays_inside(location: str) -> bool:
-    return not os.path.isabs(location) and os.path.normpath(location).split(os.sep)[0] != ".." and "\0" not in location
-
-
 class FileSnapshot(Snapshot):
     def __init__(self, path: Path) -> None:
         self.name, self._file = path.name, _HeldFile(path)
-        locations = sorted(filter(_stays_inside, set(_locations(self._file.data()))))
+        locations = sorted(location for location in set(_locations(self._file.data())) if external_path(path, location))
         paths = {location: path.parent / location for location in locations}
         self._external = {location: _HeldFile(file) for location, file in paths.items() if os.path.isfile(file)}
         self._restored: Snapshot | None = None
@@ -230,7 +227,7 @@ def restore_snapshot(data: bytes, external: Mapping[str, bytes]) -> Snapshot:
 
     try:
         for location, content in {main: data, **external}.items():
-            if not _stays_inside(location):
+            if not is_plainly_inside(location):
                 raise Error(f"the external data '{location}' lies outside the model's folder")
             (folder / location).parent.mkdir(parents=True, exist_ok=True)
             (folder / location).write_bytes(content)

@@ -99,7 +99,7 @@ def test_outputs_are_fresh(model):
         np.frombuffer(A.tobytes(), np.float32).reshape(4, 3),
         np.frombuffer(b"\0" + A.tobytes(), np.float32, offset=1).reshape(4, 3),
     ],
-    ids="list double half integer swapped fortran strided reversed read-only misaligned".split(),
+    ids=["list", "double", "half", "integer", "swapped", "fortran", "strided", "reversed", "read-only", "misaligned"],
 )
 def test_inputs_are_converted(model, a):
     check(model.run({**FEEDS, "a": a}))

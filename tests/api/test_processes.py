@@ -50,6 +50,15 @@ def test_external_data_travels_and_is_cleaned_up(layer, tmp_path, monkeypatch):
     assert list((tmp_path / "temp").iterdir()) == []
 
 
+def test_a_pickle_never_takes_a_file_from_outside_the_folder(layer, tmp_path):
+    (tmp_path / "m").mkdir()
+    (tmp_path / "private").write_bytes(b"confidential")
+    (tmp_path / "m/link").symlink_to(tmp_path / "private")
+    for location in "link", "../private", str(tmp_path / "private"):
+        layer.proto.metadata_props.add(key="location", value=location)
+    assert b"confidential" not in pickle.dumps(nnopt.compile(layer.save(tmp_path / "m/model.onnx")))
+
+
 @rule(nn.tanh(x))
 def drop_tanh(x):
     return x
