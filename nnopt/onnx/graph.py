@@ -11,7 +11,6 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.guards import assume, collecting_guards
 from nnopt.core.limits import MAX_NESTING, MAX_OPS
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -43,8 +42,6 @@ class Scope:
     is_standard: bool = False
     """Inside ONNX's definition of an op, whose nodes mean nothing to the user."""
     depth: int = 0
-    borrowed: dict[Expr, None] = field(default_factory=dict)
-    """What was taken from the parent."""
 
     def __contains__(self, name: object) -> bool:
         return name in self.values or name in self.initializers or (self.parent is not None and name in self.parent)
@@ -58,9 +55,6 @@ class Subgraph:
 
     def __init__(self, walker: Walker, graph: GraphProto, parent: Scope) -> None:
         self._walker, self._graph, self._parent = walker, graph, parent
-        self.output_count = len(graph.output)
-        self.borrowed: dict[Expr, None] = {}
-        """The values of enclosing graphs that it used."""
 
     def __call__(self, *inputs: Value) -> list[Value]:
         weights = {tensor.name for tensor in self._graph.initializer}
@@ -69,7 +63,7 @@ class Subgraph:
             raise Error(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
         parent = self._parent
         values: dict[str, Value | Lost | None] = dict(zip(names, inputs))
-        scope = replace(parent, parent=parent, values=values, depth=parent.depth + 1, borrowed=self.borrowed)
+        scope = replace(parent, parent=parent, values=values, depth=parent.depth + 1)
         return self._walker.graph(self._graph, scope)
 
 
@@ -120,9 +114,7 @@ class Walker:
             scope.values[name] = self._finished(value, str(name))
             return scope.values[name]
         assert scope.parent is not None
-        outer = self.look_up(name, scope.parent)
-        scope.borrowed.update(dict.fromkeys(_tensors_in(outer)))
-        return outer
+        return self.look_up(name, scope.parent)
 
     def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
         self._count += 1
@@ -133,17 +125,17 @@ class Walker:
         if any(isinstance(value, Lost) for value in (*inputs, *captured)):
             self._survey(node, scope)
             return [Lost()] * len(node.output)
-        with collecting_guards() as guards:
-            results = self._convert(node, scope, inputs)  # type: ignore[arg-type]
-        sizes.check_example(guards)
-        for guard in guards:
-            assume(guard)
+        operands = tuple(x for value in (*inputs, *captured) for x in _tensors_in(value))
+        with sizes.checked_against_example():
+            results = self._convert(node, scope, inputs, operands)  # type: ignore[arg-type]
         if any(node.output[len(results) :]):
             raise Unsupported(f"only its first {len(results)} outputs are supported")
         name = scope.name_of(node)
         return [self._finished(result, name) for result in results[: len(node.output)]]
 
-    def _convert(self, node: NodeProto, scope: Scope, inputs: list[Value | None]) -> Sequence[Value]:
+    def _convert(
+        self, node: NodeProto, scope: Scope, inputs: list[Value | None], operands: tuple[Expr, ...]
+    ) -> Sequence[Value]:
         attributes = _attributes(node, scope)
         if (function := self.functions.get(structure.callee(node))) is not None:
             return self._call(function, node, scope, inputs, attributes, is_standard=scope.is_standard)
@@ -156,13 +148,13 @@ class Walker:
                 inputs.pop()
             try:
                 return schema.converter(
-                    Node(scope.name_of(node), opset, tuple(node.output), self.known), inputs, decoded
+                    Node(scope.name_of(node), opset, tuple(node.output), operands, self.known), inputs, decoded
                 )
             except UseFunctionBody:
                 inputs += [None] * (len(node.input) - len(inputs))
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 # An op is written for what the specification allows, such as four axes where it says four.
-                types = ", ".join(str(x.type) for value in inputs for x in _tensors_in(value))
+                types = ", ".join(str(x.type) for x in operands)
                 raise Error(f"its attributes and its inputs ({types}) do not fit the op") from error
         body = schema.function_body(node, opset, inputs, attributes)
         return self._call(body, node, scope, inputs, attributes, is_standard=True)

@@ -50,6 +50,8 @@ class Node:
     name: str
     opset: int
     outputs: tuple[str, ...]
+    operands: tuple[Expr, ...]
+    """The tensors among its inputs, and those of enclosing graphs that its subgraphs use."""
     known: Known
 
     def wants(self, index: int) -> bool:
@@ -105,14 +107,18 @@ class Converter:
     @cached_property
     def inputs(self) -> list[tuple[inspect.Parameter, Any]]:
         """The parameters that inputs can go to, each with what it receives."""
-        positional = [p for p in self.parameters.values() if p.kind != p.KEYWORD_ONLY and p.name != "node"]
+        positional = [p for p in self.parameters.values() if p.kind < p.KEYWORD_ONLY and p.name != "node"]
         return [(p, Expr if p.annotation is p.empty else _required(p.annotation)) for p in positional]
+
+    def accepts(self, attribute: str) -> bool:
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in self.parameters.values())
+        return takes_any or attribute in self.parameters or attribute in self.ignores
 
     def needs_values(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position][1] in _READERS
 
     def __call__(self, node: Node, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Sequence[Any]:
-        if unknown := [name for name in attributes if name not in self.parameters and name not in self.ignores]:
+        if unknown := [name for name in attributes if not self.accepts(name)]:
             raise Unsupported(f"the attribute {unknown[0]} is not supported")
         arguments = []
         for position, value in enumerate(inputs):

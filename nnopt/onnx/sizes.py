@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from nnopt.core import dims
 from nnopt.core.dims import Dim, is_at_least
 from nnopt.core.errors import NeedsExample
-from nnopt.core.guards import Guard, assume
+from nnopt.core.guards import Guard, assume, collecting_guards
 
 _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""
@@ -82,10 +82,22 @@ def numbers(shape: Iterable[Dim]) -> tuple[int, ...]:
     return dims.static(shape)
 
 
-def check_example(guards: Iterable[Guard]) -> None:
-    """Pin the symbols of a guard that the example breaks. Most often a size is 1 there, and broadcasts."""
-    if (example := _example.get()) is not None:
+@contextmanager
+def checked_against_example() -> Iterator[None]:
+    """Pin the symbols of a guard from this block that the example breaks. Most often a size is 1, and broadcasts.
+
+    The other guards are passed on even if the block fails, since the answers that they stand for are remembered.
+    """
+    example, guards = _example.get(), dict[Guard, None]()
+    broken: frozenset[str] = frozenset()
+    try:
+        with collecting_guards() as guards:
+            yield
+    finally:
         for guard in guards:
-            if not guard.holds(example):
-                symbols = dims.symbols_of(guard.value)
-                raise Pin([name for name in symbols if example[name] == 1] or symbols)
+            if example is None or guard.holds(example):
+                assume(guard)
+            else:
+                broken = broken or dims.symbols_of(guard.value)
+    if example is not None and broken:
+        raise Pin([name for name in broken if example[name] == 1] or broken)

@@ -7,6 +7,7 @@ from nnopt.core.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms
+from nnopt.onnx.ops.quantization import product
 from nnopt.onnx.registry import op
 
 Term = tuple[Expr, str]
@@ -14,13 +15,17 @@ Term = tuple[Expr, str]
 
 @op("MatMul")
 def matmul(a: Expr, b: Expr) -> Expr:
-    return nn.matmul(a, b)
+    nn.check(a.rank, "scalars have no matrix product")
+    return product(a, b, nn.matmul, a.shape[-1], (-1, -1))
 
 
 @op("Gemm", widens=True)
 def gemm(a: Expr, b: Expr, c: Expr | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Expr:
     """As in BLAS, `c` is not read if `beta` is 0."""
-    y = nn.einsum(a, b, f"{'km' if transA else 'mk'},{'nk' if transB else 'kn'}->mn")
+    rows = "".join(letter for letter in nn.LETTERS if letter not in "kmn")[: max(a.rank - 2, 0)] + "m" * (a.rank > 1)
+    equation = f"{rows[:-1] + 'km' if transA and rows else rows + 'k'},{'nk' if transB else 'kn'}->{rows}n"
+    terms, columns = (b.shape[1], -2) if transB else (b.shape[0], -1)
+    y = product(a, b, lambda a, b, widen: nn.einsum(a, b, equation, widen), terms, (columns, -1))
     exact = dtypes.is_float(a.dtype) or (alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0)
     dtype = a.dtype if exact else dtypes.F64
     y = forms.cast(y, dtype) if alpha == 1 else forms.cast(y, dtype) * alpha

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
-from nnopt.core import dims
+from nnopt.core import dims, dtypes
 from nnopt.core.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
 from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.indexing import flat_index
+from nnopt.onnx.ops.quantization import centered, product, requantized, spread
 from nnopt.onnx.ops.windows import Window, explicit_windows, geometry, windows
 from nnopt.onnx.registry import Dim, Dims, Ints, op
 
@@ -41,7 +43,39 @@ def conv(
     pads: Ints = (),
 ) -> Expr:
     axes = windows(x.shape[2:], kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return biased(nn.conv(x, w, *geometry(axes), group), bias)
+
+    def convolved(x: Expr, w: Expr, widen: bool) -> Expr:
+        return nn.conv(x, w, *geometry(axes), group, widen)
+
+    if x.dtype == dtypes.I16:
+        return biased(convolved(x, w, True), bias)
+    return biased(product(x, w, convolved, dims.product(w.shape[1:]), (-w.rank, 1 - w.rank)), bias)
+
+
+@op("ConvInteger")
+def conv_integer(x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **window: Any) -> Expr:
+    """With the zero point subtracted first, padding with zero is right."""
+    return conv(
+        centered(x, x_zero and forms.scalar(x_zero)), centered(w, w_zero and spread(w_zero, w.shape, 0)), **window
+    )
+
+
+@op("QLinearConv")
+def q_linear_conv(
+    x: Expr,
+    x_scale: Expr,
+    x_zero: Expr,
+    w: Expr,
+    w_scale: Expr,
+    w_zero: Expr,
+    y_scale: Expr,
+    y_zero: Expr,
+    bias: Expr | None = None,
+    **window: Any,
+) -> Expr:
+    total = biased(conv_integer(x, w, x_zero, w_zero, **window), bias)
+    scales = [forms.scalar(x_scale), spread(w_scale, total.shape, 1), forms.scalar(y_scale)]
+    return requantized(total, scales, forms.scalar(y_zero))
 
 
 @dataclass(frozen=True)

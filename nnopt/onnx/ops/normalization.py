@@ -103,8 +103,11 @@ def local_response_normalization(x: Expr, *, size: int, alpha: float, beta: floa
 
 
 def _log_softmax(x: Expr, over: Ints) -> Expr:
+    """The largest term is 1. It stays out of the sum, or it would round away a small loss."""
     shifted = x - nn.reduce_max(x, over)
-    return shifted - nn.log(nn.reduce_sum(nn.exp(shifted), over))
+    is_peak = nn.equal(shifted, 0)
+    other_peaks = nn.reduce_sum(nn.cast(is_peak, x.dtype), over) - 1
+    return shifted - nn.log1p(nn.reduce_sum(nn.select(is_peak, 0, nn.exp(shifted)), over) + other_peaks)
 
 
 def _hardmax(x: Expr, over: Ints) -> Expr:

@@ -1,0 +1,155 @@
+"""If, Scan and Loop. What is known at import time is decided then; the rest becomes ops with regions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from nnopt.core import dtypes
+from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.guards import require_equal
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx import limits, sizes
+from nnopt.onnx.errors import Refused, Unsupported
+from nnopt.onnx.graph import Subgraph
+from nnopt.onnx.ops import forms
+from nnopt.onnx.ops.regions import check_carried, enclosed, scan_of, scanned, step_number, tensors
+from nnopt.onnx.registry import Ints, Node, Value, op
+
+
+def _both_branches(node: Node, condition: Expr, branches: Sequence[Subgraph]) -> list[Expr]:
+    results: list[list[Expr]] = []
+    refusals: list[str] = []
+    for branch in branches:
+        try:
+            results.append(tensors(branch()))
+        except Refused as error:
+            refusals += error.lines
+    if refusals:
+        raise Refused(refusals)
+    for a, b in zip(*results, strict=True):
+        if a.type != b.type:
+            raise Unsupported(f"its branches give {a.type} and {b.type}, so a size depends on the data")
+    captured, regions = enclosed(node, [], results)
+    return nn.Apply(nn.If(), [condition, *captured], regions).results
+
+
+@op("If", note="both branches give the same shapes, or the condition is known")
+def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
+    condition = forms.scalar(condition)
+
+    def taken() -> Subgraph:
+        return then_branch if node.known.numbers(condition) else else_branch
+
+    branch = None
+    if not node.known.varies(condition):
+        with suppress(sizes.Pin, NeedsExample, Unsupported):
+            branch = taken()
+    if branch is None:
+        try:
+            return tuple(_both_branches(node, condition, (then_branch, else_branch)))
+        except limits.LimitError:
+            raise
+        except (Error, sizes.Pin) as error:  # the branch that this call does not take need not make sense for it
+            try:
+                branch = taken()
+            except Unsupported:
+                raise error from None
+    return tuple(branch())
+
+
+@op("Scan", since=9)
+def scan(
+    node: Node,
+    *inputs: Expr,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> tuple[Expr, ...]:
+    nn.check(0 < num_scan_inputs <= len(inputs), "num_scan_inputs does not fit its inputs")
+    initial, sources = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    axes = [forms.axis_in(a, x.rank) for a, x in zip(scan_input_axes or [0] * len(sources), sources, strict=True)]
+    length = sources[0].shape[axes[0]]
+    for x, axis in zip(sources, axes):
+        require_equal(length, x.shape[axis], "it scans axes of both {0} and {1}")
+
+    def step(number: Expr, *state: Expr) -> list[Expr]:
+        plan = zip(sources, axes, scan_input_directions or [0] * len(sources), strict=True)
+        return tensors(body(*state, *(nn.gather(x, length - 1 - number if back else number, a) for x, a, back in plan)))
+
+    results = scanned(node, length, initial, step, outer=sources)
+    for index, backwards in enumerate(scan_output_directions, len(initial)):
+        results[index] = forms.flip(results[index], 0) if backwards else results[index]
+    for index, axis in enumerate(scan_output_axes, len(initial)):
+        results[index] = forms.move_axis(results[index], 0, forms.axis_in(axis, results[index].rank))
+    return tuple(results)
+
+
+@op("Scan", note="without sequence_lens in opset 8")
+def batched_scan(
+    node: Node, lengths: Expr | None = None, *inputs: Expr, body: Subgraph, num_scan_inputs: int, directions: Ints = ()
+) -> tuple[Expr, ...]:
+    if lengths is not None:
+        raise Unsupported("sequence_lens is not supported")
+
+    def one(number: Expr) -> Sequence[Expr]:
+        own = [nn.gather(x, number, 0) for x in inputs]
+        return scan(node, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+
+    return tuple(scanned(node, inputs[0].shape[0], [], one))
+
+
+def _rolled(node: Node, trips: Expr | None, condition: Expr | None, initial: list[Expr], body: Subgraph) -> list[Expr]:
+    true = nn.constant(True)
+    number, state = step_number(), [nn.Placeholder(x.type) for x in initial]
+    goes_on, *results = tensors(body(number, true, *state))
+    check_carried(initial, results)
+    stacks = len(results) > len(initial)
+    if trips is not None and (condition is None or node.known.is_all(goes_on, True)):
+        if stacks or not any(node.known.varies(x) for x in (trips, condition or true)):
+            (length,) = node.known.dims(trips) if node.known.numbers(condition or true) else (0,)
+            return scan_of(node, length, initial, [number, *state], results)
+        goes_on = true
+    if stacks:
+        raise Unsupported("the length of its stacked outputs depends on the data")
+
+    def within(flag: Expr, count: Expr) -> Expr:
+        return forms.scalar(flag) if trips is None else nn.bit_and(forms.scalar(flag), nn.less(count, trips))
+
+    zero, following = nn.constant(0, dtypes.I64), number + 1
+    start = [within(condition or true, zero), zero, *initial]
+    arguments = [nn.Placeholder(nn.FLAG), number, *state]
+    captured, regions = enclosed(node, arguments, [[within(goes_on, following), following, *results]])
+    return nn.Apply(nn.While(len(start)), [*start, *captured], regions).results[2:]
+
+
+def _unrolled(
+    node: Node, trips: Expr | None, condition: Expr | None, state: Sequence[Value], body: Subgraph
+) -> list[Value]:
+    count = None if trips is None else node.known.numbers(trips).item()
+    steps: list[list[Expr]] = []
+    while (count is None or len(steps) < count) and (condition is None or node.known.numbers(condition)):
+        if len(steps) == limits.UNROLLED:
+            raise Unsupported(f"its shapes change from step to step, for more than {limits.UNROLLED} steps")
+        goes_on, *results = body(nn.constant(len(steps), dtypes.I64), nn.constant(True), *state)
+        condition = None if condition is None and count is not None else tensors([goes_on])[0]
+        state = results[: len(state)]
+        steps.append(tensors(results[len(state) :]))
+    return [*state, *(forms.stack(column, 0) for column in zip(*steps))]
+
+
+@op("Loop", note="shapes stay fixed, or the number of steps is known")
+def loop(
+    node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value, body: Subgraph
+) -> tuple[Value, ...]:
+    """A loop that cannot keep its shapes is written out step by step."""
+    trips, condition = (x and forms.scalar(x) for x in (trips, condition))
+    try:
+        return tuple(_rolled(node, trips, condition, tensors(initial), body))
+    except Unsupported as error:
+        try:
+            return tuple(_unrolled(node, trips, condition, initial, body))
+        except Unsupported:
+            raise error from None
