@@ -14,6 +14,13 @@ from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
 from nnopt.rewrite import Checks, Driver, Pass
 from nnopt.transforms.affine import FUSE_AFFINE
+from nnopt.transforms.arithmetic import DIV_TO_MUL
+from nnopt.transforms.axes import CHANGE_AXES
+from nnopt.transforms.expand_dims import EXPAND_DIMS
+from nnopt.transforms.products import CONCAT_THEN_EINSUM
+from nnopt.transforms.recognize import RECOGNIZE
+from nnopt.transforms.simplify import SIMPLIFY
+from nnopt.transforms.slices import PUSH_SLICE_UP
 from nnopt.transforms.constants import FOLD_CONSTANTS
 from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
 
@@ -21,14 +28,22 @@ from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
 def declutter_passes() -> list[Pass]:
     return [
         FOLD_CONSTANTS,
+        RECOGNIZE,
+        SIMPLIFY,
         FUSE_AFFINE,
+        DIV_TO_MUL,
+        PUSH_SLICE_UP,
         PUSH_SPLIT_DOWN,
+        CONCAT_THEN_EINSUM,
+        CHANGE_AXES,
     ]
 
 
 def codegen_passes(settings: Settings, target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
+        EXPAND_DIMS,
+        SIMPLIFY,
         PUSH_SPLIT_DOWN,
     ]
 

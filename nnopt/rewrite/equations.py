@@ -27,6 +27,8 @@ def spell(pattern: nn.Expr, binding: int = 0) -> str:
             return _call(family.name, *operands)
         case patterns.ViewApply(view, subject, record):
             return _call(view.name, subject, record)
+        case patterns.Shorthand(_, name, arguments):
+            return _call(name, *arguments)
         case patterns.Either(options):
             return f"({' | '.join(map(spell, options))})"
         case patterns.Each(inner):
@@ -45,4 +47,10 @@ def spell(pattern: nn.Expr, binding: int = 0) -> str:
 
 
 def _call(name: str, *arguments: Any) -> str:
-    return f"{name}({', '.join(spell(x) if isinstance(x, nn.Expr) else str(x) for x in arguments)})"
+    return f"{name}({', '.join(map(_argument, arguments))})"
+
+
+def _argument(thing: Any) -> str:
+    if isinstance(thing, nn.Expr):
+        return spell(thing)
+    return f"{thing:.4g}" if isinstance(thing, float) else str(getattr(thing, "name", thing))

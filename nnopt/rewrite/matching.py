@@ -57,6 +57,8 @@ def matcher(pattern: nn.Expr) -> Matcher:
             return _view(pattern)
         case patterns.Either(options):
             choices = [matcher(option) for option in options]
+            if len(choices) == 1:
+                return choices[0]
             return lambda value, so_far: [found for choice in choices for found in choice(value, so_far)]
         case patterns.Named(variable, inner):
             first, second = matcher(inner), matcher(variable)

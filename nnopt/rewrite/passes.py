@@ -54,12 +54,12 @@ class RuleSet(RewritePattern):
         for rule in self._by_root[op.name]:
             tally, start = self.trace.rules[rule.name], perf_counter()
             try:
-                patch = rule.offer(op, self.trace.settings, tally)
+                new = rule.replacement(op, self.trace)
             except Exception as error:
                 raise self.trace.error(f"{type(error).__name__}: {error}", rule.name, nn.sources_of(op)) from error
             tally.seconds += perf_counter() - start
-            if patch is not None:
-                yield patch
+            if new is not None:
+                yield Patch({op.results[0]: new}, rule.name, numerics=rule.numerics)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         with np.errstate(all="ignore"):
@@ -89,7 +89,7 @@ class RulePass(Pass):
         for rule in self.rules:
             if isinstance(rule, Analysis) and rule.is_enabled(trace.settings):
                 start = perf_counter()
-                yield from rule.offer(block)
+                yield from rule.offer(block, trace)
                 trace.rules[rule.name].seconds += perf_counter() - start
 
     def _sweep(self, block: Block, rules: RuleSet) -> Iterator[Patch]:

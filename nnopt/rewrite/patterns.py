@@ -30,7 +30,7 @@ class Family:
     """A variable that stands for an operator. Calling it gives a pattern, as calling the operator gives an op."""
 
     name: str
-    members: tuple[nn.Operator | type[nn.Operator], ...]
+    members: tuple[nn.Function | type[nn.Operator], ...]
 
     def __call__(self, *operands: nn.Operand) -> nn.Expr:
         return FamilyApply(self, tuple(x if isinstance(x, nn.Expr) else nn.constant(x) for x in operands))
@@ -53,6 +53,12 @@ class Each(nn.Expr):
 @dataclass(eq=False)
 class Either(nn.Expr):
     options: tuple[nn.Expr, ...]
+
+
+@dataclass(eq=False)
+class Shorthand(Either):
+    name: str
+    arguments: tuple[Any, ...]
 
 
 @dataclass(eq=False)
@@ -137,8 +143,8 @@ def variables(names: str) -> tuple[Any, ...]:
     return tuple(map(Variable, names.split()))
 
 
-def one_of(name: str, *members: nn.Operator | type[nn.Operator]) -> Family:
-    """A variable for any of these operators, or any operator of these classes. Its operands match in order only."""
+def one_of(name: str, *members: nn.Function | type[nn.Operator]) -> Family:
+    """A variable for any of these functions, or any operator of these classes. Its operands match in order only."""
     return Family(name, members)
 
 
@@ -150,6 +156,11 @@ def each(pattern: nn.Expr) -> nn.Expr:
 def either(*options: nn.Operand) -> nn.Expr:
     """Any of these, the first for choice."""
     return Either(tuple(x if isinstance(x, nn.Expr) else nn.constant(x) for x in options))
+
+
+def shorthand(build: Callable[..., nn.Expr]) -> Callable[..., nn.Expr]:
+    """Decorates a function that builds part of a pattern, so that equations show its name instead of that part."""
+    return lambda *arguments: Shorthand((build(*arguments),), build.__name__, arguments)
 
 
 def named(variable: nn.Var, pattern: nn.Expr) -> nn.Expr:
@@ -210,13 +221,9 @@ def may_start_with(pattern: nn.Expr, operator: nn.Operator) -> bool:
         case nn.Apply():
             return pattern.operator.name == operator.name
         case FamilyApply(family, _):
-            return operator in family or any(member.name == operator.name for member in _instances(family))
+            return operator in family
         case ViewApply(view, _, _):
             return any(may_start_with(case.pattern, operator) for case in view.cases)
         case Either() | Named():
             return any(may_start_with(child, operator) for child in children(pattern))
     return True
-
-
-def _instances(family: Family) -> list[nn.Operator]:
-    return [member for member in family.members if isinstance(member, nn.Operator)]

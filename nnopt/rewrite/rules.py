@@ -16,11 +16,11 @@ from nnopt.rewrite.equations import spell
 from nnopt.rewrite.matching import Match, Matcher, matcher
 from nnopt.rewrite.patch import Numerics, Patch
 from nnopt.rewrite.patterns import ByName, variables_of
-from nnopt.rewrite.trace import Tally
+from nnopt.rewrite.trace import Trace
 
 Guard: TypeAlias = Callable[..., object]
 Body: TypeAlias = Callable[..., "nn.Operand | None"]
-Algorithm: TypeAlias = Callable[[Block], Iterator[Patch]]
+Algorithm: TypeAlias = Callable[..., Iterator[Patch]]
 
 RESULT = "result"
 """Guards and bodies may ask for the matched value under this name."""
@@ -79,18 +79,20 @@ class Rule(Rewrite):
     def _matcher(self) -> Matcher:
         return matcher(self.pattern)
 
-    def offer(self, op: nn.Op, settings: Settings, tally: Tally) -> Patch | None:
-        """The patch for the first match at `op` that neither a guard nor the body declines."""
+    def replacement(self, op: nn.Op, trace: Trace, *, shared: bool = False) -> nn.Expr | None:
+        """For the first match at `op` that neither a guard nor the body declines.
+
+        An analysis that has judged the other users of the inner values itself passes `shared`.
+        """
         root = op.results[0]
-        for match in self._matcher(root, Match({}, (), settings)):
-            if not self.shared and not match.is_exclusive:
+        for match in self._matcher(root, Match({}, (), trace.settings)):
+            if not (shared or self.shared or match.is_exclusive):
                 continue
             bindings = {RESULT: nn.Value(root), **match.bindings}
             if refusing := next((guard for guard in self.guards if not guard(bindings)), None):
-                tally.refusals[refusing.name] += 1
+                trace.rules[self.name].refusals[refusing.name] += 1
             elif (new := self.body(bindings)) is not None:
-                expr = new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(root).dtype)
-                return Patch({root: expr}, self.name, numerics=self.numerics)
+                return new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(root).dtype)
         return None
 
     @property
@@ -114,8 +116,9 @@ class Analysis(Rewrite):
     def equation(self) -> str:
         return (inspect.getdoc(self.function) or self.name).splitlines()[0]
 
-    def offer(self, block: Block) -> Iterator[Patch]:
-        for patch in self.function(block):
+    def offer(self, block: Block, trace: Trace) -> Iterator[Patch]:
+        wants_trace = "trace" in inspect.signature(self.function).parameters
+        for patch in self.function(block, trace) if wants_trace else self.function(block):
             patch.rule, patch.numerics = self.name, self.numerics
             yield patch
 
@@ -137,5 +140,8 @@ def rule(
 
 
 def analysis(*, numerics: Numerics = Numerics.EXACT, setting: str | None = None) -> Callable[[Algorithm], Analysis]:
-    """Name a generator of patches for a block. Each patch is applied, or skipped, before the generator resumes."""
+    """Name a generator of patches for a block. Each patch is applied, or skipped, before the generator resumes.
+
+    It may take `trace` as a second argument, for the settings and to use rules for its local steps.
+    """
     return lambda algorithm: Analysis(algorithm, numerics, setting)

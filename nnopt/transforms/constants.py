@@ -1,7 +1,5 @@
 """nn-fold-constants: computes at compile time whatever does not depend on the inputs."""
 
-import numpy as np
-
 from nnopt.core import dims
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
@@ -16,9 +14,9 @@ c, x = variables("c x")
 f = one_of("f", nn.Operator)
 
 
-def stored_bytes(array: Array) -> int:
-    """The memory behind an array that may be a broadcast view."""
-    return array.itemsize * int(np.prod([size for size, stride in zip(array.shape, array.strides) if stride]))
+def stored(array: Array) -> Array:
+    """What is behind an array that may be a broadcast view."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def is_cheap_to_copy(weights: nn.Value) -> bool:
@@ -33,10 +31,10 @@ def is_computation(f: nn.Operator) -> bool:
 
 def takes_no_more_memory(f: nn.Operator, x: list[nn.Value], c: list[Array], result: nn.Expr) -> bool:
     """The result is small, or a view, or no larger than the operands that it frees."""
-    is_dense = all(stored_bytes(array) == array.nbytes for array in c)
+    is_dense = all(stored(array).nbytes == array.nbytes for array in c)
     if is_dense and (isinstance(f, nn.Transpose | nn.Slice) or (isinstance(f, nn.Reshape) and c[0].flags.c_contiguous)):
         return True
-    freed = sum(stored_bytes(array) for operand, array in zip(x, c) if not operand.is_shared)
+    freed = sum(stored(array).nbytes for operand, array in zip(x, c) if not operand.is_shared)
     return dims.evaluate(result.type.nbytes, {}) <= max(freed, SMALL_BYTES)
 
 

@@ -19,7 +19,7 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.types import Type
 from nnopt.dialects.nn.attributes import Weights, type_of
-from nnopt.dialects.nn.ir import Op, result_types
+from nnopt.dialects.nn.ir import Op, constant_of, result_types
 from nnopt.dialects.nn.operator import OPERATORS, Operator
 from nnopt.dialects.nn.sources import Constant, DimValue
 
@@ -97,6 +97,11 @@ class Value(Expr):
     def __init__(self, value: SSAValue) -> None:
         self.value = value
         self.types = (type_of(value),)
+
+    @property
+    def array(self) -> Array | None:
+        """Its contents, if it is a constant."""
+        return constant_of(self.value)
 
     @property
     def is_shared(self) -> bool:

@@ -1,0 +1,145 @@
+"""Recognition of scaled dot-product attention, with its scale and its mask."""
+
+import math
+from typing import NamedTuple
+
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, select, softmax
+from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, View, either, named, one_of, rule, scalar, shorthand, variables
+from nnopt.transforms.views import transposed
+
+x, c, q, k, v, mask, keep, over, _ = variables("x c q k v mask keep over _")
+q_scale, k_scale, scale, scores, weights, zeroed = variables("q_scale k_scale scale scores weights zeroed")
+first, second = one_of("first", nn.Einsum), one_of("second", nn.Einsum)
+attention = one_of("attention", nn.Attention)
+
+scaled = View("scaled", x)
+
+
+@scaled.case(x * scalar(c))
+def _multiplied(c: float) -> float | None:
+    return float(c) if math.isfinite(c) else None
+
+
+@scaled.case(x / scalar(c))
+def _divided(c: float) -> float | None:
+    return 1 / float(c) if math.isfinite(1 / c) else None
+
+
+@scaled.case(x)
+def _unscaled() -> float:
+    return 1.0
+
+
+@shorthand
+def masked_softmax(product: Expr, mask: Expr) -> Expr:
+    """PyTorch's exporter replaces NaN by 0 after the softmax, for the rows that are masked throughout."""
+    logits = scaled(named(scores, product), scale)
+    plain = named(weights, softmax(either(logits + mask, logits), over))
+    return either(named(zeroed, select(is_nan(weights), 0, plain)), plain)
+
+
+def weighs_keys(scores: Expr, weights: Expr, over: Axes) -> bool:
+    """The softmax runs over the keys alone, and the mask adds no axis to the scores."""
+    return over == (scores.rank - 1,) and weights.shape == scores.shape
+
+
+def has_matrices(q: Expr, k: Expr, v: Expr) -> bool:
+    return q.rank == k.rank == v.rank >= 2
+
+
+def _operator(zeroed: Expr | None, *scales: float) -> nn.Attention | None:
+    return nn.Attention(math.prod(scales), zeroed is not None) if math.isfinite(math.prod(scales)) else None
+
+
+@rule(
+    matmul(masked_softmax(matmul(scaled(q, q_scale), scaled(k, k_scale)), mask), v),
+    when=[weighs_keys, has_matrices],
+    numerics=ROUNDING,
+)
+def recognize_attention(
+    q: Expr, k: Expr, v: Expr, q_scale: float, k_scale: float, scale: float,
+    mask: nn.Operand = 0, zeroed: Expr | None = None,
+) -> Expr | None:  # fmt: skip
+    """attention(q, transpose(k), v, mask, q_scale * k_scale * scale)"""
+    attend = _operator(zeroed, q_scale, k_scale, scale)
+    return attend(q, transposed(k, [*range(k.rank - 2), k.rank - 1, k.rank - 2]), v, mask) if attend else None
+
+
+class Layouts(NamedTuple):
+    """The transposes that bring q, k and v to attention's layout, and its result to that of the second einsum."""
+
+    q: Axes
+    k: Axes
+    v: Axes
+    result: Axes
+
+
+def _layouts(first: nn.Einsum, second: nn.Einsum) -> Layouts | None:
+    (q, k, scores), (weights, v, result) = first.terms, second.terms
+    depth, width = ("".join(set(term) - set(other)) for term, other in ((q, scores), (v, weights)))
+    have = (q, k, v, weights[:-1] + width)
+    want = (scores[:-1] + depth, scores[:-2] + scores[-1:] + depth, weights[:-2] + weights[-1:] + width, result)
+    fits = len(scores) >= 2 and len(depth) == len(width) == 1 and len(set(weights)) == len(weights)
+    if not fits or any(sorted(a) != sorted(b) for a, b in zip(have, want)):
+        return None
+    return Layouts(*(tuple(map(a.index, b)) for a, b in zip(have, want)))
+
+
+def contracts_like_attention(first: nn.Einsum, second: nn.Einsum) -> bool:
+    return _layouts(first, second) is not None
+
+
+@rule(
+    second(masked_softmax(first(scaled(q, q_scale), scaled(k, k_scale)), mask), v),
+    when=[weighs_keys, contracts_like_attention],
+    numerics=ROUNDING,
+)
+def recognize_einsum_attention(
+    first: nn.Einsum, second: nn.Einsum, q: Expr, k: Expr, v: Expr, q_scale: float, k_scale: float, scale: float,
+    mask: nn.Operand = 0, zeroed: Expr | None = None,
+) -> Expr | None:  # fmt: skip
+    """transpose(attention(transpose(q), transpose(k), transpose(v), mask, q_scale * k_scale * scale))"""
+    attend, layouts = _operator(zeroed, q_scale, k_scale, scale), _layouts(first, second)
+    if not attend or not layouts:
+        return None
+    return transposed(attend(*map(transposed, (q, k, v), layouts), mask), layouts.result)
+
+
+def is_masking(c: float) -> bool:
+    """So far below any ordinary score that adding one to it changes nothing."""
+    return float(c) <= -1e30
+
+
+@rule(
+    softmax(either(select(keep, x, scalar(c)), select(mask, scalar(c), x)), over),
+    when=is_masking,
+    numerics=ASSUMES_FINITE,
+)
+def mask_by_adding(x: Expr, c: float, over: Axes, keep: Expr | None = None, mask: Expr | None = None) -> Expr:
+    """softmax(x + (select(keep, 0, c) | select(mask, c, 0)), over)"""
+    zero, low = nn.constant(0, x.dtype), nn.constant(c, x.dtype)
+    return softmax(x + (select(mask, low, zero) if mask else select(keep or True, zero, low)), over)
+
+
+def has_axes(mask: Expr) -> bool:
+    return mask.rank > 0
+
+
+@rule(attention(q, k, v, named(mask, scalar(c))), when=has_axes)
+def shrink_uniform_mask(attention: nn.Attention, q: Expr, k: Expr, v: Expr, c: float) -> Expr:
+    return attention(q, k, v, c)
+
+
+@rule(attention(q, k, v, broadcast(mask, _)), shared=True)
+def absorb_mask_broadcast(attention: nn.Attention, q: Expr, k: Expr, v: Expr, mask: Expr) -> Expr:
+    return attention(q, k, v, mask)
+
+
+ATTENTION_RULES = [
+    recognize_attention,
+    recognize_einsum_attention,
+    mask_by_adding,
+    shrink_uniform_mask,
+    absorb_mask_broadcast,
+]

@@ -1,0 +1,43 @@
+"""nn-expand-dims: gives ops of low rank unit axes, so that the kernels for images serve them too.
+
+To cover another op, add a rule for it to the pass.
+"""
+
+from dataclasses import replace
+
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.rewrite import RulePass, one_of, rule, variables
+from nnopt.transforms.movement import merge_reshapes
+from nnopt.transforms.products import is_portable
+from nnopt.transforms.reshapes import SINKING_RULES
+from nnopt.transforms.views import reshaped
+
+IMAGE_RANK = 4
+
+x, w, statistics = variables("x w statistics")
+conv, batch_norm = one_of("conv", nn.Conv), one_of("batch_norm", nn.BatchNorm)
+
+
+def as_image(x: Expr) -> Expr:
+    return reshaped(x, x.shape + (1,) * (IMAGE_RANK - x.rank))
+
+
+def is_below_image_rank(x: Expr) -> bool:
+    return x.rank < IMAGE_RANK
+
+
+@rule(conv(x, w), when=[is_below_image_rank, is_portable])
+def expand_conv(conv: nn.Conv, x: Expr, w: Expr, result: Expr) -> Expr:
+    """reshape(conv(as_image(x), as_image(w)))"""
+    steps = replace(conv, strides=(*conv.strides, 1), dilations=(*conv.dilations, 1))
+    return reshaped(replace(steps, low=(*conv.low, 0), high=(*conv.high, 0))(as_image(x), as_image(w)), result.shape)
+
+
+@rule(batch_norm(x, *statistics), when=is_below_image_rank)
+def expand_batch_norm(batch_norm: nn.BatchNorm, x: Expr, statistics: list[Expr]) -> Expr:
+    """reshape(batch_norm(as_image(x), *statistics))"""
+    return reshaped(batch_norm(as_image(x), *statistics), x.shape)
+
+
+EXPAND_DIMS = RulePass("nn-expand-dims", [expand_conv, expand_batch_norm, merge_reshapes, *SINKING_RULES])

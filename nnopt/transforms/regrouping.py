@@ -1,0 +1,90 @@
+"""What a reshape does to axes: which runs of old axes become which runs of new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple, TypeVar
+
+from nnopt.core.dims import Shape
+from nnopt.dialects import nn
+
+T = TypeVar("T")
+
+
+class Group(NamedTuple):
+    """Runs of axes that hold the same elements. A unit axis that comes or goes is a group with one empty side."""
+
+    old: range
+    new: range
+
+
+class Regrouping:
+    def __init__(self, old: Shape, new: Shape) -> None:
+        self.old, self.new = old, new
+        self.groups: list[Group] = []
+        i = j = 0
+        while i < len(old) or j < len(new):
+            a, b = (len(old), len(new)) if 0 in old else _first_group(old[i:], new[j:])
+            self.groups.append(Group(range(i, i + a), range(j, j + b)))
+            i, j = i + a, j + b
+
+    def group_of(self, axis: int) -> Group:
+        return next(group for group in self.groups if axis in group.new)
+
+    def old_axis(self, axis: int) -> int | None:
+        """The old axis that is this new one and nothing more."""
+        old, new = self.group_of(axis)
+        return old[0] if len(old) == len(new) == 1 else None
+
+    def old_axes(self, axes: Iterable[int]) -> nn.Axes | None:
+        """The old axes that together are these new ones and nothing more."""
+        wanted = set(axes)
+        touched = [group for group in self.groups if wanted & set(group.new)]
+        is_whole = all(wanted >= set(group.new) for group in touched)
+        return tuple(axis for group in touched for axis in group.old) if is_whole else None
+
+    def old_operand_shape(self, shape: Shape) -> Shape | None:
+        """For an operand that broadcasts to the new shape, the shape in which it broadcasts to the old one."""
+        shape = (1,) * (len(self.new) - len(shape)) + shape
+        result: Shape = ()
+        for old, new in self.groups:
+            if all(shape[axis] == 1 for axis in new):
+                result += (1,) * len(old)
+            elif all(shape[axis] == self.new[axis] for axis in new):
+                result += self.old[old.start : old.stop]
+            else:
+                return None
+        return result
+
+    def per_old_axis(self, values: Sequence[T], neutral: T) -> tuple[T, ...] | None:
+        """A parameter with an entry per axis, if it is neutral on each axis that the reshape changes."""
+        kept = {self.old_axis(axis): value for axis, value in enumerate(values) if value != neutral}
+        return None if None in kept else tuple(kept.get(axis, neutral) for axis in range(len(self.old)))
+
+    def before_transpose(self, perm: nn.Axes) -> list[int] | None:
+        """If the old shape comes from a transpose, the order in which the new axes lie in its operand.
+
+        None if the reshape merges axes that only the transpose brought together.
+        """
+        solid = sorted(perm[axis] for axis, dim in enumerate(self.old) if dim != 1)
+        starts: dict[Group, int] = {}
+        for group in self.groups:
+            places = [solid.index(perm[axis]) for axis in group.old if self.old[axis] != 1]
+            if any(b != a + 1 for a, b in zip(places, places[1:])):
+                return None
+            starts[group] = solid[places[0]] if places else perm[group.old[0]] if group.old else -1
+        return [axis for group in sorted(self.groups, key=starts.__getitem__) for axis in group.new]
+
+
+def _first_group(old: Shape, new: Shape) -> tuple[int, int]:
+    if old[:1] == new[:1]:
+        return 1, 1
+    if old[:1] == (1,):
+        return 1, 0
+    if new[:1] == (1,):
+        return 0, 1
+    sizes = list(accumulate(new, mul))
+    ends = ((count, sizes.index(size) + 1) for count, size in enumerate(accumulate(old, mul), 1) if size in sizes)
+    return next(ends, (len(old), len(new)))

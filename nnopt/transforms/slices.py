@@ -1,0 +1,131 @@
+"""nn-push-slice-up: takes a slice before an op instead of after it, so that only what is needed is computed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+from xdsl.ir import Block
+
+from nnopt.core import dims
+from nnopt.core.dims import Shape, static
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr, broadcast, concat, reshape
+from nnopt.rewrite import Patch, RulePass, analysis, one_of, variables, rule
+from nnopt.rewrite.trace import Trace
+from nnopt.transforms.movement import merge_slices
+from nnopt.transforms.products import MOST_PIECES
+from nnopt.transforms.regrouping import Regrouping
+from nnopt.transforms.views import joined, reshaped, sliced, stretched, viewed
+from nnopt.rewrite import named
+
+x, whole, operands, parts, axis, shape, _ = variables("x whole operands parts axis shape _")
+cut, inner = one_of("cut", nn.Slice), one_of("inner", nn.Slice)
+f = one_of("f", nn.Operator)
+
+
+def _partners(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> tuple[int | None, ...]:
+    """The axis of each operand that runs with the sliced one; empty if the op mixes positions along it."""
+    return f.axes(whole.type, *(operand.type for operand in operands)).get(cut.axis, ())
+
+
+def works_by_position(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> bool:
+    """Ops whose parameters hold a shape have rules of their own."""
+    return not isinstance(f, nn.Reshape | nn.Broadcast | nn.Slice) and bool(_partners(f, operands, whole, cut))
+
+
+def saves_work(f: nn.Operator, whole: Expr, cut: nn.Slice) -> bool:
+    """A reversal keeps every element, and any column of an attention needs all its scores."""
+    return cut.size != whole.shape[cut.axis] and not (isinstance(f, nn.Attention) and cut.axis == whole.rank - 1)
+
+
+def keeps_weights_constant(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> bool:
+    """Weights that are cut at run time cannot be packed ahead of it."""
+    if cut.is_static or not isinstance(f, nn.Einsum | nn.Conv):
+        return True
+    return all(axis is None or x.array is None for x, axis in zip(operands, _partners(f, operands, whole, cut)))
+
+
+@rule(cut(named(whole, f(*operands))), when=[works_by_position, saves_work, keeps_weights_constant])
+def slice_operands(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> Expr:
+    """f(*map(cut, operands)), where an operand that does not vary along the axis stays whole"""
+    partners = zip(operands, _partners(f, operands, whole, cut))
+    return f(*(x if axis is None else viewed(replace(cut, axis=axis), x) for x, axis in partners))
+
+
+@rule(cut(broadcast(x, shape)))
+def slice_before_broadcast(x: Expr, shape: Shape, cut: nn.Slice, result: Expr) -> Expr:
+    """broadcast(cut(x))"""
+    axis = cut.axis - (len(shape) - x.rank)
+    return stretched(x if axis < 0 or x.shape[axis] == 1 else viewed(replace(cut, axis=axis), x), result.shape)
+
+
+def cuts_one_old_axis(x: Expr, shape: Shape, cut: nn.Slice) -> bool:
+    """The axis was there before the reshape, or is the outermost of those that one axis was split into."""
+    old, new = Regrouping(x.shape, shape).group_of(cut.axis)
+    return len(old) == 1 and cut.axis == new[0] and (cut.step == 1 or len(new) == 1) and 0 not in shape
+
+
+@rule(cut(reshape(x, shape)), when=cuts_one_old_axis)
+def slice_before_reshape(x: Expr, shape: Shape, cut: nn.Slice, result: Expr) -> Expr:
+    """reshape(slice(x))"""
+    old, new = Regrouping(x.shape, shape).group_of(cut.axis)
+    row = dims.product(shape[axis] for axis in new[1:])
+    return reshaped(sliced(x, old[0], cut.start * row, cut.size * row, cut.step), result.shape)
+
+
+def cuts_a_known_range(parts: list[Expr], axis: int, cut: nn.Slice) -> bool:
+    is_range = cut.axis == axis and cut.step == 1 and cut.size != 0
+    return is_range and cut.is_static and dims.is_static(part.shape[axis] for part in parts)
+
+
+@rule(cut(concat([*parts], axis)), when=cuts_a_known_range)
+def slice_parts(parts: list[Expr], axis: int, cut: nn.Slice) -> Expr:
+    """concat(what cut takes of each part, axis)"""
+    start, end = static([cut.start, cut.start + cut.size])
+    edges = pairwise(accumulate([0, *static(part.shape[axis] for part in parts)]))
+    ranges = [(max(start, low) - low, min(end, high) - low) for low, high in edges]
+    return joined([sliced(part, axis, a, b - a) for part, (a, b) in zip(parts, ranges) if a < b], axis)
+
+
+def cuts_an_earlier_axis(cut: nn.Slice, inner: nn.Slice) -> bool:
+    """One order for all, or the two would pass each other for ever."""
+    return cut.axis < inner.axis
+
+
+@rule(cut(inner(x)), when=cuts_an_earlier_axis)
+def order_slices(cut: nn.Slice, inner: nn.Slice, x: Expr) -> Expr:
+    return inner(cut(x))
+
+
+STEPS = [merge_slices, slice_operands, slice_before_broadcast, slice_before_reshape, slice_parts]
+
+
+def are_few_and_disjoint(cuts: set[nn.Slice]) -> bool:
+    """Overlapping pieces would be computed twice."""
+    if len(cuts) > MOST_PIECES or len({cut.axis for cut in cuts}) > 1:
+        return False
+    if not all(cut.is_static and cut.step == 1 for cut in cuts):
+        return len(cuts) == 1
+    ranges = sorted(static([cut.start, cut.start + cut.size]) for cut in cuts)
+    return all(end <= start for (_, end), (start, _) in pairwise(ranges))
+
+
+@analysis()
+def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
+    """cut1(y), cut2(y), ... where y = f(*x) has no other user -> f(cut1(*x)), f(cut2(*x)), ..."""
+    steps = [step for step in STEPS if step.is_enabled(trace.settings)]
+    for op in [op for op in reversed(block.ops) if isinstance(op, nn.Op)]:
+        users = [use.operation for use in op.results[0].uses]
+        cuts = {user: cut for user in users if isinstance(user, nn.Op) and isinstance(cut := user.operator, nn.Slice)}
+        if not users or len(cuts) < len(users) or not are_few_and_disjoint(set(cuts.values())):
+            continue
+        pieces = {
+            cut: next(filter(None, (step.replacement(user, trace, shared=True) for step in steps)), None)
+            for user, cut in cuts.items()
+        }
+        if all(pieces.values()):
+            news = {user.results[0]: piece for user, cut in reversed(cuts.items()) if (piece := pieces[cut])}
+            yield Patch(dict(news.items()), before=op)
+
+
+PUSH_SLICE_UP = RulePass("nn-push-slice-up", [*STEPS, order_slices, split_among_slices], upwards=True)

@@ -1,0 +1,120 @@
+"""Transposes move towards the outputs, for as long as that moves no more data, until they cancel or are absorbed."""
+
+from dataclasses import replace
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim, Shape
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, transpose
+from nnopt.rewrite import each, either, named, one_of, rule, variables
+from nnopt.transforms.products import is_portable, with_terms
+from nnopt.transforms.regrouping import Regrouping
+from nnopt.transforms.views import reshaped, transposed
+
+x, y, c, w, p, q, shape, before, after, fill, _ = variables("x y c w p q shape before after fill _")
+f = one_of("f", nn.Elementwise, nn.AlongAxes, nn.Cumulative, nn.Pool, nn.Slice, nn.Concat, nn.Pad)
+einsum, conv, pad = one_of("einsum", nn.Einsum), one_of("conv", nn.Conv), one_of("pad", nn.Pad)
+
+
+def _permuted(f: nn.Operator, perm: Axes) -> nn.Operator:
+    other = f.permuted(perm)
+    assert other is not None
+    return other
+
+
+def _bytes(values: list[Expr | None]) -> Dim:
+    return sum(value.type.nbytes for value in values if value)
+
+
+def share_one_perm(p: list[Axes | None], result: Expr) -> bool:
+    perms = {perm for perm in p if perm}
+    return len(perms) == 1 and len(perms.pop()) == result.rank
+
+
+def moves_no_more(x: list[Expr | None], result: Expr) -> bool:
+    return dims.is_at_least(_bytes(list({v.value: v for v in x if isinstance(v, nn.Value)}.values())), _bytes([result]))
+
+
+@rule(f(each(either(transpose(x, p), named(c, constant(_))))), when=[share_one_perm, moves_no_more])
+def sink_transposes(f: nn.Operator, x: list[Expr | None], p: list[Axes | None], c: list[Expr]) -> Expr:
+    """transpose(f(each(x | c transposed back)), p)"""
+    perm = next(filter(None, p))
+    operands = [own or transposed(weights, inverse(perm)) for own, weights in zip(x, c)]
+    return transposed(_permuted(f, inverse(perm))(*operands), perm)
+
+
+def cancel(p: Axes, q: Axes) -> bool:
+    return p == inverse(q)
+
+
+def others_are_no_larger(before: list[Expr], after: list[Expr], result: Expr) -> bool:
+    return dims.is_at_least(result.type.nbytes, _bytes([*before, *after]))
+
+
+@rule(transpose(f(*before, transpose(x, p), *after), q), when=[cancel, others_are_no_larger])
+def cancel_transposes_around(f: nn.Operator, before: list[Expr], x: Expr, after: list[Expr], q: Axes) -> Expr:
+    """f(*before transposed by q, x, *after transposed by q)"""
+    return _permuted(f, q)(*(transposed(y, q) for y in before), x, *(transposed(y, q) for y in after))
+
+
+def grows(x: Expr, result: Expr) -> bool:
+    return dims.is_at_least(result.type.size, x.type.size + 1)
+
+
+@rule(transpose(pad(x, fill), p), when=grows)
+def transpose_before_pad(pad: nn.Pad, x: Expr, fill: Expr, p: Axes) -> Expr:
+    """pad(transpose(x, p), fill)"""
+    return pad.permuted(p)(transposed(x, p), fill)
+
+
+@rule(transpose(einsum(x, y), p))
+def absorb_result_transpose(einsum: nn.Einsum, x: Expr, y: Expr, p: Axes) -> Expr:
+    """einsum(x, y)"""
+    left, right, result = einsum.terms
+    return with_terms(einsum, left, right, "".join(result[i] for i in p))(x, y)
+
+
+def turns_only_the_image(x: Expr, p: Axes, result: Expr) -> bool:
+    return p[:2] == (0, 1) and dims.is_at_least(x.type.nbytes, result.type.nbytes)
+
+
+@rule(conv(transpose(x, p), named(w, constant(_))), when=[is_portable, turns_only_the_image])
+def turn_filter(conv: nn.Conv, x: Expr, w: Expr, p: Axes) -> Expr:
+    """transpose(conv(x, w transposed back), p)"""
+    back = inverse(p)
+    geometry = {name: getattr(conv, name) for name in ("strides", "dilations", "low", "high")}
+    turned = replace(conv, **{name: tuple(part[i - 2] for i in back[2:]) for name, part in geometry.items()})
+    return transposed(turned(x, transposed(w, back)), p)
+
+
+def _order(x: Expr, p: Axes, shape: Shape) -> list[int] | None:
+    return Regrouping(tuple(x.shape[i] for i in p), shape).before_transpose(p)
+
+
+def merges_only_neighbours(x: Expr, p: Axes, shape: Shape) -> bool:
+    """The axes that the reshape merges were side by side before the transpose too."""
+    return _order(x, p, shape) is not None
+
+
+@rule(
+    either(
+        transpose(reshape(transpose(x, p), shape), q),
+        reshape(transpose(named(x, reshape(_, _)), p), shape),
+    ),
+    when=merges_only_neighbours,
+)
+def reshape_before_transpose(x: Expr, p: Axes, shape: Shape, q: Axes | None = None) -> Expr:
+    """transpose(reshape(x)), which is one movement fewer"""
+    order = _order(x, p, shape) or []
+    perm = inverse(order)
+    return transposed(reshaped(x, [shape[i] for i in order]), [perm[i] for i in q or range(len(shape))])
+
+
+TRANSPOSE_RULES = [
+    sink_transposes,
+    cancel_transposes_around,
+    transpose_before_pad,
+    absorb_result_transpose,
+    turn_filter,
+    reshape_before_transpose,
+]
