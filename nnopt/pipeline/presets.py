@@ -16,13 +16,13 @@ from nnopt.rewrite import Checks, Driver, Pass
 from nnopt.transforms.affine import FUSE_AFFINE
 from nnopt.transforms.arithmetic import DIV_TO_MUL
 from nnopt.transforms.axes import CHANGE_AXES
+from nnopt.transforms.constants import FOLD_CONSTANTS
+from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
 from nnopt.transforms.expand_dims import EXPAND_DIMS
 from nnopt.transforms.products import CONCAT_THEN_EINSUM
 from nnopt.transforms.recognize import RECOGNIZE
 from nnopt.transforms.simplify import SIMPLIFY
 from nnopt.transforms.slices import PUSH_SLICE_UP
-from nnopt.transforms.constants import FOLD_CONSTANTS
-from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
 
 
 def declutter_passes() -> list[Pass]:

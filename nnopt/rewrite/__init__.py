@@ -3,7 +3,19 @@
 from nnopt.rewrite.driver import Checks, Driver, Session
 from nnopt.rewrite.passes import Pass, RulePass, RuleSet
 from nnopt.rewrite.patch import Numerics, Patch
-from nnopt.rewrite.patterns import View, each, either, known, named, near, one_of, other_than, scalar, shorthand, variables
+from nnopt.rewrite.patterns import (
+    View,
+    each,
+    either,
+    known,
+    named,
+    near,
+    one_of,
+    other_than,
+    scalar,
+    shorthand,
+    variables,
+)
 from nnopt.rewrite.rules import Analysis, Rewrite, Rule, analysis, rule
 from nnopt.rewrite.trace import RewriteError, Step
 

@@ -1,9 +1,11 @@
 """Einsums and convolutions take in the movements before them. Also nn-concat-then-einsum."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from operator import add
+from typing import TypeVar
 
 from nnopt.core import dims, dtypes
 from nnopt.core.dims import Shape
@@ -11,6 +13,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, broadcast, concat, constant, pad, transpose
 from nnopt.rewrite import ROUNDING, RulePass, named, one_of, other_than, rule, variables
 from nnopt.transforms.views import reshaped, sliced
+
+T = TypeVar("T")
 
 x, w, p, shape, low, high, axis, parts, before, after, _ = variables("x w p shape low high axis parts before after _")
 matmul, einsum, conv = one_of("matmul", nn.MatMul), one_of("einsum", nn.Einsum), one_of("conv", nn.Conv)
@@ -21,6 +25,16 @@ MOST_PIECES, NARROWEST_PIECE = 8, 16
 
 def with_terms(einsum: nn.Einsum, left: str, right: str, result: str) -> nn.Einsum:
     return replace(einsum, equation=f"{left},{right}->{result}")
+
+
+def along_axes(conv: nn.Conv, axes: Sequence[int]) -> nn.Conv:
+    """The convolution that slides along only these axes of the data, in this order."""
+
+    def chosen(part: tuple[T, ...]) -> tuple[T, ...]:
+        return tuple(part[axis - 2] for axis in axes)
+
+    steps = replace(conv, strides=chosen(conv.strides), dilations=chosen(conv.dilations))
+    return replace(steps, low=chosen(conv.low), high=chosen(conv.high))
 
 
 def _with_term(einsum: nn.Einsum, index: int, term: str) -> nn.Einsum:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple, TypeVar
 
@@ -72,7 +72,7 @@ class Regrouping:
         starts: dict[Group, int] = {}
         for group in self.groups:
             places = [solid.index(perm[axis]) for axis in group.old if self.old[axis] != 1]
-            if any(b != a + 1 for a, b in zip(places, places[1:])):
+            if any(b != a + 1 for a, b in pairwise(places)):
                 return None
             starts[group] = solid[places[0]] if places else perm[group.old[0]] if group.old else -1
         return [axis for group in sorted(self.groups, key=starts.__getitem__) for axis in group.new]

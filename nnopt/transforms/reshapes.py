@@ -1,5 +1,7 @@
 """Reshapes move towards the outputs until they cancel, and matrix products take on the axes that they hide."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 from nnopt.core import dims
@@ -7,7 +9,7 @@ from nnopt.core.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, concat, constant, reshape
 from nnopt.rewrite import each, either, named, one_of, rule, variables
-from nnopt.transforms.products import is_portable, with_terms
+from nnopt.transforms.products import along_axes, is_portable, with_terms
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import reshaped
 
@@ -53,7 +55,9 @@ def reduce_before_reshape(f: nn.AlongAxes, x: Expr, shape: Shape, result: Expr) 
 
 def _geometry_before(f: nn.Operator, x: Expr, shape: Shape) -> dict[str, object]:
     regrouping = Regrouping(x.shape, shape)
-    return {name: regrouping.per_old_axis(part, int(name not in ("low", "high"))) for name, part in f.parameters.items()}
+    return {
+        name: regrouping.per_old_axis(part, int(name not in ("low", "high"))) for name, part in f.parameters.items()
+    }
 
 
 def slides_along_old_axes(f: nn.Operator, x: Expr, shape: Shape) -> bool:
@@ -128,8 +132,8 @@ def adds_an_idle_axis(conv: nn.Conv, x: Expr, shape: Shape, w: Expr) -> bool:
 def convolve_without_unit_axis(conv: nn.Conv, x: Expr, shape: Shape, w: Expr, result: Expr) -> Expr:
     """reshape(conv(x, reshape(w)))"""
     axis = _idle_axis(conv, x, shape, w) or 0
-    geometry = {name: nn.with_dim(getattr(conv, name), axis - 2) for name in ("strides", "dilations", "low", "high")}
-    return reshaped(replace(conv, **geometry)(x, reshaped(w, nn.with_dim(w.shape, axis))), result.shape)  # type: ignore[arg-type]
+    narrow = along_axes(conv, [i for i in range(2, len(shape)) if i != axis])
+    return reshaped(narrow(x, reshaped(w, nn.with_dim(w.shape, axis))), result.shape)
 
 
 def keeps_channels(x: Expr, shape: Shape) -> bool:

@@ -10,13 +10,12 @@ from nnopt.core import dims
 from nnopt.core.dims import Shape, static
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, broadcast, concat, reshape
-from nnopt.rewrite import Patch, RulePass, analysis, one_of, variables, rule
+from nnopt.rewrite import Patch, RulePass, analysis, named, one_of, rule, variables
 from nnopt.rewrite.trace import Trace
 from nnopt.transforms.movement import merge_slices
 from nnopt.transforms.products import MOST_PIECES
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import joined, reshaped, sliced, stretched, viewed
-from nnopt.rewrite import named
 
 x, whole, operands, parts, axis, shape, _ = variables("x whole operands parts axis shape _")
 cut, inner = one_of("cut", nn.Slice), one_of("inner", nn.Slice)

@@ -1,13 +1,13 @@
 """Transposes move towards the outputs, for as long as that moves no more data, until they cancel or are absorbed."""
 
-from dataclasses import replace
+from __future__ import annotations
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, transpose
 from nnopt.rewrite import each, either, named, one_of, rule, variables
-from nnopt.transforms.products import is_portable, with_terms
+from nnopt.transforms.products import along_axes, is_portable, with_terms
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import reshaped, transposed
 
@@ -82,9 +82,7 @@ def turns_only_the_image(x: Expr, p: Axes, result: Expr) -> bool:
 def turn_filter(conv: nn.Conv, x: Expr, w: Expr, p: Axes) -> Expr:
     """transpose(conv(x, w transposed back), p)"""
     back = inverse(p)
-    geometry = {name: getattr(conv, name) for name in ("strides", "dilations", "low", "high")}
-    turned = replace(conv, **{name: tuple(part[i - 2] for i in back[2:]) for name, part in geometry.items()})
-    return transposed(turned(x, transposed(w, back)), p)
+    return transposed(along_axes(conv, back[2:])(x, transposed(w, back)), p)
 
 
 def _order(x: Expr, p: Axes, shape: Shape) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""Builders of views that leave no clutter: one that changes nothing is left out, and one of a constant is a constant."""
+"""Views without clutter: one that changes nothing is left out, and one of a constant is a constant."""
 
 from collections.abc import Sequence
 
