@@ -68,7 +68,7 @@ def test_a_splat_takes_no_room_in_memory_or_in_text():
 @given(st.text(), st.text(), st.text(), st.text(), st.booleans())
 @example("input:0", 'a"b\\c\n', "größe 長さ", "\n{-# #-}", False)
 @example("x_1", "", "min", "// -----", False)
-@example("x", "y", "1n", "\r\u2028", True)
+@example("x", "y", "%n", "\r\u2028", True)
 def test_odd_names_round_trip(input, output, symbol, source, generic):
     size = dims.symbol(symbol)
     x = nn.Placeholder(Type((size, 3), dtypes.F32))
@@ -124,6 +124,7 @@ REFUSED = {
     "larger than the limit": function("%0 = nn.constant dense<1.0> : tensor<1000000x1000000xf32>"),
     r"float32\[0, .* larger than the limit": function("", f"%x: tensor<0x{10**30}xf32>"),
     "regions are nested more than 32 deep": nested_kernels(limits.MAX_NESTING + 1),
+    "the text is nested too deeply": function(f"%0 = nn.constant dense<{'[' * 100_000}"),
     "out of range for type i8": "#alias = 300 : i8",
     "a dimension is nested more than 32 deep": dim("(" * 40 + "n" + ")" * 40),
     "multiplies out to more than": dim(" * ".join(f"(a{i} + b{i})" for i in range(60))),

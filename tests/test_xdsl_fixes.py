@@ -3,6 +3,7 @@
 When the first half of a test fails after an upgrade, xDSL has mended the fault and the workaround can go.
 """
 
+import inspect
 import math
 import uuid
 
@@ -14,6 +15,7 @@ from xdsl.dialects.builtin import Builtin, DenseIntOrFPElementsAttr, TensorType,
 from xdsl.dialects.func import Func
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from nnopt.dialects import nn
 from nnopt.dialects.text import context, parse_module
@@ -94,3 +96,9 @@ def test_an_op_parser_that_raises_gets_a_position():
     with pytest.raises(ParseError) as caught:
         ours(text).parse_module()
     assert caught.value.span.start == 1
+
+
+def test_an_unclosed_string_is_refused_at_once():
+    assert r"\v\f]+|" in inspect.getsource(MLIRLexer), "the stock pattern no longer repeats a repetition"
+    with pytest.raises(ParseError, match="closing string"):
+        ours('"' + "x" * 100)

@@ -15,12 +15,10 @@ from typing import TypeAlias
 
 from nnopt.core.errors import ShapeError
 
-Dim: TypeAlias = "int | Symbolic"
-Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 FUNCTIONS = ("floordiv", "min", "max")
-_PLAIN_NAME = re.compile(r"[A-Za-z_%][A-Za-z0-9_]*")
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Atom(str):
@@ -130,6 +128,10 @@ class Symbolic:
         return text
 
 
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+
+
 def terms_of(dim: Dim) -> dict[Monomial, int]:
     if isinstance(dim, Symbolic):
         return dim.terms
@@ -142,13 +144,13 @@ def from_terms(terms: dict[Monomial, int]) -> Dim:
     return terms.get((), 0)
 
 
-def symbol(name: str, least: int = 1) -> Symbolic:
+def symbol(name: str, least: float = 1, most: float = math.inf) -> Symbolic:
     """An open dimension. It is at least 1: an empty input gets code of its own, with that symbol bound to 0."""
     plain = _PLAIN_NAME.fullmatch(name) and name not in (*FUNCTIONS, "true", "false")
     escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
     atom = Atom(name if plain else f'"{escaped}"')
     atom.kind, atom.name, atom.args, atom.symbols = "symbol", name, (), frozenset([name])
-    atom.low, atom.high = least, math.inf
+    atom.low, atom.high = least, most
     return Symbolic({(atom,): 1})
 
 
@@ -261,6 +263,19 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return quotient
 
 
+def _cancel(terms: dict[Monomial, int], offset: int, divisor: int) -> tuple[Symbolic, int, int]:
+    """Divide a fraction by a common factor, dropping terms too small to matter: (8a + b) // 64 is a // 8 if b < 8."""
+    ordered = sorted(terms.items(), key=lambda term: -abs(term[1]))
+    for count in range(1, len(ordered) + 1):
+        common = math.gcd(divisor, *(factor for _, factor in ordered[:count]))
+        if common == 1:
+            break
+        low, high = bounds(from_terms(dict(ordered[count:])) + offset % common)
+        if low >= 0 and high < common:
+            return Symbolic({m: f // common for m, f in ordered[:count]}), offset // common, divisor // common
+    return Symbolic(terms), offset, divisor
+
+
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Symbolic):
         if (quotient := exact_quotient(a, b)) is not None:
@@ -278,9 +293,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     rest = {m: f for m, f in terms_of(a).items() if m and f % b}
     if not rest:
         return from_terms(whole)
-    common = math.gcd(b, *rest.values())
-    offset, b = terms_of(a).get((), 0) % b // common, b // common
-    varying = Symbolic({m: f // common for m, f in rest.items()})
+    varying, offset, b = _cancel(rest, terms_of(a).get((), 0) % b, b)
     if (atom := varying.atom) is not None and atom.kind == "floordiv":
         inner, scale = atom.args
         if isinstance(scale, int):
@@ -329,6 +342,20 @@ def is_static(shape: Iterable[Dim]) -> bool:
 def static(shape: Iterable[Dim]) -> tuple[int, ...]:
     """The same shape, for a caller who knows that it has no symbols."""
     return tuple(evaluate(dim, {}) for dim in shape)
+
+
+def reshape_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The smallest runs of axes, leaving out those of size 1, that hold the same elements before and after."""
+    before = [axis for axis, dim in enumerate(old) if dim != 1]
+    after = [axis for axis, dim in enumerate(new) if dim != 1]
+    groups = []
+    while before and after and 0 not in old:
+        left = {product(old[a] for a in before[:n]): n for n in range(1, len(before) + 1)}
+        sizes = ((product(new[a] for a in after[:n]), n) for n in range(1, len(after) + 1))
+        i, j = next(((left[size], n) for size, n in sizes if size in left), (len(before), len(after)))
+        groups.append((before[:i], after[:j]))
+        before, after = before[i:], after[j:]
+    return [*groups, (before, after)] if before or after else groups
 
 
 def to_data(dim: Dim) -> object:

@@ -16,7 +16,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 
 from nnopt.core.dims import static
 from nnopt.core.dtypes import BOOL, Array
@@ -28,6 +28,9 @@ from nnopt.dialects.nn.attributes import Weights, type_of
 
 _RESOURCE = re.compile(r'([\w$.]+)"?\s*:\s*"0x([^"]*)"')
 _RESOURCE_HEADER = 4  # each blob starts with its alignment
+
+# xDSL's own pattern takes exponential time on a string that is not closed, or that holds a bad escape.
+MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
 
 @contextmanager
@@ -64,7 +67,7 @@ class ExactParser(Parser):
         start = self.pos
         try:
             op = super().parse_operation()
-        except ParseError:
+        except (ParseError, RecursionError):
             raise
         except Exception as error:  # xDSL's op parsers assert, or build attributes that refuse, without a position
             self.raise_error(str(error).strip().split("\n")[0] or "this op is malformed", start)
@@ -154,12 +157,6 @@ class ExactPrinter(Printer):
         if self.elide:
             return "__elided__"
         return self.named.setdefault(id(weights), (f"weights{len(self.named)}", weights))[0]
-
-    def print_block_argument(self, arg: Any, print_type: bool = True) -> None:
-        """Arguments have no sources, and the parser refuses a location before an argument's attributes."""
-        locations, self.print_debuginfo = self.print_debuginfo, False
-        super().print_block_argument(arg, print_type)
-        self.print_debuginfo = locations
 
     def print_file(self, module: ModuleOp) -> None:
         self.print_op(module)

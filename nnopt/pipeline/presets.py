@@ -19,8 +19,10 @@ from nnopt.transforms.axes import CHANGE_AXES
 from nnopt.transforms.constants import FOLD_CONSTANTS
 from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
 from nnopt.transforms.expand_dims import EXPAND_DIMS
+from nnopt.transforms.fuse import fuse_pass
 from nnopt.transforms.products import CONCAT_THEN_EINSUM
 from nnopt.transforms.recognize import RECOGNIZE
+from nnopt.transforms.select import select_pass
 from nnopt.transforms.simplify import SIMPLIFY
 from nnopt.transforms.slices import PUSH_SLICE_UP
 
@@ -43,8 +45,10 @@ def codegen_passes(settings: Settings, target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
         EXPAND_DIMS,
+        select_pass(settings, target),
         SIMPLIFY,
         PUSH_SPLIT_DOWN,
+        fuse_pass(),
     ]
 
 

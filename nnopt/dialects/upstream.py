@@ -1,0 +1,139 @@
+"""MLIR's own dialects as the lowered stages use them: xDSL's definitions, with the ops that it lacks or restricts.
+
+xDSL's comparisons, `select` and casts refuse vectors, and it has neither `memref.prefetch` nor `arith.remf`.
+"""
+
+from functools import cache
+from importlib import import_module
+from typing import Self
+
+from xdsl.dialects.arith import FloatingPointLikeBinaryOperation
+from xdsl.dialects.builtin import IndexType, IntegerAttr, VectorType, i1, i64
+from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.irdl import irdl_op_definition, traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+
+PREDICATES = {
+    "arith.cmpi": ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"],
+    "arith.cmpf": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split(),  # noqa: SIM905
+}
+CASTS = ("extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "extf", "truncf", "bitcast", "index_cast")
+
+
+def like(type: Attribute, element: Attribute) -> Attribute:
+    """A type with the lanes of `type`, if it has any, and another element type."""
+    return VectorType(element, type.get_shape()) if isinstance(type, VectorType) else element
+
+
+@cache
+def predicate_attr(op_name: str, predicate: str) -> Attribute:
+    return IntegerAttr(PREDICATES[op_name].index(predicate), i64)
+
+
+def predicate_of(op: Operation) -> str:
+    number = op.properties["predicate"]
+    assert isinstance(number, IntegerAttr)
+    return PREDICATES[op.name][number.value.data]
+
+
+class _Compare(Operation):
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {predicate_of(self)}, ")
+        printer.print_list(self.operands, printer.print_ssa_value)
+        printer.print_string(f" : {self.operands[0].type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        predicate = predicate_attr(cls.name, parser.parse_identifier())
+        parser.parse_punctuation(",")
+        names = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        parser.parse_punctuation(":")
+        type = parser.parse_type()
+        operands = parser.resolve_operands(names, [type, type], parser.pos)
+        return cls.create(operands=operands, result_types=[like(type, i1)], properties={"predicate": predicate})
+
+
+class _Select(Operation):
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_ssa_value)
+        condition = self.operands[0].type
+        printer.print_string(f" : {f'{condition}, ' if condition != i1 else ''}{self.results[0].type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        names = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        parser.parse_punctuation(":")
+        *condition, type = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        operands = parser.resolve_operands(names, [*(condition or [i1]), type, type], parser.pos)
+        return cls.create(operands=operands, result_types=[type])
+
+
+class _Cast(Operation):
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.operands[0])
+        printer.print_string(f" : {self.operands[0].type} to {self.results[0].type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        parser.parse_punctuation(":")
+        operand = parser.resolve_operand(name, parser.parse_type())
+        parser.parse_keyword("to")
+        return cls.create(operands=[operand], result_types=[parser.parse_type()])
+
+
+class _Prefetch(Operation):
+    name = "memref.prefetch"
+    traits = traits_def()
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.operands[0])
+        with printer.in_square_brackets():
+            printer.print_list(self.operands[1:], printer.print_ssa_value)
+        printer.print_string(f", read, locality<2>, data : {self.operands[0].type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        indices = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parser.parse_operand(IndexType()))
+        for word in ",", "read", ",", "locality", "<", "2", ">", ",", "data", ":":
+            parser.parse_characters(word)
+        return cls.create(operands=[parser.resolve_operand(name, parser.parse_type()), *indices])
+
+
+@irdl_op_definition
+class _Remainder(FloatingPointLikeBinaryOperation):
+    name = "arith.remf"
+    traits = traits_def(Pure())
+
+
+def _named(base: type[Operation], name: str) -> type[Operation]:
+    return type(name, (base,), {"name": name, "traits": traits_def(Pure())})
+
+
+_REPLACEMENTS = [
+    *(_named(_Compare, name) for name in PREDICATES),
+    *(_named(_Cast, f"arith.{name}") for name in CASTS),
+    _named(_Select, "arith.select"),
+    _Prefetch,
+    _Remainder,
+]
+
+
+@cache
+def dialect(name: str) -> Dialect:
+    module = import_module(f"xdsl.dialects.{name}")
+    stock = next(value for value in vars(module).values() if isinstance(value, Dialect) and value.name == name)
+    ops = {op.name: op for op in stock.operations}
+    ops.update({op.name: op for op in _REPLACEMENTS if op.dialect_name() == name})
+    return Dialect(name, list(ops.values()), list(stock.attributes))
+
+
+@cache
+def op_named(name: str) -> type[Operation]:
+    return next(op for op in dialect(name.partition(".")[0]).operations if op.name == name)

@@ -1,0 +1,1 @@
+"""The algorithms: how each kind of op becomes linalg ops."""

@@ -1,0 +1,211 @@
+"""A kernel while it is built: its arguments, and any element of its expressions inside a `linalg.generic`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim, Shape, reshape_groups
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.program import Weight
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering import generics, scalars
+from nnopt.lowering.builder import Builder
+from nnopt.lowering.generics import Generic
+from nnopt.lowering.groups import Group, operator_of
+from nnopt.lowering.layouts import Layout, flatten, unflatten
+from nnopt.lowering.numbers import Number
+from nnopt.lowering.tensors import Access, Index, Tensor
+from nnopt.schedule.loops import Loops, Schedule
+
+VIEWS = (nn.Transpose, nn.Broadcast, nn.Slice, nn.Reshape)
+
+
+class Packing(Protocol):
+    """A rearrangement of constant weights, made at compile time."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def pack(self, array: Array) -> Weight: ...
+
+
+@dataclass(frozen=True)
+class Input:
+    operand: int
+    packing: Packing | None
+
+
+class Kernel:
+    def __init__(self, group: Group, layouts: Sequence[Layout], symbols: Sequence[str], target: Target) -> None:
+        """`layouts` are those of the group's operands and then of its results."""
+        self.builder = Builder(symbols)
+        self.target = target
+        self.constants = set(group.constants)
+        self.inputs: list[Input] = []
+        self.stored: dict[Expr, Tensor] = {}
+        """The values that are in memory."""
+        self._first_input = len(symbols)
+        self._arguments = {argument: (i, layouts[i]) for i, argument in enumerate(group.operands.values())}
+        results = zip(layouts[len(group.operands) :], group.results, strict=True)
+        self.outputs = [Tensor.argument(self.builder, layout, result.dtype) for layout, result in results]
+
+    def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
+        return Tensor.empty(self.builder, shape, dtype)
+
+    def generic(self, extents: Sequence[Dim]) -> AbstractContextManager[Generic]:
+        return generics.generic(self.builder, self.target, extents)
+
+    def reduction(
+        self,
+        parallel: Sequence[Dim],
+        reduced: Sequence[Dim],
+        start: tuple[float, DType],
+        step: Callable[[Generic, Number], Number],
+        plan: Callable[[Generic, Loops], Schedule] | None = None,
+    ) -> AbstractContextManager[tuple[Generic, Number]]:
+        return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan)
+
+    def packed(self, argument: Expr, packing: Packing) -> Tensor:
+        return self._input(argument, Layout.dense(packing.shape), packing.dtype, packing)
+
+    def _input(self, argument: Expr, layout: Layout, dtype: DType, packing: Packing | None) -> Tensor:
+        tensor = Tensor.argument(self.builder, layout, dtype, position=self._first_input + len(self.inputs))
+        self.inputs.append(Input(self._arguments[argument][0], packing))
+        return tensor
+
+    def is_stored(self, expr: Expr) -> bool:
+        return expr in self.stored or expr in self._arguments
+
+    def is_view(self, expr: Expr) -> bool:
+        """Whether reading it costs no more than a load."""
+        while not self.is_stored(expr) and isinstance(operator_of(expr), VIEWS):
+            expr = expr.operands[0]
+        return self.is_stored(expr) or not expr.operands
+
+    def access(self, expr: Expr, index: Index) -> Access | None:
+        """Where an element lies, if it is in memory."""
+        while not self.is_stored(expr):
+            if not isinstance(expr, Apply) or not isinstance(expr.operator, VIEWS):
+                return None
+            expr, index = expr.operands[0], operand_index(expr, 0, index)
+        if expr not in self.stored:
+            self.stored[expr] = self._input(expr, self._arguments[expr][1], expr.dtype, None)
+        return self.stored[expr][index]
+
+    def element(self, g: Generic, expr: Expr, index: Index) -> Number:
+        key = (expr, tuple(index))
+        if key not in g.memo:
+            g.memo[key] = self._compute(g, expr, index)
+        return g.memo[key]
+
+    def _compute(self, g: Generic, expr: Expr, index: Index) -> Number:
+        if self.is_stored(expr):
+            access = self.access(expr, index)
+            assert access is not None
+            return g.load(access)
+        assert isinstance(expr, Apply)
+        match expr.operator:
+            case nn.Constant(weights):
+                return scalars.literal(self.builder, weights.array.flat[0], expr.dtype)
+            case nn.Iota():
+                return g.integer(index[0])
+            case nn.DimValue(dim):
+                return scalars.compute(nn.Cast(expr.dtype), [g.integer(dim)], nn.iota(1).dtype, expr.dtype)
+            case nn.Gather(axis):
+                data, indices = expr.operands
+                end = axis + indices.rank
+                position = g.checked(
+                    self.element(g, indices, index[axis:end]), indices.dtype, data.shape[axis], "gather"
+                )
+                if data.shape[axis] == 0:
+                    return scalars.literal(self.builder, 0, expr.dtype)
+                return self.element(g, data, [*index[:axis], position, *index[end:]])
+        operands = [self.element(g, x, operand_index(expr, i, index)) for i, x in enumerate(expr.operands)]
+        if isinstance(expr.operator, VIEWS):
+            return operands[0]
+        return scalars.compute(expr.operator, operands, expr.operands[-1].dtype, expr.dtype)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of each element of an op's result: values that follow from it alone are stored in its place."""
+
+    kernel: Kernel
+    anchor: Apply
+    targets: Sequence[tuple[Expr, Tensor]]
+
+    def destination(self, index: Index) -> Access:
+        expr, tensor = self.targets[0]
+        return tensor[self._indices(index)[expr]]
+
+    def store(self, g: Generic, index: Index, value: Number) -> None:
+        g.memo[self.anchor, tuple(index)] = value
+        indices = self._indices(index)
+        for expr, at in indices.items():
+            if isinstance(operator_of(expr), nn.Reshape):  # its index need not lead back to the same spelling
+                source = expr.operands[0]
+                g.memo[expr, tuple(at)] = self.kernel.element(g, source, indices[source])
+        values = [self.kernel.element(g, expr, indices[expr]) for expr, _ in self.targets]
+        for (expr, tensor), result in zip(self.targets, values):
+            g.store(tensor[indices[expr]], result)
+
+    def _indices(self, index: Index) -> Mapping[Expr, Index]:
+        indices = follow(self.anchor, index, [expr for expr, _ in self.targets])
+        assert indices is not None
+        return indices
+
+
+def operand_index(expr: Apply, position: int, index: Index) -> Index:
+    """The element of an operand that an element of a view or of an elementwise op comes from."""
+    operand = expr.operands[position]
+    match expr.operator:
+        case nn.Slice(axis, start, _, step):
+            return nn.with_dim(tuple(index), axis, start + index[axis] * step)
+        case nn.Reshape():
+            return _reshaped(index, expr.shape, operand.shape)
+    result: list[Dim] = [0] * operand.rank
+    for axis, partners in expr.operator.axes(expr.type, *(x.type for x in expr.operands)).items():
+        if (own := partners[position]) is not None:
+            result[own] = index[axis]
+    return result
+
+
+def _reshaped(index: Index, old: Shape, new: Shape) -> Index:
+    result: list[Dim] = [0] * len(new)
+    for before, after in reshape_groups(old, new):
+        flat = flatten([index[axis] for axis in before], [old[axis] for axis in before])
+        for axis, position in zip(after, unflatten(flat, [new[axis] for axis in after])):
+            result[axis] = position
+    return result
+
+
+def follow(anchor: Expr, index: Index, targets: Sequence[Expr]) -> dict[Expr, Index] | None:
+    """Where one element of `anchor` goes on the way to each target; None unless that is one place, one to one."""
+    indices: dict[Expr, Index] = {anchor: list(index)}
+    for expr in nn.post_order(targets, [anchor]):
+        reached = [operand for operand in expr.operands if operand in indices]
+        if not reached:
+            continue
+        at, shape = indices[reached[0]], reached[0].shape
+        match operator_of(expr):
+            case nn.Transpose(perm):
+                indices[expr] = [at[axis] for axis in perm]
+            case nn.Reshape() if all(
+                dims.is_static([*(shape[a] for a in before[1:]), *(expr.shape[a] for a in after[1:])])
+                for before, after in reshape_groups(shape, expr.shape)
+            ):
+                indices[expr] = _reshaped(at, shape, expr.shape)
+            case nn.Elementwise() if all(x.shape == expr.shape and indices[x] == at for x in reached):
+                indices[expr] = at
+            case _:
+                return None
+    return indices if all(target in indices for target in targets) else None

@@ -1,0 +1,204 @@
+"""A group as a sequence of loop nests: one for each op that needs its own, and one for what is left."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering import scalars
+from nnopt.lowering.generics import Generic, loop_symbols
+from nnopt.lowering.groups import ANCHORS, CONTRACTIONS, operator_of
+from nnopt.lowering.kernels import attention, products, sequential, winograd
+from nnopt.lowering.kernels.kernel import Epilogue, Kernel, follow
+from nnopt.lowering.numbers import Number
+from nnopt.lowering.tensors import Index, Tensor, roots
+from nnopt.schedule.algorithms import rows_per_block
+
+Targets = list[tuple[Expr, Tensor]]
+Block = list[tuple[Dim, Dim]]
+"""The start and size along each of the leading axes; empty for the whole tensor."""
+
+_COSTLY = {"exp", "log", "erf", "tanh", "pow", "sin", "cos"}
+
+
+def lower_stages(kernel: Kernel, results: Sequence[Expr]) -> None:
+    order = [expr for expr in nn.post_order(results) if isinstance(expr, Apply)]
+    anchors = [expr for expr in order if isinstance(expr.operator, ANCHORS)]
+    outputs = list(zip(results, kernel.outputs))
+    if len(anchors) == 1 and _is_epilogue(anchors[0], results):
+        _lower_anchor(Epilogue(kernel, anchors[0], outputs), [])
+        return
+    builder = kernel.builder
+    leading = _independent_axes(order, anchors, results)
+    if not leading:
+        _lower_in_turn(kernel, order, outputs, [])
+        return
+    # Normalizations pass over each row several times, so they take a few rows at a time, which stay in L1.
+    row = dims.product(anchors[0].operands[0].shape[len(leading) :]) * results[0].dtype.itemsize
+    rows, parallel = rows_per_block(leading, row, kernel.target)
+    stops = [*leading[:-1], dims.ceil_div(leading[-1], rows)]
+    for *outer, last in builder.loops(stops, roots(*kernel.outputs), parallel=parallel):
+        block: Block = [*((i, 1) for i in outer), (last * rows, dims.minimum(rows, leading[-1] - last * rows))]
+        _lower_in_turn(kernel, order, outputs, block, rows)
+
+
+def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
+    if isinstance(anchor.operator, nn.Scatter | nn.ArgSort | nn.Cumulative):
+        return list(targets) == [anchor]
+    return follow(anchor, loop_symbols(anchor.shape), targets) is not None
+
+
+def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results: Sequence[Expr]) -> list[Dim]:
+    """The leading dimensions along which a group of reductions and elementwise ops can be cut."""
+    reduced = [anchor.operator.over for anchor in anchors if isinstance(anchor.operator, nn.Reduce)]
+    if not anchors or len(reduced) < len(anchors):
+        return []
+    shape = results[0].shape
+    leading = shape[: min(min(over, default=0) for over in reduced)]
+    while leading and leading[-1] == 1:
+        leading = leading[:-1]
+    derived = set(anchors)
+    for expr in order:
+        if not derived.isdisjoint(expr.operands):
+            if not isinstance(expr.operator, nn.Elementwise | nn.Reduce):
+                return []
+            derived.add(expr)
+    is_aligned = all(x.rank == len(shape) and x.shape[: len(leading)] == leading for x in [*derived, *results])
+    return list(leading) if is_aligned else []
+
+
+def _lower_in_turn(kernel: Kernel, order: Sequence[Apply], outputs: Targets, block: Block, rows: int = 0) -> None:
+    uses = Counter([*(x for expr in order for x in set(expr.operands)), *(expr for expr, _ in outputs)])
+    user = {x: expr for expr in order for x in expr.operands}
+    derived: set[Expr] = set()
+
+    def temporary(expr: Expr) -> Targets:
+        shape = [*[1] * (len(block) - 1), rows, *expr.shape[len(block) :]] if block else expr.shape
+        return [(expr, kernel.empty(shape, expr.dtype).seen_through(lambda index: _moved(index, block, -1)))]
+
+    for expr in order:
+        if isinstance(expr.operator, ANCHORS):
+            last: Expr = expr
+            while uses[last] == 1 and last in user and _finishes(user[last], last):
+                last = user[last]
+            targets = temporary(last if _is_epilogue(expr, [last]) else expr)
+            _lower_anchor(Epilogue(kernel, expr, targets), block)
+        elif not derived.isdisjoint(expr.operands) and expr.operator.name in _COSTLY and uses[expr] > 1:
+            targets = [] if kernel.is_stored(expr) else temporary(expr)
+            _map(kernel, targets, block)
+        else:
+            targets = []
+        if isinstance(expr.operator, ANCHORS) or not derived.isdisjoint(expr.operands):
+            derived.add(expr)
+        kernel.stored.update(targets)
+    _map(kernel, outputs, block)
+
+
+def _finishes(step: Apply, total: Expr) -> bool:
+    """Whether `step` is arithmetic on a total and scalars, like the division in a mean."""
+    others = [x for x in step.operands if x is not total]
+    is_simple = all(not x.operands and x.rank == 0 for x in others)
+    return isinstance(step.operator, nn.Elementwise) and is_simple
+
+
+def _moved(index: Index, block: Block, sign: int = 1) -> Index:
+    return [*(i + sign * start for i, (start, _) in zip(index, block)), *index[len(block) :]]
+
+
+def _extents(shape: Sequence[Dim], block: Block) -> list[Dim]:
+    return [*(size for _, size in block), *shape[len(block) :]]
+
+
+def _map(kernel: Kernel, targets: Targets, block: Block) -> None:
+    for shape in dict.fromkeys(expr.shape for expr, _ in targets):
+        with kernel.generic(_extents(shape, block)) as g:
+            index = _moved(g.index, block)
+            values = [(tensor, kernel.element(g, expr, index)) for expr, tensor in targets if expr.shape == shape]
+            for tensor, value in values:
+                g.store(tensor[index], value)
+
+
+def _lower_anchor(epilogue: Epilogue, block: Block) -> None:
+    kernel, anchor = epilogue.kernel, epilogue.anchor
+    if isinstance(anchor.operator, (*CONTRACTIONS, nn.Pool, nn.Attention)):  # these read each element many times
+        for operand in anchor.operands:
+            if not kernel.is_view(operand) and products.constant_behind(kernel, operand) is None:
+                targets = [(operand, kernel.empty(operand.shape, operand.dtype))]
+                _map(kernel, targets, [])
+                kernel.stored.update(targets)
+    match anchor.operator:
+        case nn.Conv() if anchor.operator.winograd:
+            winograd.lower_winograd(epilogue, anchor.operator.winograd)
+        case nn.Conv():
+            products.lower_conv(epilogue, anchor.operator)
+        case nn.Einsum():
+            products.lower_einsum(epilogue, anchor.operator)
+        case nn.Attention():
+            attention.lower_attention(epilogue, anchor.operator)
+        case nn.Reduce() | nn.Pool():
+            _lower_reduction(epilogue, anchor.operator, block)
+        case _:
+            sequential.lower_sequential(kernel, anchor, epilogue.targets[0][1])
+
+
+def _lower_reduction(epilogue: Epilogue, operator: nn.Reduce | nn.Pool, block: Block) -> None:
+    """A reduction is a pool whose window covers whole axes."""
+    kernel, (x,), rank = epilogue.kernel, epilogue.anchor.operands, epilogue.anchor.rank
+    window: Sequence[Dim]
+    if isinstance(operator, nn.Pool):
+        window, strides, dilations = operator.window, operator.strides, operator.dilations
+    else:
+        window = [dim if axis in operator.over else 1 for axis, dim in enumerate(x.shape)]
+        strides = dilations = (1,) * rank
+
+    def step(g: Generic, total: Number) -> Number:
+        parts = zip(_moved(g.index[:rank], block), strides, g.index[rank:], dilations)
+        value = kernel.element(g, x, [i * stride + tap * dilation for i, stride, tap, dilation in parts])
+        return scalars.call(operator.function.name, [total, value], x.dtype)
+
+    start = nn.neutral(operator.function, x.dtype), x.dtype
+    with kernel.reduction(_extents(epilogue.anchor.shape, block), window, start, step) as (g, total):
+        epilogue.store(g, _moved(g.index, block), total)
+
+
+def kind_of(results: Sequence[Expr]) -> str:
+    """A word for what a kernel mostly does."""
+    operators = [operator_of(expr) for expr in nn.post_order(results)]
+    anchors = [operator for operator in operators if isinstance(operator, ANCHORS)]
+    if not anchors:
+        if any(isinstance(operator, nn.Gather) for operator in operators):
+            return "gather"
+        return "elementwise" if any(isinstance(operator, nn.Elementwise) for operator in operators) else "copy"
+    match anchors[0]:
+        case nn.Conv(winograd=tile, groups=groups):
+            return "winograd" if tile else "grouped_conv" if groups > 1 else "conv"
+        case nn.Einsum():
+            return "matmul"
+        case nn.Reduce():
+            return "normalize" if len(anchors) > 1 else "reduce"
+    return anchors[0].name
+
+
+def flops_of(results: Sequence[Expr]) -> Dim:
+    """Of the plain algorithm: two for each multiply-add, one for any other operation on an element."""
+    total: Dim = 0
+    for expr in nn.post_order(results):
+        match operator := operator_of(expr):
+            case nn.Einsum():
+                total += 2 * dims.product(operator.sizes(*(x.type for x in expr.operands)).values())
+            case nn.Conv():
+                total += 2 * expr.type.size * dims.product(expr.operands[1].shape[1:])
+            case nn.Attention():
+                keys = expr.operands[1].shape
+                total += 2 * dims.product(expr.shape[:-1]) * keys[-2] * (keys[-1] + expr.shape[-1])
+            case nn.Pool():
+                total += expr.type.size * dims.product(operator.window)
+            case nn.Reduce():
+                total += expr.operands[0].type.size
+            case nn.Elementwise():
+                total += expr.type.size
+    return total

@@ -1,0 +1,177 @@
+"""Winograd's F(2x2, 3x3) and F(4x4, 3x3): a convolution as one matrix product for each position of a transformed tile.
+
+Each transform evaluates or interpolates polynomials at 0, at pairs of points +p and -p, and at infinity.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim, Shape, static
+from nnopt.core.dtypes import F32, Array, DType
+from nnopt.core.program import Weight
+from nnopt.lowering.generics import Generic
+from nnopt.lowering.kernels.kernel import Epilogue
+from nnopt.lowering.layouts import unflatten
+from nnopt.lowering.numbers import Number
+from nnopt.lowering.tensors import Tensor, roots
+from nnopt.schedule.algorithms import winograd_blocks
+from nnopt.schedule.loops import Loops, Schedule
+from nnopt.schedule.products import schedule_product
+
+POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+"""Nearly reciprocal points keep F(4x4) about as accurate as the direct sum; 1 and 2 lose a further digit."""
+ROW_GAP = 16
+"""Rows a multiple of 4 KB apart would compete for one set of the L1 cache."""
+
+
+def transform_input(d: Sequence[Number]) -> list[Number]:
+    if len(d) == 4:
+        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
+    a, b = POINTS[4]
+    ends = [d[i].fma(a * a * b * b, d[i + 2].fma(-a * a - b * b, d[i + 4])) for i in (0, 1)]
+    middle = []
+    for point, other in (a, b), (b, a):
+        even, odd = d[2].fma(-other * other, d[4]), d[1].fma(-other * other, d[3])
+        middle += [odd.fma(point, even), odd.fma(-point, even)]
+    return [ends[0], *middle, ends[1]]
+
+
+def transform_output(m: Sequence[Number]) -> list[Number]:
+    if len(m) == 4:
+        return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
+    a, b = POINTS[4]
+    even, odd = (m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])
+    return [
+        m[0] + even[0] + even[1],
+        odd[0].fma(a, odd[1] * b),
+        even[0].fma(a**2, even[1] * b**2),
+        odd[0].fma(a**3, odd[1].fma(b**3, m[5])),
+    ]
+
+
+def filter_matrix(tile: int) -> Array:
+    points = np.array([0, *(sign * point for point in POINTS[tile] for sign in (1, -1))])
+    gaps = points[:, None] - points + np.eye(len(points))
+    return np.vstack([points[:, None] ** np.arange(3) / gaps.prod(axis=1, keepdims=True), [0, 0, 1]])
+
+
+@dataclass(frozen=True)
+class TransformedFilters:
+    """`[chunks, positions, panels in a chunk, channels, panel]`, the order in which the products read them."""
+
+    shape: Shape
+    tile: int
+    dtype: DType = F32
+
+    def pack(self, array: Array) -> Weight:
+        def write(out: Array) -> None:
+            _, positions, panels, channels, panel = out.shape
+            both = np.kron(filter_matrix(self.tile), filter_matrix(self.tile)).astype(F32)
+            for chunk, part in enumerate(out):
+                filters = np.zeros((panels * panel, channels, 9), F32)
+                own = array[chunk * len(filters) :][: len(filters)]
+                filters[: len(own)] = own.reshape(-1, channels, 9)
+                taps = filters.reshape(panels, panel, channels, 9).transpose(3, 0, 2, 1).reshape(9, -1)
+                # Not `@`: BLAS would start threads that go on spinning beside the model's own.
+                np.einsum("pt,tx->px", both, taps, out=part.reshape(positions, -1))
+
+        return Weight(static(self.shape), F32, write)
+
+
+def lower_winograd(epilogue: Epilogue, tile: int) -> None:
+    kernel, builder = epilogue.kernel, epilogue.kernel.builder
+    x, w = epilogue.anchor.operands
+    batch, height, width, _ = epilogue.anchor.shape
+    filters, channels = static(w.shape[:2])
+    side = tile + 2
+    positions = side * side
+    grid = [batch, dims.ceil_div(height, tile), dims.ceil_div(width, tile)]
+    tiles = dims.product(grid)
+    blocks = winograd_blocks(tiles, positions, channels, filters, kernel.target)
+    chunk, panel = blocks.filters, blocks.panel
+    chunks = dims.ceil_div(filters, chunk)
+    weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
+    results = roots(*(tensor for _, tensor in epilogue.targets))
+
+    def scratch(count: Dim, depth: int) -> Tensor:
+        """By tile, row and column in the tile, and channel."""
+        return kernel.empty([count, side, side, depth + ROW_GAP * (depth % 64 == 0)], F32)
+
+    def transform_tile(number: Dim, inputs: Tensor, row: Dim) -> None:
+        n, top, left = unflatten(number, grid)
+        step = next((size for size in (64, 96, 80, 48) if channels % size == 0), channels)
+        for part in builder.loop(0, channels // step, roots(inputs)):
+            half = kernel.empty([side, side, step], F32)
+            with kernel.generic([side, step]) as g:
+                j, c = g.index
+                column = [[n, top * tile + i, left * tile + j, part * step + c] for i in range(side)]
+                for i, value in enumerate(transform_input([kernel.element(g, x, at) for at in column])):
+                    g.store(half[i, j, c], value)
+            with kernel.generic([side, step]) as g:
+                i, c = g.index
+                for j, value in enumerate(transform_input([g.load(half[i, j, c]) for j in range(side)])):
+                    g.store(inputs[row, i, j, part * step + c], value)
+
+    def multiply(inputs: Tensor, rows: Dim, number: Dim) -> Tensor:
+        products = scratch(inputs.shape[0], chunk)
+
+        def step(g: Generic, total: Number) -> Number:
+            i, j, t, k, c = g.index
+            return g.load(inputs[t, i, j, c]).fma(
+                g.load(weights[number, i * side + j, k // panel, c, k % panel]), total
+            )
+
+        def plan(g: Generic, loops: Loops) -> Schedule:
+            down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
+            return schedule_product(loops, kernel.target, down, across, panel, streamed=True, in_blocks=False)
+
+        with kernel.reduction([side, side, rows, chunk], [channels], (0, F32), step, plan) as (g, total):
+            i, j, t, k = g.index
+            g.store(products[t, i, j, k], total)
+        return products
+
+    def finish_tile(number: Dim, products: Tensor, row: Dim, first: Dim) -> None:
+        n, top, left = unflatten(number, grid)
+        half, whole = kernel.empty([tile, side, chunk], F32), kernel.empty([tile, tile, chunk], F32)
+        with kernel.generic([side, chunk]) as g:
+            j, k = g.index
+            for i, value in enumerate(transform_output([g.load(products[row, i, j, k]) for i in range(side)])):
+                g.store(half[i, j, k], value)
+        with kernel.generic([tile, chunk]) as g:
+            i, k = g.index
+            for j, value in enumerate(transform_output([g.load(half[i, j, k]) for j in range(side)])):
+                g.store(whole[i, j, k], value)
+        extents = [_within(top * tile, tile, height), _within(left * tile, tile, width), _within(first, chunk, filters)]
+        with kernel.generic(extents) as g:
+            i, j, k = g.index
+            epilogue.store(g, [n, top * tile + i, left * tile + j, first + k], g.load(whole[i, j, k]))
+
+    def finish_block(inputs: Tensor, first: Dim, count: Dim, rows: Dim, *, parallel: bool) -> None:
+        for number in builder.loop(0, chunks, results, parallel=parallel):
+            products = multiply(inputs, rows, number)
+            for row in builder.loop(0, count, results):
+                finish_tile(first + row, products, row, number * chunk)
+
+    if not blocks.tiles:
+        inputs = scratch(tiles, channels)
+        for number in builder.loop(0, tiles, roots(inputs), parallel=blocks.parallel):
+            transform_tile(number, inputs, number)
+        finish_block(inputs, 0, tiles, tiles, parallel=blocks.parallel)
+        return
+    for block in builder.loop(0, dims.ceil_div(tiles, blocks.tiles), results, parallel=blocks.parallel):
+        first = block * blocks.tiles
+        count = _within(first, blocks.tiles, tiles)
+        # With a known number of tiles, a short last block is filled up, so that all products have one shape.
+        rows = blocks.tiles if isinstance(tiles, int) else count
+        inputs = scratch(blocks.tiles, channels)
+        for row in builder.loop(0, rows, roots(inputs)):
+            transform_tile(first + row if rows == count else dims.minimum(first + row, tiles - 1), inputs, row)
+        finish_block(inputs, first, count, rows, parallel=False)
+
+
+def _within(start: Dim, size: int, total: Dim) -> Dim:
+    """The size of a block that starts at a multiple of `size`."""
+    return size if total % size == 0 else dims.minimum(size, total - start)

@@ -1,0 +1,84 @@
+"""Where the elements of a tensor lie in memory, and the types of the lowered stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, TensorType
+from xdsl.ir import Attribute
+
+from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim, Shape, reshape_groups
+from nnopt.core.dtypes import DType
+from nnopt.dialects import nn
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Strides and offset are in elements."""
+
+    shape: Shape
+    strides: Shape
+    offset: Dim = 0
+
+    @staticmethod
+    def dense(shape: Sequence[Dim]) -> Layout:
+        return Layout(tuple(shape), tuple(dims.product(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def is_dense(self) -> bool:
+        expected = Layout.dense(self.shape).strides
+        return self.offset == 0 and all(a == b or dim == 1 for a, b, dim in zip(self.strides, expected, self.shape))
+
+    def address(self, index: Sequence[Dim]) -> Dim:
+        return sum((position * stride for position, stride in zip(index, self.strides)), self.offset)
+
+    def sliced(self, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[Dim]) -> Layout:
+        return Layout(tuple(sizes), tuple(a * b for a, b in zip(self.strides, steps)), self.address(starts))
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """None if that would need a copy."""
+        strides: list[Dim] = [1] * len(shape)
+        for old, new in reshape_groups(self.shape, shape):
+            if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in zip(old, old[1:])):  # noqa: RUF007
+                return None
+            stride = self.strides[old[-1]] if old else 1
+            for axis in reversed(new):
+                strides[axis], stride = stride, stride * shape[axis]
+        return Layout(shape, tuple(strides), self.offset)
+
+
+def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    return Layout.dense(shape).address(index)
+
+
+def unflatten(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
+    """The digits of `position`. Flattening them again cancels the divisions."""
+    index: list[Dim] = []
+    for dim in reversed(shape[1:]):
+        quotient = position // dim if dim != 0 else 0
+        index.insert(0, position - quotient * dim)
+        position = quotient
+    return [position, *index] if shape else []
+
+
+@lru_cache(maxsize=32)
+def storage(dtype: DType) -> DType:
+    """Lowered IR has signless integers only; booleans and 16-bit floats are stored as their bits."""
+    return dtype if dtype in (dtypes.F32, dtypes.F64) else np.dtype(f"i{dtype.itemsize}")
+
+
+@lru_cache(maxsize=4096)
+def tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
+    return TensorType(nn.element_type(storage(dtype)), nn.question_marks(shape))
+
+
+def memref_type(layout: Layout, element: Attribute, *, strided: bool) -> MemRefType[Attribute]:
+    """A strided type leaves its offset open, so that views at different places share a kernel."""
+    if not strided:
+        return MemRefType(element, nn.question_marks(layout.shape))
+    strides = [stride if isinstance(stride, int) else None for stride in layout.strides]
+    return MemRefType(element, nn.question_marks(layout.shape), StridedLayoutAttr(strides, None))

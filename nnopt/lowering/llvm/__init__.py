@@ -1,0 +1,1 @@
+"""The last, mechanical step: affine + vector to LLVM IR."""

@@ -1,0 +1,126 @@
+"""The text of one LLVM function while it is written: nested blocks of instructions, and index arithmetic."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from nnopt.core import dims
+from nnopt.core.dims import Atom, Dim, Monomial
+
+
+@dataclass
+class _Level:
+    lines: list[str] = field(default_factory=list)
+    known: dict[Hashable, str] = field(default_factory=dict)
+
+
+class Code:
+    """Each part of an index or an address is computed once, in the outermost loop that has its variables."""
+
+    def __init__(self, declarations: dict[str, None]) -> None:
+        self.declarations = declarations
+        self.stack: list[str] = []
+        """Allocas, which must come first."""
+        self._levels = [_Level()]
+        self._symbols: dict[str, tuple[str, int]] = {}
+        self._numbers = itertools.count()
+
+    def fresh(self, prefix: str = "%v") -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def do(self, *lines: str) -> None:
+        self._levels[-1].lines += lines
+
+    def let(self, instruction: str, depth: int = -1) -> str:
+        name = self.fresh()
+        self._levels[depth].lines.append(f"{name} = {instruction}")
+        return name
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str], flags: str = "", depth: int = -1) -> str:
+        """Of a function from outside, given (type, value) pairs."""
+        self.declarations[f"declare {result} @{function}({', '.join(type for type, _ in arguments)})"] = None
+        instruction = f"call {flags}{result} @{function}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self.let(instruction, depth)
+        self.do(instruction)
+        return ""
+
+    @contextmanager
+    def nested(self) -> Iterator[list[str]]:
+        """The caller puts these lines in their place afterwards, so outer levels can grow meanwhile."""
+        self._levels.append(_Level())
+        yield self._levels[-1].lines
+        self._levels.pop()
+
+    def finish(self, header: str) -> str:
+        lines = [*self.stack, *self._levels[0].lines]
+        return "\n".join([f"{header} {{", *(line if line.endswith(":") else f"  {line}" for line in lines), "}"])
+
+    def bind(self, name: str, value: str) -> None:
+        self._symbols[name] = value, len(self._levels) - 1
+
+    def _depth(self, names: frozenset[str]) -> int:
+        return max((self._symbols[name][1] for name in names), default=0)
+
+    def _once(self, instruction: str, depth: int) -> str:
+        known = self._levels[depth].known
+        if instruction not in known:
+            known[instruction] = self.let(instruction, depth)
+        return known[instruction]
+
+    def _terms(self, dim: Dim) -> list[tuple[int, str]]:
+        """The depth and the value of each term but the constant one, outermost first."""
+        terms = [self._term(monomial, factor) for monomial, factor in sorted(dims.terms_of(dim).items()) if monomial]
+        return sorted(terms, key=lambda term: term[0])
+
+    def _term(self, monomial: Monomial, factor: int) -> tuple[int, str]:
+        value, depth = str(factor), 0
+        for atom in sorted(monomial, key=lambda atom: self._depth(atom.symbols)):
+            depth, own = self._depth(atom.symbols), self._atom(atom)
+            value = own if value == "1" else self._once(f"mul i64 {own}, {value}", depth)
+        return depth, value
+
+    def index(self, dim: Dim) -> str:
+        value = str(dims.terms_of(dim).get((), 0))
+        for depth, term in self._terms(dim):
+            value = term if value == "0" else self._once(f"add i64 {term}, {value}", depth)
+        return value
+
+    def address(self, pointer: str, offset: Dim) -> str:
+        """`pointer` must be defined at the outermost level. The constant comes last, where instructions can hold it."""
+        depth = 0
+        for depth, term in self._terms(offset):
+            pointer = self._once(f"getelementptr i8, ptr {pointer}, i64 {term}", depth)
+        constant = dims.terms_of(offset).get((), 0)
+        return self.let(f"getelementptr i8, ptr {pointer}, i64 {constant}") if constant else pointer
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.kind == "symbol":
+            return self._symbols[atom.name][0]
+        depth = self._depth(atom.symbols)
+        known = self._levels[depth].known
+        if atom not in known:
+            known[atom] = (
+                self._divide(*atom.args, depth=depth) if atom.kind == "floordiv" else self._extreme(atom, depth)
+            )
+        return known[atom]
+
+    def _extreme(self, atom: Atom, depth: int) -> str:
+        value, *others = map(self.index, atom.args)
+        for other in others:
+            value = self.call("i64", f"llvm.s{atom.kind}.i64", ("i64", value), ("i64", other), depth=depth)
+        return value
+
+    def _divide(self, a: Dim, b: Dim, *, depth: int) -> str:
+        """A divisor is a size, which can be 0 only where the quotient is not used."""
+        top, bottom = self.index(a), self.index(dims.maximum(b, 1))
+        if isinstance(b, int) and b & (b - 1) == 0:
+            return self.let(f"ashr i64 {top}, {b.bit_length() - 1}", depth)
+        if dims.bounds(a)[0] >= 0:
+            return self.let(f"udiv i64 {top}, {bottom}", depth)
+        sign = self.let(f"ashr i64 {top}, 63", depth)  # floor(a / b) is ~(~a / b) for negative a
+        quotient = self.let(f"udiv i64 {self.let(f'xor i64 {top}, {sign}', depth)}, {bottom}", depth)
+        return self.let(f"xor i64 {quotient}, {sign}", depth)

@@ -1,0 +1,55 @@
+"""A module at the affine stage to a `Program`: LLVM IR, and all that the runtime needs to call it."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp
+
+from nnopt.core.errors import Error
+from nnopt.core.program import Program, Step, Weight
+from nnopt.core.signature import Port, Signature
+from nnopt.dialects import nn
+from nnopt.lowering import conventions
+from nnopt.lowering.llvm.functions import FunctionWalk, Unit
+
+
+def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
+    if (stage := conventions.stage_of(module)) != "affine":
+        raise Error(f"only the affine stage translates to LLVM IR, but this module is at the {stage} stage")
+    *kernels, entry = conventions.functions_of(module)
+    unit = Unit(profile)
+    for kernel in kernels:
+        FunctionWalk(unit, kernel).define_kernel()
+    FunctionWalk(unit, entry).define_entry()
+    labels = [each for _, each in conventions.arguments_of(entry)]
+    stored = [weights.data for each in labels if isinstance(weights := each.get(conventions.WEIGHT), nn.Weights)]
+    by_name = {kernel.sym_name.data: kernel for kernel in kernels}
+    return Program(
+        signature=lowered_signature(entry),
+        target=conventions.target_of(module),
+        llvm_ir="\n\n".join([*unit.definitions, "\n".join(unit.declarations)]) + "\n",
+        weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
+        arena_bytes=(conventions.dims_in(labels[-1], conventions.ARENA) or (0,))[0],
+        failures=tuple(unit.failures),
+        steps=tuple(_step(call, by_name[call.callee.root_reference.data]) for call in unit.calls),
+        fences=conventions.dims_in(entry.attributes, conventions.FENCES) or (),
+    )
+
+
+def lowered_signature(entry: FuncOp) -> Signature:
+    ports: dict[str, list[Port]] = {conventions.INPUT: [], conventions.OUTPUT: []}
+    fixed = {}
+    for _, labels in conventions.arguments_of(entry):
+        for kind, listed in ports.items():
+            if (name := conventions.text_in(labels, kind)) is not None:
+                type = nn.type_of(labels[conventions.TYPE])
+                listed.append(Port(name, type.dtype, type.shape))
+                if isinstance(value := labels.get(nn.FIXED), nn.Weights):
+                    fixed[name] = value.array
+    guards = entry.attributes.get(nn.GUARDS)
+    inputs, outputs = map(tuple, ports.values())
+    return Signature(inputs, outputs, guards.data if isinstance(guards, nn.GuardsAttr) else (), fixed)
+
+
+def _step(call: CallOp, kernel: FuncOp) -> Step:
+    flops, nbytes = conventions.dims_in(kernel.attributes, conventions.COST) or (0, 0)
+    kind = conventions.text_in(kernel.attributes, conventions.KIND) or ""
+    return Step(kernel.sym_name.data, kind, nn.sources_of(call), flops, nbytes)

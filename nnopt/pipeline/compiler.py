@@ -1,0 +1,117 @@
+"""The way from a module to a program, as one list of passes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from nnopt.core.errors import Error
+from nnopt.core.program import Program
+from nnopt.core.settings import Settings
+from nnopt.core.target import Target, target_named
+from nnopt.dialects.xdsl_fixes import paused_gc
+from nnopt.lowering.arena import plan_arena
+from nnopt.lowering.bufferize import bufferize
+from nnopt.lowering.conventions import stage_of
+from nnopt.lowering.llvm.program import to_program
+from nnopt.lowering.to_affine import to_affine
+from nnopt.lowering.to_linalg import to_linalg
+from nnopt.pipeline.presets import Optimizer
+from nnopt.rewrite import Checks
+
+Observer = Callable[[str, ModuleOp], None]
+STAGES = ("nn", "kernels", "linalg", "memref", "loops", "affine")
+
+
+@dataclass(frozen=True)
+class ToLinalg(ModulePass):
+    name = "nn-to-linalg"
+    target: str = "host"
+    threads: int = 1
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        to_linalg(op, target_named(self.target, self.threads))
+
+
+@dataclass(frozen=True)
+class Bufferize(ModulePass):
+    name = "nn-bufferize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        bufferize(op)
+
+
+@dataclass(frozen=True)
+class ToAffine(ModulePass):
+    name = "nn-linalg-to-affine"
+    plain: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        to_affine(op, plain=self.plain)
+
+
+@dataclass(frozen=True)
+class PlanArena(ModulePass):
+    name = "nn-plan-arena"
+    fenced: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        plan_arena(op, fenced=self.fenced)
+
+
+PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (ToLinalg, Bufferize, ToAffine, PlanArena)}
+
+
+def lower(
+    module: ModuleOp,
+    stage: str,
+    *,
+    settings: Settings,
+    target: Target,
+    passes: Iterable[Any] = (),
+    after_pass: Observer | None = None,
+    fenced: bool = False,
+) -> None:
+    """In place, from wherever the module is up to `stage`. `passes` are a user's rules and passes."""
+
+    def declutter() -> None:
+        optimizer = Optimizer.declutter(settings).checking(Checks.PATCHES)
+        for each in passes:
+            optimizer.add_pass(each)
+        optimizer.optimize(module)
+
+    steps: list[tuple[str, Callable[[], object]]] = [
+        ("nn-declutter", declutter),
+        ("nn-codegen", lambda: Optimizer.codegen(settings, target).checking(Checks.PATCHES).optimize(module)),
+        (ToLinalg.name, lambda: to_linalg(module, target)),
+        (Bufferize.name, lambda: bufferize(module)),
+        (ToAffine.name, lambda: to_affine(module)),
+        (PlanArena.name, lambda: plan_arena(module, fenced=fenced)),
+    ]
+    current = stage_of(module)
+    if current not in STAGES or STAGES.index(current) > STAGES.index(stage):
+        raise Error(f"this module is at the {current} stage, and cannot go back to the {stage} stage")
+    first = 0 if current == "nn" else STAGES.index(current) + 1
+    with paused_gc():
+        for name, run in steps[first : STAGES.index(stage) + 1]:
+            run()
+            if after_pass is not None:
+                after_pass(name, module)
+
+
+def compile_module(
+    module: ModuleOp,
+    *,
+    settings: Settings,
+    target: Target,
+    passes: Iterable[Any] = (),
+    profile: bool = False,
+    fenced: bool = False,
+) -> Program:
+    """The module is used up. One that is already lowered keeps the target that it was lowered for."""
+    with paused_gc():
+        lower(module, "affine", settings=settings, target=target, passes=passes, fenced=fenced)
+        return to_program(module, profile=profile)

@@ -1,0 +1,5 @@
+"""How to compute, apart from what: pure functions from shapes and a target to tile sizes and algorithms."""
+
+from nnopt.schedule.loops import Loops, Schedule
+
+__all__ = ["Loops", "Schedule"]

@@ -1,0 +1,94 @@
+"""Choices for the kernels that have loops of their own: Winograd convolution, attention and normalization."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim
+from nnopt.core.target import Target
+from nnopt.schedule.loops import PARALLEL_CYCLES, ceil_div, even_block, typical
+from nnopt.schedule.products import ACCUMULATORS_IN_FLIGHT, lanes_of, panel_width, tallest
+
+L1_BYTES = 32 * 1024
+MEMORY_BYTES_PER_CYCLE = 5
+"""For each core: how fast weights arrive when they are in no cache."""
+
+
+def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, target: Target) -> tuple[int, bool]:
+    """How many rows a normalization takes at a time, and whether threads share the blocks."""
+    rows = max(L1_BYTES // 3 // typical(row_bytes), 1)
+    last = leading[-1]
+    parallel = target.threads > 1 and typical(dims.product(leading) * row_bytes) // 4 >= PARALLEL_CYCLES
+    return even_block(max(last, 1), rows) if isinstance(last, int) else rows, parallel
+
+
+def winograd_tile(batch: int, height: int, width: int, channels: int, filters: int, target: Target) -> int:
+    """The side of the output tile that makes a 3x3 convolution fastest, or 0 for the direct algorithm.
+
+    Larger tiles multiply less, but pay for their transforms, for ragged edges, and for weights up to four times as big.
+    """
+    lanes = lanes_of(4, target)
+    vectors = ceil_div(filters, lanes)
+
+    def cycles(tile: int) -> float:
+        positions = (tile + 2) ** 2 if tile else 9
+        rows = batch * ceil_div(height, tile or 1) * ceil_div(width, tile or 1)
+        multiplying = positions * channels * max(rows * vectors / 2, ACCUMULATORS_IN_FLIGHT / 4 * vectors)
+        streaming = positions * channels * filters * 4 / MEMORY_BYTES_PER_CYCLE
+        transforming = rows * positions * (4 * ceil_div(channels, lanes) + 6 * vectors) if tile else 0
+        return max(multiplying, streaming) + 0.25 * min(multiplying, streaming) + transforming
+
+    return min((0, 2, 4), key=cycles) if min(channels, filters) >= lanes else 0
+
+
+@dataclass(frozen=True)
+class WinogradBlocks:
+    tiles: int
+    """Transformed at a time; 0 is all of them, after which the threads share the filters instead of the tiles."""
+    filters: int
+    """Multiplied and transformed back at a time; a whole number of panels."""
+    panel: int
+    parallel: bool
+
+
+def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, target: Target) -> WinogradBlocks:
+    count = tiles if isinstance(tiles, int) else None
+    panel = panel_width(tiles if count is not None and count < 12 else 24, filters, 4, target)
+    height = tallest(panel // lanes_of(4, target), target)
+    panels = ceil_div(filters, panel)
+    chunk = panel * next(n for n in (2, 1) if panels % n == 0)
+    parallel = target.threads > 1 and typical(tiles) * positions * channels * filters // 16 >= PARALLEL_CYCLES
+    threads = target.threads if parallel else 1
+    fitting = max(target.l2_bytes * 5 // 8 // (positions * 4 * (channels + chunk)), 3 * height)
+    if count is None:
+        return WinogradBlocks(fitting // height * height, chunk, panel, parallel)
+    if count < 4 * height * threads and (count <= fitting or threads > 1):
+        return WinogradBlocks(0, chunk, panel, parallel)
+    return WinogradBlocks(even_block(count, fitting, threads), chunk, panel, parallel)
+
+
+@dataclass(frozen=True)
+class AttentionBlocks:
+    queries: int
+    keys: int
+    panel: int
+    parallel: bool
+
+
+def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Target) -> AttentionBlocks:
+    """Queries run along the vectors, so their last tile is padded; a block of scores stays in L1."""
+    lanes = lanes_of(4, target)
+    panel = lanes * (target.registers // 8)
+    if isinstance(queries, int):
+        panel = min(panel, ceil_div(queries, lanes) * lanes)
+        panels = ceil_div(queries, panel)
+        most = 4 if typical(keys * depth) * 4 > L1_BYTES and typical(heads) * panels >= 16 * target.threads else 1
+        width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= 1.03 * panels)
+    else:
+        width = panel
+    height = tallest(panel // lanes, target)
+    block = max(L1_BYTES * 3 // 4 // (4 * width) // height, 8) * height
+    if isinstance(keys, int):
+        block = keys if keys <= block else even_block(ceil_div(keys, height), block // height) * height
+    work = typical(heads * dims.round_up(queries, width) * keys * depth) // 8
+    return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES)

@@ -1,0 +1,174 @@
+"""The schedule of one loop nest, and its choice for nests that are not products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim
+from nnopt.core.target import Target
+
+TYPICAL_EXTENT = 128
+"""What an open dimension is taken to be when choosing a schedule. Any size is right under any schedule."""
+PARALLEL_CYCLES = 12_000
+"""Below this much work, starting the other threads and moving the data between caches costs more than it saves."""
+TASK_CYCLES = 3_000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a loop nest runs. The default is plain loops, and every schedule gives the same values up to rounding.
+
+    Some loops are merged into *columns*, which run along vectors, and some into *rows*. The innermost step is a
+    register tile of `height` rows by `vectors` vectors, with the reduction loops inside it. Tiles are grouped into
+    blocks, and the blocks, with all other parallel loops, are the tasks that threads share.
+    """
+
+    columns: tuple[int, ...] = ()
+    """Either parallel loops or reduction loops."""
+    lanes: int = 1
+    vectors: int = 1
+    rows: tuple[int, ...] = ()
+    height: int = 1
+    repeat_last_row: bool = False
+    """With an open number of rows, fill the last tile with copies of the last row rather than finish row by row."""
+    depth: tuple[int, ...] = ()
+    """Reduction loops that are merged into the innermost one."""
+    unrolled: tuple[int, ...] = ()
+    """Reduction loops that are written out, so that neighbouring rows can share their loads."""
+    paired: tuple[int, ...] = ()
+    """A reduction loop of two steps that runs in neighbouring lanes, for the CPU's integer dot product."""
+    row_block: int = 0
+    """In tiles; 0 is all of them."""
+    column_block: int = 0
+    rows_first: bool = True
+    """Whether, inside a block, the loop over rows is the outer one."""
+    prefetch: bool = False
+    """Fetch the next panel of the last input, which is packed, while working on this one."""
+    parallel: bool = False
+
+
+@dataclass(frozen=True)
+class Loops:
+    """What scheduling needs to know of a nest. Parallel loops come first."""
+
+    extents: tuple[Dim, ...]
+    reductions: int
+    strides: tuple[tuple[Dim | None, ...], ...]
+    """For each operand, the first output first, its step in elements along each loop; None where that is irregular."""
+    itemsize: int
+    cost: int
+    """Operations in the body."""
+    threads: int
+    """1 inside a loop that is already parallel."""
+
+    @property
+    def parallel_loops(self) -> list[int]:
+        """In the order of the first output's memory."""
+        loops = list(range(len(self.extents) - self.reductions))
+        steps = {loop: step for loop in loops if (step := self.strides[0][loop]) is not None}
+        return sorted(loops, key=lambda loop: -typical(steps[loop])) if len(steps) == len(loops) else loops
+
+    @property
+    def reduction_loops(self) -> list[int]:
+        return list(range(len(self.extents) - self.reductions, len(self.extents)))
+
+    def size(self, loops: Sequence[int]) -> int:
+        return typical(dims.product(self.extents[loop] for loop in loops))
+
+    def is_static(self, loops: Sequence[int]) -> bool:
+        return dims.is_static(self.extents[loop] for loop in loops)
+
+    def merged(self, loops: Sequence[int]) -> tuple[int, ...]:
+        """The longest run at the end of `loops` that every operand walks as if it were one loop."""
+        run = list(loops[-1:])
+        for outer in reversed(loops[:-1]):
+            steps = [(strides[outer], strides[run[0]]) for strides in self.strides]
+            if any(inner is None or step != inner * self.extents[run[0]] for step, inner in steps):
+                break
+            run.insert(0, outer)
+        return tuple(run)
+
+
+def typical(dim: Dim) -> int:
+    """Loop counters, whose names start with %, are taken at 0: the first block is a full one."""
+    sizes = {name: 0 if name.startswith("%") else TYPICAL_EXTENT for name in dims.symbols_of(dim)}
+    return max(dims.evaluate(dim, sizes), 1)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even_block(count: int, most: int, multiple: int = 1) -> int:
+    """A block size of at most `most` that splits `count` evenly, into a number of blocks that `multiple` divides."""
+    blocks = ceil_div(count, max(most, 1))
+    return ceil_div(count, ceil_div(blocks, multiple) * multiple)
+
+
+def schedule_loops(loops: Loops, target: Target) -> Schedule:
+    """For elementwise work, reductions, pooling and depthwise convolution."""
+    lanes = target.vector_bytes // max(loops.itemsize, 4)
+    parallel, reduction = loops.parallel_loops, loops.reduction_loops
+    if not loops.extents:
+        return Schedule()
+    along = loops.merged(reduction)
+    inputs = loops.strides[1:]
+    is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
+    is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
+    is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
+    if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= lanes):
+        return _blocked(loops, target, along, lanes, vectors=4 if loops.cost < 8 else 2, height=1)
+    columns = loops.merged(parallel)
+    if not reduction:
+        return _blocked(loops, target, columns, lanes, vectors=2 if loops.cost < 8 else 1, height=1)
+    if len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along) and loops.size(along) <= 11:
+        return _blocked(loops, target, columns, lanes, vectors=1, height=target.registers // 2, unrolled=along)
+    vectors = min(ceil_div(loops.size(columns), lanes), 4)
+    return _blocked(loops, target, columns, lanes, vectors, height=8 // vectors)
+
+
+def _blocked(
+    loops: Loops,
+    target: Target,
+    columns: tuple[int, ...],
+    lanes: int,
+    vectors: int,
+    height: int,
+    unrolled: tuple[int, ...] = (),
+) -> Schedule:
+    """Choose the rows, and blocks that are worth a task each."""
+    others = [loop for loop in loops.parallel_loops if loop not in columns]
+    is_across = bool(columns) and columns[0] in loops.parallel_loops
+    tile_cycles = max(loops.size(loops.reduction_loops) * (loops.cost + 2) * height // 2, 1)
+    tile_cycles = tile_cycles * vectors if is_across else ceil_div(tile_cycles, lanes)
+    column_tiles = ceil_div(loops.size(columns), lanes * vectors) if is_across else 1
+    is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
+    tile_cycles *= 3 if is_transposing else 1
+    total = tile_cycles * column_tiles * loops.size(others) // height
+    threaded = loops.threads > 1 and total >= PARALLEL_CYCLES
+
+    rows = others[-1:]
+    while threaded and height == 1 and len(rows) < len(others) and total * loops.size(rows) < 500 * loops.size(others):
+        rows = others[-len(rows) - 1 :]
+    row_block = column_block = 0
+    if is_transposing and rows and column_tiles * lanes * vectors > 64:
+        column_block = max(64 // (lanes * vectors), 1)  # few enough cache lines to stay until the next row needs them
+    elif threaded and tile_cycles * column_tiles > 4 * TASK_CYCLES:
+        column_block = even_block(column_tiles, ceil_div(TASK_CYCLES, tile_cycles))
+    if threaded and rows:
+        wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
+        row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, 16 if is_transposing else 1))
+    return Schedule(
+        columns,
+        lanes,
+        vectors,
+        tuple(rows),
+        height if rows else 1,
+        depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
+        unrolled=unrolled,
+        row_block=row_block,
+        column_block=column_block,
+        parallel=threaded,
+    )

@@ -1,0 +1,100 @@
+"""Schedules for matrix products and convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim
+from nnopt.core.target import Target
+from nnopt.schedule.loops import PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, ceil_div, even_block
+
+ACCUMULATORS_IN_FLIGHT = 8
+"""Two multiply-add units with a latency of four cycles need this many independent sums."""
+
+
+def lanes_of(itemsize: int, target: Target) -> int:
+    return target.vector_bytes // max(itemsize, 4)
+
+
+def tallest(vectors: int, target: Target) -> int:
+    """The most rows whose sums fit in registers beside one row of the right operand and a broadcast."""
+    spare = 1 if target.has("fma") or not target.is_x86 else 2
+    return min((target.registers - vectors - spare) // vectors, 12 if vectors == 1 else 8)
+
+
+def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target) -> int:
+    """The columns of a register tile, which is also how the right operand is packed."""
+    lanes = lanes_of(itemsize, target)
+    usual = target.registers // 8
+    if not isinstance(columns, int):
+        return usual * lanes
+    needed = max(ceil_div(columns, lanes), 1)
+
+    def cycles(vectors: int) -> float:
+        """Per step of the reduction, for all the tiles."""
+        count = max(rows, 1) if isinstance(rows, int) else 10 * tallest(vectors, target)
+        tiles = ceil_div(count, tallest(vectors, target))
+        widths = [vectors] * (needed // vectors) + [needed % vectors] * (needed % vectors > 0)
+        height = count / tiles
+        return tiles * sum(max(height * width, height + width + 2, ACCUMULATORS_IN_FLIGHT) for width in widths)
+
+    options = range(1, min(needed, ACCUMULATORS_IN_FLIGHT if rows == 1 else usual + 2) + 1)
+    return lanes * min(options, key=lambda vectors: cycles(vectors) * (1 + 0.02 * abs(vectors - usual)))
+
+
+def schedule_product(
+    loops: Loops,
+    target: Target,
+    rows: Sequence[int],
+    columns: Sequence[int],
+    panel: int,
+    *,
+    streamed: bool = False,
+    paired: Sequence[int] = (),
+    in_blocks: bool = True,
+) -> Schedule:
+    """`streamed` says that the right operand is packed and comes from memory, as weights do.
+
+    Without `in_blocks`, the caller has already cut the work to fit the cache and the threads.
+    """
+    lanes = lanes_of(loops.itemsize, target)
+    vectors = panel // lanes
+    height = tallest(vectors, target) - (1 if paired else 0)
+    reduction = [loop for loop in loops.reduction_loops if loop not in paired]
+    schedule = Schedule(
+        tuple(columns),
+        lanes,
+        vectors,
+        tuple(rows),
+        height if rows else 1,
+        repeat_last_row=not loops.is_static(rows),
+        depth=loops.merged(reduction),
+        paired=tuple(paired),
+    )
+    if not in_blocks:
+        return replace(schedule, rows_first=False, prefetch=streamed)
+    depth = loops.size(loops.reduction_loops)
+    row_tiles, column_tiles = ceil_div(loops.size(rows), height), ceil_div(loops.size(columns), panel)
+    outer = loops.size([loop for loop in loops.parallel_loops if loop not in (*rows, *columns)])
+    tile_cycles = loops.size(reduction) * max(min(height, loops.size(rows)) * vectors // 2, 4) + 30
+    threads = loops.threads if outer * row_tiles * column_tiles * tile_cycles >= PARALLEL_CYCLES else 1
+    task_tiles = ceil_div(TASK_CYCLES, tile_cycles)
+    right_bytes = depth * column_tiles * panel * loops.itemsize
+
+    if right_bytes <= target.l2_bytes // 2 and row_tiles * outer >= 8 * threads and not (streamed and row_tiles < 8):
+        # The right operand stays in L2, so the result can be written row after row.
+        row_block = even_block(row_tiles, ceil_div(task_tiles, column_tiles)) if threads > 1 else 0
+        return replace(schedule, row_block=row_block, parallel=threads > 1)
+
+    # A block of rows stays in L2 while the panels of the right operand pass by, each once.
+    fitting = max(target.l2_bytes // 2 // (height * depth * loops.itemsize), 8)
+    share = threads if outer == 1 and (row_tiles > fitting or column_tiles < 2 * threads) else 1
+    row_block = even_block(row_tiles, fitting, share) if loops.is_static(rows) else fitting
+    return replace(
+        schedule,
+        rows_first=False,
+        row_block=row_block,
+        column_block=ceil_div(task_tiles, row_block) if threads > 1 else 0,
+        prefetch=streamed and dims.is_static(loops.extents[loop] for loop in reduction),
+        parallel=threads > 1,
+    )

@@ -1,0 +1,98 @@
+"""One layout for the whole graph: convolutions take their channels last, and the ops between them follow."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from xdsl.ir import Block, SSAValue
+
+from nnopt.core.dims import Shape, reshape_groups
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Axes, Expr
+from nnopt.rewrite import Patch, analysis
+
+
+class Stored(NamedTuple):
+    """A value, and `expr`, which is that value transposed by `perm`."""
+
+    expr: Expr
+    perm: Axes
+
+
+def _permute(x: Expr, perm: Sequence[int]) -> Expr:
+    moving = [axis for axis in perm if x.shape[axis] != 1]
+    shape = tuple(x.shape[axis] for axis in perm)
+    if moving != sorted(moving):
+        return nn.transpose(x, perm)
+    return x if shape == x.shape else nn.reshape(x, shape)
+
+
+@analysis()
+def keep_channels_last(block: Block) -> Iterator[Patch]:
+    """f(conv(x, w)) -> transpose(f(conv(transpose(x), w, channels_last)))
+
+    Each op that can follow is rewritten with a transpose back behind it, which dies when its users follow in turn.
+    """
+    stored: dict[SSAValue, Stored] = {}
+
+    def operand(value: SSAValue, perm: Axes) -> Expr:
+        x = nn.Value(value)
+        if x.rank == 0:
+            return x
+        if value in stored and x.rank == len(perm):
+            return _permute(stored[value].expr, [stored[value].perm.index(axis) for axis in perm])
+        return _permute(x if x.rank == len(perm) else nn.reshape(x, (1,) * (len(perm) - x.rank) + x.shape), perm)
+
+    def follow(op: nn.Op) -> Stored | None:
+        operator, result = op.operator, nn.type_of(op.results[0])
+        if isinstance(operator, nn.Conv) and not operator.channels_last:
+            perm = (0, *range(2, result.rank), 1)
+            operands = [operand(op.operands[0], perm), nn.Value(op.operands[1])]
+            return Stored(nn.Apply(replace(operator, channels_last=True), operands), perm)
+        known = [value for value in op.operands if value in stored and nn.type_of(value).size != 0]
+        if not known or isinstance(operator, nn.Structured):
+            return None
+        leader = max(known, key=lambda value: sum(dim != 1 for dim in nn.type_of(value).shape))
+        x, perm = stored[leader]
+        match operator:
+            case nn.Transpose(order):
+                return Stored(x, tuple(order.index(axis) for axis in perm))
+            case nn.Reshape(shape):
+                return _reshaped(stored[leader], nn.type_of(leader).shape, shape)
+            case nn.BatchNorm():
+                statistics = [nn.Value(value) for value in op.operands[1:]]
+                return None if leader is not op.operands[0] else _batch_norm(stored[leader], statistics, operator)
+            case nn.Gather(axis) if leader is op.operands[0] and nn.type_of(op.operands[1]).rank == 1:
+                return Stored(nn.gather(x, nn.Value(op.operands[1]), perm.index(axis)), perm)
+        if len(perm) != result.rank or (permuted := operator.permuted(perm)) is None:
+            return None
+        return Stored(nn.Apply(permuted, [operand(value, perm) for value in op.operands]), perm)
+
+    for op in [op for op in block.ops if isinstance(op, nn.Op)]:
+        if op.parent is None or (new := follow(op)) is None:
+            continue
+        patch = Patch({op.results[0]: nn.transpose(new.expr, nn.inverse(new.perm))})
+        yield patch
+        if patch.created:
+            back = patch.created[-1]
+            stored[back.results[0]] = Stored(nn.Value(back.operands[0]), new.perm)
+
+
+def _batch_norm(x: Stored, statistics: Sequence[Expr], operator: nn.BatchNorm) -> Stored:
+    scale, bias, mean, variance = statistics
+    column = [x.expr.shape[axis] if source == 1 else 1 for axis, source in enumerate(x.perm)]
+    gain = scale / nn.sqrt(variance + operator.epsilon)
+    return Stored((x.expr - nn.reshape(mean, column)) * nn.reshape(gain, column) + nn.reshape(bias, column), x.perm)
+
+
+def _reshaped(x: Stored, old: Shape, new: Shape) -> Stored | None:
+    """A reshape can follow if the axes that it merges are still neighbours, in order."""
+    order = [axis for axis in x.perm if old[axis] != 1]
+    groups = reshape_groups(old, new)
+    if not all(
+        before and after and order[order.index(before[0]) :][: len(before)] == before for before, after in groups
+    ):
+        return None
+    moving = [axis for _, after in sorted(groups, key=lambda group: order.index(group[0][0])) for axis in after]
+    perm = (*(axis for axis in range(len(new)) if axis not in moving), *moving)
+    return Stored(nn.reshape(x.expr, [new[axis] for axis in perm]), perm)

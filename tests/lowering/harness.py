@@ -1,0 +1,66 @@
+"""Compile expressions and compare them with the reference, with every buffer against a guard page."""
+
+import numpy as np
+
+from nnopt import reference
+from nnopt.core import dims
+from nnopt.core.dtypes import is_float
+from nnopt.core.settings import Settings
+from nnopt.core.target import target_named
+from nnopt.core.types import Type
+from nnopt.dialects import nn
+from nnopt.pipeline.compiler import compile_module
+from nnopt.runtime.executable import Executable
+
+HOST = target_named("host", 3)
+
+
+def tensor(*shape, dtype=np.float32):
+    return nn.Placeholder(Type(tuple(dims.symbol(d) if isinstance(d, str) else d for d in shape), np.dtype(dtype)))
+
+
+def random(*shape, dtype=np.float32, seed=0):
+    generator = np.random.default_rng([seed, *shape])
+    if is_float(np.dtype(dtype)):
+        return generator.normal(size=shape).astype(dtype)
+    return generator.integers(-100, 100, shape).astype(dtype) if dtype != np.bool_ else generator.random(shape) < 0.5
+
+
+def module_of(results):
+    results = results if isinstance(results, list | tuple) else [results]
+    inputs = [expr for expr in nn.post_order(results) if isinstance(expr, nn.Placeholder)]
+    module = nn.build_module(
+        [(f"x{i}", x) for i, x in enumerate(inputs)], [(f"y{i}", y) for i, y in enumerate(results)]
+    )
+    return module, inputs
+
+
+def assert_close(got, expected, tolerance=2e-5):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    if not is_float(got.dtype):
+        np.testing.assert_array_equal(got, expected)
+        return
+    tolerance = max(tolerance, {"float16": 2e-3, "bfloat16": 2e-2}.get(got.dtype.name, 0))
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale)
+
+
+def check(results, *sizes, given=None, optimize=True, target=HOST, tolerance=2e-5):
+    """Each of `sizes` binds the open dimensions for one call. Gives the program, for a look at its kernels."""
+    module, inputs = module_of(results)
+    program = compile_module(module.clone(), settings=Settings(optimize=optimize), target=target, fenced=True)
+    executable = Executable.from_program(program, fenced=True)
+    for size in sizes or [{}]:
+        arrays = [
+            given[x] if given and x in given else random(*x.type.bound(size).shape, dtype=x.dtype, seed=i)
+            for i, x in enumerate(inputs)
+        ]
+        expected = reference.evaluate(module, {f"x{i}": array for i, array in enumerate(arrays)})
+        for got, wanted in zip(executable.run(arrays), expected, strict=True):
+            assert_close(got, wanted, tolerance)
+    return program
+
+
+def kinds(program):
+    return [step.kind for step in program.steps]

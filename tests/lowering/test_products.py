@@ -1,0 +1,139 @@
+"""Matrix products, convolutions and attention against the reference, on ragged shapes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from lowering.harness import HOST, check, kinds, random, tensor
+
+from nnopt.dialects import nn
+
+examples = settings(max_examples=20, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+SHAPES = [replace(HOST, vector_bytes=64, registers=32), replace(HOST, vector_bytes=16, registers=32), HOST]
+"""The register tiles of AVX-512, NEON and the host. LLVM splits or joins the vectors, so each runs anywhere."""
+targets = st.sampled_from(SHAPES)
+
+
+@examples
+@given(st.integers(1, 70), st.integers(1, 150), st.integers(1, 150), st.booleans(), targets)
+def test_matmul_with_an_epilogue(m, n, k, is_constant, target):
+    w = nn.constant(random(k, n)) if is_constant else tensor(k, n)
+    program = check(nn.gelu(nn.matmul(tensor(m, k), w) + random(n)) + tensor(m, n), target=target)
+    assert len(program.steps) == 1
+
+
+@pytest.mark.parametrize(
+    "equation",
+    ["mk,nk->mn", "km,kn->nm", "bmk,bkn->bmn", "bmk,khd->bhmd", "bmk,khd->bmhd", "mk,k->m", "k,k->", "m,n->mn",
+     "bm,bm->bm", "kk,kn->n", "mk,n->mn", "bhmk,hkn->bmhn"],
+)  # fmt: skip
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_einsum(equation, is_constant):
+    sizes = {"b": 2, "m": 29, "n": 21, "k": 35, "h": 3, "d": 10}
+    left, right = ([sizes[letter] for letter in term] for term in equation.split("->")[0].split(","))
+    check(nn.einsum(tensor(*left), random(*right) if is_constant else tensor(*right), equation))
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_matmul_with_open_sizes(is_constant):
+    y = nn.matmul(tensor("b", "m", 40), random(40, 75) if is_constant else tensor("b", 40, "n"))
+    check(nn.relu(y), *({"b": b, "m": m, "n": n} for b, m, n in [(1, 1, 1), (2, 7, 9), (3, 50, 43)]))
+
+
+def test_matmul_larger_than_the_cache():
+    check(nn.matmul(tensor(131, 1500), random(1500, 200)))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, np.int8, np.int32, np.uint64])
+def test_matmul_in_other_types(dtype):
+    check(nn.matmul(tensor(9, 20, dtype=dtype), random(20, 19, dtype=dtype)))
+
+
+@examples
+@given(st.integers(1, 20), st.integers(1, 50), st.integers(1, 50), st.booleans(), targets)
+def test_widening_matmul_is_exact(m, n, k, is_constant, target):
+    x, w = tensor(m, k, dtype=np.int16), random(k, n, dtype=np.int16) * np.int16(300)
+    right = nn.constant(w) if is_constant else tensor(k, n, dtype=np.int16)
+    check(
+        nn.matmul(x, right, widen=True),
+        given={x: random(m, k, dtype=np.int16) * np.int16(300), right: w},
+        target=target,
+    )
+
+
+@st.composite
+def convolutions(draw):
+    rank = draw(st.integers(1, 3))
+
+    def each(low, high):
+        return draw(st.lists(st.integers(low, high), min_size=rank, max_size=rank))
+
+    taps, dilations = each(1, 3), each(1, 2)
+    sizes = [(t - 1) * d + more for t, d, more in zip(taps, dilations, each(1, 24 // rank))]
+    groups, depth, filters = draw(
+        st.sampled_from([(1, 3, 20), (1, 17, 5), (19, 1, 1), (6, 1, 2), (3, 4, 9), (1, 1, 1)])
+    )
+    shape = (groups * filters, depth, *taps)
+    w = nn.constant(random(*shape)) if draw(st.booleans()) else tensor(*shape)
+    x = tensor(draw(st.integers(1, 2)), groups * depth, *sizes)
+    return nn.conv(x, w, each(1, 3), dilations, each(0, 2), each(0, 2), groups)
+
+
+@settings(examples, max_examples=40)
+@given(convolutions(), st.booleans(), targets)
+def test_convolution(y, optimize, target):
+    check(nn.relu(y), optimize=optimize, target=target)
+
+
+def winograd(x, filters, tile, low=(1, 1), high=(1, 1)):
+    conv = nn.Conv((1, 1), (1, 1), low, high, channels_last=True, winograd=tile)
+    return nn.apply(conv, x, random(filters, x.shape[-1], 3, 3))
+
+
+@settings(examples, max_examples=12)
+@given(st.sampled_from([2, 4]), st.integers(1, 2), st.integers(2, 40), st.integers(3, 40), st.integers(1, 40),
+       st.integers(1, 70), targets)  # fmt: skip
+def test_winograd(tile, batch, height, width, channels, filters, target):
+    y = winograd(tensor(batch, height, width, channels), filters, tile, (1, 0), (2, 1))
+    total = y + tensor(*y.shape)
+    assert "winograd" in kinds(check([total, nn.relu(total)], target=target))
+
+
+def test_winograd_in_blocks_with_open_sizes():
+    y = winograd(tensor("n", "h", "w", 128), 48, 4)
+    check(nn.relu(y), {"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 19, "w": 30})
+
+
+def test_a_network_with_open_sizes():
+    x = nn.relu(nn.conv(tensor("n", 3, "h", "w"), random(24, 3, 5, 5), [2, 2], [1, 1], [2, 2], [2, 2]))
+    x = nn.max_pool(x, [1, 1, 3, 3], [1, 1, 2, 2], [1] * 4, [0, 0, 1, 1], [0, 0, 1, 1])
+    y = nn.conv(x, random(24, 1, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1], 24)
+    y = nn.conv(y, random(24, 24, 1, 1), [1, 1], [1, 1], [0, 0], [0, 0]) + x
+    check([y, nn.reduce_mean(y, [2, 3])], {"n": 1, "h": 1, "w": 2}, {"n": 2, "h": 37, "w": 50})
+
+
+@settings(examples, max_examples=12)
+@given(st.integers(1, 70), st.sampled_from([1, 7, 50, 400, 777]), st.integers(1, 20), st.integers(1, 20),
+       st.sampled_from(["none", "keys", "full"]), targets)  # fmt: skip
+def test_attention(queries, keys, depth, outputs, masked, target):
+    mask = {"none": 0, "keys": tensor(2, 1, 1, keys), "full": tensor(queries, keys)}[masked]
+    q = nn.transpose(tensor(2, queries, 3, depth), [0, 2, 1, 3])
+    y = nn.attention(q, tensor(2, 1, keys, depth), tensor(2, 3, keys, outputs), mask, 0.3)
+    assert kinds(check(nn.transpose(y, [0, 2, 1, 3]), target=target)) == ["attention"]
+
+
+def test_attention_with_open_sizes():
+    y = nn.attention(tensor("b", "q", 8), tensor("b", "k", 8), tensor("b", "k", 9), tensor("q", "k"), 0.5)
+    check(y, {"b": 1, "q": 1, "k": 1}, {"b": 3, "q": 35, "k": 1000})
+
+
+@pytest.mark.parametrize("zero_nan", [False, True])
+@pytest.mark.parametrize("poisoned", [False, True])
+def test_attention_on_rows_that_are_not_finite(zero_nan, poisoned):
+    mask, v = tensor(6, 900), tensor(900, 5)
+    values, rows = random(900, 5), random(6, 900)
+    rows[0], rows[1, :600], rows[2, 3], rows[3, 800], rows[4] = -np.inf, -np.inf, np.nan, np.inf, -3e38
+    values[7, 2] = np.nan if poisoned else 0
+    check(nn.attention(tensor(6, 4), tensor(900, 4), v, mask, 0.5, zero_nan), given={mask: rows, v: values})
