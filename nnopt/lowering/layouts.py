@@ -30,8 +30,12 @@ class Layout:
 
     @property
     def is_dense(self) -> bool:
-        expected = Layout.dense(self.shape).strides
-        return self.offset == 0 and all(a == b or dim == 1 for a, b, dim in zip(self.strides, expected, self.shape))
+        return self.matches(Layout.dense(self.shape))
+
+    def matches(self, other: Layout) -> bool:
+        """Whether each element lies in the same place. An axis of size 1 may have any stride."""
+        same = all(a == b or dim == 1 for a, b, dim in zip(self.strides, other.strides, self.shape))
+        return same and (self.shape, self.offset) == (other.shape, other.offset)
 
     def address(self, index: Sequence[Dim]) -> Dim:
         return sum((position * stride for position, stride in zip(index, self.strides)), self.offset)

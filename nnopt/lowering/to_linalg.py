@@ -240,7 +240,7 @@ class _BlockLowering:
 
     def _put(self, value: SSAValue, destination: Tensor) -> None:
         source = self._tensor(value)
-        if source.root is not destination.root or source.layout != destination.layout:
+        if source.root is not destination.root or not source.layout.matches(destination.layout):
             self.entry.copy(source, destination)
 
     def _operand(self, operand: Operand) -> Tensor | nn.Weights:

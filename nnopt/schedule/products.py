@@ -19,7 +19,7 @@ def lanes_of(itemsize: int, target: Target) -> int:
 def tallest(vectors: int, target: Target) -> int:
     """The most rows whose sums fit in registers beside one row of the right operand and a broadcast."""
     spare = 1 if target.has("fma") or not target.is_x86 else 2
-    return min((target.registers - vectors - spare) // vectors, 12 if vectors == 1 else 8)
+    return max(min((target.registers - vectors - spare) // vectors, 12 if vectors == 1 else 8), 1)
 
 
 def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target) -> int:
