@@ -79,8 +79,7 @@ class _Bufferizer(Rebuilder):
         match op.name:
             case "tensor.empty":
                 layout = Layout.dense(self.indices.sizes(op, operands))
-                type = memref_type(layout, element_of(op.results[0]), strided=False)
-                self._define(op.results[0], self.allocate(type, layout.shape), layout)
+                self._define(op.results[0], builder.allocate(layout.shape, element_of(op.results[0])), layout)
             case "tensor.extract_slice":
                 source, (starts, sizes, steps) = self.buffers[operands[0]], self.indices.window(op)
                 is_plain = source.origin is not None and all(step == 1 for step in steps)

@@ -31,9 +31,11 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, A
 
 from nnopt.core import dims
 from nnopt.core.dims import Atom, Dim, Symbolic
+from nnopt.core.program import ALIGNMENT
 from nnopt.dialects.upstream import op_named
 from nnopt.lowering.conventions import PARALLEL, SYMBOL, Labels
 from nnopt.lowering.indices import counter
+from nnopt.lowering.layouts import Layout, memref_type
 
 INDEX = IndexType()
 _FUNCTIONS = {"floordiv": "arith.floordivsi", "min": "arith.minsi", "max": "arith.maxsi"}
@@ -323,6 +325,15 @@ class Builder:
 
     # Memory
 
+    def allocate(self, shape: Sequence[Dim], element: Attribute, *, on_stack: bool = False) -> SSAValue:
+        sizes, type = self.dynamic(shape), memref_type(Layout.dense(shape), element, strided=False)
+        properties = {"alignment": _ALIGNED, **segments(sizes, [])}
+        return self.op("memref.alloca" if on_stack else "memref.alloc", sizes, [type], properties).results[0]
+
+    def prefetch(self, memref: SSAValue, index: Sequence[Dim]) -> None:
+        """The index may lie anywhere."""
+        self.op("memref.prefetch", [memref, *map(self.index, index)])
+
     def load(self, memref: SSAValue, index: Sequence[Dim], width: int = 1, depth: int | None = None) -> SSAValue:
         types = [vector_type(element_of(memref), width)]
         if form := self.affine(index):
@@ -384,6 +395,7 @@ class Builder:
 
 
 _ONE: Attribute = IntegerAttr(1, INDEX)
+_ALIGNED: Attribute = IntegerAttr(ALIGNMENT, i64)
 
 
 def assign(cells: Sequence[Cell], values: Sequence[SSAValue]) -> None:

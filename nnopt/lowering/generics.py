@@ -155,13 +155,14 @@ class Generic:
     def cost(self) -> int:
         return sum(_COSTS.get(op.name, 1) for op in self.block.ops) + len(self.inputs) // 2
 
-    def describe(self, accesses: Sequence[Access], target: Target) -> Loops:
+    def describe(self, accesses: Sequence[Access], target: Target, epilogue_cost: int = 0) -> Loops:
         return Loops(
             tuple(extent for extent in self.extents if extent != 1),
             len(self.numbers(self.index[len(self.index) - self.reductions :])),
             tuple(tuple(stride_along(access.address, loop) for loop in self.loops) for access in accesses),
             max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
             self.cost,
+            epilogue_cost,
             1 if self.builder.in_tile else target.threads,
         )
 
@@ -230,5 +231,7 @@ def reduction(
     with _body(builder, parallel) as epilogue:
         yield epilogue, epilogue.load(here)
     epilogue.emit().attributes[EPILOGUE] = UnitAttr()
-    loops = g.describe([*(access for access, _ in epilogue.outputs), *epilogue.accesses[1:], *g.accesses], target)
+    loops = g.describe(
+        [*(access for access, _ in epilogue.outputs), *epilogue.accesses[1:], *g.accesses], target, epilogue.cost
+    )
     op.attributes[SCHEDULE] = ScheduleAttr(plan(g, loops) if plan else schedule_loops(loops, target))

@@ -13,10 +13,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape
 from nnopt.lowering.approximations import APPROXIMATIONS
-from nnopt.lowering.builder import INDEX, Builder, element_of, width_of
+from nnopt.lowering.builder import INDEX, Builder, element_of, itemsize_of, width_of
 from nnopt.lowering.indices import Indices, compute_index, is_index_arithmetic
 from nnopt.lowering.layouts import Layout
 from nnopt.lowering.numbers import Number
+from nnopt.schedule.loops import CACHE_LINE
 
 LANE = "%lane"
 _KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.muli": "mul", "arith.andi": "and"}
@@ -215,6 +216,16 @@ class Evaluator:
             return span if is_whole else builder.shuffle(span, [offset - first for offset in offsets])
 
         return builder.shared((self, view.memref, index, width), builder.depth, vector)
+
+    def prefetch(self, points: Sequence[Point], rows: Sequence[int]) -> None:
+        """The cache lines of one row of a tile, in the operands after the first that differ from row to row."""
+        names = {self.nest.loops[loop] for loop in rows}
+        for view, position in [*self.nest.inputs[1:], *self.nest.outputs]:
+            if names.isdisjoint(dims.symbols_of(*position)):
+                continue
+            for point in points[:: max(CACHE_LINE // (points[0].width * itemsize_of(view.memref)), 1)]:
+                index = tuple(dims.substitute(each, point.at) for each in position)
+                self.builder.prefetch(view.memref, self._in_lane(index, 0))
 
     def store(self, number: int, point: Point, value: SSAValue) -> None:
         view, position = self.nest.outputs[number]

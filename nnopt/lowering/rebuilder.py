@@ -1,19 +1,13 @@
 """The common part of the passes that write a function anew: its arguments, loops, indices and untouched ops."""
 
-from collections.abc import Sequence
-
-from xdsl.dialects.builtin import IndexType, IntegerAttr, i64
+from xdsl.dialects.builtin import IndexType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim
-from nnopt.core.program import ALIGNMENT
 from nnopt.lowering import conventions
-from nnopt.lowering.builder import Builder, segments
+from nnopt.lowering.builder import Builder
 from nnopt.lowering.indices import LOOPS, Indices, is_index_arithmetic
-
-_ALIGNED = IntegerAttr(ALIGNMENT, i64)
 
 
 class Rebuilder:
@@ -76,7 +70,3 @@ class Rebuilder:
             for op in old.block.ops:
                 self.convert(op)
         return Region(block)
-
-    def allocate(self, type: Attribute, shape: Sequence[Dim]) -> SSAValue:
-        sizes = self.builder.dynamic(shape)
-        return self.builder.op("memref.alloc", sizes, [type], {"alignment": _ALIGNED, **segments(sizes, [])}).results[0]

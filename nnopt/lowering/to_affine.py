@@ -10,6 +10,7 @@ from nnopt.core import dims
 from nnopt.core.errors import Error
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.lowering import conventions
+from nnopt.lowering.builder import element_of
 from nnopt.lowering.indices import apply_map
 from nnopt.lowering.layouts import Layout
 from nnopt.lowering.nests import Evaluator, Nest, Operand, View
@@ -55,7 +56,7 @@ class _Lowering(Rebuilder):
         match op.name:
             case "memref.alloc":
                 layout = Layout.dense(self.indices.sizes(op, op.operands))
-                self.values[op.results[0]] = self.allocate(op.results[0].type, layout.shape)
+                self.values[op.results[0]] = self.builder.allocate(layout.shape, element_of(op.results[0]))
                 self._define(op.results[0], layout)
             case "memref.subview":
                 source, (starts, sizes, _) = self.views[op.operands[0]], self.indices.window(op)

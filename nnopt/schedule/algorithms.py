@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.core.target import Target
-from nnopt.schedule.loops import PARALLEL_CYCLES, ceil_div, even_block, typical
+from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, ceil_div, even_block, typical
 from nnopt.schedule.products import ACCUMULATORS_IN_FLIGHT, lanes_of, panel_width, tallest
 
-L1_BYTES = 32 * 1024
 MEMORY_BYTES_PER_CYCLE = 5
 """For each core: how fast weights arrive when they are in no cache."""
 

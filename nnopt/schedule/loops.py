@@ -9,6 +9,8 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.core.target import Target
 
+CACHE_LINE = 64
+L1_BYTES = 32 * 1024
 TYPICAL_EXTENT = 128
 """What an open dimension is taken to be when choosing a schedule. Any size is right under any schedule."""
 PARALLEL_CYCLES = 12_000
@@ -31,8 +33,8 @@ class Schedule:
     vectors: int = 1
     rows: tuple[int, ...] = ()
     height: int = 1
-    repeat_last_row: bool = False
-    """With an open number of rows, fill the last tile with copies of the last row rather than finish row by row."""
+    repeats_rows: bool = False
+    """Compute a few rows twice, so that all tiles have one height and share their code."""
     depth: tuple[int, ...] = ()
     """Reduction loops that are merged into the innermost one."""
     unrolled: tuple[int, ...] = ()
@@ -42,10 +44,16 @@ class Schedule:
     row_block: int = 0
     """In tiles; 0 is all of them."""
     column_block: int = 0
+    depth_block: int = 0
+    """In steps of the innermost reduction loop. If not 0, a block makes one sweep for each such part."""
     rows_first: bool = True
     """Whether, inside a block, the loop over rows is the outer one."""
     prefetch: bool = False
     """Fetch the next panel of the last input, which is packed, while working on this one."""
+    warm_epilogue: bool = False
+    """Fetch what a tile's epilogue reads and writes before its reduction starts."""
+    unroll_epilogue: bool = False
+    """Run the epilogue on the totals in their registers, not as a loop over the rows, which is less code."""
     parallel: bool = False
 
 
@@ -60,6 +68,7 @@ class Loops:
     itemsize: int
     cost: int
     """Operations in the body."""
+    epilogue_cost: int
     threads: int
     """1 inside a loop that is already parallel."""
 
@@ -168,6 +177,7 @@ def _blocked(
         height if rows else 1,
         depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
         unrolled=unrolled,
+        unroll_epilogue=loops.epilogue_cost <= 8,
         row_block=row_block,
         column_block=column_block,
         parallel=threaded,

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.core.target import Target
-from nnopt.schedule.loops import PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, ceil_div, even_block
+from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, ceil_div, even_block
 
 ACCUMULATORS_IN_FLIGHT = 8
 """Two multiply-add units with a latency of four cycles need this many independent sums."""
@@ -67,34 +66,44 @@ def schedule_product(
         vectors,
         tuple(rows),
         height if rows else 1,
-        repeat_last_row=not loops.is_static(rows),
+        repeats_rows=not loops.is_static(rows),
+        unroll_epilogue=loops.epilogue_cost <= 1,
         depth=loops.merged(reduction),
         paired=tuple(paired),
     )
     if not in_blocks:
         return replace(schedule, rows_first=False, prefetch=streamed)
-    depth = loops.size(loops.reduction_loops)
-    row_tiles, column_tiles = ceil_div(loops.size(rows), height), ceil_div(loops.size(columns), panel)
+    count, depth = loops.size(rows), loops.size(loops.reduction_loops)
+    row_tiles, column_tiles = ceil_div(count, height), ceil_div(loops.size(columns), panel)
     outer = loops.size([loop for loop in loops.parallel_loops if loop not in (*rows, *columns)])
-    tile_cycles = loops.size(reduction) * max(min(height, loops.size(rows)) * vectors // 2, 4) + 30
+    tile_cycles = loops.size(reduction) * max(min(height, count) * vectors // 2, 4) + 30
     threads = loops.threads if outer * row_tiles * column_tiles * tile_cycles >= PARALLEL_CYCLES else 1
     task_tiles = ceil_div(TASK_CYCLES, tile_cycles)
-    right_bytes = depth * column_tiles * panel * loops.itemsize
+    panel_bytes = depth * panel * loops.itemsize
+    is_even = ceil_div(count, row_tiles) * row_tiles <= 1.021 * count
+    schedule = replace(schedule, repeats_rows=schedule.repeats_rows or is_even, parallel=threads > 1)
 
-    if right_bytes <= target.l2_bytes // 2 and row_tiles * outer >= 8 * threads and not (streamed and row_tiles < 8):
+    if column_tiles * panel_bytes <= target.l2_bytes // 2 and row_tiles * outer >= 8 * threads and row_tiles >= 8:
         # The right operand stays in L2, so the result can be written row after row.
         row_block = even_block(row_tiles, ceil_div(task_tiles, column_tiles)) if threads > 1 else 0
-        return replace(schedule, row_block=row_block, parallel=threads > 1)
+        return replace(schedule, row_block=row_block)
 
     # A block of rows stays in L2 while the panels of the right operand pass by, each once.
-    fitting = max(target.l2_bytes // 2 // (height * depth * loops.itemsize), 8)
+    is_static = loops.is_static(reduction)
+    sweeps = ceil_div(panel_bytes, target.l2_bytes // 4) if is_static and panel_bytes > target.l2_bytes * 3 // 4 else 1
+    fitting = max(target.l2_bytes // 2 * sweeps // (height * depth * loops.itemsize), 10)
     share = threads if outer == 1 and (row_tiles > fitting or column_tiles < 2 * threads) else 1
     row_block = even_block(row_tiles, fitting, share) if loops.is_static(rows) else fitting
-    return replace(
+    schedule = replace(
         schedule,
         rows_first=False,
         row_block=row_block,
         column_block=ceil_div(task_tiles, row_block) if threads > 1 else 0,
-        prefetch=streamed and dims.is_static(loops.extents[loop] for loop in reduction),
-        parallel=threads > 1,
+        prefetch=streamed and is_static,
+        warm_epilogue=count > height and count * column_tiles * panel * loops.itemsize > L1_BYTES,
     )
+    if sweeps == 1 or row_tiles < 4:
+        return schedule
+    column_block = even_block(column_tiles, 4, threads)
+    part = even_block(loops.size(schedule.depth), loops.size(reduction) // sweeps)
+    return replace(schedule, column_block=column_block, depth_block=part)

@@ -42,8 +42,15 @@ def test_matmul_with_open_sizes(is_constant):
     check(nn.relu(y), *({"b": b, "m": m, "n": n} for b, m, n in [(1, 1, 1), (2, 7, 9), (3, 50, 43)]))
 
 
-def test_matmul_larger_than_the_cache():
-    check(nn.matmul(tensor(131, 1500), random(1500, 200)))
+@pytest.mark.parametrize("rows", [131, "m"])
+def test_matmul_larger_than_the_cache(rows):
+    y = nn.matmul(tensor(rows, 1501), random(1501, 203))
+    check(nn.relu(y), {"m": 77}, target=replace(HOST, l2_bytes=64 * 1024))
+
+
+def test_convolution_larger_than_the_cache():
+    y = nn.conv(tensor(1, 150, 15, 17), random(70, 150, 3, 3), [2, 2], [1, 1], [1, 1], [1, 1])
+    check(y, target=replace(HOST, l2_bytes=64 * 1024))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, np.int8, np.int32, np.uint64])

@@ -1,0 +1,60 @@
+"""Cutting the rows and the columns of a nest into register tiles. Each shape of tile is code of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnopt.core import dims
+from nnopt.core.dims import Dim
+from nnopt.schedule.loops import Schedule, ceil_div
+
+
+@dataclass(frozen=True)
+class Run:
+    """Tiles of one shape along an axis."""
+
+    first: Dim
+    stop: Dim
+    """In tiles, counted from the start of the axis."""
+    start: Dim
+    parts: tuple[int, ...]
+    """The width of each vector of a tile; for rows, a 1 for each."""
+    excess: int = 0
+    """By how much the tiles together are longer than the axis. They overlap by that, evenly."""
+
+    def position(self, tile: Dim) -> Dim:
+        overlap = tile * self.excess // (self.stop - 1) if self.excess else 0
+        return self.start + (tile - self.first) * sum(self.parts) - overlap
+
+
+def _runs(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Run]:
+    runs: list[Run] = []
+    first: Dim = 0
+    start: Dim = 0
+    for count, parts in counts:
+        if count != 0 and parts:
+            runs.append(Run(first, first + count, start, parts))
+            first, start = first + count, start + count * sum(parts)
+    return runs
+
+
+def column_runs(extent: Dim, lanes: int, vectors: int) -> Sequence[Run]:
+    """Whole tiles, and then one narrower tile, or for an open extent single vectors and single elements."""
+    whole, rest = extent // (lanes * vectors), extent % (lanes * vectors)
+    if isinstance(rest, int):
+        last = (lanes,) * (rest // lanes) + (rest % lanes,) * (rest % lanes > 0)
+        return _runs((whole, (lanes,) * vectors), (1, last))
+    return _runs((whole, (lanes,) * vectors), (extent // lanes - whole * vectors, (lanes,)), (extent % lanes, (1,)))
+
+
+def row_runs(extent: Dim, schedule: Schedule) -> Sequence[Run]:
+    """A known number of rows is shared evenly, since a short tile takes nearly as long as a tall one."""
+    if not isinstance(extent, int):
+        if schedule.repeats_rows:
+            return _runs((dims.ceil_div(extent, schedule.height), (1,) * schedule.height))
+        return _runs((extent // schedule.height, (1,) * schedule.height), (extent % schedule.height, (1,)))
+    count = max(ceil_div(extent, schedule.height), 1)
+    height = ceil_div(extent, count)
+    if schedule.repeats_rows and extent:
+        return [Run(0, count, 0, (1,) * height, count * height - extent)]
+    shorter = count * height - extent
+    return _runs((count - shorter, (1,) * height), (shorter, (1,) * (height - 1)))
