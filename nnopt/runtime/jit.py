@@ -1,4 +1,8 @@
-"""LLVM IR to object code, and object code into this process."""
+"""LLVM IR to object code, and object code into this process.
+
+Only LLVM's code generator runs. Tiles, vectors, sharing and hoisting are all decided before the IR comes here, and
+LLVM's own optimizer would double the compile time without making the code faster.
+"""
 
 import os
 import weakref
@@ -32,36 +36,22 @@ def _machine(target: Target) -> llvm.TargetMachine:
     return architecture.create_target_machine(target.cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """Scalar clean-up only: vectors, tiles and unrolling were all decided before the code came here."""
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-    options.loop_unrolling = False
-    with llvm.create_pass_builder(machine, options) as builder:
-        passes = builder.getModulePassManager()
-        passes.run(module, builder)
-        llvm.newpassmanagers.NewPassManager._dispose(passes)  # `close` finds another base's method, and leaks
-        passes.detach()
-
-
 @contextmanager
-def _prepared(llvm_ir: str, target: Target, optimize: bool) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+def _prepared(llvm_ir: str, target: Target) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
     # A context of its own, because LLVM keeps every constant and type until the context goes.
     with _machine(target) as machine, llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        if optimize:
-            _optimize(module, machine)
         yield module, machine
 
 
-def emit_object(llvm_ir: str, target: Target, *, optimize: bool = True) -> bytes:
-    with _prepared(llvm_ir, target, optimize) as (module, machine):
+def emit_object(llvm_ir: str, target: Target) -> bytes:
+    with _prepared(llvm_ir, target) as (module, machine):
         return machine.emit_object(module)
 
 
 def emit_assembly(llvm_ir: str, target: Target) -> str:
-    with _prepared(llvm_ir, target, True) as (module, machine):
+    with _prepared(llvm_ir, target) as (module, machine):
         return machine.emit_assembly(module)
 
 

@@ -62,7 +62,7 @@ def _immortal(value: T) -> T:
 @cache
 def _library() -> Library:
     host = target_named()
-    return _immortal(Library(emit_object(pool_ir(host.triple), host, optimize=False), [_CALL, PARALLEL, MARK]))
+    return _immortal(Library(emit_object(pool_ir(host.triple), host), [_CALL, PARALLEL, MARK]))
 
 
 def imports() -> dict[str, int]:
