@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-serving clean
+.PHONY: demo test lint bench bench-architectures bench-serving clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -18,10 +18,14 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-# These two download and export their models first, into build/.
+# These download and export their models first, into build/.
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo
 	.venv-bench/bin/python benchmarks/race.py build/zoo
+
+bench-architectures: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/architectures.py build/architectures
+	.venv-bench/bin/python benchmarks/race.py build/architectures
 
 bench-serving: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo mlp minilm16 resnet50

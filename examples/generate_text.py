@@ -1,6 +1,6 @@
 """Generate text with distilgpt2 and a key/value cache. The past grows by a token each step, on the same code.
 
-pip install huggingface_hub tokenizers
+pip install torch transformers
 python examples/export_decoder.py decoder.onnx
 python examples/generate_text.py decoder.onnx "The best way to learn a language is"
 """
@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import nnopt
 
@@ -38,8 +37,8 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
     parser.add_argument("--tokens", type=int, default=32)
     options = parser.parse_args()
-    tokenizer = Tokenizer.from_file(hf_hub_download("distilbert/distilgpt2", "tokenizer.json"))
-    if not (prompt := tokenizer.encode(options.prompt).ids):
+    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    if not (prompt := tokenizer.encode(options.prompt)):
         parser.error("the prompt is empty")
 
     model = nnopt.compile(options.decoder)

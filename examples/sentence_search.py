@@ -1,6 +1,6 @@
 """Search sentences by meaning, with all-MiniLM-L6-v2. One compile serves every batch size and length.
 
-pip install huggingface_hub tokenizers
+pip install transformers
 python examples/sentence_search.py "how do I bake a loaf?" [FILE_WITH_A_SENTENCE_PER_LINE]
 """
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import nnopt
 
@@ -30,20 +30,12 @@ SENTENCES = [
 class Embedder:
     def __init__(self) -> None:
         self.model = nnopt.compile(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_padding()  # to the longest of each batch
-        self.tokenizer.enable_truncation(256)
+        self.tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
 
     def __call__(self, sentences: list[str]) -> np.ndarray:
         """A unit vector for each sentence: the mean over its tokens."""
-        encodings = self.tokenizer.encode_batch(sentences)
-        mask = np.array([encoding.attention_mask for encoding in encodings])
-        tokens = self.model(
-            input_ids=[encoding.ids for encoding in encodings],
-            attention_mask=mask,
-            token_type_ids=[encoding.type_ids for encoding in encodings],
-        )
-        sums = (tokens * mask[..., None]).sum(axis=1)
+        feeds = self.tokenizer(sentences, padding=True, truncation=True, max_length=256, return_tensors="np")
+        sums = (self.model(**feeds) * feeds["attention_mask"][..., None]).sum(axis=1)
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 

@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 
 
@@ -7,3 +10,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Finds a program that nnopt itself does not need. Without it the test is skipped, or in CI fails."""
+
+    def find(name):
+        return shutil.which(name) or (pytest.fail if os.environ.get("NNOPT_CI") else pytest.skip)(f"needs {name}")
+
+    return find

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -27,14 +28,21 @@ class Port:
     def type(self) -> Type:
         return Type(self.shape, self.dtype)
 
+    @cached_property
+    def open_axes(self) -> tuple[tuple[int, str | None], ...]:
+        """Each with its symbol's name, or None for a formula."""
+        return tuple((axis, symbol_name(dim)) for axis, dim in enumerate(self.shape) if not isinstance(dim, int))
+
     def __str__(self) -> str:
         return f"{self.name}: {self.type if self.ranked else f'{self.dtype.name}[...]'}"
 
     def check_shape(self, shape: Sequence[int]) -> None:
         """Refuse a shape that no sizes of the symbols could give."""
-        clashes = (isinstance(dim, int) and dim != size for dim, size in zip(self.shape, shape))
-        if self.ranked and (len(shape) != len(self.shape) or any(clashes)):
+        if self.ranked and len(shape) != len(self.shape):
             raise _wrong_shape(self, shape, {})
+        for dim, size in zip(self.shape, shape):
+            if isinstance(dim, int) and dim != size:
+                raise _wrong_shape(self, shape, {})
 
     def accept(self, value: object) -> Array:
         """A contiguous, aligned array of this port's dtype, converted only where no meaning is lost."""
@@ -72,7 +80,7 @@ class Signature:
     fixed: Mapping[str, Array] = field(default_factory=dict)
     """The inputs whose values decided a shape or an axis, with those values."""
 
-    @property
+    @cached_property
     def symbols(self) -> tuple[str, ...]:
         return tuple(sorted(symbols_of(*(dim for port in self.inputs for dim in port.shape))))
 
@@ -97,12 +105,13 @@ class Signature:
         given = [(port, shapes[port.name]) for port in self.inputs if port.name in shapes]
         for port, shape in given:
             port.check_shape(shape)
-            for dim, size in zip(port.shape, shape):
-                if (name := symbol_name(dim)) is not None:
-                    sizes.setdefault(name, size)
+            for axis, name in port.open_axes:
+                if name is not None:
+                    sizes.setdefault(name, shape[axis])
         for port, shape in given:
-            for dim, size in zip(port.shape, shape):
-                if isinstance(value := substitute(dim, sizes), int) and value != size:
+            for axis, name in port.open_axes:
+                size = substitute(port.shape[axis], sizes) if name is None else sizes[name]
+                if isinstance(size, int) and size != shape[axis]:
                     raise _wrong_shape(port, shape, sizes)
         for guard in self.guards:
             if symbols_of(guard.value) <= sizes.keys() and not guard.holds(sizes):

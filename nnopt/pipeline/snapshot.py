@@ -13,13 +13,13 @@ import re
 import stat
 import weakref
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nnopt.core.errors import Error
 from nnopt.core.external import external_path, is_plainly_inside
-from nnopt.core.machine import available_cpus
+from nnopt.runtime.background import in_background
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -29,7 +29,7 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | M
 Buffer: TypeAlias = bytes | mmap.mmap
 
 LARGEST_COPIED = 8 << 20
-_CHUNK = 8 << 20
+_HASHED_PARTS = 4
 _TEXT = re.compile(rb'(\xef\xbb\xbf)?\s*(//|#|!|"?(builtin\.)?module\b|"?func\.)')
 _LOCATION = b"\x0a\x08location\x12"
 """How protobuf spells the start of the entry that names a tensor's external file."""
@@ -85,11 +85,16 @@ def take_snapshot(source: Any) -> Snapshot:
 
 
 def _digest(data: Buffer) -> str:
-    """Hashed in chunks on all cores, as this is much of a warm start."""
-    chunks = [memoryview(data)[start : start + _CHUNK] for start in range(0, len(data), _CHUNK)]
-    with ThreadPoolExecutor(available_cpus()) as threads:
-        digests = (threads.map if len(chunks) > 1 else map)(lambda chunk: hashlib.sha256(chunk).digest(), chunks)
-        return hashlib.sha256(b"".join(digests)).hexdigest()
+    """A large file is hashed in parts side by side, as this is much of a warm start."""
+
+    def of(part: memoryview) -> str:
+        return hashlib.sha256(part).hexdigest()
+
+    whole, step = memoryview(data), len(data) // _HASHED_PARTS + 1
+    if len(data) <= LARGEST_COPIED:
+        return of(whole)
+    parts = [in_background(partial(of, whole[start : start + step])) for start in range(0, len(data), step)]
+    return "".join(part() for part in parts)
 
 
 class BytesSnapshot(Snapshot):

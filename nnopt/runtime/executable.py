@@ -103,7 +103,8 @@ class Call:
         self._table = _table([sizes[name] for name in signature.symbols])
         self._address = ctypes.addressof(self._table)
         self.arena_bytes = evaluate(executable.program.arena_bytes, sizes)
-        self._outputs = [(tuple(evaluate(dim, sizes) for dim in port.shape), port.dtype) for port in signature.outputs]
+        shapes = {shape: tuple(evaluate(dim, sizes) for dim in shape) for shape in {p.shape for p in signature.outputs}}
+        self._outputs = [(shapes[port.shape], port.dtype) for port in signature.outputs]
         output_bytes = sum(prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
         require_memory(self.arena_bytes + output_bytes, "this call")
         self._empty = executable.outputs.empty if output_bytes >= LARGE_OUTPUT else np.empty

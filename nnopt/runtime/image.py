@@ -1,10 +1,10 @@
 """A program as machine code and packed weights: what the cache stores and an executable loads."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
+from nnopt.runtime.background import in_background
 from nnopt.runtime.jit import check_runs_here, emit_object
 from nnopt.runtime.weights import WeightStore
 
@@ -26,7 +26,6 @@ class Image:
         check_runs_here(program.target)
         llvm_ir, weights = program.llvm_ir, list(program.weights)
         program = replace(program, llvm_ir="", weights=())
-        with ThreadPoolExecutor(1) as background:  # LLVM runs without the GIL
-            code = background.submit(emit_object, llvm_ir, program.target)
-            packed = store.pack(weights)
-            return Image(program, code.result(), packed)
+        code = in_background(lambda: emit_object(llvm_ir, program.target))
+        packed = store.pack(weights)
+        return Image(program, code(), packed)

@@ -16,6 +16,7 @@ from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline import recipe
 from nnopt.pipeline.fingerprint import passes_fingerprint
+from nnopt.pipeline.snapshot import take_snapshot
 from nnopt.rewrite import Pass, rule, variables
 from nnopt.runtime import cache
 
@@ -231,3 +232,9 @@ def test_the_least_recently_used_go_first(onnx_model, tmp_path, monkeypatch):
     assert [entry.name for entry in cache.entries()] == ["c", "a"]
     assert cache.clear() > 800_000 and cache.entries() == []
     assert np.array_equal(model(w), 2 * w)
+
+
+@pytest.mark.parametrize("index", [0, 2**21, 2**23 + 4])
+def test_every_part_of_a_large_file_is_hashed(index):
+    data = bytes(2**23 + 5)
+    assert take_snapshot(data).digest() != take_snapshot(flip(data, index)).digest()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -129,3 +130,22 @@ for _ in range(20):
     network = Path(__file__).parents[2] / "examples/stripes.mlir"
     result = subprocess.run([sys.executable, "-X", "dev", "-c", script, network], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_thread_can_compile_after_the_main_thread_has_ended(layer, tmp_path):
+    script = """
+import sys, threading, nnopt
+def serve():
+    threading.main_thread().join()
+    print(nnopt.compile(sys.argv[1])([[0] * 37]).shape)
+threading.Thread(target=serve).start()
+"""
+    path = layer.save(tmp_path / "model.onnx")
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "(1, 21)\n"
+
+
+def test_models_compile_side_by_side(layer, other_layer):
+    sources = [(each, source) for each in (layer, other_layer) for source in (each.proto, nnopt.load(each.proto))]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda pair: pair[0].check(nnopt.compile(pair[1])), sources))
+    assert gc.isenabled()

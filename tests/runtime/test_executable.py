@@ -247,9 +247,37 @@ def test_avx512_code_uses_whole_registers(cpu):
     assert "zmm" in assembly and "ymm" not in assembly
 
 
-@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin23"])
-def test_the_pool_compiles_for_arm(triple):
-    assert b"nnopt_parallel" in emit_object(pool.pool_ir(triple), replace(PRESETS["neon"], triple=triple))
+def test_the_pool_compiles_for_macos():
+    triple = "arm64-apple-darwin23"
+    assert b"_nnopt_parallel" in emit_object(pool.pool_ir(triple), replace(PRESETS["neon"], triple=triple))
+
+
+ARM_HOST = """
+#include <stdint.h>
+extern int64_t nnopt_main(), nnopt_call(void *);
+static _Alignas(128) int64_t team[6 + 3][16] = {{0, 3, 64}};
+static int64_t x[999], y[999], who[999], rounds = 20, step = 3, n = 999, arena[3];
+int main(void) {
+  void *buffers[] = {x, &rounds, y, who}, *weights[] = {&step};
+  void *frame[9] = {nnopt_main, buffers, weights, &n, arena, team};
+  for (int helped = 0; helped < 50;) {
+    if (nnopt_call(frame)) return 1;
+    for (int i = 0; i < n; i++) if (y[i] != 60 || who[i] > 2) return 2;
+    helped += who[333] || who[666];
+  }
+  return 0;
+}
+"""
+
+
+def test_the_pool_runs_on_arm(tmp_path, tool):
+    arm = replace(PRESETS["neon"], threads=3)
+    (tmp_path / "pool.o").write_bytes(emit_object(pool.pool_ir(arm.triple), arm, optimize=False))
+    (tmp_path / "model.o").write_bytes(emit_object(COUNTING, arm))
+    (tmp_path / "host.c").write_text(ARM_HOST)
+    link = [tool("aarch64-linux-gnu-gcc"), "-static", "-pthread", "host.c", "pool.o", "model.o"]
+    subprocess.run(link, cwd=tmp_path, check=True)
+    subprocess.run([tool("qemu-aarch64"), "a.out"], cwd=tmp_path, check=True, timeout=600)
 
 
 def run_straying(place, offset, writes=False):
