@@ -69,9 +69,9 @@ class Symbolic:
         return from_data, (to_data(self),)
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Symbolic):
+        if not isinstance(other, (int, Symbolic)):
             return NotImplemented
-        if other == 0:
+        if not other:
             return self
         terms = self.terms.copy()
         for monomial, factor in terms_of(other).items():
@@ -318,10 +318,10 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     for monomial, factor in dim.terms.items():
         term: Dim = factor
         for atom in monomial:
-            if atom.symbols.isdisjoint(values):
+            if atom.kind == "symbol" and atom.name in values:
+                term = values[atom.name] * term
+            elif atom.symbols.isdisjoint(values):
                 term = term * Symbolic({(atom,): 1})
-            elif atom.kind == "symbol":
-                term = term * values[atom.name]
             else:
                 term = term * call(atom.kind, [substitute(arg, values) for arg in atom.args])
         total = total + term

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,13 +37,25 @@ MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["n
 @contextmanager
 def paused_gc() -> Iterator[None]:
     """IR is a web of cycles that the collector walks again and again; building it is twice as fast without."""
-    enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _gc_is_paused.append(True)
     gc.disable()
     try:
         yield
     finally:
-        if enabled:
-            gc.enable()
+        _resume_gc()
+
+
+def _resume_gc() -> None:
+    if _gc_is_paused:
+        gc.enable()
+        _gc_is_paused.clear()
+
+
+_gc_is_paused: list[bool] = []
+os.register_at_fork(after_in_child=_resume_gc)  # the thread that would resume it is not in the child
 
 
 class ExactParser(Parser):

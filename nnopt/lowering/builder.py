@@ -30,7 +30,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 
 from nnopt.core import dims
-from nnopt.core.dims import Atom, Dim, Symbolic
+from nnopt.core.dims import Atom, Dim, Monomial, Symbolic
 from nnopt.core.program import ALIGNMENT
 from nnopt.dialects.upstream import op_named
 from nnopt.lowering.conventions import PARALLEL, SYMBOL, Labels
@@ -105,24 +105,26 @@ def _map_attr(count: int, results: tuple[Any, ...]) -> AffineMapAttr:
 
 
 def affine_map(
-    results: Sequence[Dim], position: Callable[[Symbolic], int | None], count: Callable[[], int]
+    results: Sequence[Dim], position: Callable[[Monomial], int | None], count: Callable[[], int]
 ) -> AffineMapAttr | None:
     """None unless each result is affine. `position` numbers the terms that may be operands, and refuses the others."""
 
     def linear(dim: Dim) -> Any:
+        if isinstance(dim, int):
+            return dim, ()
         terms = []
-        for monomial, factor in dims.terms_of(dim).items():
+        for monomial, factor in dim.terms.items():
             if not monomial:
                 continue
             atom = monomial[0]
-            term: Any = position(Symbolic({monomial: 1}))
+            term: Any = position(monomial)
             if term is None and len(monomial) == 1 and atom.kind == "floordiv" and isinstance(atom.args[1], int):
                 inner = linear(atom.args[0])
                 term = inner and (inner, atom.args[1])
             if term is None:
                 return None
             terms.append((factor, term))
-        return dims.terms_of(dim).get((), 0), tuple(terms)
+        return dim.terms.get((), 0), tuple(terms)
 
     forms = tuple(map(linear, results))
     return None if None in forms else _map_attr(count(), forms)
@@ -138,7 +140,8 @@ class Builder:
         """Inside a loop, where work is not shared among threads again."""
         self._levels = [_Level(self.block)]
         self._floor = 0
-        self._depths: dict[SSAValue, int] = {}
+        self._depths: dict[int, int] = {}
+        """By `id`, since xDSL hashes values in Python."""
         self._symbols: dict[str, SSAValue] = {}
         self._affine_counters: set[str] = set()
         for name in symbols:
@@ -163,7 +166,7 @@ class Builder:
         depth = self.depth if depth is None else depth
         self._levels[depth].block.add_op(op)
         for result in op.results:
-            self._depths[result] = depth
+            self._depths[id(result)] = depth
         return op
 
     def op(
@@ -186,7 +189,7 @@ class Builder:
         return known[key]
 
     def depth_of(self, *values: SSAValue) -> int:
-        return max((self._depths.get(value, 0) for value in values), default=0)
+        return max([0, *[self._depths.get(id(value), 0) for value in values]])
 
     def home_of(self, values: Sequence[SSAValue], index: Sequence[Dim] = ()) -> int:
         """The outermost block that has these values and indices, and lies inside the innermost barrier."""
@@ -197,7 +200,7 @@ class Builder:
     ) -> SSAValue:
         is_free = type is INDEX or (name == "vector.broadcast" and _is_constant(operands[0]))
         depth = self.depth_of(*operands) if is_free and name != "arith.index_cast" else self.home_of(operands)
-        key = (name, *operands, id(type), *map(id, (properties or {}).values()))  # attributes are slow to hash
+        key = (name, id(type), *map(id, operands), *map(id, (properties or {}).values()))
         return self.shared(key, depth, lambda: self.op(name, operands, [type], properties, depth=depth).results[0])
 
     @contextmanager
@@ -217,7 +220,7 @@ class Builder:
         self._floor = floor
 
     def enter(self, *arguments: SSAValue) -> None:
-        self._depths.update(dict.fromkeys(arguments, self.depth))
+        self._depths.update(dict.fromkeys(map(id, arguments), self.depth))
 
     # Constants and vectors
 
@@ -281,29 +284,35 @@ class Builder:
 
     def affine(self, results: Sequence[Dim]) -> tuple[AffineMapAttr, list[SSAValue]] | None:
         """Its operands are counters of affine loops, and expressions of the open dimensions alone."""
-        terms: dict[Symbolic, int] = {}
+        terms: dict[Monomial, int] = {}
 
-        def position(term: Symbolic) -> int | None:
-            is_invariant = not any(name.startswith("%") for name in term.symbols)
-            if is_invariant or term.atom in self._affine_counters:
+        def position(term: Monomial) -> int | None:
+            is_counter = len(term) == 1 and term[0].name in self._affine_counters
+            if is_counter or not any(name[0] == "%" for atom in term for name in atom.symbols):
                 return terms.setdefault(term, len(terms))
             return None
 
-        attribute = affine_map(results, position, lambda: len(terms))
-        return None if attribute is None else (attribute, [self._product(*term.terms) for term in terms])
+        attribute = affine_map(results, position, terms.__len__)
+        return None if attribute is None else (attribute, [self._product(term) for term in terms])
 
     def index(self, dim: Dim) -> SSAValue:
-        if isinstance(dim, int):
-            return self.constant(dim, INDEX)
-        if dim.atom is None and (form := self.affine([dim])):
-            return self.pure("affine.apply", form[1], INDEX, {"map": form[0]})
-        terms = [self._product(monomial, factor) for monomial, factor in dim.terms.items()]
-        return self._binary("arith.addi", sorted(terms, key=self.depth_of))
+        def compute() -> SSAValue:
+            if isinstance(dim, int):
+                return self.constant(dim, INDEX)
+            if dim.atom is None and (form := self.affine([dim])):
+                return self.pure("affine.apply", form[1], INDEX, {"map": form[0]})
+            terms = [self._product(monomial, factor) for monomial, factor in dim.terms.items()]
+            return self._binary("arith.addi", sorted(terms, key=self.depth_of))
+
+        return self.shared(dim, 0 if isinstance(dim, int) else self.depth, compute)
 
     def _binary(self, name: str, values: Sequence[SSAValue]) -> SSAValue:
         return reduce(lambda a, b: self.pure(name, [a, b], INDEX), values)
 
-    def _product(self, monomial: tuple[Atom, ...], factor: int = 1) -> SSAValue:
+    def _product(self, monomial: Monomial, factor: int = 1) -> SSAValue:
+        if factor == 1 == len(monomial) and monomial[0].kind == "symbol":
+            return self._symbols[monomial[0].name]
+
         def atom_value(atom: Atom) -> SSAValue:
             if atom.kind == "symbol":
                 return self._symbols[atom.name]

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
@@ -53,7 +53,7 @@ class Generic:
     memo: dict[Any, Number] = field(default_factory=dict)
     _counters: dict[str, Dim] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def loops(self) -> list[Symbolic]:
         return [position for position in self.index if isinstance(position, Symbolic)]
 
@@ -101,7 +101,7 @@ class Generic:
         return dims.substitute(position, self._counters)
 
     def _map(self, results: Index) -> Attribute | None:
-        numbers = {loop: number for number, loop in enumerate(self.loops)}
+        numbers = {next(iter(loop.terms)): number for number, loop in enumerate(self.loops)}
         return affine_map(results, numbers.get, lambda: len(numbers))
 
     def _split(self, access: Access) -> tuple[Tensor, list[Dim]] | None:

@@ -80,6 +80,7 @@ def tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
     return TensorType(nn.element_type(storage(dtype)), nn.question_marks(shape))
 
 
+@lru_cache(maxsize=4096)
 def memref_type(layout: Layout, element: Attribute, *, strided: bool) -> MemRefType[Attribute]:
     """A strided type leaves its offset open, so that views at different places share a kernel."""
     if not strided:

@@ -22,7 +22,7 @@ from nnopt.lowering.builder import Builder, Cell, element_of, itemsize_of, width
 from nnopt.lowering.layouts import flatten, unflatten
 from nnopt.lowering.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
 from nnopt.lowering.runs import Run, column_runs, row_runs
-from nnopt.schedule.loops import CACHE_LINE, Schedule, ceil_div
+from nnopt.schedule.loops import CACHE_LINE, Schedule, ceil_div, typical
 
 
 class Place(NamedTuple):
@@ -212,15 +212,20 @@ class Tiler:
             origin.append(part * schedule.depth_block)
             stops = [*[1] * len(self.steps), dims.minimum(schedule.depth_block, self.stops[-1] - origin[-1])]
         taps = list(itertools.product(*map(range, dims.static(extents[loop] for loop in schedule.unrolled))))
-        for counters in self.builder.loops(stops, totals):
-            *outer, depth = (a + b for a, b in zip(origin, counters))
-            at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth)}
+        is_rare = any(
+            typical(place.run.stop - place.run.first) * 4 < typical(place.run.stop) for place in (row, column)
+        )
+        unroll = schedule.depth_unroll if stops[-1] % schedule.depth_unroll == 0 and not is_rare else 1
+        for *counters, group in self.builder.loops([*stops[:-1], stops[-1] // unroll], totals):
+            *outer, depth = (a + b for a, b in zip(origin, [*counters, group * unroll]))
             if schedule.prefetch:
-                self._prefetch(points[0], row, column, sweep, flatten(counters, stops))
-            for total, point in zip(totals, points):
-                for tap in taps:
-                    here = Point({**point.at, **at, **self._name(schedule.unrolled, tap)}, point.width)
-                    (self._step_pairs if schedule.paired else self._step)(total, here)
+                self._prefetch(points[0], row, column, sweep, flatten([*counters, group * unroll], stops), unroll)
+            for step in range(unroll):
+                at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth + step)}
+                for total, point in zip(totals, points):
+                    for tap in taps:
+                        here = Point({**point.at, **at, **self._name(schedule.unrolled, tap)}, point.width)
+                        (self._step_pairs if schedule.paired else self._step)(total, here)
 
     def _step_pairs(self, total: Cell, point: Point) -> None:
         """Twice the lanes hold both steps of the paired loop. LLVM makes one instruction of multiplying and adding."""
@@ -233,7 +238,7 @@ class Tiler:
         pairs = builder.lanewise("arith.addi", halves, element_of(products))
         total.value = builder.lanewise("arith.addi", [total.value, pairs], element_of(products))
 
-    def _prefetch(self, point: Point, row: Place, column: Place, sweep: Sweep | None, step: Dim) -> None:
+    def _prefetch(self, point: Point, row: Place, column: Place, sweep: Sweep | None, step: Dim, unroll: int) -> None:
         """The tiles of a column each fetch a share of the weights that come next, so that memory is never idle."""
         view, position = self.nest.inputs[-1]
         schedule, tiles, depth = self.schedule, self.row_runs[-1].stop, dims.product(self.stops)
@@ -250,7 +255,7 @@ class Tiler:
         at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
         *panel, last = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
         share = row.in_block % sharing * (steps * width // sharing)
-        for line in range(0, pace, CACHE_LINE // itemsize_of(view.memref)):
+        for line in range(0, pace * unroll, CACHE_LINE // itemsize_of(view.memref)):
             self.builder.prefetch(view.memref, [*panel, last + ahead * width + share + step * pace + line])
 
     def _reduce_along(self, totals: Sequence[Cell], points: Sequence[Point]) -> None:

@@ -88,6 +88,7 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Ta
     height = tallest(panel // lanes, target)
     block = max(L1_BYTES * 3 // 4 // (4 * width) // height, 8) * height
     if isinstance(keys, int):
-        block = keys if keys <= block else even_block(ceil_div(keys, height), block // height) * height
+        divisors = (size for size in range(min(keys, block * 3 // 2), block // 2, -1) if keys % size == 0)
+        block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
     work = typical(heads * dims.round_up(queries, width) * keys * depth) // 8
     return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES)

@@ -37,6 +37,7 @@ class Schedule:
     """Compute a few rows twice, so that all tiles have one height and share their code."""
     depth: tuple[int, ...] = ()
     """Reduction loops that are merged into the innermost one."""
+    depth_unroll: int = 1
     unrolled: tuple[int, ...] = ()
     """Reduction loops that are written out, so that neighbouring rows can share their loads."""
     paired: tuple[int, ...] = ()

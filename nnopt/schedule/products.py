@@ -9,6 +9,8 @@ from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, 
 
 ACCUMULATORS_IN_FLIGHT = 8
 """Two multiply-add units with a latency of four cycles need this many independent sums."""
+UNROLLED_WORK = 500_000
+"""In multiply-adds."""
 
 
 def lanes_of(itemsize: int, target: Target) -> int:
@@ -50,16 +52,20 @@ def schedule_product(
     *,
     streamed: bool = False,
     paired: Sequence[int] = (),
-    in_blocks: bool = True,
+    repeats: int | None = None,
 ) -> Schedule:
     """`streamed` says that the right operand is packed and comes from memory, as weights do.
 
-    Without `in_blocks`, the caller has already cut the work to fit the cache and the threads.
+    A product that `repeats` is a tile of a larger one, which is already cut to fit the cache and the threads.
     """
     lanes = lanes_of(loops.itemsize, target)
     vectors = panel // lanes
     height = tallest(vectors, target) - (1 if paired else 0)
     reduction = [loop for loop in loops.reduction_loops if loop not in paired]
+    # Unrolling saves about a twentieth of the time and costs compile time, so it is for the products that matter.
+    work = loops.size(range(len(loops.extents))) * (repeats or 1)
+    steps = loops.size(loops.merged(reduction))
+    unroll = next(n for n in (4, 5, 3, 2, 1) if steps % n == 0 and (n == 1 or work >= UNROLLED_WORK * n**3))
     schedule = Schedule(
         tuple(columns),
         lanes,
@@ -67,11 +73,12 @@ def schedule_product(
         tuple(rows),
         height if rows else 1,
         repeats_rows=not loops.is_static(rows),
-        unroll_epilogue=loops.epilogue_cost <= 1,
+        unroll_epilogue=loops.epilogue_cost <= (6 if steps <= 64 and work >= 8 * UNROLLED_WORK else 1),
         depth=loops.merged(reduction),
+        depth_unroll=unroll,
         paired=tuple(paired),
     )
-    if not in_blocks:
+    if repeats is not None:
         return replace(schedule, rows_first=False, prefetch=streamed)
     count, depth = loops.size(rows), loops.size(loops.reduction_loops)
     row_tiles, column_tiles = ceil_div(count, height), ceil_div(loops.size(columns), panel)

@@ -17,7 +17,7 @@ from nnopt.lowering.kernels.kernel import Epilogue
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor, roots
 from nnopt.schedule.algorithms import attention_blocks
-from nnopt.schedule.loops import Loops, Schedule
+from nnopt.schedule.loops import Loops, Schedule, typical
 from nnopt.schedule.products import schedule_product
 
 
@@ -28,6 +28,8 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     keys, depth = k.shape[-2:]
     blocks = attention_blocks(dims.product(heads), queries, keys, depth, kernel.target)
     width, panel = blocks.queries, blocks.panel
+    is_full = dims.is_at_least(queries, width)  # then the last tile steps back; otherwise it repeats the last query
+    repeats = typical(dims.product(heads) * dims.ceil_div(queries, width) * dims.ceil_div(keys, blocks.keys))
     is_masked = not (isinstance(mask, nn.Apply) and mask.operator == nn.constant(0, F32).operator)  # type: ignore[attr-defined]
 
     def panels(rows: Dim) -> Tensor:
@@ -37,7 +39,7 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
 
     def plan(g: Generic, loops: Loops) -> Schedule:
         return schedule_product(
-            loops, kernel.target, g.numbers(g.index[:1]), g.numbers(g.index[1:2]), panel, in_blocks=False
+            loops, kernel.target, g.numbers(g.index[:1]), g.numbers(g.index[1:2]), panel, repeats=repeats
         )
 
     def attend(head: Index, first: Dim) -> None:
@@ -46,7 +48,7 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
             return kernel.element(g, expr, [0 if dim == 1 else i for i, dim in zip(index, expr.shape)])
 
         def query(column: Dim) -> Dim:
-            return dims.minimum(first + column, queries - 1)
+            return first + column if is_full else dims.minimum(first + column, queries - 1)
 
         scaled, totals, scores = panels(depth), panels(outputs), panels(blocks.keys)
         largest, sums, fading = (kernel.empty([width], F32) for _ in range(3))
@@ -91,17 +93,19 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
                 g.store(totals[g.index], g.load(totals[g.index]).fma(g.load(fading[g.index[1:]]), total))
 
         for block in builder.loop(0, dims.ceil_div(keys, blocks.keys), roots(totals, scores, largest, sums, fading)):
-            add_block(block * blocks.keys, dims.minimum(blocks.keys, keys - block * blocks.keys))
+            start = block * blocks.keys
+            add_block(start, blocks.keys if keys % blocks.keys == 0 else dims.minimum(blocks.keys, keys - start))
 
         # A row whose largest score is not finite has a softmax of NaN throughout, a fully masked row among them.
         with kernel.generic([width]) as g:
             is_finite = abs(g.load(largest[g.index])) < math.inf
             total = g.load(sums[g.index])
             g.store(sums[g.index], is_finite.choose(total.like(1) / total, 0 if attention.zero_nan else math.nan))
-        with kernel.generic([dims.minimum(width, queries - first), outputs]) as g:
+        with kernel.generic([width if is_full else dims.minimum(width, queries - first), outputs]) as g:
             i, d = g.index
             epilogue.store(g, [*head, first + i, d], g.load(totals[d, i]) * g.load(sums[i,]))
 
     results = roots(*(tensor for _, tensor in epilogue.targets))
-    for *head, tile in builder.loops([*heads, dims.ceil_div(queries, width)], results, parallel=blocks.parallel):
-        attend(head, tile * width)
+    tiles = dims.ceil_div(queries, width)
+    for *head, tile in builder.loops([*heads, tiles], results, parallel=blocks.parallel):
+        attend(head, dims.minimum(tile * width, queries - width) if is_full else tile * width)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape, Symbolic, static
@@ -77,7 +78,7 @@ class Panels:
         return Weight(static(self.shape), self.dtype, write)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Factor:
     expr: Expr
     loops: Sequence[Loop]
@@ -149,11 +150,15 @@ def _lower(
     def size(loops: Sequence[Loop]) -> Dim:
         return dims.product(extents[loop] for loop in loops)
 
+    @cache
+    def address(factor: Factor | None) -> Dim | None:
+        access = kernel.access(factor.expr, factor.index(probe)) if factor else epilogue.destination(result(probe))
+        return access and access.address
+
     def stride(factor: Factor | None, loop: Loop) -> Dim | None:
         """In a factor, or in the result."""
-        access = kernel.access(factor.expr, factor.index(probe)) if factor else epilogue.destination(result(probe))
-        position = probe[loop]
-        return stride_along(access.address, position) if access and isinstance(position, Symbolic) else None
+        where, position = address(factor), probe[loop]
+        return stride_along(where, position) if where is not None and isinstance(position, Symbolic) else None
 
     def own(factor: Factor, other: Factor) -> list[Loop]:
         return [loop for loop in parallel if loop in factor.loops and loop not in other.loops and extents[loop] != 1]

@@ -18,7 +18,7 @@ from nnopt.lowering.layouts import unflatten
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Tensor, roots
 from nnopt.schedule.algorithms import winograd_blocks
-from nnopt.schedule.loops import Loops, Schedule
+from nnopt.schedule.loops import Loops, Schedule, typical
 from nnopt.schedule.products import schedule_product
 
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
@@ -94,6 +94,7 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
     chunk, panel = blocks.filters, blocks.panel
     chunks = dims.ceil_div(filters, chunk)
     weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
+    repeats = typical(chunks * dims.ceil_div(tiles, blocks.tiles or tiles))
     results = roots(*(tensor for _, tensor in epilogue.targets))
 
     def scratch(count: Dim, depth: int) -> Tensor:
@@ -126,7 +127,7 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
 
         def plan(g: Generic, loops: Loops) -> Schedule:
             down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
-            return schedule_product(loops, kernel.target, down, across, panel, streamed=True, in_blocks=False)
+            return schedule_product(loops, kernel.target, down, across, panel, streamed=True, repeats=repeats)
 
         with kernel.reduction([side, side, rows, chunk], [channels], (0, F32), step, plan) as (g, total):
             i, j, t, k = g.index
