@@ -17,14 +17,18 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits, sizes, structure
 from nnopt.onnx.errors import Refused, Unsupported
 from nnopt.onnx.known import Known
-from nnopt.onnx.registry import Node, UseFunctionBody, Value
+from nnopt.onnx.registry import REFUSALS, Node, UseFunctionBody, Value
 from nnopt.onnx.schemas import qualified, schema_of
 from nnopt.onnx.structure import FunctionKey
 from nnopt.onnx.tensors import TensorReader
 
 
+@dataclass(frozen=True)
 class Lost:
     """Stands for a value that could not be imported, so that the walk can go on to find every other cause."""
+
+    is_refused: bool
+    """If not, it only needs an example."""
 
 
 @dataclass
@@ -92,7 +96,7 @@ class Walker:
                 results = self.visit(node, scope)
             except (Unsupported, NeedsExample) as error:
                 problems.append(_located(error, node, scope))
-                results = [Lost()] * len(node.output)
+                results = [Lost(isinstance(error, Unsupported))] * len(node.output)
             except Error as error:
                 raise _located(error, node, scope) from error.__cause__
             scope.values.update(zip(node.output, results))
@@ -122,9 +126,12 @@ class Walker:
             raise limits.LimitError(f"with its loops unrolled, the model has more nodes than {MAX_OPS}")
         inputs = [self.look_up(name, scope) if name else None for name in node.input]
         captured = [self.look_up(name, scope) for name in structure.captured_names(node)]
-        if any(isinstance(value, Lost) for value in (*inputs, *captured)):
+        if lost := [value for value in (*inputs, *captured) if isinstance(value, Lost)]:
             self._survey(node, scope)
-            return [Lost()] * len(node.output)
+            is_refused = any(value.is_refused for value in lost)
+            if is_refused and node.op_type in REFUSALS and not structure.domain_of(node):
+                raise Unsupported(REFUSALS[node.op_type])
+            return [Lost(is_refused)] * len(node.output)
         operands = tuple(x for value in (*inputs, *captured) for x in _tensors_in(value))
         with sizes.checked_against_example():
             results = self._convert(node, scope, inputs, operands)  # type: ignore[arg-type]

@@ -83,7 +83,8 @@ class _Import:
         types = {**dict.fromkeys(self.inputs.names if self.opaque else (), UNTYPED), **self.inputs.types}
         inputs = {name: nn.Placeholder(type) for name, type in types.items()}
         known = Known({expr: name for name, expr in inputs.items()}, self.example)
-        scope = Scope(structure.opsets_of(self.model), values={**dict.fromkeys(self.inputs.names, Lost()), **inputs})
+        lost = {name: Lost(isinstance(error, Unsupported)) for name, error in self.inputs.unusable.items()}
+        scope = Scope(structure.opsets_of(self.model), values={**lost, **inputs})
         if self.opaque:
             symbols = dims.symbols_of(*(dim for type in self.inputs.types.values() for dim in type.shape))
             values = CarryingWalker(self.reader, self.functions, known, graph, symbols).graph(graph, scope)

@@ -16,7 +16,7 @@ from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.tensors import dtype_coded
 
-Declared = list[int | str]
+Declared = Sequence[int | str]
 
 
 def check_is_tensor(info: ValueInfoProto) -> None:
@@ -81,7 +81,7 @@ class Inputs:
     def declared_ports(self) -> tuple[Port, ...]:
         """As the file and `shapes` give them."""
         return tuple(
-            Port(info.name, type.dtype, type.shape) if (type := self._declared.get(info.name)) else declared_port(info)
+            Port(info.name, known.dtype, known.shape) if (known := self._declared.get(info.name)) else declared_port(info)
             for info in self._infos
         )
 

@@ -94,13 +94,13 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
             raise Unsupported(f"the oldest opset that is supported is {limits.OLDEST_OPSET}")
     converter = converter_for(name, opset)
     has_body = definition.has_function or definition.has_context_dependent_function  # type: ignore[attr-defined]
-    if name in REFUSALS or (converter is None and not has_body):
+    if converter is None and (name in REFUSALS or not has_body):
         raise Unsupported(REFUSALS.get(name, "it is not implemented"))
     attributes = definition.attributes.items()
     return Schema(
         definition,
         converter,
-        kinds={key: int(attribute.type.value) for key, attribute in attributes},
+        kinds={key: int(attribute.type) for key, attribute in attributes},
         required=frozenset(key for key, attribute in attributes if attribute.required),
         defaults={key: default for key, attribute in attributes if (default := attribute.default_value).type},
     )

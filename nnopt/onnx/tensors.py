@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
+from nnopt.core.external import external_path
 from nnopt.core.types import Type
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
@@ -85,17 +87,10 @@ class TensorReader:
     def _map(self, location: str) -> Array:
         if (model := self._file.path) is None:
             raise Error(f"the model has external data, {location!r}; give the model's path so that it can be found")
-        path = (model.parent / location).resolve()
+        if (path := external_path(model, location)) is None:
+            raise Error(f"the external data {location!r} is outside the model's folder")
         if path not in self._mapped:
-            # A download cache makes both the model and its data links into one other folder.
-            folders = (model.parent.resolve(), model.resolve().parent)
-            if (
-                Path(location).is_absolute()
-                or ".." in Path(location).parts
-                or not any(map(path.is_relative_to, folders))
-            ):
-                raise Error(f"the external data {location!r} is outside the model's folder")
-            if not path.is_file():
+            if not os.path.isfile(path):
                 raise Error(f"the external data {location!r} is missing from the model's folder")
             try:
                 with path.open("rb") as file:

@@ -12,7 +12,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Dims, Node, op
+from nnopt.onnx.registry import REFUSALS, Dim, Dims, Node, op
 
 
 def checked(indices: Expr, size: Dim) -> Expr:
@@ -137,7 +137,7 @@ def reverse_sequence(x: Expr, lengths: Expr, *, batch_axis: int, time_axis: int)
 
 def _constant_mask(node: Node, x: Expr) -> Array:
     if node.known.varies(x):
-        raise Unsupported("the size of its output depends on the data")
+        raise Unsupported(REFUSALS["NonZero"])
     return node.known.numbers(x) != 0
 
 

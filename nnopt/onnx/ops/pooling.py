@@ -72,11 +72,15 @@ def average_pool(
     pads: Ints = (),
     ceil_mode: int = 0,
 ) -> Expr:
-    """The padding that only `ceil_mode` adds is never counted."""
+    """The specification does not say whether what a window overhangs under `ceil_mode` counts as padding.
+
+    For PyTorch and ONNX Runtime it does not. For ONNX's reference it does, and a dilated window, which PyTorch lacks,
+    is held to that by the conformance suite.
+    """
     given = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     axes = counted = _rounded(given, ceil_mode, auto_pad)
     if count_include_pad:
-        inside = [dims.minimum(g.high, w.high) for g, w in zip(given, axes)]
+        inside = [w.high if w.dilation > 1 else dims.minimum(g.high, w.high) for g, w in zip(given, axes)]
         counted = [replace(w, size=w.low + w.size + n, low=0, high=w.high - n) for w, n in zip(axes, inside)]
     total = _pool(nn.sum_pool, x, axes)
     if all(w.low == 0 and w.high == 0 for w in counted):

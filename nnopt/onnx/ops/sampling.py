@@ -20,7 +20,7 @@ from nnopt.onnx.registry import Dim, Ints, op
 class Tap(NamedTuple):
     """A pixel's position along one axis, which may be outside the image, and its share."""
 
-    index: Expr
+    position: Expr
     weight: Expr
 
 
@@ -43,8 +43,8 @@ def _weighted_pixels(x: Expr, image: Expr, axes: Sequence[Sequence[Tap]]) -> lis
     rows = forms.merge_axes(forms.move_axis(x, 1, x.rank - 1), 0, x.rank - 1)
     terms = []
     for taps in itertools.product(*axes):
-        inside = [nn.clamp(tap.index, 0, size - 1) for tap, size in zip(taps, space)]
-        is_inside = reduce(nn.bit_and, (nn.equal(tap.index, index) for tap, index in zip(taps, inside)))
+        inside = [nn.clamp(tap.position, 0, size - 1) for tap, size in zip(taps, space)]
+        is_inside = reduce(nn.bit_and, (nn.equal(tap.position, index) for tap, index in zip(taps, inside)))
         weight = reduce(nn.mul, (tap.weight for tap in taps))
         pixels = nn.gather(rows, flat_index([image, *inside], (x.shape[0], *space)), 0)
         weighted = pixels * forms.unsqueeze(weight, weight.rank)
