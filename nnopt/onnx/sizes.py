@@ -16,6 +16,7 @@ _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""
 
 _example: ContextVar[Mapping[str, int] | None] = ContextVar("example", default=None)
+_may_guess: ContextVar[bool] = ContextVar("may_guess", default=True)
 
 
 class Pin(Exception):
@@ -34,6 +35,29 @@ def answering_from(example: Mapping[str, int] | None) -> Iterator[None]:
         _example.reset(token)
 
 
+@contextmanager
+def never_guessing() -> Iterator[None]:
+    """For export, where no guard can be checked: a question that has no proof raises NeedsExample."""
+    token = _may_guess.set(False)
+    try:
+        yield
+    finally:
+        _may_guess.reset(token)
+
+
+def _answer(guard: Guard) -> None:
+    if not _may_guess.get():
+        raise NeedsExample(f"it needs to know whether {guard}")
+    assume(guard)
+
+
+def at_most(dim: Dim, limit: Dim, likely: bool = True) -> Dim:
+    """The smaller of the two; `likely` is whether that is `dim`."""
+    if _may_guess.get() or any(isinstance(side, int) and abs(side) >= _UNREACHABLE for side in (dim, limit)):
+        return dim if at_least(limit, dim, likely) else limit
+    return dims.minimum(dim, limit)
+
+
 def at_least(a: Dim, b: Dim, likely: bool = True) -> bool:
     """Whether `a >= b`."""
     gap = a - b
@@ -45,7 +69,7 @@ def at_least(a: Dim, b: Dim, likely: bool = True) -> bool:
         return proved
     example = _example.get()
     answer = likely if example is None else dims.evaluate(gap, example) >= 0
-    assume(Guard(gap if answer else -1 - gap, ">="))
+    _answer(Guard(gap if answer else -1 - gap, ">="))
     return answer
 
 
@@ -58,7 +82,7 @@ def same(a: Dim, b: Dim) -> bool:
         sign = dims.evaluate(gap, example)
     else:
         sign = isinstance(b, int) - isinstance(a, int)
-    assume(Guard(gap, "==") if sign == 0 else Guard((gap if sign > 0 else -gap) - 1, ">="))
+    _answer(Guard(gap, "==") if sign == 0 else Guard((gap if sign > 0 else -gap) - 1, ">="))
     return sign == 0
 
 

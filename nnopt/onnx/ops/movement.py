@@ -9,7 +9,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms
 from nnopt.onnx.registry import Dim, Dims, Ints, Node, Value, op
-from nnopt.onnx.sizes import at_least, same
+from nnopt.onnx.sizes import at_least, at_most, same
 
 _FAR = 1 << 20
 """A slice bound beyond this is likelier to mean "to the end" than a position."""
@@ -106,7 +106,7 @@ def _position(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
     if not at_least(index, 0, likely=not dims.is_at_least(0, index)):
         index = index + size
         index = index if at_least(index, low, likely=not is_far) else low
-    return index if at_least(high, index, likely=not is_far) else high
+    return at_most(index, high, likely=not is_far)
 
 
 @op("Slice")
