@@ -65,6 +65,10 @@ class Tiler:
         self.stops = [*(nest.extents[loop] for loop in self.steps), self._extent(schedule.depth)]
         self.rows = self._extent(schedule.rows)
         self.row_runs = row_runs(self.rows, schedule)
+        self.row_block: Dim = schedule.row_block
+        if not isinstance(self.rows, int) and schedule.row_block > 1 and schedule.prefetch and not schedule.depth_block:
+            tiles = self.row_runs[-1].stop  # each block streams all the weights, so none should be short
+            self.row_block = dims.maximum(dims.ceil_div(tiles, dims.ceil_div(tiles, schedule.row_block)), 1)
         lanes = (schedule.lanes, schedule.vectors) if self.columns else (1, 1)
         self.column_runs = column_runs(self._extent(self.columns), *lanes)
 
@@ -89,7 +93,7 @@ class Tiler:
         schedule, builder = self.schedule, self.builder
         if not self.row_runs or not self.column_runs:
             return
-        axes = [(self.row_runs, schedule.row_block), (self.column_runs, schedule.column_block)]
+        axes = [(self.row_runs, self.row_block), (self.column_runs, schedule.column_block)]
         blocks = [dims.ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
         stops = [*(self.nest.extents[loop] for loop in self.outer), *blocks]
         with builder.barrier():
@@ -105,7 +109,7 @@ class Tiler:
                             for row in self._places(*axes[0], row_block):
                                 self._tile(at, row, column, sweep)
 
-    def _places(self, runs: Sequence[Run], size: int, block: Dim) -> Iterator[Place]:
+    def _places(self, runs: Sequence[Run], size: Dim, block: Dim) -> Iterator[Place]:
         for run in runs:
             first, stop = run.first, run.stop
             if size:
@@ -250,13 +254,16 @@ class Tiler:
             start = flatten([*outer, part * schedule.depth_block], self.stops)
             steps, ahead = schedule.depth_block, (block * order[2] + beside - column.in_block) * depth + start
         width = schedule.lanes * schedule.vectors * (2 if schedule.paired else 1)
-        sharing = min(schedule.row_block or tiles, tiles, width) if isinstance(tiles, int) else 1
-        pace = ceil_div(width, sharing)
+        sharing = dims.maximum(dims.minimum(self.row_block or tiles, tiles, width), 1)
+        pace = dims.ceil_div(width, sharing)
+        fastest = pace if isinstance(pace, int) else width // 2
+        lines = ceil_div(fastest * unroll * itemsize_of(view.memref), CACHE_LINE)
         at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
         *panel, last = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
         share = row.in_block % sharing * (steps * width // sharing)
-        for line in range(0, pace * unroll, CACHE_LINE // itemsize_of(view.memref)):
-            self.builder.prefetch(view.memref, [*panel, last + ahead * width + share + step * pace + line])
+        for line in range(lines):
+            offset = ahead * width + share + step * pace + pace * unroll * line // lines
+            self.builder.prefetch(view.memref, [*panel, last + offset])
 
     def _reduce_along(self, totals: Sequence[Cell], points: Sequence[Point]) -> None:
         """Each vector has totals of its own, which hides the latency of adding and keeps long sums accurate."""

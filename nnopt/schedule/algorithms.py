@@ -43,7 +43,9 @@ def winograd_tile(batch: int, height: int, width: int, channels: int, filters: i
 @dataclass(frozen=True)
 class WinogradBlocks:
     tiles: int
-    """Transformed at a time; 0 is all of them, after which the threads share the filters instead of the tiles."""
+    """The most that are multiplied at a time."""
+    shared: bool
+    """Transform all tiles first, so that threads can share the filters too; otherwise a block stays in one cache."""
     filters: int
     """Multiplied and transformed back at a time; a whole number of panels."""
     panel: int
@@ -60,10 +62,10 @@ def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, tar
     threads = target.threads if parallel else 1
     fitting = max(target.l2_bytes * 5 // 8 // (positions * 4 * (channels + chunk)), 3 * height)
     if count is None:
-        return WinogradBlocks(fitting // height * height, chunk, panel, parallel)
+        return WinogradBlocks(max(fitting // height, 6) * height, channels * filters > 96**2, chunk, panel, parallel)
     if count < 4 * height * threads and (count <= fitting or threads > 1):
-        return WinogradBlocks(0, chunk, panel, parallel)
-    return WinogradBlocks(even_block(count, fitting, threads), chunk, panel, parallel)
+        return WinogradBlocks(count, True, chunk, panel, parallel)
+    return WinogradBlocks(even_block(count, fitting, threads), False, chunk, panel, parallel)
 
 
 @dataclass(frozen=True)

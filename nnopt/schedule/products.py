@@ -32,15 +32,15 @@ def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target) -> int:
     needed = max(ceil_div(columns, lanes), 1)
 
     def cycles(vectors: int) -> float:
-        """Per step of the reduction, for all the tiles."""
-        count = max(rows, 1) if isinstance(rows, int) else 10 * tallest(vectors, target)
+        """Per step of the reduction, for all the tiles; a load costs a little even where it is hidden."""
+        count = max(rows, 1) if isinstance(rows, int) else 840
         tiles = ceil_div(count, tallest(vectors, target))
         widths = [vectors] * (needed // vectors) + [needed % vectors] * (needed % vectors > 0)
         height = count / tiles
-        return tiles * sum(max(height * width, height + width + 2, ACCUMULATORS_IN_FLIGHT) for width in widths)
+        return tiles * sum(max(height * width, ACCUMULATORS_IN_FLIGHT) + (height + width) / 4 for width in widths)
 
     options = range(1, min(needed, ACCUMULATORS_IN_FLIGHT if rows == 1 else usual + 2) + 1)
-    return lanes * min(options, key=lambda vectors: cycles(vectors) * (1 + 0.02 * abs(vectors - usual)))
+    return lanes * min(options, key=lambda vectors: cycles(vectors) * (1 + 0.03 * abs(vectors - usual)))
 
 
 def schedule_product(

@@ -94,7 +94,12 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
     chunk, panel = blocks.filters, blocks.panel
     chunks = dims.ceil_div(filters, chunk)
     weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
-    repeats = typical(chunks * dims.ceil_div(tiles, blocks.tiles or tiles))
+    size = (
+        blocks.tiles
+        if isinstance(tiles, int)
+        else dims.maximum(dims.ceil_div(tiles, dims.ceil_div(tiles, blocks.tiles)), 1)
+    )
+    repeats = typical(chunks * dims.ceil_div(tiles, size))
     results = roots(*(tensor for _, tensor in epilogue.targets))
 
     def scratch(count: Dim, depth: int) -> Tensor:
@@ -103,7 +108,7 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
 
     def transform_tile(number: Dim, inputs: Tensor, row: Dim) -> None:
         n, top, left = unflatten(number, grid)
-        step = next((size for size in (64, 96, 80, 48) if channels % size == 0), channels)
+        step = next((some for some in (64, 96, 80, 48) if channels % some == 0), channels)
         for part in builder.loop(0, channels // step, roots(inputs)):
             half = kernel.empty([side, side, step], F32)
             with kernel.generic([side, step]) as g:
@@ -117,7 +122,7 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
                     g.store(inputs[row, i, j, part * step + c], value)
 
     def multiply(inputs: Tensor, rows: Dim, number: Dim) -> Tensor:
-        products = scratch(inputs.shape[0], chunk)
+        products = scratch(blocks.tiles, chunk)
 
         def step(g: Generic, total: Number) -> Number:
             i, j, t, k, c = g.index
@@ -150,29 +155,31 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
             i, j, k = g.index
             epilogue.store(g, [n, top * tile + i, left * tile + j, first + k], g.load(whole[i, j, k]))
 
-    def finish_block(inputs: Tensor, first: Dim, count: Dim, rows: Dim, *, parallel: bool) -> None:
-        for number in builder.loop(0, chunks, results, parallel=parallel):
-            products = multiply(inputs, rows, number)
-            for row in builder.loop(0, count, results):
-                finish_tile(first + row, products, row, number * chunk)
+    def finish_chunk(inputs: Tensor, first: Dim, rows: Dim, number: Dim) -> None:
+        products = multiply(inputs, rows, number)
+        for row in builder.loop(0, _within(first, size, tiles), results):
+            finish_tile(first + row, products, row, number * chunk)
 
-    if not blocks.tiles:
+    count = dims.ceil_div(tiles, size)
+    if blocks.shared:
         inputs = scratch(tiles, channels)
         for number in builder.loop(0, tiles, roots(inputs), parallel=blocks.parallel):
             transform_tile(number, inputs, number)
-        finish_block(inputs, 0, tiles, tiles, parallel=blocks.parallel)
+        for block, number in builder.loops([count, chunks], results, parallel=blocks.parallel):
+            rows = _within(block * size, size, tiles)
+            finish_chunk(inputs.along(0, block * size, rows), block * size, rows, number)
         return
-    for block in builder.loop(0, dims.ceil_div(tiles, blocks.tiles), results, parallel=blocks.parallel):
-        first = block * blocks.tiles
-        count = _within(first, blocks.tiles, tiles)
-        # With a known number of tiles, a short last block is filled up, so that all products have one shape.
-        rows = blocks.tiles if isinstance(tiles, int) else count
+    for block in builder.loop(0, count, results, parallel=blocks.parallel):
+        # With a known number of tiles, a short last block repeats the last tile, so that all products have one shape.
+        rows = size if isinstance(tiles, int) else _within(block * size, size, tiles)
         inputs = scratch(blocks.tiles, channels)
         for row in builder.loop(0, rows, roots(inputs)):
-            transform_tile(first + row if rows == count else dims.minimum(first + row, tiles - 1), inputs, row)
-        finish_block(inputs, first, count, rows, parallel=False)
+            number = block * size + row
+            transform_tile(dims.minimum(number, tiles - 1) if isinstance(tiles, int) else number, inputs, row)
+        for number in builder.loop(0, chunks, results):
+            finish_chunk(inputs, block * size, rows, number)
 
 
-def _within(start: Dim, size: int, total: Dim) -> Dim:
+def _within(start: Dim, size: Dim, total: Dim) -> Dim:
     """The size of a block that starts at a multiple of `size`."""
     return size if total % size == 0 else dims.minimum(size, total - start)
