@@ -256,6 +256,7 @@ class Tiler:
         width = schedule.lanes * schedule.vectors * (2 if schedule.paired else 1)
         sharing = dims.maximum(dims.minimum(self.row_block or tiles, tiles, width), 1)
         pace = dims.ceil_div(width, sharing)
+        ahead *= dims.minimum(sharing - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
         fastest = pace if isinstance(pace, int) else width // 2
         lines = ceil_div(fastest * unroll * itemsize_of(view.memref), CACHE_LINE)
         at = {**dict.fromkeys(self.nest.loops, 0), **point.at}

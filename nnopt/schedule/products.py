@@ -9,6 +9,7 @@ from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, 
 
 ACCUMULATORS_IN_FLIGHT = 8
 """Two multiply-add units with a latency of four cycles need this many independent sums."""
+L3_BYTES_PER_CYCLE = 16
 UNROLLED_WORK = 500_000
 """In multiply-adds."""
 
@@ -60,7 +61,7 @@ def schedule_product(
     """
     lanes = lanes_of(loops.itemsize, target)
     vectors = panel // lanes
-    height = tallest(vectors, target) - (1 if paired else 0)
+    height = max(tallest(vectors, target) - bool(paired), 1)  # a register for the products
     reduction = [loop for loop in loops.reduction_loops if loop not in paired]
     # Unrolling saves about a twentieth of the time and costs compile time, so it is for the products that matter.
     work = loops.size(range(len(loops.extents))) * (repeats or 1)
@@ -79,11 +80,13 @@ def schedule_product(
         paired=tuple(paired),
     )
     if repeats is not None:
-        return replace(schedule, rows_first=False, prefetch=streamed)
+        return replace(schedule, rows_first=False, prefetch=streamed and loops.size(rows) > height)
     count, depth = loops.size(rows), loops.size(loops.reduction_loops)
     row_tiles, column_tiles = ceil_div(count, height), ceil_div(loops.size(columns), panel)
     outer = loops.size([loop for loop in loops.parallel_loops if loop not in (*rows, *columns)])
     tile_cycles = loops.size(reduction) * max(min(height, count) * vectors // 2, 4) + 30
+    if streamed:
+        tile_cycles = max(tile_cycles, depth * panel * loops.itemsize // L3_BYTES_PER_CYCLE // row_tiles)
     threads = loops.threads if outer * row_tiles * column_tiles * tile_cycles >= PARALLEL_CYCLES else 1
     task_tiles = ceil_div(TASK_CYCLES, tile_cycles)
     panel_bytes = depth * panel * loops.itemsize
@@ -106,7 +109,7 @@ def schedule_product(
         rows_first=False,
         row_block=row_block,
         column_block=ceil_div(task_tiles, row_block) if threads > 1 else 0,
-        prefetch=streamed and is_static,
+        prefetch=streamed and is_static and row_tiles > 1,
         warm_epilogue=count > height and count * column_tiles * panel * loops.itemsize > L1_BYTES,
     )
     if sweeps == 1 or row_tiles < 4:

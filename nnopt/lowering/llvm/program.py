@@ -8,6 +8,7 @@ from nnopt.core.program import Program, Step, Weight
 from nnopt.core.signature import Port, Signature
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
+from nnopt.lowering.indices import LOOPS, Indices
 from nnopt.lowering.llvm.functions import FunctionWalk, Unit
 
 
@@ -18,7 +19,8 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     unit = Unit(profile)
     for kernel in kernels:
         FunctionWalk(unit, kernel).define_kernel()
-    FunctionWalk(unit, entry).define_entry()
+    walk = FunctionWalk(unit, entry)
+    walk.define_entry()
     labels = [each for _, each in conventions.arguments_of(entry)]
     stored = [weights.data for each in labels if isinstance(weights := each.get(conventions.WEIGHT), nn.Weights)]
     by_name = {kernel.sym_name.data: kernel for kernel in kernels}
@@ -29,7 +31,7 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
         weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
         arena_bytes=(conventions.dims_in(labels[-1], conventions.ARENA) or (0,))[0],
         failures=tuple(unit.failures),
-        steps=tuple(_step(call, by_name[call.callee.root_reference.data]) for call in unit.calls),
+        steps=tuple(_step(call, by_name[call.callee.root_reference.data], walk.indices) for call in unit.calls),
         fences=conventions.dims_in(entry.attributes, conventions.FENCES) or (),
     )
 
@@ -49,7 +51,13 @@ def lowered_signature(entry: FuncOp) -> Signature:
     return Signature(inputs, outputs, guards.data if isinstance(guards, nn.GuardsAttr) else (), fixed)
 
 
-def _step(call: CallOp, kernel: FuncOp) -> Step:
+def _step(call: CallOp, kernel: FuncOp, indices: Indices) -> Step:
     flops, nbytes = conventions.dims_in(kernel.attributes, conventions.COST) or (0, 0)
+    loop = call.parent_op()
+    while loop is not None:  # the steps of a while loop cannot be counted
+        if loop.name in LOOPS:
+            count = indices.range(loop)[1]
+            flops, nbytes = flops * count, nbytes * count
+        loop = loop.parent_op()
     kind = conventions.text_in(kernel.attributes, conventions.KIND) or ""
     return Step(kernel.sym_name.data, kind, nn.sources_of(call), flops, nbytes)
