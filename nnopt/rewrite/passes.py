@@ -94,7 +94,7 @@ class RulePass(Pass):
 
     def _sweep(self, block: Block, rules: RuleSet) -> Iterator[Patch]:
         direction = 1 if self.upwards else -1
-        pending = [op for op in block.ops if isinstance(op, nn.Op)][::direction]
+        pending = nn.ops_of(block)[::direction]
         while pending:
             op = pending.pop()
             for patch in rules.offers(op) if op.parent is not None else ():

@@ -1,10 +1,14 @@
 """nn-fold-constants: computes at compile time whatever does not depend on the inputs."""
 
+from collections.abc import Iterator, Sequence
+
+from xdsl.ir import Block, Region, SSAValue
+
 from nnopt.core import dims
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.dialects import nn
-from nnopt.rewrite import RulePass, each, known, named, one_of, rule, variables
+from nnopt.rewrite import Patch, RulePass, analysis, each, known, named, one_of, rule, variables
 from nnopt.transforms.duplicates import share_equal_constants
 
 SMALL_BYTES = 4 << 20
@@ -47,4 +51,21 @@ def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
         return None
 
 
-FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, share_equal_constants], priority=200)
+def _inlined(region: Region, arguments: Sequence[SSAValue]) -> list[nn.Expr]:
+    values: dict[SSAValue, nn.Expr] = dict(zip(region.block.args, map(nn.Value, arguments)))
+    for op in nn.ops_of(region.block):
+        expr = nn.Apply(op.operator, [values[operand] for operand in op.operands], op.regions)
+        expr.sources = nn.sources_of(op)
+        values.update(zip(op.results, expr.results))
+    return [values[result] for result in nn.yielded(region.block)]
+
+
+@analysis()
+def take_known_branch(block: Block) -> Iterator[Patch]:
+    """if(constant(c), *x) -> the ops of the branch that c chooses, on x"""
+    for op in nn.ops_of(block, nn.If):
+        if op.parent is not None and (condition := nn.constant_of(op.operands[0])) is not None:
+            yield Patch(dict(zip(op.results, _inlined(op.regions[0 if condition else 1], op.operands[1:]))))
+
+
+FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, take_known_branch, share_equal_constants], priority=200)

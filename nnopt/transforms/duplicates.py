@@ -18,14 +18,10 @@ def _merge_equal(ops: Iterable[nn.Op]) -> Iterator[Patch]:
             yield Patch({old: nn.Value(new) for old, new in zip(op.results, earlier.results)})
 
 
-def _ops(block: Block) -> list[nn.Op]:
-    return [op for op in block.ops if isinstance(op, nn.Op)]
-
-
 @analysis()
 def share_equal_constants(block: Block) -> Iterator[Patch]:
     """constant(c), constant(c) -> constant(c)"""
-    return _merge_equal(op for op in _ops(block) if isinstance(op.operator, nn.Constant))
+    return _merge_equal(nn.ops_of(block, nn.Constant))
 
 
 @analysis()
@@ -34,7 +30,7 @@ def merge_equal_ops(block: Block) -> Iterator[Patch]:
 
     An opaque op may draw random numbers, and so may a region that holds one.
     """
-    return _merge_equal(op for op in _ops(block) if all(inner.name != "nn.opaque" for inner in op.walk()))
+    return _merge_equal(op for op in nn.ops_of(block) if all(inner.name != "nn.opaque" for inner in op.walk()))
 
 
 PUSH_SPLIT_DOWN = RulePass("nn-push-split-down", [merge_equal_ops])

@@ -9,6 +9,7 @@ from nnopt.dialects.nn import (
     clamp,
     erf,
     exp,
+    log,
     maximum,
     minimum,
     reduce_max,
@@ -36,7 +37,7 @@ from nnopt.rewrite import (
 )
 from nnopt.transforms.attention import ATTENTION_RULES
 
-x, y, over, epsilon = variables("x y over epsilon")
+x, y, shifted, over, epsilon = variables("x y shifted over epsilon")
 
 WRITTEN_PRECISION = 1e-5
 """Models spell the constants of activations to six digits or more."""
@@ -156,6 +157,17 @@ def recognize_unshifted_softmax(x: Expr, over: Axes) -> Expr:
     return nn.softmax(x, over)
 
 
+@rule(log(reduce_sum(named(y, exp(named(shifted, x - reduce_max(x, over)))), over)), numerics=ROUNDING, shared=True)
+def recognize_log_of_softmax_sum(y: Expr, shifted: Expr, over: Axes) -> Expr:
+    """log1p(reduce_sum(y, over) - 1), with the 1 taken from the largest term before the sum
+
+    The sum is at least 1, so it would round away the small terms that make up a log-probability near zero.
+    """
+    is_largest = nn.equal(shifted, 0)
+    ties = reduce_sum(nn.cast(is_largest, y.dtype), over) - 1
+    return nn.log1p(reduce_sum(nn.select(is_largest, 0, y), over) + ties)
+
+
 RECOGNIZE = RulePass(
     "nn-recognize",
     [
@@ -168,6 +180,7 @@ RECOGNIZE = RulePass(
         recognize_hard_swish,
         recognize_softmax,
         recognize_unshifted_softmax,
+        recognize_log_of_softmax_sum,
         *ATTENTION_RULES,
     ],
 )

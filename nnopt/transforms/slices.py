@@ -113,7 +113,7 @@ def are_few_and_disjoint(cuts: set[nn.Slice]) -> bool:
 def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
     """cut1(y), cut2(y), ... where y = f(*x) has no other user -> f(cut1(*x)), f(cut2(*x)), ..."""
     steps = [step for step in STEPS if step.is_enabled(trace.settings)]
-    for op in [op for op in reversed(block.ops) if isinstance(op, nn.Op)]:
+    for op in reversed(nn.ops_of(block)):
         users = [use.operation for use in op.results[0].uses]
         cuts = {user: cut for user in users if isinstance(user, nn.Op) and isinstance(cut := user.operator, nn.Slice)}
         if not users or len(cuts) < len(users) or not are_few_and_disjoint(set(cuts.values())):

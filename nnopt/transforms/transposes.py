@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+
+from xdsl.ir import Block, Operation, SSAValue
+
 from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, transpose
-from nnopt.rewrite import each, either, named, one_of, rule, variables
+from nnopt.rewrite import Patch, analysis, each, either, named, one_of, rule, variables
 from nnopt.transforms.products import along_axes, is_portable, with_terms
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import reshaped, transposed
+
+LONGEST_DETOUR = 32
+"""The most ops between a fork and its join that a transpose is carried past."""
 
 x, y, c, w, p, q, shape, before, after, fill, _ = variables("x y c w p q shape before after fill _")
 f = one_of("f", nn.Elementwise, nn.AlongAxes, nn.Cumulative, nn.Pool, nn.Slice, nn.Concat, nn.Pad)
@@ -108,6 +115,37 @@ def reshape_before_transpose(x: Expr, p: Axes, shape: Shape, q: Axes | None = No
     return transposed(reshaped(x, [shape[i] for i in order]), [perm[i] for i in q or range(len(shape))])
 
 
+def _rejoined(start: nn.Op, perm: Axes, order: Mapping[Operation, int]) -> Patch | None:
+    """Follow all that is computed from a transpose, in the old layout, to the first value in which it meets again."""
+    untransposed: dict[SSAValue, Expr] = {start.results[0]: nn.Value(start.operands[0])}
+    waiting = {use.operation for use in start.results[0].uses}
+    while len(untransposed) <= LONGEST_DETOUR and waiting <= order.keys():
+        waiting.remove(op := min(waiting, key=order.__getitem__))
+        operator, result = nn.operator_of(op.results[0]), nn.Value(op.results[0])
+        others = [nn.Value(operand) for operand in op.operands if operand not in untransposed]
+        if not operator or operator not in f or result.rank != len(perm) or any(y.array is None for y in others):
+            return None
+        operands = [untransposed.get(y) or transposed(nn.Value(y), inverse(perm)) for y in op.operands]
+        untransposed[result.value] = new = _permuted(operator, inverse(perm))(*operands)
+        if not waiting and moves_no_more([nn.Value(start.results[0])], result):
+            return Patch({result.value: transposed(new, perm)})
+        waiting |= {use.operation for use in result.value.uses}
+    return None
+
+
+@analysis()
+def sink_shared_transposes(block: Block) -> Iterator[Patch]:
+    """h(f(y), g(y)) where y = transpose(x, p) -> transpose(h(f(x), g(x)), p), for any such fork that joins again"""
+    order: dict[Operation, int] = {op: index for index, op in enumerate(nn.ops_of(block))}
+    pending = nn.ops_of(block, nn.Transpose)[::-1]
+    while pending:
+        op = pending.pop()
+        is_fork = op.parent is not None and nn.Value(op.results[0]).is_shared
+        if is_fork and isinstance(op.operator, nn.Transpose) and (patch := _rejoined(op, op.operator.perm, order)):
+            yield patch
+            pending += (patch.created or [])[-1:]
+
+
 TRANSPOSE_RULES = [
     sink_transposes,
     cancel_transposes_around,
@@ -115,4 +153,5 @@ TRANSPOSE_RULES = [
     absorb_result_transpose,
     turn_filter,
     reshape_before_transpose,
+    sink_shared_transposes,
 ]

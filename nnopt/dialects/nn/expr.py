@@ -12,7 +12,7 @@ from dataclasses import fields
 from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
 from nnopt.core.dims import Dim, Shape, Symbolic
 from nnopt.core.dtypes import Array, DType
@@ -146,6 +146,11 @@ class Result(Expr):
     def __init__(self, owner: Apply, index: int) -> None:
         assert owner.types is not None
         self.operands, self.index, self.types = (owner,), index, (owner.types[index],)
+
+
+def ops_of(block: Block, kind: type[Operator] = Operator) -> list[Op]:
+    """A block's ops of one kind, or all but its terminator."""
+    return [op for op in block.ops if isinstance(op, Op) and isinstance(op.operator, kind)]
 
 
 def plain(parameter: Any) -> Any:
