@@ -101,15 +101,17 @@ def _uniform(value: SSAValue, so_far: Match) -> np.generic | None:
     if array is None or array.size == 0:
         return None
     if array.ndim:
-        user = next((op for op in reversed(so_far.ops) if value in op.operands), None)
-        if isinstance(user, nn.Op) and isinstance(user.operator, nn.Elementwise):
-            shape = nn.type_of(user.results[0]).shape
-            if not any(nn.type_of(x).shape == shape and nn.constant_of(x) is None for x in user.operands):
-                return None
-        bits = array.view(f"u{array.itemsize}")
+        bits = nn.stored(array).view(f"u{array.itemsize}")
         if bits.flat[0] != bits.flat[-1] or (bits != bits.flat[0]).any():
             return None
+        if any(value in op.operands and _takes_its_shape_from_constants(op) for op in so_far.ops):
+            return None
     return array.flat[0]
+
+
+def _takes_its_shape_from_constants(op: Operation) -> bool:
+    shapes = [nn.type_of(operand).shape for operand in op.operands if nn.constant_of(operand) is None]
+    return isinstance(nn.operator_of(op.results[0]), nn.Elementwise) and nn.type_of(op.results[0]).shape not in shapes
 
 
 def _scalar(name: str) -> Matcher:

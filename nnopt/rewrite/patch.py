@@ -35,7 +35,7 @@ class Patch:
     before: Operation | None = None
     """Where the new ops go: after all their operands, and before any remaining user of a replaced value.
 
-    By default they stand where the first replaced value does.
+    By default they follow the first replaced value.
     """
     key: Hashable = None
     """A patch whose key the session has seen before is skipped."""
@@ -50,8 +50,8 @@ class Patch:
 
     @property
     def position(self) -> Operation:
-        owner = self.before or next(iter(self.replacements)).owner
-        position = owner if isinstance(owner, Operation) else owner.first_op
+        owner = next(iter(self.replacements)).owner
+        position = self.before or (owner.next_op if isinstance(owner, Operation) else owner.first_op)
         assert position is not None
         return position
 

@@ -13,7 +13,10 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, named, one_of, rule, variables
 from nnopt.transforms.constants import is_cheap_to_copy
-from nnopt.transforms.floats import LARGEST_CANCELLATION, is_normal, is_normal_product
+from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product
+
+LARGEST_PART = 1 << 23
+"""The most elements in a bias that is worth rewriting."""
 
 x, b, c, w, f, g, weights = variables("x b c w f g weights")
 gain, mean, variance, epsilon = variables("gain mean variance epsilon")
@@ -33,7 +36,9 @@ class Affine:
     def of(x: nn.Expr, scale: Array | float, bias: Array | float, *ops: str) -> Affine | None:
         """None unless the constants are finite and leave the shape of x as it is."""
         parts = [np.asarray(part) for part in (scale, bias)]
-        if not dtypes.is_float(x.dtype) or any(part.ndim > x.rank or part.size == 0 for part in parts):
+        if not dtypes.is_float(x.dtype) or any(
+            part.ndim > x.rank or not 0 < part.size <= LARGEST_PART for part in parts
+        ):
             return None
         parts = [part.reshape((1,) * (x.rank - part.ndim) + part.shape) for part in parts]
         fits = all(own in (1, dim) for part in parts for own, dim in zip(part.shape, x.shape))
@@ -43,7 +48,7 @@ class Affine:
         return affine if affine.fits(x.dtype) else None
 
     def fits(self, dtype: DType) -> bool:
-        return is_normal(self.scale[self.scale != 0], dtype) and bool(np.isfinite(self.bias.astype(dtype)).all())
+        return all(np.isfinite(part.astype(dtype)).all() for part in (self.scale, self.bias))
 
     def then(self, other: Affine) -> Affine:
         return Affine(self.scale * other.scale, self.bias * other.scale + other.bias)
@@ -80,7 +85,7 @@ def _shift(x: nn.Expr, b: Array) -> Affine | None:
 
 @affine.case(x - constant(b))
 def _subtract(x: nn.Expr, b: Array) -> Affine | None:
-    return Affine.of(x, 1, -b.astype(np.float64))
+    return Affine.of(x, 1, -b) if dtypes.is_float(b.dtype) and b.size <= LARGEST_PART else None
 
 
 @affine.case(constant(b) - x)
@@ -90,7 +95,7 @@ def _subtract_from(x: nn.Expr, b: Array) -> Affine | None:
 
 @affine.case(x / constant(c), setting="div_to_mul")
 def _divide(x: nn.Expr, c: Array) -> Affine | None:
-    return Affine.of(x, 1 / c.astype(np.float64), 0) if np.isfinite(c).all() else None
+    return Affine.of(x, 1 / c.astype(np.float64), 0) if c.size <= LARGEST_PART and has_normal_reciprocal(c) else None
 
 
 CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean), constant(variance), epsilon)
@@ -144,10 +149,11 @@ def _is_per_channel(conv: nn.Conv, part: Array) -> bool:
 
 
 def _scaled(w: Array, scale: Array) -> nn.Expr | None:
-    """New weights, unless one of them overflows. The product is formed at their own width, since they may be large."""
+    """New weights, unless they overflow or fade into subnormals. They may be large, so they keep their own width."""
     working = dtypes.working(w.dtype)
     scaled = (w.astype(working, copy=False) * scale.astype(working)).astype(w.dtype, copy=False)
-    return constant(scaled) if np.isfinite(scaled).all() else None
+    largest, limits = float(max(scaled.max(initial=0), -scaled.min(initial=0))), dtypes.float_info(w.dtype)
+    return constant(scaled) if 64 * float(limits.smallest_normal) <= largest <= float(limits.max) else None
 
 
 def scales_channels(conv: nn.Conv, f: Affine) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr, bit_not, broadcast, cast, constant, exp, log, select, sqrt
+from nnopt.dialects.nn import Expr, bit_not, broadcast, cast, constant, exp, log, select, sqrt, stored
 from nnopt.rewrite import (
     ASSUMES_FINITE,
     ROUNDING,
@@ -18,8 +18,8 @@ from nnopt.rewrite import (
     scalar,
     variables,
 )
-from nnopt.transforms.constants import is_cheap_to_copy, stored
-from nnopt.transforms.floats import LARGEST_CANCELLATION, is_normal, is_normal_product
+from nnopt.transforms.constants import is_cheap_to_copy
+from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product
 from nnopt.transforms.views import stretched
 
 x, y, a, b, c, weights, before, after, middle, dtype, _ = variables("x y a b c weights before after middle dtype _")
@@ -166,10 +166,6 @@ ARITHMETIC_RULES = [
     drop_cast,
     merge_casts,
 ]
-
-
-def has_normal_reciprocal(c: Array) -> bool:
-    return dtypes.is_float(c.dtype) and is_normal(1 / stored(c).astype(np.float64), c.dtype)
 
 
 @rule(

@@ -4,6 +4,7 @@ import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
+from nnopt.dialects.nn import stored
 
 LARGEST_CANCELLATION = 4096.0
 """Rules do not regroup a sum around a larger constant, where rounding would cost whole digits of an ordinary result."""
@@ -16,6 +17,11 @@ def is_normal(values: Array, dtype: DType) -> bool:
 
 
 def is_normal_product(a: Array, b: Array, dtype: DType) -> bool:
-    """Whether `a * b` neither overflows nor underflows."""
-    product = np.asarray(a.astype(np.float64) * b.astype(np.float64))
-    return is_normal(product[~np.isfinite(product) | ((a != 0) & (b != 0))], dtype)
+    """Whether `a * b` neither overflows nor underflows. A dead channel's factor is tiny already, and may stay so."""
+    a, b, limits = np.abs(a.astype(np.float64)), np.abs(b.astype(np.float64)), dtypes.float_info(dtype)
+    least = float(limits.smallest_normal)
+    return bool(((a * b <= float(limits.max)) & ((a * b >= least) | (np.minimum(a, b) < least))).all())
+
+
+def has_normal_reciprocal(c: Array) -> bool:
+    return dtypes.is_float(c.dtype) and is_normal(1 / stored(c).astype(np.float64), c.dtype)

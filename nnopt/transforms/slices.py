@@ -9,17 +9,18 @@ from xdsl.ir import Block
 from nnopt.core import dims
 from nnopt.core.dims import Shape, static
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr, broadcast, concat, reshape
+from nnopt.dialects.nn import Expr, broadcast, concat, gather, reshape
 from nnopt.rewrite import Patch, RulePass, analysis, named, one_of, rule, variables
 from nnopt.rewrite.trace import Trace
+from nnopt.transforms.constants import SMALL_BYTES
 from nnopt.transforms.movement import merge_slices
 from nnopt.transforms.products import MOST_PIECES
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import joined, reshaped, sliced, stretched, viewed
 
-x, whole, operands, parts, axis, shape, _ = variables("x whole operands parts axis shape _")
+x, whole, operands, parts, indices, axis, shape, _ = variables("x whole operands parts indices axis shape _")
 cut, inner = one_of("cut", nn.Slice), one_of("inner", nn.Slice)
-f = one_of("f", nn.Operator)
+f, elementwise = one_of("f", nn.Operator), one_of("f", nn.Elementwise)
 
 
 def _partners(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> tuple[int | None, ...]:
@@ -96,6 +97,25 @@ def order_slices(cut: nn.Slice, inner: nn.Slice, x: Expr) -> Expr:
     return inner(cut(x))
 
 
+def picks_fewer(whole: Expr, result: Expr) -> bool:
+    """A table too large to have been folded is taken to have more rows than any one call asks for."""
+    is_table = whole.type.is_static and not result.type.is_static and dims.is_at_least(whole.type.nbytes, SMALL_BYTES)
+    return is_table or dims.is_at_least(whole.type.size, result.type.size + 1)
+
+
+@rule(gather(named(whole, elementwise(*operands)), indices, axis), when=picks_fewer)
+def gather_operands(f: nn.Operator, operands: list[Expr], whole: Expr, indices: Expr, axis: int) -> Expr:
+    """f(*(gather(x, indices, axis) for x in operands)), where an operand that does not vary along the axis stays"""
+
+    def gathered(x: Expr) -> Expr:
+        own = axis - (whole.rank - x.rank)
+        if own >= 0 and x.shape[own] == whole.shape[axis]:
+            return gather(x, indices, own)
+        return x if own < 0 else reshaped(x, nn.with_dim(x.shape, own, *[1] * indices.rank))
+
+    return f(*map(gathered, operands))
+
+
 STEPS = [merge_slices, slice_operands, slice_before_broadcast, slice_before_reshape, slice_parts]
 
 
@@ -127,4 +147,4 @@ def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
             yield Patch(dict(news.items()), before=op)
 
 
-PUSH_SLICE_UP = RulePass("nn-push-slice-up", [*STEPS, order_slices, split_among_slices], upwards=True)
+PUSH_SLICE_UP = RulePass("nn-push-slice-up", [*STEPS, order_slices, gather_operands, split_among_slices], upwards=True)

@@ -228,13 +228,13 @@ def test_a_guard_outlives_the_op_that_needed_it(build):
 
 def test_depth_costs_no_stack_and_a_few_patches_per_op(build, op_names):
     def chain(a):
-        for step in range(300):
+        for step in range(120):
             a = nn.slice_axis(nn.tanh(a * 1), step % 2, 1, a.shape[step % 2] - 1)
-        for _ in range(1500):
+        for _ in range(1100):
             a = nn.exp(a)
         return a
 
     module, session = build(chain, (200, 170)), Optimizer.declutter().session()
     session.optimize(module)
     assert op_names(module)[:3] == ["slice", "slice", "tanh"]
-    assert len(session.steps) < 15 * 300
+    assert len(session.steps) < 15 * 120

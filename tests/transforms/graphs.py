@@ -102,7 +102,7 @@ class Generator:
     def step_gather(self, x):
         axis = self.axis(x)
         nn.check(x.shape[axis] != 0, "there is nothing to take")
-        return nn.gather(x, nn.constant(self.random.choice([0, -1, [0], [-1, 0], [[0]]])), axis)
+        return nn.gather(x, nn.constant(self.random.choice([0, -1, [0], [-1, 0], [[0]], [[0], [-1]]])), axis)
 
     def step_concat(self, x):
         axis = self.axis(x)

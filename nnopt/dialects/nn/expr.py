@@ -168,6 +168,11 @@ def constant(value: Any, dtype: DType | None = None) -> Expr:
         return Apply(Constant(Weights.of(np.asarray(value, dtype))), [])
 
 
+def stored(array: Array) -> Array:
+    """What is behind an array that may be a broadcast view."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 def dim_value(dim: Dim, dtype: DType) -> Expr:
     """A scalar that holds a dimension."""
     return Apply(DimValue(dim, dtype), []) if isinstance(dim, Symbolic | Var) else constant(dim, dtype)
