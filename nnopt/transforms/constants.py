@@ -60,7 +60,7 @@ def ends_as_weights(result: nn.Value) -> bool:
 
 
 @rule(f(each(known(c))), when=[is_computation, ends_as_weights])
-def fold_weights(f: nn.Operator, c: list[Array]) -> nn.Operand | None:
+def fold_weights(f: nn.Operator, c: list[Array]) -> Array | None:
     """constant(f(*c)), whatever its size"""
     return fold_constants.function(f, c)
 

@@ -67,9 +67,9 @@ def _own_axes(x: Expr, shape: Shape) -> list[int]:
 
 
 def other_operand_spans_it(einsum: nn.Einsum, before: list[Expr], x: Expr, shape: Shape) -> bool:
-    """The other operand still gives each stretched letter its size."""
-    term, other = einsum.terms[len(before)], einsum.terms[1 - len(before)]
-    return all(letter in other for i, letter in enumerate(term) if i not in _own_axes(x, shape))
+    """The other operand still gives each stretched letter its size. A summed letter must stay in both."""
+    term, other, result = einsum.terms[len(before)], einsum.terms[1 - len(before)], einsum.terms[2]
+    return all(letter in other and letter in result for i, letter in enumerate(term) if i not in _own_axes(x, shape))
 
 
 @rule(einsum(*before, broadcast(x, shape), *after), when=other_operand_spans_it, shared=True)

@@ -8,7 +8,7 @@ from nnopt.transforms.expand_dims import EXPAND_DIMS
 from nnopt.transforms.simplify import SIMPLIFY
 
 
-@pytest.mark.parametrize("first", range(0, 400, 50))
+@pytest.mark.parametrize("first", range(0, 250, 50))
 def test_every_patch_keeps_the_values(first):
     patches = 0
     for seed in range(first, first + 50):

@@ -230,6 +230,32 @@ func.func @weights_would_overflow(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32
   return %3 : tensor<2x3x3x3xf32>
 }
 
+// CHECK-LABEL: @dead_channel(
+// CHECK-NEXT: nn.conv %x,
+// CHECK-NEXT: nn.add
+// CHECK-NEXT: return
+func.func @dead_channel(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
+  %0 = nn.constant dense<[[[[-2.5, -1.2, 3.9], [-3.8, 0.5, 1.5]], [[1.5, 0.9, -2.4], [1.5, 2.0, 1.1]]], [[[-3.8, -2.7, 2.7], [0.7, -0.8, 3.6]], [[-1.4, 3.4, 3.2], [-0.3, 2.0, -2.3]]], [[[2.0, 0.6, 2.9], [1.2, -1.5, 1.8]], [[1.4, -1.9, 3.4], [-2.0, -3.0, 3.7]]]]> : tensor<3x2x2x3xf32>
+  %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
+  %2 = nn.constant dense<[[[3.1]], [[0.3]], [[-1.2]]]> : tensor<3x1x1xf32>
+  %3 = nn.add %1, %2 : tensor<2x3x3x3xf32>
+  %4 = nn.constant dense<[[[2.0]], [[1.0e-41]], [[0.0]]]> : tensor<3x1x1xf32>
+  %5 = nn.mul %3, %4 : tensor<2x3x3x3xf32>
+  return %5 : tensor<2x3x3x3xf32>
+}
+
+// CHECK-LABEL: @weights_would_fade(
+// CHECK-NEXT: nn.conv %x,
+// CHECK-NEXT: nn.mul
+// CHECK-NEXT: return
+func.func @weights_would_fade(%x: tensor<1x2x4x5xf16>) -> tensor<1x3x3x3xf16> {
+  %0 = nn.constant dense<[[[[3.5996094, 1.7001953, 1.5], [2.9003906, 3.5, -1.2998047]], [[1.5996094, 0.60009766, 3.8007812], [3.8007812, 2.8007812, -2.3007812]]], [[[-2.3007812, 2.5996094, 3.0], [-2.4003906, -3.1992188, -2.0]], [[1.5996094, 0.7001953, 3.1992188], [1.4003906, -2.6992188, 3.0]]], [[[-2.8007812, -3.5996094, 2.8007812], [3.5, 3.0, -3.8007812]], [[2.0, 0.30004883, 2.5], [-3.0, -0.7998047, 2.6992188]]]]> : tensor<3x2x2x3xf16>
+  %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<1x3x3x3xf16>
+  %2 = nn.constant dense<0.000100016594> : tensor<f16>
+  %3 = nn.mul %1, %2 : tensor<1x3x3x3xf16>
+  return %3 : tensor<1x3x3x3xf16>
+}
+
 // CHECK-LABEL: @scale_after_einsum(
 // CHECK-NEXT: nn.einsum %x, {{.*}} {equation = "mk,nk->mn"}
 // CHECK-NEXT: nn.add

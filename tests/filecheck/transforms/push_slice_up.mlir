@@ -310,3 +310,39 @@ func.func @too_many_pieces(%x: tensor<9xf32>) -> (tensor<1xf32>, tensor<1xf32>, 
   %9 = nn.slice %0 {axis = 0, start = 8, size = 1} : tensor<1xf32>
   return %1, %2, %3, %4, %5, %6, %7, %8, %9 : tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>
 }
+
+// CHECK-LABEL: @gather_of_a_quantized_table(
+// CHECK-NEXT: nn.gather {{.*}}, %ids {axis = 0}
+// CHECK-NEXT: nn.cast {{.*}} {dtype = f32}
+// CHECK-NEXT: nn.mul
+// CHECK-NEXT: return
+func.func @gather_of_a_quantized_table(%ids: tensor<?x?xi64, #nn.dims<batch, length>>) -> tensor<?x?x1000xf32, #nn.dims<batch, length, 1000>> {
+  %0 = nn.constant dense<3> : tensor<1100x1000xi8>
+  %1 = nn.cast %0 {dtype = f32} : tensor<1100x1000xf32>
+  %2 = nn.constant dense<0.5> : tensor<1000xf32>
+  %3 = nn.mul %1, %2 : tensor<1100x1000xf32>
+  %4 = nn.gather %3, %ids {axis = 0} : tensor<?x?x1000xf32, #nn.dims<batch, length, 1000>>
+  return %4 : tensor<?x?x1000xf32, #nn.dims<batch, length, 1000>>
+}
+
+// CHECK-LABEL: @gather_with_broadcast_operands(
+// CHECK-NEXT: nn.gather %x, %ids {axis = 1}
+// CHECK-NEXT: nn.reshape %y {shape = [4, 1, 1, 3]}
+// CHECK-NEXT: nn.gather %z, %ids {axis = 0}
+// CHECK-NEXT: nn.clamp
+// CHECK-NEXT: return
+func.func @gather_with_broadcast_operands(%x: tensor<4x9x3xf32>, %y: tensor<4x1x3xf32>, %z: tensor<9x1xf32>, %ids: tensor<2x2xi64>) -> tensor<4x2x2x3xf32> {
+  %0 = nn.clamp %x, %y, %z : tensor<4x9x3xf32>
+  %1 = nn.gather %0, %ids {axis = 1} : tensor<4x2x2x3xf32>
+  return %1 : tensor<4x2x2x3xf32>
+}
+
+// CHECK-LABEL: @gather_that_repeats(
+// CHECK-NEXT: nn.tanh %x
+// CHECK-NEXT: nn.gather {{.*}}, %ids {axis = 0}
+// CHECK-NEXT: return
+func.func @gather_that_repeats(%x: tensor<2x3xf32>, %ids: tensor<5xi64>) -> tensor<5x3xf32> {
+  %0 = nn.tanh %x : tensor<2x3xf32>
+  %1 = nn.gather %0, %ids {axis = 0} : tensor<5x3xf32>
+  return %1 : tensor<5x3xf32>
+}

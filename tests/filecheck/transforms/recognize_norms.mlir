@@ -137,6 +137,23 @@ func.func @layer_norm_with_infinite_epsilon(%x: tensor<3x5xf32>) -> tensor<3x5xf
   return %7 : tensor<3x5xf32>
 }
 
+// CHECK-LABEL: @epsilon_widens_but_is_also_the_power(
+// CHECK-NEXT: nn.pow %x,
+// CHECK-NEXT: nn.reduce_mean {{.*}} {over = [1]}
+// CHECK-NEXT: nn.add
+// CHECK-NEXT: nn.sqrt
+// CHECK-NEXT: nn.div %x,
+// CHECK-NEXT: return
+func.func @epsilon_widens_but_is_also_the_power(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.constant dense<2.0> : tensor<3x5xf32>
+  %1 = nn.pow %x, %0 : tensor<3x5xf32>
+  %2 = nn.reduce_mean %1 {over = [1]} : tensor<3x1xf32>
+  %3 = nn.add %2, %0 : tensor<3x5xf32>
+  %4 = nn.sqrt %3 : tensor<3x5xf32>
+  %5 = nn.div %x, %4 : tensor<3x5xf32>
+  return %5 : tensor<3x5xf32>
+}
+
 // CHECK-LABEL: @epsilon_per_row(
 // CHECK-NEXT: nn.reduce_mean %x {over = [1]}
 // CHECK-NEXT: nn.sub %x,
