@@ -20,6 +20,7 @@ from nnopt.pipeline.fingerprint import compiler_fingerprint, passes_fingerprint
 from nnopt.pipeline.snapshot import Snapshot, restore_snapshot
 from nnopt.runtime import cache
 from nnopt.runtime.image import Image
+from nnopt.runtime.memory import trim_heap
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
 
@@ -77,6 +78,7 @@ class Recipe:
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
         start = time.perf_counter()
         image = Image.build(self._compile(example), store)
+        trim_heap()
         inputs = ", ".join(map(str, image.program.signature.inputs))
         _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
         return image

@@ -32,7 +32,7 @@ class Executable:
         self.threads = min(threads or self.program.target.threads, self.program.target.threads)
         self.library = Library(image.code, [ENTRY], pool.imports())
         self.weights = _table([address_of(weight) for weight in image.weights])
-        self.outputs = OutputPool(2 * len(self.signature.outputs))
+        self.outputs = OutputPool()
         self.workspaces: deque[Workspace] = deque(maxlen=4 * available_cpus())
 
     @staticmethod

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import weakref
-from collections import deque
 from contextlib import suppress
 from math import prod
 
@@ -17,6 +16,7 @@ LARGE_OUTPUT = 1 << 20
 """Below this size, malloc reuses memory well enough."""
 KEPT_BYTES = 32 << 20
 """A region up to this size is kept for the next call even if the last one did not need it."""
+_SPARE_BYTES = 2 * KEPT_BYTES
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,11 +56,17 @@ def release(unused: Array) -> None:
         libc.madvise(ctypes.c_void_p(address_of(unused) + start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
+def trim_heap() -> None:
+    """glibc holds on to most of what a compile has freed, which is as much as the model file."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
 class OutputPool:
     """Makes fresh arrays. The memory of a large one is used again once it and all its views are gone."""
 
-    def __init__(self, capacity: int) -> None:
-        self._spare: deque[Array] = deque(maxlen=capacity)
+    def __init__(self) -> None:
+        self._spare: list[Array] = []
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         nbytes = prod(shape) * dtype.itemsize
@@ -69,14 +75,19 @@ class OutputPool:
         region = self._take(nbytes)
         # NumPy makes the first array over a foreign buffer the base of every later view, so this one dies last.
         lease = np.frombuffer(region.data, np.uint8, nbytes)
-        weakref.finalize(lease, self._spare.append, region).atexit = False
+        weakref.finalize(lease, self._give_back, region).atexit = False
         return lease.view(dtype).reshape(shape)
 
     def _take(self, nbytes: int) -> Array:
         with suppress(IndexError):  # other threads take regions too
             for _ in range(len(self._spare)):
-                region = self._spare.popleft()
+                region = self._spare.pop(0)
                 if nbytes <= region.size <= 2 * nbytes:
                     return region
                 self._spare.append(region)
         return np.empty(nbytes + nbytes // 8, np.uint8)  # with room for outputs that grow call by call
+
+    def _give_back(self, region: Array) -> None:
+        self._spare.append(region)
+        while sum(spare.size for spare in self._spare) > _SPARE_BYTES:
+            del self._spare[:1]

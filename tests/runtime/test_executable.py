@@ -24,7 +24,7 @@ from nnopt.runtime import pool
 from nnopt.runtime.executable import Executable
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import emit_assembly, emit_object
-from nnopt.runtime.memory import KEPT_BYTES, LARGE_OUTPUT, address_of
+from nnopt.runtime.memory import KEPT_BYTES, LARGE_OUTPUT, OutputPool, address_of
 from nnopt.runtime.weights import WeightStore
 
 N = symbol("n")
@@ -194,6 +194,14 @@ def test_a_large_output_is_reused_only_after_its_last_view():
     assert np.array_equal(views[0], (x + 3)[5::2])
     del views
     assert set(map(address_of, executable.run([x, 1]))) == addresses
+
+
+def test_spare_outputs_are_bounded():
+    outputs = OutputPool()
+    arrays = [outputs.empty((KEPT_BYTES // 8,), F32) for _ in range(10)]
+    regions = [weakref.ref(array.base.base.obj) for array in arrays]
+    del arrays
+    assert 0 < sum(region().size for region in regions if region() is not None) <= 2 * KEPT_BYTES
 
 
 def test_address_of_agrees_with_numpy():
