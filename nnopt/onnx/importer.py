@@ -7,7 +7,6 @@ from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.onnx.ops  # noqa: F401 (registers the ops)
-from nnopt.core import dims
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.guards import Guard, collecting_guards
@@ -18,7 +17,6 @@ from nnopt.onnx.files import ModelFile, read_model
 from nnopt.onnx.graph import Lost, Scope, Walker
 from nnopt.onnx.inputs import Inputs, check_is_tensor, declared_port
 from nnopt.onnx.known import Known
-from nnopt.onnx.opaque import UNTYPED, CarryingWalker
 from nnopt.onnx.tensors import TensorReader
 
 __all__ = ["NeedsExample", "import_model"]
@@ -29,16 +27,14 @@ def import_model(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     example: Mapping[str, Array] | None = None,
-    opaque: bool = False,
 ) -> ModuleOp:
     """Import a model, keeping its open dimensions as symbols unless `shapes` pins them.
 
     `example` is the call that the module is for, which it will accept. Without one, the likeliest assumptions are made,
     and NeedsExample is raised where there is none to make. Either way they are recorded as guards.
-    With `opaque`, nodes that cannot be compiled become `nn.opaque` instead of being refused.
     """
     try:
-        return _Import(read_model(source, whole_nodes=opaque), shapes or {}, example, opaque).run()
+        return _Import(read_model(source), shapes or {}, example).run()
     except Error as error:
         if isinstance(source, Path):
             error.args = (f"{source}: {error}",)
@@ -49,9 +45,9 @@ def import_model(
 
 class _Import:
     def __init__(
-        self, file: ModelFile, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None, opaque: bool
+        self, file: ModelFile, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None
     ) -> None:
-        self.model, self.reader, self.example, self.opaque = file.proto, TensorReader(file), example, opaque
+        self.model, self.reader, self.example = file.proto, TensorReader(file), example
         self.functions = {(structure.domain_of(f), f.name, f.overload): f for f in self.model.functions}
         structure.check_size(self.model.graph, self.functions)
         if not self.model.graph.output or not all(isinstance(info.name, str) for info in self.model.graph.output):
@@ -80,16 +76,11 @@ class _Import:
 
     def _attempt(self, guards: Iterable[Guard]) -> ModuleOp | None:
         graph = self.model.graph
-        types = {**dict.fromkeys(self.inputs.names if self.opaque else (), UNTYPED), **self.inputs.types}
-        inputs = {name: nn.Placeholder(type) for name, type in types.items()}
+        inputs = {name: nn.Placeholder(type) for name, type in self.inputs.types.items()}
         known = Known({expr: name for name, expr in inputs.items()}, self.example)
         lost = {name: Lost(isinstance(error, Unsupported)) for name, error in self.inputs.unusable.items()}
         scope = Scope(structure.opsets_of(self.model), values={**lost, **inputs})
-        if self.opaque:
-            symbols = dims.symbols_of(*(dim for type in self.inputs.types.values() for dim in type.shape))
-            values = CarryingWalker(self.reader, self.functions, known, graph, symbols).graph(graph, scope)
-        else:
-            values = Walker(self.reader, self.functions, known).graph(graph, scope, self._problems_of_ports())
+        values = Walker(self.reader, self.functions, known).graph(graph, scope, self._problems_of_ports())
         outputs = [(info.name, value) for info, value in zip(graph.output, values) if isinstance(value, nn.Expr)]
         if others := [info.name for info, value in zip(graph.output, values) if not isinstance(value, nn.Expr)]:
             raise Refused([f"output {name!r}: it is not a tensor of a supported type" for name in others])

@@ -81,7 +81,9 @@ class Inputs:
     def declared_ports(self) -> tuple[Port, ...]:
         """As the file and `shapes` give them."""
         return tuple(
-            Port(info.name, known.dtype, known.shape) if (known := self._declared.get(info.name)) else declared_port(info)
+            Port(info.name, known.dtype, known.shape)
+            if (known := self._declared.get(info.name))
+            else declared_port(info)
             for info in self._infos
         )
 

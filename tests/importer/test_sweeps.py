@@ -124,8 +124,10 @@ def resize(rng):
     constants = [None, scales] if rng.random() < 0.5 else [None, None, [2, 3, *ints(rng, 1, 12, 2)]]
     if mode == "nearest" and len(constants) == 3:  # the oracles round the scale, and with it the ties
         attributes["coordinate_transformation_mode"] = "align_corners"
-    if attributes["coordinate_transformation_mode"] == "half_pixel_symmetric":
-        attributes["antialias"] = 0  # ONNX's reference shifts its taps by one at a coordinate of 3 + 4e-16
+    if attributes["coordinate_transformation_mode"] == "half_pixel_symmetric" and mode != "nearest":
+        # ONNX's reference shifts its taps by one at a coordinate of 3 + 4e-16.
+        attributes |= {"mode": "linear", "antialias": 0, "exclude_outside": 0}
+        return on_images(rng, "Resize", (2, 3), (3, 3), constants, **attributes)
     return on_images(rng, "Resize", (2, 3), (2, 2), constants, onnx_reference, **attributes)
 
 
@@ -152,7 +154,9 @@ def recurrent(rng):
     direction = pick(rng, "forward", "reverse", "bidirectional")
     count, hidden, batch = 1 + (direction == "bidirectional"), 5, 3
     attributes = {"direction": direction, "hidden_size": hidden}
-    attributes |= {"GRU": {"linear_before_reset": pick(rng, 0, 1)}, "LSTM": {"input_forget": pick(rng, 0, 1)}}.get(op, {})
+    attributes |= {"GRU": {"linear_before_reset": pick(rng, 0, 1)}, "LSTM": {"input_forget": pick(rng, 0, 1)}}.get(
+        op, {}
+    )
     if rng.random() < 0.3:
         attributes["clip"] = 0.8
     if rng.random() < 0.3:
