@@ -1,0 +1,43 @@
+"""Try many random graphs: `PYTHONPATH=tests python -m fuzz --count 20000 --out faults`."""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from fuzz.graphs import generate
+from fuzz.shrinking import repro, shrink
+from fuzz.trial import STAGES, Court
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1, help="how many seeds to try")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="what to compare to the reference")
+    parser.add_argument("--out", type=Path, help="a folder for each fault's SEED.mlir and its inputs, SEED.npz")
+    options = parser.parse_args()
+    faults, counts = Counter(), Counter()
+    with Court() as court:
+        for seed in range(options.first, options.first + options.count):
+            case = generate(seed)
+            verdict = court.judge(case, options.stages)
+            counts += verdict.counts
+            if verdict.fault is None:
+                continue
+            faults[f"{verdict.fault.stage}: {verdict.fault.kind}"] += 1
+            case, fault = shrink(court, case, verdict.fault)
+            print(repro(seed, case, fault, elide=True), flush=True)
+            if options.out:
+                options.out.mkdir(parents=True, exist_ok=True)
+                (options.out / f"{seed}.mlir").write_text(repro(seed, case, fault))
+                np.savez(options.out / f"{seed}.npz", **{f"x{i}": array for i, array in enumerate(case.calls()[0])})
+    tight = counts["tight"] / max(counts["outputs"], 1)
+    print(f"{options.count} graphs from seed {options.first}, {faults.total()} failed; {tight:.0%} had tight bounds")
+    for kind, count in faults.most_common():
+        print(f"{count:6} {kind}")
+    return 1 if faults else 0
+
+
+sys.exit(main())

@@ -1,0 +1,301 @@
+"""Running error analysis: the reference's results, each with the distance that rounding alone could move it.
+
+Every value carries a radius. An op widens it by what its operands' radii can do to the result, and by its own rounding,
+measured against the size of its terms, since sums may be regrouped. So cancellation earns a wide bound just where it
+happens, while integers and data movement must be exact. An infinite radius means that any value is right, as after
+`floor` of a number that is within rounding of an integer. NaN and infinity with a radius of 0 must come out unchanged.
+"""
+
+import itertools
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nnopt.core import dims, dtypes
+from nnopt.core.dtypes import F32, F64, I64, is_float
+from nnopt.core.types import Type
+from nnopt.dialects import nn
+
+ARITHMETIC_ULPS, LIBRARY_ULPS, WINOGRAD_ULPS = 2, 8, 32
+EXACT = {"min", "max", "neg", "abs", "floor", "ceil", "round", "rem", "cast"}
+
+
+class Ball(NamedTuple):
+    value: np.ndarray
+    radius: np.ndarray
+
+    @staticmethod
+    def exact(value):
+        return Ball(np.asarray(value), np.zeros(np.shape(value)))
+
+    @property
+    def wide(self):
+        return self.value.astype(F64)
+
+    @property
+    def size(self):
+        """The largest magnitude, or 0 where that is not finite."""
+        size = np.abs(self.wide) + self.radius
+        return np.where(np.isfinite(size), size, 0)
+
+    @property
+    def is_open(self):
+        return np.isinf(self.radius)
+
+    @property
+    def may_be_zero(self):
+        return np.abs(self.wide) <= self.radius
+
+    def opened(self, where):
+        return Ball(self.value, np.where(where, np.inf, self.radius))
+
+    def excludes(self, got):
+        """Where `got` is wrong."""
+        if not is_float(self.value.dtype):
+            return (got != self.value) & ~self.is_open
+        with np.errstate(all="ignore"):
+            return _distance(got.astype(F64), self.wide) > self.radius
+
+
+def _distance(a, b):
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _apply(operator, *arrays):
+    return nn.evaluate_operator(operator, [np.asarray(array) for array in arrays])
+
+
+def _rounded(value, spread, size, ulps):
+    """Adds `ulps` roundings of `size`, and for a 16-bit float one more to store it. What may overflow is open."""
+    stored, working = dtypes.float_info(value.dtype), dtypes.float_info(dtypes.working(value.dtype))
+    relative = ulps * float(working.eps) + dtypes.is_half(value.dtype) * 1.5 * float(stored.eps)
+    radius = spread + relative * size + ulps * float(stored.smallest_subnormal)
+    radius = np.where(np.isfinite(value.astype(F64)) | np.isinf(spread), radius, 0)
+    return Ball(value, radius).opened(np.isnan(radius) | (size + radius > float(stored.max)))
+
+
+def _jumps(operator, a, b=None):
+    """Where a function is not monotonic between the corners of its operands, or shows bits that may differ."""
+    match operator.name:
+        case "div":
+            return b.may_be_zero  # rules that round may change the sign of a zero
+        case "pow":
+            return (a.may_be_zero & ((a.radius > 0) | (b.wide <= b.radius))) | ((a.wide <= 0) & (b.radius > 0))
+        case "mul":
+            return np.isinf(a.wide) & b.may_be_zero & (b.radius > 0)
+        case "rem":
+            return a.radius + b.radius > 0
+        case "eq":
+            return (a.radius + b.radius > 0) & (np.abs(a.wide - b.wide) <= a.radius + b.radius)
+        case "sin" | "cos" | "tan":
+            return a.radius > np.abs(np.cos(a.wide)) / 4
+        case "cast" if operator.dtype == dtypes.BOOL:
+            return a.may_be_zero & (a.radius > 0)
+        case "bitcast":
+            return (a.radius > 0) | (a.wide == 0) | np.isnan(a.wide)
+    return False
+
+
+def _elementwise(operator, value, operands):
+    result = Ball.exact(value).opened(reduce(np.logical_or, (x.is_open for x in operands)))
+    if isinstance(operator, nn.Bitcast) and is_float(value.dtype):
+        result = result.opened(np.isnan(result.wide))
+    if not is_float(operands[0].value.dtype):
+        return result
+    result = result.opened(_jumps(operator, *operands))
+    if isinstance(operator, nn.Bitcast):
+        return result
+    ends = [(x.wide - x.radius, x.wide + x.radius) if x.radius.any() else (x.wide,) for x in operands]
+    corners = [_apply(operator, *corner) for corner in itertools.product(*ends)]
+    if not is_float(value.dtype):
+        return result.opened(reduce(np.logical_or, (corner != value for corner in corners)))
+    spread = reduce(np.maximum, (_distance(corner.astype(F64), result.wide) for corner in corners), result.radius)
+    if operator.name in EXACT:
+        return Ball(value, spread)
+    size = operands[0].size + operands[1].size if operator.name in ("add", "sub") else result.size
+    return _rounded(value, spread, size, ARITHMETIC_ULPS if operator.name in ("add", "sub", "mul") else LIBRARY_ULPS)
+
+
+def _summed(value, size, spread, terms, is_open):
+    """Rounding errors of a long sum grow with the root of its length, unless they conspire."""
+    if not is_float(value.dtype):
+        return Ball.exact(value).opened(is_open)
+    return _rounded(value, spread, size, 2 * ARITHMETIC_ULPS + terms**0.5).opened(is_open)
+
+
+def _finite(radius):
+    return np.where(np.isinf(radius), 0, radius)
+
+
+def _sum(operator, value, x):
+    size, spread, is_open = (_apply(operator, part) for part in (x.size, _finite(x.radius), x.is_open.astype(F64)))
+    return _summed(value, size, spread, _apply(operator, np.ones(x.value.shape)).max(initial=0), is_open > 0)
+
+
+def _running_product(operator, value, x):
+    whole = nn.ReduceProd(operator.over if isinstance(operator, nn.Reduce) else (operator.axis,))
+    is_open = _apply(nn.ReduceSum(whole.over), x.radius) == np.inf
+    if not is_float(value.dtype):
+        return Ball.exact(value).opened(is_open)
+    limits = dtypes.float_info(dtypes.working(value.dtype))
+    sizes = np.where(x.size > 0, x.size, 1)
+    is_open |= _apply(whole, np.maximum(sizes, 1)) > float(limits.max)  # in some order of the factors
+    is_open |= _apply(whole, np.minimum(sizes, 1)) < float(limits.smallest_normal)
+    is_open = is_open | np.isinf(value.astype(F64)) & (_apply(nn.ReduceSum(whole.over), x.may_be_zero.astype(F64)) > 0)
+    size = _apply(operator, x.size)
+    spread = size - _apply(operator, np.where(x.size > 0, np.abs(x.wide), 0))
+    terms = dims.product(x.value.shape[axis] for axis in whole.over)
+    return _rounded(value, spread, size, ARITHMETIC_ULPS + terms).opened(is_open)
+
+
+def _contraction(operator, value, a, b, winograd):
+    def product(left, right):
+        return _apply(replace(operator, widen=False), np.asarray(left, F64), np.asarray(right, F64))
+
+    is_open = False
+    ones_a, ones_b = np.ones(a.value.shape), np.ones(b.value.shape)
+    unsure_a, unsure_b = (x.may_be_zero & (x.radius > 0) for x in (a, b))
+    for left, right in (
+        (a.is_open, ones_b),
+        (ones_a, b.is_open),
+        (np.isinf(a.wide), unsure_b),
+        (unsure_a, np.isinf(b.wide)),
+    ):
+        if left.any() and right.any():
+            is_open = is_open | (product(left, right) > 0)
+    size, spread = product(a.size, b.size), 0
+    if a.radius.any() or b.radius.any():
+        spread = product(_finite(a.radius), b.size) + product(a.size, _finite(b.radius))
+    if winograd and _suits_winograd(operator, b.value):
+        # Its transforms mix a whole tile, so an error is relative to the largest neighbour, and a NaN spreads.
+        largest = a.size.max((2, 3), keepdims=True, initial=0) + _finite(a.radius).max(initial=0) / np.finfo(F32).eps
+        weights = b.size.sum((2, 3), keepdims=True)
+        spread = spread + WINOGRAD_ULPS / 9 * np.finfo(F32).eps * np.einsum("nchw,kchw->nkhw", largest, weights)
+        is_open = is_open | a.is_open.any() | ~np.isfinite(a.wide).all() | (largest.max(initial=0) > 1e30)
+    return _summed(value, size, spread, product(ones_a, ones_b).max(initial=0), is_open)
+
+
+def _suits_winograd(conv, w):
+    if not isinstance(conv, nn.Conv) or w.dtype != F32 or min(w.shape[:2]) < 4:
+        return False
+    return (w.shape[2:], conv.strides, conv.dilations, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
+
+
+def _scatter(operator, value, data, indices, updates):
+    def summed(old, new):
+        return _apply(replace(operator, combine="add"), old, indices.value, new)
+
+    if operator.combine == "replace":
+        return Ball(value, _apply(operator, data.radius, indices.value, updates.radius))
+    spread = summed(data.radius, updates.radius)
+    if not is_float(value.dtype) or operator.combine in ("min", "max"):
+        return Ball(value, spread)
+    steps = summed(np.zeros(value.shape), np.ones(updates.value.shape))
+    if operator.combine == "mul":
+        return _rounded(value, 0, Ball.exact(value).size, ARITHMETIC_ULPS).opened((spread > 0) | (steps > 1))
+    return _rounded(value, spread, summed(data.size, updates.size) * steps, ARITHMETIC_ULPS)
+
+
+def _arg_sort(operator, value, x):
+    """The order is open where two neighbours in it could swap."""
+    order = _apply(replace(operator, count=x.value.shape[operator.axis]), x.value)
+    gaps = np.abs(np.diff(np.take_along_axis(x.wide, order, operator.axis), axis=operator.axis))
+    reach = 2 * x.radius.max(operator.axis, keepdims=True, initial=0)
+    may_swap = (gaps <= reach).any(operator.axis, keepdims=True) & (reach > 0)
+    return Ball.exact(value).opened(may_swap | np.isinf(reach))
+
+
+class Analysis:
+    """Of one call. `is_finite` tells afterwards whether every value was an ordinary number."""
+
+    def __init__(self, sizes, winograd):
+        self.sizes, self.winograd, self.is_finite = sizes, winograd, True
+
+    def block(self, block, arguments):
+        values = dict(zip(block.args, arguments))
+        for op in list(block.ops)[:-1]:
+            operator, operands = op.operator.bound(self.sizes), [values[operand] for operand in op.operands]
+            if op.regions:
+                values.update(
+                    zip(op.results, self.control(operator, operands, [region.block for region in op.regions]))
+                )
+            else:
+                values[op.results[0]] = self.operator(operator, operands)
+        return [values[result] for result in nn.yielded(block)]
+
+    def control(self, operator, operands, blocks):
+        if isinstance(operator, nn.If):
+            results = self.block(blocks[0 if operands[0].value else 1], operands[1:])
+            return [result.opened(operands[0].is_open) for result in results]
+        state, others, steps = operands[: operator.carried], operands[operator.carried :], []
+        if isinstance(operator, nn.While):
+            while state[0].value and not state[0].is_open:
+                state = self.block(blocks[0], [*state, *others])
+            return [result.opened(state[0].is_open) for result in state]
+        for step in range(operator.length):
+            results = self.block(blocks[0], [Ball.exact(np.array(step, I64)), *state, *others])
+            state = results[: operator.carried]
+            steps.append(results[operator.carried :])
+        return [*state, *(Ball(*map(np.stack, zip(*balls))) for balls in zip(*steps))]
+
+    def operator(self, operator, operands):
+        if nn.is_composite(operator):
+            return self.composite(operator, operands)
+        value = _apply(operator, *(x.value for x in operands))
+        result = self.primitive(operator, value, operands) if value.size and operands else Ball.exact(value)
+        radius = np.broadcast_to(result.radius, value.shape)
+        self.is_finite &= bool(np.isfinite(result.wide + radius).all())
+        return Ball(value, radius)
+
+    def composite(self, operator, operands):
+        result = self.expansion(partial(nn.expand, operator), operands)
+        if not dtypes.is_half(result.value.dtype):
+            return result
+        if isinstance(operator, nn.BatchNorm | nn.MatMul):
+            # Rules give these new constants of their own type, so each step may round to 16 bits.
+            narrow = self.expansion(lambda arguments: operator.expand(*arguments), operands)
+            return Ball(result.value, narrow.radius + _distance(narrow.wide, result.wide))
+        return _rounded(result.value, result.radius, result.size, 1)
+
+    def expansion(self, expand, operands):
+        values = {nn.Placeholder(Type(x.value.shape, x.value.dtype)): x for x in operands}
+        root = expand(list(values))
+        for expr in nn.post_order([root], set(values)):
+            values[expr] = self.operator(expr.operator, [values[x] for x in expr.operands])
+        return values[root]
+
+    def primitive(self, operator, value, operands):
+        match operator:
+            case nn.Select():
+                condition, a, b = operands
+                return Ball(value, np.where(condition.value, a.radius, b.radius)).opened(condition.is_open)
+            case nn.Elementwise():
+                return _elementwise(operator, value, operands)
+            case nn.Einsum() | nn.Conv():
+                return _contraction(operator, value, *operands, self.winograd)
+            case nn.ReduceSum() | nn.SumPool() | nn.Cumulative(combine="add"):
+                return _sum(operator, value, *operands)
+            case nn.ReduceProd() | nn.Cumulative():
+                return _running_product(operator, value, *operands)
+            case nn.ReduceMax() | nn.ReduceMin():
+                return Ball(value, _apply(nn.ReduceMax(operator.over), operands[0].radius).clip(0))
+            case nn.Gather():
+                data, indices = operands
+                return Ball(value, _apply(operator, data.radius, indices.value)).opened(indices.is_open.any())
+            case nn.Scatter():
+                return _scatter(operator, value, *operands).opened(operands[1].is_open.any())
+            case nn.ArgSort():
+                return _arg_sort(operator, value, *operands)
+        return Ball(value, _apply(operator, *(x.radius for x in operands)).clip(0))
+
+
+def analyse(module, arrays, *, winograd):
+    """The outputs with their bounds, and whether every value on the way was finite."""
+    function = nn.entry_of(module)
+    analysis = Analysis(nn.signature_of(function).bind(arrays), winograd)
+    with np.errstate(all="ignore"):
+        results = analysis.block(function.body.block, [Ball.exact(array) for array in arrays])
+    return results, analysis.is_finite and all(np.isfinite(array.astype(F64)).all() for array in arrays)

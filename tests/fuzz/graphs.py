@@ -1,0 +1,114 @@
+"""Random valid graphs, each with its inputs and the way to compile it, all decided by one seed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from fuzz.draws import Draws, Misfit, need
+from fuzz.motifs import MOTIFS, is_constant
+from targets.stand_ins import stand_in
+
+from nnopt.core import dims
+from nnopt.core.errors import ShapeError
+from nnopt.core.guards import collecting_guards
+from nnopt.core.settings import Settings
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+
+MOST_PRODUCTS = 200
+"""Multiplications in one op, for each element that a value may have."""
+
+
+@dataclass(frozen=True)
+class Case:
+    outputs: tuple
+    feeds: dict
+    """For each placeholder, its array in each call."""
+    bindings: tuple
+    settings: Settings
+    target: Target
+
+    @property
+    def exprs(self):
+        return nn.post_order(self.outputs)
+
+    def inputs(self):
+        """Those in use, and those that give a size to an open dimension."""
+        exprs = set(self.exprs)
+        used = [x for x in self.feeds if x in exprs]
+        wanted = {name for x in exprs for name in _symbols_in(x)}
+        for x in [*used, *self.feeds]:
+            if names := wanted & {dims.symbol_name(dim) for dim in x.shape}:
+                used, wanted = used if x in used else [*used, x], wanted - names
+        return used
+
+    def module(self):
+        inputs = [(f"x{i}", x) for i, x in enumerate(self.inputs())]
+        return nn.build_module(inputs, [(f"y{i}", y) for i, y in enumerate(self.outputs)])
+
+    def calls(self):
+        inputs = self.inputs()
+        count = len(self.bindings) if any(not x.type.is_static for x in inputs) else 1
+        return [[self.feeds[x][call] for x in inputs] for call in range(count)]
+
+
+def _symbols_in(x):
+    parameters = x.operator.parameters.values() if isinstance(x, nn.Apply) else ()
+    parts = [part for value in parameters for part in (value if isinstance(value, tuple) else [value])]
+    return dims.symbols_of(*x.shape, *(part for part in parts if isinstance(part, dims.Symbolic)))
+
+
+def _work(x):
+    if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Einsum):
+        return dims.product(x.operator.sizes(*(operand.type for operand in x.operands)).values())
+    if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Conv):
+        return x.type.size * dims.product(x.operands[1].shape[1:])
+    if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Attention):
+        return dims.product(x.shape[:-1]) * x.operands[1].shape[-2] * MOST_PRODUCTS // 2
+    return 0
+
+
+def _grow(g, last):
+    """One more motif, mostly on the last value, or None if it does not fit."""
+    (motif,) = g.choices(MOTIFS, [motif.weight for motif in MOTIFS])
+    if last is None:
+        x = g.input(g.shape(g.choice(motif.ranks)), g.dtype)
+    else:
+        x = last if g.chance(0.85) else g.choice(g.values)
+    known = len(g.values)
+    try:
+        with collecting_guards() as guards, np.errstate(all="ignore"):
+            y = motif.build(g, x)
+        need(all(guard.holds(sizes) for guard in guards for sizes in g.bindings))
+        new = nn.post_order([y], set(g.values[:known]))
+        need(all(value.rank <= 6 and g.extent(value.type.size) <= 4 * g.most_elements for value in new))
+        need(all(g.extent(_work(value)) <= MOST_PRODUCTS * g.most_elements for value in new))
+    except (Misfit, ShapeError):
+        del g.values[known:]
+        return None
+    g.values += [value for value in new if not is_constant(value)]
+    return y
+
+
+def generate(seed):
+    g = Draws(seed)
+    for symbol in g.symbols:
+        g.input([symbol], g.dtype)
+    results, count = [], g.choice([1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 6])
+    while len(results) < count:
+        if (y := _grow(g, results[-1] if results else None)) is not None:
+            results.append(y)
+    used = set(nn.post_order(results[-1:]))
+    outputs = [results[-1], *(y for y in results if y not in used and g.chance(0.7))]
+    while g.values and g.chance(0.2):
+        outputs.append(g.choice(g.values))
+    settings = Settings(
+        force_bias_through_conv=g.chance(0.2),
+        fuse_layernorm=g.chance(0.85),
+        div_to_mul=g.chance(0.85),
+        fast_math=not g.is_wild and g.chance(0.15),
+        winograd=g.chance(0.3 if g.is_wild else 0.9),
+    )
+    target = stand_in(g.choice(["avx2"] * 5 + ["avx512", "avx512", "x86-64", "neon"]), g.choice([1, 3, 3, 3]))
+    if g.chance(0.3):
+        target = replace(target, l2_bytes=16 * 1024)  # so that small products are cut into blocks too
+    return Case(tuple(outputs), g.feeds, tuple(g.bindings), settings, target)

@@ -1,0 +1,418 @@
+"""What graphs are built from: single ops, and the patterns that rules look for, with their near misses.
+
+A motif takes the draws and a value, and gives a new value. It may raise Misfit or ShapeError, and is then dropped.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from fuzz.draws import DTYPES, FLOATS, need
+
+from nnopt.core import dims, dtypes
+from nnopt.core.dtypes import BOOL, I16, I64, is_float
+from nnopt.dialects import nn
+
+FUNCTIONS = [operator for operator in nn.OPERATORS.values() if isinstance(operator, nn.Function)]
+REDUCTIONS = [nn.reduce_sum, nn.reduce_sum, nn.reduce_mean, nn.reduce_max, nn.reduce_min, nn.reduce_prod]
+
+
+class Motif(NamedTuple):
+    build: object
+    weight: float
+    ranks: tuple
+    """Of the input that it likes to start from."""
+
+
+MOTIFS = []
+
+
+def motif(weight, ranks=(0, 1, 2, 2, 3, 3, 4, 4, 5)):
+    def register(build):
+        MOTIFS.append(Motif(build, weight, ranks))
+        return build
+
+    return register
+
+
+def swapped(g, function, a, b):
+    return function(b, a) if g.chance(0.3) else function(a, b)
+
+
+@motif(5)
+def function(g, x):
+    kind = "f" if is_float(x.dtype) else "b" if x.dtype == BOOL else "i"
+    f = g.choice([f for f in FUNCTIONS if kind in f.accepts])
+    return f(*g.shuffled([x, *(g.partner(x) for _ in range(f.arity - 1))]))
+
+
+@motif(1)
+def bits(g, x):
+    x = nn.cast(x, g.choice([dtype for dtype in DTYPES if dtype not in FLOATS]))
+    return g.choice([f for f in FUNCTIONS if f.arity == 2])(x, g.partner(x))
+
+
+@motif(4)
+def arithmetic(g, x):
+    return swapped(g, g.choice([nn.add, nn.add, nn.mul, nn.sub, nn.div, nn.maximum]), x, g.partner(x, constant=0.1))
+
+
+@motif(5)
+def affine(g, x):
+    for _ in range(g.choice([1, 1, 2, 2, 3])):
+        shape = [dim if isinstance(dim, int) else 1 for dim in g.narrowed(x.shape)]
+        c = g.scalar(x.dtype) if g.chance(0.3) else g.constant(shape, x.dtype)
+        x = swapped(g, g.choice([nn.add, nn.add, nn.mul, nn.mul, nn.sub, nn.div]), x, c)
+    return x
+
+
+@motif(2)
+def identity(g, x):
+    options = [
+        lambda: x * x,
+        lambda: x ** g.choice([1, 2, 3, 4]),
+        lambda: g.slip(1, 2) / nn.sqrt(x),
+        lambda: nn.neg(g.slip(nn.neg, nn.absolute)(x)),
+        lambda: nn.bit_not(nn.bit_not(x)),
+        lambda: x - x,
+        lambda: x * 0,
+        lambda: nn.exp(nn.log(x)),
+        lambda: nn.log(nn.exp(x)),
+        lambda: x + nn.dim_value(g.choice(x.shape or [3]), x.dtype),
+        lambda: x + nn.cast(nn.iota(x.shape[-1] if x.rank else 3), x.dtype),
+    ]
+    return g.choice(options)()
+
+
+@motif(2)
+def clamps(g, x):
+    for _ in range(g.randint(1, 3)):
+        low, high = g.scalar(x.dtype), g.scalar(x.dtype)
+        x = g.choice([nn.relu(x), nn.maximum(x, low), nn.minimum(high, x), nn.clamp(x, low, high)])
+    return x
+
+
+@motif(2.5)
+def casts(g, x):
+    if g.chance(0.15):
+        return nn.bitcast(x, g.choice([dtype for dtype in DTYPES if dtype.itemsize == x.dtype.itemsize]))
+    y = nn.cast(x, g.choice(DTYPES))
+    return nn.cast(y, g.choice([x.dtype, g.choice(FLOATS), g.choice(DTYPES)])) if g.chance(0.5) else y
+
+
+@motif(2)
+def select(g, x):
+    compare = g.choice([nn.less, nn.less_equal, nn.equal])
+    condition = compare(x, g.partner(x)) if g.chance(0.4) else g.partner(x, BOOL)
+    return nn.select(nn.bit_not(condition) if g.chance(0.3) else condition, *g.shuffled([x, g.partner(x)]))
+
+
+@motif(5)
+def transpose(g, x):
+    need(x.rank > 1)
+    return nn.transpose(x, g.shuffled(range(x.rank)))
+
+
+@motif(5)
+def reshape(g, x):
+    shape = list(x.shape)
+    for _ in range(g.randint(1, 2)):
+        axis = g.randint(0, len(shape))
+        dim = shape[axis] if axis < len(shape) else 1
+        factors = [f for f in (2, 3, 4, 5, 8) if dim != f and dims.exact_quotient(dim, f) is not None]
+        if factors and g.chance(0.6):
+            factor = g.choice(factors)
+            shape[axis : axis + 1] = g.shuffled([factor, dims.exact_quotient(dim, factor)])
+        elif axis + 1 < len(shape) and g.chance(0.7):
+            merged = shape[axis : axis + 2]
+            shape[axis : axis + 2] = g.slip([dims.product(merged)], merged[::-1])
+        else:
+            shape.insert(axis, 1)
+    return nn.reshape(x, shape)
+
+
+@motif(3)
+def there_and_back(g, x):
+    """Work between two movements that may cancel."""
+    work = g.choice([function, affine, arithmetic, normalize, pad, pool, cut, concat, cumulative, linear, convolve])
+    if g.chance(0.4):
+        return nn.reshape(work(g, reshape(g, x)), x.shape)
+    perm = g.shuffled(range(x.rank))
+    return nn.transpose(work(g, nn.transpose(x, perm)), g.slip(nn.inverse(perm), perm))
+
+
+@motif(1.5)
+def broadcast(g, x):
+    return nn.broadcast(x, (*g.shape(g.randint(0, 1)), *(g.dim() if dim == 1 else dim for dim in x.shape)))
+
+
+@motif(5)
+def cut(g, x):
+    axis, step = g.axis(x), g.choice([1, 1, 1, 1, 2, 3, -1, -2])
+    dim, least = x.shape[axis], g.least(x.shape[axis])
+    skipped = g.randint(0, max(least - 1, 0))
+    size = dims.ceil_div(dim - skipped, abs(step))
+    if g.chance(0.6):
+        size = g.randint(0 if g.has_empty else min(g.least(size), 1), g.least(size))
+    start = skipped if step > 0 else dim - 1 - skipped
+    return nn.slice_axis(x, axis, start if size != 0 else 0, size, step)
+
+
+@motif(1.5)
+def split(g, x):
+    axis = g.axis(x)
+    half = x.shape[axis] // 2
+    first, second = (nn.slice_axis(x, axis, start, half) for start in (0, g.slip(half, half // 2)))
+    return nn.concat([-second, first], axis) if g.chance(0.4) else first * second
+
+
+@motif(4)
+def concat(g, x):
+    axis, parts = g.axis(x), [x]
+    for _ in range(g.choice([0, 1, 1, 1, 2, 3])):
+        part = x if g.chance(0.2) else g.operand(nn.with_dim(x.shape, axis, g.dim()), x.dtype, constant=0.2)
+        parts.append(nn.absolute(part) if x.dtype != BOOL and g.chance(0.3) else part)
+    return nn.concat(g.shuffled(parts), axis)
+
+
+@motif(2.5)
+def pad(g, x):
+    low, high = ([g.choice([0, 0, 1, 2, g.choice([3, *g.symbols])]) for _ in x.shape] for _ in range(2))
+    y = nn.pad(x, fill := g.operand((), x.dtype, constant=0.8), low, high)
+    return nn.pad(y, g.slip(fill, 1), high, low) if g.chance(0.15) else y
+
+
+@motif(4)
+def reduce(g, x):
+    kind = g.choice(REDUCTIONS)
+    y = kind(x * g.scalar(x.dtype) if g.chance(0.15) else x, g.axes(x))
+    if g.chance(0.2):
+        y = g.slip(kind, *REDUCTIONS)(y, g.axes(y))
+    return g.choice([y, y, nn.reshape(y, [dim for dim in y.shape if dim != 1]), nn.maximum(x, y)])
+
+
+@motif(1)
+def cumulative(g, x):
+    return nn.cumulative(x, g.axis(x), g.choice(["add", "add", "mul"]))
+
+
+@motif(2.5)
+def gather(g, x):
+    axis = g.axis(x)
+    return nn.gather(x, g.indices(g.shape(g.choice([0, 1, 1, 2])), x.shape[axis]), axis)
+
+
+@motif(1)
+def scatter(g, x):
+    axis = g.axis(x)
+    indices = g.indices(g.shape(g.choice([0, 1, 1, 2])), x.shape[axis])
+    updates = g.operand(nn.with_dim(x.shape, axis, *indices.shape), x.dtype)
+    combines = ["replace"] if x.dtype == BOOL else ["replace", "replace", "add", "mul", "min", "max"]
+    return nn.scatter(x, indices, updates, axis, g.choice(combines))
+
+
+@motif(0.7)
+def sort(g, x):
+    axis = g.axis(x)
+    order = nn.arg_sort(x, axis, g.randint(0, min(g.least(x.shape[axis]), 9)), g.chance(0.5))
+    return nn.gather(x, order, axis) if g.chance(0.3) else order
+
+
+def widened(g, x):
+    """x, or now and then x as the operand of a widening product."""
+    widen = dtypes.is_integer(x.dtype) and g.chance(0.6)
+    return nn.cast(x, I16) if widen and x.dtype != I16 else x, widen
+
+
+@motif(5, ranks=(1, 2, 2, 3, 3, 4))
+def linear(g, x):
+    need(x.rank)
+    x, widen = widened(g, x)
+    batch = g.narrowed(x.shape[:-2]) if g.chance(0.3) else ()
+    if x.rank > 1 and g.chance(0.15):
+        return nn.matmul(g.operand((*batch, g.dim(), x.shape[-2]), x.dtype, constant=0.7), x, widen)
+    shape = g.slip((*batch, x.shape[-1], g.dim()), x.shape[-1:])
+    y = nn.matmul(x, g.operand(shape, x.dtype, constant=0.7), widen)
+    return affine(g, y) if g.chance(0.3) else y
+
+
+@motif(0.7, ranks=(2, 3))
+def joined_linear(g, x):
+    need(x.rank)
+    parts = [g.operand((*x.shape[:-1], g.slip(g.choice([16, 17, 24]), 3)), x.dtype, constant=0.1) for _ in range(2)]
+    return linear(g, nn.concat([x, *parts] if g.least(x.shape[-1]) >= 16 else parts, x.rank - 1))
+
+
+@motif(3)
+def einsum(g, x):
+    x, widen = widened(g, x)
+    left = list(nn.LETTERS[: x.rank])
+    for a in range(1, x.rank):
+        if x.shape[a] == x.shape[a - 1] and g.chance(0.3):
+            left[a] = left[a - 1]
+    sizes = {**dict(zip(left, x.shape)), "y": g.dim(), "z": g.dim()}
+    right = g.shuffled([letter for letter in sizes if g.chance(0.5)])
+    right += right[:1] * g.chance(0.05)
+    kept = [a for a in sizes if a in left + right and g.chance(0.3 if a in left and a in right else 0.9)]
+    equation = f"{''.join(left)},{''.join(right)}->{''.join(g.shuffled(kept) if g.chance(0.5) else kept)}"
+    return nn.einsum(x, g.operand([sizes[letter] for letter in right], x.dtype), equation, widen)
+
+
+def geometry(g, window):
+    """Strides, dilations and the two paddings."""
+    if g.chance(0.5):
+        same = [taps // 2 for taps in window] if g.chance(0.7) else [0] * len(window)
+        return [g.choice([1, 1, 2])] * len(window), [1] * len(window), same, same
+    return [[g.choice(options) for _ in window] for options in ([1, 1, 2, 3], [1, 1, 2], [0, 0, 1, 2], [0, 0, 1, 3])]
+
+
+@motif(7, ranks=(3, 4, 4, 4, 4, 5))
+def convolve(g, x):
+    need(3 <= x.rank <= 5 and isinstance(channels := x.shape[1], int))
+    x, widen = widened(g, x)
+    space = x.rank - 2
+    if g.chance(0.15):
+        low, high = ([g.slip(0, 1), 0, *(g.randint(0, 2) for _ in range(space))] for _ in range(2))
+        x = nn.pad(x, g.slip(0, 1), low, high)
+    elif g.chance(0.15):
+        x = affine(g, x)
+    groups = g.choice([1, 1, 1, max(channels, 1), g.choice([n for n in range(1, 9) if channels % n == 0])])
+    filters = g.size() if groups == 1 else groups * g.choice([1, 1, 1, 2, 3, 8])
+    window = [g.choice([1, 3, 3])] * space if g.chance(0.6) else [g.choice([1, 2, 3, 5]) for _ in range(space)]
+    w = g.operand((filters, channels // groups, *window), x.dtype, constant=0.85)
+    y = nn.conv(x, w, *geometry(g, window), groups, widen)
+    return g.choice([affine, batch_norm])(g, y) if is_float(y.dtype) and g.chance(0.3) else y
+
+
+@motif(1.5, ranks=(4,))
+def winograd_block(g, x):
+    """Enough channels and pixels for the cost model to want Winograd."""
+    if x in g.feeds:
+        sides = [g.choice([5, 8, 11, 14, 29 if g.is_large else 6, *g.symbols]) for _ in range(2)]
+        x = g.input((g.choice([1, 1, 2]), g.choice([16, 17, 24, 35, 64 if g.is_large else 20]), *sides), dtypes.F32)
+        g.most_elements = max(g.most_elements, 30_000)
+    need(x.rank == 4 and isinstance(x.shape[1], int))
+    w = g.constant((g.choice([x.shape[1], 16, 19, 40]), x.shape[1], 3, 3), x.dtype)
+    low, high = ([g.slip(1, 0, 2), g.slip(1, 0, 2)] for _ in range(2))
+    y = nn.conv(x, w, [1, 1], [1, 1], low, high)
+    return nn.relu(y + x) if y.shape == x.shape and g.chance(0.5) else y
+
+
+@motif(3, ranks=(1, 3, 4, 4, 4))
+def pool(g, x):
+    lead = 2 if x.rank > 2 and g.chance(0.8) else 0
+    window = [g.choice([1, 2, 3, 3]) for _ in x.shape[lead:]]
+    parts = [[idle] * lead + part for idle, part in zip((1, 1, 1, 0, 0), (window, *geometry(g, window)))]
+    return g.choice([nn.max_pool, nn.sum_pool])(x, *parts)
+
+
+@motif(1.5, ranks=(2, 3, 4, 4))
+def batch_norm(g, x):
+    need(x.rank >= 2)
+    constant = g.slip(1, 0.5)
+    scale, bias, mean, deviation = (g.operand(x.shape[1:2], x.dtype, constant) for _ in range(4))
+    variance = nn.constant(np.abs(deviation.operator.value.array)) if is_constant(deviation) else nn.absolute(deviation)
+    return nn.batch_norm(x, scale, bias, mean, variance, g.choice([1e-5, 1e-3]))
+
+
+def is_constant(x):
+    return isinstance(x, nn.Apply) and isinstance(x.operator, nn.Constant)
+
+
+@motif(3)
+def normalize(g, x):
+    over = g.axes(x)
+    return g.choice([nn.softmax(x, over), nn.layer_norm(x, over, 1e-5), nn.rms_norm(x, over, 1e-3)])
+
+
+@motif(1.2)
+def spelled_norm(g, x):
+    over = g.axes(x)
+    if g.chance(0.6):
+        x = x - nn.reduce_mean(x, g.slip(over, g.axes(x)))
+    mean = g.slip(nn.reduce_mean, nn.reduce_sum)(g.choice([x * x, x**2]), g.slip(over, g.axes(x)))
+    variance = mean + g.slip(1e-3, 1, 0)
+    return g.choice([x / nn.sqrt(variance), x * nn.rsqrt(variance), x * variance**-0.5])
+
+
+@motif(1)
+def spelled_softmax(g, x):
+    over = g.axes(x)
+    shift = g.slip(nn.reduce_max, nn.reduce_min)(x, g.slip(over, g.axes(x)))
+    weights = nn.exp(x if g.chance(0.2) else x - shift)
+    return weights / nn.reduce_sum(weights, g.slip(over, g.axes(x)))
+
+
+@motif(2)
+def spelled_activation(g, x):
+    need(is_float(x.dtype))
+    y = g.partner(x, constant=0) if g.chance(0.1) else x
+
+    def about(number):
+        return g.slip(number, number * 1.002, -number)
+
+    options = [
+        lambda: x * about(0.5) * (nn.erf(y / about(math.sqrt(2))) + about(1)),
+        lambda: x * (nn.tanh((y + y**3 * about(0.044715)) * about(math.sqrt(2 / math.pi))) + 1) * about(0.5),
+        lambda: x * nn.sigmoid(y),
+        lambda: g.choice([1, x]) / (nn.exp(-y) + about(1)),
+        lambda: x * nn.clamp(y + about(3), 0, about(6)) / about(6),
+    ]
+    return g.choice(options)()
+
+
+@motif(3, ranks=(2, 3, 3, 4, 4))
+def attention(g, q):
+    need(q.rank >= 2 and is_float(q.dtype))
+    batch = [g.slip(dim, 1) for dim in q.shape[:-2]]
+    keys, last = g.choice([q.shape[-2], g.dim()]), q.rank - 1
+    k, v = (g.operand((*batch, keys, depth), q.dtype, constant=0.1) for depth in (q.shape[-1], g.dim()))
+    keep = g.operand(g.narrowed((*q.shape[:-1], keys)), BOOL)
+    low = g.choice([-np.inf, -np.inf, -1e4, float(dtypes.float_info(q.dtype).min) / 2])
+    hidden = nn.select(keep, nn.constant(0, q.dtype), low)
+    mask = g.choice([nn.constant(0, q.dtype), hidden, g.operand(keep.shape, q.dtype)])
+    scale, zero_nan = g.choice([1, 0.125, 0.3, -0.5]), g.chance(0.3)
+    if g.chance(0.6):
+        return nn.attention(q, k, v, mask, scale, zero_nan)
+    q, scale = (q * scale, 1) if g.chance(0.3) else (q, scale)
+    scores = nn.matmul(q, nn.transpose(k, [*range(last - 1), last, last - 1]))
+    scores = scores if scale == 1 else scores * scale
+    weights = nn.softmax(g.choice([scores, scores + mask, nn.select(keep, scores, low)]), [g.slip(last, last - 1)])
+    return nn.matmul(nn.select(nn.is_nan(weights), g.slip(0, 1), weights) if zero_nan else weights, v)
+
+
+@motif(1)
+def twins(g, x):
+    """Two ops that are equal, or that differ in one parameter or in the order of their operands."""
+    y, over = g.partner(x), g.axes(x)
+    f, kind = g.choice([nn.add, nn.sub, nn.div, nn.maximum]), g.choice(REDUCTIONS)
+    return g.choice([f(x, y) * f(y, x), kind(x, over) + kind(x, g.choice([over, g.axes(x)]))])
+
+
+def step(g, x, other):
+    """The body of a region: it keeps the type of x, and sees nothing but its arguments."""
+    options = [lambda: other, lambda: x, lambda: nn.maximum(x, other), lambda: x * other + x]
+    options += [lambda: nn.slice_axis(x, 0, x.shape[0] - 1, x.shape[0], -1)] * (x.rank > 0)
+    options += [lambda: x - nn.reduce_max(other, g.axes(x))]
+    options += [lambda: nn.matmul(x, g.constant(x.shape[-1:] * 2, x.dtype))]
+    return g.choice(options)()
+
+
+@motif(2)
+def control(g, x):
+    y = g.operand(x.shape, x.dtype)
+    a, b = nn.Placeholder(x.type), nn.Placeholder(x.type)
+    count, flag = nn.Placeholder(nn.constant(0, I64).type), nn.Placeholder(nn.FLAG)
+    results = [step(g, a, b), step(g, b, a)]
+    kind = g.choice([nn.If, nn.Scan, nn.While])
+    if kind is nn.If:
+        regions = [nn.build_region([a, b], branch) for branch in (results, [step(g, b, a), a])]
+        op = nn.Apply(nn.If(), [g.operand((), BOOL, constant=0.2), x, y], regions)
+    elif kind is nn.Scan:
+        region = nn.build_region([count, a, b], [*results, nn.maximum(results[0], nn.cast(count, x.dtype))])
+        op = nn.Apply(nn.Scan(g.choice([1, 2, 3, *g.symbols]), g.randint(0, 2)), [x, y], [region])
+    else:
+        region = nn.build_region([flag, count, a, b], [nn.less(count, g.randint(0, 2)), count + 1, *results])
+        op = nn.Apply(nn.While(4), [g.operand((), BOOL), nn.constant(0, I64), x, y], [region])
+    g.values.append(g.choice(op.results))
+    return g.choice(op.results[-2:])

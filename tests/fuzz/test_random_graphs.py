@@ -1,0 +1,81 @@
+"""A fixed sample of random graphs, and faults planted to show that such graphs find them."""
+
+import pytest
+from fuzz.graphs import generate
+from fuzz.shrinking import repro, shrink
+from fuzz.trial import STAGES, Court
+
+from nnopt.core import dims
+from nnopt.dialects import nn
+from nnopt.dialects.text import parse_module
+from nnopt.lowering import tiles
+from nnopt.transforms.affine import Affine
+
+BATCH = 30
+
+
+def first_fault(seeds, stages):
+    """Shrunk, with its repro; None if all is well."""
+    with Court() as court:
+        for seed in seeds:
+            case = generate(seed)
+            if fault := court.judge(case, stages).fault:
+                case, fault = shrink(court, case, fault)
+                return fault, repro(seed, case, fault)
+    return None
+
+
+def seeds_with(kind):
+    return (
+        seed for seed in range(500) if any(isinstance(getattr(x, "operator", 0), kind) for x in generate(seed).exprs)
+    )
+
+
+def ops_in(text):
+    return [op.name for op in parse_module(text).walk() if isinstance(op, nn.Op) and op.name != "nn.constant"]
+
+
+@pytest.mark.parametrize("batch", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 20))])
+def test_every_build_agrees_with_the_reference(batch):
+    found = first_fault(range(batch * BATCH, (batch + 1) * BATCH), STAGES)
+    assert found is None, found[1]
+
+
+def test_the_rules_agree_with_the_reference_on_more_graphs():
+    found = first_fault(range(1000, 1300), ["rewritten"])
+    assert found is None, found[1]
+
+
+def test_the_graphs_hold_every_op_and_dtype():
+    ops = [op for seed in range(1500) for op in generate(seed).exprs if isinstance(op, nn.Apply)]
+    assert {op.operator.name for op in ops} == set(nn.OPERATORS) - {"kernel", "opaque"}
+    assert len({op.dtype for op in ops}) == 13
+
+
+def test_a_seed_decides_the_graph_and_its_inputs():
+    for seed in range(20):
+        assert repro(seed, generate(seed), "") == repro(seed, generate(seed), "")
+
+
+def test_a_wrong_rule_is_found(monkeypatch):
+    monkeypatch.setattr(Affine, "then", lambda f, g: Affine(f.scale * g.scale, f.bias + g.bias))
+    fault, text = first_fault(range(500), ["rewritten"])
+    assert (fault.stage, fault.kind) == ("rewritten", "wrong result")
+    assert 2 <= len(ops_in(text)) <= 3
+
+
+def test_a_wrong_kernel_is_found(monkeypatch):
+    monkeypatch.setattr(nn, "neutral", lambda function, dtype: 0)  # a maximum that starts from 0
+    fault, text = first_fault(seeds_with(nn.MaxPool), STAGES)
+    assert (fault.stage, fault.kind) == ("optimized", "wrong result")
+    assert len(ops_in(text)) == 1
+
+
+def test_an_access_out_of_bounds_is_found(monkeypatch):
+    column_runs = tiles.column_runs
+    monkeypatch.setattr(
+        tiles, "column_runs", lambda n, lanes, *rest: column_runs(dims.round_up(n, lanes), lanes, *rest)
+    )
+    fault, text = first_fault(seeds_with(nn.Elementwise), STAGES)
+    assert (fault.stage, fault.kind) == ("optimized", "SIGSEGV")
+    assert len(ops_in(text)) == 1

@@ -1,0 +1,158 @@
+"""The trial of one graph: every build against the reference, in a process that is allowed to die."""
+
+import faulthandler
+import gc
+import multiprocessing
+import re
+import signal
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from fuzz.bounds import analyse
+
+from nnopt import reference
+from nnopt.core.dtypes import is_float
+from nnopt.dialects.text import format_module, parse_module
+from nnopt.pipeline.compiler import compile_module, lower
+from nnopt.runtime.executable import Executable
+
+CPU_SECONDS, WALL_SECONDS = 60, 900
+"""After which a trial counts as hung: in a loop, or asleep."""
+STAGES = ("rewritten", "optimized", "unoptimized")
+"""The methods of `Trial` that can follow `reference`. The first needs no native code, and blames the rules alone."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    stage: str
+    kind: str
+    """The same for all faults that look alike."""
+    detail: str
+
+    def __str__(self):
+        return f"{self.stage}: {self.kind}: {self.detail}"
+
+
+@dataclass
+class Verdict:
+    fault: Fault | None = None
+    counts: Counter = field(default_factory=Counter)
+    """Of outputs, and the sum of their shares of elements that were held exactly or to 5% of the largest."""
+
+
+class Mismatch(Exception):
+    pass
+
+
+def compare(results, expected, where):
+    for index, (got, ball) in enumerate(zip(results, expected, strict=True)):
+        if (got.shape, got.dtype) != (ball.value.shape, ball.value.dtype):
+            raise Mismatch(f"{where}, y{index} is {got.dtype}{got.shape}, not {ball.value.dtype}{ball.value.shape}")
+        if (wrong := ball.excludes(got)).any():
+            at = tuple(map(int, np.argwhere(wrong)[0]))
+            raise Mismatch(
+                f"{where}, y{index}{list(at)} is {got[at]}, not {ball.value[at]} ± {ball.radius[at]:.2g}"
+                f" ({wrong.sum()} of {wrong.size} are wrong)"
+            )
+
+
+class Trial:
+    def __init__(self, text, calls, settings, target):
+        self.text, self.calls, self.settings, self.target = text, calls, settings, target
+        self.counts = Counter()
+
+    def reference(self):
+        self.module = parse_module(self.text)
+        self.expected = []
+        for arrays in self.calls:
+            balls, is_finite = analyse(self.module, arrays, winograd=self.settings.winograd)
+            self.settings = replace(self.settings, fast_math=self.settings.fast_math and is_finite)
+            self.expected.append(balls)
+            for ball in balls:
+                scale = ball.size.max(initial=0) if is_float(ball.value.dtype) else 0
+                self.counts.update(outputs=1, tight=(ball.radius <= 0.05 * scale).mean() if ball.value.size else 1)
+        self._evaluate(self.module)
+
+    def rewritten(self):
+        module = self.module.clone()
+        lower(module, "kernels", settings=self.settings, target=self.target)
+        self._evaluate(module)
+
+    def optimized(self):
+        self._build(self.settings)
+
+    def unoptimized(self):
+        self._build(replace(self.settings, optimize=False))
+
+    def _evaluate(self, module):
+        for number, (arrays, balls) in enumerate(zip(self.calls, self.expected)):
+            compare(reference.evaluate(module, {f"x{i}": x for i, x in enumerate(arrays)}), balls, f"in call {number}")
+
+    def _build(self, settings):
+        program = compile_module(self.module.clone(), settings=settings, target=self.target, fenced=True)
+        executable = Executable.from_program(program, fenced=True)
+        for executable.threads in sorted({1, self.target.threads}):
+            for number, (arrays, balls) in enumerate(zip(self.calls, self.expected)):
+                compare(executable.run(arrays), balls, f"in call {number} on {executable.threads} threads")
+
+
+def _serve(connection):
+    faulthandler.disable()  # the parent reports a crash
+    gc.freeze()
+    while job := connection.recv():
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        stages, trial, fault = job[0], Trial(*job[1:]), None
+        try:
+            for stage in ("reference", *stages):
+                connection.send(stage)
+                getattr(trial, stage)()
+        except Mismatch as mismatch:
+            fault = Fault(stage, "wrong result", str(mismatch))
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            kind = f"{type(error).__name__} in {Path(frames[-1].filename).stem}.{frames[-1].name}"
+            path = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:-7:-1])
+            fault = Fault(stage, kind, re.sub(r"\s+", " ", f"{str(error)[:400]} ({path})"))
+        connection.send(Verdict(fault, trial.counts))
+
+
+class Court:
+    """Holds trials in a forked process, and forks another when one dies."""
+
+    def __init__(self):
+        self.process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.connection.close()
+            self.process = None
+
+    def judge(self, case, stages=STAGES):
+        if self.process is None:
+            context = multiprocessing.get_context("fork")
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            self.process.start()
+            theirs.close()
+        self.connection.send((stages, format_module(case.module()), case.calls(), case.settings, case.target))
+        stage = "reference"
+        try:
+            while self.connection.poll(WALL_SECONDS):
+                if isinstance(message := self.connection.recv(), Verdict):
+                    return message
+                stage = message
+            cause = "hang"
+        except EOFError:
+            self.process.join()
+            code = self.process.exitcode
+            cause = "hang" if code == -signal.SIGPROF else signal.Signals(-code).name if code < 0 else f"exit {code}"
+        self.__exit__()
+        return Verdict(Fault(stage, cause, "the process did not survive"))

@@ -1,0 +1,66 @@
+"""What the real machine code of each preset looks like, where the host may be unable to run it."""
+
+import re
+
+import numpy as np
+import pytest
+from lowering.harness import module_of, random, tensor
+from targets.workloads import WORKLOADS
+
+from nnopt.core.settings import Settings
+from nnopt.core.target import PRESETS, target_named
+from nnopt.dialects import nn
+from nnopt.pipeline.compiler import compile_module
+from nnopt.runtime.jit import emit_assembly
+
+MULTIPLY = {
+    "x86-64": r"mulps\s.*%xmm",
+    "avx2": r"vfmadd\d+ps\s.*%ymm",
+    "avx512": r"vfmadd\d+ps\s.*%zmm",
+    "neon": r"fmla\s+v\d+\.4s",
+}
+MULTIPLY_PAIRS = {
+    "x86-64": r"pmaddwd\s.*%xmm",
+    "avx2": r"vpmaddwd\s.*%ymm",
+    "avx512": r"vpmaddwd\s.*%zmm",
+    "neon": r"sm(ull|lal)2?\s+v\d+\.4s",
+}
+PRODUCTS = {
+    "fixed": lambda: nn.matmul(tensor(240, 128), random(128, 384)) + random(384),
+    "open": lambda: nn.matmul(tensor("rows", 384), random(384, 384)),
+    "convolution": lambda: nn.conv(tensor(1, 64, 28, 28), random(128, 64, 3, 3), [2, 2], [1, 1], [1, 1], [1, 1]),
+}
+
+
+def assembly(results, preset):
+    target = target_named(preset, 2)
+    return emit_assembly(compile_module(module_of(results)[0], settings=Settings(), target=target).llvm_ir, target)
+
+
+def hottest_loop(text, pattern):
+    """Of the loops without inner branches, the one in which `pattern` is found most."""
+    loops = re.findall(r"^(\.LBB\w+):.*\n((?:(?!\.LBB).*\n)*?)\s+(?:j\w+|b\.\w+|cbn?z)\s.*\1$", text, re.MULTILINE)
+    return max((body for _, body in loops), key=lambda body: len(re.findall(pattern, body)))
+
+
+def assert_stays_in_registers(text, pattern, preset):
+    loop = hottest_loop(text, pattern)
+    assert len(re.findall(pattern, loop)) >= PRESETS[preset].registers // 2, loop
+    assert not re.search(r"\(%rsp\)|\[sp\b", loop), loop
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_inner_loop_of_a_product_has_full_vectors_and_no_spills(preset, name):
+    assert_stays_in_registers(assembly(PRODUCTS[name](), preset), MULTIPLY[preset], preset)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_inner_loop_of_an_integer_product_does_too(preset):
+    product = nn.matmul(tensor(240, 128, dtype=np.int16), random(128, 384, dtype=np.int16), widen=True)
+    assert_stays_in_registers(assembly(product, preset), MULTIPLY_PAIRS[preset], preset)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_avx512_code_compiles_and_uses_its_width(name):
+    assert "%zmm" in assembly(WORKLOADS[name].build(), "avx512")
