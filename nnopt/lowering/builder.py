@@ -264,11 +264,12 @@ class Builder:
                 )
         return vector
 
-    def shuffle(self, vector: SSAValue, lanes: Sequence[int]) -> SSAValue:
+    def shuffle(self, vector: SSAValue, lanes: Sequence[int], other: SSAValue | None = None) -> SSAValue:
+        """The lanes of `other` are numbered after those of `vector`."""
         if len(lanes) == 1:
             return self.lane(vector, lanes[0])
         type = vector_type(element_of(vector), len(lanes))
-        return self.pure("vector.shuffle", [vector, vector], type, {"mask": integers(tuple(lanes))})
+        return self.pure("vector.shuffle", [vector, other or vector], type, {"mask": integers(tuple(lanes))})
 
     # Indices
 

@@ -14,7 +14,10 @@ from nnopt.core.errors import Error
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
+from nnopt.schedule.loops import typical
 
+LONG_REDUCTION = 2048
+"""Up to this many float32 additions in a row are accurate to a few parts in 100,000 at worst."""
 CONTRACTIONS = (nn.Einsum, nn.Conv)
 REDUCTIONS = (nn.Reduce, nn.Pool)
 ANCHORS = (*CONTRACTIONS, *REDUCTIONS, nn.Attention, nn.Scatter, nn.ArgSort, nn.Cumulative)
@@ -105,6 +108,8 @@ class Group:
             if wide != dtype:
                 result = self._primitive(operator, [nn.cast(x, wide) for x in operands])
                 return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
+        if isinstance(operator, nn.Reduce) and (staged := self._long_reduction(operator, operands[0])) is not None:
+            return staged
         is_tiled = (
             isinstance(operator, nn.Attention) and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
         )
@@ -116,6 +121,23 @@ class Group:
             assert isinstance(expr, Apply)
             done[expr] = self._primitive(expr.operator, [done[operand] for operand in expr.operands])
         return done[expansion]
+
+    def _long_reduction(self, operator: nn.Reduce, x: Expr) -> Expr | None:
+        """Over several axes it takes two steps, so that threads can share the first. Long sums run in float64."""
+        over = tuple(axis for axis in operator.over if x.shape[axis] != 1)
+        count = dims.product(x.shape[axis] for axis in over)
+        if len(over) > 1 and typical(count) > LONG_REDUCTION:
+            return self._primitive(
+                replace(operator, over=over[:1]), [self._primitive(replace(operator, over=over[1:]), [x])]
+            )
+        totals = 16 if over and dims.product(x.shape[over[-1] + 1 :]) == 1 else 1  # each lane has its own
+        if (
+            isinstance(operator, nn.ReduceSum)
+            and x.dtype == dtypes.F32
+            and not dims.is_at_least(LONG_REDUCTION * totals, count)
+        ):
+            return nn.cast(Apply(operator, [nn.cast(x, dtypes.F64)]), x.dtype)
+        return None
 
     def _unpadded(self, operator: nn.Windowed, operands: Sequence[Expr]) -> tuple[nn.Operator, Sequence[Expr]]:
         x = operands[0]

@@ -131,11 +131,14 @@ class Evaluator:
         return [value(old) for old in until or body.last_op.operands]
 
     def _input(self, number: int, point: Point) -> SSAValue:
+        return self.load(self.nest.inputs[number].view, self._position(number, point), point.width)
+
+    def _position(self, number: int, point: Point) -> Shape:
         operand = self.nest.inputs[number]
         key = (number, *(point.at[loop] for loop in self._loops_of[number]))
         if key not in self._positions:
             self._positions[key] = tuple(dims.substitute(position, point.at) for position in operand.position)
-        return self.load(operand.view, self._positions[key], point.width)
+        return self._positions[key]
 
     def _check(self, condition: SSAValue, op: Operation) -> None:
         def check() -> SSAValue:
@@ -216,6 +219,37 @@ class Evaluator:
             return span if is_whole else builder.shuffle(span, [offset - first for offset in offsets])
 
         return builder.shared((self, view.memref, index, width), builder.depth, vector)
+
+    def load_transposed(self, points: Sequence[Point]) -> None:
+        """Load ahead the inputs that are dense down these four rows and not along their vector, as 4x4 blocks."""
+        builder, width = self.builder, points[0].width
+        if width < 4 or width & (width - 1):
+            return
+
+        def interleave(a: SSAValue, b: SSAValue, first: int, size: int) -> SSAValue:
+            """Within each block of four lanes, which is what one instruction can do."""
+            pattern = [first, first + width, first + 1, first + 1 + width]
+            pattern = pattern if size == 1 else [pattern[0], pattern[2], pattern[1], pattern[3]]
+            return builder.shuffle(a, [block + lane for block in range(0, width, 4) for lane in pattern], b)
+
+        def join(parts: Sequence[SSAValue]) -> SSAValue:
+            if len(parts) == 1:
+                return parts[0]
+            return builder.shuffle(
+                join(parts[: len(parts) // 2]), range(4 * len(parts)), join(parts[len(parts) // 2 :])
+            )
+
+        for number, (view, _) in enumerate(self.nest.inputs):
+            indices = [self._position(number, point) for point in points]
+            steps = [view.layout.address(index) - view.layout.address(indices[0]) for index in indices]
+            if steps != [0, 1, 2, 3] or not self._varies(*indices[0]):
+                continue
+            columns = [builder.load(view.memref, self._in_lane(indices[0], lane), 4) for lane in range(width)]
+            a, b, c, d = (join(columns[lane::4]) for lane in range(4))
+            pairs = [(interleave(a, b, first, 1), interleave(c, d, first, 1)) for first in (0, 2)]
+            rows = [interleave(upper, lower, first, 2) for upper, lower in pairs for first in (0, 2)]
+            for index, row in zip(indices, rows):
+                builder.shared((self, view.memref, index, width), builder.depth, lambda row=row: row)  # type: ignore[misc]
 
     def prefetch(self, points: Sequence[Point], rows: Sequence[int]) -> None:
         """The cache lines of one row of a tile, in the operands after the first that differ from row to row."""

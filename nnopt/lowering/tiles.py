@@ -149,6 +149,8 @@ class Tiler:
 
         tile = [points(dims.minimum(first + i, self.rows - 1) if is_ragged and i else first + i) for i in range(height)]
         if self.epilogue is None:
+            for rows in zip(*tile) if height == 4 else ():
+                self.body.load_transposed(rows)
             for point in itertools.chain(*tile):
                 self._store(self.body, point, {})
             return

@@ -132,6 +132,10 @@ def schedule_loops(loops: Loops, target: Target) -> Schedule:
         return _blocked(loops, target, along, lanes, vectors=4 if loops.cost < 8 else 2, height=1)
     columns = loops.merged(parallel)
     if not reduction:
+        down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= 8]
+        crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
+        if crossing and loops.cost < 30:  # a transpose, done in registers four rows at a time
+            return _blocked(loops, target, columns, lanes, vectors=1, height=4, rows=crossing[:1])
         return _blocked(loops, target, columns, lanes, vectors=2 if loops.cost < 8 else 1, height=1)
     if len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along) and loops.size(along) <= 11:
         return _blocked(loops, target, columns, lanes, vectors=1, height=target.registers // 2, unrolled=along)
@@ -147,6 +151,7 @@ def _blocked(
     vectors: int,
     height: int,
     unrolled: tuple[int, ...] = (),
+    rows: Sequence[int] = (),
 ) -> Schedule:
     """Choose the rows, and blocks that are worth a task each."""
     others = [loop for loop in loops.parallel_loops if loop not in columns]
@@ -155,11 +160,11 @@ def _blocked(
     tile_cycles = tile_cycles * vectors if is_across else ceil_div(tile_cycles, lanes)
     column_tiles = ceil_div(loops.size(columns), lanes * vectors) if is_across else 1
     is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
-    tile_cycles *= 3 if is_transposing else 1
+    tile_cycles *= 2 if is_transposing else 1
     total = tile_cycles * column_tiles * loops.size(others) // height
     threaded = loops.threads > 1 and total >= PARALLEL_CYCLES
 
-    rows = others[-1:]
+    rows = rows or others[-1:]
     while threaded and height == 1 and len(rows) < len(others) and total * loops.size(rows) < 500 * loops.size(others):
         rows = others[-len(rows) - 1 :]
     row_block = column_block = 0

@@ -67,6 +67,7 @@ def schedule_product(
     work = loops.size(range(len(loops.extents))) * (repeats or 1)
     steps = loops.size(loops.merged(reduction))
     unroll = next(n for n in (4, 5, 3, 2, 1) if steps % n == 0 and (n == 1 or work >= UNROLLED_WORK * n**3))
+    unroll = 1 if paired else unroll  # LLVM would regroup the integer sums, and run out of registers
     schedule = Schedule(
         tuple(columns),
         lanes,

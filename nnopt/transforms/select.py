@@ -1,20 +1,24 @@
 """nn-select: the layout and the algorithms that suit one CPU."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from xdsl.ir import Block, SSAValue
 
 from nnopt.core import dims, dtypes
+from nnopt.core.dims import Shape
 from nnopt.core.dtypes import Array
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.dialects.nn import constant
-from nnopt.rewrite import ROUNDING, Pass, RulePass, one_of, rule, variables
+from nnopt.dialects.nn import constant, layer_norm, reshape
+from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, one_of, rule, variables
 from nnopt.schedule.algorithms import winograd_tile
 from nnopt.transforms.layout import keep_channels_last
+from nnopt.transforms.merge_products import merge_products
 
-x, w = variables("x w")
+x, w, grouped, shape, epsilon = variables("x w grouped shape epsilon")
 conv = one_of("conv", nn.Conv)
 
 TYPICAL_SIDE = 224
@@ -24,6 +28,53 @@ TYPICAL_SIDE = 224
 def is_plain_3x3(conv: nn.Conv, w: Array) -> bool:
     geometry = (w.shape[2:], conv.strides, conv.dilations, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
     return geometry and conv.channels_last and not conv.winograd and w.dtype == dtypes.F32
+
+
+@analysis()
+def precompute_weights(block: Block) -> Iterator[Patch]:
+    """product(x, f(constants)) -> product(x, constant)
+
+    Folding leaves a large result alone, such as widened weights. A product would build it on every call.
+    """
+    fixed: dict[SSAValue, nn.Expr] = {}
+    for op in [op for op in block.ops if isinstance(op, nn.Op)]:
+        if op.parent is None or isinstance(op.operator, nn.Structured | nn.Gather | nn.Scatter):
+            continue
+        if op.operator.is_static and all(operand in fixed for operand in op.operands):
+            fixed[op.results[0]] = op.operator(*(fixed[operand] for operand in op.operands))
+        elif isinstance(op.operator, nn.Einsum | nn.Conv):
+            for operand in op.operands:
+                if operand in fixed and nn.constant_of(operand) is None:
+                    yield Patch({operand: constant(nn.evaluate_expression(fixed[operand], {}))})
+
+
+def has_odd_integer_channels(conv: nn.Conv, w: Array) -> bool:
+    """The integer dot product takes two channels at a time."""
+    return conv.widen and conv.channels_last and conv.groups == 1 and w.shape[1] % 2 == 1
+
+
+@rule(conv(x, constant(w)), when=has_odd_integer_channels)
+def pair_up_channels(conv: nn.Conv, x: nn.Expr, w: Array) -> nn.Expr:
+    """conv(x, w), each with one more channel of zeros"""
+    filters = np.concatenate([w, np.zeros_like(w[:, :1])], 1)
+    return conv(nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), 1]), filters)
+
+
+def is_group_norm(x: nn.Expr, grouped: Shape, shape: Shape) -> bool:
+    is_image = x.rank > 2 and shape == x.shape and len(grouped) == 3 and grouped[0] == shape[0] and x.type.size != 0
+    return is_image and x.dtype == dtypes.F32 and dims.is_static([shape[1], grouped[1]]) and shape[1] % grouped[1] == 0
+
+
+@rule(reshape(layer_norm(reshape(x, grouped), [2], epsilon), shape), when=is_group_norm, numerics=ROUNDING)
+def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float) -> nn.Expr:
+    """group norm from each channel's means, which need no reshape of x and so suit any layout"""
+
+    def mean(y: nn.Expr) -> nn.Expr:
+        channels, split = nn.reduce_mean(y, range(2, y.rank)), (*grouped[:2], x.shape[1] // grouped[1])
+        return reshape(nn.broadcast(nn.reduce_mean(reshape(channels, split), [2]), split), channels.shape)
+
+    centre = mean(x)
+    return (x - centre) * nn.rsqrt(mean(nn.square(x - centre)) + epsilon)
 
 
 def select_pass(settings: Settings, target: Target) -> Pass:
@@ -39,4 +90,5 @@ def select_pass(settings: Settings, target: Target) -> Pass:
         tile = winograd_tile(shape[0], shape[1], shape[2], shape[3], shape[4], target)
         return replace(conv, winograd=tile)(x, w) if tile and np.isfinite(w).all() else None
 
-    return RulePass("nn-select", [use_winograd, keep_channels_last])
+    rules = [use_winograd, pair_up_channels, normalize_groups_by_channel]
+    return RulePass("nn-select", [*rules, precompute_weights, merge_products, keep_channels_last])
