@@ -91,7 +91,7 @@ class Walker:
     ) -> list[Value]:
         if scope.depth > MAX_NESTING:
             raise limits.LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
-        for node in structure.needed_in_order(nodes, outputs, scope):
+        for node in structure.needed_in_order(nodes, outputs, scope, {*scope.values, *scope.initializers}):
             try:
                 results = self.visit(node, scope)
             except (Unsupported, NeedsExample) as error:

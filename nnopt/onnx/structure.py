@@ -47,13 +47,18 @@ def captured_names(node: NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def needed_in_order(nodes: Sequence[NodeProto], outputs: Iterable[str], given: Container[str]) -> list[NodeProto]:
-    """The nodes that the outputs depend on, each after those it depends on, whatever their order in the file."""
+def needed_in_order(
+    nodes: Sequence[NodeProto], outputs: Iterable[str], given: Container[str], own: Container[str]
+) -> list[NodeProto]:
+    """The nodes that the outputs depend on, each after those it depends on, whatever their order in the file.
+
+    `given` holds the names that need no node, and `own` those of them that no node may define again.
+    """
     nodes = list(nodes)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if producers.setdefault(name, index) != index:
+            if producers.setdefault(name, index) != index or name in own:
                 raise Error(f"the value {name!r} is defined twice")
     order: list[NodeProto] = []
     done: set[int] = set()

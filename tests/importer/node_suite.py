@@ -22,7 +22,7 @@ import nnopt
 import nnopt.backend
 
 REFUSED = [
-    r"(?i)float[468]|_e[45]m\d|u?int[24](?!\d)|dequantizepacked",  # element types narrower than 8 bits, and 8-bit floats
+    r"(?i)float[468]e|_e[45]m\d|u?int[24](?!\d)|dequantizepacked",  # element types narrower than 8 bits, and 8-bit floats
     r"string|strnorm|regex|tfidf",
     r"_sequence(_|$)(?<!reverse_sequence_)|_seq(_none)?$|_opt$|optional_(get|has)_element.*(optional|sequence)",
     r"test_(compress|image_decoder|nonmaxsuppression|nonzero|unique)",
