@@ -20,6 +20,7 @@ from xdsl.ir import Block
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.guards import collecting_guards
 from nnopt.core.settings import Settings
+from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_fixes import InvalidOp, paused_gc, verify
@@ -193,8 +194,8 @@ class _Run:
         for old, new in patch.replacements.items():
             expected, actual = nn.type_of(old), new.types[0] if new.types else "a pattern"
             if actual != expected:
-                if any(guard.relation == "==" for guard in self.guards) and new.types and new.rank == expected.rank:
-                    return "only a guard makes its type right"
+                if new.types and _may_be_equal(expected, new.type):
+                    return "its type spells an open dimension differently"
                 raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.sources)
         return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
 
@@ -238,3 +239,9 @@ class _Run:
         """An op that is gone may have been the only one to require something of the inputs."""
         if self.guards and not set(self.guards) <= set(nn.guards_of(self.function)):
             self.function.attributes[nn.GUARDS] = nn.GuardsAttr(self.guards)
+
+
+def _may_be_equal(a: Type, b: Type) -> bool:
+    """As they are when a guard equates two symbols."""
+    gaps = [x - y for x, y in zip(a.shape, b.shape)]
+    return (a.rank, a.dtype) == (b.rank, b.dtype) and not any(isinstance(gap, int) and gap for gap in gaps)

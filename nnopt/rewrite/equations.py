@@ -46,6 +46,18 @@ def spell(pattern: nn.Expr, binding: int = 0) -> str:
     raise TypeError(f"a pattern cannot hold a {type(pattern).__name__}")
 
 
+def spell_families(pattern: nn.Expr) -> str:
+    """What the pattern's operator variables range over, where their names do not say it."""
+    ranges = {
+        name: " | ".join(
+            getattr(member, "name", None) or getattr(member, "__name__", "") for member in variable.members
+        )
+        for name, variable in patterns.variables_of(pattern).items()
+        if isinstance(variable, patterns.Family) and variable.members != (nn.Operator,)
+    }
+    return "".join(f"; {name}: {members}" for name, members in ranges.items() if name != members)
+
+
 def _call(name: str, *arguments: Any) -> str:
     return f"{name}({', '.join(map(_argument, arguments))})"
 

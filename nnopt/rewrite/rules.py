@@ -12,7 +12,7 @@ from xdsl.ir import Block
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.dialects import nn
-from nnopt.rewrite.equations import spell
+from nnopt.rewrite.equations import spell, spell_families
 from nnopt.rewrite.matching import Match, Matcher, matcher
 from nnopt.rewrite.patch import Numerics, Patch
 from nnopt.rewrite.patterns import ByName, variables_of
@@ -97,7 +97,7 @@ class Rule(Rewrite):
 
     @property
     def equation(self) -> str:
-        return f"{spell(self.pattern)} -> {self._right_side()}"
+        return f"{spell(self.pattern)} -> {self._right_side()}{spell_families(self.pattern)}"
 
     def _right_side(self) -> str:
         """A body that computes nothing spells itself when it is given variables. Any other says it in its docstring."""

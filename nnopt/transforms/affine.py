@@ -13,7 +13,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, named, one_of, rule, variables
 from nnopt.transforms.constants import is_cheap_to_copy
-from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product
+from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product, is_not_rounded_next
 
 LARGEST_PART = 1 << 23
 """The most elements in a bias that is worth rewriting."""
@@ -134,7 +134,11 @@ def keeps_precision(x: nn.Expr, f: Affine, g: Affine) -> bool:
     return moderate and is_normal_product(f.scale, g.scale, x.dtype) and f.then(g).fits(x.dtype)
 
 
-@rule(affine(affine(x, f), g), when=[is_not_collapsed, constants_stay_small, keeps_precision], numerics=ROUNDING)
+@rule(
+    affine(affine(x, f), g),
+    when=[is_not_collapsed, constants_stay_small, keeps_precision, is_not_rounded_next],
+    numerics=ROUNDING,
+)
 def collapse_affine_run(x: nn.Expr, f: Affine, g: Affine) -> nn.Expr:
     """x * (f.scale * g.scale) + (f.bias * g.scale + g.bias)"""
     return f.then(g)(x)

@@ -19,7 +19,7 @@ from nnopt.rewrite import (
     variables,
 )
 from nnopt.transforms.constants import is_cheap_to_copy
-from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product
+from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product, is_not_rounded_next
 from nnopt.transforms.views import stretched
 
 x, y, a, b, c, weights, before, after, middle, dtype, _ = variables("x y a b c weights before after middle dtype _")
@@ -170,7 +170,7 @@ ARITHMETIC_RULES = [
 
 @rule(
     x / either(named(weights, constant(c)), broadcast(named(weights, constant(c)), _)),
-    when=[has_normal_reciprocal, is_cheap_to_copy],
+    when=[has_normal_reciprocal, is_not_rounded_next, is_cheap_to_copy],
     numerics=ROUNDING,
     setting="div_to_mul",
     shared=True,

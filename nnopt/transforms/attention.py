@@ -3,12 +3,13 @@
 import math
 from typing import NamedTuple
 
+from nnopt.core.dims import Shape
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, select, softmax
+from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, reshape, select, softmax
 from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, View, either, named, one_of, rule, scalar, shorthand, variables
-from nnopt.transforms.views import transposed
+from nnopt.transforms.views import reshaped, transposed
 
-x, c, q, k, v, mask, keep, over, _ = variables("x c q k v mask keep over _")
+x, c, q, k, v, mask, keep, over, grouped, heads, _ = variables("x c q k v mask keep over grouped heads _")
 q_scale, k_scale, scale, scores, weights, zeroed = variables("q_scale k_scale scale scores weights zeroed")
 first, second = one_of("first", nn.Einsum), one_of("second", nn.Einsum)
 attention = one_of("attention", nn.Attention)
@@ -136,10 +137,31 @@ def absorb_mask_broadcast(attention: nn.Attention, q: Expr, k: Expr, v: Expr, ma
     return attention(q, k, v, mask)
 
 
+@shorthand
+def repeated(x: Expr) -> Expr:
+    return reshape(broadcast(x, grouped), heads)
+
+
+def repeats_each_head(q: Expr, k: Expr, v: Expr, mask: Expr, grouped: Shape, heads: Shape) -> bool:
+    """Grouped-query attention: `[..., G, 1, Lk, D]` is spread over the queries' `G * R` heads, which share a mask."""
+    if len(grouped) != q.rank + 1 or q.rank < 3 or mask.shape[-3:-2] not in ((), (1,)):
+        return False
+    merged = (*grouped[:-4], grouped[-4] * grouped[-3], *grouped[-2:])
+    return k.shape == v.shape == nn.with_dim(grouped, q.rank - 2, 1) and heads == merged and heads[:-2] == q.shape[:-2]
+
+
+@rule(attention(q, repeated(k), repeated(v), mask), when=repeats_each_head)
+def group_queries(attention: nn.Attention, q: Expr, k: Expr, v: Expr, mask: Expr, grouped: Shape) -> Expr:
+    """reshape(attention(reshape(q), k, v, reshape(mask)))"""
+    mask = reshaped(mask, (*mask.shape[:-2], 1, *mask.shape[-2:])) if mask.rank > 2 else mask
+    return reshaped(attention(reshaped(q, (*grouped[:-2], *q.shape[-2:])), k, v, mask), q.shape)
+
+
 ATTENTION_RULES = [
     recognize_attention,
     recognize_einsum_attention,
     mask_by_adding,
     shrink_uniform_mask,
     absorb_mask_broadcast,
+    group_queries,
 ]

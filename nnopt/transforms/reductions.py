@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnopt.core import dtypes
+from nnopt.core import dims, dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, reduce_sum
 from nnopt.rewrite import ROUNDING, one_of, rule, scalar, variables
@@ -13,6 +13,7 @@ from nnopt.transforms.movement import keeps_shape
 
 x, c, over = variables("x c over")
 inner, outer = (one_of(name, nn.Reduce, nn.ReduceMean) for name in ("inner", "outer"))
+pool = one_of("pool", nn.Pool)
 
 
 @rule(outer(x), when=keeps_shape, numerics=ROUNDING)
@@ -41,4 +42,22 @@ def scale_after_sum(x: Expr, c: np.generic, over: nn.Axes) -> Expr:
     return reduce_sum(x, over) * c
 
 
-REDUCTION_RULES = [drop_reduction, merge_reductions, scale_after_sum]
+def _pooled_axes(pool: nn.Pool, x: Expr, result: Expr) -> list[int]:
+    return [axis for axis in range(x.rank) if axis not in pool.axes(result.type, x.type)]
+
+
+def covers_whole_axes(pool: nn.Pool, x: Expr, result: Expr) -> bool:
+    return all(
+        (result.shape[axis], pool.dilations[axis]) == (1, 1)
+        and dims.is_at_least(pool.window[axis], pool.low[axis] + x.shape[axis])
+        for axis in _pooled_axes(pool, x, result)
+    )
+
+
+@rule(pool(x), when=covers_whole_axes, numerics=ROUNDING)
+def pool_by_reducing(pool: nn.Pool, x: Expr, result: Expr) -> Expr:
+    """(reduce_sum | reduce_max)(x)"""
+    return (reduce_sum if pool.function is nn.add else nn.reduce_max)(x, _pooled_axes(pool, x, result))
+
+
+REDUCTION_RULES = [pool_by_reducing, drop_reduction, merge_reductions, scale_after_sum]

@@ -8,12 +8,12 @@ from nnopt.core import dims
 from nnopt.core.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, concat, constant, reshape
-from nnopt.rewrite import each, either, named, one_of, rule, variables
+from nnopt.rewrite import each, either, named, one_of, rule, shorthand, variables
 from nnopt.transforms.products import along_axes, is_portable, with_terms
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import reshaped
 
-x, c, w, bias, shape, axis, others, _ = variables("x c w bias shape axis others _")
+x, c, w, product, bias, shape, axis, others, _ = variables("x c w product bias shape axis others _")
 f, along, sliding = one_of("f", nn.Elementwise), one_of("f", nn.AlongAxes), one_of("f", nn.Pad, nn.Pool)
 einsum, conv, norm = one_of("einsum", nn.Einsum), one_of("conv", nn.Conv), one_of("batch_norm", nn.BatchNorm)
 
@@ -104,18 +104,23 @@ def multiply_before_flattening(einsum: nn.Einsum, x: Expr, w: Expr, result: Expr
     return reshaped(_for_rank(einsum, x.rank)(x, w), result.shape)
 
 
-def unflattens_rows(x: Expr, shape: Shape, c: Expr, bias: Expr | None = None) -> bool:
-    return len(shape) > x.rank and shape[-1:] == c.shape[-1:] and (not bias or bias.shape == bias.shape[-1:])
+@shorthand
+def with_optional_bias(x: Expr, bias: nn.Var) -> Expr:
+    return either(x + named(bias, constant(_)), x)
+
+
+def unflattens_rows(x: Expr, shape: Shape, product: Expr, bias: Expr | None = None) -> bool:
+    return len(shape) > x.rank and shape[-1:] == product.shape[-1:] and (not bias or bias.shape == bias.shape[-1:])
 
 
 @rule(
-    reshape(either(named(c, einsum(x, w)) + named(bias, constant(_)), named(c, einsum(x, w))), shape),
+    reshape(with_optional_bias(named(product, einsum(x, w)), bias), shape),
     when=[multiplies_rows, unflattens_rows],
 )
 def unflatten_before_multiplying(einsum: nn.Einsum, x: Expr, w: Expr, shape: Shape, bias: Expr | None = None) -> Expr:
     """einsum(reshape(x), w) + bias"""
-    product = _for_rank(einsum, len(shape))(reshaped(x, (*shape[:-1], x.shape[-1])), w)
-    return product + bias if bias else product
+    rows = _for_rank(einsum, len(shape))(reshaped(x, (*shape[:-1], x.shape[-1])), w)
+    return rows + bias if bias else rows
 
 
 def _idle_axis(conv: nn.Conv, x: Expr, shape: Shape, w: Expr) -> int | None:

@@ -7,19 +7,19 @@ from itertools import accumulate, pairwise
 from xdsl.ir import Block
 
 from nnopt.core import dims
-from nnopt.core.dims import Shape, static
+from nnopt.core.dims import Dim, Shape, static
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, broadcast, concat, gather, reshape
 from nnopt.rewrite import Patch, RulePass, analysis, named, one_of, rule, variables
 from nnopt.rewrite.trace import Trace
 from nnopt.transforms.constants import SMALL_BYTES
 from nnopt.transforms.movement import merge_slices
-from nnopt.transforms.products import MOST_PIECES
+from nnopt.transforms.products import MOST_PIECES, is_portable
 from nnopt.transforms.regrouping import Regrouping
 from nnopt.transforms.views import joined, reshaped, sliced, stretched, viewed
 
-x, whole, operands, parts, indices, axis, shape, _ = variables("x whole operands parts indices axis shape _")
-cut, inner = one_of("cut", nn.Slice), one_of("inner", nn.Slice)
+x, w, whole, operands, parts, indices, axis, shape, _ = variables("x w whole operands parts indices axis shape _")
+cut, inner, conv = one_of("cut", nn.Slice), one_of("inner", nn.Slice), one_of("conv", nn.Conv)
 f, elementwise = one_of("f", nn.Operator), one_of("f", nn.Elementwise)
 
 
@@ -87,6 +87,24 @@ def slice_parts(parts: list[Expr], axis: int, cut: nn.Slice) -> Expr:
     return joined([sliced(part, axis, a, b - a) for part, (a, b) in zip(parts, ranges) if a < b], axis)
 
 
+def _padding_left(conv: nn.Conv, whole: Expr, cut: nn.Slice) -> tuple[Dim, Dim]:
+    along, dropped = cut.axis - 2, whole.shape[cut.axis] - cut.start - cut.size
+    return conv.low[along] - cut.start * conv.strides[along], conv.high[along] - dropped * conv.strides[along]
+
+
+def cuts_only_the_border(conv: nn.Conv, whole: Expr, cut: nn.Slice) -> bool:
+    """The positions that go are there only because of padding, as in a causal convolution."""
+    is_range = cut.axis >= 2 and cut.step == 1 and dims.is_at_least(cut.size, 1)
+    return is_range and all(dims.is_at_least(amount, 0) for amount in _padding_left(conv, whole, cut))
+
+
+@rule(cut(named(whole, conv(x, w))), when=[is_portable, cuts_only_the_border])
+def pad_less(conv: nn.Conv, x: Expr, w: Expr, whole: Expr, cut: nn.Slice) -> Expr:
+    """conv(x, w), with less padding"""
+    (low, high), along = _padding_left(conv, whole, cut), cut.axis - 2
+    return replace(conv, low=nn.with_dim(conv.low, along, low), high=nn.with_dim(conv.high, along, high))(x, w)
+
+
 def cuts_an_earlier_axis(cut: nn.Slice, inner: nn.Slice) -> bool:
     """One order for all, or the two would pass each other for ever."""
     return cut.axis < inner.axis
@@ -147,4 +165,6 @@ def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
             yield Patch(dict(news.items()), before=op)
 
 
-PUSH_SLICE_UP = RulePass("nn-push-slice-up", [*STEPS, order_slices, gather_operands, split_among_slices], upwards=True)
+PUSH_SLICE_UP = RulePass(
+    "nn-push-slice-up", [*STEPS, pad_less, order_slices, gather_operands, split_among_slices], upwards=True
+)
