@@ -59,6 +59,23 @@ func.func @subnormal_reciprocal(%x: tensor<2xf32>, %h: tensor<2xf16>) -> (tensor
   return %1, %3 : tensor<2xf32>, tensor<2xf16>
 }
 
+// 41 * (1 / 41) is just below 1.
+// CHECK-LABEL: @quotient_is_rounded(
+// CHECK-NEXT: nn.constant dense<41.0> : tensor<f32>
+// CHECK-NEXT: nn.div %x,
+// CHECK-NEXT: nn.floor
+// CHECK-NEXT: nn.div %x,
+// CHECK-NEXT: nn.cast {{.*}} {dtype = i32}
+// CHECK-NEXT: return
+func.func @quotient_is_rounded(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xi32>) {
+  %0 = nn.constant dense<41.0> : tensor<f32>
+  %1 = nn.div %x, %0 : tensor<3xf32>
+  %2 = nn.floor %1 : tensor<3xf32>
+  %3 = nn.div %x, %0 : tensor<3xf32>
+  %4 = nn.cast %3 {dtype = i32} : tensor<3xi32>
+  return %2, %4 : tensor<3xf32>, tensor<3xi32>
+}
+
 // CHECK-LABEL: @large_shared_divisor(
 // CHECK-NEXT: nn.constant dense<0.5> : tensor<1025x1024xf32>
 // CHECK-NEXT: nn.div %x,

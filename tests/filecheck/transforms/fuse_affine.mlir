@@ -89,6 +89,20 @@ func.func @integers(%x: tensor<3xi32>) -> tensor<3xi32> {
   return %3 : tensor<3xi32>
 }
 
+// CHECK-LABEL: @run_is_rounded(
+// CHECK-NEXT: nn.add %x,
+// CHECK-NEXT: nn.div
+// CHECK-NEXT: nn.floor
+// CHECK-NEXT: return
+func.func @run_is_rounded(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = nn.constant dense<1.0> : tensor<f32>
+  %1 = nn.add %x, %0 : tensor<3xf32>
+  %2 = nn.constant dense<41.0> : tensor<f32>
+  %3 = nn.div %1, %2 : tensor<3xf32>
+  %4 = nn.floor %3 : tensor<3xf32>
+  return %4 : tensor<3xf32>
+}
+
 // CHECK-LABEL: @attention_mask(
 // CHECK-NEXT: nn.sub {{.*}}, %x
 // CHECK-NEXT: nn.mul

@@ -94,6 +94,39 @@ func.func @along_an_image(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x1x3xf32> {
   return %2 : tensor<2x3x1x3xf32>
 }
 
+// CHECK-LABEL: @causal_convolution(
+// CHECK-NEXT: nn.conv %x, {{.*}} {strides = [1], dilations = [2], low = [4], high = [0]}
+// CHECK-NEXT: nn.relu
+// CHECK-NEXT: return
+func.func @causal_convolution(%x: tensor<1x2x?xf32, #nn.dims<1, 2, length>>) -> tensor<1x3x?xf32, #nn.dims<1, 3, length>> {
+  %0 = nn.constant dense<[[[-3.6, -1.7, 1.5], [-2.9, 3.5, 1.3]], [[1.6, 0.6, 3.8], [3.8, 2.8, 2.3]], [[-2.3, -2.6, 3.0], [2.4, -3.2, 2.0]]]> : tensor<3x2x3xf32>
+  %1 = nn.conv %x, %0 {strides = [1], dilations = [2], low = [4], high = [4]} : tensor<1x3x?xf32, #nn.dims<1, 3, length + 4>>
+  %2 = nn.relu %1 : tensor<1x3x?xf32, #nn.dims<1, 3, length + 4>>
+  %3 = nn.slice %2 {axis = 2, start = 0, size = length} : tensor<1x3x?xf32, #nn.dims<1, 3, length>>
+  return %3 : tensor<1x3x?xf32, #nn.dims<1, 3, length>>
+}
+
+// CHECK-LABEL: @border_of_a_strided_convolution(
+// CHECK-NEXT: nn.conv %x, {{.*}} {strides = [2], dilations = [1], low = [1], high = [1]}
+// CHECK-NEXT: return
+func.func @border_of_a_strided_convolution(%x: tensor<1x2x9xf32>) -> tensor<1x3x5xf32> {
+  %0 = nn.constant dense<[[[2.3, -3.6, -2.1], [0.5, 2.4, 2.7]], [[-0.5, 2.0, -1.6], [-2.8, -2.8, -0.4]], [[0.9, -0.4, 3.1], [-0.9, -3.5, -3.9]]]> : tensor<3x2x3xf32>
+  %1 = nn.conv %x, %0 {strides = [2], dilations = [1], low = [3], high = [3]} : tensor<1x3x7xf32>
+  %2 = nn.slice %1 {axis = 2, start = 1, size = 5} : tensor<1x3x5xf32>
+  return %2 : tensor<1x3x5xf32>
+}
+
+// CHECK-LABEL: @border_with_channels_last(
+// CHECK-NEXT: nn.conv %x, {{.*}} {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1], channels_last = true}
+// CHECK-NEXT: nn.slice {{.*}} {axis = 2, start = 0, size = 4}
+// CHECK-NEXT: return
+func.func @border_with_channels_last(%x: tensor<1x4x5x2xf32>) -> tensor<1x5x4x3xf32> {
+  %0 = nn.constant dense<[[[[-2.1, -0.8, 3.4], [-0.3, -1.1, -1.1]], [[2.3, -1.6, -0.8], [0.3, 2.5, 1.5]]], [[[1.2, 3.9, -2.3], [3.2, 2.8, 0.7]], [[1.5, -1.1, -0.6], [-3.1, -0.4, -3.6]]], [[[1.3, -1.6, -0.8], [3.2, -1.8, 0.8]], [[2.8, 2.3, 1.9], [-2.5, -2.9, -3.2]]]]> : tensor<3x2x2x3xf32>
+  %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1], channels_last = true} : tensor<1x5x5x3xf32>
+  %2 = nn.slice %1 {axis = 2, start = 0, size = 4} : tensor<1x5x4x3xf32>
+  return %2 : tensor<1x5x4x3xf32>
+}
+
 // CHECK-LABEL: @reversal(
 // CHECK-NEXT: nn.add %x, %y
 // CHECK-NEXT: nn.slice {{.*}} {axis = 0, start = 3, size = 4, step = -1}

@@ -152,6 +152,54 @@ func.func @broadcast_mask(%q: tensor<2x3x4xf32>, %k: tensor<2x5x4xf32>, %v: tens
   return %1 : tensor<2x3x6xf32>
 }
 
+// CHECK-LABEL: @grouped_queries(
+// CHECK-NEXT: nn.reshape %q {shape = [batch, 2, 3, 3, 4]}
+// CHECK-NEXT: nn.reshape %m {shape = [batch, 1, 1, 3, 5]}
+// CHECK-NEXT: nn.attention {{.*}}, %k, %v, {{.*}} {scale = 0.5}
+// CHECK-NEXT: nn.reshape {{.*}} {shape = [batch, 6, 3, 4]}
+// CHECK-NEXT: return
+func.func @grouped_queries(%q: tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>, %k: tensor<?x2x1x5x4xf32, #nn.dims<batch, 2, 1, 5, 4>>, %v: tensor<?x2x1x5x4xf32, #nn.dims<batch, 2, 1, 5, 4>>, %m: tensor<?x1x3x5xf32, #nn.dims<batch, 1, 3, 5>>) -> tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>> {
+  %0 = nn.broadcast %k {shape = [batch, 2, 3, 5, 4]} : tensor<?x2x3x5x4xf32, #nn.dims<batch, 2, 3, 5, 4>>
+  %1 = nn.reshape %0 {shape = [batch, 6, 5, 4]} : tensor<?x6x5x4xf32, #nn.dims<batch, 6, 5, 4>>
+  %2 = nn.broadcast %v {shape = [batch, 2, 3, 5, 4]} : tensor<?x2x3x5x4xf32, #nn.dims<batch, 2, 3, 5, 4>>
+  %3 = nn.reshape %2 {shape = [batch, 6, 5, 4]} : tensor<?x6x5x4xf32, #nn.dims<batch, 6, 5, 4>>
+  %4 = nn.attention %q, %1, %3, %m {scale = 0.5} : tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>
+  return %4 : tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>
+}
+
+// CHECK-LABEL: @heads_tiled_not_grouped(
+// CHECK-NEXT: nn.broadcast %k {shape = [batch, 2, 3, 5, 4]}
+// CHECK-NEXT: nn.reshape {{.*}} {shape = [batch, 6, 5, 4]}
+// CHECK-NEXT: nn.broadcast %v {shape = [batch, 2, 3, 5, 4]}
+// CHECK-NEXT: nn.reshape {{.*}} {shape = [batch, 6, 5, 4]}
+// CHECK-NEXT: nn.attention %q, {{.*}} {scale = 0.5}
+// CHECK-NEXT: return
+func.func @heads_tiled_not_grouped(%q: tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>, %k: tensor<?x1x3x5x4xf32, #nn.dims<batch, 1, 3, 5, 4>>, %v: tensor<?x1x3x5x4xf32, #nn.dims<batch, 1, 3, 5, 4>>) -> tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>> {
+  %0 = nn.broadcast %k {shape = [batch, 2, 3, 5, 4]} : tensor<?x2x3x5x4xf32, #nn.dims<batch, 2, 3, 5, 4>>
+  %1 = nn.reshape %0 {shape = [batch, 6, 5, 4]} : tensor<?x6x5x4xf32, #nn.dims<batch, 6, 5, 4>>
+  %2 = nn.broadcast %v {shape = [batch, 2, 3, 5, 4]} : tensor<?x2x3x5x4xf32, #nn.dims<batch, 2, 3, 5, 4>>
+  %3 = nn.reshape %2 {shape = [batch, 6, 5, 4]} : tensor<?x6x5x4xf32, #nn.dims<batch, 6, 5, 4>>
+  %4 = nn.constant dense<0.0> : tensor<f32>
+  %5 = nn.attention %q, %1, %3, %4 {scale = 0.5} : tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>
+  return %5 : tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>
+}
+
+// CHECK-LABEL: @mask_per_head(
+// CHECK-NEXT: nn.broadcast %k {shape = [batch, 2, 3, 5, 4]}
+// CHECK-NEXT: nn.reshape {{.*}} {shape = [batch, 6, 5, 4]}
+// CHECK-NEXT: nn.broadcast %v {shape = [batch, 2, 3, 5, 4]}
+// CHECK-NEXT: nn.reshape {{.*}} {shape = [batch, 6, 5, 4]}
+// CHECK-NEXT: nn.attention %q, {{.*}}, %m {scale = 0.5}
+// CHECK-NEXT: return
+func.func @mask_per_head(%q: tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>, %k: tensor<?x2x1x5x4xf32, #nn.dims<batch, 2, 1, 5, 4>>, %v: tensor<?x2x1x5x4xf32, #nn.dims<batch, 2, 1, 5, 4>>, %m: tensor<6x3x5xf32>) -> tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>> {
+  %0 = nn.broadcast %k {shape = [batch, 2, 3, 5, 4]} : tensor<?x2x3x5x4xf32, #nn.dims<batch, 2, 3, 5, 4>>
+  %1 = nn.reshape %0 {shape = [batch, 6, 5, 4]} : tensor<?x6x5x4xf32, #nn.dims<batch, 6, 5, 4>>
+  %2 = nn.broadcast %v {shape = [batch, 2, 3, 5, 4]} : tensor<?x2x3x5x4xf32, #nn.dims<batch, 2, 3, 5, 4>>
+  %3 = nn.reshape %2 {shape = [batch, 6, 5, 4]} : tensor<?x6x5x4xf32, #nn.dims<batch, 6, 5, 4>>
+  %4 = nn.attention %q, %1, %3, %m {scale = 0.5} : tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>
+  return %4 : tensor<?x6x3x4xf32, #nn.dims<batch, 6, 3, 4>>
+}
+
 // CHECK-LABEL: @mask_by_selecting_hides_nan(
 // CHECK-NEXT: nn.select %keep, %x,
 // CHECK-NEXT: nn.softmax {{.*}} {over = [1]}

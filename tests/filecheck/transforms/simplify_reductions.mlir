@@ -58,6 +58,22 @@ func.func @factor_prevents_overflow(%x: tensor<2x3xf16>) -> tensor<2x1xf16> {
   return %2 : tensor<2x1xf16>
 }
 
+// CHECK-LABEL: @pool_over_the_whole_image(
+// CHECK-NEXT: nn.reduce_sum %x {over = [1, 2]}
+// CHECK-NEXT: return
+func.func @pool_over_the_whole_image(%x: tensor<2x3x4xf32>) -> tensor<2x1x1xf32> {
+  %0 = nn.sum_pool %x {strides = [1, 1, 9], dilations = [1, 1, 1], low = [0, 0, 0], high = [0, 0, 5], window = [1, 3, 9]} : tensor<2x1x1xf32>
+  return %0 : tensor<2x1x1xf32>
+}
+
+// CHECK-LABEL: @pool_that_misses_a_column(
+// CHECK-NEXT: nn.max_pool %x {strides = [1, 4], dilations = [1, 1], low = [0, 0], high = [0, 0], window = [1, 4]}
+// CHECK-NEXT: return
+func.func @pool_that_misses_a_column(%x: tensor<2x5xf32>) -> tensor<2x1xf32> {
+  %0 = nn.max_pool %x {strides = [1, 4], dilations = [1, 1], low = [0, 0], high = [0, 0], window = [1, 4]} : tensor<2x1xf32>
+  return %0 : tensor<2x1xf32>
+}
+
 // CHECK-LABEL: @factor_stays_before_max(
 // CHECK-NEXT: nn.mul %x,
 // CHECK-NEXT: nn.reduce_max {{.*}} {over = [1]}
