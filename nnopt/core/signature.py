@@ -127,12 +127,20 @@ class Signature:
                 raise Error(f"input '{name}' is {named[name].tolist()}, expected {value.tolist()}")
         return sizes
 
+    def bind_for_code(self, arrays: Sequence[Array]) -> dict[str, int]:
+        """Unlike the reference, compiled code counts on no symbol being 0."""
+        sizes = self.bind(arrays)
+        if empty := [name for name, size in sizes.items() if size == 0]:
+            raise Error(f"this code needs {' and '.join(empty)} to be at least 1")
+        return sizes
+
     def admits(self, arrays: Sequence[Array]) -> bool:
-        """Whether code compiled for this signature can take the arrays. It counts on no symbol being 0."""
+        """Whether code compiled for this signature can take the arrays."""
         try:
-            return all(self.bind(arrays).values())
+            self.bind_for_code(arrays)
         except Error:
             return False
+        return True
 
 
 def _describe(sizes: Mapping[str, int], names: frozenset[str]) -> str:

@@ -98,7 +98,7 @@ class Recipe:
         signature.check_names(self.shapes)
         signature.sizes_in(self.shapes)
         if example is not None:
-            signature.bind(list(example.values()))
+            signature.bind_for_code(list(example.values()))
         if sum(weight.nbytes for weight in program.weights) > _WORTH_COLLECTING:
             gc.collect()  # the IR is full of cycles, which hold the weights' sources
         return program

@@ -42,7 +42,7 @@ class Executable:
 
     def bind(self, arrays: Sequence[Array]) -> "Call":
         """The call for arrays of these shapes, or an Error if this code cannot take them."""
-        return Call(self, self.signature.bind(arrays))
+        return Call(self, self.signature.bind_for_code(arrays))
 
     def run(self, values: Sequence[object]) -> list[Array]:
         arrays = self._accept(values)
@@ -97,8 +97,6 @@ class Call:
 
     def __init__(self, executable: Executable, sizes: Mapping[str, int]) -> None:
         signature = executable.signature
-        if empty := [name for name, size in sizes.items() if size == 0]:
-            raise Error(f"this code needs {' and '.join(empty)} to be at least 1")
         self.executable, self._sizes = executable, sizes
         self._table = _table([sizes[name] for name in signature.symbols])
         self._address = ctypes.addressof(self._table)

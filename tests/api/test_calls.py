@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import nnopt
+from nnopt.core.target import target_named
 from nnopt.dialects.text import format_module
+from nnopt.pipeline.compiler import lower
 
 TEXT = """// größe
 !rows = tensor<?x3xf32, #nn.dims<n, 3>>
@@ -181,3 +183,30 @@ def test_an_index_out_of_range_is_an_error(onnx_model):
         with pytest.raises(nnopt.Error, match="out of range"):
             model([0, index, 1])
     assert np.array_equal(model([4, -5]), table[[4, 0]])
+
+
+def lowered_text(source, stage, target):
+    module = nnopt.load(source)
+    lower(module, stage, settings=nnopt.Settings(), target=target)
+    return format_module(module).encode()
+
+
+@pytest.mark.parametrize("stage", ["linalg", "affine"])
+def test_lowered_text_is_a_source_that_cannot_be_specialised(layer, stage):
+    text = lowered_text(layer.proto, stage, target_named(threads=2))
+    for threads in 1, 3:
+        layer.check(model := nnopt.compile(text, shapes={"x": (5, 37)}, threads=threads))
+    with pytest.raises(nnopt.Error, match="batch to be at least 1"):
+        layer.check(model, batch=0)
+    assert model.versions == 1
+    with pytest.raises(nnopt.Error, match=re.escape("expected [batch, 37]")):
+        nnopt.compile(text, shapes={"x": (5, 3)})
+    for use in nnopt.optimize, lambda text: nnopt.evaluate(text, {"x": layer.x}):
+        with pytest.raises(nnopt.Error, match="already lowered"):
+            use(text)
+
+
+def test_text_lowered_for_another_cpu_is_refused(layer):
+    foreign = target_named("neon" if target_named().is_x86 else "avx2")
+    with pytest.raises(nnopt.Error, match="cannot run on"):
+        nnopt.compile(lowered_text(layer.proto, "affine", foreign))
