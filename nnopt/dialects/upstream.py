@@ -1,15 +1,19 @@
 """MLIR's own dialects as the lowered stages use them: xDSL's definitions, with the ops that it lacks or restricts.
 
 xDSL's comparisons, `select` and casts refuse vectors, and it has neither `memref.prefetch` nor `arith.remf`.
+It cannot read back its own text of `cf.assert`, or of a `linalg.generic` with several results.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import Self
+from typing import Any, Self
 
 from xdsl.dialects.arith import FloatingPointLikeBinaryOperation
-from xdsl.dialects.builtin import IndexType, IntegerAttr, VectorType, i1, i64
-from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.dialects.builtin import IndexType, IntegerAttr, StringAttr, VectorType, i1, i64
+from xdsl.dialects.linalg.attrs import IteratorType, IteratorTypeAttr
+from xdsl.dialects.linalg.ops import GenericOp
+from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -106,6 +110,48 @@ class _Prefetch(Operation):
         return cls.create(operands=[parser.resolve_operand(name, parser.parse_type()), *indices])
 
 
+class _Assert(Operation):
+    name = "cf.assert"
+    traits = traits_def()
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.operands[0])
+        printer.print_string(f", {self.properties['msg']}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parser.parse_operand(i1)
+        parser.parse_punctuation(",")
+        return cls.create(operands=[condition], properties={"msg": StringAttr(parser.parse_str_literal())})
+
+
+class _Generic(GenericOp):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def operands(keyword: str) -> Sequence[SSAValue]:
+            if not parser.parse_optional_keyword(keyword):
+                return []
+            with parser.in_parens():
+                names = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+                parser.parse_punctuation(":")
+                types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+            return parser.resolve_operands(names, types, parser.pos)
+
+        header: dict[str, Any] = parser.parse_optional_attr_dict()
+        inputs, outputs = operands("ins"), operands("outs")
+        has_attributes = parser.parse_optional_keyword("attrs") and parser.parse_punctuation("=")
+        attributes = parser.parse_optional_attr_dict() if has_attributes else {}
+        body, results = parser.parse_region(), list[Attribute]()
+        if parser.parse_optional_punctuation("->"):
+            listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
+            results += listed or [parser.parse_type()]
+        kinds = [IteratorTypeAttr(IteratorType(kind.data)) for kind in header["iterator_types"]]
+        op = cls(inputs, outputs, body, header["indexing_maps"], kinds, results)
+        op.attributes.update(attributes)
+        return op
+
+
 @irdl_op_definition
 class _Remainder(FloatingPointLikeBinaryOperation):
     name = "arith.remf"
@@ -116,10 +162,12 @@ def _named(base: type[Operation], name: str) -> type[Operation]:
     return type(name, (base,), {"name": name, "traits": traits_def(Pure())})
 
 
-_REPLACEMENTS = [
+_REPLACEMENTS: list[type[Operation]] = [
     *(_named(_Compare, name) for name in PREDICATES),
     *(_named(_Cast, f"arith.{name}") for name in CASTS),
     _named(_Select, "arith.select"),
+    _Assert,
+    _Generic,
     _Prefetch,
     _Remainder,
 ]

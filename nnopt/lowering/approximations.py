@@ -7,12 +7,14 @@ holds each function to its error bound over the whole range.
 import math
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import f32, i32
+from xdsl.dialects.builtin import f32, f64, i32, i64
 
 from nnopt.lowering.numbers import Number
 
 _ROUND = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has so few bits that n * it is exact
+_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # its first 224 bits
+_TURNS = [(_TWO_OVER_PI >> 224 - end & 2**28 - 1) / 2 ** (end + 2) for end in range(28, 197, 28)]
 
 _EXP = (1, 0.5, 0.16666542, 0.04166628, 0.008366644, 0.0013946554)  # of (e^r - 1) / r, for |r| <= ln(2) / 2
 _EXP_SHORT = (1, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
@@ -85,7 +87,46 @@ def _saturating(x: Number, fraction: tuple[Sequence[float], Sequence[float]], li
     return (square > limit * limit).choose(x.like(1).apply("math.copysign", x), inside)
 
 
-APPROXIMATIONS: dict[str, Callable[[Number], Number]] = {
+def _sine(x: Number, phase: float) -> Number:
+    """sin(x + phase * pi). Each piece of 1 / 2pi has so few bits that its product with x is exact in float64, so whole
+    turns can be dropped piece by piece, and the result is accurate however large x is."""
+    wide = x.convert("extf", f64)
+    products = [wide * piece for piece in _TURNS]
+    fractions = [product - product.apply("math.roundeven") for product in products]
+    half_turns = sum(fractions[1:], fractions[0]).fma(2, phase)
+    n = half_turns.apply("math.roundeven")
+    sign = abs((n * 0.5).apply("math.roundeven").fma(2, -n)).fma(-2, 1)
+    r = (half_turns - n) * sign * math.pi
+    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    return (r * _polynomial(r * r, taylor)).convert("truncf", f32)
+
+
+def power(x: Number, y: Number) -> Number:
+    """e^(y log |x|) in float64, where the product keeps enough digits, with the special cases of C's `pow`."""
+    size = abs(x).convert("extf", f64)
+    bits = size.convert("bitcast", i64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
+    m = (bits - (exponent << 52)).convert("bitcast", f64)
+    s = (m - 1) / (m + 1)
+    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(8)])
+    logarithm = exponent.convert("trunci", i32).convert("sitofp", f64).fma(math.log(2), series)
+    logarithm = size.equals(0).choose(-math.inf, (size < math.inf).choose(logarithm, size))
+    z = (y.convert("extf", f64) * logarithm).at_least(-200).at_most(200)
+    rounding = 1.5 * 2**52 + 1023
+    shifted = z.fma(1 / math.log(2), rounding)
+    growth = _polynomial((shifted - rounding).fma(-math.log(2), z), [1 / math.factorial(k) for k in range(10)])
+    result = (growth * (shifted.convert("bitcast", i64) << 52).convert("bitcast", f64)).convert("truncf", f32)
+    is_whole = y.apply("math.roundeven").equals(y)
+    is_odd = is_whole & ~(y * 0.5).apply("math.roundeven").equals(y * 0.5)
+    result = is_odd.choose(result.apply("math.copysign", x), result)
+    result = ((x < 0) & (x > -math.inf) & ~is_whole).choose(math.nan, result)
+    return (y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))).choose(1, result)
+
+
+APPROXIMATIONS: dict[str, Callable[..., Number]] = {
+    "math.sin": lambda x: x.equals(0).choose(x, _sine(x, 0)),
+    "math.cos": lambda x: _sine(x, 0.5),
+    "math.powf": power,
     "math.exp": exp,
     "math.expm1": expm1,
     "math.log": log,

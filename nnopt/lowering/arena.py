@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DictionaryAttr, FunctionType, MemRefType, ModuleOp, i8
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim
@@ -31,11 +32,12 @@ BYTES = MemRefType(i8, [DYNAMIC_INDEX])
 
 def plan_arena(module: ModuleOp, *, fenced: bool = False) -> None:
     """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect."""
-    conventions.advance(module, "nn-plan-arena", "loops", "affine")
+    conventions.require_stage(module, "nn-plan-arena", "loops")
     threads = conventions.target_of(module).threads
     *kernels, entry = conventions.functions_of(module)
     workspaces = {kernel.sym_name.data: _plan_workspace(kernel, threads, fenced) for kernel in kernels}
     _plan_entry(entry, workspaces, fenced)
+    conventions.advance(module, "affine", [*kernels, entry])
 
 
 @dataclass
@@ -86,8 +88,7 @@ class _Editor:
         yield block.insert_arg(BYTES, len(block.args))
         function.function_type = FunctionType.from_lists(block.arg_types, [])
         for op in reversed(list(self.prelude.block.ops)):
-            op.detach()
-            block.insert_op_before(op, next(iter(block.ops)))
+            block.insert_op_before(self.prelude.block.detach_op(op), next(iter(block.ops)))
 
 
 def _insert(before: Operation, op: type[Operation] | str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
@@ -100,8 +101,7 @@ def _insert(before: Operation, op: type[Operation] | str, operands: Sequence[SSA
 def _view(alloc: Operation, memory: SSAValue, offset: SSAValue) -> None:
     (buffer,) = alloc.results
     buffer.replace_all_uses_with(_insert(alloc, "memref.view", [memory, offset, *alloc.operands], buffer.type))
-    alloc.detach()
-    alloc.erase()
+    Rewriter.erase_op(alloc)
 
 
 def _is_per_thread(op: Operation) -> bool:

@@ -23,8 +23,8 @@ from nnopt.lowering.rebuilder import Rebuilder
 
 
 def bufferize(module: ModuleOp) -> None:
-    conventions.advance(module, "nn-bufferize", "linalg", "memref")
-    conventions.replace_functions(module, [_Bufferizer(f).rebuild() for f in conventions.functions_of(module)])
+    conventions.require_stage(module, "nn-bufferize", "linalg")
+    conventions.advance(module, "memref", [_Bufferizer(f).rebuild() for f in conventions.functions_of(module)])
 
 
 @dataclass(frozen=True)

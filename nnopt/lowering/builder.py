@@ -230,7 +230,7 @@ class Builder:
                 half = 1 << type.bitwidth - 1
                 number: Attribute = IntegerAttr((int(value) + half) % (2 * half) - half, type)
             else:
-                number = IntegerAttr(int(value), INDEX) if type == INDEX else FloatAttr(float(value), type)  # type: ignore[type-var]
+                number = IntegerAttr(int(value), INDEX) if type == INDEX else FloatAttr(float(value), type)  # type: ignore[call-overload]
             return self.op("arith.constant", [], [type], {"value": number}, depth=0).results[0]
 
         return self.shared((repr(value), type.name, getattr(type, "bitwidth", 0)), 0, make)

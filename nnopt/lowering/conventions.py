@@ -23,7 +23,7 @@ from nnopt.lowering.layouts import Layout
 # On the module
 STAGE, COMPILER, TARGET = "nn.stage", "nn.compiler", "nn.target"
 # On functions
-KIND, COST, FAILURES, FENCES = "nn.kind", "nn.cost", "nn.failures", "nn.fences"
+KIND, COST, FENCES = "nn.kind", "nn.cost", "nn.fences"
 # On arguments
 SYMBOL, DIMS, STRIDES = "nn.symbol", "nn.dims", "nn.strides"
 INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.weight", "nn.arena"
@@ -51,10 +51,17 @@ def stage_of(module: ModuleOp) -> str:
     return stage.data
 
 
-def advance(module: ModuleOp, pass_name: str, before: str, after: str) -> None:
-    if (stage := stage_of(module)) != before:
-        raise Error(f"{pass_name} needs a module at the {before} stage, but this one is at the {stage} stage")
-    module.attributes.update({STAGE: StringAttr(after), COMPILER: StringAttr(compiler_version())})
+def require_stage(module: ModuleOp, needed_by: str, stage: str) -> None:
+    if (current := stage_of(module)) != stage:
+        raise Error(f"{needed_by} needs a module at the {stage} stage, but this one is at the {current} stage")
+
+
+def advance(module: ModuleOp, stage: str, functions: Sequence[FuncOp]) -> None:
+    """Give the module these functions in place of its own."""
+    for op in list(module.ops):
+        module.body.block.detach_op(op)
+    module.body.block.add_ops(functions)
+    module.attributes.update({STAGE: StringAttr(stage), COMPILER: StringAttr(compiler_version())})
 
 
 def target_of(module: ModuleOp) -> Target:
@@ -115,9 +122,3 @@ def make_function(
     )
     function.attributes.update(attributes or {})
     return function
-
-
-def replace_functions(module: ModuleOp, functions: Sequence[FuncOp]) -> None:
-    for op in list(module.ops):
-        op.detach()
-    module.body.block.add_ops(functions)

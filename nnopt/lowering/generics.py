@@ -36,7 +36,19 @@ from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Access, Index, Tensor
 from nnopt.schedule.loops import Loops, Schedule, schedule_loops
 
-_COSTS = {"math.exp": 18, "math.erf": 20, "math.tanh": 18, "math.log": 24, "arith.divf": 4, "math.sqrt": 8}
+_COSTS = {
+    "math.sin": 80,
+    "math.cos": 80,
+    "math.powf": 100,
+    "math.expm1": 26,
+    "math.log1p": 32,
+    "math.exp": 18,
+    "math.erf": 20,
+    "math.tanh": 18,
+    "math.log": 24,
+    "arith.divf": 4,
+    "math.sqrt": 8,
+}
 
 
 @dataclass
@@ -89,7 +101,7 @@ class Generic:
         index = (index < 0).choose(index + limit, index) if dtype.kind == "i" else index
         is_valid = index.compare("ult", limit)
         message = StringAttr(f"{what}: an index is out of range for an axis of {size}")
-        self.builder.op("cf.assert", [is_valid.value]).attributes["msg"] = message
+        self.builder.op("cf.assert", [is_valid.value], [], {"msg": message})
         return self.builder.name(is_valid.choose(index, 0).convert("index_cast", INDEX).value, from_data=True)
 
     def _at_run_time(self, position: Dim) -> Dim:
@@ -104,8 +116,11 @@ class Generic:
         numbers = {next(iter(loop.terms)): number for number, loop in enumerate(self.loops)}
         return affine_map(results, numbers.get, lambda: len(numbers))
 
-    def _split(self, access: Access) -> tuple[Tensor, list[Dim]] | None:
-        """The slice that an access stays in, and the index into that; None if no indexing map can say it."""
+    def _split(self, access: Access, *, is_output: bool = False) -> tuple[Tensor, list[Dim]] | None:
+        """The slice that an access stays in, and the index into that; None if no indexing map can say it.
+
+        An output's slice is no larger than it must be, so that several outputs can be parts of one tensor.
+        """
         extents = dict(zip(self.index, self.extents))
         last = {name: extents[loop] - 1 for loop in self.loops for name in loop.symbols}
         starts, sizes, index = [], [], []
@@ -115,7 +130,10 @@ class Generic:
             start = position - moving
             if self.builder.comes_from_data(position) or self._map([moving]) is None:
                 return None
-            if isinstance(start, int) and not (start == 0 and moving != 0 and moving in extents):
+            is_box = (
+                (moving == 0 or moving in extents) if is_output else start == 0 and moving != 0 and moving in extents
+            )
+            if isinstance(start, int) and not is_box:
                 start, moving = 0, position
             elif dims.bounds(moving)[0] < 0:
                 return None
@@ -128,7 +146,7 @@ class Generic:
 
     def emit(self) -> Operation:
         self.block.add_op(op_named("linalg.yield").create(operands=[value.value for _, value in self.outputs]))
-        splits = [self._split(access) for access in [*self.inputs, *(access for access, _ in self.outputs)]]
+        splits = [*map(self._split, self.inputs), *(self._split(access, is_output=True) for access, _ in self.outputs)]
         operands = [split for split in splits if split is not None]
         assert len(operands) == len(splits), "an output's index must be affine"
         count = len(self.inputs)

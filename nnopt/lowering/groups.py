@@ -97,7 +97,7 @@ class Group:
             raise Error(f"nn.{operator.name} cannot be inside a kernel")
         if isinstance(operator, nn.Conv) and not can_use_winograd(operator, operands[1] in self.constants, *operands):
             operator = replace(operator, winograd=0)
-        if isinstance(operator, nn.Windowed) and (operator.is_padded or getattr(operator, "winograd", 0)):
+        if isinstance(operator, nn.Windowed) and (operator.is_padded or operator.parameters.get("winograd")):
             operator, operands = self._unpadded(operator, operands)
         return self._primitive(operator, operands)
 

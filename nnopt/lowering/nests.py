@@ -64,7 +64,7 @@ def reduce_lanes(builder: Builder, combiner: str, vector: SSAValue) -> SSAValue:
     """`combiner` names the arith op that joins two lanes."""
     if width_of(vector) == 1:
         return vector
-    kind = CombiningKindAttr([CombiningKindFlag(_KINDS.get(combiner, combiner.removeprefix("arith.")))])
+    kind = CombiningKindAttr(CombiningKindFlag(_KINDS.get(combiner, combiner.removeprefix("arith."))))
     return builder.op("vector.reduction", [vector], [element_of(vector)], {"kind": kind}).results[0]
 
 
@@ -108,7 +108,7 @@ class Evaluator:
                 break
             name, operands = op.name, op.operands
             if name == "linalg.index":
-                positions[op.results[0]] = point.at[self.nest.loops[op.properties["dim"].value.data]]  # type: ignore[attr-defined]
+                positions[op.results[0]] = point.at[self.nest.loops[op.properties["dim"].value.data]]
             elif is_index_arithmetic(op):
                 positions[op.results[0]] = compute_index(op, [position(operand) for operand in operands])
             elif name == "arith.index_cast" and isinstance(operands[0].type, IndexType):
@@ -122,7 +122,9 @@ class Evaluator:
             elif name == "cf.assert":
                 self._check(value(operands[0]), op)
             elif name in APPROXIMATIONS and op.results[0].type == f32:
-                values[op.results[0]] = APPROXIMATIONS[name](Number(builder, value(operands[0]))).value
+                values[op.results[0]] = APPROXIMATIONS[name](
+                    *(Number(builder, value(operand)) for operand in operands)
+                ).value
             else:
                 properties = {key: item for key, item in op.properties.items() if key == "predicate"}
                 values[op.results[0]] = builder.lanewise(
@@ -144,7 +146,7 @@ class Evaluator:
         def check() -> SSAValue:
             holds = reduce_lanes(self.builder, "arith.andi", condition)
             depth = self.builder.home_of([holds])
-            self.builder.op("cf.assert", [holds], depth=depth).attributes.update(op.attributes)
+            self.builder.op("cf.assert", [holds], [], op.properties, depth=depth)
             return holds
 
         self.builder.shared(

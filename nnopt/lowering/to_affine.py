@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
 from nnopt.core import dims
+from nnopt.core.dims import Dim
 from nnopt.core.errors import Error
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.lowering import conventions
@@ -21,9 +23,9 @@ from nnopt.schedule.loops import Schedule
 
 def to_affine(module: ModuleOp, *, plain: bool = False) -> None:
     """With `plain`, schedules are ignored: each linalg op becomes scalar loops."""
-    conventions.advance(module, "nn-linalg-to-affine", "memref", "loops")
+    conventions.require_stage(module, "nn-linalg-to-affine", "memref")
     *kernels, entry = conventions.functions_of(module)
-    conventions.replace_functions(module, [*(_Lowering(kernel, plain).rebuild() for kernel in kernels), entry])
+    conventions.advance(module, "loops", [*(_Lowering(kernel, plain).rebuild() for kernel in kernels), entry])
 
 
 class _Lowering(Rebuilder):
@@ -48,8 +50,7 @@ class _Lowering(Rebuilder):
         for op in reversed(list(function.walk())):
             is_dead = op.results and not op.regions and not any(result.uses for result in op.results)
             if is_dead:  # such as the buffers of totals, which stayed in registers
-                op.detach()
-                op.erase()
+                Rewriter.erase_op(op)
         return function
 
     def convert(self, op: Operation) -> None:
@@ -86,7 +87,7 @@ class _Lowering(Rebuilder):
         assert isinstance(maps, ArrayAttr) and isinstance(kinds, ArrayAttr)
         names = [f"%loop{number}" for number in range(len(kinds))]
         loops = [dims.symbol(name, 0) for name in names]
-        extents = {}
+        extents: dict[Dim, Dim] = {}
         operands = []
         for value, attribute in zip(op.operands, maps):
             view, index = self.views[value], apply_map(attribute, loops)

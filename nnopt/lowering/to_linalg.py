@@ -37,12 +37,10 @@ Place = Callable[[], Tensor | None]
 
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
-    if conventions.stage_of(module) == "nn":
-        function = nn.entry_of(module)
-        functions = Entry(function, target).functions
-    conventions.advance(module, "nn-to-linalg", "nn", "linalg")
+    conventions.require_stage(module, "nn-to-linalg", "nn")
+    functions = Entry(nn.entry_of(module), target).functions
     module.attributes[conventions.TARGET] = TargetAttr(target)
-    conventions.replace_functions(module, functions)
+    conventions.advance(module, "linalg", functions)
 
 
 @dataclass(frozen=True)
@@ -205,9 +203,9 @@ class _BlockLowering:
                 pass
             case _:
                 self.groups[op] = Group.of(op)
-                for operand in self.groups[op].operands:
-                    if operand.padding is not None and operand not in self.padded:
-                        self._plan_padding(operand, operand.padding)
+                for each in self.groups[op].operands:
+                    if each.padding is not None and each not in self.padded:
+                        self._plan_padding(each, each.padding)
 
     def _plan_padding(self, operand: Operand, padding: Padding) -> None:
         type = nn.type_of(operand.value)
@@ -275,7 +273,7 @@ class _BlockLowering:
                     self._put(operand, part())
             case nn.Pad(low, high):
                 value = nn.constant_of(op.operands[1])
-                padding = Padding(low, high, 0 if value is None else value[()])
+                padding = Padding(low, high, 0 if value is None else value.item())
                 self._put(op.operands[0], _inside(self._destination(result), padding))
                 self.entry.fill_border(
                     self.tensors[result], padding, self._tensor(op.operands[1]) if value is None else None

@@ -1,6 +1,7 @@
 """The way from a module to a program, as one list of passes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,17 @@ class PlanArena(ModulePass):
 PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (ToLinalg, Bufferize, ToAffine, PlanArena)}
 
 
+@contextmanager
+def _blaming_input(is_lowered: bool) -> Iterator[None]:
+    """The later passes read only what the earlier ones write, so edited IR can trip them anywhere."""
+    try:
+        yield
+    except (AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+        if not is_lowered:
+            raise
+        raise Error(f"this lowered IR is not in the form that nnopt writes ({error!r:.200})") from error
+
+
 def lower(
     module: ModuleOp,
     stage: str,
@@ -95,7 +107,7 @@ def lower(
     if current not in STAGES or STAGES.index(current) > STAGES.index(stage):
         raise Error(f"this module is at the {current} stage, and cannot go back to the {stage} stage")
     first = 0 if current == "nn" else STAGES.index(current) + 1
-    with paused_gc():
+    with paused_gc(), _blaming_input(current != "nn"):
         for name, run in steps[first : STAGES.index(stage) + 1]:
             run()
             if after_pass is not None:
@@ -112,6 +124,6 @@ def compile_module(
     fenced: bool = False,
 ) -> Program:
     """The module is used up. One that is already lowered keeps the target that it was lowered for."""
-    with paused_gc():
+    with paused_gc(), _blaming_input(stage_of(module) != "nn"):
         lower(module, "affine", settings=settings, target=target, passes=passes, fenced=fenced)
         return to_program(module, profile=profile)

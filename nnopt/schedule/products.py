@@ -63,6 +63,8 @@ def schedule_product(
     vectors = panel // lanes
     height = max(tallest(vectors, target) - bool(paired), 1)  # a register for the products
     reduction = [loop for loop in loops.reduction_loops if loop not in paired]
+    if not loops.is_static(rows) and len(loops.merged(rows)) < len(rows) and loops.size(reduction) < 64:
+        rows = rows[-1:]  # merging them would cost a division for each short row
     # Unrolling saves about a twentieth of the time and costs compile time, so it is for the products that matter.
     work = loops.size(range(len(loops.extents))) * (repeats or 1)
     steps = loops.size(loops.merged(reduction))

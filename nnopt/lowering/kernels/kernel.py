@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -26,7 +26,7 @@ from nnopt.schedule.loops import Loops, Schedule
 VIEWS = (nn.Transpose, nn.Broadcast, nn.Slice, nn.Reshape)
 
 
-class Packing(Protocol):
+class Packing(Hashable, Protocol):
     """A rearrangement of constant weights, made at compile time."""
 
     @property
@@ -54,7 +54,9 @@ class Kernel:
         self.stored: dict[Expr, Tensor] = {}
         """The values that are in memory."""
         self._first_input = len(symbols)
-        self._arguments = {argument: (i, layouts[i]) for i, argument in enumerate(group.operands.values())}
+        self._arguments: dict[Expr, tuple[int, Layout]] = {
+            argument: (i, layouts[i]) for i, argument in enumerate(group.operands.values())
+        }
         results = zip(layouts[len(group.operands) :], group.results, strict=True)
         self.outputs = [Tensor.argument(self.builder, layout, result.dtype) for layout, result in results]
 
@@ -96,7 +98,8 @@ class Kernel:
         while not self.is_stored(expr):
             if not isinstance(expr, Apply) or not isinstance(expr.operator, VIEWS):
                 return None
-            expr, index = expr.operands[0], operand_index(expr, 0, index)
+            index = operand_index(expr, 0, index)
+            expr = expr.operands[0]
         if expr not in self.stored:
             self.stored[expr] = self._input(expr, self._arguments[expr][1], expr.dtype, None)
         return self.stored[expr][index]

@@ -2,80 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape, Symbolic, static
-from nnopt.core.dtypes import Array, DType
-from nnopt.core.program import Weight
+from nnopt.core.dims import Dim, Symbolic
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering import scalars
 from nnopt.lowering.generics import Generic, loop_symbols, stride_along
 from nnopt.lowering.groups import operator_of
 from nnopt.lowering.kernels.kernel import Epilogue, Kernel
-from nnopt.lowering.layouts import flatten
+from nnopt.lowering.kernels.panels import Panels
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor
-from nnopt.schedule.loops import Loops, Schedule, schedule_loops, typical
-from nnopt.schedule.products import lanes_of, panel_width, schedule_product
+from nnopt.schedule.loops import Loops, Schedule, typical
+from nnopt.schedule.products import panel_width, schedule_product
 
-Loop = Hashable
+Loop = str
 Point = Mapping[Loop, Dim]
 
-
-@dataclass(frozen=True)
-class Panels:
-    """`[outer..., columns / width, depth..., width]`: each tile of columns is one run of memory.
-
-    The source is seen with one axis for each loop that it varies along. With a width of 0 the columns simply come last.
-    """
-
-    source: Shape
-    outer: nn.Axes
-    columns: nn.Axes
-    depth: nn.Axes
-    width: int
-    dtype: DType
-    paired: bool = False
-    """The last depth axis, of size 2, comes after the columns."""
-
-    def _arrange(self, values: Sequence[Dim], panel: Sequence[Dim], columns: Sequence[Dim]) -> Shape:
-        depth = [values[axis] for axis in self.depth]
-        end = len(depth) - self.paired
-        return (*(values[axis] for axis in self.outer), *panel, *depth[:end], *columns, *depth[end:])
-
-    @property
-    def shape(self) -> Shape:
-        columns = [self.source[axis] for axis in self.columns]
-        if not self.width:
-            return self._arrange(self.source, [], columns)
-        return self._arrange(self.source, [dims.ceil_div(dims.product(columns), self.width)], [self.width])
-
-    def locate(self, index: Index) -> Index:
-        columns = [index[axis] for axis in self.columns]
-        if not self.width:
-            return self._arrange(index, [], columns)
-        column = flatten(columns, [self.source[axis] for axis in self.columns])
-        return self._arrange(index, [column // self.width], [column % self.width])
-
-    def pack(self, array: Array) -> Weight:
-        def write(out: Array) -> None:
-            order = static(self._arrange(range(len(self.source)), [], self.columns))
-            source = array.reshape(static(self.source)).transpose(order)
-            if not self.width:
-                out[...] = source
-                return
-            first = len(order) - self.paired - len(self.columns)
-            source = source.reshape(*source.shape[:first], -1, *source.shape[len(order) - self.paired :])
-            lead, before = (slice(None),) * len(self.outer), (slice(None),) * first
-            for panel in range(out.shape[len(lead)]):
-                part = source[(*before, slice(panel * self.width, (panel + 1) * self.width))]
-                out[(*lead, panel)][(*before, slice(part.shape[first]))] = part
-
-        return Weight(static(self.shape), self.dtype, write)
+PAIR = "pair"
+FEW_ROWS = 24
+"""A right factor that is read by no more rows than this is not worth packing at run time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +45,9 @@ def lower_einsum(epilogue: Epilogue, einsum: nn.Einsum) -> None:
         return Factor(expr, distinct, lambda at: [at[letter] for letter in letters], len(distinct) == len(letters))
 
     extents: dict[Loop, Dim] = {**einsum.sizes(*(x.type for x in operands))}
-    summed = [letter for letter in extents if letter not in set(output)]
+    summed = [letter for letter in extents if letter not in output]
     left, right = map(factor, operands, terms)
-    _lower(epilogue, extents, list(output), summed, left, right, lambda at: [at[letter] for letter in output])
+    Contraction(epilogue, extents, output, summed, (left, right), lambda at: [at[letter] for letter in output]).lower()
 
 
 def lower_conv(epilogue: Epilogue, conv: nn.Conv) -> None:
@@ -125,7 +74,7 @@ def lower_conv(epilogue: Epilogue, conv: nn.Conv) -> None:
     left = Factor(x, ["n", "g", "c", *space, *taps], x_index, can_pack=False)
     right = Factor(w, ["g", "k", "c", *taps], w_index, can_pack=True)
     summed = [*taps, "c"] if conv.channels_last else ["c", *taps]
-    _lower(epilogue, extents, ["n", *space, "g", "k"], summed, left, right, y_index)
+    Contraction(epilogue, extents, ["n", *space, "g", "k"], summed, (left, right), y_index).lower()
 
 
 def constant_behind(kernel: Kernel, expr: Expr) -> Expr | None:
@@ -135,116 +84,134 @@ def constant_behind(kernel: Kernel, expr: Expr) -> Expr | None:
     return source if source in kernel.constants else None
 
 
-def _lower(
-    epilogue: Epilogue,
-    extents: dict[Loop, Dim],
-    parallel: Sequence[Loop],
-    summed: Sequence[Loop],
-    left: Factor,
-    right: Factor,
-    result: Callable[[Point], Index],
-) -> None:
-    kernel, dtype = epilogue.kernel, epilogue.anchor.dtype
-    probe = dict(zip(extents, loop_symbols(list(extents.values()))))
+class Contraction:
+    """Sorts the loops of a sum of products into rows, columns and the rest, and packs the right factor."""
 
-    def size(loops: Sequence[Loop]) -> Dim:
-        return dims.product(extents[loop] for loop in loops)
+    def __init__(
+        self,
+        epilogue: Epilogue,
+        extents: Mapping[Loop, Dim],
+        parallel: Sequence[Loop],
+        summed: Sequence[Loop],
+        factors: tuple[Factor, Factor],
+        result: Callable[[Point], Index],
+    ) -> None:
+        self.epilogue, self.kernel, self.dtype = epilogue, epilogue.kernel, epilogue.anchor.dtype
+        self.extents, self.parallel, self.summed, self.result = dict(extents), list(parallel), list(summed), result
+        self.probe = dict(zip(extents, loop_symbols(list(extents.values()))))
+        accesses = {factor: self.kernel.access(factor.expr, factor.index(self.probe)) for factor in factors}
+        self.addresses: dict[Factor | None, Dim | None] = {
+            f: access and access.address for f, access in accesses.items()
+        }
+        self.addresses[None] = epilogue.destination(result(self.probe)).address
+        self.left, self.right = max(factors, factors[::-1], key=lambda pair: self._merit(*pair))
+        self.weights = constant_behind(self.kernel, self.right.expr) if self.right.can_pack else None
+        self.rows, self.columns = self._own(self.left, self.right), self._choose_columns()
+        self.paired: Loop | None = None
+        """The reduction loop that was halved, leaving the loop PAIR."""
 
-    @cache
-    def address(factor: Factor | None) -> Dim | None:
-        access = kernel.access(factor.expr, factor.index(probe)) if factor else epilogue.destination(result(probe))
-        return access and access.address
+    def _size(self, loops: Iterable[Loop]) -> Dim:
+        return dims.product(self.extents[loop] for loop in loops)
 
-    def stride(factor: Factor | None, loop: Loop) -> Dim | None:
+    def _stride(self, factor: Factor | None, loop: Loop) -> Dim | None:
         """In a factor, or in the result."""
-        where, position = address(factor), probe[loop]
-        return stride_along(where, position) if where is not None and isinstance(position, Symbolic) else None
+        address, position = self.addresses[factor], self.probe[loop]
+        return stride_along(address, position) if address is not None and isinstance(position, Symbolic) else None
 
-    def own(factor: Factor, other: Factor) -> list[Loop]:
-        return [loop for loop in parallel if loop in factor.loops and loop not in other.loops and extents[loop] != 1]
+    def _own(self, factor: Factor, other: Factor) -> list[Loop]:
+        return [x for x in self.parallel if x in factor.loops and x not in other.loops and self.extents[x] != 1]
 
-    def merit(factor: Factor, other: Factor) -> tuple[bool, ...]:
-        """As the right operand, whose own loops run along the vectors."""
-        loops = own(factor, other)
-        is_weights = constant_behind(kernel, factor.expr) is not None and typical(size(loops)) >= 8
-        return factor.can_pack, is_weights, any(stride(None, loop) == 1 for loop in loops), bool(loops)
+    def _merit(self, left: Factor, right: Factor) -> tuple[bool, ...]:
+        """The right factor's own loops run along the vectors. Weights are best, being packed for nothing."""
+        loops = self._own(right, left)
+        is_weights = constant_behind(self.kernel, right.expr) is not None and typical(self._size(loops)) >= 8
+        return right.can_pack, is_weights, any(self._stride(None, loop) == 1 for loop in loops), bool(loops)
 
-    if merit(left, right) > merit(right, left):
-        left, right = right, left
-    weights = constant_behind(kernel, right.expr) if right.can_pack else None
-    rows, columns = own(left, right), own(right, left)
-    shared = [loop for loop in parallel if loop in left.loops and loop in right.loops and extents[loop] != 1]
-    summed = [loop for loop in summed if extents[loop] != 1 or loop in right.loops]
-    if any(stride(None, loop) == 1 for loop in columns):
-        columns.sort(key=lambda loop: -typical(stride(None, loop) or 0))
-    while len(columns) > 1 and (
-        weights is None
-        or any(stride(None, a) != (stride(None, b) or 0) * extents[b] for a, b in zip(columns, columns[1:]))  # noqa: RUF007
-    ):
-        columns = columns[1:]
+    def _choose_columns(self) -> list[Loop]:
+        """The right factor's own loop that is densest in the result, and for weights those that continue it."""
+        loops = sorted(self._own(self.right, self.left), key=lambda loop: -typical(self._stride(None, loop) or 1))
+        columns = loops[-1:]
+        for outer in reversed(loops[:-1]) if self.weights is not None else ():
+            if self._stride(None, outer) != (self._stride(None, columns[0]) or 0) * self.extents[columns[0]]:
+                break
+            columns.insert(0, outer)
+        return columns
 
-    lanes = lanes_of(dtype.itemsize, kernel.target)
-    is_depthwise = typical(size(columns)) < 4 and any(stride(None, loop) in (1, size(columns)) for loop in shared)
-    is_dot = weights is None and typical(size(rows)) <= 4 and any(stride(right, loop) == 1 for loop in summed)
-    is_tiled = right.can_pack and bool(columns) and not is_depthwise and not is_dot and size(list(extents)) != 0
-    width = panel_width(size(rows), size(columns), dtype.itemsize, kernel.target) if is_tiled else 0
+    def lower(self) -> None:
+        rows, columns = self._size(self.rows), self._size(self.columns)
+        shared = [x for x in self.parallel if x in self.left.loops and x in self.right.loops and self.extents[x] != 1]
+        is_depthwise = typical(columns) < 4 and any(self._stride(None, loop) in (1, columns) for loop in shared)
+        is_dense_in_depth = any(self._stride(self.right, loop) == 1 for loop in self.summed)
+        is_dot = self.weights is None and typical(rows) <= 4 and is_dense_in_depth
+        if is_depthwise or is_dot or not self.right.can_pack or not self.columns or self._size(self.extents) == 0:
+            can_transpose = is_depthwise and self.weights is not None
+            self._reduce(self._pack([*shared, *self._own(self.right, self.left)], 0) if can_transpose else None, 0)
+            return
+        width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target)
+        self._pair_up()
+        is_ready = self.weights is None and self.paired is None and self._stride(self.right, self.columns[-1]) == 1
+        self._reduce(None if is_ready and typical(rows) <= FEW_ROWS else self._pack(self.columns, width), width)
 
-    last = next((loop for loop in reversed(summed) if extents[loop] != 1), None)
-    paired = is_tiled and dtype != right.expr.dtype and last in right.loops and stride(left, last) == 1
-    paired = paired and extents[last] % 2 == 0 and lanes > 1
-    source_loops = list(right.loops)
-    if paired:
-        extents = {**extents, last: extents[last] // 2, "pair": 2}
-        summed = [*summed, "pair"]
-        source_loops.insert(source_loops.index(last) + 1, "pair")
+    def _pair_up(self) -> None:
+        """A widening product takes two steps of its innermost sum at once."""
+        last = next((loop for loop in reversed(self.summed) if self.extents[loop] != 1), None)
+        is_widening = self.dtype != self.right.expr.dtype
+        if (
+            last
+            and is_widening
+            and last in self.right.loops
+            and self._stride(self.left, last) == 1
+            and self.extents[last] % 2 == 0
+        ):
+            self.paired = last
+            self.extents.update({last: self.extents[last] // 2, PAIR: 2})
+            self.summed.append(PAIR)
+            loops = [part for loop in self.right.loops for part in ([loop, PAIR] if loop == last else [loop])]
+            self.right = replace(self.right, loops=loops)
 
-    def point(loops: Sequence[Loop], index: Index) -> Point:
-        at = {**dict.fromkeys(extents, 0), **dict(zip(loops, index))}
-        return {**at, last: at[last] * 2 + at["pair"]} if paired else at
+    def _point(self, loops: Sequence[Loop], index: Index) -> Point:
+        at: dict[Loop, Dim] = {**dict.fromkeys(self.extents, 0), **dict(zip(loops, index))}
+        return at if self.paired is None else {**at, self.paired: at[self.paired] * 2 + at[PAIR]}
 
-    packed: Tensor | None = None
-    is_in_place = weights is None and is_tiled and stride(right, columns[-1]) == 1 and typical(size(rows)) <= 24
-    if (is_tiled and not (is_in_place and not paired)) or (weights is not None and is_depthwise):
-        across = columns if is_tiled else [*shared, *own(right, left)]
-        depth = [loop for loop in summed if loop in source_loops]
-        outer = [loop for loop in source_loops if loop not in (*across, *depth)]
-        axes = [tuple(map(source_loops.index, loops)) for loops in (outer, across, depth)]
-        source = tuple(extents[loop] for loop in source_loops)
-        panels = Panels(source, axes[0], axes[1], axes[2], width, right.expr.dtype, paired)
-        if weights is not None:
-            packed = kernel.packed(weights, panels).seen_through(panels.locate)
-        else:
-            packed = kernel.empty(panels.shape, panels.dtype).seen_through(panels.locate)
-            order = [*outer, *depth, *across]
-            with kernel.generic([extents[loop] for loop in order]) as g:
-                value = kernel.element(g, right.expr, right.index(point(order, g.index)))
-                g.store(packed[[g.index[order.index(loop)] for loop in source_loops]], value)
+    def _pack(self, across: Sequence[Loop], width: int) -> Tensor:
+        """Weights at compile time, and anything else at the start of the kernel."""
+        kernel, loops = self.kernel, list(self.right.loops)
+        depth = [loop for loop in self.summed if loop in loops]
+        outer = [loop for loop in loops if loop not in (*across, *depth)]
+        axes = [tuple(map(loops.index, some)) for some in (outer, across, depth)]
+        shape = tuple(self.extents[loop] for loop in loops)
+        panels = Panels(shape, axes[0], axes[1], axes[2], width, self.right.expr.dtype, self.paired is not None)
+        if self.weights is not None:
+            return kernel.packed(self.weights, panels).seen_through(panels.locate)
+        packed = kernel.empty(panels.shape, panels.dtype).seen_through(panels.locate)
+        order = [*outer, *depth, *across]
+        with kernel.generic([self.extents[loop] for loop in order]) as g:
+            value = kernel.element(g, self.right.expr, self.right.index(self._point(order, g.index)))
+            g.store(packed[[g.index[order.index(loop)] for loop in loops]], value)
+        return packed
 
-    loops = [*parallel, *summed]
+    def _reduce(self, packed: Tensor | None, width: int) -> None:
+        """With a width of 0 it is scheduled like any other reduction."""
+        kernel, left, right, loops = self.kernel, self.left, self.right, [*self.parallel, *self.summed]
 
-    def positions(g: Generic, some: Sequence[Loop]) -> Index:
-        return [g.index[loops.index(loop)] for loop in some]
+        def positions(g: Generic, some: Sequence[Loop]) -> Index:
+            return [g.index[loops.index(loop)] for loop in some]
 
-    def step(g: Generic, total: Number) -> Number:
-        at = point(loops, g.index)
-        a = kernel.element(g, left.expr, left.index(at))
-        b = g.load(packed[positions(g, source_loops)]) if packed else kernel.element(g, right.expr, right.index(at))
-        return scalars.cast(a, left.expr.dtype, dtype).fma(scalars.cast(b, right.expr.dtype, dtype), total)
+        def step(g: Generic, total: Number) -> Number:
+            at = self._point(loops, g.index)
+            a = kernel.element(g, left.expr, left.index(at))
+            b = g.load(packed[positions(g, right.loops)]) if packed else kernel.element(g, right.expr, right.index(at))
+            return scalars.cast(a, left.expr.dtype, self.dtype).fma(
+                scalars.cast(b, right.expr.dtype, self.dtype), total
+            )
 
-    def plan(g: Generic, nest: Loops) -> Schedule:
-        if not is_tiled:
-            return schedule_loops(nest, kernel.target)
-        down = rows if dims.is_static(extents[loop] for loop in rows) or _is_flat(nest, g, rows) else rows[-1:]
-        numbers = [g.numbers(positions(g, some)) for some in (down, columns, ["pair"] * paired)]
-        return schedule_product(
-            nest, kernel.target, *numbers[:2], width, streamed=weights is not None, paired=numbers[2]
-        )
+        def plan(g: Generic, nest: Loops) -> Schedule:
+            pair = [] if self.paired is None else [PAIR]
+            rows, columns, paired = (g.numbers(positions(g, some)) for some in (self.rows, self.columns, pair))
+            return schedule_product(
+                nest, kernel.target, rows, columns, width, streamed=self.weights is not None, paired=paired
+            )
 
-    def _is_flat(nest: Loops, g: Generic, rows: Sequence[Loop]) -> bool:
-        """Merging open loops costs a division for each row, unless it cancels or the rows are long."""
-        numbers = g.numbers(positions(g, rows))
-        return len(nest.merged(numbers)) == len(numbers) or nest.size(nest.reduction_loops) >= 64
-
-    sizes = [[extents[loop] for loop in some] for some in (parallel, summed)]
-    with kernel.reduction(sizes[0], sizes[1], (0, dtype), step, plan) as (g, total):
-        epilogue.store(g, result(point(parallel, g.index)), total)
+        parallel, summed = ([self.extents[loop] for loop in some] for some in (self.parallel, self.summed))
+        with kernel.reduction(parallel, summed, (0, self.dtype), step, plan if width else None) as (g, total):
+            self.epilogue.store(g, self.result(self._point(self.parallel, g.index)), total)

@@ -117,9 +117,9 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
                 for i, value in enumerate(transform_input([kernel.element(g, x, at) for at in column])):
                     g.store(half[i, j, c], value)
             with kernel.generic([side, step]) as g:
-                i, c = g.index
-                for j, value in enumerate(transform_input([g.load(half[i, j, c]) for j in range(side)])):
-                    g.store(inputs[row, i, j, part * step + c], value)
+                down, c = g.index
+                for across, value in enumerate(transform_input([g.load(half[down, j, c]) for j in range(side)])):
+                    g.store(inputs[row, down, across, part * step + c], value)
 
     def multiply(inputs: Tensor, rows: Dim, number: Dim) -> Tensor:
         products = scratch(blocks.tiles, chunk)
@@ -147,13 +147,13 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
             for i, value in enumerate(transform_output([g.load(products[row, i, j, k]) for i in range(side)])):
                 g.store(half[i, j, k], value)
         with kernel.generic([tile, chunk]) as g:
-            i, k = g.index
-            for j, value in enumerate(transform_output([g.load(half[i, j, k]) for j in range(side)])):
-                g.store(whole[i, j, k], value)
+            down, k = g.index
+            for across, value in enumerate(transform_output([g.load(half[down, j, k]) for j in range(side)])):
+                g.store(whole[down, across, k], value)
         extents = [_within(top * tile, tile, height), _within(left * tile, tile, width), _within(first, chunk, filters)]
         with kernel.generic(extents) as g:
-            i, j, k = g.index
-            epilogue.store(g, [n, top * tile + i, left * tile + j, first + k], g.load(whole[i, j, k]))
+            down, j, k = g.index
+            epilogue.store(g, [n, top * tile + down, left * tile + j, first + k], g.load(whole[g.index]))
 
     def finish_chunk(inputs: Tensor, first: Dim, rows: Dim, number: Dim) -> None:
         products = multiply(inputs, rows, number)

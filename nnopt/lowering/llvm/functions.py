@@ -166,7 +166,7 @@ class FunctionWalk:
 
     def _assert(self, op: Operation) -> None:
         """A failure is noted and the code goes on, so it must not depend on the condition for its safety."""
-        message, label = op.attributes["msg"], self.code.fresh("check")
+        message, label = op.properties["msg"], self.code.fresh("check")
         assert isinstance(message, StringAttr)
         number = self.unit.failures.setdefault(message.data, len(self.unit.failures) + 1)
         self.code.do(f"br i1 {self._value(op.operands[0])}, label %{label}.end, label %{label}", f"{label}:")

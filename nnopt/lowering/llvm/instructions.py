@@ -123,7 +123,7 @@ def _call_libm(code: Code, op: Operation, name: str, typed: Sequence[tuple[str, 
 
 
 def _reduce(code: Code, op: Operation, vector: tuple[str, str]) -> str:
-    (kind,) = (flag.value for flag in op.properties["kind"].data)  # type: ignore[attr-defined]
+    kind = op.properties["kind"].data.value  # type: ignore[attr-defined]
     type, suffix = type_text(op.results[0].type), _suffix(op.operands[0].type)
     if isinstance(op.results[0].type, IntegerType):
         return code.call(type, f"llvm.vector.reduce.{_INTRINSICS.get(kind, kind)}.{suffix}", vector)

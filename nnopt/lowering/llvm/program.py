@@ -3,7 +3,6 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 
-from nnopt.core.errors import Error
 from nnopt.core.program import Program, Step, Weight
 from nnopt.core.signature import Port, Signature
 from nnopt.dialects import nn
@@ -13,8 +12,7 @@ from nnopt.lowering.llvm.functions import FunctionWalk, Unit
 
 
 def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
-    if (stage := conventions.stage_of(module)) != "affine":
-        raise Error(f"only the affine stage translates to LLVM IR, but this module is at the {stage} stage")
+    conventions.require_stage(module, "the translation to LLVM IR", "affine")
     *kernels, entry = conventions.functions_of(module)
     unit = Unit(profile)
     for kernel in kernels:

@@ -1,0 +1,62 @@
+"""The error of the vectorized float32 functions, over the whole range of float32."""
+
+import math
+
+import numpy as np
+import pytest
+from lowering.harness import module_of, tensor
+
+import nnopt
+from nnopt.dialects import nn
+
+EVERYWHERE = np.concatenate(
+    [
+        np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32),
+        np.linspace(-105, 90, 200_001, dtype=np.float32),
+        np.linspace(-4, 4, 100_001, dtype=np.float32),
+        np.array([0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 88.72283, 88.72284, 1e-45], np.float32),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "ulps"),
+    [
+        (nn.exp, np.exp, 2),
+        (nn.expm1, np.expm1, 5),
+        (nn.log, np.log, 2),
+        (nn.log1p, np.log1p, 4),
+        (nn.tanh, np.tanh, 7),
+        (nn.erf, np.vectorize(math.erf), 7),
+        (nn.sin, np.sin, 1),
+        (nn.cos, np.cos, 1),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_error_in_units_of_the_last_place(function, exact, ulps):
+    got = nnopt.compile(module_of(function(tensor(len(EVERYWHERE))))[0], cache=False)(EVERYWHERE)
+    with np.errstate(all="ignore"):
+        wide = exact(EVERYWHERE.astype(np.float64))
+        rounded = wide.astype(np.float32)
+    is_finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(got[~is_finite], rounded[~is_finite])
+    assert (np.abs(got[is_finite] - wide[is_finite]) / np.spacing(np.abs(rounded[is_finite]))).max() <= ulps
+    is_odd_at_zero = (EVERYWHERE == 0) & (rounded == 0)
+    np.testing.assert_array_equal(np.signbit(got[is_odd_at_zero]), np.signbit(rounded[is_odd_at_zero]))
+
+
+def test_power_of_every_pair_of_special_and_ordinary_values():
+    special = [0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e-45, 1e30, -1e30, 2**24 - 1, np.inf, -np.inf, np.nan]
+    values = np.concatenate([special, np.random.default_rng(0).normal(size=200) * 9]).astype(np.float32)
+    module, _ = module_of(nn.power(tensor(len(values), 1), tensor(len(values))))
+    got = nnopt.compile(module, cache=False)(values[:, None], values)
+    with np.errstate(all="ignore"):
+        expected = np.power(values[:, None].astype(np.float64), values).astype(np.float32)
+    np.testing.assert_allclose(got, expected, rtol=2e-7, atol=2e-45)
+    np.testing.assert_array_equal(np.signbit(got[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_gelu_saturates_exactly():
+    x = np.array([-3e38, -1e6, -10, 10, 1e6, 3e38], np.float32)
+    got = nnopt.compile(module_of(nn.gelu(tensor(6)))[0], cache=False)(x)
+    np.testing.assert_array_equal(got, np.maximum(x, 0))
