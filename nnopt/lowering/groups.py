@@ -95,6 +95,8 @@ class Group:
     def _lower(self, operator: nn.Operator, operands: Sequence[Expr]) -> Expr:
         if isinstance(operator, nn.Structured | nn.Concat | nn.Pad):
             raise Error(f"nn.{operator.name} cannot be inside a kernel")
+        if isinstance(operator, nn.Pool) and operands[0].type.size == 0:  # padding would give it elements to write
+            return nn.broadcast(nn.constant(0, operands[0].dtype), Apply(operator, operands).shape)
         if isinstance(operator, nn.Conv) and not can_use_winograd(operator, operands[1] in self.constants, *operands):
             operator = replace(operator, winograd=0)
         if isinstance(operator, nn.Windowed) and (operator.is_padded or operator.parameters.get("winograd")):

@@ -69,7 +69,8 @@ def schedule_product(
     work = loops.size(range(len(loops.extents))) * (repeats or 1)
     steps = loops.size(loops.merged(reduction))
     unroll = next(n for n in (4, 5, 3, 2, 1) if steps % n == 0 and (n == 1 or work >= UNROLLED_WORK * n**3))
-    unroll = 1 if paired else unroll  # LLVM would regroup the integer sums, and run out of registers
+    if paired or target.registers > 16 or not target.has("fma"):
+        unroll = 1  # LLVM would run out of registers, and a step of such a tile is twice as long already
     schedule = Schedule(
         tuple(columns),
         lanes,

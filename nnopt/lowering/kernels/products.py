@@ -153,9 +153,9 @@ class Contraction:
         self._reduce(None if is_ready and typical(rows) <= FEW_ROWS else self._pack(self.columns, width), width)
 
     def _pair_up(self) -> None:
-        """A widening product takes two steps of its innermost sum at once."""
+        """x86 has an instruction for two steps of a widening product at once."""
         last = next((loop for loop in reversed(self.summed) if self.extents[loop] != 1), None)
-        is_widening = self.dtype != self.right.expr.dtype
+        is_widening = self.dtype != self.right.expr.dtype and self.kernel.target.is_x86
         if (
             last
             and is_widening
@@ -206,6 +206,7 @@ class Contraction:
             )
 
         def plan(g: Generic, nest: Loops) -> Schedule:
+            nest = replace(nest, itemsize=self.dtype.itemsize)  # as for the panels, whatever the epilogue touches
             pair = [] if self.paired is None else [PAIR]
             rows, columns, paired = (g.numbers(positions(g, some)) for some in (self.rows, self.columns, pair))
             return schedule_product(

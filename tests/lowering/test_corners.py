@@ -1,0 +1,18 @@
+"""Unusual meetings of ops, types and sizes, of the kind that random graphs find."""
+
+import pytest
+from lowering.harness import check, random, tensor
+
+from nnopt.core import dtypes
+from nnopt.dialects import nn
+
+
+def test_an_empty_axis_stays_empty_in_a_padded_pool():
+    x = tensor(3, 0)
+    check(nn.concat([nn.sum_pool(x, [1, 2], [1, 1], [1, 1], [0, 1], [0, 1]), tensor(3, 1)], 1))
+    check(nn.max_pool(x, [1, 2], [1, 1], [1, 1], [0, 1], [0, 1]))
+
+
+@pytest.mark.parametrize(("dtype", "result"), [(dtypes.I64, dtypes.I64), (dtypes.F32, dtypes.F64)])
+def test_a_narrow_product_with_wide_elements(dtype, result):
+    check(nn.cast(nn.matmul(tensor(7, 9, dtype=dtype), random(9, 3, dtype=dtype)), result))
