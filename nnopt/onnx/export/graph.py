@@ -1,0 +1,128 @@
+"""ONNX nodes as expressions, and the registry that says how each `nn` op is written in them.
+
+A writer is a short function of an op and its operands. It answers with nodes, or with simpler `nn` ops, which are
+written in turn. To fuse, it looks at the node that gives an operand and makes a larger one; what is then left without a
+user never reaches the file.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import TensorProto, defs, helper
+
+from nnopt.core.dims import Dim
+from nnopt.core.dtypes import I64, Array, DType
+from nnopt.core.errors import Error
+from nnopt.core.types import Type
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+
+
+class Inexpressible(Error):
+    """An op that this opset has no good way to say."""
+
+
+class Node(Expr):
+    """An ONNX node with one result."""
+
+    def __init__(self, kind: str, operands: Sequence[Expr], type: Type, attributes: Mapping[str, Any]) -> None:
+        self.kind, self.operands, self.types, self.attributes = kind, tuple(operands), (type,), attributes
+        self.source = ""
+
+
+Writer = TypeVar("Writer", bound=Callable[..., Expr])
+_WRITERS: dict[str, Callable[..., Expr]] = {}
+
+
+def writes(*names: str) -> Callable[[Writer], Writer]:
+    """Register `function(graph, operator, result type, *operands)` for these ops."""
+
+    def register(function: Writer) -> Writer:
+        _WRITERS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def array_of(x: Expr) -> Array | None:
+    return x.operator.value.array if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Constant) else None
+
+
+def is_all(x: Expr, number: float) -> bool:
+    return (array := array_of(x)) is not None and bool(np.all(array == number))
+
+
+def int64s(values: Sequence[Dim]) -> Expr:
+    return nn.constant(np.array(values, I64))
+
+
+@cache
+def _has(kind: str, opset: int, dtypes: tuple[DType, ...]) -> bool:
+    if not defs.has(kind, opset):
+        return False
+    formals = list(defs.get_schema(kind, opset).inputs)
+    formals += formals[-1:] * len(dtypes)  # the last may be variadic
+    names = (TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower() for dtype in dtypes)
+    return all(f"tensor({name})" in formal.types for formal, name in zip(formals, names))
+
+
+class Graph:
+    """Turns `nn` expressions into nodes. Equal nodes are made once."""
+
+    def __init__(self, opset: int, inputs: Sequence[Expr]) -> None:
+        self.opset, self.inputs = opset, inputs
+        self.shared: set[Expr] = set()
+        """The values with several users, which a fusion would have to compute again."""
+        self.source = ""
+        """The source node that new nodes are named after."""
+        self._made: dict[Hashable, Expr] = {}
+
+    def has(self, kind: str, *operands: Expr) -> bool:
+        """Whether the opset has this op for operands of these dtypes."""
+        return _has(kind, self.opset, tuple(operand.dtype for operand in operands))
+
+    def node(self, kind: str, type: Type, *operands: Expr, **attributes: Any) -> Node:
+        operands = tuple(map(self.write, operands))
+        if not self.has(kind, *operands):
+            raise Inexpressible(f"opset {self.opset} has no {kind} for {', '.join(x.dtype.name for x in operands)}")
+        node = Node(kind, operands, type, attributes)
+        node.source = self.source
+        found = self._made.setdefault((kind, operands, type, repr(attributes)), node)
+        assert isinstance(found, Node)
+        return found
+
+    def fusible(self, x: Expr, *kinds: str) -> Node | None:
+        """`x`, if it is a node of one of these kinds that has no other user."""
+        return x if isinstance(x, Node) and x.kind in kinds and x not in self.shared else None
+
+    def write(self, root: Expr, leaves: Mapping[Expr, Expr] | None = None) -> Expr:
+        """The same value, made of nodes and constants. `leaves` gives parts of it that are written already."""
+        written = dict(leaves or {})
+        for expr in nn.post_order([root], _Written(written)):
+            assert isinstance(expr, nn.Apply)
+            written[expr] = self.apply(expr.operator, expr.type, [written.get(x, x) for x in expr.operands])
+        return written.get(root, root)
+
+    def apply(self, operator: nn.Operator, type: Type, operands: Sequence[Expr]) -> Expr:
+        if isinstance(operator, nn.Constant):
+            return self._made.setdefault(operator.value, nn.Apply(operator, []))
+        is_view = isinstance(operator, nn.Reshape | nn.Transpose) and type.is_static
+        if is_view and (array := array_of(operands[0])) is not None:
+            return self.write(nn.constant(operator.evaluate(array)))
+        if (writer := _WRITERS.get(operator.name)) is not None:
+            return self.write(writer(self, operator, type, *operands))
+        if (expansion := operator.expand(*operands)) is None:
+            raise Inexpressible(f"nn.{operator.name} cannot be written in ONNX")
+        return self.write(expansion)
+
+
+class _Written:
+    """Where `post_order` stops: at all but the `nn` ops that are yet to be written."""
+
+    def __init__(self, written: Mapping[Expr, Expr]) -> None:
+        self.written = written
+
+    def __contains__(self, expr: object) -> bool:
+        return expr in self.written or not isinstance(expr, nn.Apply)
