@@ -10,6 +10,14 @@ from typing import BinaryIO
 from nnopt.core.errors import Error
 
 
+def require_writable(path: Path) -> None:
+    """Refuse the usual slips before the work that is to be saved, not after it."""
+    if path.is_dir():
+        raise Error(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise Error(f"cannot write {path}: the folder {path.parent} does not exist")
+
+
 @contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the place of `path` when the block ends without an error."""

@@ -5,13 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
 import nnopt
 from nnopt.core.errors import Error
 
-OK, FAILED, USAGE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 130, 141
+OK, FAILED, MISMATCH, INTERRUPTED, CLOSED_PIPE = 0, 1, 3, 130, 141
 
 
 def new_parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:
@@ -53,6 +54,11 @@ def add_shape_option(parser: argparse._ActionsContainer) -> None:
         metavar="NAME=SIZES",
         help="pin an input's shape, as in x=1x3x224x224; may be repeated",
     )
+
+
+def flag_of(setting: Field[bool]) -> str:
+    """The flag that changes a setting from its default."""
+    return f"--{'no-' if setting.default else ''}{setting.name.replace('_', '-')}"
 
 
 def read_file(path: Path) -> bytes:

@@ -2,16 +2,19 @@
 
 import argparse
 import io
+import logging
 import re
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 import nnopt
 from nnopt.core.errors import Error
@@ -61,6 +64,9 @@ def build_parser() -> argparse.ArgumentParser:
         ("--print-generic", ["--mlir-print-op-generic"], "use MLIR's generic syntax"),
         ("--print-after-all", ["--mlir-print-ir-after-all"], "print the IR after each pass, on standard error"),
         ("--timing", ["--mlir-timing"], "print each pass's time, on standard error"),
+        ("--print-patches", [], "print each rewrite as it is applied, on standard error"),
+        ("--statistics", ["--mlir-pass-statistics"], "print each rule's hits and time in the pipeline, likewise"),
+        ("--list-rules", [], "print each rule as an equation with its label, and exit"),
         ("--list-passes", [], "print the passes with their options, and exit"),
     ):
         add(ours, *upstream, action="store_true", help=help)
@@ -100,7 +106,7 @@ class Driver:
     def process(self, module: ModuleOp, out: IO[str]) -> None:
         self.lap("(read)")
         for step in self.passes:
-            step.apply(context(), module)
+            self.apply(step, module)
             self.after_pass(step.name, module)
         options = self.options
         if options.emit == "dot":
@@ -115,6 +121,18 @@ class Driver:
             style = {"generic": options.print_generic, "locations": options.print_locations}
             write_module(module, out, elide=options.elide_constants, **style)
         self.lap("(print)")
+
+    def apply(self, step: ModulePass, module: ModuleOp) -> None:
+        if not (self.options.statistics and hasattr(step, "optimizer")):
+            step.apply(context(), module)
+            return
+        session = step.optimizer().session()
+        session.optimize(module)
+        print(f"{'hits':>6} {'seconds':>9}  {step.name}", file=sys.stderr)
+        for tallies in session.passes, session.rules:
+            for name, tally in tallies.items():
+                if tally.hits:
+                    print(f"{tally.hits:6} {tally.seconds:9.4f}  {name}", file=sys.stderr)
 
     def lower(self, module: ModuleOp, stage: str) -> None:
         from nnopt.pipeline.compiler import lower
@@ -185,10 +203,23 @@ def _list_passes() -> None:
             print(f"{name}{{{options}}}" if options else name)
 
 
+def _list_rules() -> None:
+    from nnopt.pipeline.presets import rule_table
+
+    for pass_name, entries in groupby(rule_table(), lambda entry: entry.pass_name):
+        print(pass_name)
+        for entry in entries:
+            conditions = f"\n      if {', '.join(entry.conditions)}" if entry.conditions else ""
+            print(f"  {entry.name} ({entry.label})\n      {entry.equation}{conditions}")
+
+
 def _run(options: argparse.Namespace) -> int:
-    if options.list_passes:
-        _list_passes()
+    if options.list_passes or options.list_rules:
+        (_list_passes if options.list_passes else _list_rules)()
         return command.OK
+    if options.print_patches:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("nnopt.rewrite").setLevel(logging.DEBUG)
     driver = Driver(options)
     with _output(options.output) as out:
         if errors := driver.process_file(out):

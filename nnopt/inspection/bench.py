@@ -1,0 +1,121 @@
+"""`nnopt run` and `nnopt bench`: a model's outputs, and what a call costs."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from time import perf_counter
+
+import numpy as np
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.inspection.arrays import compare
+from nnopt.inspection.subject import Feeds, Subject, progress
+
+FEWEST_RUNS = 5
+WARM_UP = 0.2
+"""As a share of the time to measure for."""
+
+
+def run(subject: Subject, feeds: Feeds, *, cache: bool = True) -> dict[str, Array]:
+    progress.info("compiling")
+    model = subject.compile(cache=cache)
+    model.prepare(feeds)
+    progress.info("running")
+    return {port.name: array for port, array in zip(model.outputs, model.run(feeds))}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Times are in seconds."""
+
+    engine: str
+    compile: float
+    """From the file to a model that is ready to call, with no cache."""
+    runs: int
+    min: float
+    p50: float
+    p90: float
+    p99: float
+    calls_per_second: float
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    threads: int
+    timings: list[Timing]
+    arena_bytes: int
+    peak_bytes: int
+    """The most that the process held while nnopt compiled and ran."""
+    ratio: float | None = None
+    """Of nnopt's median to the peer's."""
+    difference: float | None = None
+    """From the peer's outputs, relative to their largest magnitude."""
+
+
+def repeat(call: Callable[[], object], seconds: float, fewest: int = FEWEST_RUNS) -> list[float]:
+    """The time of each call, for about so long."""
+    times: list[float] = []
+    now = perf_counter()
+    end = now + seconds
+    while now < end or len(times) < fewest:
+        start = perf_counter()
+        call()
+        times.append((now := perf_counter()) - start)
+    return times
+
+
+def _timing(engine: str, compile: float, call: Callable[[], object], seconds: float) -> Timing:
+    progress.info("timing %s", engine)
+    repeat(call, seconds * WARM_UP, fewest=1)
+    times = repeat(call, seconds)
+    p50, p90, p99 = map(float, np.percentile(times, [50, 90, 99]))
+    return Timing(engine, compile, len(times), min(times), p50, p90, p99, len(times) / sum(times))
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def bench(subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxruntime: bool = False) -> Benchmark:
+    """The engines take turns, since an idle one's threads may spin."""
+    if with_onnxruntime:
+        _require_onnxruntime(subject)
+    progress.info("compiling")
+    start = perf_counter()
+    model = subject.compile()
+    arena = model.prepare(feeds)
+    compiled = perf_counter() - start
+    arrays = {port.name: port.accept(feeds[port.name]) for port in model.inputs}
+    ours = _timing("nnopt", compiled, lambda: model.run(arrays), seconds)
+    peak = _peak_bytes()
+    if not with_onnxruntime:
+        return Benchmark(model.threads, [ours], arena, peak)
+    theirs, expected = _time_onnxruntime(subject, arrays, seconds)
+    difference = max(compare("", *pair).error for pair in zip(model.run(arrays), expected))
+    return Benchmark(model.threads, [ours, theirs], arena, peak, ours.p50 / theirs.p50, difference)
+
+
+def _require_onnxruntime(subject: Subject) -> None:
+    if not isinstance(subject.source, str | os.PathLike) or os.fspath(subject.source).lower().endswith(".mlir"):
+        raise Error("onnxruntime can be compared only on a .onnx file")
+    if find_spec("onnxruntime") is None:
+        raise Error("onnxruntime is not installed; install it with: pip install onnxruntime")
+
+
+def _time_onnxruntime(subject: Subject, feeds: Feeds, seconds: float) -> tuple[Timing, list[Array]]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = subject.target.threads, 4
+    try:
+        start = perf_counter()
+        session = onnxruntime.InferenceSession(subject.source, options, providers=["CPUExecutionProvider"])
+        loaded = perf_counter() - start
+        outputs = session.run(None, feeds)
+    except Exception as error:  # its errors have no common base
+        raise Error(f"onnxruntime cannot run this model: {error}") from None
+    return _timing("onnxruntime", loaded, lambda: session.run(None, feeds), seconds), outputs

@@ -1,0 +1,216 @@
+"""`nnopt check`: compiled code against the reference, and the search for the cause of a difference.
+
+The reference can run the graph after any patch, so bisecting the patches finds a wrong rule without compiling. If the
+fully optimized graph is still right, the fault is in the code, and bisecting over its first n kernels finds that.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from nnopt import reference
+from nnopt.core import dtypes
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error, suggestion
+from nnopt.core.files import atomic_output
+from nnopt.dialects import nn
+from nnopt.dialects.text import format_module
+from nnopt.inspection.arrays import Difference, compare, write_arrays
+from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
+from nnopt.inspection.flow import title_of
+from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.pipeline.source import is_lowered
+from nnopt.rewrite import Patch, Step
+
+_DEPTHS = (1, 2, 3, 4, 8, 16, 32)
+"""How far back from the fault a reproducer may reach, before the whole graph is taken."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Literal["rule", "kernel", "expected", "unknown"]
+    description: str
+    name: str = ""
+    """Of the rule, or of the ops in the kernel."""
+    sources: tuple[str, ...] = ()
+    reproducer: Case | None = None
+    """A wrong kernel's is to be compiled with `optimize=False`, which takes its kernels as they are."""
+
+
+@dataclass(frozen=True)
+class FirstNan:
+    op: str
+    """Or "input"."""
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outputs: list[Difference]
+    cause: Cause | None
+    first_nan: FirstNan | None
+    """In the reference's run, if it was asked for or if an output holds a NaN."""
+
+    @property
+    def agrees(self) -> bool:
+        return all(output.agrees for output in self.outputs)
+
+
+def check(
+    subject: Subject,
+    feeds: Feeds,
+    *,
+    expected: Feeds | None = None,
+    tolerance: float | None = None,
+    find_nan: bool = False,
+) -> Verdict:
+    """`expected` may name only some of the outputs."""
+    progress.info("compiling")
+    model = subject.compile()
+    results, names = model.run(feeds), [port.name for port in model.outputs]
+    got = dict(zip(names, results))
+    whole = Case(subject.module(feeds), feeds)
+    if is_lowered(whole.module) and (expected is None or find_nan):
+        raise Error("a lowered module has no reference; check it with --expect, or check the model that it came from")
+    if expected is None:
+        progress.info("running the reference")
+        wanted = reference.evaluate(whole.module, feeds)
+        outputs = [compare(name, a, b, tolerance) for name, a, b in zip(names, results, wanted)]
+    else:
+        _check_expected(expected, names)
+        outputs = [compare(name, got[name], array, tolerance) for name, array in expected.items()]
+    verdict = Verdict(outputs, None, None)
+    if is_lowered(whole.module):
+        return verdict
+    if find_nan or any(map(_has_nan, results)):
+        verdict = replace(verdict, first_nan=first_nan(whole))
+    return verdict if verdict.agrees else replace(verdict, cause=_Search(subject, whole, tolerance).cause(results))
+
+
+def _check_expected(expected: Feeds, names: list[str]) -> None:
+    if not expected:
+        raise Error(f"there are no expected arrays; the outputs are {names}")
+    for name, array in expected.items():
+        if name not in names:
+            raise Error(f"an expected array is named '{name}', but the outputs are {names}{suggestion(name, names)}")
+        if array.dtype.kind not in "biuf" and not dtypes.is_supported(array.dtype):
+            raise Error(f"the expected array '{name}' holds {array.dtype}, not numbers")
+
+
+def _has_nan(array: Array) -> bool:
+    return dtypes.is_float(array.dtype) and bool(np.isnan(array).any())
+
+
+def first_nan(case: Case) -> FirstNan | None:
+    progress.info("looking for NaN")
+    signature = nn.signature_of(nn.entry_of(case.module))
+    arrays = signature.accept(case.feeds)
+    found = [FirstNan("input", (port.name,)) for port, array in zip(signature.inputs, arrays) if _has_nan(array)]
+
+    def observe(op: nn.Op, results: list[Array]) -> None:
+        if not found and any(map(_has_nan, results)):
+            found.append(FirstNan(op.name, nn.sources_of(op)))
+
+    reference.evaluate(case.module, case.feeds, observe)
+    return found[0] if found else None
+
+
+class _Search:
+    def __init__(self, subject: Subject, whole: Case, tolerance: float | None) -> None:
+        self.subject, self.whole, self.tolerance = replace(subject, shapes={}), whole, tolerance
+        self.right = reference.evaluate(whole.module, whole.feeds)
+
+    def differ(self, got: Sequence[Array], expected: Sequence[Array]) -> bool:
+        return not all(compare("", a, b, self.tolerance).agrees for a, b in zip(got, expected, strict=True))
+
+    def cause(self, compiled: list[Array]) -> Cause:
+        if not self.differ(compiled, self.right):
+            return Cause(
+                "expected",
+                "the compiled code agrees with the reference, so no rule or kernel is at fault: either the expected "
+                "values come from another model or other inputs, or nnopt reads an op of this model differently",
+            )
+        optimized, steps = self.after(None)
+        return self.wrong_rule(steps) if self.is_wrong(optimized) else self.wrong_kernel(optimized)
+
+    def after(self, count: int | None, observe: Callable[[Step, Patch], None] | None = None) -> tuple[Case, list[Step]]:
+        """The graph after so many patches, or after all of them."""
+        module, optimizers = self.whole.module.clone(), self.subject.optimizers()
+        session = optimizers[0].session()
+        session.observers += [observe] if observe else []
+        for optimizer in optimizers:
+            optimizer.stopping_at(count).optimize(module, session)
+        return Case(module, self.whole.feeds), session.steps
+
+    def is_wrong(self, case: Case) -> bool:
+        try:
+            return self.differ(reference.evaluate(case.module, case.feeds), self.right)
+        except Error:  # as when a wrong rule puts an index out of range
+            return True
+
+    def wrong_rule(self, steps: list[Step]) -> Cause:
+        def is_wrong_after(step: Step) -> bool:
+            progress.info("bisecting the patches: %d of %d", step.number, len(steps))
+            return self.is_wrong(self.after(step.number)[0])
+
+        culprit = steps[bisect_left(steps, True, hi=len(steps) - 1, key=is_wrong_after)]
+        before: list[tuple[Case, list[SSAValue]]] = []
+
+        def copy_the_graph(step: Step, patch: Patch) -> None:
+            if step.number == culprit.number:
+                copies: dict[SSAValue, SSAValue] = {}
+                module = patch.position.get_toplevel_object().clone(copies)  # type: ignore[call-arg, union-attr]
+                roots = [copies[root] for value in patch.replacements for root in outermost(value)]
+                before.append((Case(module, self.whole.feeds), roots))  # type: ignore[arg-type]
+
+        self.after(culprit.number, copy_the_graph)
+        description = (
+            f"patch {culprit.number} of {len(steps)}, in {culprit.pass_name}, is the first to change the result"
+        )
+        reproducer = self.smallest(*before[0], self.subject)
+        return Cause("rule", description, culprit.rule, culprit.sources, reproducer or self.whole)
+
+    def wrong_kernel(self, optimized: Case) -> Cause:
+        as_it_is = replace(self.subject, settings=replace(self.subject.settings, optimize=False), passes=())
+        ops = computing_ops(optimized.module)
+
+        def is_wrong_up_to(index: int) -> bool:
+            progress.info("bisecting the kernels: %d of %d", index + 1, len(ops))
+            return self.miscompiles(excerpt(optimized, ops[: index + 1]), as_it_is)
+
+        if (index := bisect_left(range(len(ops)), True, key=is_wrong_up_to)) == len(ops):
+            return Cause("unknown", "the difference did not come back when the kernels were compiled again")
+        culprit = ops[index]
+        description = f"no rule changes the result, and kernel {index + 1} of {len(ops)} is the first to differ"
+        reproducer = self.smallest(optimized, culprit.results, as_it_is) or excerpt(optimized, ops[: index + 1])
+        return Cause("kernel", description, title_of(culprit), nn.sources_of(culprit), reproducer)
+
+    def miscompiles(self, case: Case, subject: Subject) -> bool:
+        expected = reference.evaluate(case.module, case.feeds)
+        try:
+            return self.differ(replace(subject, source=case.module).compile().run(case.feeds), expected)
+        except Error:
+            return True
+
+    def smallest(self, case: Case, roots: Iterable[SSAValue], subject: Subject) -> Case | None:
+        """The least of the graph before these values that still shows a difference."""
+        progress.info("making a reproducer")
+        tried: set[nn.Op] = set()
+        for depth in _DEPTHS:
+            if (ops := ancestors(roots, depth)) != tried and self.miscompiles(part := excerpt(case, ops), subject):
+                return part
+            tried = ops
+        return None
+
+
+def write_reproducer(case: Case, path: Path) -> Path:
+    """The module goes to `path`, and its inputs beside it, to the path that is returned."""
+    with atomic_output(path) as stream:
+        stream.write(format_module(case.module, locations=True).encode())
+        write_arrays(inputs := path.with_name(f"{path.name}.npz"), {k: np.asarray(v) for k, v in case.feeds.items()})
+    return inputs

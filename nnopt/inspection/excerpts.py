@@ -1,0 +1,92 @@
+"""Parts of a function as models of their own, with the inputs that they meet inside the whole."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from nnopt import reference
+from nnopt.core import dims, dtypes
+from nnopt.core.dtypes import Array
+from nnopt.core.types import Type
+from nnopt.dialects import nn
+from nnopt.inspection.subject import Feeds
+
+
+@dataclass(frozen=True)
+class Case:
+    module: ModuleOp
+    feeds: Feeds
+
+
+def computing_ops(module: ModuleOp) -> list[nn.Op]:
+    ops = nn.entry_of(module).body.ops
+    return [op for op in ops if isinstance(op, nn.Op) and not isinstance(op.operator, nn.Constant)]
+
+
+def outermost(value: SSAValue) -> Sequence[SSAValue]:
+    """The value, or if it lies in a region, the results of the op in the function that holds it."""
+    op: Operation | None = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+    holder = None
+    while op is not None:
+        holder, op = op if isinstance(op, nn.Op) else holder, op.parent_op()
+    return [value] if holder is None or holder is value.owner else holder.results
+
+
+def ancestors(values: Iterable[SSAValue], depth: int) -> set[nn.Op]:
+    """The ops that are at most so many steps before these values."""
+    found: set[nn.Op] = set()
+    for _ in range(depth):
+        ops = {value.owner for value in values if isinstance(value.owner, nn.Op)} - found
+        found |= ops
+        values = [operand for op in ops for operand in op.operands]
+    return found
+
+
+def excerpt(whole: Case, ops: Iterable[nn.Op]) -> Case:
+    """The outputs are the results that other ops use. Constants come along, and other operands become inputs."""
+    function, chosen = nn.entry_of(whole.module), set(ops)
+    signature = nn.signature_of(function)
+    names: dict[SSAValue, str] = {argument: port.name for argument, port in zip(function.args, signature.inputs)}
+    exprs: dict[SSAValue, nn.Expr] = {}
+    inputs: dict[SSAValue, nn.Expr] = {}
+    outputs: list[nn.Expr] = []
+    for op in filter(chosen.__contains__, computing_ops(whole.module)):
+        for operand in op.operands:
+            if operand not in exprs and (array := nn.constant_of(operand)) is not None:
+                exprs[operand] = nn.constant(array)
+            elif operand not in exprs:
+                exprs[operand] = inputs[operand] = nn.Placeholder(nn.type_of(operand))
+        copy = nn.Apply(op.operator, [exprs[operand] for operand in op.operands], op.regions)
+        copy.sources = nn.sources_of(op)
+        exprs.update(zip(op.results, copy.results))
+        outputs += [exprs[result] for result in op.results if any(use.operation not in chosen for use in result.uses)]
+
+    arrays = signature.accept(whole.feeds)
+    values = _values_of(whole, inputs) | dict(zip(function.args, arrays))
+    feeds, ports = {}, []
+    for i, (value, placeholder) in enumerate(inputs.items()):
+        feeds[name := names.get(value, f"value {i}")] = values[value]
+        ports.append((name, placeholder))
+    # The dimensions stay open, since a fault may lie in the code for them, and each needs an input to give its size.
+    for name, size in signature.bind(arrays).items():
+        if not any(dims.symbol(name) in placeholder.shape for _, placeholder in ports):
+            feeds[f"size of {name}"] = np.zeros(size, dtypes.U8)
+            ports.append((f"size of {name}", nn.Placeholder(Type((dims.symbol(name),), dtypes.U8))))
+    return Case(nn.build_module(ports, [(f"result {i}", x) for i, x in enumerate(outputs)], signature.guards), feeds)
+
+
+def _values_of(whole: Case, wanted: Iterable[SSAValue]) -> dict[SSAValue, Array]:
+    results = {value for value in wanted if isinstance(value, OpResult)}
+    values: dict[SSAValue, Array] = {}
+
+    def keep(op: nn.Op, arrays: list[Array]) -> None:
+        values.update(
+            (result, np.array(array, order="C")) for result, array in zip(op.results, arrays) if result in results
+        )
+
+    if results:
+        reference.evaluate(whole.module, whole.feeds, keep)
+    return values

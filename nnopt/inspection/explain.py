@@ -1,0 +1,134 @@
+"""`nnopt report`: the record of one compile, with everything in it tied to the source nodes."""
+
+import io
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Operation
+
+from nnopt.core.settings import Settings
+from nnopt.core.signature import Port
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.dialects.xdsl_fixes import ExactPrinter, paused_gc
+from nnopt.inspection.flow import Flow, flow_of
+from nnopt.inspection.profile import Profile, count_parameters, measure
+from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.lowering.conventions import stage_of
+from nnopt.pipeline.compiler import compile_module, lower
+from nnopt.pipeline.source import is_lowered
+from nnopt.rewrite import Step
+
+_LOWERED = ("linalg", "memref", "affine")
+_DEFINITION = re.compile(r'define [^@]*@"?([\w.]+)')
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lines from `start` to before `end`, counted from 0."""
+
+    start: int
+    end: int
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    stage: str
+    lines: list[str]
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    target: Target
+    inputs: list[Port]
+    """With the sizes that were run."""
+    before: Flow | None
+    """None, like `after`, for a module that was already lowered."""
+    after: Flow | None
+    steps: list[Step]
+    listings: list[Listing]
+    profile: Profile
+
+
+def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanation:
+    progress.info("reading the model")
+    module = subject.module(feeds)
+    parameters, listings = count_parameters(module), [_listing("source", module)]
+    before, after, steps = None, None, []
+    if not is_lowered(module):
+        before = flow_of(nn.entry_of(module))
+        progress.info("optimizing")
+        optimizers = subject.optimizers()
+        session = optimizers[0].session()
+        for stage, optimizer in zip(("nn", "kernels"), optimizers, strict=True):
+            optimizer.optimize(module, session)
+            listings.append(_listing(stage, module))
+        after, steps = flow_of(nn.entry_of(module)), session.steps
+
+    def record(name: str, module: ModuleOp) -> None:
+        stage = stage_of(module)
+        if stage in _LOWERED:
+            listings.append(_listing(stage, module))
+
+    progress.info("compiling")
+    as_it_is = Settings(optimize=False)
+    lower(module, "affine", settings=as_it_is, target=subject.target, after_pass=record)
+    program = compile_module(module, settings=as_it_is, target=subject.target, profile=True)
+    profile = measure(program, feeds, parameters, seconds)
+    listings.append(_llvm_listing(program.llvm_ir, profile))
+    arrays = program.signature.accept(feeds)
+    inputs = [Port(port.name, port.dtype, array.shape) for port, array in zip(program.signature.inputs, arrays)]
+    return Explanation(program.target, inputs, before, after, steps, listings, profile)
+
+
+class _LineCounter(io.StringIO):
+    line = 0
+
+    def write(self, text: str, /) -> int:
+        self.line += text.count("\n")
+        return super().write(text)
+
+
+class _SpanPrinter(ExactPrinter):
+    """Notes the lines of each op that has sources. A kernel has those of all its calls."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.text, self.spans = _LineCounter(), list[Span]()
+        super().__init__(self.text, elide=True)
+        self.calls: dict[str, list[Operation]] = defaultdict(list)
+        for op in module.walk():
+            if isinstance(op, CallOp):
+                self.calls[op.callee.root_reference.data].append(op)
+
+    def print_op(self, op: Operation) -> None:
+        start = self.text.line
+        super().print_op(op)
+        if sources := nn.sources_of(*self.calls[op.sym_name.data] if isinstance(op, FuncOp) else [op]):
+            self.spans.append(Span(start, self.text.line + 1, sources))
+
+
+def _listing(stage: str, module: ModuleOp) -> Listing:
+    with paused_gc():
+        printer = _SpanPrinter(module)
+        printer.print_op(module)
+    return Listing(stage, printer.text.getvalue().split("\n"), printer.spans)
+
+
+def _llvm_listing(text: str, profile: Profile) -> Listing:
+    """The functions of a kernel, its threads' tasks included, are named after it."""
+    sources: dict[str, dict[str, None]] = defaultdict(dict)
+    for kernel in profile.kernels:
+        sources[kernel.kernel].update(dict.fromkeys(kernel.sources))
+    lines, spans = text.split("\n"), []
+    start, name = 0, ""
+    for number, line in enumerate(lines):
+        if definition := _DEFINITION.match(line):
+            start, name = number, definition[1].partition(".")[0]
+        elif line == "}" and sources[name]:
+            spans.append(Span(start, number + 1, tuple(sources[name])))
+    return Listing("llvm", lines, spans)

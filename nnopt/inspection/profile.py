@@ -1,0 +1,125 @@
+"""`nnopt profile`: the time of each kernel, tied to the source nodes that it came from."""
+
+import json
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from nnopt.core import dims
+from nnopt.core.files import atomic_output
+from nnopt.core.program import Program
+from nnopt.dialects import nn
+from nnopt.inspection.bench import WARM_UP, repeat
+from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.pipeline.compiler import compile_module
+from nnopt.pipeline.source import is_lowered
+from nnopt.runtime.executable import Executable
+
+_MOST_SAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One call of a kernel; inside a loop, all the calls from that place together."""
+
+    step: int
+    kernel: str
+    kind: str
+    seconds: float
+    share: float
+    gflops: float
+    """Per second, counting the plain algorithm's operations."""
+    gbytes: float
+    """Per second, counting each operand and result once."""
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class KindTime:
+    kind: str
+    calls: int
+    seconds: float
+    share: float
+    gflops: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    threads: int
+    seconds: float
+    """The sum of the kernels' medians."""
+    flops: int
+    parameters: int | None
+    """The elements of the model's constants; None for a module that was already lowered."""
+    weight_bytes: int
+    """As the code holds them, packed."""
+    arena_bytes: int
+    kernels: list[KernelTime]
+    kinds: list[KindTime]
+
+
+def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Profile:
+    progress.info("compiling")
+    module = subject.module(feeds)
+    parameters = count_parameters(module)
+    options = {"settings": subject.settings, "target": subject.target, "passes": subject.passes}
+    return measure(compile_module(module, profile=True, **options), feeds, parameters, seconds)  # type: ignore[arg-type]
+
+
+def count_parameters(module: ModuleOp) -> int | None:
+    if is_lowered(module):
+        return None
+    operators = (op.operator for op in module.walk() if isinstance(op, nn.Op))
+    arrays = {id(one.value): one.value.array for one in operators if isinstance(one, nn.Constant)}
+    return sum(array.size for array in arrays.values())
+
+
+def measure(program: Program, feeds: Feeds, parameters: int | None, seconds: float) -> Profile:
+    """Of a program that was built for profiling."""
+    executable = Executable.from_program(program)
+    arrays = program.signature.accept(feeds)
+    sizes = program.signature.bind(arrays)
+    progress.info("timing the kernels")
+    repeat(lambda: executable.profile(arrays), seconds * WARM_UP, fewest=1)
+    samples: deque[list[float]] = deque(maxlen=_MOST_SAMPLES)
+    repeat(lambda: samples.append(executable.profile(arrays)), seconds)
+    times = np.median(samples, axis=0).tolist()
+    total = sum(times)
+    flops = [dims.evaluate(step.flops, sizes) for step in program.steps]
+
+    def rates(indices: list[int]) -> tuple[float, float, float]:
+        time = sum(times[i] for i in indices)
+        return (time, time / total, sum(flops[i] for i in indices) / time / 1e9) if time else (0.0, 0.0, 0.0)
+
+    kernels, by_kind = [], defaultdict(list)
+    for i, step in enumerate(program.steps):
+        gbytes = dims.evaluate(step.nbytes, sizes) / times[i] / 1e9 if times[i] else 0.0
+        kernels.append(KernelTime(i, step.kernel, step.kind, *rates([i]), gbytes, step.sources))
+        by_kind[step.kind].append(i)
+    kinds = [KindTime(kind, len(indices), *rates(indices)) for kind, indices in by_kind.items()]
+    return Profile(
+        threads=executable.threads,
+        seconds=total,
+        flops=sum(flops),
+        parameters=parameters,
+        weight_bytes=sum(weight.nbytes for weight in program.weights),
+        arena_bytes=dims.evaluate(program.arena_bytes, sizes),
+        kernels=kernels,
+        kinds=sorted(kinds, key=lambda kind: -kind.seconds),
+    )
+
+
+def write_trace(profile: Profile, path: Path) -> None:
+    """For Perfetto or chrome://tracing: one call, with each kernel at its median time."""
+    events, start = [], 0.0
+    for kernel in profile.kernels:
+        details = {"kernel": kernel.kernel, "sources": kernel.sources, "GFLOP/s": kernel.gflops, "GB/s": kernel.gbytes}
+        name = kernel.sources[0] if kernel.sources else kernel.kernel
+        span = {"ph": "X", "pid": 1, "tid": 1, "ts": start * 1e6, "dur": kernel.seconds * 1e6}
+        events.append({"name": name, "cat": kernel.kind, **span, "args": details})
+        start += kernel.seconds
+    with atomic_output(path) as stream:
+        stream.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode())

@@ -1,0 +1,85 @@
+"""A model with the options that it is compiled under, which is what every command looks at."""
+
+import logging
+import runpy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnopt import api
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.core.machine import available_cpus
+from nnopt.core.settings import Settings
+from nnopt.core.target import Target, target_named
+from nnopt.pipeline.snapshot import Source
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from nnopt.pipeline.presets import Optimizer
+    from nnopt.runtime.model import Model
+
+Feeds = Mapping[str, Array]
+
+_USERS_MODULE = "<rules>"
+
+progress = logging.getLogger("nnopt.progress")
+"""Says, at the level INFO, what a long job is doing."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The fields are the arguments of `nnopt.compile`. The compiler is imported late, for a cached model's sake."""
+
+    source: Source
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    threads: int | None = None
+    settings: Settings = field(default_factory=Settings)
+    passes: Sequence[Any] = ()
+
+    @property
+    def target(self) -> Target:
+        return target_named("host", self.threads or available_cpus())
+
+    def compile(self, *, cache: bool = False) -> "Model":
+        options: dict[str, Any] = {"shapes": self.shapes, "threads": self.threads, "settings": self.settings}
+        return api.compile(self.source, passes=self.passes, cache=cache, **options)
+
+    def module(self, feeds: Feeds) -> "ModuleOp":
+        """A new module: the one that `compile` would start from to serve these feeds."""
+        from nnopt.pipeline.source import read_for_call, read_module
+
+        if not self.shapes:
+            module = read_for_call(self.source, feeds)
+            return module.clone() if module is self.source else module
+        return read_module(self.source, self.shapes, feeds)
+
+    def optimizers(self) -> list["Optimizer"]:
+        """What `compile` runs before it lowers: declutter with the user's passes, then the choice of kernels."""
+        from nnopt.pipeline.presets import Optimizer
+        from nnopt.rewrite import Checks
+
+        declutter, codegen = Optimizer.declutter(self.settings), Optimizer.codegen(self.settings, self.target)
+        for each in self.passes:
+            declutter.add_pass(each)
+        return [declutter.checking(Checks.PATCHES), codegen.checking(Checks.PATCHES)]
+
+
+def load_passes(path: Path) -> list[Any]:
+    """Run a user's file, and take its passes, one of each pass class that it left unused, and the other rules."""
+    from nnopt.rewrite import Pass, Rewrite
+
+    try:
+        names = runpy.run_path(str(path), run_name=_USERS_MODULE)
+        public = [value for name, value in names.items() if not name.startswith("_")]
+        found = [value for value in public if isinstance(value, Pass | Rewrite)]
+        kinds = [value for value in public if isinstance(value, type) and value.__module__ == _USERS_MODULE]
+        found += [kind() for kind in kinds if issubclass(kind, Pass) and kind not in map(type, found)]
+    except Exception as error:  # it is the user's code
+        raise Error(f"cannot run {path}: {type(error).__name__}: {error}") from None
+    grouped = [rule for value in found if isinstance(value, Pass) for rule in value.rules]
+    if not found:
+        raise Error(f"{path} defines no rule and no pass")
+    return [value for value in found if not any(value is rule for rule in grouped)]

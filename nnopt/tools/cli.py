@@ -1,0 +1,152 @@
+"""`nnopt`: the arguments of each verb. What the verbs print is in `verbs`, and their work in `nnopt.inspection`."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from nnopt.core.settings import Settings
+from nnopt.tools import command
+
+EXAMPLES = """
+    nnopt run model.onnx --inputs inputs.npz -o outputs.npz
+    nnopt bench model.onnx --compare onnxruntime
+    nnopt check model.onnx
+    nnopt report model.onnx -o report.html
+    nnopt profile --help
+"""
+EXIT_CODES = "exit codes: 0 done, 1 an error, 2 bad arguments, 3 a check failed, 130 interrupted"
+
+SETTINGS_HELP = {
+    "optimize": "rewrite nothing",
+    "force_bias_through_conv": "move a bias through a padded convolution",
+    "fuse_layernorm": "do not recognise layer norm",
+    "div_to_mul": "keep divisions by constants",
+    "fast_math": "also apply the rules that assume finite values",
+    "winograd": "do not use Winograd convolution",
+}
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= (value := float(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number, 0 or more, got '{text}'")
+
+
+def _seed(text: str) -> int:
+    return 0 if text == "0" else command.positive(text)
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a .onnx or .mlir file")
+    group = parser.add_argument_group("inputs")
+    group.add_argument("--inputs", type=Path, metavar="FILE.npz", help="arrays by input name (default: random ones)")
+    group.add_argument("--seed", type=_seed, default=0, metavar="N", help="for the random inputs (default: 0)")
+    command.add_shape_option(group)
+
+    add = parser.add_argument_group("compiling").add_argument
+    add("--threads", type=command.positive, metavar="N", help="(default: as many as this process has CPUs)")
+    for setting in fields(Settings):
+        if isinstance(setting.default, bool):
+            action = "store_false" if setting.default else "store_true"
+            add(command.flag_of(setting), dest=setting.name, action=action, help=SETTINGS_HELP.get(setting.name))
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("--disable-rule", dest="disabled_rules", metavar="NAME", help="may be repeated", **repeated)
+    add("--rules", type=Path, metavar="FILE.py", help="run this file, and add the rules and passes in it", **repeated)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = command.new_parser("nnopt", "Run, measure, explain and export a model.", EXAMPLES)
+    parser.epilog = f"{parser.epilog}\n\n{EXIT_CODES}"
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+
+    def verb(name: str, summary: str, examples: str, *, seconds: float | None = None) -> argparse.ArgumentParser:
+        own = verbs.add_parser(name, help=summary, **command.help_of(f"{summary[0].upper()}{summary[1:]}.", examples))
+        own.add_argument("--json", action="store_true", help="print JSON, not tables")
+        if seconds is not None:
+            help = f"how long to measure for (default: {seconds:g})"
+            own.add_argument("--seconds", type=_amount, default=seconds, metavar="S", help=help)
+        if name != "cache":
+            own.usage = f"nnopt {name} MODEL{' -o FILE' * (name in ('report', 'optimize'))} [options]"
+            _add_model_options(own)
+        return own
+
+    add = verb(
+        "run",
+        "run a model and summarise its outputs",
+        """nnopt run model.onnx --shape x=1x3x224x224
+        nnopt run model.onnx --inputs inputs.npz -o outputs.npz""",
+    ).add_argument
+    add("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
+    add("--no-cache", dest="cache", action="store_false", help="neither read nor write the cache of compiled models")
+
+    add = verb(
+        "bench",
+        "measure compile time, latency, throughput and memory",
+        """nnopt bench model.onnx --threads 1
+        nnopt bench model.onnx --compare onnxruntime --json""",
+        seconds=3,
+    ).add_argument
+    add("--compare", choices=["onnxruntime"], help="time this engine too, if it is installed")
+
+    add = verb(
+        "profile",
+        "time each kernel, and name the source nodes in it",
+        """nnopt profile model.onnx --top 10
+        nnopt profile model.onnx --trace trace.json""",
+        seconds=1,
+    ).add_argument
+    add("--top", type=command.positive, metavar="N", help="list only the slowest kernels (default: all, in order)")
+    add("-o", "--trace", type=Path, metavar="FILE.json", help="write a trace for Perfetto or chrome://tracing")
+
+    add = verb(
+        "check",
+        "compare compiled code with the reference, and find the cause of a difference",
+        """nnopt check model.onnx --rules my_rules.py
+        nnopt check model.onnx --inputs inputs.npz --expect outputs.npz
+        nnopt check model.onnx --inputs inputs.npz --nan""",
+    ).add_argument
+    add("--expect", type=Path, metavar="FILE.npz", help="compare with these arrays, by output name")
+    add("--tolerance", type=_amount, metavar="T", help="as a share of an output's largest magnitude (default: 1e-4)")
+    add("--nan", action="store_true", help="fail if any node produces a NaN, and name the first")
+    add("-o", "--output", type=Path, metavar="FILE.mlir", help="for a reproducer (default: MODEL.repro.mlir, here)")
+
+    add = verb(
+        "report",
+        "write one HTML page with the graphs, the rules, the profile and the IR",
+        "nnopt report model.onnx -o report.html",
+        seconds=1,
+    ).add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE.html", help="the page to write")
+
+    add = verb(
+        "optimize",
+        "simplify an ONNX model and write it back as ONNX",
+        """nnopt optimize model.onnx -o small.onnx
+        nnopt optimize model.onnx -o small.onnx --shape x=1x3x224x224""",
+    ).add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .onnx file, or .mlir for nnopt's own text")
+
+    add = verb("cache", "show or clear the cache of compiled models", "nnopt cache\nnnopt cache --clear").add_argument
+    add("--clear", action="store_true", help="remove every entry")
+    return parser
+
+
+def _run(options: argparse.Namespace) -> int:
+    from nnopt.tools import verbs  # after the arguments, so that --help is instant
+
+    return getattr(verbs, options.verb)(options)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run_command(build_parser(), argv, _run)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,71 @@
+// What the views share: the data, the selection, and the making of elements. Strings only ever become text nodes.
+"use strict";
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const kernels = data.profile.kernels;
+
+/** The selection is a set of source nodes. Whatever came from one of them is lit, in every view. */
+let selection = new Set();
+const watchers = [];
+const isLit = (sources) => sources.some((source) => selection.has(source));
+
+/** `origin` is the element that was clicked, whose view should stay where it is. */
+function select(sources, origin = null) {
+  selection = new Set(sources);
+  for (const watcher of watchers) watcher(origin);
+}
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const key = (label, title, click) => html("button", { class: "key", title, click }, label);
+
+const digits = (value) => value.toFixed(value >= 100 ? 0 : value >= 10 ? 1 : 2);
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const names = (sources) => sources.map((source) => data.sources[source]).join(", ");
+const greatest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
+
+function scaled(value, step, units) {
+  let power = 0;
+  for (; value >= step && power < units.length - 1; power++) value /= step;
+  return `${Number.isInteger(value) ? value : digits(value)} ${units[power]}`.trim();
+}
+
+const duration = (seconds) => scaled(seconds * 1e6, 1000, ["µs", "ms", "s"]);
+const bytes = (number) => scaled(number, 1024, ["B", "KiB", "MiB", "GiB"]);
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    if (!groups.has(keyOf(item))) groups.set(keyOf(item), []);
+    groups.get(keyOf(item)).push(item);
+  }
+  return groups;
+}
+
+/** Keeps a view in step with the selection. One that is hidden cannot scroll, so it catches up when it is shown. */
+function follow(view, light, reveal) {
+  let isBehind = true;
+  const catchUp = () => {
+    if (isBehind && view.clientHeight) {
+      isBehind = false;
+      reveal();
+    }
+  };
+  new ResizeObserver(catchUp).observe(view);
+  watchers.push((origin) => {
+    isBehind = selection.size > 0 && !view.contains(origin);
+    light();
+    catchUp();
+  });
+}

@@ -1,0 +1,57 @@
+// The page's frame: the heading, the tabs and the search.
+
+function showHeading() {
+  const { seconds, flops, parameters, arena_bytes: arena, threads } = data.profile;
+  const subtitle = [...data.inputs, `${data.cpu}, ${count(threads, "thread")}`, `nnopt ${data.version}`].join("  ·  ");
+  document.title = `${data.title} · nnopt report`;
+  fill(document.getElementById("title"), {}, [data.title]);
+  fill(document.getElementById("subtitle"), { title: subtitle }, [subtitle]);
+  const figures = [
+    ["per call", duration(seconds)],
+    ["GFLOP/s", digits(seconds ? flops / seconds / 1e9 : 0)],
+    data.ops.length ? ["ops to kernel calls", `${data.ops[0]} → ${kernels.length}`] : ["kernel calls", `${kernels.length}`],
+    ["rewrites", data.steps.length.toLocaleString("en")],
+    parameters !== null && ["parameters", scaled(parameters, 1000, ["", "k", "M", "G"])],
+    ["arena", bytes(arena)],
+  ];
+  const items = figures.filter(Boolean).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
+  fill(document.getElementById("figures"), {}, items);
+}
+
+function setUpTabs() {
+  const tabs = [...document.querySelectorAll("[role=tab]")];
+  const open = (chosen) => {
+    for (const tab of tabs) {
+      tab.setAttribute("aria-selected", tab === chosen);
+      document.getElementById(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
+    }
+  };
+  for (const tab of tabs) tab.addEventListener("click", () => open(tab));
+  open(tabs[data.noGraphs ? 1 : 0]);
+}
+
+function setUpSearch() {
+  const search = document.getElementById("search");
+  search.addEventListener("input", () => {
+    const words = search.value.trim().toLowerCase();
+    select([...data.sources.keys()].filter((i) => words && data.sources[i].toLowerCase().includes(words)), search);
+  });
+  watchers.push((origin) => origin === search || (search.value = ""));
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") select([]);
+    if (event.key === "/" && event.target !== search) {
+      event.preventDefault();
+      search.focus();
+    }
+  });
+}
+
+showHeading();
+setUpTabs();
+setUpSearch();
+showGraphs(document.getElementById("graphs"));
+showProfile(document.getElementById("profile"));
+showRules(document.getElementById("rules"));
+showListings(document.getElementById("listings"));
+watchers.push(() => describeSelection(document.getElementById("details")));
+describeSelection(document.getElementById("details"));

@@ -1,0 +1,112 @@
+"""What `nnopt` prints: tables or JSON on standard output, and progress on a terminal's standard error."""
+
+import json
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from nnopt.inspection.subject import progress
+
+PATIENCE = 1.0
+"""Seconds before progress is shown."""
+_UNLIMITED = 100_000
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not reach the terminal as control sequences."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _console() -> Console:
+    """In a pipe, nothing is wrapped or cut."""
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED)
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(printable(text), style=style, soft_wrap=True)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """A header that starts with > marks a column of numbers, and one with ~ a column that gives way if need be."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        justify: Any = "right" if header.startswith(">") else "left"
+        table.add_column(header.lstrip(">~"), justify=justify, no_wrap=not header.startswith("~"), overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else printable(str(cell)) for cell in row))
+    with (console := _console()).capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_json(data: object) -> None:
+    """JSON has no infinity, so null stands for it."""
+
+    def plain(value: Any) -> Any:
+        if is_dataclass(value) and not isinstance(value, type):
+            return plain(asdict(value))
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(plain(data), indent=2, default=str))
+
+
+def duration(seconds: float) -> str:
+    value, unit = next((seconds / size, unit) for size, unit in _TIME_UNITS if seconds >= size or unit == "us")
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+_TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "us"))
+
+
+def size(nbytes: int) -> str:
+    for power, unit in (30, "GiB"), (20, "MiB"), (10, "KiB"):
+        if nbytes >> power:
+            return f"{nbytes / 2**power:.1f} {unit}"
+    return f"{nbytes} B"
+
+
+class _Status(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.start, self.message, self.spinner = time.monotonic(), "starting", Spinner("dots")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.message = record.getMessage()
+
+    def render(self) -> RenderableType:
+        if (elapsed := time.monotonic() - self.start) < PATIENCE:
+            return Text()
+        self.spinner.update(text=Text.assemble(self.message, (f"  {elapsed:.0f} s", "dim")))
+        return self.spinner
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """It redraws seldom, so as not to disturb what is being timed, and leaves nothing behind."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    status = _Status()
+    progress.addHandler(status)
+    progress.setLevel(logging.INFO)
+    try:
+        console = Console(stderr=True)
+        with Live(console=console, get_renderable=status.render, refresh_per_second=4, transient=True):
+            yield
+    finally:
+        progress.removeHandler(status)

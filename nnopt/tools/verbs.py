@@ -1,0 +1,242 @@
+"""What each verb of `nnopt` prints. Each imports its own work, so that none waits for another's libraries."""
+
+import shlex
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from nnopt.core.errors import Error
+from nnopt.core.files import require_writable
+from nnopt.core.settings import Settings
+from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
+from nnopt.inspection.subject import Feeds, Subject, load_passes
+from nnopt.tools.command import MISMATCH, OK, flag_of
+from nnopt.tools.terminal import duration, print_json, print_table, say, showing_progress, size
+
+if TYPE_CHECKING:
+    from nnopt.inspection.check import Cause
+
+_MOST_NAMES = 3
+
+
+def _subject(options: Namespace, output: Path | None = None) -> Subject:
+    if output is not None:
+        require_writable(output)
+        if options.verb != "optimize" and output.resolve() == options.model.resolve():
+            raise Error(f"the output {output} would replace the model")
+    settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
+    passes = [each for path in options.rules for each in load_passes(path)]
+    return Subject(options.model, dict(options.shape), options.threads, settings, passes)
+
+
+def _feeds(options: Namespace, subject: Subject) -> Feeds:
+    if options.inputs:
+        return read_arrays(options.inputs)
+    from nnopt.inspection.inputs import random_inputs
+
+    return random_inputs(subject, options.seed)
+
+
+def _describe_inputs(options: Namespace, feeds: Feeds) -> None:
+    origin = f"from {options.inputs}" if options.inputs else f"random, seed {options.seed}"
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
+    say(f"inputs ({origin}): {shapes or 'none'}", "dim")
+    say()
+
+
+def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in feeds.items()}
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def run(options: Namespace) -> int:
+    from nnopt.inspection.bench import run
+
+    with showing_progress():
+        feeds = _feeds(options, subject := _subject(options, options.output))
+        outputs = run(subject, feeds, cache=options.cache)
+        if options.output:
+            write_arrays(options.output, outputs)
+    summaries = [summarise(name, array) for name, array in outputs.items()]
+    if options.json:
+        print_json({"inputs": _shapes(feeds), "outputs": summaries})
+        return OK
+    _describe_inputs(options, feeds)
+    rows = []
+    for s in summaries:
+        numbers = ["-" if value is None else f"{value:.5g}" for value in (s.min, s.max, s.mean, s.std)]
+        counts = [Text(str(count), "red" if count else "") for count in (s.nan, s.inf)]
+        rows.append([s.name, f"{s.dtype}{list(s.shape)}", *numbers, *counts])
+    print_table(["~output", "type", ">min", ">max", ">mean", ">std", ">NaN", ">inf"], rows)
+    return OK
+
+
+def bench(options: Namespace) -> int:
+    from nnopt.inspection.bench import bench
+
+    with showing_progress():
+        feeds = _feeds(options, subject := _subject(options))
+        result = bench(subject, feeds, seconds=options.seconds, with_onnxruntime=bool(options.compare))
+    if options.json:
+        print_json({"inputs": _shapes(feeds), **asdict(result)})
+        return OK
+    _describe_inputs(options, feeds)
+    rows = [
+        [t.engine, *map(duration, (t.compile, t.min, t.p50, t.p90, t.p99)), f"{t.calls_per_second:,.1f}", str(t.runs)]
+        for t in result.timings
+    ]
+    print_table(["engine", ">compile", ">min", ">p50", ">p90", ">p99", ">calls/s", ">runs"], rows)
+    say()
+    say(f"threads {result.threads}, arena {size(result.arena_bytes)}, peak memory {size(result.peak_bytes)}")
+    if result.ratio is not None:
+        say(f"nnopt takes {result.ratio:.2f} of {options.compare}'s time; results differ by {result.difference:.1e}")
+    return OK
+
+
+def profile(options: Namespace) -> int:
+    from nnopt.inspection.profile import profile, write_trace
+
+    with showing_progress():
+        feeds = _feeds(options, subject := _subject(options, options.trace))
+        result = profile(subject, feeds, seconds=options.seconds)
+    if options.trace:
+        write_trace(result, options.trace)
+    if options.top:
+        result = replace(result, kernels=sorted(result.kernels, key=lambda k: -k.seconds)[: options.top])
+    if options.json:
+        print_json({"inputs": _shapes(feeds), **asdict(result)})
+        return OK
+    _describe_inputs(options, feeds)
+    rows = [
+        [k.kernel, duration(k.seconds), f"{k.share:.1%}", f"{k.gflops:.1f}", f"{k.gbytes:.1f}", _some(k.sources)]
+        for k in result.kernels
+    ]
+    print_table(["kernel", ">time", ">share", ">GFLOP/s", ">GB/s", "~source nodes"], rows)
+    say()
+    rows = [[k.kind, str(k.calls), duration(k.seconds), f"{k.share:.1%}", f"{k.gflops:.1f}"] for k in result.kinds]
+    print_table(["kind", ">calls", ">time", ">share", ">GFLOP/s"], rows)
+    say()
+    say(f"total {duration(result.seconds)}, {result.flops / 1e9:.3g} GFLOP, threads {result.threads}")
+    parameters = "" if result.parameters is None else f"parameters {result.parameters:,}, "
+    say(f"{parameters}packed weights {size(result.weight_bytes)}, arena {size(result.arena_bytes)}")
+    return OK
+
+
+def check(options: Namespace) -> int:
+    from nnopt.inspection.check import check
+
+    with showing_progress():
+        feeds = _feeds(options, subject := _subject(options, options.output))
+        expected = read_arrays(options.expect) if options.expect else None
+        verdict = check(subject, feeds, expected=expected, tolerance=options.tolerance, find_nan=options.nan)
+    cause, nan = verdict.cause, verdict.first_nan
+    if not options.json:
+        _describe_inputs(options, feeds)
+        marks = {True: Text("agrees", "green"), False: Text("differs", "bold red")}
+        rows = [
+            [d.name, marks[d.agrees], f"{d.error:.1e}", f"{d.tolerance:.0e}", "" if d.agrees else d.detail]
+            for d in verdict.outputs
+        ]
+        print_table(["~output", "result", ">error", ">allowed", "~" + "worst" * (not verdict.agrees)], rows)
+        if nan or options.nan:
+            say()
+            say(f"first NaN: {_some(nan.sources)} ({nan.op})" if nan else "no node produces a NaN")
+        if cause:
+            say()
+            say(f"{cause.kind} {cause.name}, at {_some(cause.sources)}" if cause.name else "cause:", "bold")
+            say(cause.description)
+    again = _save_reproducer(options, subject, cause) if cause else None
+    if options.json:
+        found = cause and {name: getattr(cause, name) for name in ("kind", "name", "sources", "description")}
+        verdicts = {"agrees": verdict.agrees, "outputs": verdict.outputs, "first_nan": nan}
+        print_json({"inputs": _shapes(feeds), **verdicts, "cause": found, "reproduce": again})
+    elif again:
+        say(f"to reproduce: {shlex.join(again)}")
+    return OK if verdict.agrees and not (options.nan and nan) else MISMATCH
+
+
+def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> list[str] | None:
+    """The command that shows the difference again."""
+    from nnopt.inspection.check import write_reproducer
+
+    if cause.reproducer is None:
+        return None
+    path = options.output or Path(f"{options.model.stem}.repro.mlir")
+    words = ["nnopt", "check", path, "--inputs", write_reproducer(cause.reproducer, path)]
+    words += ["--threads", subject.target.threads]
+    settings = subject.settings if cause.kind == "rule" else Settings(optimize=False)
+    words += [flag_of(f) for f in fields(Settings) if getattr(settings, f.name) is (not f.default)]
+    words += [f"--disable-rule={name}" for name in settings.disabled_rules]
+    words += [f"--rules={file}" for file in options.rules if cause.kind == "rule"]
+    words += [] if options.tolerance is None else ["--tolerance", options.tolerance]
+    return list(map(str, words))
+
+
+def report(options: Namespace) -> int:
+    from nnopt.inspection.explain import explain
+    from nnopt.tools.report import write_report
+
+    with showing_progress():
+        feeds = _feeds(options, subject := _subject(options, options.output))
+        warning = write_report(explain(subject, feeds, seconds=options.seconds), options.model.name, options.output)
+    if options.json:
+        print_json({"files": [options.output], "warning": warning})
+        return OK
+    say(f"wrote {options.output}")
+    if warning:
+        say(warning, "yellow")
+    return OK
+
+
+def optimize(options: Namespace) -> int:
+    from nnopt.inspection.export import optimize_file
+
+    with showing_progress():
+        subject = _subject(options, options.output)
+        result = optimize_file(subject, options.output, read_arrays(options.inputs) if options.inputs else None)
+    if options.json:
+        print_json({name: getattr(result, name) for name in ("before", "after", "files", "undecided", "error")})
+        return OK
+    kinds = sorted(result.before | result.after, key=lambda kind: (-result.before[kind], kind))
+    rows = [[kind, str(result.before[kind]), str(result.after[kind])] for kind in kinds]
+    totals = [Text(str(cell), "bold") for cell in ("total", result.before.total(), result.after.total())]
+    print_table(["op", ">before", ">after"], [*rows, totals])
+    say()
+    if result.undecided:
+        say(f"What {_some(result.undecided)} does depends on open sizes, so it and what follows stay as they are.")
+        say("Pin the sizes with --shape, or give equal dimensions one name.")
+    if result.error is not None:
+        say(f"on these inputs, the results differ from the original's by {result.error:.1e}")
+    say(f"wrote {' and '.join(map(str, result.files))}")
+    return OK
+
+
+def cache(options: Namespace) -> int:
+    from nnopt.runtime import cache
+
+    freed = cache.clear() if options.clear else 0
+    entries = cache.entries()
+    total = sum(entry.nbytes for entry in entries)
+    if options.json:
+        print_json(
+            {"folder": cache.folder(), "limit": cache.limit(), "nbytes": total, "freed": freed, "entries": entries}
+        )
+    elif options.clear:
+        say(f"freed {size(freed)} in {cache.folder()}")
+    else:
+        if entries:
+            used = [time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used)) for entry in entries]
+            rows = [[e.name, size(e.nbytes), when, ", ".join(e.inputs)] for e, when in zip(entries, used)]
+            print_table(["~model", ">size", "last used", "~inputs"], rows)
+            say()
+        say(f"{size(total)} of at most {size(cache.limit())} in {cache.folder()}")
+    return OK
