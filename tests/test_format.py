@@ -1,6 +1,7 @@
 """nn-stage text is a lasting format: a stored file keeps opening, and keeps its meaning."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -54,3 +55,8 @@ def test_the_stored_file_keeps_its_names_guards_and_sources():
     assert [str(guard) for guard in signature.guards] == ["512 - length >= 0", 'length - "batch size" == 0']
     assert signature.fixed == {"axis": 1}
     assert nn.sources_of(*function.body.ops) == ("/layer/Constant", "a", "b", "%3")
+
+
+def test_the_manual_has_every_op():
+    manual = (TESTS.parent / "docs/dialect.md").read_text("utf-8")
+    assert set(nn.OPERATORS) <= set(re.findall(r"`(\w+)", manual))

@@ -1,0 +1,150 @@
+"""`nnopt check` finds planted faults, and its reproducers show them again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tools.command_line import call, model_of, network, saved
+
+import nnopt
+from nnopt.dialects import nn
+from nnopt.inspection.arrays import compare
+from nnopt.inspection.excerpts import computing_ops
+from nnopt.inspection.subject import load_passes
+from nnopt.pipeline import compiler
+from nnopt.tools import opt
+
+WRONG_RULE = """
+from nnopt.dialects import nn
+from nnopt.rewrite import rule, variables
+
+x, y = variables("x y")
+
+@rule(nn.tanh(x + y))
+def distribute_tanh(x, y):
+    return nn.tanh(x) + nn.tanh(y)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(network(), "m.onnx")
+
+
+def plant(monkeypatch, is_wrong):
+    """Compile tanh as sin, in the modules for which `is_wrong` holds."""
+    to_linalg = compiler.to_linalg
+
+    def miscompile(module, *arguments):
+        for op in module.walk() if is_wrong(module) else ():
+            if op.name == "nn.tanh":
+                op.properties["operator"] = nn.OperatorAttr(nn.sin)
+        to_linalg(module, *arguments)
+
+    monkeypatch.setattr(compiler, "to_linalg", miscompile)
+
+
+def ops_of(reproduce):
+    return [op.name for op in computing_ops(nnopt.load(reproduce[2]))]
+
+
+def test_a_sound_model_agrees():
+    result = call("check", "m.onnx", "--nan")
+    assert result.code == 0 and "agrees" in result.out and "no node produces a NaN" in result.out
+    assert [path.name for path in Path().iterdir()] == ["m.onnx"]
+
+
+def test_a_wrong_rule_is_named():
+    Path("mine.py").write_text(WRONG_RULE)
+    result = call("check", "m.onnx", "--rules", "mine.py", "--json")
+    cause, reproduce = result.json["cause"], result.json["reproduce"]
+    assert (result.code, cause["kind"], cause["name"]) == (3, "rule", "distribute_tanh")
+    assert cause["sources"] == ["make_c", "make_d"]
+    assert ops_of(reproduce) == ["nn.add", "nn.tanh"]
+    again = call(*reproduce[1:], "-o", "again.mlir")
+    assert again.code == 3 and "rule distribute_tanh, at make_c, make_d" in again.out
+    assert call(*reproduce[1:], "--disable-rule", "distribute_tanh").code == 0
+
+
+def test_a_wrong_rule_inside_a_region_is_named():
+    Path("mine.py").write_text(WRONG_RULE)
+    text = """g (float[4, 3] xs, float[3] start) => (float[3] y) {
+        first = Exp(start)
+        y = Scan <num_scan_inputs = 1, body = step (float[3] h, float[3] x) => (float[3] next) {
+            sum = Add(h, x)
+            next = Tanh(sum)
+        }> (first, xs)
+    }"""
+    result = call("check", saved(model_of(text), "loop.onnx"), "--rules", "mine.py", "--json").json
+    assert (result["cause"]["name"], ops_of(result["reproduce"])) == ("distribute_tanh", ["nn.scan"])
+
+
+def test_a_wrong_kernel_is_named(monkeypatch):
+    with monkeypatch.context() as patch:
+        plant(patch, lambda module: True)
+        result = call("check", "m.onnx", "--json")
+        cause, reproduce = result.json["cause"], result.json["reproduce"]
+        assert (result.code, cause["kind"]) == (3, "kernel")
+        assert "tanh" in cause["name"] and "make_d" in cause["sources"] and "make_a" not in cause["sources"]
+        assert ops_of(reproduce) == ["nn.kernel"]
+        assert call(*reproduce[1:]).code == 3
+    assert call(*reproduce[1:]).code == 0
+
+
+def test_a_fault_that_needs_its_neighbour_keeps_it(monkeypatch):
+    plant(monkeypatch, lambda module: len(computing_ops(module)) > 1)
+    assert ops_of(call("check", "m.onnx", "--json").json["reproduce"]) == ["nn.kernel", "nn.kernel"]
+
+
+def test_expected_values():
+    call("run", "m.onnx", "-o", "y.npz")
+    assert call("check", "m.onnx", "--expect", "y.npz").code == 0
+    other = call("check", "m.onnx", "--expect", "y.npz", "--seed", 1, "--json")
+    assert (other.code, other.json["cause"]["kind"], other.json["reproduce"]) == (3, "expected", None)
+    assert call("check", "m.onnx", "--expect", "y.npz", "--seed", 1, "--tolerance", 10).code == 0
+
+
+def test_lowered_text_needs_expected_values():
+    call("m.onnx", "--emit=linalg", "-o", "low.mlir", main=opt.main)
+    call("run", "m.onnx", "-o", "y.npz")
+    assert "--expect" in call("check", "low.mlir").err
+    assert call("check", "low.mlir", "--expect", "y.npz").code == 0
+
+
+def test_the_first_nan_is_named_even_if_it_is_hidden():
+    text = (
+        "g (float[9] x) => (float[9] y) { a = Neg(x)  b = Sqrt(a)  c = Exp(b)  bad = IsNaN(c)  y = Where(bad, x, c) }"
+    )
+    model = saved(model_of(text), "nan.onnx")
+    assert call("check", model).code == 0
+    result = call("check", model, "--nan")
+    assert result.code == 3 and "first NaN: make_b (nn.sqrt)" in result.out
+    np.savez("in.npz", x=np.full(9, np.nan))
+    assert call("check", model, "--inputs", "in.npz", "--json").json["first_nan"] == {"op": "input", "sources": ["x"]}
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "agrees"),
+    [
+        ([100.0, 0.005], [100.0, 0.0], True),
+        ([100.0, 0.02], [100.0, 0.0], False),
+        ([np.nan, np.inf, 1.0], [np.nan, np.inf, 1.0], True),
+        ([np.inf, 2.0], [np.inf, 1.0], False),
+        ([np.nan], [1.0], False),
+        ([1.0], [np.nan], False),
+        ([np.inf], [-np.inf], False),
+        ([0.5], [0.0], False),
+        ([2**62 + 1], [2**62], False),
+        ([[1.0]], [1.0], False),
+        (True, False, False),
+        ([], [], True),
+    ],
+)
+def test_comparison(got, expected, agrees):
+    assert compare("y", np.array(got), np.array(expected)).agrees == agrees
+
+
+def test_a_rules_file_may_hold_rules_and_pass_classes():
+    passes = load_passes(Path(__file__).parents[2] / "examples/custom_rule.py")
+    assert [one.name for one in passes] == ["double_the_angle", "drop-needless-abs"]

@@ -1,0 +1,137 @@
+"""The report, in headless Chromium. Set CHROMIUM if the browser is not on the path as `chromium`."""
+
+import os
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from tools.command_line import call, model_of, network, saved
+
+from nnopt.tools import opt
+
+MARKUP = "</script><img src=x onerror=alert(1)><!-- ${x} $data &amp; \"' \\ 名前"
+PATIENCE = 300_000
+
+
+@pytest.fixture(scope="module")
+def browser(tool):
+    tool("dot")
+    path = tool(os.environ.get("CHROMIUM", "chromium"))
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, timeout=PATIENCE)
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a report, and afterwards makes sure that it raised no error and asked for nothing."""
+    page, trouble = browser.new_page(viewport={"width": 1400, "height": 800}, offline=True), []
+    page.set_default_timeout(PATIENCE)
+    for event in "pageerror", "console", "dialog":
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request))
+
+    def show(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert trouble == []
+
+
+def report_of(model):
+    assert call("report", model, "-o", model.with_suffix(".html"), "--seconds", 0).code == 0
+    return model.with_suffix(".html")
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    model = network()
+    model.graph.node[1].name = MARKUP
+    model.graph.output[0].name = model.graph.node[-1].output[0] = MARKUP
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = MARKUP
+    return report_of(saved(model, tmp_path_factory.mktemp("report") / "<img src=x>.onnx"))
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def test_a_node_lights_up_in_every_view(show, small):
+    page = show(small)
+    before, after = page.locator("#graphs .column").all()
+    before.locator(".node", has_text="make_d").click()
+    expect(before.locator(".node.lit .title")).to_have_text("tanh")
+    expect(after.locator(".node.lit .title")).to_have_text("einsum + add + tanh")
+    open_tab(page, "Profile")
+    expect(page.locator("#kernels tr.lit")).to_contain_text("make_c, make_d")
+    open_tab(page, "IR")
+    for stage in "nn", "linalg", "memref", "llvm":
+        page.get_by_role("button", name=stage, exact=True).click()
+    for stage, text in {"source": "nn.tanh", "nn": "nn.tanh", "kernels": "nn.tanh", "llvm": "define"}.items():
+        expect(page.locator(f"[data-stage={stage}] .line.lit", has_text=text).first).to_be_in_viewport()
+    for stage in "linalg", "memref", "affine":
+        expect(page.locator(f"[data-stage={stage}] .line.lit").first).to_contain_text("func.func private")
+    page.keyboard.press("Escape")
+    expect(page.locator(".lit")).to_have_count(0)
+
+
+def test_a_rewrite_says_where_it_fired(show, small):
+    page = show(small)
+    open_tab(page, "Rules")
+    page.locator("summary", has_text="matmul(").click()
+    page.locator("details[open] tr", has_text="make_e").click()
+    expect(page.locator("aside")).to_contain_text("make_e")
+    expect(page.locator("#graphs .node.lit .title").first).to_have_text("matmul")
+
+
+def test_colour_follows_time(show, small):
+    nodes = show(small).evaluate("data.graphs[1].nodes.map((node) => node.seconds)")
+    page = show(small)
+    assert sum(nodes) == pytest.approx(page.evaluate("data.profile.seconds"))
+    fills = (
+        page.locator("#graphs .column").last.locator(".node").evaluate_all("(all) => all.map((n) => n.style.cssText)")
+    )
+    assert "var(--hot) 100%" in fills[nodes.index(max(nodes))] and "var(--warm) 0%" in fills[0]
+
+
+def test_names_stay_text(show, small):
+    page = show(small)
+    page.get_by_role("searchbox").fill("onerror")
+    expect(page.locator("aside .item").first).to_have_text(MARKUP)
+    expect(page.locator("h1")).to_have_text("<img src=x>.onnx")
+    for tab in "Profile", "Rules", "IR":
+        open_tab(page, tab)
+    expect(page.locator("[data-stage=source]")).to_contain_text("</script><img src=x")
+    assert page.locator("img").count() == 0 and page.locator("script").count() == 2
+
+
+def test_without_graphviz_the_rest_is_there(show, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = call("report", saved(network(), tmp_path / "m.onnx"), "-o", tmp_path / "r.html", "--seconds", 0)
+    assert result.code == 0 and "apt install graphviz" in result.out
+    page = show(tmp_path / "r.html")
+    expect(page.locator("#kernels")).to_contain_text("make_a")
+    open_tab(page, "Graph")
+    expect(page.locator("#graphs")).to_contain_text("apt install graphviz")
+
+
+def test_lowered_text_has_a_profile_and_its_stages(show, tmp_path):
+    call(saved(network(), tmp_path / "m.onnx"), "--emit=linalg", "-o", tmp_path / "m.mlir", main=opt.main)
+    page = show(report_of(tmp_path / "m.mlir"))
+    expect(page.locator("#kernels")).to_contain_text("matmul")
+    assert page.evaluate("data.listings.map((each) => each.stage)") == ["source", "memref", "affine", "llvm"]
+
+
+def test_a_model_of_1400_nodes_can_be_searched(show, tmp_path):
+    layer = "a{0} = MatMul(x{0}, w)  b{0} = Mul(a{0}, mask)  c{0} = Tanh(b{0})  x{1} = Add(c{0}, x{0})"
+    body = "\n".join(layer.format(i, i + 1) for i in range(350))
+    model = model_of(f"g (float[2, 8] x0, float[2, 8] mask) => (float[2, 8] x350) {{ {body} }}", w=(8, 8))
+    page = show(report_of(saved(model, tmp_path / "deep.onnx")))
+    assert page.locator("#graphs .column").first.locator(".node:not(.port)").count() == 1400
+    page.get_by_role("searchbox").fill("make_c333")
+    for column in page.locator("#graphs .column").all():
+        expect(column.locator(".node.lit")).to_be_in_viewport()
+    open_tab(page, "IR")
+    expect(page.locator("[data-stage=source] .line.lit")).to_be_in_viewport()
+    assert page.locator(".line").count() < 400
