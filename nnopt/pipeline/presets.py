@@ -16,7 +16,7 @@ from nnopt.rewrite import Checks, Driver, Pass
 from nnopt.transforms.affine import FUSE_AFFINE
 from nnopt.transforms.arithmetic import DIV_TO_MUL
 from nnopt.transforms.axes import CHANGE_AXES
-from nnopt.transforms.constants import FOLD_CONSTANTS, FOLD_WEIGHTS
+from nnopt.transforms.constants import FOLD_CONSTANTS
 from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
 from nnopt.transforms.expand_dims import EXPAND_DIMS
 from nnopt.transforms.fuse import fuse_pass
@@ -44,7 +44,6 @@ def declutter_passes() -> list[Pass]:
 def codegen_passes(settings: Settings, target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
-        FOLD_WEIGHTS,
         EXPAND_DIMS,
         select_pass(settings, target),
         SIMPLIFY,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from time import perf_counter
 
 import numpy as np
@@ -12,7 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from nnopt.dialects import nn
 from nnopt.rewrite.patch import Patch
-from nnopt.rewrite.patterns import may_start_with
+from nnopt.rewrite.patterns import may_match
 from nnopt.rewrite.rules import Analysis, Rewrite, Rule
 from nnopt.rewrite.trace import Trace
 
@@ -39,19 +40,27 @@ class Pass:
         raise NotImplementedError
 
 
+@lru_cache(maxsize=64)
+def _index_of(rules: tuple[Rule, ...]) -> dict[Hashable, list[Rule]]:
+    """It fills as ops are met, and serves every sweep with these rules."""
+    return {}
+
+
 class RuleSet(RewritePattern):
-    """Rules indexed by their root op. It is also an ordinary xDSL pattern, for use without nnopt's driver."""
+    """Rules indexed by their root op and its operands. It is also an ordinary xDSL pattern, for use without nnopt's driver."""
 
     def __init__(self, rules: Iterable[Rule], trace: Trace | None = None) -> None:
         self.trace = trace or Trace()
         self.rules = [rule for rule in rules if rule.is_enabled(self.trace.settings)]
-        self._by_root: dict[str, list[Rule]] = {}
+        self._index = _index_of(tuple(self.rules))
 
     def offers(self, op: nn.Op) -> Iterator[Patch]:
         """The patches for an op, in the order of the rules."""
-        if op.name not in self._by_root:
-            self._by_root[op.name] = [rule for rule in self.rules if may_start_with(rule.pattern, op.operator)]
-        for rule in self._by_root[op.name]:
+        names = (op.name, frozenset(getattr(operand.owner, "name", None) for operand in op.operands))
+        if names not in self._index:
+            operands = [nn.operator_of(operand) for operand in op.operands]
+            self._index[names] = [rule for rule in self.rules if may_match(rule.pattern, op.operator, operands)]
+        for rule in self._index[names]:
             tally, start = self.trace.rules[rule.name], perf_counter()
             try:
                 new = rule.replacement(op, self.trace)

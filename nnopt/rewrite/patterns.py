@@ -6,7 +6,7 @@ Patterns are inert data. `matching` gives them their meaning, and `equations` th
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -215,15 +215,27 @@ def variables_of(pattern: nn.Expr) -> dict[str, Any]:
     return found
 
 
-def may_start_with(pattern: nn.Expr, operator: nn.Operator) -> bool:
-    """Whether the pattern could match an op of this name. The engine indexes its rules by the answer."""
+def may_match(pattern: nn.Expr, root: nn.Operator | None, operands: Sequence[nn.Operator | None] | None = None) -> bool:
+    """Whether the pattern could match, judging only by the names of an operator and of its operands' operators.
+
+    The engine indexes its rules by the answer. None stands for an argument.
+    """
     match pattern:
-        case nn.Apply():
-            return pattern.operator.name == operator.name
-        case FamilyApply(family, _):
-            return operator in family
+        case Scalar() | Near():
+            return isinstance(root, nn.Constant)
+        case Known():
+            return isinstance(root, nn.Constant | nn.Broadcast)
         case ViewApply(view, _, _):
-            return any(may_start_with(case.pattern, operator) for case in view.cases)
+            return any(may_match(case.pattern, root, operands) for case in view.cases)
         case Either() | Named():
-            return any(may_start_with(child, operator) for child in children(pattern))
-    return True
+            return any(may_match(child, root, operands) for child in children(pattern))
+        case nn.Apply(operator=operator) if root is None or root.name != operator.name:
+            return False
+        case FamilyApply(family, _) if root is None or root not in family:
+            return False
+    return operands is None or all(
+        all(may_match(part.pattern, x) for x in operands)
+        if isinstance(part, Each) and len(pattern.operands) == 1
+        else isinstance(part, Each) or any(may_match(part, x) for x in operands)
+        for part in pattern.operands
+    )

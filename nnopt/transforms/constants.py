@@ -47,24 +47,6 @@ def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
         return None
 
 
-def ends_as_weights(result: nn.Value) -> bool:
-    """It goes only into a product, perhaps by way of other ops on constants."""
-    value = result.value
-    while isinstance(user := value.get_user_of_unique_use(), nn.Op):
-        if isinstance(user.operator, nn.Einsum | nn.Conv):
-            return user.operands[1] is value
-        if user.regions or any(other is not value and nn.constant_of(other) is None for other in user.operands):
-            break
-        value = user.results[0]
-    return False
-
-
-@rule(f(each(known(c))), when=[is_computation, ends_as_weights])
-def fold_weights(f: nn.Operator, c: list[Array]) -> Array | None:
-    """constant(f(*c)), whatever its size"""
-    return fold_constants.function(f, c)
-
-
 def _inlined(region: Region, arguments: Sequence[SSAValue]) -> list[nn.Expr]:
     values: dict[SSAValue, nn.Expr] = dict(zip(region.block.args, map(nn.Value, arguments)))
     for op in nn.ops_of(region.block):
@@ -83,6 +65,3 @@ def take_known_branch(block: Block) -> Iterator[Patch]:
 
 
 FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, take_known_branch, share_equal_constants], priority=200)
-
-FOLD_WEIGHTS = RulePass("nn-fold-weights", [fold_weights])
-"""For code generation. Quantized weights grow when they are widened, but only constants can be packed ahead of time."""
