@@ -47,7 +47,7 @@ def _index_of(rules: tuple[Rule, ...]) -> dict[Hashable, list[Rule]]:
 
 
 class RuleSet(RewritePattern):
-    """Rules indexed by their root op and its operands. It is also an ordinary xDSL pattern, for use without nnopt's driver."""
+    """Rules indexed by their root op and its operands. Also an ordinary xDSL pattern, for use without the driver."""
 
     def __init__(self, rules: Iterable[Rule], trace: Trace | None = None) -> None:
         self.trace = trace or Trace()

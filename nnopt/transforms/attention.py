@@ -1,6 +1,5 @@
 """Recognition of scaled dot-product attention, with its scale and its mask."""
 
-import math
 from typing import NamedTuple
 
 from nnopt.core.dims import Shape
@@ -9,8 +8,11 @@ from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, reshape, se
 from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, View, either, named, one_of, rule, scalar, shorthand, variables
 from nnopt.transforms.views import reshaped, transposed
 
+LARGEST_SCALE = 1e12
+"""Three such factors still have a finite product in float32."""
+
 x, c, q, k, v, mask, keep, over, grouped, heads, _ = variables("x c q k v mask keep over grouped heads _")
-q_scale, k_scale, scale, scores, weights, zeroed = variables("q_scale k_scale scale scores weights zeroed")
+a, b, how, scale, weights, zeroed = variables("a b how scale weights zeroed")
 first, second = one_of("first", nn.Einsum), one_of("second", nn.Einsum)
 attention = one_of("attention", nn.Attention)
 
@@ -19,12 +21,12 @@ scaled = View("scaled", x)
 
 @scaled.case(x * scalar(c))
 def _multiplied(c: float) -> float | None:
-    return float(c) if math.isfinite(c) else None
+    return float(c) if abs(float(c)) <= LARGEST_SCALE else None
 
 
 @scaled.case(x / scalar(c))
 def _divided(c: float) -> float | None:
-    return 1 / float(c) if math.isfinite(1 / c) else None
+    return 1 / float(c) if abs(float(c)) >= 1 / LARGEST_SCALE else None
 
 
 @scaled.case(x)
@@ -32,39 +34,40 @@ def _unscaled() -> float:
     return 1.0
 
 
-@shorthand
-def masked_softmax(product: Expr, mask: Expr) -> Expr:
-    """PyTorch's exporter replaces NaN by 0 after the softmax, for the rows that are masked throughout."""
-    logits = scaled(named(scores, product), scale)
-    plain = named(weights, softmax(either(logits + mask, logits), over))
-    return either(named(zeroed, select(is_nan(weights), 0, plain)), plain)
+class Weighting(NamedTuple):
+    """How scores become weights."""
+
+    scale: float
+    mask: nn.Operand
+    zero_nan: bool
+
+    def attend(self, q: Expr, k: Expr, v: Expr, scale: float) -> Expr:
+        return nn.attention(q, k, v, self.mask, self.scale * scale, self.zero_nan)
 
 
-def weighs_keys(scores: Expr, weights: Expr, over: Axes) -> bool:
-    """The softmax runs over the keys alone, and the mask adds no axis to the scores."""
-    return over == (scores.rank - 1,) and weights.shape == scores.shape
+weighted = View("weighted", x)
+_PLAIN = named(weights, softmax(either(scaled(x, scale) + mask, scaled(x, scale)), over))
+
+
+@weighted.case(either(named(zeroed, select(is_nan(weights), 0, _PLAIN)), _PLAIN))
+def _weighting(
+    x: Expr, weights: Expr, over: Axes, scale: float, mask: nn.Operand = 0, zeroed: Expr | None = None
+) -> Weighting | None:
+    """The softmax must run over the keys alone, and the mask add no axis to the scores.
+
+    PyTorch's exporter replaces NaN by 0 afterwards, for the rows that are masked throughout.
+    """
+    return Weighting(scale, mask, zeroed is not None) if over == (x.rank - 1,) and weights.shape == x.shape else None
 
 
 def has_matrices(q: Expr, k: Expr, v: Expr) -> bool:
     return q.rank == k.rank == v.rank >= 2
 
 
-def _operator(zeroed: Expr | None, *scales: float) -> nn.Attention | None:
-    return nn.Attention(math.prod(scales), zeroed is not None) if math.isfinite(math.prod(scales)) else None
-
-
-@rule(
-    matmul(masked_softmax(matmul(scaled(q, q_scale), scaled(k, k_scale)), mask), v),
-    when=[weighs_keys, has_matrices],
-    numerics=ROUNDING,
-)
-def recognize_attention(
-    q: Expr, k: Expr, v: Expr, q_scale: float, k_scale: float, scale: float,
-    mask: nn.Operand = 0, zeroed: Expr | None = None,
-) -> Expr | None:  # fmt: skip
-    """attention(q, transpose(k), v, mask, q_scale * k_scale * scale)"""
-    attend = _operator(zeroed, q_scale, k_scale, scale)
-    return attend(q, transposed(k, [*range(k.rank - 2), k.rank - 1, k.rank - 2]), v, mask) if attend else None
+@rule(matmul(weighted(matmul(scaled(q, a), scaled(k, b)), how), v), when=has_matrices, numerics=ROUNDING)
+def recognize_attention(q: Expr, k: Expr, v: Expr, a: float, b: float, how: Weighting) -> Expr:
+    """attention(q, transpose(k), v, how.mask, how.scale * a * b)"""
+    return how.attend(q, transposed(k, [*range(k.rank - 2), k.rank - 1, k.rank - 2]), v, a * b)
 
 
 class Layouts(NamedTuple):
@@ -91,20 +94,14 @@ def contracts_like_attention(first: nn.Einsum, second: nn.Einsum) -> bool:
     return _layouts(first, second) is not None
 
 
-@rule(
-    second(masked_softmax(first(scaled(q, q_scale), scaled(k, k_scale)), mask), v),
-    when=[weighs_keys, contracts_like_attention],
-    numerics=ROUNDING,
-)
+@rule(second(weighted(first(scaled(q, a), scaled(k, b)), how), v), when=contracts_like_attention, numerics=ROUNDING)
 def recognize_einsum_attention(
-    first: nn.Einsum, second: nn.Einsum, q: Expr, k: Expr, v: Expr, q_scale: float, k_scale: float, scale: float,
-    mask: nn.Operand = 0, zeroed: Expr | None = None,
-) -> Expr | None:  # fmt: skip
-    """transpose(attention(transpose(q), transpose(k), transpose(v), mask, q_scale * k_scale * scale))"""
-    attend, layouts = _operator(zeroed, q_scale, k_scale, scale), _layouts(first, second)
-    if not attend or not layouts:
-        return None
-    return transposed(attend(*map(transposed, (q, k, v), layouts), mask), layouts.result)
+    first: nn.Einsum, second: nn.Einsum, q: Expr, k: Expr, v: Expr, a: float, b: float, how: Weighting
+) -> Expr:
+    """transpose(attention(transpose(q), transpose(k), transpose(v), how.mask, how.scale * a * b))"""
+    to = _layouts(first, second)
+    assert to is not None
+    return transposed(how.attend(transposed(q, to.q), transposed(k, to.k), transposed(v, to.v), a * b), to.result)
 
 
 def is_masking(c: float) -> bool:

@@ -43,10 +43,12 @@ func.func @group_norm(%x: tensor<2x6x4x5xf32>) -> tensor<2x6x4x5xf32> {
 // CHECK-LABEL: @products_of_one_input(
 // CHECK: nn.einsum {{.*}} : tensor<5x96xf32>
 // CHECK-NOT: nn.einsum
-func.func @products_of_one_input(%x: tensor<5x16xf32>) -> (tensor<5x32xf32>, tensor<5x64xf32>) {
+func.func @products_of_one_input(%x: tensor<5x16xf32>) -> (tensor<5x2x16xf32>, tensor<5x4x16xf32>) {
   %a = nn.constant dense<0.5> : tensor<16x32xf32>
   %b = nn.constant dense<-2.0> : tensor<16x64xf32>
   %0 = nn.einsum %x, %a {equation = "mk,kn->mn"} : tensor<5x32xf32>
   %1 = nn.einsum %x, %b {equation = "mk,kn->mn"} : tensor<5x64xf32>
-  return %0, %1 : tensor<5x32xf32>, tensor<5x64xf32>
+  %2 = nn.reshape %0 {shape = [5, 2, 16]} : tensor<5x2x16xf32>
+  %3 = nn.reshape %1 {shape = [5, 4, 16]} : tensor<5x4x16xf32>
+  return %2, %3 : tensor<5x2x16xf32>, tensor<5x4x16xf32>
 }
