@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
 
-from nnopt.core.dims import Dim, evaluate, is_at_least
+from nnopt.core.dims import Dim, Symbolic, evaluate, is_at_least, terms_of
 from nnopt.core.errors import ShapeError
 
 
@@ -44,13 +44,23 @@ def assume(guard: Guard) -> None:
         guards[guard] = None
 
 
+def _without_division(value: Dim) -> Dim:
+    """For `value >= 0`: a strided network's `height // 32 - 1` says more to a user as `height - 32`."""
+    offset = terms_of(value).get((), 0)
+    varying = value - offset
+    atom = varying.atom if isinstance(varying, Symbolic) else None
+    if atom is None or atom.kind != "floordiv" or not isinstance(atom.args[1], int):
+        return value
+    return atom.args[0] + offset * atom.args[1]
+
+
 def require_at_least(a: Dim, b: Dim, message: str) -> None:
     """`message` may refer to the two sides as {0} and {1}."""
     if is_at_least(a, b):
         return
     if is_at_least(b, a + 1):
         raise ShapeError(message.format(a, b))
-    assume(Guard(a - b, ">="))
+    assume(Guard(_without_division(a - b), ">="))
 
 
 def require_equal(a: Dim, b: Dim, message: str) -> Dim:

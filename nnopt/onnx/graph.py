@@ -133,7 +133,7 @@ class Walker:
                 raise Unsupported(REFUSALS[node.op_type])
             return [Lost(is_refused)] * len(node.output)
         operands = tuple(x for value in (*inputs, *captured) for x in _tensors_in(value))
-        with sizes.checked_against_example():
+        with sizes.checked_against_example(x.shape for x in operands):
             results = self._convert(node, scope, inputs, operands)  # type: ignore[arg-type]
         if any(node.output[len(results) :]):
             raise Unsupported(f"only its first {len(results)} outputs are supported")

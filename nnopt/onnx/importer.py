@@ -17,6 +17,7 @@ from nnopt.onnx.files import ModelFile, read_model
 from nnopt.onnx.graph import Lost, Scope, Walker
 from nnopt.onnx.inputs import Inputs, check_is_tensor, declared_port
 from nnopt.onnx.known import Known
+from nnopt.onnx.limits import LimitError
 from nnopt.onnx.tensors import TensorReader
 
 __all__ = ["NeedsExample", "import_model"]
@@ -57,22 +58,27 @@ class _Import:
     def run(self) -> ModuleOp:
         """Each further attempt has fewer symbols, so they end. Most models take one, or two if sizes must be equal."""
         while True:
-            with collecting_guards() as guards, sizes.answering_from(self.inputs.sizes):
+            with collecting_guards() as guards, sizes.answering_from(self.inputs.sizes) as answers:
                 try:
                     if (module := self._attempt(guards)) is not None:
                         return module
                 except sizes.Pin as pin:
                     if not self.inputs.unify(guards):
                         self.inputs.pin(pin.symbols)
-                except NeedsExample as error:
-                    if not self.inputs.unify(guards):
-                        error.args = (f"{error}; pin the shapes, or compile the model and call it",)
-                        error.inputs = self.inputs.declared_ports()
-                        error.outputs = tuple(map(declared_port, self.model.graph.output))
-                        raise
-                except Error:
-                    if not self.inputs.unify(guards):
-                        raise
+                except Error as error:
+                    if self.inputs.unify(guards):
+                        continue
+                    if isinstance(error, NeedsExample):
+                        raise self._needs_example(str(error)) from None
+                    if answers and self.example is None and not isinstance(error, Unsupported | LimitError):
+                        raise self._needs_example(f"{error}, if {answers[-1]} as was guessed") from None
+                    raise
+
+    def _needs_example(self, cause: str) -> NeedsExample:
+        error = NeedsExample(f"{cause}; pin the shapes, or compile the model and call it")
+        error.inputs = self.inputs.declared_ports()
+        error.outputs = tuple(map(declared_port, self.model.graph.output))
+        return error
 
     def _attempt(self, guards: Iterable[Guard]) -> ModuleOp | None:
         graph = self.model.graph

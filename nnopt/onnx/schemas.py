@@ -8,7 +8,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 
 from nnopt.core.errors import Error
 from nnopt.dialects.nn import Expr
-from nnopt.onnx import limits
+from nnopt.onnx import limits, sizes
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.registry import REFUSALS, Converter, Value, converter_for
 
@@ -60,6 +60,7 @@ class Schema:
         except Exception as error:  # the bindings raise a class of their own for each kind of check
             raise Error(" ".join(str(error).split())) from None
         if not body.node:
+            sizes.numbers(dim for x in inputs if isinstance(x, Expr) for dim in x.shape)
             raise Unsupported("ONNX gives no definition of it for these inputs and attributes")
         return body
 

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim, is_at_least
-from nnopt.core.errors import NeedsExample
+from nnopt.core.dims import Dim, Shape, is_at_least
+from nnopt.core.errors import NeedsExample, ShapeError
 from nnopt.core.guards import Guard, assume, collecting_guards
 
 _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""
 
 _example: ContextVar[Mapping[str, int] | None] = ContextVar("example", default=None)
+_answers: ContextVar[list[Guard] | None] = ContextVar("answers", default=None)
 _may_guess: ContextVar[bool] = ContextVar("may_guess", default=True)
 
 
@@ -27,12 +28,15 @@ class Pin(Exception):
 
 
 @contextmanager
-def answering_from(example: Mapping[str, int] | None) -> Iterator[None]:
-    token = _example.set(example)
+def answering_from(example: Mapping[str, int] | None) -> Iterator[list[Guard]]:
+    """Gives the answers that had no proof, as they are made."""
+    answers: list[Guard] = []
+    tokens = _example.set(example), _answers.set(answers)
     try:
-        yield
+        yield answers
     finally:
-        _example.reset(token)
+        _example.reset(tokens[0])
+        _answers.reset(tokens[1])
 
 
 @contextmanager
@@ -48,6 +52,8 @@ def never_guessing() -> Iterator[None]:
 def _answer(guard: Guard) -> None:
     if not _may_guess.get():
         raise NeedsExample(f"it needs to know whether {guard}")
+    if (answers := _answers.get()) is not None:
+        answers.append(guard)
     assume(guard)
 
 
@@ -107,9 +113,10 @@ def numbers(shape: Iterable[Dim]) -> tuple[int, ...]:
 
 
 @contextmanager
-def checked_against_example() -> Iterator[None]:
+def checked_against_example(shapes: Iterable[Shape]) -> Iterator[None]:
     """Pin the symbols of a guard from this block that the example breaks. Most often a size is 1, and broadcasts.
 
+    If the block finds that `shapes` do not fit, their symbols are pinned too: numbers may fit, or else say why not.
     The other guards are passed on even if the block fails, since the answers that they stand for are remembered.
     """
     example, guards = _example.get(), dict[Guard, None]()
@@ -117,6 +124,10 @@ def checked_against_example() -> Iterator[None]:
     try:
         with collecting_guards() as guards:
             yield
+    except ShapeError:
+        broken = dims.symbols_of(*(dim for shape in shapes for dim in shape))
+        if example is None or not broken:
+            raise
     finally:
         for guard in guards:
             if example is None or guard.holds(example):

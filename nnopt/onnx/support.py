@@ -1,4 +1,4 @@
-"""The table of supported operators, from the importer itself. `python -m nnopt.onnx.support` prints docs/operators.md."""
+"""The table of supported operators, from the importer itself. As a program, it prints docs/operators.md."""
 
 from collections import defaultdict
 
@@ -15,7 +15,7 @@ _HEADER = """\
 The ONNX operators that nnopt compiles, in opsets {oldest} to {newest}. [ONNX models](onnx.md) explains the terms.
 This page is the output of `python -m nnopt.onnx.support`.
 
-A *known* input decides a shape or an axis, so it must be a constant, come from shapes, or be a short input of the model.
+A *known* input decides a shape or an axis, so it is a constant, comes from shapes, or is a short input of the model.
 
 | Operator | From opset | Known inputs | Notes |
 |---|---|---|---|

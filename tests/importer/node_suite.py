@@ -22,9 +22,10 @@ import nnopt
 import nnopt.backend
 
 REFUSED = [
-    r"(?i)float[468]e|_e[45]m\d|u?int[24](?!\d)|dequantizepacked",  # element types narrower than 8 bits, and 8-bit floats
+    r"(?i)float[468]e|_e[45]m\d|u?int[24](?!\d)|dequantizepacked",
     r"string|strnorm|regex|tfidf",
-    r"_sequence(_|$)(?<!reverse_sequence_)|_seq(_none)?$|_opt$|optional_(get|has)_element.*(optional|sequence)",
+    r"_sequence(_|$)|_seq(_none)?$|_opt$",
+    r"optional_(get_element_(optional|sequence)|has_element_(optional|tensor|empty_optional))",
     r"test_(compress|image_decoder|nonmaxsuppression|nonzero|unique)",
     r"test_(bernoulli|training_dropout(?!_zero_ratio))",
     r"test_(adagrad|adam|momentum|nesterov|ai_onnx_ml)",

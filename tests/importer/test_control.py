@@ -17,7 +17,8 @@ def structured(module):
 
 def test_a_branch_on_data_stays_a_branch():
     model = parse("""g (float[n] x, bool c) => (y) <float[1] w = {3}> { e = Exp(x)  y = If(c) <
-        then_branch = a () => (float[] p) { p = Mul(e, w) }, else_branch = b () => (float[] q) { q = Identity(x) }> }""")
+        then_branch = a () => (float[] p) { p = Mul(e, w) },
+        else_branch = b () => (float[] q) { q = Identity(x) }> }""")
     module = agree(model, *({"x": floats(rng, n), "c": np.array(c)} for n, c in [(3, True), (9, False)]))
     assert (structured(module), signature(module).fixed) == (["nn.if"], {})
 
@@ -25,7 +26,8 @@ def test_a_branch_on_data_stays_a_branch():
 def test_a_branch_on_a_size_is_decided_under_a_guard():
     model = parse("""g (float[n, 2] x) => (y) <int64[1] one = {1}, int64[1] zero = {0}> {
         s = Shape<end = 1>(x)  c = Equal(s, one)  y = If(c) <
-        then_branch = a () => (float[] p) { p = Squeeze(x, zero) }, else_branch = b () => (float[] q) { q = Neg(x) }> }""")
+        then_branch = a () => (float[] p) { p = Squeeze(x, zero) },
+        else_branch = b () => (float[] q) { q = Neg(x) }> }""")
     assert structured(agree(model, *({"x": floats(rng, n, 2)} for n in (1, 3, 4)))) == []
 
 
@@ -84,7 +86,8 @@ def test_scan_along_other_axes_and_backwards():
     model = parse("""g (float[2] h, float[2, n] x, float[n] z) => (y, all) {
         y, all = Scan(h, x, z) <num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
             scan_output_axes = [1], scan_output_directions = [1],
-            body = b (float[2] v, float[2] a, float c) => (float[2] w, float[2] u) { t = Mul(v, c)  w = Add(t, a)  u = Tanh(w) }> }""")
+            body = b (float[2] v, float[2] a, float c) => (float[2] w, float[2] u) {
+                t = Mul(v, c)  w = Add(t, a)  u = Tanh(w) }> }""")
     agree(model, *({"h": floats(rng, 2), "x": floats(rng, 2, n), "z": floats(rng, n)} for n in (5, 1)))
 
 

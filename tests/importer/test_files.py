@@ -84,7 +84,8 @@ def test_one_error_lists_all_that_cannot_run():
     model = parse("""g (float[100] x, string[1] text, seq(float[1]) many, float[] free) => (a, b, c, d, e) {
         [custom] t = acme.Twist(x)  [after] a = Unique(t)  [mask] b = NonZero(t)  [unused] u = acme.Other(x)
         top = ArgMax(x)  [sized] c = ConstantOfShape(top)  [narrow] d = Cast<to = 17>(x)  flag = IsNaN(t)
-        e = If(flag) <then_branch = p () => (v) { [inner] v = RandomUniformLike(x) }, else_branch = q () => (w) { w = Neg(free) }> }""")
+        e = If(flag) <then_branch = p () => (v) { [inner] v = RandomUniformLike(x) },
+            else_branch = q () => (w) { w = Neg(free) }> }""")
     assert refusal(model).splitlines() == [
         "cannot compile this model:",
         "  input 'text': strings are not supported",
@@ -218,7 +219,8 @@ def test_depth_costs_no_stack():
 MUTATED = parse("""g (float[n, 2, 5, 6] x, bool c) => (y, z)
     <float[2, 1, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}, int64[1] a = {1}, int64[1] b = {-1}, float[4] k = {1, 1, 2, 2},
      int64[8] amounts = {0, 0, 1, 1, 0, 0, 1, 1}, float[1, 3, 1] r = {1, 2, 3}> {
-    t = Conv<group = 2, strides = [2, 1], pads = [1, 0, 1, 0]>(x, w)  u = ConvTranspose<group = 2, strides = [2, 3]>(t, w)
+    t = Conv<group = 2, strides = [2, 1], pads = [1, 0, 1, 0]>(x, w)
+    u = ConvTranspose<group = 2, strides = [2, 3]>(t, w)
     p = AveragePool<kernel_shape = [2, 2], ceil_mode = 1>(u)  q = Resize<mode = "linear">(p, , k)
     e = Pad<mode = "reflect">(q, amounts)  s = Shape<end = 1>(e)  f = Concat<axis = 0>(s, b, a)  g = Reshape(e, f)
     h = GRU<hidden_size = 1>(g, r, r)  i = Slice(h, a, b, a)  j = Einsum<equation = "a...b->...a">(i)  y = local.F(j)

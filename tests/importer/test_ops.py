@@ -86,6 +86,19 @@ def test_a_transposed_convolution_does_not_spread_infinity():
     agree(single("ConvTranspose", {"x": x}, [floats(rng, 1, 2, 3)], strides=[2]), {"x": x})
 
 
+@pytest.mark.parametrize("open_axes", [[], [2, 3]])
+def test_a_window_far_wider_than_the_image_is_a_reduction(open_axes):
+    wide = [1280, 1280]
+    model = single("AveragePool", {"x": X}, kernel_shape=wide, strides=wide, ceil_mode=1, open_axes=open_axes)
+    module = agree(model, {"x": X}, oracle=lambda *_: [X.mean((2, 3), keepdims=True)])
+    assert "nn.sum_pool" not in [op.name for op in module.walk()]
+
+
+def test_taps_that_only_meet_padding_are_dropped():
+    module = agree(single("MaxPool", {"x": X}, kernel_shape=[101, 3], pads=[50, 1, 50, 1]), {"x": X})
+    assert [op.operator.window for op in module.walk() if op.name == "nn.max_pool"] == [(1, 1, 7, 3)]
+
+
 def test_attention_zeroes_masked_rows_but_not_nan():
     feeds = {name: floats(rng, 1, 1, 3, 4) for name in "qkv"}
     feeds["q"][0, 0, 0, 0] = np.nan
@@ -114,7 +127,8 @@ def test_integer_products_are_exact_at_the_extremes():
 def test_a_product_of_dequantized_tensors_is_summed_in_integers(op, shape, filter_shape, axis, is_integer):
     values = ", ".join(map(str, rng.integers(-128, 128, np.prod(filter_shape))))
     model = parse(f"""g (uint8{list(shape)} x) => (y)
-        <int8{list(filter_shape)} w = {{{values}}}, float[3] ws = {{0.5, 0.01, 0.3}}, float s = {{0.02}}, uint8 z = {{131}}> {{
+        <int8{list(filter_shape)} w = {{{values}}},
+         float[3] ws = {{0.5, 0.01, 0.3}}, float s = {{0.02}}, uint8 z = {{131}}> {{
         a = DequantizeLinear(x, s, z)  b = DequantizeLinear<axis = {axis}>(w, ws)  y = {op}(a, b) }}""")
     module = agree(model, {"x": rng.integers(0, 256, shape, np.uint8)})
     assert any(getattr(op.operator, "widen", False) for op in module.walk() if isinstance(op, nn.Op)) == is_integer

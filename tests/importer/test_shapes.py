@@ -21,7 +21,8 @@ def op_names(module):
 
 def test_shape_arithmetic_leaves_only_the_types():
     model = parse("""g (float[b, n, 12] x) => (y) <int64[1] zero = {0}, int64[1] two = {2}, int64[2] heads = {3, -1}> {
-        s = Shape(x)  lead = Slice(s, zero, two)  target = Concat<axis = 0>(lead, heads)  [split] y = Reshape(x, target) }""")
+        s = Shape(x)  lead = Slice(s, zero, two)  target = Concat<axis = 0>(lead, heads)
+        [split] y = Reshape(x, target) }""")
     module = agree(model, {"x": floats(rng, 2, 5, 12)}, {"x": floats(rng, 1, 1, 12)}, {"x": floats(rng, 3, 7, 12)})
     assert ports(module) == ["x: float32[b, n, 12]", "y: float32[b, n, 3, 4]"]
     assert (op_names(module), signature(module).guards) == (["nn.reshape"], ())
@@ -94,6 +95,30 @@ def test_a_shape_fed_at_run_time_is_fixed_and_no_other_input_is():
     assert [port.name for port in caught.value.inputs] == ["x", "shape", "shift"]
     calls = [{"x": floats(rng, 12), "shape": np.int64(s), "shift": np.array(k)} for s, k in [([3, 4], 0), ([-1, 2], 1)]]
     assert list(signature(agree(model, *calls)).fixed) == ["shape"]
+
+
+def test_a_wrong_guess_only_asks_for_a_call():
+    model = parse("g (float[n, 3] x) => (y) { v = Squeeze(x)  y = Transpose<perm = [0]>(v) }")
+    with pytest.raises(NeedsExample, match="if n - 2 >= 0 as was guessed"):
+        import_model(model)
+    agree(model, {"x": floats(rng, 1, 3)})
+
+
+def test_sizes_that_always_differ_may_still_broadcast():
+    model = parse("g (float[n] x) => (y) <float[1] one = {1}> { more = Concat<axis = 0>(x, one)  y = Add(x, more) }")
+    agree(model, {"x": floats(rng, 1)}, compiled=False)
+
+
+def test_a_size_that_an_op_needs_as_a_number_is_pinned():
+    model = parse("g (float[a, b] x, int64[n, depth] i) => (y) { y = GatherND(x, i) }")
+    module = agree(model, *({"x": floats(rng, 3, 4), "i": np.ones((5, depth), np.int64)} for depth in (2, 1)))
+    assert ports(module)[:2] == ["x: float32[a, b]", "i: int64[n, 2]"]
+
+
+def test_guards_speak_of_the_inputs_sizes():
+    model = parse("""g (float[1, 1, n] x) => (y) {
+        t = MaxPool<kernel_shape = [1], strides = [4]>(x)  y = MaxPool<kernel_shape = [3]>(t) }""")
+    assert [str(guard) for guard in signature(import_model(model)).guards] == ["n - 9 >= 0"]
 
 
 def test_an_input_without_a_rank_takes_the_calls():

@@ -42,6 +42,8 @@ def conv(
     dilations: Ints = (),
     pads: Ints = (),
 ) -> Expr:
+    if group > 1:
+        sizes.number(w.shape[0])
     axes = windows(x.shape[2:], kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
 
     def convolved(x: Expr, w: Expr, widen: bool) -> Expr:

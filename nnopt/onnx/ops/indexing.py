@@ -10,6 +10,7 @@ from nnopt.core.errors import Error
 from nnopt.core.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx import sizes
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.ops import forms
 from nnopt.onnx.registry import REFUSALS, Dim, Dims, Node, op
@@ -46,8 +47,8 @@ def take_along(data: Expr, indices: Expr, axis: int) -> Expr:
 
 def _tuple_index(data: Expr, indices: Expr, batch: int) -> tuple[Expr, Expr]:
     """The data with its indexed axes merged, and the positions there of the tuples in the last axis of `indices`."""
-    depth, last = indices.shape[-1], indices.rank - 1
-    if not isinstance(depth, int) or batch + depth > data.rank or not 0 <= batch <= last:
+    depth, last = sizes.number(indices.shape[-1]), indices.rank - 1
+    if batch + depth > data.rank or not 0 <= batch <= last:
         raise Error(f"tuples of {depth} indices do not fit {data.rank} axes after {batch} batch axes")
     for size, used in zip(data.shape[:batch], indices.shape):
         require_equal(size, used, "the batch dimensions {0} and {1} differ")

@@ -1,20 +1,37 @@
 """Pools, and their inverse."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from nnopt.core import dims, dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx import sizes
 from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.windows import Window, explicit_windows, geometry, windows
 from nnopt.onnx.registry import Dims, Ints, Node, op
 
 
-def _pool(kind: Callable[..., Expr], x: Expr, axes: list[Window]) -> Expr:
-    """Over the last axes."""
-    axes = [*(Window(size, 1, 1, 1, 0, 0) for size in x.shape[: x.rank - len(axes)]), *axes]
-    return kind(x, [w.taps for w in axes], *geometry(axes))
+_WIDE = 16
+"""A wider window may be meant to take in a whole axis, which is worth a guard to find out."""
+
+
+def _is_global(w: Window) -> bool:
+    if w.dilation > 1 or w.taps == 1 or (w.taps <= _WIDE and not isinstance(w.size, int)):
+        return False
+    return sizes.at_least(w.taps - w.low, w.size, likely=w.stride >= w.taps) and sizes.same(w.count, 1)
+
+
+def _pool(slide: Callable[..., Expr], reduce: Callable[[Expr, Ints], Expr], x: Expr, axes: list[Window]) -> Expr:
+    over = [axis for axis, w in enumerate(axes, 2) if _is_global(w)]
+    x = reduce(x, over) if over else x
+    if len(over) == len(axes):
+        return x
+    axes = [
+        Window(size, 1, 1, 1, 0, 0) if i < 2 or i in over else axes[i - 2].trimmed() for i, size in enumerate(x.shape)
+    ]
+    return slide(x, [w.taps for w in axes], *geometry(axes))
 
 
 def _rounded(axes: list[Window], ceil_mode: int, auto_pad: str) -> list[Window]:
@@ -56,7 +73,7 @@ def max_pool(
     storage_order: int = 0,
 ) -> tuple[Expr, ...]:
     axes = _rounded(windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
-    y = _pool(nn.max_pool, x, axes)
+    y = _pool(nn.max_pool, nn.reduce_max, x, axes)
     return (y, _positions_of_maxima(x, y, axes, bool(storage_order))) if node.wants(1) else (y,)
 
 
@@ -82,10 +99,11 @@ def average_pool(
     if count_include_pad:
         inside = [w.high if w.dilation > 1 else dims.minimum(g.high, w.high) for g, w in zip(given, axes)]
         counted = [replace(w, size=w.low + w.size + n, low=0, high=w.high - n) for w, n in zip(axes, inside)]
-    total = _pool(nn.sum_pool, x, axes)
-    if all(w.low == 0 and w.high == 0 for w in counted):
-        return total / dims.product(kernel_shape)
-    return total / _pool(nn.sum_pool, forms.full([w.size for w in counted], 1, x.dtype), counted)
+    count = nn.constant(math.prod(w.taps for w in counted if (w.low, w.high) == (0, 0)), x.dtype)
+    for axis, w in enumerate(counted, 2):
+        if (w.low, w.high) != (0, 0):
+            count = count * forms.along(nn.cast(w.taps_inside(), x.dtype), axis, x.rank)
+    return _pool(nn.sum_pool, nn.reduce_sum, x, axes) / count
 
 
 def _norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
@@ -107,7 +125,7 @@ def lp_pool(
     ceil_mode: int = 0,
 ) -> Expr:
     axes = _rounded(windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
-    return _norm(x, p, lambda powers: _pool(nn.sum_pool, powers, axes))
+    return _norm(x, p, lambda powers: _pool(nn.sum_pool, nn.reduce_sum, powers, axes))
 
 
 @op("GlobalAveragePool")

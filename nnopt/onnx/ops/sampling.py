@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nnopt.core import dims, dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx import sizes
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.convolution import biased, kernel_of
@@ -64,7 +65,10 @@ def grid_sample(x: Expr, grid: Expr, *, mode: str, padding_mode: str, align_corn
     forms.one_of("mode", mode, "nearest", "linear", "cubic")
     forms.one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     space, last = x.shape[2:], x.rank - 1
-    nn.check(grid.rank == x.rank and grid.shape[-1] == len(space) <= 4, f"the grid does not fit {len(space)} axes")
+    nn.check(
+        grid.rank == x.rank and sizes.number(grid.shape[-1]) == len(space) <= 4,
+        f"the grid does not fit {len(space)} axes",
+    )
     real = dtypes.F64 if dtypes.F64 in (x.dtype, grid.dtype) else dtypes.F32
     axes = []
     for axis, size in enumerate(space):

@@ -18,7 +18,7 @@ _NOTE = f"up to {_LONGEST} points, in quadratic time"
 
 def _transform(x: Expr, length: Dim, inverse: int, onesided: int) -> Expr:
     """Along the axis before the last, which holds the real part and perhaps the imaginary one."""
-    if x.shape[-1] not in (1, 2):
+    if (parts := sizes.number(x.shape[-1])) not in (1, 2):
         raise Error("the last axis must have the size 1 or 2")
     if not sizes.at_least(_LONGEST, length):
         raise Unsupported(f"transforms of more than {_LONGEST} points are not supported")
@@ -28,7 +28,7 @@ def _transform(x: Expr, length: Dim, inverse: int, onesided: int) -> Expr:
     source = forms.positions(taken, 0, 2)
     angle = nn.cast(nn.rem(source * nn.iota(given), length), dtypes.F64) * (2 * math.pi) / length
     cos, sin = nn.cos(angle), nn.sin(angle if inverse else -angle)
-    table = forms.stack([forms.stack([cos, sin], 2), forms.stack([-sin, cos], 2)][: sizes.number(x.shape[-1])], 1)
+    table = forms.stack([forms.stack([cos, sin], 2), forms.stack([-sin, cos], 2)][:parts], 1)
     if onesided and inverse:  # each frequency stands for its mirror image too, unless it is its own
         has_twin = nn.less(0, nn.rem(forms.along(source, 0, 4) * 2, length))
         table = forms.part(table, 3, 0, 1) * (nn.cast(has_twin, dtypes.F64) + 1)

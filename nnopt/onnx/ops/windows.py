@@ -40,6 +40,25 @@ class Window:
         wide = replace(self, high=dims.minimum(self.high + self.stride - 1, self.reach - 1))
         return self if wide.count == self.count else wide
 
+    def trimmed(self) -> "Window":
+        """Without the taps at either end that only ever meet padding, where the sizes are numbers."""
+        if not dims.is_static((self.size, self.low, self.high)):
+            return self
+        size, low, high, travel = dims.static((self.size, self.low, self.high, (self.count - 1) * self.stride))
+        before = min(max(low - max(travel, 0), 0) // self.dilation, self.taps - 1)
+        after = min(max(min(self.reach - low - size, high), 0) // self.dilation, self.taps - 1 - before)
+        low, high = low - before * self.dilation, high - after * self.dilation
+        return replace(self, taps=self.taps - before - after, low=low, high=high)
+
+    def taps_inside(self) -> Expr:
+        """`[count]`: how many taps meet no padding."""
+
+        def taps_before(end: Dim) -> Expr:
+            distance = nn.maximum(end - nn.iota(self.count) * self.stride, 0)
+            return nn.minimum((distance + (self.dilation - 1)) / self.dilation, self.taps)
+
+        return taps_before(self.low + self.size) - taps_before(self.low)
+
     def covered(self) -> Expr:
         """`[count, taps]`: the positions in the padded axis that the window meets."""
         return forms.positions(self.count, 0, 2) * self.stride + nn.iota(self.taps) * self.dilation
