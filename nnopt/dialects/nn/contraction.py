@@ -58,8 +58,16 @@ class Einsum(Operator):
     def evaluate(self, *operands: Array) -> Array:
         a, b = (x.astype(dtypes.I32) if self.widen else x for x in operands)
         left, right, result = self.terms
-        # NumPy's fast path sums a letter of one operand before multiplying, which turns 0 * inf into a number.
-        return np.einsum(self.equation, a, b, optimize=set(left) ^ set(right) <= set(result))
+        sizes = dict(zip(left + right, a.shape + b.shape))
+
+        def spanning(x: Array, term: str) -> tuple[Array, str]:
+            """NumPy would sum a letter of one operand before multiplying, which turns inf - inf into an infinity."""
+            lacking = "".join(letter for letter in sizes if letter not in term + result)
+            return np.broadcast_to(x, (*map(sizes.__getitem__, lacking), *x.shape)).copy(), lacking + term
+
+        if not set(left) ^ set(right) <= set(result):
+            (a, left), (b, right) = spanning(a, left), spanning(b, right)
+        return np.einsum(f"{left},{right}->{result}", a, b, optimize=True)
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         *inputs, output = self.terms
