@@ -1,5 +1,6 @@
 """The few `nn` ops and attributes that appear in the lowered stages."""
 
+from io import StringIO
 from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import IndexType
@@ -22,8 +23,9 @@ class _RecordAttr(Data[Any]):
             return parse_parameters(parser, cls.record)
 
     def print_parameter(self, printer: Printer) -> None:
-        with printer.in_angle_brackets():
-            print_parameters(printer, self.data)
+        text = StringIO()
+        print_parameters(Printer(text), self.data)
+        printer.print_string(f"<{text.getvalue().strip()}>")
 
 
 @irdl_attr_definition

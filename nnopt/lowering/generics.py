@@ -173,14 +173,18 @@ class Generic:
     def cost(self) -> int:
         return sum(_COSTS.get(op.name, 1) for op in self.block.ops) + len(self.inputs) // 2
 
-    def describe(self, accesses: Sequence[Access], target: Target, epilogue_cost: int = 0) -> Loops:
+    def describe(self, target: Target, epilogue: Generic | None = None) -> Loops:
+        written = [access for access, _ in (epilogue or self).outputs]
+        later = [*written, *epilogue.accesses[1:]] if epilogue else []
+        accesses = [*self.accesses, *later] if epilogue else [*written, *self.accesses]
         return Loops(
             tuple(extent for extent in self.extents if extent != 1),
             len(self.numbers(self.index[len(self.index) - self.reductions :])),
             tuple(tuple(stride_along(access.address, loop) for loop in self.loops) for access in accesses),
+            len(later),
             max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
             self.cost,
-            epilogue_cost,
+            epilogue.cost if epilogue else 0,
             1 if self.builder.in_tile else target.threads,
         )
 
@@ -219,8 +223,8 @@ def generic(builder: Builder, target: Target, extents: Sequence[Dim]) -> Iterato
     """Parallel loops only."""
     with _body(builder, extents) as g:
         yield g
-    loops = g.describe([*(access for access, _ in g.outputs), *g.accesses], target)
-    g.emit().attributes[SCHEDULE] = ScheduleAttr(schedule_loops(loops, target))
+    schedule = schedule_loops(g.describe(target), target)
+    g.emit().attributes[SCHEDULE] = ScheduleAttr(schedule)
 
 
 @contextmanager
@@ -249,7 +253,5 @@ def reduction(
     with _body(builder, parallel) as epilogue:
         yield epilogue, epilogue.load(here)
     epilogue.emit().attributes[EPILOGUE] = UnitAttr()
-    loops = g.describe(
-        [*(access for access, _ in epilogue.outputs), *epilogue.accesses[1:], *g.accesses], target, epilogue.cost
-    )
+    loops = g.describe(target, epilogue)
     op.attributes[SCHEDULE] = ScheduleAttr(plan(g, loops) if plan else schedule_loops(loops, target))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import TensorType, i64
 from xdsl.ir import SSAValue
 
 from nnopt.core.dims import Dim, Shape
@@ -112,6 +112,12 @@ class Tensor:
             whole = self.parent.read()
             parts = self.window[0], self.shape, self.window[1]
             self.parent.write(self.builder.window("tensor.insert_slice", [value, whole], whole.type, *parts))
+
+    def index_at(self, index: Index) -> Dim:
+        """An element of an int64 tensor, for a caller who knows it to be a valid index."""
+        builder = self.builder
+        loaded = builder.op("tensor.extract", [self.read(), *map(builder.index, index)], [i64])
+        return builder.name(builder.op("arith.index_cast", loaded.results, [INDEX]).results[0])
 
     def _reshape(self, source: SSAValue) -> SSAValue:
         builder, sizes = self.builder, [self.builder.index(dim) for dim in self.shape]

@@ -65,7 +65,12 @@ class Loops:
     extents: tuple[Dim, ...]
     reductions: int
     strides: tuple[tuple[Dim | None, ...], ...]
-    """For each operand, the first output first, its step in elements along each loop; None where that is irregular."""
+    """For each operand, its step in elements along each loop; None where that is irregular.
+
+    The first sets the order of the loops: a reduction's first input, or else the first output.
+    """
+    epilogue_operands: int
+    """How many of them, at the end, are the epilogue's."""
     itemsize: int
     cost: int
     """Operations in the body."""
@@ -75,10 +80,14 @@ class Loops:
 
     @property
     def parallel_loops(self) -> list[int]:
-        """In the order of the first output's memory."""
+        """In the order of the first operand's memory."""
         loops = list(range(len(self.extents) - self.reductions))
         steps = {loop: step for loop in loops if (step := self.strides[0][loop]) is not None}
-        return sorted(loops, key=lambda loop: -typical(steps[loop])) if len(steps) == len(loops) else loops
+        return (
+            sorted(loops, key=lambda loop: (steps[loop] != 0, -typical(steps[loop])))
+            if len(steps) == len(loops)
+            else loops
+        )
 
     @property
     def reduction_loops(self) -> list[int]:
@@ -124,7 +133,7 @@ def schedule_loops(loops: Loops, target: Target) -> Schedule:
     if not loops.extents:
         return Schedule()
     along = loops.merged(reduction)
-    inputs = loops.strides[1:]
+    inputs = loops.strides[: -loops.epilogue_operands] if reduction else loops.strides[1:]
     is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
     is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
     is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
@@ -183,7 +192,7 @@ def _blocked(
         height if rows else 1,
         depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
         unrolled=unrolled,
-        unroll_epilogue=loops.epilogue_cost <= 8,
+        unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= 8 and not is_transposing,
         row_block=row_block,
         column_block=column_block,
         parallel=threaded,

@@ -50,6 +50,7 @@ def schedule_product(
     rows: Sequence[int],
     columns: Sequence[int],
     panel: int,
+    lanes: int,
     *,
     streamed: bool = False,
     paired: Sequence[int] = (),
@@ -59,7 +60,6 @@ def schedule_product(
 
     A product that `repeats` is a tile of a larger one, which is already cut to fit the cache and the threads.
     """
-    lanes = lanes_of(loops.itemsize, target)
     vectors = panel // lanes
     height = max(tallest(vectors, target) - bool(paired), 1)  # a register for the products
     reduction = [loop for loop in loops.reduction_loops if loop not in paired]
@@ -68,7 +68,7 @@ def schedule_product(
     # Unrolling saves about a twentieth of the time and costs compile time, so it is for the products that matter.
     work = loops.size(range(len(loops.extents))) * (repeats or 1)
     steps = loops.size(loops.merged(reduction))
-    unroll = next(n for n in (4, 5, 3, 2, 1) if steps % n == 0 and (n == 1 or work >= UNROLLED_WORK * n**3))
+    unroll = next(n for n in (4, 5, 3, 2, 1) if steps % n == 0 and (n in (1, steps) or work >= UNROLLED_WORK * n**3))
     if paired or target.registers > 16 or not target.has("fma"):
         unroll = 1  # LLVM would run out of registers, and a step of such a tile is twice as long already
     schedule = Schedule(

@@ -13,13 +13,13 @@ from nnopt.core.settings import Settings
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
-from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, one_of, rule, variables
+from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables
 from nnopt.schedule.algorithms import winograd_tile
 from nnopt.transforms.layout import keep_channels_last
 from nnopt.transforms.merge_products import merge_products
 
 x, w, grouped, shape, epsilon = variables("x w grouped shape epsilon")
-conv = one_of("conv", nn.Conv)
+conv, f = one_of("conv", nn.Conv), one_of("f", nn.Elementwise)
 
 TYPICAL_SIDE = 224
 """What an open height or width of the model's input is taken to be."""
@@ -65,8 +65,11 @@ def is_group_norm(x: nn.Expr, grouped: Shape, shape: Shape) -> bool:
     return is_image and x.dtype == dtypes.F32 and dims.is_static([shape[1], grouped[1]]) and shape[1] % grouped[1] == 0
 
 
-@rule(reshape(layer_norm(reshape(x, grouped), [2], epsilon), shape), when=is_group_norm, numerics=ROUNDING)
-def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float) -> nn.Expr:
+group_norm = layer_norm(reshape(x, grouped), [2], epsilon)
+
+
+@rule(reshape(either(group_norm, f(group_norm)), shape), when=is_group_norm, numerics=ROUNDING)
+def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: nn.Operator | None = None) -> nn.Expr:
     """group norm from each channel's means, which need no reshape of x and so suit any layout"""
 
     def mean(y: nn.Expr) -> nn.Expr:
@@ -74,7 +77,8 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float) -> n
         return reshape(nn.broadcast(nn.reduce_mean(reshape(channels, split), [2]), split), channels.shape)
 
     centre = mean(x)
-    return (x - centre) * nn.rsqrt(mean(nn.square(x - centre)) + epsilon)
+    y = (x - centre) * nn.rsqrt(mean(nn.square(x - centre)) + epsilon)
+    return y if f is None else f(y)
 
 
 def select_pass(settings: Settings, target: Target) -> Pass:

@@ -158,6 +158,14 @@ def test_sorting_and_running_totals(dtype):
     check([*sorts, nn.cumulative(y, 1), nn.cumulative(y, 0, "mul")], given={x: values})
 
 
+@pytest.mark.parametrize("length", [333, "n"])
+def test_sorting_long_rows_with_ties(length):
+    x = tensor(2, length, 3, dtype=np.int64)
+    values = random(2, 333, 3, dtype=np.int64)
+    values[:, ::7], values[:, ::11] = dtypes.limits(x.dtype)
+    check([nn.arg_sort(x, 1, 333), nn.arg_sort(x, 1, 70, descending=True)], {"n": 333}, given={x: values})
+
+
 def test_scan_with_swapped_state():
     step, a, b, xs = tensor(dtype=np.int64), tensor(2, 9), tensor(2, 9), tensor("n", 2, 9)
     new = nn.tanh(nn.matmul(a, random(9, 9) / 3) + nn.gather(xs, step, 0) + b)

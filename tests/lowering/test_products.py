@@ -80,7 +80,7 @@ def convolutions(draw):
     taps, dilations = each(1, 3), each(1, 2)
     sizes = [(t - 1) * d + more for t, d, more in zip(taps, dilations, each(1, 24 // rank))]
     groups, depth, filters = draw(
-        st.sampled_from([(1, 3, 20), (1, 17, 5), (19, 1, 1), (6, 1, 2), (3, 4, 9), (1, 1, 1)])
+        st.sampled_from([(1, 3, 20), (1, 17, 5), (19, 1, 1), (6, 1, 2), (3, 4, 9), (5, 3, 4), (3, 7, 7), (1, 1, 1)])
     )
     shape = (groups * filters, depth, *taps)
     w = nn.constant(random(*shape)) if draw(st.booleans()) else tensor(*shape)
@@ -144,3 +144,8 @@ def test_attention_on_rows_that_are_not_finite(zero_nan, poisoned):
     rows[0], rows[1, :600], rows[2, 3], rows[3, 800], rows[4] = -np.inf, -np.inf, np.nan, np.inf, -3e38
     values[7, 2] = np.nan if poisoned else 0
     check(nn.attention(tensor(6, 4), tensor(900, 4), v, mask, 0.5, zero_nan), given={mask: rows, v: values})
+
+
+def test_weights_are_stored_only_in_their_packed_form():
+    program = check(nn.matmul(tensor(30, 64), random(64, 96)))
+    assert [weight.nbytes for weight in program.weights] == [64 * 96 * 4]

@@ -18,7 +18,7 @@ from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor, roots
 from nnopt.schedule.algorithms import attention_blocks
 from nnopt.schedule.loops import Loops, Schedule, typical
-from nnopt.schedule.products import schedule_product
+from nnopt.schedule.products import lanes_of, schedule_product
 
 
 def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
@@ -38,9 +38,8 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
         return tensor.seen_through(lambda index: [index[1] // panel, index[0], index[1] % panel])
 
     def plan(g: Generic, loops: Loops) -> Schedule:
-        return schedule_product(
-            loops, kernel.target, g.numbers(g.index[:1]), g.numbers(g.index[1:2]), panel, repeats=repeats
-        )
+        down, across = g.numbers(g.index[:1]), g.numbers(g.index[1:2])
+        return schedule_product(loops, kernel.target, down, across, panel, lanes_of(4, kernel.target), repeats=repeats)
 
     def attend(head: Index, first: Dim) -> None:
         def read(g: Generic, expr: Expr, row: Dim, column: Dim) -> Number:

@@ -17,7 +17,7 @@ from nnopt.lowering.kernels.panels import Panels
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor
 from nnopt.schedule.loops import Loops, Schedule, typical
-from nnopt.schedule.products import panel_width, schedule_product
+from nnopt.schedule.products import lanes_of, panel_width, schedule_product
 
 Loop = str
 Point = Mapping[Loop, Dim]
@@ -99,7 +99,9 @@ class Contraction:
         self.epilogue, self.kernel, self.dtype = epilogue, epilogue.kernel, epilogue.anchor.dtype
         self.extents, self.parallel, self.summed, self.result = dict(extents), list(parallel), list(summed), result
         self.probe = dict(zip(extents, loop_symbols(list(extents.values()))))
-        accesses = {factor: self.kernel.access(factor.expr, factor.index(self.probe)) for factor in factors}
+        # Looking at weights would make them an argument, beside their packed form.
+        seen = [factor for factor in factors if constant_behind(self.kernel, factor.expr) is None]
+        accesses = {factor: self.kernel.access(factor.expr, factor.index(self.probe)) for factor in seen}
         self.addresses: dict[Factor | None, Dim | None] = {
             f: access and access.address for f, access in accesses.items()
         }
@@ -115,7 +117,7 @@ class Contraction:
 
     def _stride(self, factor: Factor | None, loop: Loop) -> Dim | None:
         """In a factor, or in the result."""
-        address, position = self.addresses[factor], self.probe[loop]
+        address, position = self.addresses.get(factor), self.probe[loop]
         return stride_along(address, position) if address is not None and isinstance(position, Symbolic) else None
 
     def _own(self, factor: Factor, other: Factor) -> list[Loop]:
@@ -140,17 +142,26 @@ class Contraction:
     def lower(self) -> None:
         rows, columns = self._size(self.rows), self._size(self.columns)
         shared = [x for x in self.parallel if x in self.left.loops and x in self.right.loops and self.extents[x] != 1]
-        is_depthwise = typical(columns) < 4 and any(self._stride(None, loop) in (1, columns) for loop in shared)
+        is_depthwise = not self.columns and any(self._stride(self.left, loop) == 1 for loop in shared)
+        lanes = lanes_of(self.dtype.itemsize, self.kernel.target)
+        groups = [loop for loop in shared if self._stride(None, loop) == columns]
+        if groups and self.columns and self.weights is not None and typical(columns) <= lanes:
+            # Narrow groups lie side by side in a tile, so that it covers whole cache lines. Each has its own vector,
+            # unless they are so narrow that spreading the left factor over the lanes is cheaper.
+            self.columns = [*groups, *self.columns]
+            lanes = typical(columns) if typical(columns) >= 4 else lanes
+            self._reduce(self._pack(self.columns, 2 * lanes), 2 * lanes, lanes)
+            return
         is_dense_in_depth = any(self._stride(self.right, loop) == 1 for loop in self.summed)
         is_dot = self.weights is None and typical(rows) <= 4 and is_dense_in_depth
         if is_depthwise or is_dot or not self.right.can_pack or not self.columns or self._size(self.extents) == 0:
             can_transpose = is_depthwise and self.weights is not None
-            self._reduce(self._pack([*shared, *self._own(self.right, self.left)], 0) if can_transpose else None, 0)
+            self._reduce(self._pack(shared, 0) if can_transpose else None, 0, lanes)
             return
         width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target)
         self._pair_up()
         is_ready = self.weights is None and self.paired is None and self._stride(self.right, self.columns[-1]) == 1
-        self._reduce(None if is_ready and typical(rows) <= FEW_ROWS else self._pack(self.columns, width), width)
+        self._reduce(None if is_ready and typical(rows) <= FEW_ROWS else self._pack(self.columns, width), width, lanes)
 
     def _pair_up(self) -> None:
         """x86 has an instruction for two steps of a widening product at once."""
@@ -190,7 +201,7 @@ class Contraction:
             g.store(packed[[g.index[order.index(loop)] for loop in loops]], value)
         return packed
 
-    def _reduce(self, packed: Tensor | None, width: int) -> None:
+    def _reduce(self, packed: Tensor | None, width: int, lanes: int) -> None:
         """With a width of 0 it is scheduled like any other reduction."""
         kernel, left, right, loops = self.kernel, self.left, self.right, [*self.parallel, *self.summed]
 
@@ -210,7 +221,7 @@ class Contraction:
             pair = [] if self.paired is None else [PAIR]
             rows, columns, paired = (g.numbers(positions(g, some)) for some in (self.rows, self.columns, pair))
             return schedule_product(
-                nest, kernel.target, rows, columns, width, streamed=self.weights is not None, paired=paired
+                nest, kernel.target, rows, columns, width, lanes, streamed=self.weights is not None, paired=paired
             )
 
         parallel, summed = ([self.extents[loop] for loop in some] for some in (self.parallel, self.summed))

@@ -12,7 +12,7 @@ from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering import scalars
 from nnopt.lowering.generics import Generic, loop_symbols
 from nnopt.lowering.groups import ANCHORS, CONTRACTIONS, operator_of
-from nnopt.lowering.kernels import attention, products, sequential, winograd
+from nnopt.lowering.kernels import attention, products, sequential, sorting, winograd
 from nnopt.lowering.kernels.kernel import Epilogue, Kernel, follow
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor, roots
@@ -141,8 +141,12 @@ def _lower_anchor(epilogue: Epilogue, block: Block) -> None:
             attention.lower_attention(epilogue, anchor.operator)
         case nn.Reduce() | nn.Pool():
             _lower_reduction(epilogue, anchor.operator, block)
-        case _:
-            sequential.lower_sequential(kernel, anchor, epilogue.targets[0][1])
+        case nn.Scatter(axis, combine):
+            sequential.lower_scatter(kernel, epilogue.targets[0][1], axis, combine, *anchor.operands)
+        case nn.Cumulative(axis, combine):
+            sequential.lower_cumulative(kernel, epilogue.targets[0][1], axis, combine, *anchor.operands)
+        case nn.ArgSort():
+            sorting.lower_arg_sort(kernel, epilogue.targets[0][1], anchor.operator, *anchor.operands)
 
 
 def _lower_reduction(epilogue: Epilogue, operator: nn.Reduce | nn.Pool, block: Block) -> None:

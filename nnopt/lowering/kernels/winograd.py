@@ -19,7 +19,7 @@ from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Tensor, roots
 from nnopt.schedule.algorithms import winograd_blocks
 from nnopt.schedule.loops import Loops, Schedule, typical
-from nnopt.schedule.products import schedule_product
+from nnopt.schedule.products import lanes_of, schedule_product
 
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 """Nearly reciprocal points keep F(4x4) about as accurate as the direct sum; 1 and 2 lose a further digit."""
@@ -132,7 +132,9 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
 
         def plan(g: Generic, loops: Loops) -> Schedule:
             down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
-            return schedule_product(loops, kernel.target, down, across, panel, streamed=True, repeats=repeats)
+            return schedule_product(
+                loops, kernel.target, down, across, panel, lanes_of(4, kernel.target), streamed=True, repeats=repeats
+            )
 
         with kernel.reduction([side, side, rows, chunk], [channels], (0, F32), step, plan) as (g, total):
             i, j, t, k = g.index
