@@ -43,7 +43,7 @@ def peer(source: Path | bytes, threads: int) -> Runner:
 
 def report(what: str, ours: float, theirs: float, note: str) -> None:
     print(
-        f"{what}: nnopt {ours * 1e3:.4g} ms | ONNX Runtime {theirs * 1e3:.4g} ms | ratio {ours / theirs:.2f} | {note}"
+        f"{what}: nnopt {ours * 1e3:,.1f} ms | ONNX Runtime {theirs * 1e3:,.1f} ms | ratio {ours / theirs:.2f} | {note}"
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ def compile(
         passes: Rules and passes of your own, which run together with the built-in ones.
         cache: Whether to read and write the on-disk cache.
     """
+    if os.name != "posix":
+        raise Error("compiled models run on Linux and macOS; on Windows, use WSL")
     from nnopt.pipeline.recipe import Recipe
     from nnopt.runtime.model import Model
 

@@ -67,7 +67,8 @@ class Recipe:
         try:
             return self._save(self._build(None, store), is_first=True)
         except NeedsExample as need:
-            return self._save(Signature(need.inputs, need.outputs), is_first=True)
+            declared = Signature(need.inputs, need.outputs)
+            return self._save(declared, is_first=True) if self.snapshot.is_intact() else declared
 
     def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
         arrays = list(example.values())
@@ -76,8 +77,10 @@ class Recipe:
         return self._save(self._build(example, store), is_first=False)
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
-        start = time.perf_counter()
+        start, was_intact = time.perf_counter(), self.snapshot.is_intact()
         image = Image.build(self._compile(example), store)
+        if was_intact and not self.snapshot.is_intact():  # the file changed while it was being read
+            return self._build(example, store)
         trim_heap()
         inputs = ", ".join(map(str, image.program.signature.inputs))
         _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
@@ -104,7 +107,7 @@ class Recipe:
         return program
 
     def _save(self, content: Content, *, is_first: bool) -> Content:
-        if self.key and self.snapshot.is_intact():
+        if self.key:
             cache.save(self.key, self.snapshot.name, content, is_first=is_first)
         return content
 

@@ -7,6 +7,7 @@ its being deleted or replaced, and is watched for changes in place. Neither xdsl
 from __future__ import annotations
 
 import hashlib
+import io
 import mmap
 import os
 import re
@@ -126,6 +127,18 @@ class HugeProtoSnapshot(Snapshot):
         raise Error("a ModelProto over 2 GB cannot be pickled; save it with external data and compile the file")
 
 
+class _HashedText(io.StringIO):
+    """Keeps none of the text, which is twice the size of the weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.digest = hashlib.sha256()
+
+    def write(self, text: str, /) -> int:
+        self.digest.update(text.encode())
+        return len(text)
+
+
 class ModuleSnapshot(Snapshot):
     def __init__(self, module: ModuleOp) -> None:
         self.name, self._module = "(in memory)", module
@@ -134,7 +147,11 @@ class ModuleSnapshot(Snapshot):
         return self._module
 
     def digest(self) -> str:
-        return _digest(self.contents()[0])
+        from nnopt.dialects.text import write_module
+
+        text = _HashedText()
+        write_module(self._module, text, locations=True)
+        return text.digest.hexdigest()
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
         from nnopt.dialects.text import format_module

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from nnopt.core.dtypes import Array
+from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
 from nnopt.core.signature import Port, Signature
 from nnopt.runtime.executable import Call, Executable
@@ -47,7 +47,7 @@ class Model:
         self._compiling = threading.RLock()
         self._store = WeightStore()
         self._declared: Signature | None = None
-        self._expected: tuple[tuple[str, Any], ...] | None = None
+        self._expected: tuple[tuple[str, DType], ...] = ()
         # These three are replaced whole, so that calls need no lock.
         self._versions: tuple[Executable, ...] = ()
         self._by_value: tuple[int, ...] = ()
@@ -75,17 +75,7 @@ class Model:
 
     def run(self, feeds: Mapping[str, object]) -> list[Array]:
         """The outputs as fresh arrays, in the graph's order."""
-        expected = self._expected
-        if type(feeds) is dict and expected is not None and len(feeds) == len(expected):
-            arrays = []
-            for name, dtype in expected:
-                array = feeds.get(name)
-                if type(array) is not np.ndarray or array.dtype != dtype or array.flags.num & _DENSE != _DENSE:
-                    break
-                arrays.append(array)
-            else:
-                return (self._calls.get(self._key(arrays)) or self._bind(arrays)).run(arrays)
-        arrays = self._start().accept(feeds)
+        arrays = self._ready(feeds) or self._start().accept(feeds)
         return (self._calls.get(self._key(arrays)) or self._bind(arrays)).run(arrays)
 
     def __call__(self, /, *values: object, **feeds: object) -> Any:
@@ -123,6 +113,18 @@ class Model:
                 self._expected = tuple((port.name, port.dtype) for port in self._declared.inputs)
             return self._declared
 
+    def _ready(self, feeds: Mapping[str, object]) -> list[Array] | None:
+        """The short way for the usual call, whose inputs need no conversion."""
+        if type(feeds) is not dict or len(feeds) != len(self._expected):
+            return None
+        arrays = []
+        for name, dtype in self._expected:
+            array = feeds.get(name)
+            if type(array) is not np.ndarray or array.dtype != dtype or array.flags.num & _DENSE != _DENSE:
+                return None
+            arrays.append(array)
+        return arrays
+
     def _key(self, arrays: list[Array]) -> Hashable:
         """All that decides which version runs."""
         key: list[Hashable] = []
@@ -134,16 +136,22 @@ class Model:
 
     def _bind(self, arrays: list[Array]) -> Call:
         calls = self._calls
-        call = (self._find(arrays) or self._compile(arrays)).bind(arrays)
+        call = self._find(arrays) or self._compile(arrays)
         if len(calls) >= _MAX_CALLS:
             calls.clear()
         calls[self._key(arrays)] = call
         return call
 
-    def _find(self, arrays: list[Array]) -> Executable | None:
-        return next((version for version in self._versions if version.signature.admits(arrays)), None)
+    def _find(self, arrays: list[Array]) -> Call | None:
+        for version in self._versions:
+            try:
+                sizes = version.signature.bind_for_code(arrays)
+            except Error:
+                continue
+            return Call(version, sizes)
+        return None
 
-    def _compile(self, arrays: list[Array]) -> Executable:
+    def _compile(self, arrays: list[Array]) -> Call:
         for port, array in zip(self.inputs, arrays):
             port.check_shape(array.shape)
         request = _summary(arrays)
@@ -151,14 +159,14 @@ class Model:
             if refused == request:
                 raise Error(message)
         with self._compiling:
-            if version := self._find(arrays):  # another thread has just compiled it
-                return version
+            if call := self._find(arrays):  # another thread has just compiled it
+                return call
             try:
                 image = self._compiler.another(dict(zip((port.name for port in self.inputs), arrays)), self._store)
             except Error as error:
                 self._refusals.append((request, str(error)))
                 raise
-            return self._add(image)
+            return self._add(image).bind(arrays)
 
     def _add(self, image: Image) -> Executable:
         version = Executable(image, threads=self.threads)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt.pipeline import snapshot
+from nnopt.pipeline import snapshot, source
 from nnopt.runtime import model as runtime
 
 RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
@@ -24,8 +25,8 @@ def test_one_compile_serves_every_size(layer, compiles):
 
 
 def test_an_empty_input_gets_a_version_of_its_own(layer, compiles):
-    for source in layer.proto, nnopt.load(layer.proto):
-        model = nnopt.compile(source)
+    for original in layer.proto, nnopt.load(layer.proto):
+        model = nnopt.compile(original)
         for batch in 0, 3, 0:
             layer.check(model, batch)
         assert model.versions == 2
@@ -60,7 +61,7 @@ def test_a_plainly_wrong_or_repeated_bad_call_does_not_reach_the_importer(onnx_m
     model = nnopt.compile(onnx_model(RESHAPE))
     with pytest.raises(nnopt.Error) as first:
         model(X, [5, 5])
-    monkeypatch.delattr("nnopt.pipeline.source.read_module")
+    monkeypatch.delattr(source, "read_module")
     with pytest.raises(nnopt.Error) as second:
         model(X, [5, 5])
     assert str(first.value) == str(second.value)
@@ -103,7 +104,15 @@ def test_a_later_version_is_of_the_file_as_it_was(layer, other_layer, tmp_path, 
     path.unlink()
     save(other_layer)
     layer.check(model, batch=0)
-    layer.check(nnopt.compile(model._compiler.snapshot.source(), cache=False))
+    layer.check(pickle.loads(pickle.dumps(model)))
+
+
+def test_a_file_replaced_in_mid_compile_is_neither_run_nor_cached(layer, other_layer, tmp_path, monkeypatch):
+    path, read_module = layer.save(tmp_path / "model.onnx"), source.read_module
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "read_module", lambda *arguments: other_layer.save(path) and read_module(*arguments))
+        layer.check(nnopt.compile(path))
+    layer.check(nnopt.compile(layer.save(path)))
 
 
 def test_a_large_file_overwritten_in_place_is_noticed(layer, other_layer, tmp_path, monkeypatch):

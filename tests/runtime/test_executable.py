@@ -118,6 +118,18 @@ def test_workers_take_part_and_wake_from_sleep():
         time.sleep(0.02)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_start_at_the_first_parallel_loop_and_fall_asleep_after_it():
+    executable, tasks = Executable.from_program(counting(5)), Path("/proc/self/task")
+    before = set(tasks.iterdir())
+    check_counts(executable, 1, 10)
+    assert set(tasks.iterdir()) <= before
+    check_counts(executable, 100, 10)
+    workers = set(tasks.iterdir()) - before
+    assert len(workers) == 4
+    wait_until(lambda: all("(sleeping)" in (worker / "status").read_text() for worker in workers))
+
+
 def test_concurrent_calls_do_not_mix():
     executable = Executable.from_program(counting(3))
     with ThreadPoolExecutor(6) as callers:
@@ -280,7 +292,7 @@ int main(void) {
 
 def test_the_pool_runs_on_arm(tmp_path, tool):
     arm = replace(PRESETS["neon"], threads=3)
-    (tmp_path / "pool.o").write_bytes(emit_object(pool.pool_ir(arm.triple), arm, optimize=False))
+    (tmp_path / "pool.o").write_bytes(emit_object(pool.pool_ir(arm.triple), arm))
     (tmp_path / "model.o").write_bytes(emit_object(COUNTING, arm))
     (tmp_path / "host.c").write_text(ARM_HOST)
     link = [tool("aarch64-linux-gnu-gcc"), "-static", "-pthread", "host.c", "pool.o", "model.o"]
