@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,6 +24,9 @@ from nnopt.onnx.export.writing import Export, is_expressible
 from nnopt.pipeline.snapshot import Source
 from nnopt.rewrite import Checks, Pass, Patch
 from nnopt.rewrite.trace import Trace
+
+_FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
+"""These rules add ops that cost nothing once fused, but that are nodes to another engine."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
     progress.info("reading the model")
     module, original = read_for_export(source, subject.shapes)
     progress.info("optimizing")
-    optimizer = subject.optimizers()[0].checking(Checks.PASSES)
+    settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
+    optimizer = replace(subject, settings=settings).optimizers()[0].checking(Checks.PASSES)
     optimizer.passes = [_Expressible(one, module, original) for one in optimizer.passes]
     optimizer.optimize(module)
     progress.info("writing")

@@ -275,3 +275,18 @@ def test_external_data_is_read_and_past_the_limit_written(tmp_path):
         onnx.checker.check_model(paths[0], full_check=True)
         for each, wanted in zip(feeds, expected):
             assert_same(run(paths[0], each), wanted)
+
+
+def test_what_only_our_kernels_gain_by_is_left(optimized):
+    text = """g (float[1, 32, 1, 1] x, float[2, 32] p, float[2, 32] q) => (float[1, 8, 1, 1] y, float[2, 8] z) {
+        y = Conv(x, filter)
+        both = Concat <axis = 1> (p, q)  z = MatMul(both, matrix)
+    }"""
+    assert kinds(optimized(model_of(text, filter=(8, 32, 1, 1), matrix=(64, 8)))) == "Conv Concat MatMul"
+
+
+def test_a_constant_resized_to_an_open_size_stays_one_node(optimized):
+    text = """g (float[1, 2, h, w] x) => (float[1, 2, h, w] y) {
+        size = Shape(x)  positions = Resize <mode = "linear"> (table, , , size)  y = Add(x, positions)
+    }"""
+    assert kinds(optimized(model_of(text, table=(1, 2, 4, 4)), {"h": 3, "w": 9})).endswith("Concat Resize Add")

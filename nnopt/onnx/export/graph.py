@@ -59,13 +59,15 @@ def int64s(values: Sequence[Dim]) -> Expr:
 
 
 @cache
-def _has(kind: str, opset: int, dtypes: tuple[DType, ...]) -> bool:
+def _has(kind: str, opset: int, operands: tuple[DType, ...], result: DType | None = None) -> bool:
     if not defs.has(kind, opset):
         return False
-    formals = list(defs.get_schema(kind, opset).inputs)
-    formals += formals[-1:] * len(dtypes)  # the last may be variadic
-    names = (TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower() for dtype in dtypes)
-    return all(f"tensor({name})" in formal.types for formal, name in zip(formals, names))
+    schema = defs.get_schema(kind, opset)
+    formals = list(schema.inputs)
+    formals += formals[-1:] * len(operands)  # the last may be variadic
+    pairs = [*zip(formals, operands), *([] if result is None else [(schema.outputs[0], result)])]
+    names = (TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower() for _, dtype in pairs)
+    return all(f"tensor({name})" in formal.types for (formal, _), name in zip(pairs, names))
 
 
 class Graph:
@@ -85,7 +87,7 @@ class Graph:
 
     def node(self, kind: str, type: Type, *operands: Expr, **attributes: Any) -> Node:
         operands = tuple(map(self.write, operands))
-        if not self.has(kind, *operands):
+        if not _has(kind, self.opset, tuple(operand.dtype for operand in operands), type.dtype):
             raise Inexpressible(f"opset {self.opset} has no {kind} for {', '.join(x.dtype.name for x in operands)}")
         node = Node(kind, operands, type, attributes)
         node.source = self.source

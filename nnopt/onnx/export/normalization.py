@@ -11,7 +11,7 @@ from nnopt.core import dims, dtypes
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.export.graph import Graph, Node, array_of, int64s, is_all, writes
+from nnopt.onnx.export.graph import Graph, Inexpressible, Node, array_of, int64s, is_all, writes
 
 REDUCTIONS = {f"reduce_{name}": f"Reduce{name.capitalize()}" for name in ("sum", "prod", "max", "min", "mean")}
 
@@ -46,8 +46,15 @@ def cumulative(graph: Graph, operator: nn.Cumulative, type: Type, x: Expr) -> Ex
     return graph.node(kind, type, x, nn.constant(operator.axis, dtypes.I64))
 
 
+def _refuse_half(type: Type) -> None:
+    if dtypes.is_half(type.dtype):
+        raise Inexpressible("spelt out in 16 bits, it would round at every step")
+
+
 @writes("batch_norm")
 def batch_norm(graph: Graph, operator: nn.BatchNorm, type: Type, *operands: Expr) -> Expr:
+    if type.dtype == dtypes.F64 and float(np.float32(operator.epsilon)) != operator.epsilon:  # as an attribute is
+        return operator.expand(*operands)
     return graph.node("BatchNormalization", type, *operands, epsilon=operator.epsilon)
 
 
@@ -59,9 +66,9 @@ def norm(graph: Graph, operator: nn.LayerNorm | nn.RmsNorm, type: Type, x: Expr)
     if is_last and graph.has(kind, x) and type.dtype != dtypes.F64:  # these ops compute in float32
         ones = nn.constant(np.ones(dims.static(x.shape[first:]), x.dtype))
         return graph.node(kind, type, x, ones, axis=first, epsilon=operator.epsilon)
-    x = nn.cast(x, dtypes.working(x.dtype))
+    _refuse_half(type)
     x = graph.write(x - _reduce(graph, "ReduceMean", x, over) if is_centred else x)
-    return nn.cast(x / nn.sqrt(_reduce(graph, "ReduceMean", x**2, over) + operator.epsilon), type.dtype)
+    return x / nn.sqrt(_reduce(graph, "ReduceMean", x**2, over) + operator.epsilon)
 
 
 def _on_last_axes(x: Expr, over: tuple[int, ...], function: Callable[[Expr], Expr]) -> Expr:
@@ -82,6 +89,7 @@ def softmax(graph: Graph, operator: nn.Softmax, type: Type, x: Expr) -> Expr:
 
 @writes("attention")
 def attention(graph: Graph, operator: nn.Attention, type: Type, q: Expr, k: Expr, v: Expr, mask: Expr) -> Expr:
+    _refuse_half(type)
     last = q.rank - 1
     scores = nn.matmul(q, nn.transpose(k, [*range(last - 1), last, last - 1]))
     scores = scores if operator.scale == 1 else scores * operator.scale

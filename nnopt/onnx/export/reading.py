@@ -158,7 +158,7 @@ class _CarryingWalker(Walker):
             return False
         count = 0
         for expr in nn.post_order(written):
-            if isinstance(expr, Node) and not data.isdisjoint(expr.operands):
+            if isinstance(expr, Node) and not (expr.type.is_static and data.isdisjoint(expr.operands)):
                 data.add(expr)
                 count += 1
         return count <= 1

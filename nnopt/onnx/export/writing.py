@@ -59,6 +59,8 @@ def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
         if isinstance(op.operator, nn.Opaque):
             carried = _Carried(op.operator, operands)
             values.update((result, nn.Result(carried, i)) for i, result in enumerate(op.results))
+        elif op.regions:
+            raise Inexpressible(f"{op.name} cannot be written in ONNX")
         else:
             (result,) = op.results
             values[result] = graph.apply(op.operator, nn.type_of(result), operands)

@@ -1,0 +1,47 @@
+"""Random graphs, written as ONNX at several opsets and read back, keep their results."""
+
+import onnx
+import pytest
+from fuzz.bounds import analyse
+from fuzz.graphs import generate
+from fuzz.trial import compare
+from onnx import helper
+
+import nnopt
+from nnopt.core import dims
+from nnopt.dialects import nn
+from nnopt.onnx.export.graph import Inexpressible
+from nnopt.onnx.export.reading import Original
+from nnopt.onnx.export.writing import Export
+
+
+def blank_model(signature, opset):
+    def info(port):
+        shape = [dim if isinstance(dim, int) else dims.symbol_name(dim) for dim in port.shape]
+        return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(port.dtype), shape)
+
+    graph = helper.make_graph([], "g", list(map(info, signature.inputs)), list(map(info, signature.outputs)))
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def survives(seed, opset, path):
+    """False if the opset cannot say this graph."""
+    case = generate(seed)
+    module = case.module()
+    signature = nn.signature_of(nn.entry_of(module))
+    try:
+        Export(module, Original(blank_model(signature, opset), None, opset, ())).save(path)
+    except Inexpressible:
+        return False
+    onnx.checker.check_model(path, full_check=True)
+    for arrays in case.calls():
+        expected, is_finite = analyse(module, arrays, winograd=False)
+        if is_finite and signature.admits(arrays):
+            results = nnopt.evaluate(path, {port.name: array for port, array in zip(signature.inputs, arrays)})
+            compare(results, expected, f"seed {seed}")
+    return True
+
+
+@pytest.mark.parametrize("opset", [9, 11, 13, 18, 23])
+def test_random_graphs_survive(opset, tmp_path):
+    assert sum(survives(seed, opset, tmp_path / "m.onnx") for seed in range(40 * opset, 40 * opset + 40)) >= 10
