@@ -75,6 +75,8 @@ _ON_INTEGERS: dict[nn.Operator, Callable[..., Any]] = {
     nn.absolute: lambda a: a * _sign(a),
     nn.minimum: lambda a, b: b if at_least(a, b, likely=isinstance(b, Symbolic) or b <= 1) else a,
     nn.maximum: lambda a, b: a if at_least(a, b, likely=isinstance(a, Symbolic)) else b,
+    nn.relu: lambda a: a if at_least(a, 0) else 0,
+    nn.clamp: lambda a, low, high: _ON_INTEGERS[nn.minimum](_ON_INTEGERS[nn.maximum](a, low), high),
     nn.equal: same,
     nn.less: lambda a, b: not at_least(a, b, likely=isinstance(a, Symbolic)),
     nn.less_equal: lambda a, b: at_least(b, a, likely=isinstance(b, Symbolic)),

@@ -10,7 +10,7 @@ from nnopt.core.errors import Error
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits, sizes
 from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.registry import REFUSALS, Converter, Value, converter_for
+from nnopt.onnx.registry import CONVERTERS, REFUSALS, Converter, Value, converter_for
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,29 @@ def _type_proto(value: Value | None) -> TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
+def _definition_from(converter: Converter, domain: str, op_type: str) -> defs.OpSchema:
+    """Outside the standard, the function's own parameters say which numeric attributes the op has."""
+    formal, kinds = (
+        defs.OpSchema.FormalParameter,
+        {int: defs.OpSchema.AttrType.INT, float: defs.OpSchema.AttrType.FLOAT},
+    )
+    return defs.OpSchema(
+        op_type,
+        domain,
+        converter.since,
+        inputs=[formal("inputs", "T", param_option=defs.OpSchema.FormalParameterOption.Variadic)],
+        outputs=[formal("output", "T")],
+        type_constraints=[("T", ["tensor(uint8)"], "")],
+        attributes=[
+            defs.OpSchema.Attribute(
+                name, kinds[parameter.annotation], "", required=parameter.default is parameter.empty
+            )
+            for name, parameter in converter.parameters.items()
+            if parameter.kind == parameter.KEYWORD_ONLY
+        ],
+    )
+
+
 def qualified(domain: str, op_type: str) -> str:
     return f"{domain}.{op_type}" if domain else op_type
 
@@ -85,15 +108,18 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
     newest = min(limits.NEWEST_OPSET, defs.onnx_opset_version())
     if not domain and opset > newest:
         raise Unsupported(f"the newest opset that is supported is {newest}")
+    converter = converter_for(name, opset)
     try:
         definition = defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
-        raise Unsupported(f"the domain {domain} is unknown" if domain else "there is no such op") from None
+        if not domain or converter is None:
+            is_known = not domain or any(key.startswith(f"{domain}.") for key in CONVERTERS)
+            raise Unsupported("the op is unknown" if is_known else f"the domain {domain} is unknown") from None
+        definition = _definition_from(converter, domain, op_type)
     if not domain and opset < limits.OLDEST_OPSET:
         oldest = defs.get_schema(op_type, limits.OLDEST_OPSET, domain)
         if oldest.since_version != definition.since_version:
             raise Unsupported(f"the oldest opset that is supported is {limits.OLDEST_OPSET}")
-    converter = converter_for(name, opset)
     has_body = definition.has_function or definition.has_context_dependent_function  # type: ignore[attr-defined]
     if converter is None and (name in REFUSALS or not has_body):
         raise Unsupported(REFUSALS.get(name, "it is not implemented"))

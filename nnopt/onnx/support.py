@@ -7,6 +7,7 @@ from onnx import defs
 import nnopt.onnx.ops  # noqa: F401 (registers the ops)
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.registry import CONVERTERS
 from nnopt.onnx.schemas import Schema, qualified, schema_of
 
 _HEADER = """\
@@ -29,6 +30,8 @@ def versions() -> dict[tuple[str, str], list[int]]:
         if definition.since_version <= limits.NEWEST_OPSET:
             oldest = 1 if definition.domain else limits.OLDEST_OPSET
             found[definition.domain, definition.name].add(max(definition.since_version, oldest))
+    for domain, _, op_type in (name.rpartition(".") for name in CONVERTERS):
+        found.setdefault((domain, op_type), {1})
     return {key: sorted(opsets) for key, opsets in sorted(found.items())}
 
 

@@ -99,6 +99,21 @@ def test_taps_that_only_meet_padding_are_dropped():
     assert [op.operator.window for op in module.walk() if op.name == "nn.max_pool"] == [(1, 1, 7, 3)]
 
 
+@pytest.mark.parametrize(("transform", "rounding"), [("half_pixel", "round_prefer_floor"), ("asymmetric", "floor")])
+def test_nearest_resizing_keeps_the_ties_of_a_decimal_scale(transform, rounding):
+    feeds, scales = {"x": floats(rng, 1, 1, 113, 111)}, np.float32([1, 1, 0.7, 1.1])
+    agree(
+        single("Resize", feeds, [None, scales], coordinate_transformation_mode=transform, nearest_mode=rounding), feeds
+    )
+
+
+def test_nearest_resizing_of_an_open_size_keeps_its_ties():
+    """49 * (1 / 49) is less than 1."""
+    x = floats(rng, 7)
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor", "open_axes": [0]}
+    agree(single("Resize", {"x": x}, [None, None, [49]], **options), {"x": x}, oracle=lambda *_: [x.repeat(7)])
+
+
 def test_attention_zeroes_masked_rows_but_not_nan():
     feeds = {name: floats(rng, 1, 1, 3, 4) for name in "qkv"}
     feeds["q"][0, 0, 0, 0] = np.nan
@@ -132,6 +147,37 @@ def test_a_product_of_dequantized_tensors_is_summed_in_integers(op, shape, filte
         a = DequantizeLinear(x, s, z)  b = DequantizeLinear<axis = {axis}>(w, ws)  y = {op}(a, b) }}""")
     module = agree(model, {"x": rng.integers(0, 256, shape, np.uint8)})
     assert any(getattr(op.operator, "widen", False) for op in module.walk() if isinstance(op, nn.Op)) == is_integer
+
+
+def u8(*shape):
+    return rng.integers(0, 256, shape, np.uint8)
+
+
+A, B, Y = ([np.float32(scale), np.uint8(zero)] for scale, zero in [(0.021, 131), (0.013, 97), (0.037, 120)])
+PER_COLUMN = [rng.integers(-60, 60, (3, 5)).astype(np.int8), np.float32([0.011, 0.007, 0.003]), np.int8([0, 0, 0])]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "constants", "attributes"),
+    [
+        ("QLinearAdd", (3, 5), [*A, u8(5), *B, *Y], {}),
+        ("QLinearMul", (3, 5), [*A, u8(3, 1), *B, *Y], {}),
+        ("QLinearSigmoid", (3, 5), [*A, *B], {}),
+        ("QLinearLeakyRelu", (3, 5), [*A, *B], {"alpha": 0.3}),
+        ("QLinearGlobalAveragePool", (2, 3, 5, 7), [*A, *B], {"channels_last": 0}),
+        ("QLinearConcat", (3, 5), [*A, u8(3, 2), *B], {"axis": -1}),
+        ("QGemm", (4, 5), [*A, *PER_COLUMN, np.int32([700, -900, 5]), *Y], {"transB": 1, "alpha": 0.5}),
+        ("QGemm", (4, 5), [*A, *PER_COLUMN], {"transB": 1}),
+    ],
+)
+def test_the_ops_of_onnx_runtimes_quantizer(op, shape, constants, attributes):
+    feeds = {"x": u8(*shape)}
+    model = single(op, feeds, [*constants, *Y] if op == "QLinearConcat" else constants, **attributes)
+    node = model.graph.node[0]
+    node.domain = model.opset_import.add(domain="com.microsoft", version=1).domain
+    if op == "QLinearConcat":  # its result's scale and zero point come first
+        node.input[:] = [*node.input[-2:], *node.input[:-2]]
+    agree(model, feeds, compiled=op == "QGemm")
 
 
 def test_weights_of_four_bits_are_widened():

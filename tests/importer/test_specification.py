@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from onnx import helper
+from onnx import defs, helper
 
 from nnopt.onnx import support
 from nnopt.onnx.errors import Unsupported
@@ -18,7 +18,7 @@ def converted_schemas():
                 schema = schema_of(domain, name, opset)
             except Unsupported:
                 continue
-            if schema.converter is not None:
+            if schema.converter is not None and not domain:
                 yield f"{name}-{opset}", schema
 
 
@@ -60,7 +60,9 @@ def test_an_attribute_from_a_later_opset_defaults_to_the_old_behaviour():
 
 @pytest.mark.parametrize("names", [CONVERTERS, REFUSALS])
 def test_every_name_is_an_op(names):
-    assert set(names) <= {name for _, name in support.versions()}
+    assert {name for name in names if "." not in name} <= {
+        schema.name for schema in defs.get_all_schemas_with_history()
+    }
 
 
 def test_the_table_of_operators_is_current():

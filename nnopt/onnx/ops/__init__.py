@@ -14,6 +14,7 @@ from nnopt.onnx.ops import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    quantized_extras,
     recurrent,
     reduction,
     refused,

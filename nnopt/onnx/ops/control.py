@@ -33,6 +33,11 @@ def _both_branches(node: Node, condition: Expr, branches: Sequence[Subgraph]) ->
     return nn.Apply(nn.If(), [condition, *captured], regions).results
 
 
+def _is_flag(condition: Expr) -> bool:
+    """Whether it comes from booleans alone, so that a version for each value is cheaper than one for each size."""
+    return all(x.dtype == dtypes.BOOL for x in nn.post_order([condition]))
+
+
 @op("If", note="both branches give the same shapes, or the condition is known")
 def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
     condition = forms.scalar(condition)
@@ -50,6 +55,8 @@ def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subg
         except limits.LimitError:
             raise
         except (Error, sizes.Pin) as error:  # the branch that this call does not take need not make sense for it
+            if isinstance(error, sizes.Pin) and not _is_flag(condition):
+                raise
             try:
                 branch = taken()
             except Unsupported:

@@ -12,7 +12,6 @@ from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.windows import Window, explicit_windows, geometry, windows
 from nnopt.onnx.registry import Dims, Ints, Node, op
 
-
 _WIDE = 16
 """A wider window may be meant to take in a whole axis, which is worth a guard to find out."""
 

@@ -41,7 +41,7 @@ class _Axis:
         return whole if isinstance(whole, int) and whole * bottom == top else None
 
     def coordinates(self, transform: str, region: tuple[Expr, Expr] | None) -> Expr:
-        """Where each new element lies among the old. Dividing last keeps the ties of nearest rounding exact."""
+        """Where each new element lies among the old."""
         y, (top, bottom) = nn.cast(nn.iota(self.new), dtypes.F64), self.scale
         if transform in ("align_corners", _CROP):
             start, end = region or nn.lift(nn.constant(0.0), 1)
@@ -86,6 +86,12 @@ def _nearest(x: Expr, axis: _Axis, at: Expr, transform: str, rounding: str) -> E
             forms.unsqueeze(x, axis.index + 1), nn.with_dim(x.shape, axis.index, axis.old, axis.factor)
         )
         return forms.merge_axes(copies, axis.index, axis.index + 2)
+    # Noise must not break a tie. A scale such as 0.7 was rounded to float32, and doing the same here undoes that.
+    if isinstance(axis.scale[0], float):
+        shift = 0.5 if transform in _CENTRED else 0.0
+        at = nn.cast(nn.cast(at + shift, dtypes.F32), dtypes.F64) - shift
+    else:
+        at = nn.round_even(at * 2**24) / 2**24
     return nn.gather(x, axis.clamped(forms.chosen("nearest_mode", rounding, _ROUNDINGS)(at)), axis.index)
 
 
