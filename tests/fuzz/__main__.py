@@ -35,6 +35,7 @@ def main():
                 np.savez(options.out / f"{seed}.npz", **{f"x{i}": array for i, array in enumerate(case.calls()[0])})
     tight = counts["tight"] / max(counts["outputs"], 1)
     print(f"{options.count} graphs from seed {options.first}, {faults.total()} failed; {tight:.0%} had tight bounds")
+    print(f"{counts['exported']} went through ONNX and back, and {counts['onnx']} also ran in ONNX's reference")
     for kind, count in faults.most_common():
         print(f"{count:6} {kind}")
     return 1 if faults else 0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from fuzz import patterns  # noqa: F401 (registers its motifs)
 from fuzz.draws import Draws, Misfit, need
 from fuzz.motifs import MOTIFS, is_constant
 from targets.stand_ins import stand_in
@@ -93,7 +94,7 @@ def generate(seed):
     g = Draws(seed)
     for symbol in g.symbols:
         g.input([symbol], g.dtype)
-    results, count = [], g.choice([1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 6])
+    results, count = [], g.choice([1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 5])
     while len(results) < count:
         if (y := _grow(g, results[-1] if results else None)) is not None:
             results.append(y)

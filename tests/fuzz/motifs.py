@@ -1,9 +1,8 @@
-"""What graphs are built from: single ops, and the patterns that rules look for, with their near misses.
+"""What graphs are built from, and the motifs of one op or a few.
 
 A motif takes the draws and a value, and gives a new value. It may raise Misfit or ShapeError, and is then dropped.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -67,24 +66,6 @@ def affine(g, x):
 
 
 @motif(2)
-def identity(g, x):
-    options = [
-        lambda: x * x,
-        lambda: x ** g.choice([1, 2, 3, 4]),
-        lambda: g.slip(1, 2) / nn.sqrt(x),
-        lambda: nn.neg(g.slip(nn.neg, nn.absolute)(x)),
-        lambda: nn.bit_not(nn.bit_not(x)),
-        lambda: x - x,
-        lambda: x * 0,
-        lambda: nn.exp(nn.log(x)),
-        lambda: nn.log(nn.exp(x)),
-        lambda: x + nn.dim_value(g.choice(x.shape or [3]), x.dtype),
-        lambda: x + nn.cast(nn.iota(x.shape[-1] if x.rank else 3), x.dtype),
-    ]
-    return g.choice(options)()
-
-
-@motif(2)
 def clamps(g, x):
     for _ in range(g.randint(1, 3)):
         low, high = g.scalar(x.dtype), g.scalar(x.dtype)
@@ -131,16 +112,6 @@ def reshape(g, x):
     return nn.reshape(x, shape)
 
 
-@motif(3)
-def there_and_back(g, x):
-    """Work between two movements that may cancel."""
-    work = g.choice([function, affine, arithmetic, normalize, pad, pool, cut, concat, cumulative, linear, convolve])
-    if g.chance(0.4):
-        return nn.reshape(work(g, reshape(g, x)), x.shape)
-    perm = g.shuffled(range(x.rank))
-    return nn.transpose(work(g, nn.transpose(x, perm)), g.slip(nn.inverse(perm), perm))
-
-
 @motif(1.5)
 def broadcast(g, x):
     return nn.broadcast(x, (*g.shape(g.randint(0, 1)), *(g.dim() if dim == 1 else dim for dim in x.shape)))
@@ -156,14 +127,6 @@ def cut(g, x):
         size = g.randint(0 if g.has_empty else min(g.least(size), 1), g.least(size))
     start = skipped if step > 0 else dim - 1 - skipped
     return nn.slice_axis(x, axis, start if size != 0 else 0, size, step)
-
-
-@motif(1.5)
-def split(g, x):
-    axis = g.axis(x)
-    half = x.shape[axis] // 2
-    first, second = (nn.slice_axis(x, axis, start, half) for start in (0, g.slip(half, half // 2)))
-    return nn.concat([-second, first], axis) if g.chance(0.4) else first * second
 
 
 @motif(4)
@@ -236,13 +199,6 @@ def linear(g, x):
     return affine(g, y) if g.chance(0.3) else y
 
 
-@motif(0.7, ranks=(2, 3))
-def joined_linear(g, x):
-    need(x.rank)
-    parts = [g.operand((*x.shape[:-1], g.slip(g.choice([16, 17, 24]), 3)), x.dtype, constant=0.1) for _ in range(2)]
-    return linear(g, nn.concat([x, *parts] if g.least(x.shape[-1]) >= 16 else parts, x.rank - 1))
-
-
 @motif(3)
 def einsum(g, x):
     x, widen = widened(g, x)
@@ -284,20 +240,6 @@ def convolve(g, x):
     return g.choice([affine, batch_norm])(g, y) if is_float(y.dtype) and g.chance(0.3) else y
 
 
-@motif(1.5, ranks=(4,))
-def winograd_block(g, x):
-    """Enough channels and pixels for the cost model to want Winograd."""
-    if x in g.feeds:
-        sides = [g.choice([5, 8, 11, 14, 29 if g.is_large else 6, *g.symbols]) for _ in range(2)]
-        x = g.input((g.choice([1, 1, 2]), g.choice([16, 17, 24, 35, 64 if g.is_large else 20]), *sides), dtypes.F32)
-        g.most_elements = max(g.most_elements, 30_000)
-    need(x.rank == 4 and isinstance(x.shape[1], int))
-    w = g.constant((g.choice([x.shape[1], 16, 19, 40]), x.shape[1], 3, 3), x.dtype)
-    low, high = ([g.slip(1, 0, 2), g.slip(1, 0, 2)] for _ in range(2))
-    y = nn.conv(x, w, [1, 1], [1, 1], low, high)
-    return nn.relu(y + x) if y.shape == x.shape and g.chance(0.5) else y
-
-
 @motif(3, ranks=(1, 3, 4, 4, 4))
 def pool(g, x):
     lead = 2 if x.rank > 2 and g.chance(0.8) else 0
@@ -312,7 +254,7 @@ def batch_norm(g, x):
     constant = g.slip(1, 0.5)
     scale, bias, mean, deviation = (g.operand(x.shape[1:2], x.dtype, constant) for _ in range(4))
     variance = nn.constant(np.abs(deviation.operator.value.array)) if is_constant(deviation) else nn.absolute(deviation)
-    return nn.batch_norm(x, scale, bias, mean, variance, g.choice([1e-5, 1e-3]))
+    return nn.batch_norm(x, scale, bias, mean, variance, g.choice([2**-17, 2**-10]))
 
 
 def is_constant(x):
@@ -322,71 +264,7 @@ def is_constant(x):
 @motif(3)
 def normalize(g, x):
     over = g.axes(x)
-    return g.choice([nn.softmax(x, over), nn.layer_norm(x, over, 1e-5), nn.rms_norm(x, over, 1e-3)])
-
-
-@motif(1.2)
-def spelled_norm(g, x):
-    over = g.axes(x)
-    if g.chance(0.6):
-        x = x - nn.reduce_mean(x, g.slip(over, g.axes(x)))
-    mean = g.slip(nn.reduce_mean, nn.reduce_sum)(g.choice([x * x, x**2]), g.slip(over, g.axes(x)))
-    variance = mean + g.slip(1e-3, 1, 0)
-    return g.choice([x / nn.sqrt(variance), x * nn.rsqrt(variance), x * variance**-0.5])
-
-
-@motif(1)
-def spelled_softmax(g, x):
-    over = g.axes(x)
-    shift = g.slip(nn.reduce_max, nn.reduce_min)(x, g.slip(over, g.axes(x)))
-    weights = nn.exp(x if g.chance(0.2) else x - shift)
-    return weights / nn.reduce_sum(weights, g.slip(over, g.axes(x)))
-
-
-@motif(2)
-def spelled_activation(g, x):
-    need(is_float(x.dtype))
-    y = g.partner(x, constant=0) if g.chance(0.1) else x
-
-    def about(number):
-        return g.slip(number, number * 1.002, -number)
-
-    options = [
-        lambda: x * about(0.5) * (nn.erf(y / about(math.sqrt(2))) + about(1)),
-        lambda: x * (nn.tanh((y + y**3 * about(0.044715)) * about(math.sqrt(2 / math.pi))) + 1) * about(0.5),
-        lambda: x * nn.sigmoid(y),
-        lambda: g.choice([1, x]) / (nn.exp(-y) + about(1)),
-        lambda: x * nn.clamp(y + about(3), 0, about(6)) / about(6),
-    ]
-    return g.choice(options)()
-
-
-@motif(3, ranks=(2, 3, 3, 4, 4))
-def attention(g, q):
-    need(q.rank >= 2 and is_float(q.dtype))
-    batch = [g.slip(dim, 1) for dim in q.shape[:-2]]
-    keys, last = g.choice([q.shape[-2], g.dim()]), q.rank - 1
-    k, v = (g.operand((*batch, keys, depth), q.dtype, constant=0.1) for depth in (q.shape[-1], g.dim()))
-    keep = g.operand(g.narrowed((*q.shape[:-1], keys)), BOOL)
-    low = g.choice([-np.inf, -np.inf, -1e4, float(dtypes.float_info(q.dtype).min) / 2])
-    hidden = nn.select(keep, nn.constant(0, q.dtype), low)
-    mask = g.choice([nn.constant(0, q.dtype), hidden, g.operand(keep.shape, q.dtype)])
-    scale, zero_nan = g.choice([1, 0.125, 0.3, -0.5]), g.chance(0.3)
-    if g.chance(0.6):
-        return nn.attention(q, k, v, mask, scale, zero_nan)
-    q, scale = (q * scale, 1) if g.chance(0.3) else (q, scale)
-    scores = nn.matmul(q, nn.transpose(k, [*range(last - 1), last, last - 1]))
-    scores = scores if scale == 1 else scores * scale
-    weights = nn.softmax(g.choice([scores, scores + mask, nn.select(keep, scores, low)]), [g.slip(last, last - 1)])
-    return nn.matmul(nn.select(nn.is_nan(weights), g.slip(0, 1), weights) if zero_nan else weights, v)
-
-
-@motif(1)
-def twins(g, x):
-    """Two ops that are equal, or that differ in one parameter or in the order of their operands."""
-    y, over = g.partner(x), g.axes(x)
-    f, kind = g.choice([nn.add, nn.sub, nn.div, nn.maximum]), g.choice(REDUCTIONS)
-    return g.choice([f(x, y) * f(y, x), kind(x, over) + kind(x, g.choice([over, g.axes(x)]))])
+    return g.choice([nn.softmax(x, over), nn.layer_norm(x, over, 2**-17), nn.rms_norm(x, over, 2**-10)])
 
 
 def step(g, x, other):

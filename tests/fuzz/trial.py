@@ -8,20 +8,23 @@ import signal
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from fuzz import exports
 from fuzz.bounds import analyse
 
 from nnopt import reference
 from nnopt.core.dtypes import is_float
 from nnopt.dialects.text import format_module, parse_module
+from nnopt.onnx.importer import import_model
 from nnopt.pipeline.compiler import compile_module, lower
 from nnopt.runtime.executable import Executable
 
 CPU_SECONDS, WALL_SECONDS = 60, 900
 """After which a trial counts as hung: in a loop, or asleep."""
-STAGES = ("rewritten", "optimized", "unoptimized")
+STAGES = ("rewritten", "optimized", "unoptimized", "exported")
 """The methods of `Trial` that can follow `reference`. The first needs no native code, and blames the rules alone."""
 
 
@@ -40,7 +43,7 @@ class Fault:
 class Verdict:
     fault: Fault | None = None
     counts: Counter = field(default_factory=Counter)
-    """Of outputs, and the sum of their shares of elements that were held exactly or to 5% of the largest."""
+    """Of outputs, of their shares that were held exactly or to 5% of the largest, and of the ONNX checks made."""
 
 
 class Mismatch(Exception):
@@ -66,14 +69,15 @@ class Trial:
 
     def reference(self):
         self.module = parse_module(self.text)
-        self.expected = []
+        self.expected, self.is_finite = [], True
         for arrays in self.calls:
             balls, is_finite = analyse(self.module, arrays, winograd=self.settings.winograd)
-            self.settings = replace(self.settings, fast_math=self.settings.fast_math and is_finite)
+            self.is_finite &= is_finite
             self.expected.append(balls)
             for ball in balls:
                 scale = ball.size.max(initial=0) if is_float(ball.value.dtype) else 0
                 self.counts.update(outputs=1, tight=(ball.radius <= 0.05 * scale).mean() if ball.value.size else 1)
+        self.settings = replace(self.settings, fast_math=self.settings.fast_math and self.is_finite)
         self._evaluate(self.module)
 
     def rewritten(self):
@@ -87,16 +91,28 @@ class Trial:
     def unoptimized(self):
         self._build(replace(self.settings, optimize=False))
 
+    def exported(self):
+        """As ONNX, read back by the importer, and run by ONNX's own reference."""
+        if (model := exports.exported(self.module)) is None:
+            return
+        self.counts.update(exported=1)
+        self._check(lambda feeds: reference.evaluate(import_model(model, example=feeds), feeds), "imported again")
+        if self.is_finite and exports.suits_onnx_reference(self.module, self.calls):
+            self.counts.update(onnx=1)
+            self._check(partial(exports.run_onnx_reference, model), "by ONNX's reference")
+
     def _evaluate(self, module):
+        self._check(partial(reference.evaluate, module), "in NumPy")
+
+    def _check(self, run, how):
         for number, (arrays, balls) in enumerate(zip(self.calls, self.expected)):
-            compare(reference.evaluate(module, {f"x{i}": x for i, x in enumerate(arrays)}), balls, f"in call {number}")
+            compare(run({f"x{i}": array for i, array in enumerate(arrays)}), balls, f"in call {number} {how}")
 
     def _build(self, settings):
         program = compile_module(self.module.clone(), settings=settings, target=self.target, fenced=True)
         executable = Executable.from_program(program, fenced=True)
         for executable.threads in sorted({1, self.target.threads}):
-            for number, (arrays, balls) in enumerate(zip(self.calls, self.expected)):
-                compare(executable.run(arrays), balls, f"in call {number} on {executable.threads} threads")
+            self._check(lambda feeds: executable.run(list(feeds.values())), f"on {executable.threads} threads")
 
 
 def _serve(connection):

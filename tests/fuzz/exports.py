@@ -1,0 +1,62 @@
+"""Random graphs as ONNX, for a second opinion on what their ops mean."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+from nnopt.core import dims, dtypes
+from nnopt.dialects import nn
+from nnopt.onnx.export.graph import Inexpressible
+from nnopt.onnx.export.reading import Original
+from nnopt.onnx.export.writing import Export
+
+OPSET = 22
+MOST_ELEMENTS = 3000
+"""ONNX's reference slides its windows in Python."""
+
+
+def exported(module):
+    """None if ONNX cannot say it."""
+    signature = nn.signature_of(nn.entry_of(module))
+    if any(op.regions for op in nn.entry_of(module).body.ops):
+        return None
+
+    def info(port):
+        shape = [dim if isinstance(dim, int) else dims.symbol_name(dim) for dim in port.shape]
+        return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(port.dtype), shape)
+
+    graph = helper.make_graph([], "random", list(map(info, signature.inputs)), list(map(info, signature.outputs)))
+    frame = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    try:
+        export = Export(module, Original(frame, None, OPSET, ()))
+    except Inexpressible:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        model = onnx.load(export.save(Path(folder, "model.onnx"))[0])
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def _is_specified(op):
+    """ONNX leaves integer division by zero and overflowing casts open, and its reference sums 16-bit floats as such."""
+    operands, result = [nn.type_of(x).dtype for x in op.operands], nn.type_of(op.results[0]).dtype
+    if op.operator is nn.gelu_tanh or op.operator == nn.Pad((), ()):
+        return False  # its formula for the first cancels, and NumPy refuses the second
+    if isinstance(op.operator, nn.Elementwise):
+        is_partial = op.operator in (nn.div, nn.rem, nn.power) or dtypes.is_float(operands[-1])
+        return not (is_partial and dtypes.is_integer(result))
+    return not (dtypes.is_half(result) and isinstance(op.operator, nn.AlongAxes | nn.Cumulative | nn.Windowed))
+
+
+def suits_onnx_reference(module, calls):
+    is_small = all(0 < array.size <= MOST_ELEMENTS for arrays in calls for array in arrays)
+    return is_small and all(_is_specified(op) for op in module.walk() if isinstance(op, nn.Op))
+
+
+def run_onnx_reference(model, feeds):
+    with np.errstate(all="ignore"):
+        return list(map(np.asarray, ReferenceEvaluator(model).run(None, feeds)))
