@@ -61,14 +61,16 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
     parameters, listings = count_parameters(module), [_listing("source", module)]
     before, after, steps = None, None, []
     if not is_lowered(module):
-        before = flow_of(nn.entry_of(module))
+        signature = nn.signature_of(nn.entry_of(module))
+        sizes = signature.bind(signature.accept(feeds))
+        before = flow_of(nn.entry_of(module), sizes)
         progress.info("optimizing")
         optimizers = subject.optimizers()
         session = optimizers[0].session()
         for stage, optimizer in zip(("nn", "kernels"), optimizers, strict=True):
             optimizer.optimize(module, session)
             listings.append(_listing(stage, module))
-        after, steps = flow_of(nn.entry_of(module)), session.steps
+        after, steps = flow_of(nn.entry_of(module), sizes), session.steps
 
     def record(name: str, module: ModuleOp) -> None:
         stage = stage_of(module)

@@ -1,5 +1,6 @@
 """A function as a plain graph of labelled nodes, for drawing."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from nnopt.dialects import nn
+
+_VIEWS = (nn.Reshape, nn.Transpose, nn.Broadcast, nn.Slice)
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Node:
     constants: tuple[str, ...] = ()
     """The types of its constant operands, which as nodes would bury the flow of data."""
     sources: tuple[str, ...] = ()
+    is_view: bool = False
+    """It computes nothing, and mostly runs no code."""
 
 
 @dataclass(frozen=True)
@@ -29,24 +34,30 @@ class Flow:
 def title_of(op: nn.Op) -> str:
     if not isinstance(op.operator, nn.Kernel):
         return op.operator.name
-    inner = [each for each in op.regions[0].ops if isinstance(each, nn.Op) and each.operands]
-    return " + ".join(each.operator.name for each in inner) or op.operator.name
+    inner = [each.operator for each in op.regions[0].ops if isinstance(each, nn.Op) and each.operands]
+    computing = [operator for operator in inner if not isinstance(operator, _VIEWS)]
+    return " + ".join(operator.name for operator in computing or inner) or op.operator.name
 
 
-def flow_of(function: FuncOp) -> Flow:
+def flow_of(function: FuncOp, sizes: Mapping[str, int] | None = None) -> Flow:
+    """`sizes` are shown in place of their symbols."""
+
+    def types_of(values: Iterable[SSAValue]) -> tuple[str, ...]:
+        return tuple(str(nn.type_of(value).bound(sizes or {})) for value in values)
+
     signature, block = nn.signature_of(function), function.body.block
-    nodes = [Node("input", port.name, (str(port.type),)) for port in signature.inputs]
+    nodes = [Node("input", port.name, types_of([value])) for port, value in zip(signature.inputs, block.args)]
     edges: list[tuple[int, int]] = []
     numbers: dict[SSAValue, int] = {argument: i for i, argument in enumerate(block.args)}
     returned = nn.yielded(block)
     for op in block.ops:
         if isinstance(op, nn.Op) and (not isinstance(op.operator, nn.Constant) or op.results[0] in returned):
             edges += dict.fromkeys((numbers[operand], len(nodes)) for operand in op.operands if operand in numbers)
-            constants = tuple(str(nn.type_of(operand)) for operand in op.operands if operand not in numbers)
+            constants = types_of(operand for operand in op.operands if operand not in numbers)
             numbers.update(dict.fromkeys(op.results, len(nodes)))
-            types = tuple(str(nn.type_of(result)) for result in op.results)
-            nodes.append(Node("op", title_of(op), types, constants, nn.sources_of(op)))
+            is_view = isinstance(op.operator, _VIEWS)
+            nodes.append(Node("op", title_of(op), types_of(op.results), constants, nn.sources_of(op), is_view))
     for port, value in zip(signature.outputs, returned):
         edges.append((numbers[value], len(nodes)))
-        nodes.append(Node("output", port.name, (str(port.type),)))
+        nodes.append(Node("output", port.name, types_of([value])))
     return Flow(nodes, edges)

@@ -135,3 +135,11 @@ def test_a_model_of_1400_nodes_can_be_searched(show, tmp_path):
     open_tab(page, "IR")
     expect(page.locator("[data-stage=source] .line.lit")).to_be_in_viewport()
     assert page.locator(".line").count() < 400
+
+
+def test_the_time_of_merged_products_is_not_given_to_their_slices(show, tmp_path):
+    text = "g (float[n, 32] x) => (float[] y) { q = MatMul(x, wq)  k = MatMul(x, wk)  y = Pow(q, k) }"
+    page = show(report_of(saved(model_of(text, wq=(32, 32), wk=(32, 32)), tmp_path / "m.onnx")))
+    nodes = page.evaluate("data.graphs[1].nodes")
+    assert [node["seconds"] for node in nodes if node["title"] == "slice"] == [0, 0]
+    assert nodes[0]["types"] == ["float32[1, 32]"]

@@ -120,12 +120,12 @@ def _times_of_kernels_holding(flow: Flow, kernels: list[KernelTime]) -> list[flo
 
 
 def _own_times(flow: Flow, kernels: list[KernelTime]) -> list[float]:
-    """Each call's time goes to the op whose sources are most like its own, or in equal parts to several."""
+    """Each call's time goes to the op whose sources are most like its own, a view last, or in equal parts to several."""
     times, nodes = [0.0] * len(flow.nodes), _nodes_by_source(flow)
     for kernel in kernels:
         own = set(kernel.sources)
         related = {i for source in own for i in nodes[source]}
-        distances = {i: len(own.symmetric_difference(flow.nodes[i].sources)) for i in related}
+        distances = {i: (len(own.symmetric_difference(flow.nodes[i].sources)), flow.nodes[i].is_view) for i in related}
         nearest = [i for i, distance in distances.items() if distance == min(distances.values())]
         for i in nearest:
             times[i] += kernel.seconds / len(nearest)
