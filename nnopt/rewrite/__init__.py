@@ -17,7 +17,7 @@ from nnopt.rewrite.patterns import (
     variables,
 )
 from nnopt.rewrite.rules import Analysis, Rewrite, Rule, analysis, rule
-from nnopt.rewrite.trace import RewriteError, Step
+from nnopt.rewrite.trace import RewriteError, Step, Trace
 
 EXACT, ROUNDING, ASSUMES_FINITE = Numerics.EXACT, Numerics.ROUNDING, Numerics.ASSUMES_FINITE
 
@@ -38,6 +38,7 @@ __all__ = [
     "RuleSet",
     "Session",
     "Step",
+    "Trace",
     "View",
     "analysis",
     "each",

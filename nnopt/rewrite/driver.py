@@ -185,8 +185,6 @@ class _Run:
         return len(self.session.steps) > first
 
     def _reason_to_skip(self, patch: Patch) -> str | None:
-        if patch.rule in self.driver.settings.disabled_rules:
-            return "its rule is switched off"
         if patch.key is not None and patch.key in self.session.seen:
             return "its key was seen before"
         if all(isinstance(new, nn.Value) and new.value is old for old, new in patch.replacements.items()):

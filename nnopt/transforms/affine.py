@@ -30,7 +30,7 @@ class Affine:
     scale: Array
     bias: Array
     ops: tuple[str, ...] = ()
-    """The ops that spell it, if they are some of `mul` and `add`."""
+    """("mul",) or ("add",) if it was read from that one op: a mul and then an add are already a collapsed run."""
 
     @staticmethod
     def of(x: nn.Expr, scale: Array | float, bias: Array | float, *ops: str) -> Affine | None:

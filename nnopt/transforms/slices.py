@@ -10,8 +10,7 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape, static
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, broadcast, concat, gather, reshape
-from nnopt.rewrite import Patch, RulePass, analysis, named, one_of, rule, variables
-from nnopt.rewrite.trace import Trace
+from nnopt.rewrite import Patch, RulePass, Trace, analysis, named, one_of, rule, variables
 from nnopt.transforms.constants import SMALL_BYTES
 from nnopt.transforms.movement import merge_slices
 from nnopt.transforms.products import MOST_PIECES, is_portable
@@ -160,9 +159,9 @@ def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
             cut: next(filter(None, (step.replacement(user, trace, shared=True) for step in steps)), None)
             for user, cut in cuts.items()
         }
-        if all(pieces.values()):
-            news = {user.results[0]: piece for user, cut in reversed(cuts.items()) if (piece := pieces[cut])}
-            yield Patch(dict(news.items()), before=op)
+        if all(pieces.values()):  # uses are listed newest first
+            replacements = [(user.results[0], piece) for user, cut in cuts.items() if (piece := pieces[cut])]
+            yield Patch(dict(reversed(replacements)), before=op)
 
 
 PUSH_SLICE_UP = RulePass(

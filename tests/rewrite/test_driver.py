@@ -10,6 +10,7 @@ from nnopt import Error, Optimizer, Settings
 from nnopt.core.dims import symbol
 from nnopt.dialects import nn
 from nnopt.dialects.text import format_module
+from nnopt.pipeline.presets import rule_table
 from nnopt.rewrite import ROUNDING, Checks, Pass, Patch, RewriteError, RulePass, rule, variables
 
 (x,) = variables("x")
@@ -164,6 +165,21 @@ def test_rules_are_switched_off_by_name(build, op_names):
     assert op_names(nnopt.optimize(module, Settings(disabled_rules=["use_square"]))) == ["mul"]
     with pytest.raises(Error, match="no rule named 'use_sqare'; did you mean 'use_square'"):
         nnopt.optimize(module, Settings(disabled_rules=["use_sqare"]))
+
+
+@pytest.mark.parametrize("off", [slice(None), slice(0, None, 2), slice(1, None, 2)])
+def test_no_rule_is_needed_for_a_right_result(build, off):
+    module = build(network, (2, 3, 7))
+    settings = Settings(disabled_rules=[entry.name for entry in rule_table()][off])
+    data = np.random.default_rng(1).normal(size=(2, 3, 7)).astype(np.float32)
+    (expected,) = nnopt.evaluate(module, {"x": data})
+    np.testing.assert_allclose(nnopt.compile(module, settings=settings, cache=False)(data), expected, atol=1e-4)
+
+
+def test_outputs_that_merge_are_still_separate_arrays(build):
+    first, second = nnopt.compile(build(lambda a: [a * 2, a * 2], (3,)), cache=False)(np.float32([1, -2, 3]))
+    first += 1
+    assert (first.tolist(), second.tolist()) == ([3, -3, 7], [2, -4, 6])
 
 
 @pytest.mark.parametrize(
