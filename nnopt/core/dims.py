@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeAlias
 
 from nnopt.core.errors import ShapeError
@@ -144,11 +145,13 @@ def from_terms(terms: dict[Monomial, int]) -> Dim:
     return terms.get((), 0)
 
 
+@lru_cache(maxsize=4096)
 def symbol(name: str, least: float = 1, most: float = math.inf) -> Symbolic:
     """An open dimension. It is at least 1: an empty input gets code of its own, with that symbol bound to 0."""
     plain = _PLAIN_NAME.fullmatch(name) and name not in (*FUNCTIONS, "true", "false")
     escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
-    atom = Atom(name if plain else f'"{escaped}"')
+    limits = "" if (least, most) == (1, math.inf) else f"[{least}, {most}]"  # counters, which only the lowering makes
+    atom = Atom((name if plain else f'"{escaped}"') + limits)
     atom.kind, atom.name, atom.args, atom.symbols = "symbol", name, (), frozenset([name])
     atom.low, atom.high = least, most
     return Symbolic({(atom,): 1})
@@ -276,6 +279,7 @@ def _cancel(terms: dict[Monomial, int], offset: int, divisor: int) -> tuple[Symb
     return Symbolic(terms), offset, divisor
 
 
+@lru_cache(maxsize=4096)
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Symbolic):
         if (quotient := exact_quotient(a, b)) is not None:

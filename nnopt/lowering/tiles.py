@@ -256,17 +256,17 @@ class Tiler:
             start = flatten([*outer, part * schedule.depth_block], self.stops)
             steps, ahead = schedule.depth_block, (block * order[2] + beside - column.in_block) * depth + start
         width = schedule.lanes * schedule.vectors * (2 if schedule.paired else 1)
-        sharing = dims.maximum(dims.minimum(self.row_block or tiles, tiles, width), 1)
-        pace = dims.ceil_div(width, sharing)
-        ahead *= dims.minimum(sharing - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
-        fastest = pace if isinstance(pace, int) else width // 2
-        lines = ceil_div(fastest * unroll * itemsize_of(view.memref), CACHE_LINE)
+        if isinstance(tiles, int):
+            sharing = min(schedule.row_block or tiles, tiles, width)
+        else:
+            sharing = 4  # a pace that depended on the rows would cost registers
+            ahead *= dims.minimum(tiles - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
+        pace = ceil_div(width, sharing)
         at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
         *panel, last = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
         share = row.in_block % sharing * (steps * width // sharing)
-        for line in range(lines):
-            offset = ahead * width + share + step * pace + pace * unroll * line // lines
-            self.builder.prefetch(view.memref, [*panel, last + offset])
+        for line in range(0, pace * unroll, CACHE_LINE // itemsize_of(view.memref)):
+            self.builder.prefetch(view.memref, [*panel, last + ahead * width + share + step * pace + line])
 
     def _reduce_along(self, totals: Sequence[Cell], points: Sequence[Point]) -> None:
         """Each vector has totals of its own, which hides the latency of adding and keeps long sums accurate."""

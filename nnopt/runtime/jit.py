@@ -37,12 +37,27 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 @contextmanager
+def _without_strength_reduction() -> Iterator[None]:
+    """That pass takes two thirds of the code generator's time, and addresses come here already hoisted.
+
+    The option is global, so the lock keeps it from any other user of llvmlite in this process.
+    """
+    with _lock:
+        llvm.set_option("nnopt", "-disable-lsr=true")
+        try:
+            yield
+        finally:
+            llvm.set_option("nnopt", "-disable-lsr=false")
+
+
+@contextmanager
 def _prepared(llvm_ir: str, target: Target) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
     # A context of its own, because LLVM keeps every constant and type until the context goes.
     with _machine(target) as machine, llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        yield module, machine
+        with _without_strength_reduction():
+            yield module, machine
 
 
 def emit_object(llvm_ir: str, target: Target) -> bytes:

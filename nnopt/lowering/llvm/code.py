@@ -12,9 +12,12 @@ from nnopt.core.dims import Atom, Dim, Monomial
 
 
 @dataclass
-class _Level:
+class Level:
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, str] = field(default_factory=dict)
+    counter: str = ""
+    multiples: dict[str, str] = field(default_factory=dict)
+    """For an innermost loop: variables that stand for its counter times a stride, by stride."""
 
 
 class Code:
@@ -24,7 +27,7 @@ class Code:
         self.declarations = declarations
         self.stack: list[str] = []
         """Allocas, which must come first."""
-        self._levels = [_Level()]
+        self._levels = [Level()]
         self._symbols: dict[str, tuple[str, int]] = {}
         self._numbers = itertools.count()
 
@@ -49,10 +52,13 @@ class Code:
         return ""
 
     @contextmanager
-    def nested(self) -> Iterator[list[str]]:
-        """The caller puts these lines in their place afterwards, so outer levels can grow meanwhile."""
-        self._levels.append(_Level())
-        yield self._levels[-1].lines
+    def nested(self, counter: str = "") -> Iterator[Level]:
+        """The caller puts the lines in their place afterwards, so outer levels can grow meanwhile.
+
+        Multiples of `counter` are not computed but listed, for the caller to step along with it.
+        """
+        self._levels.append(Level(counter=counter))
+        yield self._levels[-1]
         self._levels.pop()
 
     def finish(self, header: str) -> str:
@@ -79,8 +85,11 @@ class Code:
     def _term(self, monomial: Monomial, factor: int) -> tuple[int, str]:
         value, depth = str(factor), 0
         for atom in sorted(monomial, key=lambda atom: self._depth(atom.symbols)):
-            depth, own = self._depth(atom.symbols), self._atom(atom)
-            value = own if value == "1" else self._once(f"mul i64 {own}, {value}", depth)
+            outer, depth, own = depth, self._depth(atom.symbols), self._atom(atom)
+            if own == self._levels[depth].counter and outer < depth and value not in ("1", "2", "4", "8"):
+                value = self._levels[depth].multiples.setdefault(value, self.fresh())
+            else:
+                value = own if value == "1" else self._once(f"mul i64 {own}, {value}", depth)
         return depth, value
 
     def index(self, dim: Dim) -> str:

@@ -182,8 +182,8 @@ class FunctionWalk:
         self.unit.calls.append(op)
 
     def _lines(self, block: Block) -> tuple[list[str], list[str]]:
-        with self.code.nested() as lines:
-            return lines, self._block(block)
+        with self.code.nested() as level:
+            return level.lines, self._block(block)
 
     def _branch(self, op: Operation) -> None:
         label = self.code.fresh("if")
@@ -207,18 +207,24 @@ class FunctionWalk:
         first, end, label = code.index(start), code.index(stop), code.fresh("loop")
         carried = [(code.fresh(), type_text(init.type), self._value(init)) for init in initial_values(op)]
         self.values.update({argument: name for argument, (name, _, _) in zip(block.args[1:], carried)})
-        with code.nested() as lines:
+        is_innermost = not any(inner.regions for inner in block.ops)
+        with code.nested(f"%{label}.i" if is_innermost else "") as level:
             self._symbol(block.args[0], f"%{label}.i", start, stop)
             yielded = self._block(block)
+        strides = {"1": f"%{label}.i", **level.multiples}
+        counters = [(name, "i64", code.let(f"mul i64 {first}, {stride}")) for stride, name in strides.items()]
         merges = [
-            f"phi {type} [{init}, %{label}], [{last}, %{label}.next]" for (_, type, init), last in zip(carried, yielded)
+            f"phi {type} [{init}, %{label}], [{last}, %{label}.next]"
+            for (_, type, init), last in zip(
+                [*carried, *counters], [*yielded, *(f"{x}.next" for x in strides.values())]
+            )
         ]
         code.do(f"br label %{label}", f"{label}:")
         code.do(f"br i1 {code.let(f'icmp slt i64 {first}, {end}')}, label %{label}.body, label %{label}.end")
-        code.do(f"{label}.body:", f"%{label}.i = phi i64 [{first}, %{label}], [%{label}.j, %{label}.next]")
-        code.do(*(f"{name} = {merge}" for (name, _, _), merge in zip(carried, merges)), *lines)
-        code.do(f"br label %{label}.next", f"{label}.next:", f"%{label}.j = add nsw i64 %{label}.i, 1")
-        code.do(f"br i1 {code.let(f'icmp slt i64 %{label}.j, {end}')}, label %{label}.body, label %{label}.end")
+        code.do(f"{label}.body:", *(f"{name} = {merge}" for (name, _, _), merge in zip([*carried, *counters], merges)))
+        code.do(*level.lines, f"br label %{label}.next", f"{label}.next:")
+        code.do(*(f"{name}.next = add nsw i64 {name}, {stride}" for stride, name in strides.items()))
+        code.do(f"br i1 {code.let(f'icmp slt i64 %{label}.i.next, {end}')}, label %{label}.body, label %{label}.end")
         code.do(f"{label}.end:")
         self.values.update({result: code.let(merge) for result, merge in zip(op.results, merges)})
 
