@@ -1,7 +1,7 @@
 """Unusual meetings of ops, types and sizes, of the kind that random graphs find."""
 
 import pytest
-from lowering.harness import check, random, tensor
+from lowering.harness import check, kinds, random, tensor
 
 from nnopt.core import dtypes
 from nnopt.dialects import nn
@@ -16,3 +16,14 @@ def test_an_empty_axis_stays_empty_in_a_padded_pool():
 @pytest.mark.parametrize(("dtype", "result"), [(dtypes.I64, dtypes.I64), (dtypes.F32, dtypes.F64)])
 def test_a_narrow_product_with_wide_elements(dtype, result):
     check(nn.cast(nn.matmul(tensor(7, 9, dtype=dtype), random(9, 3, dtype=dtype)), result))
+
+
+def test_a_reshape_that_splits_the_tiles_of_attention():
+    y = nn.attention(tensor(100, 4), tensor(9, 4), tensor(9, 6), 0, 0.5)
+    check(nn.reshape(y, [4, 25, 6]) - tensor(25, 6))
+
+
+def test_a_reshape_that_splits_the_tiles_of_winograd():
+    y = nn.conv(tensor(1, 32, 21, 20), random(72, 32, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1])
+    program = check(nn.reshape(y, [1, 8, 9, 7, 3, 20]) - tensor(7, 3, 20))
+    assert "winograd" in kinds(program)

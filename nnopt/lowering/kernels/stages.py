@@ -49,7 +49,12 @@ def lower_stages(kernel: Kernel, results: Sequence[Expr]) -> None:
 def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
     if isinstance(anchor.operator, nn.Scatter | nn.ArgSort | nn.Cumulative):
         return list(targets) == [anchor]
-    return follow(anchor, loop_symbols(anchor.shape), targets) is not None
+    indices = follow(anchor, loop_symbols(anchor.shape), targets)
+    if indices is None or not (isinstance(anchor.operator, nn.Attention) or getattr(anchor.operator, "winograd", 0)):
+        return indices is not None
+    # These store tile by tile, and no indexing map can divide the sum of a tile's start and a position in it.
+    terms = (term for target in targets for position in indices[target] for term in dims.terms_of(position))
+    return all(atom.kind != "floordiv" for term in terms for atom in term)
 
 
 def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results: Sequence[Expr]) -> list[Dim]:
