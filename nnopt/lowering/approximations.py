@@ -19,6 +19,11 @@ _TURNS = [(_TWO_OVER_PI >> 224 - end & 2**28 - 1) / 2 ** (end + 2) for end in ra
 _EXP = (1, 0.5, 0.16666542, 0.04166628, 0.008366644, 0.0013946554)  # of (e^r - 1) / r, for |r| <= ln(2) / 2
 _EXP_SHORT = (1, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
 _LOG = (-0.49999988, 0.33333308, -0.25001523, 0.20003016, -0.1661115, 0.14163469, -0.13208798, 0.13004838, -0.078233816)
+_EXP2 = [coefficient * math.log(2) ** power for power, coefficient in enumerate(_EXP_SHORT)]
+_NORMAL_TAIL = (  # its logarithm to base 2, which goes on falling past the fitted range of 0 to 6
+    *(-1, -1.1511115, -0.45913973, -0.052735902, 0.0074398043),
+    *(-0.00043668773, -6.136294e-05, 1.3647312e-05, -7.7054585e-07),
+)
 _ERF = (
     (1.1283791, 0.19040729, 0.052748837, 0.003765654, 0.0002848838, 2.050084e-06),
     (1, 0.5020768, 0.11410946, 0.01496929, 0.0011625449, 3.809174e-05),
@@ -57,6 +62,14 @@ def softmax_weight(x: Number) -> Number:
     shifted = x.fma(1 / math.log(2), _ROUND + 127)
     r = (shifted - (_ROUND + 127)).fma(-math.log(2), x)
     return _polynomial(r, _EXP_SHORT) * _power_of_two(shifted.convert("bitcast", i32))
+
+
+def gelu(x: Number) -> Number:
+    """From the tail of the normal distribution, which needs no division and does not cancel as 1 + erf(x) does."""
+    z = _polynomial(abs(x), _NORMAL_TAIL).at_least(-127)
+    shifted = z + (_ROUND + 127)
+    tail = _polynomial(z - (shifted - (_ROUND + 127)), _EXP2) * _power_of_two(shifted.convert("bitcast", i32))
+    return x * (x < 0).choose(tail, x.like(1) - tail)
 
 
 def expm1(x: Number) -> Number:

@@ -112,10 +112,9 @@ class Group:
                 return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
         if isinstance(operator, nn.Reduce) and (staged := self._long_reduction(operator, operands[0])) is not None:
             return staged
-        is_tiled = (
-            isinstance(operator, nn.Attention) and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
-        )
-        expansion = None if is_tiled else nn.expand(operator, operands)
+        has_lowering = isinstance(operator, nn.Attention) or operator == nn.gelu
+        is_kept = has_lowering and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
+        expansion = None if is_kept else nn.expand(operator, operands)
         if expansion is None:
             return Apply(operator, operands)
         done: dict[Expr, Expr] = {operand: operand for operand in operands}

@@ -34,10 +34,6 @@ REFUSED = [
 
 TOO_TIGHT = {
     "test_attention_4d_causal_fp16_expanded": "it expects a softmax that rounds to float16 at every step",
-    "test_geglu": "it expects the last bit of erf near -1, which 1 + erf magnifies to 0.16%",
-    "test_geglu_expanded": "the same",
-    "test_geglu_approximate_none": "the same",
-    "test_geglu_approximate_none_expanded": "the same",
     "test_dft_inverse": "it expects the rounding noise of NumPy's FFT, 1.9e-7, where the answer is 0",
     "test_dft_inverse_opset19": "the same",
 }
