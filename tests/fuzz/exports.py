@@ -46,6 +46,8 @@ def _is_specified(op):
     operands, result = [nn.type_of(x).dtype for x in op.operands], nn.type_of(op.results[0]).dtype
     if op.operator is nn.gelu_tanh or op.operator == nn.Pad((), ()):
         return False  # its formula for the first cancels, and NumPy refuses the second
+    if op.operator in (nn.erf, nn.gelu) and result == dtypes.F64:
+        return False  # it computes them in float32
     if isinstance(op.operator, nn.Elementwise):
         is_partial = op.operator in (nn.div, nn.rem, nn.power) or dtypes.is_float(operands[-1])
         return not (is_partial and dtypes.is_integer(result))

@@ -1,0 +1,180 @@
+"""Check that the time and memory of import and compilation grow in proportion to a model. Linux only.
+
+    python benchmarks/scaling.py [FAMILY ...]
+
+Each family of models is compiled at a usual size and at ten times that, each in a new process. Time is CPU time, and
+memory is the growth of the peak resident size, both counted from after a first trivial compile.
+"""
+
+import argparse
+import multiprocessing
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import nnopt
+
+FACTOR = 10
+WORST = 15
+"""A larger ratio counts as worse than linear. Larger models also miss the caches more."""
+
+
+class Graph:
+    def __init__(self, *shape: int | str) -> None:
+        self.input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: list[onnx.TensorProto] = []
+        self.random = np.random.default_rng(0)
+
+    def constant(self, array: np.ndarray) -> str:
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def weight(self, *shape: int) -> str:
+        return self.constant(self.random.random(shape, np.float32) - 0.5)
+
+    def op(self, kind: str, *inputs: str, **attributes: object) -> str:
+        self.nodes.append(helper.make_node(kind, inputs, [f"v{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def model(self, *outputs: str) -> onnx.ModelProto:
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "scaling", [self.input], results, self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+
+
+def layers(count: int) -> onnx.ModelProto:
+    """Residual layers of five ops, with an open batch."""
+    g, x = Graph("batch", 16), "x"
+    for _ in range(count // 5):
+        hidden = g.op("Relu", g.op("Add", g.op("MatMul", x, g.weight(16, 16)), g.weight(16)))
+        x = g.op("LayerNormalization", g.op("Add", x, hidden), g.weight(16))
+    return g.model(x)
+
+
+def convolutions(count: int) -> onnx.ModelProto:
+    g, x = Graph(1, 8, 10, 10), "x"
+    for _ in range(count // 3):
+        x = g.op("Add", x, g.op("Relu", g.op("Conv", x, g.weight(8, 8, 3, 3), pads=[1] * 4)))
+    return g.model(x)
+
+
+def chain(count: int) -> onnx.ModelProto:
+    """Elementwise ops alone, all of which could be fused."""
+    g, x = Graph(4, 16), "x"
+    for _ in range(count // 2):
+        x = g.op("Abs", g.op("Sub", x, "x"))
+    return g.model(x)
+
+
+def kernels(count: int) -> onnx.ModelProto:
+    """Products of like cost, hardly any two of one shape."""
+    g, x = Graph(1, 64), "x"
+    for rows, columns in pairwise([64, *g.random.integers(32, 128, count)]):
+        x = g.op("MatMul", x, g.weight(rows, columns))
+    return g.model(x)
+
+
+def weights(megabytes: int) -> onnx.ModelProto:
+    g, side = Graph(8, 1024), megabytes * 128
+    return g.model(g.op("MatMul", g.op("Relu", g.op("MatMul", "x", g.weight(1024, side))), g.weight(side, 1024)))
+
+
+def branches(g: Graph, count: int) -> list[str]:
+    return [g.op("Softmax", g.op("Mul", "x", g.weight(16))) for _ in range(count)]
+
+
+def width(count: int) -> onnx.ModelProto:
+    """One value has this many users, whose results are all alive at once."""
+    g = Graph("batch", 16)
+    return g.model(g.op("Sum", *branches(g, count)))
+
+
+def heads(count: int) -> onnx.ModelProto:
+    """Products of one operand, each an output."""
+    g = Graph(4, 16)
+    return g.model(*(g.op("MatMul", "x", g.weight(16, 16)) for _ in range(count)))
+
+
+def concat(count: int) -> onnx.ModelProto:
+    g = Graph("batch", 16)
+    return g.model(g.op("Concat", *branches(g, count), axis=1))
+
+
+def slices(count: int) -> onnx.ModelProto:
+    """An unrolled recurrence, which takes one row at a time."""
+    g = Graph(count, 16)
+    rows, state = g.op("Abs", "x"), g.weight(16)
+    for i in range(count):
+        state = g.op("Softmax", g.op("Add", state, g.op("Gather", rows, g.constant(np.array(i)))))
+    return g.model(state)
+
+
+def rank(count: int) -> onnx.ModelProto:
+    g, order = Graph(*[2] * count), list(reversed(range(count)))
+    x = g.op("Add", g.op("Transpose", "x", perm=order), "x")
+    return g.model(g.op("ReduceSum", x, g.constant(np.arange(0, count, 2))))
+
+
+FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int, str]] = {
+    "layers": (layers, 1000, "ops"),
+    "convolutions": (convolutions, 300, "ops"),
+    "chain": (chain, 500, "ops"),
+    "kernels": (kernels, 30, "distinct kernels"),
+    "weights": (weights, 100, "MB"),
+    "width": (width, 200, "branches"),
+    "heads": (heads, 100, "outputs"),
+    "concat": (concat, 200, "operands"),
+    "slices": (slices, 200, "slices"),
+    "rank": (rank, 3, "axes"),
+}
+
+
+def peak_mb() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def measure(path: Path) -> tuple[float, float]:
+    nnopt.compile(chain(2), cache=False)
+    start, before = time.process_time(), peak_mb()
+    nnopt.compile(path, threads=2, cache=False)
+    return time.process_time() - start, peak_mb() - before
+
+
+def measure_apart(model: onnx.ModelProto) -> tuple[float, float]:
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as pool:
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        return pool.submit(measure, path).result()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"of {', '.join(FAMILIES)}; all by default")
+    names = parser.parse_args().families or list(FAMILIES)
+    if unknown := set(names) - set(FAMILIES):
+        parser.error(f"unknown families: {', '.join(sorted(unknown))}")
+    print("| Family | Size | CPU seconds | Ratio | Peak MB |\n|---|---|---|---|---|")
+    worse = []
+    for name in names:
+        build, size, unit = FAMILIES[name]
+        (short, little), (long, much) = (measure_apart(build(count)) for count in (size, size * FACTOR))
+        cells = [f"{size:,} → {size * FACTOR:,} {unit}", f"{short:.2f} → {long:.2f}", f"{long / short:.1f}"]
+        print(f"| {name} | {' | '.join(cells)} | {little:.0f} → {much:.0f} |", flush=True)
+        if long > WORST * short or much > WORST * max(little, 10):  # a few MB hide in the heap's free space
+            worse.append(name)
+    if worse:
+        print(f"\nWorse than linear: {', '.join(worse)}")
+    return 1 if worse else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
