@@ -13,18 +13,20 @@ from xdsl.context import Context
 from xdsl.dialects.arith import Arith
 from xdsl.dialects.builtin import Builtin, DenseIntOrFPElementsAttr, TensorType, f32
 from xdsl.dialects.func import Func
+from xdsl.dialects.linalg import Linalg
+from xdsl.dialects.memref import MemRef
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from nnopt.dialects import nn
-from nnopt.dialects.text import context, parse_module
+from nnopt.dialects.text import context, format_module, parse_module
 from nnopt.dialects.xdsl_fixes import ExactParser, InvalidOp, verify
 
 
 def stock(text):
     known = Context()
-    for dialect in Builtin, Func, Arith:
+    for dialect in Builtin, Func, Arith, Linalg, MemRef:
         known.load_dialect(dialect)
     return Parser(known, text)
 
@@ -102,3 +104,30 @@ def test_an_unclosed_string_is_refused_at_once():
     assert r"\v\f]+|" in inspect.getsource(MLIRLexer), "the stock pattern no longer repeats a repetition"
     with pytest.raises(ParseError, match="closing string"):
         ours('"' + "x" * 100)
+
+
+ARGUMENTS = "%f: vector<4xf32>, %i: vector<4xi32>, %mask: vector<4xi1>, %m: memref<4xf32>, %at: index"
+TWO_RESULTS = """%0, %1 = linalg.generic {indexing_maps = [#map, #map], iterator_types = ["parallel"]}
+    outs(%t, %t : tensor<4xf32>, tensor<4xf32>) {
+  ^bb0(%a: f32, %b: f32):
+    linalg.yield %b, %a : f32, f32
+} -> (tensor<4xf32>, tensor<4xf32>)"""
+UPSTREAM_OPS = {
+    "arith.cmpf": "%0 = arith.cmpf olt, %f, %f : vector<4xf32>\n%1 = arith.andi %0, %mask : vector<4xi1>",
+    "arith.cmpi": "%0 = arith.cmpi slt, %i, %i : vector<4xi32>\n%1 = arith.andi %0, %mask : vector<4xi1>",
+    "arith.select": "%0 = arith.select %mask, %f, %f : vector<4xi1>, vector<4xf32>",
+    "arith.sitofp": "%0 = arith.sitofp %i : vector<4xi32> to vector<4xf32>",
+    "arith.remf": "%0 = arith.remf %f, %f : vector<4xf32>",
+    "memref.prefetch": "memref.prefetch %m[%at], read, locality<2>, data : memref<4xf32>",
+    "linalg.generic": TWO_RESULTS.replace("#map", "affine_map<(d0) -> (d0)>"),
+}
+
+
+@pytest.mark.parametrize("name", UPSTREAM_OPS)
+def test_upstreams_own_spelling_is_read(name):
+    function = f"func.func @main({ARGUMENTS}, %t: tensor<4xf32>) {{\n{UPSTREAM_OPS[name]}\nreturn\n}}"
+    text = f'module attributes {{nn.stage = "linalg"}} {{ {function} }}'
+    with pytest.raises((ParseError, VerifyException, ValueError)):
+        stock(str(stock(text).parse_module())).parse_module().verify()
+    printed = format_module(parse_module(text))
+    assert name in printed and format_module(parse_module(printed)) == printed

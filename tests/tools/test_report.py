@@ -1,12 +1,15 @@
 """The report, in headless Chromium. Set CHROMIUM if the browser is not on the path as `chromium`."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from tools.command_line import call, model_of, network, saved
 
-from nnopt.tools import opt
+from nnopt.inspection.flow import Flow, Node
+from nnopt.inspection.profile import KernelTime
+from nnopt.tools import opt, report
 
 MARKUP = "</script><img src=x onerror=alert(1)><!-- ${x} $data &amp; \"' \\ 名前"
 PATIENCE = 300_000
@@ -63,6 +66,7 @@ def test_a_node_lights_up_in_every_view(show, small):
     before.locator(".node", has_text="make_d").click()
     expect(before.locator(".node.lit .title")).to_have_text("tanh")
     expect(after.locator(".node.lit .title")).to_have_text("einsum + add + tanh")
+    expect(after.locator(".node.lit")).to_contain_text("f32[1×5]")  # noqa: RUF001
     open_tab(page, "Profile")
     expect(page.locator("#kernels tr.lit")).to_contain_text("make_c, make_d")
     open_tab(page, "IR")
@@ -137,9 +141,7 @@ def test_a_model_of_1400_nodes_can_be_searched(show, tmp_path):
     assert page.locator(".line").count() < 400
 
 
-def test_the_time_of_merged_products_is_not_given_to_their_slices(show, tmp_path):
-    text = "g (float[n, 32] x) => (float[] y) { q = MatMul(x, wq)  k = MatMul(x, wk)  y = Pow(q, k) }"
-    page = show(report_of(saved(model_of(text, wq=(32, 32), wk=(32, 32)), tmp_path / "m.onnx")))
-    nodes = page.evaluate("data.graphs[1].nodes")
-    assert [node["seconds"] for node in nodes if node["title"] == "slice"] == [0, 0]
-    assert nodes[0]["types"] == ["float32[1, 32]"]
+def test_the_time_of_merged_products_is_not_given_to_their_slices():
+    product = Node("op", "einsum", (), sources=("q", "k"))
+    flow = Flow([product, replace(product, title="slice", is_view=True), replace(product, sources=("q", "y"))], [])
+    assert report._own_times(flow, [KernelTime(0, "matmul_0", "matmul", 2.0, 1, 0, 0, ("k", "q"))]) == [2, 0, 0]

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from copy import deepcopy
 from pathlib import Path
 from typing import BinaryIO
 
@@ -178,13 +179,6 @@ class Export:
             typed = zip(node.output, carried.operator.types)
             self._graph.value_info.extend(_info(n, t) for n, t in typed if n and t != UNTYPED and n not in outputs)
 
-    def _tensors(self) -> Iterator[TensorProto]:
-        for name, weight in self._weights.items():
-            tensor = self._graph.initializer.add()
-            tensor.CopyFrom(weight if isinstance(weight, TensorProto) else numpy_helper.from_array(weight))
-            tensor.name = name
-            yield tensor
-
     def _inner_tensors(self) -> list[TensorProto]:
         graphs = list(_graphs_in(self._graph.node))
         attributes = [a for graph in (self._graph, *graphs) for node in graph.node for a in node.attribute]
@@ -198,18 +192,23 @@ class Export:
         paths = [path, path.with_name(f"{path.name}.data")] if size > largest else [path]
         with ExitStack() as stack:
             main, *external = (stack.enter_context(atomic_output(file)) for file in paths)
-            for tensors in inner, self._tensors():
-                for tensor in tensors:
-                    self._load(tensor)
-                    if external and len(tensor.raw_data) >= _SMALLEST_EXTERNAL:
-                        _move_out(tensor, external[0], paths[1].name)
+
+            def place(tensor: TensorProto) -> TensorProto:
+                if tensor.external_data:  # it still refers to the original's files
+                    tensor.CopyFrom(numpy_helper.from_array(self._original.reader.read(tensor), tensor.name))
+                if external and len(tensor.raw_data) >= _SMALLEST_EXTERNAL:
+                    _move_out(tensor, external[0], paths[1].name)
+                return tensor
+
+            for tensor in inner:
+                place(tensor)
+            # One at a time and apart from the model, since a message keeps the memory of whatever it once held.
+            for name, weight in self._weights.items():
+                tensor = deepcopy(weight) if isinstance(weight, TensorProto) else numpy_helper.from_array(weight)
+                tensor.name = name
+                self._graph.initializer.append(place(tensor))
             main.write(self._model.SerializeToString())
         return paths
-
-    def _load(self, tensor: TensorProto) -> None:
-        """Bring in the data of a tensor that still refers to the original's files."""
-        if tensor.external_data:
-            tensor.CopyFrom(numpy_helper.from_array(self._original.reader.read(tensor), tensor.name))
 
 
 def _size_of(weight: Array | TensorProto) -> int:
