@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, reduce
-from typing import Any
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -27,12 +26,12 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 
 from nnopt.core import dims
 from nnopt.core.dims import Atom, Dim, Monomial, Symbolic
 from nnopt.core.program import ALIGNMENT
 from nnopt.dialects.upstream import op_named
+from nnopt.lowering.affine_maps import affine_map
 from nnopt.lowering.conventions import PARALLEL, SYMBOL, Labels
 from nnopt.lowering.indices import counter
 from nnopt.lowering.layouts import Layout, memref_type
@@ -81,53 +80,6 @@ def integers(values: tuple[int, ...], type: IntegerType = i64) -> Attribute:
 def segments(*groups: Sequence[object]) -> dict[str, Attribute]:
     """The property that tells an op's lists of operands apart."""
     return {"operandSegmentSizes": integers(tuple(map(len, groups)), i32)}
-
-
-@lru_cache(maxsize=8192)
-def _map_attr(count: int, results: tuple[Any, ...]) -> AffineMapAttr:
-    """A result is (constant, terms); a term is (factor, operand) or (factor, (result, divisor))."""
-
-    def expr(result: Any) -> AffineExpr:
-        constant, terms = result
-        parts = []
-        for factor, term in terms:
-            if isinstance(term, int):
-                part: AffineExpr = AffineExpr.dimension(term)
-            else:
-                part = AffineBinaryOpExpr(AffineBinaryOpKind.FloorDiv, expr(term[0]), AffineExpr.constant(term[1]))
-            scaled = AffineBinaryOpExpr(AffineBinaryOpKind.Mul, part, AffineExpr.constant(factor))
-            parts.append(part if factor == 1 else scaled)
-        if constant or not parts:
-            parts.append(AffineExpr.constant(constant))
-        return reduce(lambda a, b: AffineBinaryOpExpr(AffineBinaryOpKind.Add, a, b), parts)
-
-    return AffineMapAttr(AffineMap(count, 0, tuple(map(expr, results))))
-
-
-def affine_map(
-    results: Sequence[Dim], position: Callable[[Monomial], int | None], count: Callable[[], int]
-) -> AffineMapAttr | None:
-    """None unless each result is affine. `position` numbers the terms that may be operands, and refuses the others."""
-
-    def linear(dim: Dim) -> Any:
-        if isinstance(dim, int):
-            return dim, ()
-        terms = []
-        for monomial, factor in dim.terms.items():
-            if not monomial:
-                continue
-            atom = monomial[0]
-            term: Any = position(monomial)
-            if term is None and len(monomial) == 1 and atom.kind == "floordiv" and isinstance(atom.args[1], int):
-                inner = linear(atom.args[0])
-                term = inner and (inner, atom.args[1])
-            if term is None:
-                return None
-            terms.append((factor, term))
-        return dim.terms.get((), 0), tuple(terms)
-
-    forms = tuple(map(linear, results))
-    return None if None in forms else _map_attr(count(), forms)
 
 
 class Builder:

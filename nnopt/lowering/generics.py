@@ -28,7 +28,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.upstream import op_named
 from nnopt.lowering import scalars
-from nnopt.lowering.builder import INDEX, Builder, affine_map, segments
+from nnopt.lowering.affine_maps import affine_map
+from nnopt.lowering.builder import INDEX, Builder, segments
 from nnopt.lowering.conventions import EPILOGUE, SCHEDULE
 from nnopt.lowering.indices import counter
 from nnopt.lowering.layouts import storage

@@ -1,0 +1,67 @@
+"""Dimension expressions as MLIR's affine maps."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+from xdsl.dialects.builtin import AffineMapAttr
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
+
+from nnopt.core.dims import Dim, Monomial
+
+
+def affine_map(
+    results: Sequence[Dim], position: Callable[[Monomial], int | None], count: Callable[[], int]
+) -> AffineMapAttr | None:
+    """None unless each result is affine. `position` numbers the terms that may be operands, and refuses the others."""
+
+    def linear(dim: Dim) -> Any:
+        if isinstance(dim, int):
+            return dim, ()
+        terms = []
+        for monomial, factor in dim.terms.items():
+            if not monomial:
+                continue
+            atom = monomial[0]
+            term: Any = position(monomial)
+            if term is None and len(monomial) == 1 and atom.kind == "floordiv" and isinstance(atom.args[1], int):
+                inner = linear(atom.args[0])
+                term = inner and (inner, atom.args[1])
+            if term is None:
+                return None
+            terms.append((factor, term))
+        return dim.terms.get((), 0), tuple(terms)
+
+    forms = tuple(map(linear, results))
+    return None if None in forms else _map_attr(count(), forms)
+
+
+@lru_cache(maxsize=8192)
+def _map_attr(count: int, results: tuple[Any, ...]) -> AffineMapAttr:
+    return AffineMapAttr(AffineMap(count, 0, tuple(map(_expression, results))))
+
+
+def _expression(form: Any) -> AffineExpr:
+    """A form is (constant, terms), and a term is (factor, operand's number) or (factor, (form, divisor))."""
+    constant, factors = form[0], {term: factor for factor, term in form[1]}
+    parts: list[tuple[int, AffineExpr]] = []
+    for term in [term for term in factors if not isinstance(term, int)]:
+        (offset, inner), divisor = term
+        scale, rest = divmod(-factors.get(term, 0), divisor)
+        if scale > 0 and not rest and all(factors.get(each) == scale * factor for factor, each in inner):
+            for each in (term, *(each for _, each in inner)):  # a - b * (a floordiv b) reads better as a mod b
+                del factors[each]
+            constant -= scale * offset
+            parts.append((scale, _binary(AffineBinaryOpKind.Mod, _expression(term[0]), divisor)))
+    for term, factor in factors.items():
+        if isinstance(term, int):
+            parts.append((factor, AffineExpr.dimension(term)))
+        else:
+            parts.append((factor, _binary(AffineBinaryOpKind.FloorDiv, _expression(term[0]), term[1])))
+    addends = [part if factor == 1 else _binary(AffineBinaryOpKind.Mul, part, factor) for factor, part in parts]
+    addends += [AffineExpr.constant(constant)] if constant or not parts else []
+    return reduce(lambda a, b: AffineBinaryOpExpr(AffineBinaryOpKind.Add, a, b), addends)
+
+
+def _binary(kind: AffineBinaryOpKind, left: AffineExpr, right: int) -> AffineExpr:
+    return AffineBinaryOpExpr(kind, left, AffineExpr.constant(right))

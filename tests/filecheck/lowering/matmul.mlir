@@ -1,0 +1,46 @@
+// RUN: nnopt-opt %s --emit=linalg --target avx2 --threads 2 | filecheck %s --check-prefix=LINALG
+// RUN: nnopt-opt %s --emit=memref --target avx2 --threads 2 | filecheck %s --check-prefix=MEMREF
+// RUN: nnopt-opt %s --emit=affine --target avx2 --threads 2 | filecheck %s --check-prefix=AVX2
+// RUN: nnopt-opt %s --emit=affine --target avx512 --threads 2 | filecheck %s --check-prefix=AVX512
+// RUN: nnopt-opt %s --emit=affine --target neon --threads 2 | filecheck %s --check-prefix=NEON
+// RUN: nnopt-opt %s --emit=llvm --target avx2 --threads 2 | filecheck %s --check-prefix=LLVM
+// RUN: nnopt-opt %s -p 'nn-to-linalg,nn-bufferize,nn-linalg-to-affine{plain=true}' | filecheck %s --check-prefix=PLAIN
+
+// The weights are packed in panels, which the indexing map undoes; the schedule is an attribute.
+// LINALG: func.func private @matmul_0({{.*}}tensor<16x64x16xf32>
+// LINALG: linalg.fill
+// LINALG: linalg.generic {{.*}}((d1 floordiv 16), d2, (d1 mod 16)){{.*}}"reduction"{{.*}} #nn.schedule<{columns = [1], lanes = 8, vectors = 2, rows = [0], height = 6
+// LINALG: linalg.generic {{.*}} {nn.epilogue}
+// LINALG: arith.maximumf
+// LINALG: func.func @main({{.*}} {nn.weight = dense_resource
+
+// MEMREF-NOT: tensor.
+// MEMREF: linalg.generic {{.*}} outs(%{{.*}} : memref<96x256xf32>)
+
+// The totals stay in registers, so nothing is allocated.
+// AVX2-NOT: memref.view
+// AVX2: iter_args
+// AVX2-COUNT-12: vector.fma {{.*}} : vector<8xf32>
+// AVX2: arith.maximumf {{.*}} : vector<8xf32>
+// AVX2: {nn.parallel}
+// AVX2: {nn.arena = #nn.dims<0>}
+
+// AVX512-COUNT-24: vector.fma {{.*}} : vector<16xf32>
+// NEON-COUNT-24: vector.fma {{.*}} : vector<4xf32>
+
+// LLVM: @llvm.fmuladd.v8f32
+// LLVM: call void @nnopt_parallel
+// LLVM: define i64 @nnopt_main
+
+// PLAIN-NOT: vector<
+// PLAIN: math.fma {{.*}} : f32
+// PLAIN-NOT: vector<
+func.func @main(%x: tensor<96x64xf32>, %v: tensor<256xf32>) -> tensor<96x256xf32> {
+  %row = nn.iota {size = 16384} : tensor<16384xi64>
+  %0 = nn.cast %row {dtype = f32} : tensor<16384xf32>
+  %w = nn.reshape %0 {shape = [64, 256]} : tensor<64x256xf32>
+  %1 = nn.matmul %x, %w : tensor<96x256xf32>
+  %2 = nn.add %1, %v : tensor<96x256xf32>
+  %3 = nn.relu %2 : tensor<96x256xf32>
+  return %3 : tensor<96x256xf32>
+}

@@ -1,0 +1,55 @@
+// RUN: nnopt-opt %s -p 'nn-fuse{check=true}' | filecheck %s
+
+// A value that others need becomes one more result of the kernel.
+// CHECK-LABEL: @residual_and_activation(
+// CHECK: %{{.*}}, %{{.*}} = nn.kernel
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: nn.einsum
+// CHECK-NEXT: nn.add
+// CHECK-NEXT: nn.relu
+// CHECK-NEXT: nn.yield
+func.func @residual_and_activation(%x: tensor<3x5xf32>, %w: tensor<5x5xf32>) -> (tensor<3x5xf32>, tensor<3x5xf32>) {
+  %0 = nn.einsum %x, %w {equation = "mk,kn->mn"} : tensor<3x5xf32>
+  %1 = nn.add %0, %x : tensor<3x5xf32>
+  %2 = nn.relu %1 : tensor<3x5xf32>
+  return %1, %2 : tensor<3x5xf32>, tensor<3x5xf32>
+}
+
+// CHECK-LABEL: @chain_view_and_reduction(
+// CHECK: nn.kernel
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: nn.transpose
+// CHECK-NEXT: nn.exp
+// CHECK-NEXT: nn.reduce_sum
+// CHECK-NEXT: nn.log
+func.func @chain_view_and_reduction(%x: tensor<3x5xf32>) -> tensor<5x1xf32> {
+  %0 = nn.transpose %x {perm = [1, 0]} : tensor<5x3xf32>
+  %1 = nn.exp %0 : tensor<5x3xf32>
+  %2 = nn.reduce_sum %1 {over = [1]} : tensor<5x1xf32>
+  %3 = nn.log %2 : tensor<5x1xf32>
+  return %3 : tensor<5x1xf32>
+}
+
+// A product would compute its operand again for each column.
+// CHECK-LABEL: @no_arithmetic_before_a_product(
+// CHECK: nn.tanh
+// CHECK-NEXT: nn.yield
+// CHECK: nn.einsum
+func.func @no_arithmetic_before_a_product(%x: tensor<3x5xf32>, %w: tensor<5x7xf32>) -> tensor<3x7xf32> {
+  %0 = nn.tanh %x : tensor<3x5xf32>
+  %1 = nn.einsum %0, %w {equation = "mk,kn->mn"} : tensor<3x7xf32>
+  return %1 : tensor<3x7xf32>
+}
+
+// The add needs the second product, which needs the first one's kernel to have finished.
+// CHECK-LABEL: @no_cycle(
+// CHECK: nn.einsum
+// CHECK-NEXT: nn.yield
+// CHECK: nn.einsum
+// CHECK-NEXT: nn.add
+func.func @no_cycle(%x: tensor<3x5xf32>, %w: tensor<5x5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.einsum %x, %w {equation = "mk,kn->mn"} : tensor<3x5xf32>
+  %1 = nn.einsum %0, %w {equation = "mk,kn->mn"} : tensor<3x5xf32>
+  %2 = nn.add %0, %1 : tensor<3x5xf32>
+  return %2 : tensor<3x5xf32>
+}
