@@ -49,15 +49,19 @@ def idle(zoo: Path) -> None:
 
 
 def crowding(zoo: Path) -> None:
-    """The same 48 requests, spread over more and more threads."""
-    cpus, requests, base = available_cpus(), [tokens(1, 64)] * 48, None
-    for threads, callers in (cpus, 1), (cpus, 4 * cpus), (2 * cpus, 1), (4 * cpus, 1), (16 * cpus, 1):
-        if callers == 1:
-            model = nnopt.compile(zoo / "minilm16.onnx", threads=threads, cache=False)
+    """The same requests on more and more threads. The cases take turns, since a machine's speed drifts."""
+    cpus, requests = available_cpus(), [tokens(1, 64)] * 16
+    cases = [(cpus, 1), (cpus, 4 * cpus), (2 * cpus, 1), (4 * cpus, 1), (16 * cpus, 1)]
+    models = {threads: nnopt.compile(zoo / "minilm16.onnx", threads=threads, cache=False) for threads in dict(cases)}
+    seconds: dict[tuple[int, int], list[float]] = {case: [] for case in cases}
+    for threads, callers in cases * 7:
+        start = time.perf_counter()
         with ThreadPoolExecutor(callers) as pool:
-            seconds = statistics.median(timeit.repeat(lambda: list(pool.map(model.run, requests)), number=1, repeat=3))  # noqa: B023
-        base = base or seconds
-        print(f"threads={threads} and {callers} callers on {cpus} CPUs: {seconds / base:.2f} times the time")
+            list(pool.map(models[threads].run, requests))
+        seconds[threads, callers].append(time.perf_counter() - start)
+    for (threads, callers), times in seconds.items():
+        ratio = statistics.median(times) / statistics.median(seconds[cases[0]])
+        print(f"threads={threads}, callers={callers}, on {cpus} CPUs: {ratio:.2f} times the time")
 
 
 def memory(zoo: Path) -> None:
