@@ -54,7 +54,7 @@ class WinogradBlocks:
 
 def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, target: Target) -> WinogradBlocks:
     count = tiles if isinstance(tiles, int) else None
-    panel = panel_width(tiles if count is not None and count < 12 else 24, filters, 4, target)
+    panel = panel_width(tiles if count is not None and count < 12 else 24, filters, 4, target, padded=True)
     height = tallest(panel // lanes_of(4, target), target)
     panels = ceil_div(filters, panel)
     chunk = panel * next(n for n in (2, 1) if panels % n == 0)
@@ -79,14 +79,14 @@ class AttentionBlocks:
 def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Target) -> AttentionBlocks:
     """Queries run along the vectors, so their last tile is padded; a block of scores stays in L1."""
     lanes = lanes_of(4, target)
-    panel = lanes * (target.registers // 8)
     if isinstance(queries, int):
-        panel = min(panel, ceil_div(queries, lanes) * lanes)
+        panel = panel_width(depth, queries, 4, target, padded=True)
         panels = ceil_div(queries, panel)
-        most = 4 if typical(keys * depth) * 4 > L1_BYTES and typical(heads) * panels >= 16 * target.threads else 1
+        is_long = typical(keys * depth) * 4 > L1_BYTES and typical(heads) * panels >= 16 * target.threads
+        most = max(64 // panel, 1) if is_long else 1  # more queries for each pass over the keys
         width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= 1.03 * panels)
     else:
-        width = panel
+        width = panel = lanes * (target.registers // 8)
     height = tallest(panel // lanes, target)
     block = max(L1_BYTES * 3 // 4 // (4 * width) // height, 8) * height
     if isinstance(keys, int):

@@ -24,8 +24,11 @@ def tallest(vectors: int, target: Target) -> int:
     return max(min((target.registers - vectors - spare) // vectors, 12 if vectors == 1 else 8), 1)
 
 
-def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target) -> int:
-    """The columns of a register tile, which is also how the right operand is packed."""
+def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target, *, padded: bool = False) -> int:
+    """The columns of a register tile, which is also how the right operand is packed.
+
+    The last tile is narrower if it can be, unless the caller has `padded` the columns to whole tiles.
+    """
     lanes = lanes_of(itemsize, target)
     usual = target.registers // 8
     if not isinstance(columns, int):
@@ -36,12 +39,12 @@ def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target) -> int:
         """Per step of the reduction, for all the tiles; a load costs a little even where it is hidden."""
         count = max(rows, 1) if isinstance(rows, int) else 840
         tiles = ceil_div(count, tallest(vectors, target))
-        widths = [vectors] * (needed // vectors) + [needed % vectors] * (needed % vectors > 0)
+        widths = [vectors if padded else min(vectors, needed - start) for start in range(0, needed, vectors)]
         height = count / tiles
         return tiles * sum(max(height * width, ACCUMULATORS_IN_FLIGHT) + (height + width) / 4 for width in widths)
 
     options = range(1, min(needed, ACCUMULATORS_IN_FLIGHT if rows == 1 else usual + 2) + 1)
-    return lanes * min(options, key=lambda vectors: cycles(vectors) * (1 + 0.03 * abs(vectors - usual)))
+    return lanes * min(options, key=lambda vectors: cycles(vectors) * (1 + 0.005 * abs(vectors - usual)))
 
 
 def schedule_product(

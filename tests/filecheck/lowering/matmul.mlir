@@ -7,9 +7,9 @@
 // RUN: nnopt-opt %s -p 'nn-to-linalg,nn-bufferize,nn-linalg-to-affine{plain=true}' | filecheck %s --check-prefix=PLAIN
 
 // The weights are packed in panels, which the indexing map undoes; the schedule is an attribute.
-// LINALG: func.func private @matmul_0({{.*}}tensor<16x64x16xf32>
+// LINALG: func.func private @matmul_0({{.*}}tensor<11x64x24xf32>
 // LINALG: linalg.fill
-// LINALG: linalg.generic {{.*}}((d1 floordiv 16), d2, (d1 mod 16)){{.*}}"reduction"{{.*}} #nn.schedule<{columns = [1], lanes = 8, vectors = 2, rows = [0], height = 6
+// LINALG: linalg.generic {{.*}}((d1 floordiv 24), d2, (d1 mod 24)){{.*}}"reduction"{{.*}} #nn.schedule<{columns = [1], lanes = 8, vectors = 3, rows = [0], height = 4
 // LINALG: linalg.generic {{.*}} {nn.epilogue}
 // LINALG: arith.maximumf
 // LINALG: func.func @main({{.*}} {nn.weight = dense_resource
