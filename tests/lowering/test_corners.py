@@ -27,3 +27,7 @@ def test_a_reshape_that_splits_the_tiles_of_winograd():
     y = nn.conv(tensor(1, 32, 21, 20), random(72, 32, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1])
     program = check(nn.reshape(y, [1, 8, 9, 7, 3, 20]) - tensor(7, 3, 20))
     assert "winograd" in kinds(program)
+
+
+def test_a_scatter_of_one_slice_that_is_large_enough_for_threads():
+    check(nn.scatter(tensor(2, 90_000), nn.constant(-1, dtypes.I64), tensor(90_000), 0, "min"))
