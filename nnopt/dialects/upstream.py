@@ -1,7 +1,7 @@
 """MLIR's own dialects as the lowered stages use them: xDSL's definitions, with the ops that it lacks or restricts.
 
 xDSL's comparisons, `select` and casts refuse vectors, and it has neither `memref.prefetch` nor `arith.remf`.
-It cannot read back its own text of `cf.assert`, or of a `linalg.generic` with several results.
+It cannot read back its own text of a `linalg.generic` with several results.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, Self
 
 from xdsl.dialects.arith import FloatingPointLikeBinaryOperation
-from xdsl.dialects.builtin import IndexType, IntegerAttr, StringAttr, VectorType, i1, i64
+from xdsl.dialects.builtin import IndexType, IntegerAttr, VectorType, i1, i64
 from xdsl.dialects.linalg.attrs import IteratorType, IteratorTypeAttr
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
@@ -110,22 +110,6 @@ class _Prefetch(Operation):
         return cls.create(operands=[parser.resolve_operand(name, parser.parse_type()), *indices])
 
 
-class _Assert(Operation):
-    name = "cf.assert"
-    traits = traits_def()
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_ssa_value(self.operands[0])
-        printer.print_string(f", {self.properties['msg']}")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        condition = parser.parse_operand(i1)
-        parser.parse_punctuation(",")
-        return cls.create(operands=[condition], properties={"msg": StringAttr(parser.parse_str_literal())})
-
-
 class _Generic(GenericOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -166,7 +150,6 @@ _REPLACEMENTS: list[type[Operation]] = [
     *(_named(_Compare, name) for name in PREDICATES),
     *(_named(_Cast, f"arith.{name}") for name in CASTS),
     _named(_Select, "arith.select"),
-    _Assert,
     _Generic,
     _Prefetch,
     _Remainder,

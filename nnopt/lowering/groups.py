@@ -72,6 +72,13 @@ class Group:
         return {argument: array for argument, array in arrays.items() if array is not None}
 
     @property
+    def traffic(self) -> Dim:
+        """The bytes that it reads and writes. Of a table, only the gathered part counts."""
+        gathers = [expr for expr in nn.post_order(self.results) if isinstance(operator_of(expr), nn.Gather)]
+        read = {gather.operands[0]: gather for gather in gathers}
+        return sum((read.get(expr, expr).type.nbytes for expr in (*self.operands.values(), *self.results)), 0)
+
+    @property
     def structure(self) -> Hashable:
         """Equal for groups that compute the same from their operands."""
         numbers: dict[Expr, int] = {argument: i for i, argument in enumerate(self.operands.values())}

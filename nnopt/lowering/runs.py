@@ -50,7 +50,11 @@ def row_runs(extent: Dim, schedule: Schedule) -> Sequence[Run]:
     """A known number of rows is shared evenly, since a short tile takes nearly as long as a tall one."""
     if not isinstance(extent, int):
         if schedule.repeats_rows:
-            return _runs((dims.ceil_div(extent, schedule.height), (1,) * schedule.height))
+            tiles = dims.ceil_div(extent, schedule.height)
+            if schedule.streams == 1:
+                return _runs((tiles, (1,) * schedule.height))
+            several = tiles * dims.minimum(dims.maximum(extent - 1, 0), 1)  # a single row gets code of its own
+            return [Run(0, several, 0, (1,) * schedule.height), Run(several, tiles, 0, (1,))]
         return _runs((extent // schedule.height, (1,) * schedule.height), (extent % schedule.height, (1,)))
     count = max(ceil_div(extent, schedule.height), 1)
     height = ceil_div(extent, count)

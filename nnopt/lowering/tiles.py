@@ -222,12 +222,16 @@ class Tiler:
             typical(place.run.stop - place.run.first) * 4 < typical(place.run.stop) for place in (row, column)
         )
         unroll = schedule.depth_unroll if stops[-1] % schedule.depth_unroll == 0 and not is_rare else 1
-        for *counters, group in self.builder.loops([*stops[:-1], stops[-1] // unroll], totals):
-            *outer, depth = (a + b for a, b in zip(origin, [*counters, group * unroll]))
-            if schedule.prefetch:
+        is_streaming = schedule.streams > 1 and len(row.run.parts) == 1
+        unroll = schedule.streams if is_streaming else unroll
+        groups = stops[-1] // unroll
+        for *counters, group in self.builder.loops([*stops[:-1], groups], totals):
+            *outer, first = (a + b for a, b in zip(origin, [*counters, 0]))
+            if schedule.prefetch and not is_streaming:
                 self._prefetch(points[0], row, column, sweep, flatten([*counters, group * unroll], stops), unroll)
             for step in range(unroll):
-                at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth + step)}
+                depth = first + (step * groups + group if is_streaming else group * unroll + step)
+                at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth)}
                 for total, point in zip(totals, points):
                     for tap in taps:
                         here = Point({**point.at, **at, **self._name(schedule.unrolled, tap)}, point.width)

@@ -128,9 +128,8 @@ class Entry:
         if key not in self._kernels:
             kernel = Kernel(group, layouts, self.symbols, self.target)
             kind, flops = build(kernel)
-            types = [expr.type for expr in (*group.operands.values(), *group.results)]
             name = f"{kind}_{len(self.functions)}"
-            cost = nn.DimsAttr((flops, sum((type.nbytes for type in types), 0)))
+            cost = nn.DimsAttr((flops, group.traffic))
             attributes = {conventions.KIND: StringAttr(kind), conventions.COST: cost}
             results = [output.read() for output in kernel.outputs]
             builder = kernel.builder

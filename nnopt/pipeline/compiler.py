@@ -71,7 +71,7 @@ def _blaming_input(is_lowered: bool) -> Iterator[None]:
     """The later passes read only what the earlier ones write, so edited IR can trip them anywhere."""
     try:
         yield
-    except (AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+    except (AssertionError, AttributeError, LookupError, MemoryError, StopIteration, TypeError, ValueError) as error:
         if not is_lowered:
             raise
         raise Error(f"this lowered IR is not in the form that nnopt writes ({error!r:.200})") from error

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.core.target import Target
 from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, ceil_div, even_block
 
 ACCUMULATORS_IN_FLIGHT = 8
 """Two multiply-add units with a latency of four cycles need this many independent sums."""
+STREAMS = 2
 L3_BYTES_PER_CYCLE = 16
 UNROLLED_WORK = 500_000
 """In multiply-adds."""
@@ -107,6 +109,8 @@ def schedule_product(
 
     # A block of rows stays in L2 while the panels of the right operand pass by, each once.
     is_static = loops.is_static(reduction)
+    has_one_row = dims.bounds(dims.product(loops.extents[loop] for loop in rows))[0] == 1 and len(reduction) == 1
+    may_be_vector = streamed and has_one_row and column_tiles * panel_bytes > target.l2_bytes
     sweeps = ceil_div(panel_bytes, target.l2_bytes // 4) if is_static and panel_bytes > target.l2_bytes * 3 // 4 else 1
     fitting = max(target.l2_bytes // 2 * sweeps // (height * depth * loops.itemsize), 10)
     share = threads if outer == 1 and (row_tiles > fitting or column_tiles < 2 * threads) else 1
@@ -117,10 +121,11 @@ def schedule_product(
         row_block=row_block,
         column_block=ceil_div(task_tiles, row_block) if threads > 1 else 0,
         prefetch=streamed and is_static and row_tiles > 1,
+        streams=STREAMS if may_be_vector and is_static and loops.size(schedule.depth) % STREAMS == 0 else 1,
         warm_epilogue=count > height and count * column_tiles * panel * loops.itemsize > L1_BYTES,
     )
     if sweeps == 1 or row_tiles < 4:
         return schedule
     column_block = even_block(column_tiles, 4, threads)
     part = even_block(loops.size(schedule.depth), loops.size(reduction) // sweeps)
-    return replace(schedule, column_block=column_block, depth_block=part)
+    return replace(schedule, column_block=column_block, depth_block=part, streams=1)

@@ -48,6 +48,12 @@ def test_matmul_larger_than_the_cache(rows):
     check(nn.relu(y), {"m": 77}, target=replace(HOST, l2_bytes=64 * 1024))
 
 
+@pytest.mark.parametrize("rows", [1, "m"])
+def test_a_single_row_against_large_weights(rows):
+    y = nn.matmul(tensor(rows, 302), random(302, 203)) + random(203)
+    check(y, *({"m": m} for m in (1, 2, 5, 70)), target=replace(HOST, l2_bytes=128 * 1024))
+
+
 def test_convolution_larger_than_the_cache():
     y = nn.conv(tensor(1, 150, 15, 17), random(70, 150, 3, 3), [2, 2], [1, 1], [1, 1], [1, 1])
     check(y, target=replace(HOST, l2_bytes=64 * 1024))
