@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-architectures bench-serving clean
+.PHONY: demo test lint bench bench-shapes bench-architectures bench-serving clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -21,11 +21,23 @@ lint: .venv/installed
 # These download and export their models first, into build/.
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo
-	.venv-bench/bin/python benchmarks/race.py build/zoo
+	.venv-bench/bin/python benchmarks/race.py build/zoo --json build/two_threads.json
+	.venv-bench/bin/python benchmarks/race.py build/zoo --threads 1 --json build/one_thread.json
+	.venv-bench/bin/python benchmarks/chart.py build/two_threads.json build/one_thread.json build/performance.svg
+
+bench-shapes: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/odd_shapes.py build/odd_shapes
+	.venv-bench/bin/python benchmarks/race.py build/odd_shapes
+	.venv-bench/bin/python benchmarks/kernels.py
+
+# No two engines agree on a quantized model to more than a few percent.
+QUANTIZED_MODELS := minilm_int8 resnet50_qdq
+FLOAT_MODELS := dinov2 efficientnet kokoro_durations piper_vocoder smollm2 t5_encoder unet wav2vec2 whisper_decoder
 
 bench-architectures: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/architectures.py build/architectures
-	.venv-bench/bin/python benchmarks/race.py build/architectures
+	.venv-bench/bin/python benchmarks/race.py build/architectures $(FLOAT_MODELS)
+	.venv-bench/bin/python benchmarks/race.py build/architectures $(QUANTIZED_MODELS) --tolerance 0.1
 
 bench-serving: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo mlp minilm16 resnet50

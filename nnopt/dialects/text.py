@@ -14,11 +14,12 @@ from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Dialect, Operation, SSAValue
 from xdsl.utils.exceptions import ParseError, VerifyException
 
+from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_OPS
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module, verify_outline
-from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp, paused_gc
+from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp
 
 FORMAT_VERSION = 1
 """Of nn-stage text. A file without `nn.format` is version 1; a later version must say so and be migrated here."""

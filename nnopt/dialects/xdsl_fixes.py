@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -32,30 +28,6 @@ _RESOURCE_HEADER = 4  # each blob starts with its alignment
 
 # xDSL's own pattern takes exponential time on a string that is not closed, or that holds a bad escape.
 MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
-
-
-@contextmanager
-def paused_gc() -> Iterator[None]:
-    """IR is a web of cycles that the collector walks again and again; building it is twice as fast without."""
-    if not gc.isenabled():
-        yield
-        return
-    _gc_is_paused.append(True)
-    gc.disable()
-    try:
-        yield
-    finally:
-        _resume_gc()
-
-
-def _resume_gc() -> None:
-    if _gc_is_paused:
-        gc.enable()
-        _gc_is_paused.clear()
-
-
-_gc_is_paused: list[bool] = []
-os.register_at_fork(after_in_child=_resume_gc)  # the thread that would resume it is not in the child
 
 
 class ExactParser(Parser):

@@ -9,11 +9,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation
 
+from nnopt.core.collector import paused_gc
 from nnopt.core.settings import Settings
 from nnopt.core.signature import Port
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.dialects.xdsl_fixes import ExactPrinter, paused_gc
+from nnopt.dialects.xdsl_fixes import ExactPrinter
 from nnopt.inspection.flow import Flow, flow_of
 from nnopt.inspection.profile import Profile, count_parameters, measure
 from nnopt.inspection.subject import Feeds, Subject, progress

@@ -9,11 +9,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
-from nnopt.dialects.xdsl_fixes import paused_gc
 from nnopt.lowering.arena import plan_arena
 from nnopt.lowering.bufferize import bufferize
 from nnopt.lowering.conventions import stage_of

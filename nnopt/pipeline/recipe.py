@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from nnopt.core.collector import paused_gc
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.machine import available_cpus
@@ -25,7 +26,7 @@ from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
 
 PICKLE_FORMAT = 1
-_WORTH_COLLECTING = 32 << 20
+_WORTH_COLLECTING = 192 << 20
 
 Content = TypeVar("Content", Image, Signature)
 
@@ -78,7 +79,8 @@ class Recipe:
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
         start, was_intact = time.perf_counter(), self.snapshot.is_intact()
-        image = Image.build(self._compile(example), store)
+        with paused_gc():
+            image = Image.build(self._compile(example), store)
         if was_intact and not self.snapshot.is_intact():  # the file changed while it was being read
             return self._build(example, store)
         trim_heap()

@@ -17,13 +17,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block
 
+from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.guards import collecting_guards
 from nnopt.core.settings import Settings
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
-from nnopt.dialects.xdsl_fixes import InvalidOp, paused_gc, verify
+from nnopt.dialects.xdsl_fixes import InvalidOp, verify
 from nnopt.rewrite.checking import Checker
 from nnopt.rewrite.passes import Pass, RulePass
 from nnopt.rewrite.patch import Patch, remove_unused

@@ -52,7 +52,7 @@ class Schedule:
     prefetch: bool = False
     """Fetch the next panel of the last input, which is packed, while working on this one."""
     streams: int = 1
-    """A tile of one row waits on memory, so it reads this many parts of its reduction at once, and does not prefetch."""
+    """A tile of one row waits on memory, so it reads this many parts of its reduction at once, without prefetch."""
     warm_epilogue: bool = False
     """Fetch what a tile's epilogue reads and writes before its reduction starts."""
     unroll_epilogue: bool = False

@@ -5,8 +5,8 @@ import weakref
 import numpy as np
 
 from nnopt import Optimizer
+from nnopt.core.collector import paused_gc
 from nnopt.dialects import nn
-from nnopt.dialects.xdsl_fixes import paused_gc
 
 
 def folded(*outputs):

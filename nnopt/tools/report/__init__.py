@@ -120,7 +120,7 @@ def _times_of_kernels_holding(flow: Flow, kernels: list[KernelTime]) -> list[flo
 
 
 def _own_times(flow: Flow, kernels: list[KernelTime]) -> list[float]:
-    """Each call's time goes to the op whose sources are most like its own, a view last, or in equal parts to several."""
+    """Each call's time goes to the op whose sources are most like its own, a view last, or equally to several."""
     times, nodes = [0.0] * len(flow.nodes), _nodes_by_source(flow)
     for kernel in kernels:
         own = set(kernel.sources)

@@ -1,0 +1,30 @@
+"""Pausing Python's garbage collector while IR is built."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """IR is a web of cycles that the collector walks again and again; building it is twice as fast without."""
+    if not gc.isenabled():
+        yield
+        return
+    _gc_is_paused.append(True)
+    gc.disable()
+    try:
+        yield
+    finally:
+        _resume_gc()
+
+
+def _resume_gc() -> None:
+    if _gc_is_paused:
+        gc.enable()
+        _gc_is_paused.clear()
+
+
+_gc_is_paused: list[bool] = []
+os.register_at_fork(after_in_child=_resume_gc)  # the thread that would resume it is not in the child
