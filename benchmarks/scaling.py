@@ -109,6 +109,22 @@ def concat(count: int) -> onnx.ModelProto:
     return g.model(g.op("Concat", *branches(g, count), axis=1))
 
 
+def appends(count: int) -> onnx.ModelProto:
+    """A result that grows by one part at a time."""
+    g, x = Graph(4, 16), "x"
+    for part in branches(g, count):
+        x = g.op("Concat", x, part, axis=0)
+    return g.model(x)
+
+
+def folds(count: int) -> onnx.ModelProto:
+    """All its ops collapse into one, which inherits all their names."""
+    g, x = Graph(4, 16), "x"
+    for _ in range(count // 2):
+        x = g.op("Transpose", g.op("Add", x, g.weight(1)))
+    return g.model(x)
+
+
 def slices(count: int) -> onnx.ModelProto:
     """An unrolled recurrence, which takes one row at a time."""
     g = Graph(count, 16)
@@ -133,6 +149,8 @@ FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int, str]] = {
     "width": (width, 200, "branches"),
     "heads": (heads, 100, "outputs"),
     "concat": (concat, 200, "operands"),
+    "appends": (appends, 100, "concats"),
+    "folds": (folds, 400, "ops"),
     "slices": (slices, 200, "slices"),
     "rank": (rank, 3, "axes"),
 }
