@@ -10,7 +10,7 @@ from nnopt.core.errors import Error
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits, sizes
 from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.registry import CONVERTERS, REFUSALS, Converter, Value, converter_for
+from nnopt.onnx.registry import CONVERTERS, REFUSALS, Converter, Ints, Value, converter_for
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,9 @@ def _type_proto(value: Value | None) -> TypeProto:
 
 
 def _definition_from(converter: Converter, domain: str, op_type: str) -> defs.OpSchema:
-    """Outside the standard, the function's own parameters say which numeric attributes the op has."""
-    formal, kinds = (
-        defs.OpSchema.FormalParameter,
-        {int: defs.OpSchema.AttrType.INT, float: defs.OpSchema.AttrType.FLOAT},
-    )
+    """Outside the standard, the function's own parameters say which attributes the op has."""
+    formal, kind = defs.OpSchema.FormalParameter, defs.OpSchema.AttrType
+    kinds = {int: kind.INT, Ints: kind.INTS, float: kind.FLOAT, str: kind.STRING}
     return defs.OpSchema(
         op_type,
         domain,
@@ -127,7 +125,7 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
     return Schema(
         definition,
         converter,
-        kinds={key: int(attribute.type) for key, attribute in attributes},
+        kinds={key: int(attribute.type) for key, attribute in attributes},  # type: ignore[call-overload]
         required=frozenset(key for key, attribute in attributes if attribute.required),
         defaults={key: default for key, attribute in attributes if (default := attribute.default_value).type},
     )

@@ -33,7 +33,6 @@ REFUSED = [
 """The cases that may be refused."""
 
 TOO_TIGHT = {
-    "test_attention_4d_causal_fp16_expanded": "it expects a softmax that rounds to float16 at every step",
     "test_dft_inverse": "it expects the rounding noise of NumPy's FFT, 1.9e-7, where the answer is 0",
     "test_dft_inverse_opset19": "the same",
 }

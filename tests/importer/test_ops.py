@@ -153,7 +153,7 @@ def u8(*shape):
     return rng.integers(0, 256, shape, np.uint8)
 
 
-A, B, Y = ([np.float32(scale), np.uint8(zero)] for scale, zero in [(0.021, 131), (0.013, 97), (0.037, 120)])
+A, B, Y = ([np.float32(scale), np.uint8(zero)] for scale, zero in [(0.02137, 131), (0.01319, 97), (0.03701, 120)])
 PER_COLUMN = [rng.integers(-60, 60, (3, 5)).astype(np.int8), np.float32([0.011, 0.007, 0.003]), np.int8([0, 0, 0])]
 
 
@@ -165,6 +165,8 @@ PER_COLUMN = [rng.integers(-60, 60, (3, 5)).astype(np.int8), np.float32([0.011, 
         ("QLinearSigmoid", (3, 5), [*A, *B], {}),
         ("QLinearLeakyRelu", (3, 5), [*A, *B], {"alpha": 0.3}),
         ("QLinearGlobalAveragePool", (2, 3, 5, 7), [*A, *B], {"channels_last": 0}),
+        ("QLinearAveragePool", (2, 3, 5, 7), [*A, *B], {"kernel_shape": [3, 2], "pads": [1, 0, 1, 0]}),
+        ("QLinearSoftmax", (3, 5), [*A, np.float32(1 / 256), np.uint8(0)], {"opset": 13, "axis": 0}),
         ("QLinearConcat", (3, 5), [*A, u8(3, 2), *B], {"axis": -1}),
         ("QGemm", (4, 5), [*A, *PER_COLUMN, np.int32([700, -900, 5]), *Y], {"transB": 1, "alpha": 0.5}),
         ("QGemm", (4, 5), [*A, *PER_COLUMN], {"transB": 1}),
@@ -172,8 +174,9 @@ PER_COLUMN = [rng.integers(-60, 60, (3, 5)).astype(np.int8), np.float32([0.011, 
 )
 def test_the_ops_of_onnx_runtimes_quantizer(op, shape, constants, attributes):
     feeds = {"x": u8(*shape)}
-    model = single(op, feeds, [*constants, *Y] if op == "QLinearConcat" else constants, **attributes)
+    model = single(op, feeds, [*constants, *Y] if op == "QLinearConcat" else constants)
     node = model.graph.node[0]
+    node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
     node.domain = model.opset_import.add(domain="com.microsoft", version=1).domain
     if op == "QLinearConcat":  # its result's scale and zero point come first
         node.input[:] = [*node.input[-2:], *node.input[:-2]]

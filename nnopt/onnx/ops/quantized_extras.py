@@ -3,9 +3,9 @@
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.ops import activation, forms, movement
+from nnopt.onnx.ops import activation, forms, movement, pooling
 from nnopt.onnx.ops.quantization import centered, quantized, spread
-from nnopt.onnx.registry import op
+from nnopt.onnx.registry import Ints, op
 
 _DOMAIN = "com.microsoft"
 
@@ -56,6 +56,41 @@ def global_average_pool(
 ) -> Expr:
     over = range(1, x.rank - 1) if channels_last else range(2, x.rank)
     return _like(x, nn.reduce_mean(_real(x, x_scale, x_zero), over), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearAveragePool")
+def average_pool(
+    x: Expr,
+    x_scale: Expr,
+    x_zero: Expr,
+    scale: Expr,
+    zero: Expr | None = None,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    strides: Ints = (),
+    pads: Ints = (),
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    channels_last: int = 0,
+) -> Expr:
+    channels = x.rank - 1 if channels_last else 1
+    y = pooling.average_pool(
+        forms.move_axis(_real(x, x_scale, x_zero), channels, 1),
+        auto_pad=auto_pad,
+        kernel_shape=kernel_shape,
+        count_include_pad=count_include_pad,
+        strides=strides,
+        pads=pads,
+        ceil_mode=ceil_mode,
+    )
+    return _like(x, forms.move_axis(y, 1, channels), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearSoftmax")
+def softmax(x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr, *, opset: int, axis: int = -1) -> Expr:
+    axis = forms.axis_in(axis, x.rank)
+    return _like(x, nn.softmax(_real(x, x_scale, x_zero), range(axis, x.rank if opset < 13 else axis + 1)), scale, zero)
 
 
 @op(f"{_DOMAIN}.QLinearConcat")
