@@ -50,7 +50,8 @@ def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
     if isinstance(anchor.operator, nn.Scatter | nn.ArgSort | nn.Cumulative):
         return list(targets) == [anchor]
     indices = follow(anchor, loop_symbols(anchor.shape), targets)
-    if indices is None or not (isinstance(anchor.operator, nn.Attention) or getattr(anchor.operator, "winograd", 0)):
+    is_tiled = isinstance(anchor.operator, nn.Attention) or anchor.operator.parameters.get("winograd")
+    if indices is None or not is_tiled:
         return indices is not None
     # These store tile by tile, and no indexing map can divide the sum of a tile's start and a position in it.
     terms = (term for target in targets for position in indices[target] for term in dims.terms_of(position))
