@@ -48,6 +48,8 @@ def _is_specified(op):
         return False  # its formula for the first cancels, and NumPy refuses the second
     if op.operator in (nn.erf, nn.gelu) and result == dtypes.F64:
         return False  # it computes them in float32
+    if isinstance(op.operator, nn.MaxPool) and op.operator.is_padded and set(op.operator.strides) == {1}:
+        return False  # it misplaces the padding
     if isinstance(op.operator, nn.Elementwise):
         is_partial = op.operator in (nn.div, nn.rem, nn.power) or dtypes.is_float(operands[-1])
         return not (is_partial and dtypes.is_integer(result))

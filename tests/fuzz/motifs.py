@@ -65,6 +65,13 @@ def affine(g, x):
     return x
 
 
+@motif(1.5)
+def sizes(g, x):
+    if g.symbols and g.chance(0.7):
+        return x + nn.dim_value(g.choice(g.symbols) + g.choice([0, g.dim()]), x.dtype)
+    return x + nn.cast(nn.iota(x.shape[-1] if x.rank else g.dim()), x.dtype)
+
+
 @motif(2)
 def clamps(g, x):
     for _ in range(g.randint(1, 3)):

@@ -44,8 +44,6 @@ def identity(g, x):
         lambda: x * 0,
         lambda: nn.exp(nn.log(x)),
         lambda: nn.log(nn.exp(x)),
-        lambda: x + nn.dim_value(g.choice(x.shape or [3]), x.dtype),
-        lambda: x + nn.cast(nn.iota(x.shape[-1] if x.rank else 3), x.dtype),
     ]
     return g.choice(options)()
 
