@@ -19,10 +19,16 @@ MOST_ELEMENTS = 3000
 """ONNX's reference slides its windows in Python."""
 
 
+def _is_written_faithfully(op):
+    """Regions are not written at all, and a composite that is spelled out rounds to 16 bits at each step."""
+    may_be_spelled = isinstance(op.operator, nn.Normalize | nn.Attention)
+    return not op.regions and not (may_be_spelled and dtypes.is_half(nn.type_of(op.results[0]).dtype))
+
+
 def exported(module):
     """None if ONNX cannot say it."""
     signature = nn.signature_of(nn.entry_of(module))
-    if any(op.regions for op in nn.entry_of(module).body.ops):
+    if not all(_is_written_faithfully(op) for op in module.walk() if isinstance(op, nn.Op)):
         return None
 
     def info(port):
@@ -50,6 +56,8 @@ def _is_specified(op):
         return False  # it computes them in float32
     if isinstance(op.operator, nn.MaxPool) and op.operator.is_padded and set(op.operator.strides) == {1}:
         return False  # it misplaces the padding
+    if isinstance(op.operator, nn.ReduceMean) and dtypes.is_integer(result):
+        return False  # its sum overflows
     if isinstance(op.operator, nn.Elementwise):
         is_partial = op.operator in (nn.div, nn.rem, nn.power) or dtypes.is_float(operands[-1])
         return not (is_partial and dtypes.is_integer(result))
