@@ -60,6 +60,11 @@ class Tensor:
     def shape(self) -> Shape:
         return self.layout.shape
 
+    @property
+    def depth(self) -> int:
+        """How many views lie between it and its root."""
+        return 0 if self.parent is None else self.parent.depth + 1
+
     def __getitem__(self, index: Index) -> Access:
         return Access(self, tuple(self.locate(index)))
 

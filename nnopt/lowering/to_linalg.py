@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import accumulate
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
@@ -34,6 +35,8 @@ from nnopt.lowering.tensors import Tensor
 
 Place = Callable[[], Tensor | None]
 """Where a value should be written. It is made on demand, just before its first writer."""
+DEEPEST_VIEW = 16
+"""Each use of a view walks all the views that it came from, so a longer chain of them is cut by a copy."""
 
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
@@ -157,6 +160,8 @@ class _BlockLowering:
         self.ops = [op for op in block.ops if op is not block.last_op]
         self.tensors: dict[SSAValue, Tensor] = dict(zip(block.args, arguments))
         self.places: dict[SSAValue, Place] = {}
+        self.depths: dict[SSAValue, int] = {}
+        """How many views lead to each place."""
         self.padded: dict[Operand, Callable[[], Tensor]] = {}
         self.filled: set[Operand] = set()
         self.groups: dict[nn.Op, Group] = {}
@@ -184,6 +189,10 @@ class _BlockLowering:
 
     def _plan(self, op: nn.Op) -> None:
         result, place = op.results[0], self.places.get(op.results[0])
+        if isinstance(op.operator, nn.Reshape | nn.Concat | nn.Pad):
+            depth = (self.depths.get(result, 0) + 1) % DEEPEST_VIEW
+            place = place if depth else None
+            self.depths.update({operand: depth for operand in op.operands if operand not in self.places})
         match op.operator:
             case nn.Reshape():
                 if place is not None:
@@ -214,7 +223,8 @@ class _BlockLowering:
 
     def _parts(self, op: nn.Op, axis: int, whole: Callable[[], Tensor]) -> list[Callable[[], Tensor]]:
         sizes = [nn.type_of(operand).shape[axis] for operand in op.operands]
-        return [lambda i=i: whole().along(axis, sum(sizes[:i], 0), sizes[i]) for i in range(len(sizes))]  # type: ignore[misc]
+        parts = zip(accumulate([0, *sizes]), sizes)
+        return [lambda part=part: whole().along(axis, *part) for part in parts]  # type: ignore[misc]
 
     # Going forwards, each value is computed in that place if it can be, and copied there if not.
 
@@ -234,6 +244,15 @@ class _BlockLowering:
                 return self.entry.weight(op.operator.value, None)
             self.entry.call(Group.of(op), [], [self._destination(value)])
         return self.tensors[value]
+
+    def _dense_copy(self, value: SSAValue) -> Tensor:
+        copy = self._fresh(value)
+        self.entry.copy(self._tensor(value), copy)
+        return copy
+
+    def _viewable(self, value: SSAValue) -> Tensor:
+        tensor = self._tensor(value)
+        return tensor if tensor.depth < DEEPEST_VIEW else self._dense_copy(value)
 
     def _put(self, value: SSAValue, destination: Tensor) -> None:
         source = self._tensor(value)
@@ -257,15 +276,12 @@ class _BlockLowering:
             case nn.Constant() | nn.DimValue() | nn.Iota():
                 pass
             case nn.Reshape(shape):
-                source = self._tensor(op.operands[0])
-                if (view := source.reshaped(shape)) is None:
-                    dense = self._fresh(op.operands[0])
-                    self.entry.copy(source, dense)
-                    view = dense.reshaped(shape)
+                source = op.operands[0]
+                view = self._viewable(source).reshaped(shape) or self._dense_copy(source).reshaped(shape)
                 assert view is not None
                 self.tensors[result] = view
             case nn.Slice(axis, start, size, step) if step > 0:
-                self.tensors[result] = self._tensor(op.operands[0]).along(axis, start if size != 0 else 0, size, step)
+                self.tensors[result] = self._viewable(op.operands[0]).along(axis, start if size != 0 else 0, size, step)
             case nn.Concat(axis):
                 whole = self._destination(result)
                 for operand, part in zip(op.operands, self._parts(op, axis, lambda: whole)):

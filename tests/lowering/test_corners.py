@@ -31,3 +31,14 @@ def test_a_reshape_that_splits_the_tiles_of_winograd():
 
 def test_a_scatter_of_one_slice_that_is_large_enough_for_threads():
     check(nn.scatter(tensor(2, 90_000), nn.constant(-1, dtypes.I64), tensor(90_000), 0, "min"))
+
+
+def test_long_chains_of_views_and_of_places():
+    row = grown = tensor(1, 3)
+    cut = tensor(700, 3)
+    for _ in range(400):
+        grown = nn.concat([grown, row], 0)
+        cut = nn.reshape(
+            nn.slice_axis(nn.reshape(cut, [cut.type.size]), 0, 3, cut.type.size - 3), [cut.shape[0] - 1, 3]
+        )
+    check([grown, cut], optimize=False)
