@@ -7,7 +7,6 @@ All but the last two have pretrained weights from Hugging Face. Most keep their 
 """
 
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,29 +19,13 @@ import transformers as hf
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 from torch import nn
-
-Feeds = dict[str, torch.Tensor]
-
-
-class Positional(nn.Module):
-    """Gives a transformers model positional inputs and its first output."""
-
-    def __init__(self, model: nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *args: torch.Tensor) -> torch.Tensor:
-        return self.model(**dict(zip(self.names, args)))[0]
-
-
-def save_inputs(path: Path, feeds: Feeds) -> None:
-    np.savez(path.with_suffix(".npz"), **{name: tensor.numpy() for name, tensor in feeds.items()})
+from zoo import Feeds, FirstOutput, main, save_inputs
 
 
 def export(path: Path, model: nn.Module, feeds: Feeds, open_axes: dict[str, dict[int, str]], opset: int = 17) -> None:
     """Opsets past 20 take PyTorch's newer exporter."""
     if isinstance(model, hf.PreTrainedModel):
-        model = Positional(model, list(feeds))
+        model = FirstOutput(model, list(feeds))
     if opset > 20:
         options = {"dynamic_shapes": (tuple(open_axes.get(name) for name in feeds),), "external_data": False}
     else:
@@ -204,14 +187,4 @@ MODELS: list[Callable[[Path], None]] = [
 ]
 
 if __name__ == "__main__":
-    builders = {build.__name__: build for build in MODELS}
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(builders):
-        sys.exit(f"usage: {sys.argv[0]} OUT_DIR [{' | '.join(builders)} ...]")
-    out = Path(sys.argv[1])
-    out.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[2:] or builders:
-        target = out / f"{name}.onnx"
-        if not target.with_suffix(".npz").exists():
-            torch.manual_seed(0)
-            builders[name](target)
-        print(f"{name}: {target.stat().st_size / 1e6:.1f} MB")
+    main({build.__name__: build for build in MODELS})

@@ -1,33 +1,25 @@
 """Branches and loops of the `nn` dialect, as scf and affine ops in the entry function."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import i8, i64
 from xdsl.ir import Block, Region, SSAValue
 
-from nnopt.core.dims import Shape
-from nnopt.core.dtypes import I64, DType
+from nnopt.core.dtypes import I64
 from nnopt.dialects import nn
 from nnopt.lowering.builder import Builder, assign
+from nnopt.lowering.entry import Entry
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Tensor, roots
 
-
-class Entry(Protocol):
-    builder: Builder
-
-    def empty(self, shape: Shape, dtype: DType) -> Tensor: ...
-
-    def copy(self, source: Tensor, destination: Tensor) -> None: ...
-
-    def lower_block(self, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None: ...
+LowerBlock = Callable[[Entry, Block, Sequence[Tensor], Sequence[Tensor]], None]
+"""Given a block's arguments, and the places for what it yields."""
 
 
-def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor]) -> list[Tensor]:
+def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor], lower_block: LowerBlock) -> list[Tensor]:
     results = [entry.empty(*nn.type_of(result)) for result in op.results]
     if isinstance(op.operator, nn.If):
-        _branch(entry, op, operands, results)
+        _branch(entry, op, operands, results, lower_block)
         return results
     assert isinstance(op.operator, nn.Scan | nn.While)
     carried, builder = op.operator.carried, entry.builder
@@ -38,7 +30,7 @@ def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor]) -> list[T
     def step(first: Sequence[Tensor], rows: Sequence[Tensor]) -> None:
         """The next values go to buffers of their own, since the body may read the current ones to its end."""
         following = [entry.empty(variable.shape, variable.dtype) for variable in state]
-        entry.lower_block(op.regions[0].block, [*first, *state, *operands[carried:]], [*following, *rows])
+        lower_block(entry, op.regions[0].block, [*first, *state, *operands[carried:]], [*following, *rows])
         for value, variable in zip(following, state):
             entry.copy(value, variable)
 
@@ -69,14 +61,16 @@ def _flag(builder: Builder, tensor: Tensor) -> SSAValue:
     return Number(builder, builder.op("tensor.extract", [tensor.read()], [i8]).results[0]).compare("ne", 0).value
 
 
-def _branch(entry: Entry, op: nn.Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+def _branch(
+    entry: Entry, op: nn.Op, operands: Sequence[Tensor], results: Sequence[Tensor], lower_block: LowerBlock
+) -> None:
     builder, cells = entry.builder, roots(*results)
     condition, before = _flag(builder, operands[0]), [cell.value for cell in cells]
     blocks = [Block() for _ in op.regions]
     for block, region in zip(blocks, op.regions):
         assign(cells, before)
         with builder.inside(block, barrier=True):
-            entry.lower_block(region.block, operands[1:], results)
+            lower_block(entry, region.block, operands[1:], results)
             builder.op("scf.yield", [cell.value for cell in cells])
     types = [value.type for value in before]
     assign(cells, builder.op("scf.if", [condition], types, regions=[Region(block) for block in blocks]).results)

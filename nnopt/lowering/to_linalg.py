@@ -1,36 +1,25 @@
 """nn to linalg: a private function for each distinct kernel, and an entry function that calls them.
 
-The entry function also decides where each value lies. Reshapes and slices are views. The operands of a concatenation,
+This file decides where each value lies. Reshapes and slices are views. The operands of a concatenation,
 the inside of a padded tensor and the model's outputs are written in their final place by the kernel that computes them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
 
-from nnopt.core.dims import Dim, Shape
-from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
-from nnopt.core.program import Weight
-from nnopt.core.signature import Port
 from nnopt.core.target import Target
-from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr
 from nnopt.lowering import control, conventions
-from nnopt.lowering.builder import Builder
+from nnopt.lowering.entry import Entry
 from nnopt.lowering.groups import Group, Operand, Padding
-from nnopt.lowering.kernels.borders import fill_border
-from nnopt.lowering.kernels.kernel import Input, Kernel, Packing
-from nnopt.lowering.kernels.stages import flops_of, kind_of, lower_stages
-from nnopt.lowering.layouts import Layout, storage
 from nnopt.lowering.tensors import Tensor
 
 Place = Callable[[], Tensor | None]
@@ -41,117 +30,15 @@ DEEPEST_VIEW = 16
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
     conventions.require_stage(module, "nn-to-linalg", "nn")
-    functions = Entry(nn.entry_of(module), target).functions
+    function = nn.entry_of(module)
+    entry = Entry(nn.signature_of(function), target)
+    _lower_block(entry, function.body.block, entry.inputs, entry.outputs)
     module.attributes[conventions.TARGET] = TargetAttr(target)
-    conventions.advance(module, "linalg", functions)
+    conventions.advance(module, "linalg", entry.finish())
 
 
-@dataclass(frozen=True)
-class Built:
-    name: SymbolRefAttr
-    inputs: Sequence[Input]
-
-
-class Entry:
-    def __init__(self, function: FuncOp, target: Target) -> None:
-        signature = nn.signature_of(function)
-        self.target, self.symbols = target, signature.symbols
-        self.builder = Builder(self.symbols)
-        self.functions: list[FuncOp] = []
-        self.sources: tuple[str, ...] = ()
-        self._kernels: dict[Hashable, Built] = {}
-        self._weights: dict[Hashable, Tensor] = {}
-
-        def port(kind: str, port: Port) -> Tensor:
-            labels: dict[str, Attribute] = {kind: StringAttr(port.name), conventions.TYPE: nn.tensor_type(port.type)}
-            if kind == conventions.INPUT and port.name in signature.fixed:
-                labels[nn.FIXED] = nn.Weights.of(signature.fixed[port.name])
-            return Tensor.argument(self.builder, Layout.dense(port.shape), port.dtype, labels)
-
-        inputs = [port(conventions.INPUT, each) for each in signature.inputs]
-        outputs = [port(conventions.OUTPUT, each) for each in signature.outputs]
-        self.lower_block(function.body.block, inputs, outputs)
-        guards = {nn.GUARDS: nn.GuardsAttr(signature.guards)} if signature.guards else {}
-        results = [output.read() for output in outputs]
-        self.functions.append(
-            conventions.make_function("main", self.builder.block, self.builder.labels, results, guards)
-        )
-
-    def empty(self, shape: Shape, dtype: DType) -> Tensor:
-        return Tensor.empty(self.builder, shape, dtype)
-
-    def lower_block(self, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
-        _BlockLowering(self, block, arguments, destinations).lower()
-
-    def weight(self, weights: nn.Weights, packing: Packing | None) -> Tensor:
-        key = (id(weights), packing)
-        if key not in self._weights:
-            array = weights.array
-            dtype = array.dtype if packing is None else packing.dtype
-            stored: Array | Weight = array.view(storage(dtype)) if packing is None else _as_stored(packing.pack(array))
-            labels = {conventions.WEIGHT: nn.Weights.of(stored)}
-            self._weights[key] = Tensor.argument(self.builder, Layout.dense(stored.shape), dtype, labels)
-        return self._weights[key]
-
-    def call(self, group: Group, operands: Sequence[Tensor | nn.Weights], results: Sequence[Tensor]) -> None:
-        if all(result.type.size == 0 for result in group.results):
-            return
-        layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
-
-        def build(kernel: Kernel) -> tuple[str, Dim]:
-            lower_stages(kernel, group.results)
-            return kind_of(group.results), flops_of(group.results)
-
-        built = self._kernel(group.structure, group, layouts, build)
-        chosen = [(operands[each.operand], each.packing) for each in built.inputs]
-        self._invoke(built, [x if isinstance(x, Tensor) else self.weight(x, packing) for x, packing in chosen], results)
-
-    def copy(self, source: Tensor, destination: Tensor) -> None:
-        argument = nn.Placeholder(Type(source.shape, source.dtype))
-        self.call(Group({Operand(source.root.value): argument}, [argument]), [source], [destination])
-
-    def fill_border(self, tensor: Tensor, padding: Padding, value: Tensor | None) -> None:
-        """With `value`, a scalar known only at run time, or else with the padding's own."""
-        argument = nn.Placeholder(Type((), tensor.dtype))
-        operands = [] if value is None else [value]
-        group = Group({Operand(x.root.value): argument for x in operands}, [argument])
-
-        def build(kernel: Kernel) -> tuple[str, Dim]:
-            fill_border(kernel, padding, argument if operands else nn.constant(padding.value, tensor.dtype))
-            return "border", 0
-
-        key = (padding.low, padding.high, repr(padding.value), tensor.dtype)
-        self._invoke(self._kernel(key, group, [x.layout for x in (*operands, tensor)], build), operands, [tensor])
-
-    def _kernel(
-        self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[Kernel], tuple[str, Dim]]
-    ) -> Built:
-        layouts = [Layout.dense(x.shape) if x.is_dense else replace(x, offset=1) for x in layouts]  # any offset will do
-        key = (key, *layouts)
-        if key not in self._kernels:
-            kernel = Kernel(group, layouts, self.symbols, self.target)
-            kind, flops = build(kernel)
-            name = f"{kind}_{len(self.functions)}"
-            cost = nn.DimsAttr((flops, group.traffic))
-            attributes = {conventions.KIND: StringAttr(kind), conventions.COST: cost}
-            results = [output.read() for output in kernel.outputs]
-            builder = kernel.builder
-            self.functions.append(conventions.make_function(name, builder.block, builder.labels, results, attributes))
-            self._kernels[key] = Built(SymbolRefAttr(name), kernel.inputs)
-        return self._kernels[key]
-
-    def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        symbols = self.builder.block.args[: len(self.symbols)]
-        destinations = [result.read() for result in results]
-        operands = [*symbols, *(tensor.read() for tensor in inputs), *destinations]
-        call = self.builder.op("func.call", operands, [value.type for value in destinations], {"callee": built.name})
-        call.location = nn.location_of(self.sources)
-        for result, value in zip(results, call.results):
-            result.write(value)
-
-
-def _as_stored(weight: Weight) -> Weight:
-    return Weight(weight.shape, storage(weight.dtype), lambda out: weight.write(out.view(weight.dtype)))
+def _lower_block(entry: Entry, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
+    _BlockLowering(entry, block, arguments, destinations).lower()
 
 
 class _BlockLowering:
@@ -297,7 +184,7 @@ class _BlockLowering:
                 raise Error(f"the op {kind} is not supported: it can be exported, but not compiled")
             case nn.If() | nn.Scan() | nn.While():
                 operands = [self._tensor(operand) for operand in op.operands]
-                self.tensors.update(zip(op.results, control.lower_control(self.entry, op, operands)))
+                self.tensors.update(zip(op.results, control.lower_control(self.entry, op, operands, _lower_block)))
             case _:
                 group = self.groups.pop(op)
                 inputs = [self._operand(operand) for operand in group.operands]

@@ -1,5 +1,5 @@
 // RUN: nnopt-opt %s -p 'nn-select{target=avx2 check=true}' | %without_constants | filecheck %s
-// RUN: nnopt-opt %s -p 'nn-select{target=avx2 winograd=false}' | filecheck %s --check-prefix=DIRECT
+// RUN: nnopt-opt %s -p 'nn-select{target=avx2 winograd=false check=true}' | filecheck %s --check-prefix=DIRECT
 
 // One transpose in and one out: everything between the convolutions follows them.
 // CHECK-LABEL: @channels_stay_last(
