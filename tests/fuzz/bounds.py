@@ -115,6 +115,8 @@ def _elementwise(operator, value, operands):
     spread = reduce(np.maximum, (_distance(corner.astype(F64), result.wide) for corner in corners), result.radius)
     if operator.name in EXACT:
         return Ball(value, spread)
+    if operator is nn.exp:
+        spread = spread + float(np.finfo(dtypes.working(value.dtype)).smallest_normal)  # attention flushes to zero
     size = operands[0].size + operands[1].size if operator.name in ("add", "sub") else result.size
     return _rounded(value, spread, size, ARITHMETIC_ULPS if operator.name in ("add", "sub", "mul") else LIBRARY_ULPS)
 
