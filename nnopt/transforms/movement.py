@@ -17,6 +17,8 @@ start, size, step, low, high, parts, before, after = variables("start size step 
 inner_start, inner_step, inner_low, inner_high = variables("inner_start inner_step inner_low inner_high")
 resize = one_of("f", nn.Reshape, nn.Broadcast, nn.Pad, nn.Concat)
 
+MOST_MERGED_PARTS = 32
+
 
 def keeps_shape(x: Expr, result: Expr) -> bool:
     return x.shape == result.shape
@@ -87,7 +89,12 @@ def drop_empty_parts(parts: list[Expr], axis: int) -> Expr:
     return joined([part for part in parts if part.shape[axis] != 0], axis)
 
 
-@rule(concat([*before, concat([*parts], axis), *after], axis))
+def has_few_parts(before: list[Expr], parts: list[Expr], after: list[Expr]) -> bool:
+    """Each merge lists all the parts again, so a result that grows one at a time would take quadratic time."""
+    return len(before) + len(parts) + len(after) <= MOST_MERGED_PARTS
+
+
+@rule(concat([*before, concat([*parts], axis), *after], axis), when=has_few_parts)
 def merge_concats(before: list[Expr], parts: list[Expr], after: list[Expr], axis: int) -> Expr:
     return concat([*before, *parts, *after], axis)
 

@@ -167,3 +167,13 @@ func.func @gather_that_may_be_out_of_range(%x: tensor<?x3xf32, #nn.dims<n, 3>>) 
   %1 = nn.gather %x, %0 {axis = 0} : tensor<3xf32>
   return %1 : tensor<3xf32>
 }
+
+// CHECK-LABEL: @many_parts_stay_nested
+// CHECK:       nn.concat
+// CHECK-NEXT:  nn.concat
+func.func @many_parts_stay_nested(%x: tensor<1xf32>) -> tensor<33xf32> {
+  %a = nn.concat %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x,
+    %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x {axis = 0} : tensor<32xf32>
+  %b = nn.concat %a, %x {axis = 0} : tensor<33xf32>
+  return %b : tensor<33xf32>
+}
