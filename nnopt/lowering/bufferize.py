@@ -7,7 +7,7 @@ analysis: each result is the buffer of its destination, a slice is a view, and p
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp, StridedLayoutAttr, TensorType
 from xdsl.dialects.func import FuncOp
@@ -67,9 +67,8 @@ class _Bufferizer(Rebuilder):
             return builder.window(
                 "memref.reinterpret_cast", [buffer.root], type, [offset], layout.shape, layout.strides
             )
-        type = memref_type(layout, element, strided=True)
-        if isinstance(layout.offset, int) and not isinstance(buffer.root.type.layout, StridedLayoutAttr):  # type: ignore[attr-defined]
-            type = type.__class__(element, type.shape, StridedLayoutAttr(type.layout.strides, layout.offset))  # type: ignore[union-attr]
+        is_known = isinstance(layout.offset, int) and not isinstance(buffer.root.type.layout, StridedLayoutAttr)  # type: ignore[attr-defined]
+        type = memref_type(replace(layout, offset=0), element, strided=True, offset=layout.offset if is_known else None)
         return builder.window(
             "memref.subview", [buffer.root], type, buffer.origin, layout.shape, [1] * len(layout.shape)
         )

@@ -81,9 +81,11 @@ def tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
 
 
 @lru_cache(maxsize=4096)
-def memref_type(layout: Layout, element: Attribute, *, strided: bool) -> MemRefType[Attribute]:
-    """A strided type leaves its offset open, so that views at different places share a kernel."""
+def memref_type(
+    layout: Layout, element: Attribute, *, strided: bool, offset: int | None = None
+) -> MemRefType[Attribute]:
+    """By default a strided type leaves its offset open, so that views at different places share a kernel."""
     if not strided:
         return MemRefType(element, nn.question_marks(layout.shape))
     strides = [stride if isinstance(stride, int) else None for stride in layout.strides]
-    return MemRefType(element, nn.question_marks(layout.shape), StridedLayoutAttr(strides, None))
+    return MemRefType(element, nn.question_marks(layout.shape), StridedLayoutAttr(strides, offset))

@@ -4,7 +4,7 @@ Each transform evaluates or interpolates polynomials at 0, at pairs of points +p
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from nnopt.lowering.layouts import unflatten
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Tensor, roots
 from nnopt.schedule.algorithms import winograd_blocks
-from nnopt.schedule.loops import Loops, Schedule, typical
+from nnopt.schedule.loops import Loops, Schedule
 from nnopt.schedule.products import lanes_of, schedule_product
 
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
@@ -99,7 +99,6 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
         if isinstance(tiles, int)
         else dims.maximum(dims.ceil_div(tiles, dims.ceil_div(tiles, blocks.tiles)), 1)
     )
-    repeats = typical(chunks * dims.ceil_div(tiles, size))
     results = roots(*(tensor for _, tensor in epilogue.targets))
 
     def scratch(count: Dim, depth: int) -> Tensor:
@@ -131,10 +130,12 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
             )
 
         def plan(g: Generic, loops: Loops) -> Schedule:
+            """Not unrolled, however often it runs: each layer has a kernel of its own, and the gain is 2% at most."""
             down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
-            return schedule_product(
-                loops, kernel.target, down, across, panel, lanes_of(4, kernel.target), streamed=True, repeats=repeats
+            schedule = schedule_product(
+                loops, kernel.target, down, across, panel, lanes_of(4, kernel.target), streamed=True, repeats=1
             )
+            return replace(schedule, depth_unroll=1)
 
         with kernel.reduction([side, side, rows, chunk], [channels], (0, F32), step, plan) as (g, total):
             i, j, t, k = g.index
