@@ -20,13 +20,15 @@ def lanes_of(itemsize: int, target: Target) -> int:
     return target.vector_bytes // max(itemsize, 4)
 
 
-def tallest(vectors: int, target: Target) -> int:
+def tallest(vectors: int, target: Target, *, fused: bool = True) -> int:
     """The most rows whose sums fit in registers beside one row of the right operand and a broadcast."""
-    spare = 1 if target.has("fma") or not target.is_x86 else 2
+    spare = 1 if fused and (target.has("fma") or not target.is_x86) else 2  # one more for the product
     return max(min((target.registers - vectors - spare) // vectors, 12 if vectors == 1 else 8), 1)
 
 
-def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target, *, padded: bool = False) -> int:
+def panel_width(
+    rows: Dim, columns: Dim, itemsize: int, target: Target, *, padded: bool = False, fused: bool = True
+) -> int:
     """The columns of a register tile, which is also how the right operand is packed.
 
     The last tile is narrower if it can be, unless the caller has `padded` the columns to whole tiles.
@@ -40,7 +42,7 @@ def panel_width(rows: Dim, columns: Dim, itemsize: int, target: Target, *, padde
     def cycles(vectors: int) -> float:
         """Per step of the reduction, for all the tiles; a load costs a little even where it is hidden."""
         count = max(rows, 1) if isinstance(rows, int) else 840
-        tiles = ceil_div(count, tallest(vectors, target))
+        tiles = ceil_div(count, tallest(vectors, target, fused=fused))
         widths = [vectors if padded else min(vectors, needed - start) for start in range(0, needed, vectors)]
         height = count / tiles
         return tiles * sum(max(height * width, ACCUMULATORS_IN_FLIGHT) + (height + width) / 4 for width in widths)
@@ -66,7 +68,7 @@ def schedule_product(
     A product that `repeats` is a tile of a larger one, which is already cut to fit the cache and the threads.
     """
     vectors = panel // lanes
-    height = max(tallest(vectors, target) - bool(paired), 1)  # a register for the products
+    height = tallest(vectors, target, fused=not paired)
     reduction = [loop for loop in loops.reduction_loops if loop not in paired]
     if not loops.is_static(rows) and len(loops.merged(rows)) < len(rows) and loops.size(reduction) < 64:
         rows = rows[-1:]  # merging them would cost a division for each short row

@@ -158,8 +158,8 @@ class Contraction:
             can_transpose = is_depthwise and self.weights is not None
             self._reduce(self._pack(shared, 0) if can_transpose else None, 0, lanes)
             return
-        width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target)
         self._pair_up()
+        width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target, fused=self.paired is None)
         is_ready = self.weights is None and self.paired is None and self._stride(self.right, self.columns[-1]) == 1
         self._reduce(None if is_ready and typical(rows) <= FEW_ROWS else self._pack(self.columns, width), width, lanes)
 
