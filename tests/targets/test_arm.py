@@ -1,8 +1,6 @@
 """Code for the `neon` preset, linked with a C driver and run under qemu-user."""
 
 import io
-import os
-import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +22,6 @@ from nnopt.pipeline.compiler import compile_module
 from nnopt.runtime.jit import emit_object
 
 NEON = target_named("neon", 3)
-COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 
 
 def request(program, arrays):
@@ -48,20 +45,19 @@ def request(program, arrays):
 
 
 @pytest.fixture(scope="module")
-def link(tmp_path_factory):
+def link(tmp_path_factory, tool):
     """Makes a function of a program. Only the latest one can be called."""
-    if missing := [tool for tool in (COMPILER, EMULATOR) if shutil.which(tool) is None]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {' and '.join(missing)}")
+    compiler, emulator = tool("aarch64-linux-gnu-gcc"), tool("qemu-aarch64")
     folder = tmp_path_factory.mktemp("arm")
-    subprocess.run([COMPILER, "-c", "-Wall", "-Werror", Path(__file__).with_name("driver.c")], cwd=folder, check=True)
+    subprocess.run([compiler, "-c", "-Wall", "-Werror", Path(__file__).with_name("driver.c")], cwd=folder, check=True)
 
     def link(program):
         (folder / "model.o").write_bytes(emit_object(program.llvm_ir, program.target))
-        subprocess.run([COMPILER, "-static", "driver.o", "model.o", "-lm", "-o", "model"], cwd=folder, check=True)
+        subprocess.run([compiler, "-static", "driver.o", "model.o", "-lm", "-o", "model"], cwd=folder, check=True)
 
         def run(arrays):
             data, types = request(program, arrays)
-            reply = io.BytesIO(subprocess.check_output([EMULATOR, folder / "model"], input=data))
+            reply = io.BytesIO(subprocess.check_output([emulator, folder / "model"], input=data))
             return [np.frombuffer(reply.read(type.nbytes), type.dtype).reshape(type.shape) for type in types]
 
         return run
