@@ -44,7 +44,8 @@ class Case:
 
     def module(self):
         inputs = [(f"x{i}", x) for i, x in enumerate(self.inputs())]
-        return nn.build_module(inputs, [(f"y{i}", y) for i, y in enumerate(self.outputs)])
+        outputs = [(f"y{i}", y) for i, y in enumerate(self.outputs)]
+        return nn.build_module(inputs, outputs).clone()  # or compiling it would change the expressions' regions
 
     def calls(self):
         inputs = self.inputs()

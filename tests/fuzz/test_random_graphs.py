@@ -78,4 +78,4 @@ def test_an_access_out_of_bounds_is_found(monkeypatch):
     )
     fault, text = first_fault(seeds_with(nn.Elementwise), STAGES)
     assert (fault.stage, fault.kind) == ("optimized", "SIGSEGV")
-    assert len(ops_in(text)) == 1
+    assert len(ops_in(text)) <= 1  # even the copy of an input strays
