@@ -115,7 +115,8 @@ class Trial:
             self._check(lambda feeds: executable.run(list(feeds.values())), f"on {executable.threads} threads")
 
 
-def _serve(connection):
+def _serve(connection, parents_end):
+    parents_end.close()  # or this process would outlive a parent that is killed
     faulthandler.disable()  # the parent reports a crash
     gc.freeze()
     while job := connection.recv():
@@ -155,7 +156,7 @@ class Court:
         if self.process is None:
             context = multiprocessing.get_context("fork")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            self.process = context.Process(target=_serve, args=(theirs, self.connection), daemon=True)
             self.process.start()
             theirs.close()
         self.connection.send((stages, format_module(case.module()), case.calls(), case.settings, case.target))
