@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from nnopt.core import dims
 from nnopt.core.files import atomic_output
 from nnopt.core.program import Program
+from nnopt.core.settings import Settings
+from nnopt.core.target import Target
+from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
 from nnopt.inspection.subject import Feeds, Subject, progress
@@ -59,6 +62,8 @@ class Profile:
     arena_bytes: int
     kernels: list[KernelTime]
     kinds: list[KindTime]
+    peak_gflops: float | None = None
+    """The best that a float32 product in cache reached, on as many threads."""
 
 
 def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Profile:
@@ -66,7 +71,17 @@ def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Profile:
     module = subject.module(feeds)
     parameters = count_parameters(module)
     options = {"settings": subject.settings, "target": subject.target, "passes": subject.passes}
-    return measure(compile_module(module, profile=True, **options), feeds, parameters, seconds)  # type: ignore[arg-type]
+    result = measure(compile_module(module, profile=True, **options), feeds, parameters, seconds)  # type: ignore[arg-type]
+    return replace(result, peak_gflops=measure_peak(subject.target, seconds / 5))
+
+
+def measure_peak(target: Target, seconds: float) -> float:
+    x = np.ones((240 * target.threads, 256), np.float32)
+    rows = nn.Placeholder(Type(x.shape, x.dtype))
+    module = nn.build_module([("x", rows)], [("y", nn.matmul(rows, np.tri(256, 192, dtype=np.float32)))])
+    program = compile_module(module, settings=Settings(optimize=False), target=target)
+    call = Executable.from_program(program).bind([x])
+    return 2 * x.size * 192 / min(repeat(lambda: call.run([x]), seconds)) / 1e9
 
 
 def count_parameters(module: ModuleOp) -> int | None:

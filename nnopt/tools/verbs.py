@@ -116,16 +116,18 @@ def profile(options: Namespace) -> int:
         print_json({"inputs": _shapes(feeds), **asdict(result)})
         return OK
     _describe_inputs(options, feeds)
-    rows = [
-        [k.kernel, duration(k.seconds), f"{k.share:.1%}", f"{k.gflops:.1f}", f"{k.gbytes:.1f}", _some(k.sources)]
-        for k in result.kernels
-    ]
-    print_table(["kernel", ">time", ">share", ">GFLOP/s", ">GB/s", "~source nodes"], rows)
+    assert result.peak_gflops is not None
+    rows = []
+    for k in result.kernels:
+        rates = f"{k.gflops:.1f}", f"{k.gflops / result.peak_gflops:.0%}", f"{k.gbytes:.1f}"
+        rows.append([k.kernel, duration(k.seconds), f"{k.share:.1%}", *rates, _some(k.sources)])
+    print_table(["kernel", ">time", ">share", ">GFLOP/s", ">of peak", ">GB/s", "~source nodes"], rows)
     say()
     rows = [[k.kind, str(k.calls), duration(k.seconds), f"{k.share:.1%}", f"{k.gflops:.1f}"] for k in result.kinds]
     print_table(["kind", ">calls", ">time", ">share", ">GFLOP/s"], rows)
     say()
     say(f"total {duration(result.seconds)}, {result.flops / 1e9:.3g} GFLOP, threads {result.threads}")
+    say(f"peak {result.peak_gflops:.0f} GFLOP/s, measured on a product in cache")
     parameters = "" if result.parameters is None else f"parameters {result.parameters:,}, "
     say(f"{parameters}packed weights {size(result.weight_bytes)}, arena {size(result.arena_bytes)}")
     return OK

@@ -67,6 +67,7 @@ def test_profile_ties_kernels_to_nodes(model, tmp_path):
     kernels = result["kernels"]
     assert {name for kernel in kernels for name in kernel["sources"]} == {f"make_{name}" for name in "abcdey"}
     assert result["parameters"] == 7 * 19 + 19 + 19 * 5 + 5 + 5 * 3
+    assert 0 < result["peak_gflops"] < float("inf")
     assert result["flops"] >= 2 * 2 * (7 * 19 + 19 * 5 + 5 * 3)
     assert sum(kind["seconds"] for kind in result["kinds"]) == pytest.approx(result["seconds"])
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
