@@ -45,7 +45,7 @@ def codegen_passes(settings: Settings, target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
         EXPAND_DIMS,
-        select_pass(settings, target),
+        select_pass(target),
         SIMPLIFY,
         PUSH_SPLIT_DOWN,
         fuse_pass(),

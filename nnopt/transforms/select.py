@@ -9,7 +9,6 @@ from xdsl.ir import Block, SSAValue
 from nnopt.core import dims, dtypes
 from nnopt.core.dims import Shape
 from nnopt.core.dtypes import Array
-from nnopt.core.settings import Settings
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
@@ -81,7 +80,7 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
     return y if f is None else f(y)
 
 
-def select_pass(settings: Settings, target: Target) -> Pass:
+def select_pass(target: Target) -> Pass:
     @rule(conv(x, constant(w)), when=is_plain_3x3, numerics=ROUNDING, setting="winograd")
     def use_winograd(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -> nn.Expr | None:
         """conv(x, w, winograd = the tile that the cost model finds fastest)"""
