@@ -115,6 +115,9 @@ def _elementwise(operator, value, operands):
     spread = reduce(np.maximum, (_distance(corner.astype(F64), result.wide) for corner in corners), result.radius)
     if operator.name in EXACT:
         return Ball(value, spread)
+    if operator.name in ("mul", "div"):  # a factor that a rule folds into a later one no longer overflows here
+        overflows = np.isinf(result.wide) & np.isfinite(operands[0].wide) & np.isfinite(operands[1].wide)
+        spread = np.where(overflows, np.inf, spread)
     if operator is nn.exp:
         spread = spread + float(np.finfo(dtypes.working(value.dtype)).smallest_normal)  # attention flushes to zero
     size = operands[0].size + operands[1].size if operator.name in ("add", "sub") else result.size
