@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
-from nnopt.pipeline.snapshot import Source, take_snapshot
+from nnopt.pipeline.formats import Source
+from nnopt.pipeline.snapshot import take_snapshot
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -45,28 +46,25 @@ def compile(
     from nnopt.runtime.model import Model
 
     options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads), bool(cache)
-    model = Model(Recipe(take_snapshot(source), *options))
-    model._start()  # now, so that a fault in the model shows here and not in its first call
-    return model
+    return Model(Recipe(take_snapshot(source), *options))
 
 
 def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -> ModuleOp:
     """Read a model into a new xDSL module, unoptimized."""
-    from nnopt.pipeline.source import is_lowered, read_module
+    from nnopt.dialects import nn
+    from nnopt.pipeline.source import read_module
 
     module = read_module(source, _shapes(shapes))
-    if shapes and is_lowered(module):
+    if shapes and nn.is_lowered(module):
         raise Error("shapes can be pinned only at the nn stage; this module is already lowered")
     return module
 
 
 def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:
     """A new, independent module with the same inputs and outputs, simplified and still portable."""
-    from nnopt.pipeline.presets import Optimizer
+    from nnopt.pipeline.presets import declutter_with
 
-    optimizer, result = Optimizer.declutter(_settings(settings)), load(module)
-    for own in _passes(passes) if optimizer.settings.optimize else ():
-        optimizer.add_pass(own)
+    optimizer, result = declutter_with(_passes(passes), _settings(settings)), load(module)
     optimizer.optimize(result)
     return result
 

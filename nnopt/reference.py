@@ -16,8 +16,7 @@ Observer = Callable[[nn.Op, list[Array]], None]
 
 def evaluate(module: ModuleOp, feeds: Mapping[str, object], observe: Observer | None = None) -> list[Array]:
     """The outputs, as fresh arrays. `observe` is shown each op of the function with its results."""
-    if "nn.stage" in module.attributes:
-        raise Error("only a module at the nn stage can be evaluated; this one is already lowered")
+    nn.require_nn_stage(module, "evaluated")
     function = nn.entry_of(module)
     signature = nn.signature_of(function)
     arrays = signature.accept(feeds)

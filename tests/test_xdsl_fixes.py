@@ -43,7 +43,7 @@ def test_hexadecimal_floats_are_read_as_bits():
 
 def test_zeros_of_both_signs_are_no_splat():
     assert str(DenseIntOrFPElementsAttr.from_list(TensorType(f32, [2]), [0.0, -0.0])).startswith("dense<0.0")
-    assert str(nn.Weights.of(np.array([0.0, -0.0], np.float32))).startswith("dense<[0.0, -0.0]>")
+    assert str(nn.WeightsAttr.of(np.array([0.0, -0.0], np.float32))).startswith("dense<[0.0, -0.0]>")
 
 
 def test_resources_belong_to_their_file():

@@ -12,7 +12,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 from nnopt.core.errors import ShapeError
 
@@ -167,6 +167,12 @@ def symbols_of(*dims: Dim) -> frozenset[str]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Symbolic)))
 
 
+def open_in(values: Iterable[object]) -> list[Symbolic]:
+    """The open dimensions among the values, and in the tuples among them."""
+    found = [value for value in values if isinstance(value, Symbolic | tuple)]
+    return [dim for value in found for dim in (open_in(value) if isinstance(value, tuple) else [value])]
+
+
 def _call(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Symbolic:
     atom = Atom(f"{kind}({', '.join(map(str, args))})")
     atom.kind, atom.name, atom.args, atom.symbols = kind, "", args, symbols_of(*args)
@@ -227,10 +233,18 @@ def maximum(*dims: Dim) -> Dim:
     return _extreme("max", dims)
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Dim, b: Dim) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+@overload
+def round_up(a: int, multiple: int) -> int: ...
+@overload
+def round_up(a: Dim, multiple: int) -> Dim: ...
 def round_up(a: Dim, multiple: int) -> Dim:
     return ceil_div(a, multiple) * multiple
 
@@ -346,20 +360,6 @@ def is_static(shape: Iterable[Dim]) -> bool:
 def static(shape: Iterable[Dim]) -> tuple[int, ...]:
     """The same shape, for a caller who knows that it has no symbols."""
     return tuple(evaluate(dim, {}) for dim in shape)
-
-
-def reshape_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
-    """The smallest runs of axes, leaving out those of size 1, that hold the same elements before and after."""
-    before = [axis for axis, dim in enumerate(old) if dim != 1]
-    after = [axis for axis, dim in enumerate(new) if dim != 1]
-    groups = []
-    while before and after and 0 not in old:
-        left = {product(old[a] for a in before[:n]): n for n in range(1, len(before) + 1)}
-        sizes = ((product(new[a] for a in after[:n]), n) for n in range(1, len(after) + 1))
-        i, j = next(((left[size], n) for size, n in sizes if size in left), (len(before), len(after)))
-        groups.append((before[:i], after[:j]))
-        before, after = before[i:], after[j:]
-    return [*groups, (before, after)] if before or after else groups
 
 
 def to_data(dim: Dim) -> object:

@@ -1,7 +1,9 @@
 """What a user can choose about optimization."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+
+from nnopt.core.errors import Error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,5 +24,13 @@ class Settings:
     """Names of rules that must not fire."""
 
     def __post_init__(self) -> None:
-        names = [self.disabled_rules] if isinstance(self.disabled_rules, str) else self.disabled_rules
+        for field in fields(self):
+            if isinstance(field.default, bool):
+                if (value := getattr(self, field.name)) not in (True, False):  # the string "false" would count as true
+                    raise Error(f"the setting {field.name} must be True or False; got {value!r}")
+                object.__setattr__(self, field.name, bool(value))
+        given = self.disabled_rules
+        names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if not all(isinstance(name, str) for name in names):
+            raise Error(f"the setting disabled_rules must hold the names of rules; got {given!r}")
         object.__setattr__(self, "disabled_rules", tuple(sorted(set(names))))

@@ -87,7 +87,7 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
                 module = parser.parse_module()
             except (Error, ValueError, VerifyException) as error:  # from an alias, which stands outside every op
                 parser.raise_error(str(error).split("\n")[0])
-            if "nn.stage" not in module.attributes:
+            if not nn.is_lowered(module):
                 for op in module.walk():
                     _name(op, parser.argument_names)
             verify_module(module)

@@ -1,6 +1,6 @@
 """What a whole module must satisfy beyond the verifiers of its ops: that each function is a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -8,9 +8,8 @@ from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim
 from nnopt.core.errors import ShapeError, suggestion
-from nnopt.core.limits import MAX_NESTING, MAX_RANK, MAX_TENSOR_BYTES
+from nnopt.core.limits import MAX_NESTING, LimitError, check_limits
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.xdsl_fixes import InvalidOp, verify
@@ -18,7 +17,7 @@ from nnopt.dialects.xdsl_fixes import InvalidOp, verify
 
 def verify_module(module: ModuleOp) -> None:
     """Raises InvalidOp. A lowered module is checked only op by op, since its stage's passes check the rest."""
-    if "nn.stage" not in module.attributes:
+    if not nn.is_lowered(module):
         for op in module.ops:
             if not isinstance(op, FuncOp):
                 raise InvalidOp(op, "a module holds only functions")
@@ -84,30 +83,16 @@ def _verify_op(op: Operation, known: set[str], depth: int) -> None:
 
 def _checked_type(op: Operation, attribute: Attribute) -> Type:
     try:
-        type = nn.type_of(attribute)
-    except ShapeError as error:
+        check_limits(type := nn.type_of(attribute))
+    except (ShapeError, LimitError) as error:
         raise InvalidOp(op, str(error)) from None
-    if type.rank > MAX_RANK:
-        raise InvalidOp(op, f"a tensor has {type.rank} axes; the limit is {MAX_RANK}")
-    # An axis of 0 does not excuse the others: strides are computed from them all the same.
-    least = dims.product(max(dim, 1) for dim in type.shape if isinstance(dim, int)) * type.dtype.itemsize
-    if dims.evaluate(least, {}) > MAX_TENSOR_BYTES:
-        raise InvalidOp(op, f"{type} is larger than the limit of {MAX_TENSOR_BYTES >> 30} GiB")
     if negative := [dim for dim in type.shape if dims.is_at_least(-1, dim)]:
         raise InvalidOp(op, f"the dimension {negative[0]} is negative")
     return type
 
 
-def _open_dims(value: object) -> Iterator[Dim]:
-    if isinstance(value, dims.Symbolic):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _open_dims(item)
-
-
 def _verify_symbols(op: Operation, values: tuple[object, ...], known: set[str]) -> None:
-    if unbound := dims.symbols_of(*_open_dims(values)) - known:
+    if unbound := dims.symbols_of(*dims.open_in(values)) - known:
         name = min(unbound)
         raise InvalidOp(op, f"no input has '{name}' as a whole dimension, to give its size{suggestion(name, known)}")
 
@@ -133,5 +118,6 @@ def _verify_labels(function: FuncOp, inputs: list[Type], outputs: int) -> None:
         if name in names:
             raise InvalidOp(function, f"two inputs are named '{name}'")
         names.add(name)
-        if (fixed := labels.get(nn.FIXED)) is not None and not (isinstance(fixed, nn.Weights) and fixed.type == type):
+        fixed = labels.get(nn.FIXED)
+        if fixed is not None and not (isinstance(fixed, nn.WeightsAttr) and fixed.type == type):
             raise InvalidOp(function, f"the {nn.FIXED} of input '{name}' must be weights of its type, {type}")

@@ -21,7 +21,7 @@ from nnopt.core.errors import Error, suggestion
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.types import Type
 from nnopt.dialects.literals import parse_dense_elements, read_elements
-from nnopt.dialects.nn.attributes import Weights, type_of
+from nnopt.dialects.nn.attributes import WeightsAttr, type_of
 
 _RESOURCE = re.compile(r'([\w$.]+)"?\s*:\s*"0x([^"]*)"')
 _RESOURCE_HEADER = 4  # each blob starts with its alignment
@@ -38,7 +38,7 @@ class ExactParser(Parser):
 
     def __init__(self, context: Context, text: str, name: str) -> None:
         self.resources: dict[str, tuple[int, int]] = {}
-        self.weights: dict[tuple[str, Type], Weights] = {}
+        self.weights: dict[tuple[str, Type], WeightsAttr] = {}
         self.positions: dict[Operation, int] = {}
         self.argument_names: dict[Any, str] = {}
         self.whole_text = text
@@ -105,7 +105,7 @@ class ExactParser(Parser):
         self.parse_punctuation(">")
         type = self._weights_type()
         if token is not None:
-            return Weights.of(self._from_hex(StringLiteral.from_span(token.span).string_contents, 1, type, start))
+            return WeightsAttr.of(self._from_hex(StringLiteral.from_span(token.span).string_contents, 1, type, start))
         if shape and tuple(shape) != type.shape and (texts or type.size != 0):
             self.raise_error(f"weights of shape {shape} do not fill {type}", start)
         try:
@@ -113,7 +113,7 @@ class ExactParser(Parser):
         except (ValueError, OverflowError):
             self.raise_error(f"an element does not fit {type.dtype.name}", start)
         full = static(type.shape)
-        return Weights.of(array.reshape(full) if shape else np.broadcast_to(array.reshape(()), full))
+        return WeightsAttr.of(array.reshape(full) if shape else np.broadcast_to(array.reshape(()), full))
 
     def _parse_builtin_dense_resource_attr(self) -> Any:
         start = self.pos
@@ -125,7 +125,7 @@ class ExactParser(Parser):
             self.raise_error(f"the weights '{name}' {cause}", start)
         if (name, type) not in self.weights:
             digits = self.whole_text[slice(*self.resources[name])]
-            self.weights[name, type] = Weights.of(self._from_hex(digits, _RESOURCE_HEADER, type, start))
+            self.weights[name, type] = WeightsAttr.of(self._from_hex(digits, _RESOURCE_HEADER, type, start))
         return self.weights[name, type]
 
 
@@ -136,9 +136,9 @@ class ExactPrinter(Printer):
         super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
         self.output = stream
         self.elide = elide
-        self.named: dict[int, tuple[str, Weights]] = {}
+        self.named: dict[int, tuple[str, WeightsAttr]] = {}
 
-    def name_resource(self, weights: Weights) -> str:
+    def name_resource(self, weights: WeightsAttr) -> str:
         if self.elide:
             return "__elided__"
         return self.named.setdefault(id(weights), (f"weights{len(self.named)}", weights))[0]

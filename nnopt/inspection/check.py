@@ -24,7 +24,6 @@ from nnopt.inspection.arrays import Difference, compare, write_arrays
 from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
 from nnopt.inspection.flow import title_of
 from nnopt.inspection.subject import Feeds, Subject, progress
-from nnopt.pipeline.source import is_lowered
 from nnopt.rewrite import Patch, Step
 
 _DEPTHS = (1, 2, 3, 4, 8, 16, 32)
@@ -75,7 +74,7 @@ def check(
     results, names = model.run(feeds), [port.name for port in model.outputs]
     got = dict(zip(names, results))
     whole = Case(subject.module(feeds), feeds)
-    if is_lowered(whole.module) and (expected is None or find_nan):
+    if nn.is_lowered(whole.module) and (expected is None or find_nan):
         raise Error("a lowered module has no reference; check it with --expect, or check the model that it came from")
     if expected is None:
         progress.info("running the reference")
@@ -85,7 +84,7 @@ def check(
         _check_expected(expected, names)
         outputs = [compare(name, got[name], array, tolerance) for name, array in expected.items()]
     verdict = Verdict(outputs, None, None)
-    if is_lowered(whole.module):
+    if nn.is_lowered(whole.module):
         return verdict
     if find_nan or any(map(_has_nan, results)):
         verdict = replace(verdict, first_nan=first_nan(whole))
@@ -141,9 +140,9 @@ class _Search:
     def after(self, count: int | None, observe: Callable[[Step, Patch], None] | None = None) -> tuple[Case, list[Step]]:
         """The graph after so many patches, or after all of them."""
         module, optimizers = self.whole.module.clone(), self.subject.optimizers()
-        session = optimizers[0].session()
+        session = optimizers["nn"].session()
         session.observers += [observe] if observe else []
-        for optimizer in optimizers:
+        for optimizer in optimizers.values():
             optimizer.stopping_at(count).optimize(module, session)
         return Case(module, self.whole.feeds), session.steps
 

@@ -22,8 +22,7 @@ class Case:
 
 
 def computing_ops(module: ModuleOp) -> list[nn.Op]:
-    ops = nn.entry_of(module).body.ops
-    return [op for op in ops if isinstance(op, nn.Op) and not isinstance(op.operator, nn.Constant)]
+    return [op for op in nn.ops_of(nn.entry_of(module).body.block) if not isinstance(op.operator, nn.Constant)]
 
 
 def outermost(value: SSAValue) -> Sequence[SSAValue]:
@@ -59,9 +58,7 @@ def excerpt(whole: Case, ops: Iterable[nn.Op]) -> Case:
                 exprs[operand] = nn.constant(array)
             elif operand not in exprs:
                 exprs[operand] = inputs[operand] = nn.Placeholder(nn.type_of(operand))
-        copy = nn.Apply(op.operator, [exprs[operand] for operand in op.operands], op.regions)
-        copy.sources = nn.sources_of(op)
-        exprs.update(zip(op.results, copy.results))
+        exprs.update(zip(op.results, nn.copy_of(op, [exprs[operand] for operand in op.operands]).results))
         outputs += [exprs[result] for result in op.results if any(use.operation not in chosen for use in result.uses)]
 
     arrays = signature.accept(whole.feeds)

@@ -19,8 +19,7 @@ from nnopt.inspection.flow import Flow, flow_of
 from nnopt.inspection.profile import Profile, count_parameters, measure
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.lowering.conventions import stage_of
-from nnopt.pipeline.compiler import compile_module, lower
-from nnopt.pipeline.source import is_lowered
+from nnopt.pipeline.compiler import compile_module
 from nnopt.rewrite import Step
 
 _LOWERED = ("linalg", "memref", "affine")
@@ -61,14 +60,14 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
     module = subject.module(feeds)
     parameters, listings = count_parameters(module), [_listing("source", module)]
     before, after, steps = None, None, []
-    if not is_lowered(module):
+    if not nn.is_lowered(module):
         signature = nn.signature_of(nn.entry_of(module))
         sizes = signature.bind(signature.accept(feeds))
         before = flow_of(nn.entry_of(module), sizes)
         progress.info("optimizing")
         optimizers = subject.optimizers()
-        session = optimizers[0].session()
-        for stage, optimizer in zip(("nn", "kernels"), optimizers, strict=True):
+        session = optimizers["nn"].session()
+        for stage, optimizer in optimizers.items():
             optimizer.optimize(module, session)
             listings.append(_listing(stage, module))
         after, steps = flow_of(nn.entry_of(module), sizes), session.steps
@@ -80,8 +79,7 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
 
     progress.info("compiling")
     as_it_is = Settings(optimize=False)
-    lower(module, "affine", settings=as_it_is, target=subject.target, after_pass=record)
-    program = compile_module(module, settings=as_it_is, target=subject.target, profile=True)
+    program = compile_module(module, settings=as_it_is, target=subject.target, after_pass=record, profile=True)
     profile = measure(program, feeds, parameters, seconds)
     listings.append(_llvm_listing(program.llvm_ir, profile))
     arrays = program.signature.accept(feeds)

@@ -21,8 +21,9 @@ from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.onnx.export.reading import Original, read_for_export
 from nnopt.onnx.export.writing import Export, is_expressible
-from nnopt.pipeline.snapshot import Source
-from nnopt.rewrite import Checks, Pass, Patch
+from nnopt.pipeline.formats import Source
+from nnopt.pipeline.presets import declutter_with
+from nnopt.rewrite import Pass, Patch
 from nnopt.rewrite.trace import Trace
 
 _FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
@@ -73,7 +74,7 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
     module, original = read_for_export(source, subject.shapes)
     progress.info("optimizing")
     settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
-    optimizer = replace(subject, settings=settings).optimizers()[0].checking(Checks.PASSES)
+    optimizer = declutter_with(subject.passes, settings)
     optimizer.passes = [_Expressible(one, module, original) for one in optimizer.passes]
     optimizer.optimize(module)
     progress.info("writing")
@@ -93,7 +94,7 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
     progress.info("optimizing")
     module = api.load(subject.source, shapes=subject.shapes)
     before = counts()
-    subject.optimizers()[0].checking(Checks.PASSES).optimize(module)
+    declutter_with(subject.passes, subject.settings).optimize(module)
     error = None if feeds is None else _agreement(subject, module, feeds)
     with atomic_output(output) as stream:
         stream.write(format_module(module, locations=True).encode())

@@ -9,8 +9,6 @@ from xdsl.ir import SSAValue
 
 from nnopt.dialects import nn
 
-_VIEWS = (nn.Reshape, nn.Transpose, nn.Broadcast, nn.Slice)
-
 
 @dataclass(frozen=True)
 class Node:
@@ -35,7 +33,7 @@ def title_of(op: nn.Op) -> str:
     if not isinstance(op.operator, nn.Kernel):
         return op.operator.name
     inner = [each.operator for each in op.regions[0].ops if isinstance(each, nn.Op) and each.operands]
-    computing = [operator for operator in inner if not isinstance(operator, _VIEWS)]
+    computing = [operator for operator in inner if not isinstance(operator, nn.VIEWS)]
     return " + ".join(operator.name for operator in computing or inner) or op.operator.name
 
 
@@ -55,7 +53,7 @@ def flow_of(function: FuncOp, sizes: Mapping[str, int] | None = None) -> Flow:
             edges += dict.fromkeys((numbers[operand], len(nodes)) for operand in op.operands if operand in numbers)
             constants = types_of(operand for operand in op.operands if operand not in numbers)
             numbers.update(dict.fromkeys(op.results, len(nodes)))
-            is_view = isinstance(op.operator, _VIEWS)
+            is_view = isinstance(op.operator, nn.VIEWS)
             nodes.append(Node("op", title_of(op), types_of(op.results), constants, nn.sources_of(op), is_view))
     for port, value in zip(signature.outputs, returned):
         edges.append((numbers[value], len(nodes)))

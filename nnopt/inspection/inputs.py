@@ -15,19 +15,19 @@ from nnopt.core.machine import require_memory
 from nnopt.core.signature import Port, Signature
 from nnopt.dialects import nn
 from nnopt.inspection.subject import Subject, progress
-from nnopt.pipeline.source import is_lowered, read_module
+from nnopt.pipeline.source import read_module
 
 BATCH, LENGTH, SIDE = 1, 128, 224
 """The usual size of an open first axis, of an open axis of an image, and of any other."""
 
 _ATTEMPTS = 20_000
-_KEEPING_VALUES = (nn.Reshape, nn.Transpose, nn.Broadcast, nn.Slice, nn.Concat, nn.Cast)
+_KEEPING_VALUES = (*nn.VIEWS, nn.Concat, nn.Cast)
 
 
 def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     progress.info("reading the model")
     module = _module_of(subject, seed)
-    if is_lowered(module):
+    if nn.is_lowered(module):
         from nnopt.lowering.llvm.program import lowered_signature
 
         signature = lowered_signature(nn.entry_of(module))

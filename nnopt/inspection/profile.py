@@ -18,7 +18,6 @@ from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.pipeline.compiler import compile_module
-from nnopt.pipeline.source import is_lowered
 from nnopt.runtime.executable import Executable
 
 _MOST_SAMPLES = 2000
@@ -70,8 +69,10 @@ def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Profile:
     progress.info("compiling")
     module = subject.module(feeds)
     parameters = count_parameters(module)
-    options = {"settings": subject.settings, "target": subject.target, "passes": subject.passes}
-    result = measure(compile_module(module, profile=True, **options), feeds, parameters, seconds)  # type: ignore[arg-type]
+    program = compile_module(
+        module, settings=subject.settings, target=subject.target, passes=subject.passes, profile=True
+    )
+    result = measure(program, feeds, parameters, seconds)
     return replace(result, peak_gflops=measure_peak(subject.target, seconds / 5))
 
 
@@ -85,7 +86,7 @@ def measure_peak(target: Target, seconds: float) -> float:
 
 
 def count_parameters(module: ModuleOp) -> int | None:
-    if is_lowered(module):
+    if nn.is_lowered(module):
         return None
     operators = (op.operator for op in module.walk() if isinstance(op, nn.Op))
     arrays = {id(one.value): one.value.array for one in operators if isinstance(one, nn.Constant)}

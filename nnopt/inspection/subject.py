@@ -13,7 +13,7 @@ from nnopt.core.errors import Error
 from nnopt.core.machine import available_cpus
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
-from nnopt.pipeline.snapshot import Source
+from nnopt.pipeline.formats import Source
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -56,15 +56,10 @@ class Subject:
             return module.clone() if module is self.source else module
         return read_module(self.source, self.shapes, feeds)
 
-    def optimizers(self) -> list["Optimizer"]:
-        """What `compile` runs before it lowers: declutter with the user's passes, then the choice of kernels."""
-        from nnopt.pipeline.presets import Optimizer
-        from nnopt.rewrite import Checks
+    def optimizers(self) -> "dict[str, Optimizer]":
+        from nnopt.pipeline.presets import compile_optimizers
 
-        declutter, codegen = Optimizer.declutter(self.settings), Optimizer.codegen(self.settings, self.target)
-        for each in self.passes:
-            declutter.add_pass(each)
-        return [declutter.checking(Checks.PATCHES), codegen.checking(Checks.PATCHES)]
+        return compile_optimizers(self.passes, self.settings, self.target)
 
 
 def load_passes(path: Path) -> list[Any]:

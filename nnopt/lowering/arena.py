@@ -34,14 +34,14 @@ def plan_arena(module: ModuleOp, *, fenced: bool = False) -> None:
     """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect."""
     conventions.require_stage(module, "nn-plan-arena", "loops")
     threads = conventions.target_of(module).threads
-    *kernels, entry = conventions.functions_of(module)
+    *kernels, entry = nn.functions_of(module)
     workspaces = {kernel.sym_name.data: _plan_workspace(kernel, threads, fenced) for kernel in kernels}
     _plan_entry(entry, workspaces, fenced)
     conventions.advance(module, "affine", [*kernels, entry])
 
 
 @dataclass
-class Region:
+class Space:
     """Memory that is handed out from its start."""
 
     fenced: bool
@@ -56,7 +56,7 @@ class Region:
         self.size = self.fences[-1] + FENCE_BYTES
         return self.fences[-1] - size
 
-    def include(self, other: Region) -> Dim:
+    def include(self, other: Space) -> Dim:
         start = self.size
         self.fences += [start + fence for fence in other.fences]
         self.size += other.size
@@ -109,12 +109,12 @@ def _is_per_thread(op: Operation) -> bool:
     return parent is not None and (conventions.PARALLEL in parent.attributes or _is_per_thread(parent))
 
 
-def _plan_workspace(kernel: FuncOp, threads: int, fenced: bool) -> Region | None:
+def _plan_workspace(kernel: FuncOp, threads: int, fenced: bool) -> Space | None:
     editor = _Editor(kernel)
     allocs, index = editor.allocs, editor.prelude.index
     if not allocs:
         return None
-    shared, private = Region(fenced), Region(fenced)
+    shared, private = Space(fenced), Space(fenced)
     offsets = [(private if _is_per_thread(op) else shared).take(size) for op, size in zip(allocs, editor.sizes)]
     first, *_ = [shared.include(private) for _ in range(threads)]
     with editor.memory(shared.size) as memory:
@@ -183,19 +183,19 @@ def _share(sizes: Sequence[Dim], lives: Sequence[tuple[int, int]]) -> tuple[list
     return slots, chosen
 
 
-def _plan_entry(entry: FuncOp, workspaces: dict[str, Region | None], fenced: bool) -> None:
-    editor, arena = _Editor(entry), Region(fenced)
+def _plan_entry(entry: FuncOp, workspaces: dict[str, Space | None], fenced: bool) -> None:
+    editor, arena = _Editor(entry), Space(fenced)
     lives = _lives(entry.body.block)
     allocs, sizes, index = editor.allocs, editor.sizes, editor.prelude.index
-    needs = {name: region for name, region in workspaces.items() if region is not None}
+    needs = {name: space for name, space in workspaces.items() if space is not None}
     if fenced:
         offsets = [arena.take(size) for size in sizes]
-        starts = {name: arena.include(region) for name, region in needs.items()}
+        starts = {name: arena.include(space) for name, space in needs.items()}
     else:
         slots, chosen = _share(sizes, [lives.get(alloc, (0, 0)) for alloc in allocs])
         places = [arena.take(dims.maximum(*slot.sizes)) for slot in slots]
         offsets = [places[slot] for slot in chosen]
-        starts = dict.fromkeys(needs, arena.take(dims.maximum(0, *(region.size for region in needs.values()))))
+        starts = dict.fromkeys(needs, arena.take(dims.maximum(0, *(space.size for space in needs.values()))))
     if fenced:
         entry.attributes[conventions.FENCES] = nn.DimsAttr(tuple(arena.fences))
     with editor.memory(arena.size) as memory:

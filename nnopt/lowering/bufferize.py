@@ -15,6 +15,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.dims import Shape
 from nnopt.core.errors import Error
+from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import element_of
 from nnopt.lowering.indices import LOOPS, initial_values
@@ -24,7 +25,7 @@ from nnopt.lowering.rebuilder import Rebuilder
 
 def bufferize(module: ModuleOp) -> None:
     conventions.require_stage(module, "nn-bufferize", "linalg")
-    conventions.advance(module, "memref", [_Bufferizer(f).rebuild() for f in conventions.functions_of(module)])
+    conventions.advance(module, "memref", [_Bufferizer(f).rebuild() for f in nn.functions_of(module)])
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class _Bufferizer(Rebuilder):
             layout = Layout.dense(layout.shape) if layout.is_dense else layout
             type = memref_type(layout, element, strided=not layout.is_dense)
             # As an operand even when it is constant, because the type leaves it open.
-            offset = 0 if layout.is_dense else builder.name(builder.index(layout.offset), from_data=True)
+            offset = 0 if layout.is_dense else builder.index(layout.offset)
             return builder.window(
                 "memref.reinterpret_cast", [buffer.root], type, [offset], layout.shape, layout.strides
             )

@@ -88,8 +88,8 @@ class Builder:
     def __init__(self, symbols: Sequence[str] = ()) -> None:
         self.block = Block()
         self.labels: list[Labels] = []
-        self.in_tile = False
-        """Inside a loop, where work is not shared among threads again."""
+        self.in_loop = False
+        """Inside a loop, work is not shared among threads again."""
         self._levels = [_Level(self.block)]
         self._floor = 0
         self._depths: dict[int, int] = {}
@@ -274,10 +274,12 @@ class Builder:
         scale = [self.index(factor)] if factor != 1 or not monomial else []
         return self._binary("arith.muli", [*map(atom_value, monomial), *scale])
 
-    def dynamic(self, sizes: Sequence[Dim]) -> list[SSAValue]:
-        return [self.index(size) for size in sizes if not isinstance(size, int)]
+    def dynamic(self, sizes: Sequence[Dim | SSAValue]) -> list[SSAValue]:
+        return [x if isinstance(x, SSAValue) else self.index(x) for x in sizes if not isinstance(x, int)]
 
-    def window(self, name: str, sources: Sequence[SSAValue], type: Attribute, *parts: Sequence[Dim]) -> SSAValue:
+    def window(
+        self, name: str, sources: Sequence[SSAValue], type: Attribute, *parts: Sequence[Dim | SSAValue]
+    ) -> SSAValue:
         """An op that takes offsets, sizes and strides, each partly constant."""
         values = [self.dynamic(part) for part in parts]
         properties = segments(*([source] for source in sources), *values)
@@ -332,7 +334,7 @@ class Builder:
         else:
             dialect, operands, properties = "scf", [self.index(start), self.index(stop), self.index(1), *inits], {}
         block = Block(arg_types=[INDEX, *(init.type for init in inits)])
-        was_tiled, self.in_tile = self.in_tile, True
+        was_in_loop, self.in_loop = self.in_loop, True
         with self.inside(block, barrier=barrier or parallel):
             position = self.name(block.args[0], start, stop)
             if dialect == "affine":
@@ -340,7 +342,7 @@ class Builder:
             assign(carry, block.args[1:])
             yield position
             self.op(f"{dialect}.yield", [cell.value for cell in carry])
-        self.in_tile = was_tiled
+        self.in_loop = was_in_loop
         loop = self.op(f"{dialect}.for", operands, [init.type for init in inits], properties, [Region(block)])
         if parallel:
             loop.attributes[PARALLEL] = UnitAttr()

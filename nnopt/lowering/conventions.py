@@ -4,15 +4,13 @@ Every function takes the model's open dimensions first, as `index` arguments, an
 symbolic shapes and strides are attributes. Results are written into arguments.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
+from nnopt.core.build import source_digest
 from nnopt.core.dims import Shape
 from nnopt.core.errors import Error
 from nnopt.core.target import Target
@@ -20,8 +18,10 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr
 from nnopt.lowering.layouts import Layout
 
+STAGES = ("nn", "kernels", "linalg", "memref", "loops", "affine")
+
 # On the module
-STAGE, COMPILER, TARGET = "nn.stage", "nn.compiler", "nn.target"
+COMPILER, TARGET = "nn.compiler", "nn.target"
 # On functions
 KIND, COST, FENCES = "nn.kind", "nn.cost", "nn.fences"
 # On arguments
@@ -33,20 +33,11 @@ SCHEDULE, EPILOGUE, PARALLEL = "nn.schedule", "nn.epilogue", "nn.parallel"
 Labels = Mapping[str, Attribute]
 
 
-@cache
-def compiler_version() -> str:
-    """A digest of the code that gives lowered IR its meaning."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
 def stage_of(module: ModuleOp) -> str:
-    stage = module.attributes.get(STAGE)
+    stage = module.attributes.get(nn.STAGE)
     if stage is None:
         return "nn"
-    if module.attributes.get(COMPILER) != StringAttr(compiler_version()) or not isinstance(stage, StringAttr):
+    if module.attributes.get(COMPILER) != StringAttr(source_digest()) or not isinstance(stage, StringAttr):
         raise Error("this lowered IR was written by another version of nnopt; lower it again from the nn stage")
     return stage.data
 
@@ -61,18 +52,13 @@ def advance(module: ModuleOp, stage: str, functions: Sequence[FuncOp]) -> None:
     for op in list(module.ops):
         module.body.block.detach_op(op)
     module.body.block.add_ops(functions)
-    module.attributes.update({STAGE: StringAttr(stage), COMPILER: StringAttr(compiler_version())})
+    module.attributes.update({nn.STAGE: StringAttr(stage), COMPILER: StringAttr(source_digest())})
 
 
 def target_of(module: ModuleOp) -> Target:
     if not isinstance(target := module.attributes.get(TARGET), TargetAttr):
         raise Error(f"this lowered module has lost its {TARGET} attribute")
     return target.data
-
-
-def functions_of(module: ModuleOp) -> list[FuncOp]:
-    """The kernels, and last the entry function."""
-    return [op for op in module.ops if isinstance(op, FuncOp)]
 
 
 def arguments_of(function: FuncOp) -> list[tuple[SSAValue, Labels]]:

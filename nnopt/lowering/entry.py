@@ -18,10 +18,11 @@ from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import Builder
+from nnopt.lowering.costs import flops_of, kind_of, traffic_of
 from nnopt.lowering.groups import Group, Operand, Padding
 from nnopt.lowering.kernels.borders import fill_border
+from nnopt.lowering.kernels.composition import lower_group
 from nnopt.lowering.kernels.kernel import Input, Kernel, Packing
-from nnopt.lowering.kernels.stages import flops_of, kind_of, lower_stages
 from nnopt.lowering.layouts import Layout, storage
 from nnopt.lowering.tensors import Tensor
 
@@ -47,7 +48,7 @@ class Entry:
     def _port(self, kind: str, port: Port) -> Tensor:
         labels: dict[str, Attribute] = {kind: StringAttr(port.name), conventions.TYPE: nn.tensor_type(port.type)}
         if kind == conventions.INPUT and port.name in self.signature.fixed:
-            labels[nn.FIXED] = nn.Weights.of(self.signature.fixed[port.name])
+            labels[nn.FIXED] = nn.WeightsAttr.of(self.signature.fixed[port.name])
         return Tensor.argument(self.builder, Layout.dense(port.shape), port.dtype, labels)
 
     def finish(self) -> list[FuncOp]:
@@ -60,23 +61,23 @@ class Entry:
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         return Tensor.empty(self.builder, shape, dtype)
 
-    def weight(self, weights: nn.Weights, packing: Packing | None) -> Tensor:
+    def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
         key = (id(weights), packing)
         if key not in self._weights:
             array = weights.array
             dtype = array.dtype if packing is None else packing.dtype
             stored: Array | Weight = array.view(storage(dtype)) if packing is None else _as_stored(packing.pack(array))
-            labels = {conventions.WEIGHT: nn.Weights.of(stored)}
+            labels = {conventions.WEIGHT: nn.WeightsAttr.of(stored)}
             self._weights[key] = Tensor.argument(self.builder, Layout.dense(stored.shape), dtype, labels)
         return self._weights[key]
 
-    def call(self, group: Group, operands: Sequence[Tensor | nn.Weights], results: Sequence[Tensor]) -> None:
+    def call(self, group: Group, operands: Sequence[Tensor | nn.WeightsAttr], results: Sequence[Tensor]) -> None:
         if all(result.type.size == 0 for result in group.results):
             return
         layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
 
         def build(kernel: Kernel) -> tuple[str, Dim]:
-            lower_stages(kernel, group.results)
+            lower_group(kernel, group.results)
             return kind_of(group.results), flops_of(group.results)
 
         built = self._kernel(group.structure, group, layouts, build)
@@ -109,7 +110,7 @@ class Entry:
             kernel = Kernel(group, layouts, self.symbols, self.target)
             kind, flops = build(kernel)
             name = f"{kind}_{len(self.functions)}"
-            cost = nn.DimsAttr((flops, group.traffic))
+            cost = nn.DimsAttr((flops, traffic_of(group)))
             attributes = {conventions.KIND: StringAttr(kind), conventions.COST: cost}
             results = [output.read() for output in kernel.outputs]
             builder = kernel.builder

@@ -186,7 +186,7 @@ class Generic:
             max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
             self.cost,
             epilogue.cost if epilogue else 0,
-            1 if self.builder.in_tile else target.threads,
+            1 if self.builder.in_loop else target.threads,
         )
 
 

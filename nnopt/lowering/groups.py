@@ -38,10 +38,6 @@ class Operand:
     """Windows never test for the border: their operand comes with it."""
 
 
-def operator_of(expr: Expr) -> nn.Operator | None:
-    return expr.operator if isinstance(expr, Apply) else None
-
-
 @dataclass
 class Group:
     operands: dict[Operand, Placeholder] = field(default_factory=dict)
@@ -58,9 +54,8 @@ class Group:
         else:
             block = op.regions[0].block
             values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
-            for inner in block.ops:
-                if isinstance(inner, nn.Op):
-                    values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
+            for inner in nn.ops_of(block):
+                values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
             group.results = [values[value] for value in nn.yielded(block)]
         used = set(nn.post_order(group.results))
         group.operands = {operand: argument for operand, argument in group.operands.items() if argument in used}
@@ -72,19 +67,12 @@ class Group:
         return {argument: array for argument, array in arrays.items() if array is not None}
 
     @property
-    def traffic(self) -> Dim:
-        """The bytes that it reads and writes. Of a table, only the gathered part counts."""
-        gathers = [expr for expr in nn.post_order(self.results) if isinstance(operator_of(expr), nn.Gather)]
-        read = {gather.operands[0]: gather for gather in gathers}
-        return sum((read.get(expr, expr).type.nbytes for expr in (*self.operands.values(), *self.results)), 0)
-
-    @property
     def structure(self) -> Hashable:
         """Equal for groups that compute the same from their operands."""
         numbers: dict[Expr, int] = {argument: i for i, argument in enumerate(self.operands.values())}
         nodes = []
         for expr in nn.post_order(self.results, numbers):
-            nodes.append((operator_of(expr), *(numbers[operand] for operand in expr.operands)))
+            nodes.append((expr.operator, *(numbers[operand] for operand in expr.operands)))
             numbers[expr] = len(numbers)
         arguments = [(argument.type, argument in self.constants) for argument in self.operands.values()]
         return *arguments, *nodes, *(numbers[result] for result in self.results)
@@ -104,7 +92,7 @@ class Group:
             raise Error(f"nn.{operator.name} cannot be inside a kernel")
         if isinstance(operator, nn.Pool) and operands[0].type.size == 0:  # padding would give it elements to write
             return nn.broadcast(nn.constant(0, operands[0].dtype), Apply(operator, operands).shape)
-        if isinstance(operator, nn.Conv) and not can_use_winograd(operator, operands[1] in self.constants, *operands):
+        if isinstance(operator, nn.Conv) and not _can_use_winograd(operator, operands[1] in self.constants, *operands):
             operator = replace(operator, winograd=0)
         if isinstance(operator, nn.Windowed) and (operator.is_padded or operator.parameters.get("winograd")):
             operator, operands = self._unpadded(operator, operands)
@@ -169,9 +157,7 @@ class Group:
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]
 
 
-def can_use_winograd(conv: nn.Conv, has_constant_filter: bool, x: Expr, w: Expr) -> bool:
+def _can_use_winograd(conv: nn.Conv, has_constant_filter: bool, x: Expr, w: Expr) -> bool:
     """The choice is only a hint: a convolution that does not qualify is computed directly."""
-    geometry = (w.shape[2:], conv.strides, conv.dilations, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
     is_empty = x.type.size == 0 or w.type.size == 0
-    fits = geometry and conv.channels_last and x.dtype == dtypes.F32 and has_constant_filter and not is_empty
-    return conv.winograd in (2, 4) and fits
+    return conv.winograd in (2, 4) and conv.suits_winograd(w.type) and has_constant_filter and not is_empty

@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, TensorType
 from xdsl.ir import Attribute
 
 from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Shape, reshape_groups
+from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import DType
+from nnopt.core.regrouping import Regrouping
 from nnopt.dialects import nn
 
 
@@ -46,7 +47,7 @@ class Layout:
     def reshaped(self, shape: Shape) -> Layout | None:
         """None if that would need a copy."""
         strides: list[Dim] = [1] * len(shape)
-        for old, new in reshape_groups(self.shape, shape):
+        for old, new in Regrouping(self.shape, shape).solid_groups:
             if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in zip(old, old[1:])):  # noqa: RUF007
                 return None
             stride = self.strides[old[-1]] if old else 1

@@ -33,7 +33,9 @@ class View(NamedTuple):
     shape: Shape
 
 
-class Operand(NamedTuple):
+class Reference(NamedTuple):
+    """How a nest reads or writes one operand."""
+
     view: View
     position: Shape
     """In the whole memref, as expressions of the nest's loops."""
@@ -44,8 +46,8 @@ class Nest:
     loops: Sequence[str]
     extents: Shape
     reductions: int
-    inputs: Sequence[Operand]
-    outputs: Sequence[Operand]
+    inputs: Sequence[Reference]
+    outputs: Sequence[Reference]
     body: Block
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim
-from nnopt.schedule.loops import Schedule, ceil_div
+from nnopt.core.dims import Dim, ceil_div
+from nnopt.schedule.loops import Schedule
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def row_runs(extent: Dim, schedule: Schedule) -> Sequence[Run]:
     """A known number of rows is shared evenly, since a short tile takes nearly as long as a tall one."""
     if not isinstance(extent, int):
         if schedule.repeats_rows:
-            tiles = dims.ceil_div(extent, schedule.height)
+            tiles = ceil_div(extent, schedule.height)
             if schedule.streams == 1:
                 return _runs((tiles, (1,) * schedule.height))
             several = tiles * dims.minimum(dims.maximum(extent - 1, 0), 1)  # a single row gets code of its own

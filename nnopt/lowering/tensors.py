@@ -121,7 +121,6 @@ class Tensor:
     def index_at(self, index: Index) -> Dim:
         """An element of an int64 tensor, for a caller who knows it to be a valid index."""
         builder = self.builder
-        builder.in_tile = True  # even in a loop of one step: other threads would see only the kernel's arguments
         loaded = builder.op("tensor.extract", [self.read(), *map(builder.index, index)], [i64])
         return builder.name(builder.op("arith.index_cast", loaded.results, [INDEX]).results[0])
 

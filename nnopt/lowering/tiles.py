@@ -16,13 +16,13 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim
+from nnopt.core.dims import Dim, ceil_div
 from nnopt.dialects.nn import yielded
 from nnopt.lowering.builder import Builder, Cell, element_of, itemsize_of, width_of
 from nnopt.lowering.layouts import flatten, unflatten
 from nnopt.lowering.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
 from nnopt.lowering.runs import Run, column_runs, row_runs
-from nnopt.schedule.loops import CACHE_LINE, Schedule, ceil_div, typical
+from nnopt.schedule.loops import CACHE_LINE, Schedule, typical
 
 
 class Place(NamedTuple):
@@ -68,7 +68,7 @@ class Tiler:
         self.row_block: Dim = schedule.row_block
         if not isinstance(self.rows, int) and schedule.row_block > 1 and schedule.prefetch and not schedule.depth_block:
             tiles = self.row_runs[-1].stop  # each block streams all the weights, so none should be short
-            self.row_block = dims.maximum(dims.ceil_div(tiles, dims.ceil_div(tiles, schedule.row_block)), 1)
+            self.row_block = dims.maximum(ceil_div(tiles, ceil_div(tiles, schedule.row_block)), 1)
         lanes = (schedule.lanes, schedule.vectors) if self.columns else (1, 1)
         self.column_runs = column_runs(self._extent(self.columns), *lanes)
 
@@ -94,7 +94,7 @@ class Tiler:
         if not self.row_runs or not self.column_runs:
             return
         axes = [(self.row_runs, self.row_block), (self.column_runs, schedule.column_block)]
-        blocks = [dims.ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
+        blocks = [ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
         stops = [*(self.nest.extents[loop] for loop in self.outer), *blocks]
         with builder.barrier():
             for *outer, row_block, column_block in builder.loops(stops, parallel=schedule.parallel):
@@ -133,7 +133,7 @@ class Tiler:
 
     @property
     def _sweep_stops(self) -> list[Dim]:
-        return [*self.stops[:-1], dims.ceil_div(self.stops[-1], self.schedule.depth_block)]
+        return [*self.stops[:-1], ceil_div(self.stops[-1], self.schedule.depth_block)]
 
     # One tile
 

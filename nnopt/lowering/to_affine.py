@@ -10,12 +10,13 @@ from xdsl.rewriter import Rewriter
 from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.core.errors import Error
+from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import element_of
 from nnopt.lowering.indices import apply_map
 from nnopt.lowering.layouts import Layout
-from nnopt.lowering.nests import Evaluator, Nest, Operand, View
+from nnopt.lowering.nests import Evaluator, Nest, Reference, View
 from nnopt.lowering.rebuilder import Rebuilder
 from nnopt.lowering.tiles import Tiler
 from nnopt.schedule.loops import Schedule
@@ -24,7 +25,7 @@ from nnopt.schedule.loops import Schedule
 def to_affine(module: ModuleOp, *, plain: bool = False) -> None:
     """With `plain`, schedules are ignored: each linalg op becomes scalar loops."""
     conventions.require_stage(module, "nn-linalg-to-affine", "memref")
-    *kernels, entry = conventions.functions_of(module)
+    *kernels, entry = nn.functions_of(module)
     conventions.advance(module, "loops", [*(_Lowering(kernel, plain).rebuild() for kernel in kernels), entry])
 
 
@@ -92,7 +93,7 @@ class _Lowering(Rebuilder):
         for value, attribute in zip(op.operands, maps):
             view, index = self.views[value], apply_map(attribute, loops)
             extents.update(zip(index, view.shape))
-            operands.append(Operand(view, tuple(a + b for a, b in zip(view.origin, index))))
+            operands.append(Reference(view, tuple(a + b for a, b in zip(view.origin, index))))
         count = len(op.inputs)  # type: ignore[attr-defined]
         reductions = sum(kind.data == "reduction" for kind in kinds)
         sizes = tuple(extents[loop] for loop in loops)

@@ -146,7 +146,7 @@ class _BlockLowering:
         if source.root is not destination.root or not source.layout.matches(destination.layout):
             self.entry.copy(source, destination)
 
-    def _operand(self, operand: Operand) -> Tensor | nn.Weights:
+    def _operand(self, operand: Operand) -> Tensor | nn.WeightsAttr:
         if operand.padding is None:
             operator = nn.operator_of(operand.value)
             return operator.value if isinstance(operator, nn.Constant) else self._tensor(operand.value)

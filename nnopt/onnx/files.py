@@ -15,8 +15,7 @@ from onnx import ModelProto, TensorProto
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.limits import MAX_NESTING
-from nnopt.onnx import limits
+from nnopt.core.limits import MAX_NESTING, LimitError
 
 DETACHED = "nnopt.detached"
 """The key of an `external_data` entry whose value is a position in `ModelFile.detached`."""
@@ -99,7 +98,7 @@ class _Splitter:
     def message(self, kind: str, end: int, depth: int) -> bytes:
         """The message that runs from here to `end`, without the data of its large tensors."""
         if depth > 3 * MAX_NESTING + 4:
-            raise limits.LimitError(f"subgraphs nest deeper than the limit of {MAX_NESTING}")
+            raise LimitError(f"subgraphs nest deeper than the limit of {MAX_NESTING}")
         kept = bytearray()
         while self.stream.tell() < end:
             tag = self._varint()

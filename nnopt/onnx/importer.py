@@ -10,17 +10,15 @@ import nnopt.onnx.ops  # noqa: F401 (registers the ops)
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.guards import Guard, collecting_guards
+from nnopt.core.limits import LimitError
 from nnopt.dialects import nn
 from nnopt.onnx import sizes, structure
 from nnopt.onnx.errors import Refused, Unsupported
 from nnopt.onnx.files import ModelFile, read_model
-from nnopt.onnx.graph import Lost, Scope, Walker
 from nnopt.onnx.inputs import Inputs, check_is_tensor, declared_port
 from nnopt.onnx.known import Known
-from nnopt.onnx.limits import LimitError
 from nnopt.onnx.tensors import TensorReader
-
-__all__ = ["NeedsExample", "import_model"]
+from nnopt.onnx.walker import Lost, Scope, Walker
 
 
 def import_model(
@@ -49,7 +47,7 @@ class _Import:
         self, file: ModelFile, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None
     ) -> None:
         self.model, self.reader, self.example = file.proto, TensorReader(file), example
-        self.functions = {(structure.domain_of(f), f.name, f.overload): f for f in self.model.functions}
+        self.functions = structure.functions_of(self.model)
         structure.check_size(self.model.graph, self.functions)
         if not self.model.graph.output or not all(isinstance(info.name, str) for info in self.model.graph.output):
             raise Error("the graph needs outputs, with names in UTF-8")

@@ -10,9 +10,9 @@ from nnopt.core.dims import Dim, Symbolic
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample, suggestion
 from nnopt.core.guards import Guard
+from nnopt.core.limits import check_limits
 from nnopt.core.signature import Port
 from nnopt.core.types import Type
-from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.tensors import dtype_coded
 
@@ -110,7 +110,7 @@ class Inputs:
             raise NeedsExample("it has no declared rank")
         else:
             type = Type(tuple(self._dim(dim, None, pinned) for dim in declared), dtype)
-        limits.check_type(type)
+        check_limits(type)
         return type
 
     def _dim(self, declared: int | str, size: int | None, pinned: Mapping[str, int]) -> Dim:

@@ -6,12 +6,11 @@ when an op needs it for its type. What was needed only for that never reaches th
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping
-from typing import Any
 
 import numpy as np
 
 from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Symbolic
+from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.guards import collecting_guards
@@ -20,8 +19,8 @@ from nnopt.core.signature import Port
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits, sizes
-from nnopt.onnx.arithmetic import Ratio, evaluate_symbolic, open_dims
 from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.shape_arithmetic import Ratio, evaluate_symbolic, open_dims
 
 _SHAPE_ELEMENTS = 2 * MAX_RANK
 
@@ -53,7 +52,7 @@ class Known:
         for expr in nn.post_order([root], self._varying):
             simple = isinstance(expr, nn.Apply) and not isinstance(expr.operator, nn.Structured)
             self._varying[expr] = not simple or any(self._varying[operand] for operand in expr.operands)
-            is_dim = isinstance(expr, nn.Apply) and isinstance(expr.operator, nn.DimValue)
+            is_dim = isinstance(expr.operator, nn.DimValue)
             if not self._varying[expr] and (is_dim or not self._measured.isdisjoint(expr.operands)):
                 self._measured.add(expr)
         return self._varying[root]
@@ -139,15 +138,9 @@ def _is_short(leaf: Expr) -> bool:
 
 
 def _apply(expr: nn.Apply, operands: list[Array]) -> Array:
-    sizes.numbers([*expr.shape, *_symbolic_in(tuple(expr.operator.parameters.values()))])
+    sizes.numbers([*expr.shape, *dims.open_in(expr.operator.parameters.values())])
     if dims.evaluate(expr.type.size, {}) > limits.KNOWN_ELEMENTS:
         raise Unsupported(f"a size or an axis comes from a tensor of more than {limits.KNOWN_ELEMENTS} elements")
     if any(operand.dtype == object for operand in operands):
         return evaluate_symbolic(expr, operands)
     return nn.evaluate_operator(expr.operator, operands)
-
-
-def _symbolic_in(parameter: Any) -> list[Dim]:
-    if isinstance(parameter, tuple):
-        return [dim for item in parameter for dim in _symbolic_in(item)]
-    return [parameter] if isinstance(parameter, Symbolic) else []

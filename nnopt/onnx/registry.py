@@ -23,7 +23,7 @@ from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Symbolic
+from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.dialects import nn
@@ -33,7 +33,6 @@ from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.known import Known
 from nnopt.onnx.tensors import computable
 
-Dim: TypeAlias = int | Symbolic
 Dims: TypeAlias = Sequence[Dim]
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]

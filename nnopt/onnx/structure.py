@@ -5,8 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
 from nnopt.core.errors import Error
-from nnopt.core.limits import MAX_NESTING, MAX_OPS
-from nnopt.onnx import limits
+from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError
 
 FunctionKey = tuple[str, str, str]
 
@@ -17,6 +16,10 @@ def domain_of(part: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
 
 def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def functions_of(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
+    return {(domain_of(function), function.name, function.overload): function for function in model.functions}
 
 
 def callee(node: NodeProto) -> FunctionKey:
@@ -89,7 +92,7 @@ def check_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]
 
     def count(nodes: Sequence[NodeProto], depth: int) -> int:
         if depth > MAX_NESTING:
-            raise limits.LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
+            raise LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
         total = len(nodes)
         for node in nodes:
             if total > MAX_OPS:
@@ -100,7 +103,7 @@ def check_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]
                     counts[key, depth] = count(functions[key].node, depth + 1)
                 total += counts[key, depth]
         if total > MAX_OPS:
-            raise limits.LimitError(f"the model has more nodes than the limit of {MAX_OPS}")
+            raise LimitError(f"the model has more nodes than the limit of {MAX_OPS}")
         return total
 
     count(graph.node, 0)

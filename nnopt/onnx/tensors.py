@@ -12,8 +12,8 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
 from nnopt.core.external import external_path
+from nnopt.core.limits import check_limits
 from nnopt.core.types import Type
-from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.files import DETACHED, ModelFile
 
@@ -114,5 +114,5 @@ class TensorReader:
 def _checked(type: Type, name: str) -> Type:
     if any(isinstance(dim, int) and dim < 0 for dim in type.shape):
         raise Error(f"the tensor {name!r} has a negative dimension: {type}")
-    limits.check_type(type)
+    check_limits(type)
     return type

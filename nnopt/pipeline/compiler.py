@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xdsl.context import Context
@@ -16,15 +17,13 @@ from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
 from nnopt.lowering.arena import plan_arena
 from nnopt.lowering.bufferize import bufferize
-from nnopt.lowering.conventions import stage_of
+from nnopt.lowering.conventions import STAGES, stage_of
 from nnopt.lowering.llvm.program import to_program
 from nnopt.lowering.to_affine import to_affine
 from nnopt.lowering.to_linalg import to_linalg
-from nnopt.pipeline.presets import Optimizer
-from nnopt.rewrite import Checks
+from nnopt.pipeline.presets import compile_optimizers
 
 Observer = Callable[[str, ModuleOp], None]
-STAGES = ("nn", "kernels", "linalg", "memref", "loops", "affine")
 
 
 @dataclass(frozen=True)
@@ -88,20 +87,14 @@ def lower(
     fenced: bool = False,
 ) -> None:
     """In place, from wherever the module is up to `stage`. `passes` are a user's rules and passes."""
-
-    def declutter() -> None:
-        optimizer = Optimizer.declutter(settings).checking(Checks.PATCHES)
-        for each in passes:
-            optimizer.add_pass(each)
-        optimizer.optimize(module)
-
-    steps: list[tuple[str, Callable[[], object]]] = [
-        ("nn-declutter", declutter),
-        ("nn-codegen", lambda: Optimizer.codegen(settings, target).checking(Checks.PATCHES).optimize(module)),
-        (ToLinalg.name, lambda: to_linalg(module, target)),
-        (Bufferize.name, lambda: bufferize(module)),
-        (ToAffine.name, lambda: to_affine(module)),
-        (PlanArena.name, lambda: plan_arena(module, fenced=fenced)),
+    declutter, codegen = compile_optimizers(passes, settings, target).values()
+    steps: list[tuple[str, Callable[[ModuleOp], object]]] = [  # one for each of STAGES
+        ("nn-declutter", declutter.optimize),
+        ("nn-codegen", codegen.optimize),
+        (ToLinalg.name, partial(to_linalg, target=target)),
+        (Bufferize.name, bufferize),
+        (ToAffine.name, to_affine),
+        (PlanArena.name, partial(plan_arena, fenced=fenced)),
     ]
     current = stage_of(module)
     if current not in STAGES or STAGES.index(current) > STAGES.index(stage):
@@ -109,7 +102,7 @@ def lower(
     first = 0 if current == "nn" else STAGES.index(current) + 1
     with paused_gc(), _blaming_input(current != "nn"):
         for name, run in steps[first : STAGES.index(stage) + 1]:
-            run()
+            run(module)
             if after_pass is not None:
                 after_pass(name, module)
 
@@ -120,10 +113,11 @@ def compile_module(
     settings: Settings,
     target: Target,
     passes: Iterable[Any] = (),
+    after_pass: Observer | None = None,
     profile: bool = False,
     fenced: bool = False,
 ) -> Program:
     """The module is used up. One that is already lowered keeps the target that it was lowered for."""
     with paused_gc(), _blaming_input(stage_of(module) != "nn"):
-        lower(module, "affine", settings=settings, target=target, passes=passes, fenced=fenced)
+        lower(module, "affine", settings=settings, target=target, passes=passes, after_pass=after_pass, fenced=fenced)
         return to_program(module, profile=profile)

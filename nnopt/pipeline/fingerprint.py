@@ -14,17 +14,15 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from nnopt.core.build import source_digest
+
 _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")
 
 
 @cache
 def compiler_fingerprint() -> str:
-    """Of nnopt's source, since a version number goes stale between commits, and of its libraries' versions."""
-    package = Path(__file__).parent.parent
-    digest = hashlib.sha256(repr((llvm.llvm_version_info, _installed_versions())).encode())
-    for path in sorted(path for pattern in ("*.py", "*.ll") for path in package.rglob(pattern)):
-        digest.update(f"\0{path.relative_to(package)}\0".encode() + path.read_bytes())
-    return digest.hexdigest()
+    """Of nnopt's source and of its libraries' versions."""
+    return repr((source_digest(), llvm.llvm_version_info, _installed_versions()))
 
 
 def _installed_versions() -> list[str]:

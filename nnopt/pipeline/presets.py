@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import ClassVar, NamedTuple, Self
 
@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
-from nnopt.rewrite import Checks, Driver, Pass
+from nnopt.rewrite import Checks, Driver, Pass, Rewrite
 from nnopt.transforms.affine import FUSE_AFFINE
 from nnopt.transforms.arithmetic import DIV_TO_MUL
 from nnopt.transforms.axes import CHANGE_AXES
@@ -73,6 +73,20 @@ class Optimizer(Driver):
     @classmethod
     def _preset(cls, passes: list[Pass], settings: Settings | None) -> Self:
         return cls(passes if settings is None or settings.optimize else [], settings)
+
+
+def declutter_with(passes: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:
+    """The declutter preset with a user's rules and passes, which `optimize=False` switches off too."""
+    optimizer = Optimizer.declutter(settings)
+    for each in passes if settings.optimize else ():
+        optimizer.add_pass(each)
+    return optimizer
+
+
+def compile_optimizers(passes: Iterable[Pass | Rewrite], settings: Settings, target: Target) -> dict[str, Optimizer]:
+    """What a compile runs before it lowers, by the stage that each gives."""
+    optimizers = {"nn": declutter_with(passes, settings), "kernels": Optimizer.codegen(settings, target)}
+    return {stage: optimizer.checking(Checks.PATCHES) for stage, optimizer in optimizers.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

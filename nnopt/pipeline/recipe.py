@@ -141,4 +141,5 @@ def unpickle(state: dict[str, Any]) -> Model:
         raise Error(f"this model was pickled with the setting '{min(unknown)}', which needs a newer nnopt")
     snapshot = restore_snapshot(state["model"], state["external"])
     settings = Settings(**state["settings"])
-    return Model(Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"]))
+    recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"])
+    return Model(recipe, lazily=True)

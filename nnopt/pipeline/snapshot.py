@@ -10,7 +10,6 @@ import hashlib
 import io
 import mmap
 import os
-import re
 import stat
 import weakref
 from collections.abc import Iterator, Mapping
@@ -20,18 +19,17 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nnopt.core.errors import Error
 from nnopt.core.external import external_path, is_plainly_inside
+from nnopt.pipeline.formats import Source, kind_of
 from nnopt.runtime.background import in_background
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | ModuleOp"
 Buffer: TypeAlias = bytes | mmap.mmap
 
 LARGEST_COPIED = 8 << 20
 _HASHED_PARTS = 4
-_TEXT = re.compile(rb'(\xef\xbb\xbf)?\s*(//|#|!|"?(builtin\.)?module\b|"?func\.)')
 _LOCATION = b"\x0a\x08location\x12"
 """How protobuf spells the start of the entry that names a tensor's external file."""
 
@@ -51,24 +49,6 @@ class Snapshot(Protocol):
     def is_intact(self) -> bool:
         """False once the files are no longer those that were seen."""
         return True
-
-
-def is_text(start: bytes, suffix: str = "") -> bool:
-    """Whether a source is MLIR rather than ONNX."""
-    return suffix.lower() == ".mlir" or (suffix.lower() != ".onnx" and _TEXT.match(start) is not None)
-
-
-def kind_of(source: object) -> str:
-    """One of "path", "bytes", "proto" and "module", told without importing the last two classes."""
-    if isinstance(source, str) and "\n" in source:
-        raise Error("a string is taken as a path; give MLIR text as bytes, with text.encode()")
-    if isinstance(source, str | os.PathLike):
-        return "path"
-    if isinstance(source, bytes | bytearray | memoryview):
-        return "bytes"
-    if kind := {"ModelProto": "proto", "ModuleOp": "module"}.get(type(source).__name__):
-        return kind
-    raise Error(f"expected a path, bytes, an onnx.ModelProto or a module, got {type(source).__name__}")
 
 
 def take_snapshot(source: Any) -> Snapshot:

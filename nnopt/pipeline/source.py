@@ -5,24 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core.dims import substitute
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.guards import Guard
 from nnopt.core.signature import Signature
 from nnopt.dialects import nn
 from nnopt.dialects.text import decode, parse_module
 from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_fixes import InvalidOp
-from nnopt.pipeline.snapshot import is_text, kind_of
+from nnopt.pipeline.formats import kind_of, text_in
 
 Shapes = Mapping[str, Sequence[int]]
-
-
-def is_lowered(module: ModuleOp) -> bool:
-    return "nn.stage" in module.attributes
 
 
 def read_module(source: Any, shapes: Shapes, example: Mapping[str, Array] | None = None) -> ModuleOp:
@@ -35,14 +29,14 @@ def read_module(source: Any, shapes: Shapes, example: Mapping[str, Array] | None
     if kind == "module":
         module = source.clone()
         _verify(module, "the module is invalid")
-    elif (text := _text_of(source)) is not None:
+    elif (text := text_in(source)) is not None:
         file = str(source) if kind == "path" else "<bytes>"
         module = parse_module(decode(text, file), file)
     else:
         from nnopt.onnx.importer import import_model  # on demand: onnx is slow to import
 
         return import_model(source, shapes=shapes or None, example=example)
-    if not is_lowered(module):
+    if not nn.is_lowered(module):
         _specialise(module, shapes, example)
     return module
 
@@ -56,24 +50,12 @@ def read_for_call(source: Any, feeds: Mapping[str, object]) -> ModuleOp:
     except NeedsExample as need:
         signature = Signature(need.inputs, need.outputs)
     else:
-        if is_lowered(module):
+        if nn.is_lowered(module):
             return module
         signature = nn.signature_of(nn.entry_of(module))
         if signature.admits(signature.accept(feeds)):
             return module
     return read_module(source, {}, {port.name: array for port, array in zip(signature.inputs, signature.accept(feeds))})
-
-
-def _text_of(source: object) -> bytes | None:
-    """MLIR text; None for ONNX, which the importer reads itself."""
-    if not isinstance(source, Path):
-        return source if isinstance(source, bytes) and is_text(source) else None
-    try:
-        with source.open("rb") as stream:
-            start = stream.read(4096)
-            return start + stream.read() if is_text(start, source.suffix) else None
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
 
 
 def _verify(module: ModuleOp, problem: str) -> None:
@@ -93,21 +75,5 @@ def _specialise(module: ModuleOp, shapes: Shapes, example: Mapping[str, Array] |
     if example is not None:
         sizes |= {name: 0 for name, size in signature.bind(signature.accept(example)).items() if size == 0}
     if sizes:
-        _bind_symbols(module, sizes)
+        nn.bind_symbols(nn.entry_of(module), sizes)
         _verify(module, f"the model cannot take {', '.join(f'{name} = {size}' for name, size in sizes.items())}")
-
-
-def _bind_symbols(module: ModuleOp, sizes: Mapping[str, int]) -> None:
-    function = nn.entry_of(module)
-    for op in function.walk():
-        arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
-        for value in (*op.results, *arguments):
-            value._type = nn.tensor_type(nn.type_of(value).bound(sizes))  # xDSL's way is to replace the value
-        if isinstance(op, nn.Op):
-            op.properties["operator"] = nn.OperatorAttr(op.operator.bound(sizes))
-    block = function.body.block
-    function.function_type = FunctionType.from_lists(block.arg_types, [value.type for value in nn.yielded(block)])
-    if isinstance(recorded := function.attributes.pop(nn.GUARDS, None), nn.GuardsAttr):
-        guards = [Guard(substitute(guard.value, sizes), guard.relation) for guard in recorded.data]
-        if kept := [guard for guard in guards if not (isinstance(guard.value, int) and guard.holds({}))]:
-            function.attributes[nn.GUARDS] = nn.GuardsAttr(tuple(kept))

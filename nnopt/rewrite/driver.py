@@ -91,16 +91,14 @@ class Driver:
         for name in self.settings.disabled_rules:
             if name not in RULE_NAMES:
                 raise Error(f"there is no rule named '{name}'{suggestion(name, RULE_NAMES)}")
-        if "nn.stage" in module.attributes:
-            raise Error("only a module at the nn stage can be optimized; this one is already lowered")
+        nn.require_nn_stage(module, "optimized")
         session = session or self.session()
         session.settings = self.settings
-        functions = [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
         if not self.passes:
             return False
         with paused_gc(), np.errstate(all="ignore"):
             verify_module(module)
-            changes = [_Run(self, session, module, function).run() for function in functions]
+            changes = [_Run(self, session, module, function).run() for function in nn.functions_of(module)]
         return any(changes)
 
     def _copy(self) -> Self:

@@ -14,7 +14,7 @@ def spell(pattern: nn.Expr, binding: int = 0) -> str:
     match pattern:
         case nn.Var():
             return pattern.name
-        case nn.Apply(operator=nn.Constant(value=nn.Weights() as literal)):
+        case nn.Apply(operator=nn.Constant(value=nn.WeightsAttr() as literal)):
             return f"{literal.array.item():g}" if literal.array.size == 1 else "constant"
         case nn.Apply(operands=(left, right)) if pattern.operator.name in _INFIX:
             sign, strength = _INFIX[pattern.operator.name]

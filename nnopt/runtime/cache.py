@@ -16,7 +16,7 @@ from pathlib import Path
 
 from nnopt.core.errors import Error
 from nnopt.core.signature import Signature
-from nnopt.runtime.entry import Damaged, Entry, write_entry
+from nnopt.runtime.cache_file import CacheFile, Damaged, write_cache_file
 from nnopt.runtime.image import Image
 from nnopt.runtime.serialize import write_signature
 from nnopt.runtime.weights import WeightStore
@@ -60,12 +60,12 @@ def _private_folder() -> Path:
     return path
 
 
-def _open(path: Path) -> Entry:
+def _open(path: Path) -> CacheFile:
     with path.open("rb") as stream:
         status = os.fstat(stream.fileno())
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
             raise Damaged
-        return Entry(stream)
+        return CacheFile(stream)
 
 
 def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None = None) -> Image | Signature | None:
@@ -104,7 +104,7 @@ def save(key: str, name: str, content: Image | Signature, *, is_first: bool) -> 
         try:
             # No fsync: after a crash, the checksum tells whether everything reached the disk.
             with open(draft, "xb", opener=lambda file, flags: os.open(file, flags, 0o600)) as stream:
-                write_entry(stream, key, name, content)
+                write_cache_file(stream, key, name, content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

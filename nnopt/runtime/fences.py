@@ -10,27 +10,28 @@ import os
 from collections.abc import Iterable
 from math import prod
 
+from nnopt.core.dims import round_up
 from nnopt.core.dtypes import U8, Array, DType
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
-from nnopt.runtime.memory import address_of, aligned, allocate, libc
+from nnopt.runtime.memory import address_of, allocate, libc
 
 _NO_ACCESS = 0
 
 
 def _protect(data: Array, access: int) -> None:
     """Applies to the pages that lie wholly inside `data`."""
-    start = aligned(address_of(data), mmap.PAGESIZE)
+    start = round_up(address_of(data), mmap.PAGESIZE)
     length = (address_of(data) + data.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0 and libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(length), access):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def _place(nbytes: int, at_end: bool, alignment: int, contents: Array | None = None) -> Array:
-    inner = aligned(nbytes, mmap.PAGESIZE)
+    inner = round_up(nbytes, mmap.PAGESIZE)
     region = allocate(inner + 2 * FENCE_BYTES)
     pages = region[FENCE_BYTES:-FENCE_BYTES]
     pages[:] = 0xFF
-    start = inner - aligned(nbytes, alignment) if at_end else 0
+    start = inner - round_up(nbytes, alignment) if at_end else 0
     data = pages[start : start + nbytes]
     if contents is not None:
         data[:] = contents.reshape(-1).view(U8)

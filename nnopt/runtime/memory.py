@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 
+from nnopt.core.dims import round_up
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
 
@@ -29,14 +30,10 @@ def address_of(array: Array) -> int:
     return _pointer_at(id(array) + _DATA_OFFSET).value
 
 
-def aligned(nbytes: int, multiple: int) -> int:
-    return nbytes + -nbytes % multiple
-
-
 def allocate(nbytes: int) -> Array:
     """Zeroed, page-aligned bytes, which take memory only once touched and return to the system with their last view."""
     is_large = nbytes >= HUGE_PAGE // 4
-    length = aligned(nbytes, HUGE_PAGE) if is_large else max(nbytes, 1)
+    length = round_up(nbytes, HUGE_PAGE) if is_large else max(nbytes, 1)
     try:
         mapping = mmap.mmap(-1, length + HUGE_PAGE * is_large, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:

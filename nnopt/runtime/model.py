@@ -42,7 +42,8 @@ class Compiler(Protocol):
 class Model:
     """A compiled model, made by `nnopt.compile`. It is safe to call from many threads, and it can be pickled."""
 
-    def __init__(self, compiler: Compiler) -> None:
+    def __init__(self, compiler: Compiler, *, lazily: bool = False) -> None:
+        """It compiles at once, so that a fault in the model shows now, or else `lazily`, on first use."""
         self._compiler = compiler
         self._compiling = threading.RLock()
         self._store = WeightStore()
@@ -54,6 +55,8 @@ class Model:
         self._calls: dict[Hashable, Call] = {}
         self._refusals: deque[tuple[Hashable, str]] = deque(maxlen=_MAX_REFUSALS)
         _models.add(self)
+        if not lazily:
+            self._start()
 
     @property
     def inputs(self) -> tuple[Port, ...]:

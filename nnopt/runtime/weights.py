@@ -5,10 +5,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from nnopt.core.dims import round_up
 from nnopt.core.dtypes import Array
 from nnopt.core.machine import require_memory
 from nnopt.core.program import ALIGNMENT, Weight
-from nnopt.runtime.memory import aligned, allocate, release
+from nnopt.runtime.memory import allocate, release
 
 _CHUNK = 1 << 20
 
@@ -27,7 +28,7 @@ class WeightStore:
 
     def pack(self, weights: list[Weight]) -> tuple[Array, ...]:
         """Empties `weights` as it goes, so that each one's source can be freed as soon as it is packed."""
-        total = sum(aligned(weight.nbytes, ALIGNMENT) for weight in weights)
+        total = sum(round_up(weight.nbytes, ALIGNMENT) for weight in weights)
         require_memory(total, "the packed weights")
         region, end = allocate(total), 0
         packed = []
@@ -38,7 +39,7 @@ class WeightStore:
             weight.write(data.view(weight.dtype).reshape(weight.shape))
             packed.append(self.share(data))
             if packed[-1] is data:
-                end += aligned(data.size, ALIGNMENT)
+                end += round_up(data.size, ALIGNMENT)
             else:
                 data[:] = 0
         release(region[end:])

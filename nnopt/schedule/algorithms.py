@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim
+from nnopt.core.dims import Dim, ceil_div
 from nnopt.core.target import Target
-from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, ceil_div, even_block, typical
+from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, even_block, typical
 from nnopt.schedule.products import ACCUMULATORS_IN_FLIGHT, lanes_of, panel_width, tallest
 
 MEMORY_BYTES_PER_CYCLE = 5

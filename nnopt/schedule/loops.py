@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnopt.core import dims
-from nnopt.core.dims import Dim
+from nnopt.core.dims import Dim, ceil_div
 from nnopt.core.target import Target
 
 CACHE_LINE = 64
@@ -116,10 +116,6 @@ def typical(dim: Dim) -> int:
     """Loop counters, whose names start with %, are taken at 0: the first block is a full one."""
     sizes = {name: 0 if name.startswith("%") else TYPICAL_EXTENT for name in dims.symbols_of(dim)}
     return max(dims.evaluate(dim, sizes), 1)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def even_block(count: int, most: int, multiple: int = 1) -> int:

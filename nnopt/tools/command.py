@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import Field
-from pathlib import Path
 from typing import Any
 
 import nnopt
@@ -59,13 +58,6 @@ def add_shape_option(parser: argparse._ActionsContainer) -> None:
 def flag_of(setting: Field[bool]) -> str:
     """The flag that changes a setting from its default."""
     return f"--{'no-' if setting.default else ''}{setting.name.replace('_', '-')}"
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise Error(f"{path}: {error.strerror}") from None
 
 
 def print_error(program: str, error: Error) -> None:

@@ -1,8 +1,8 @@
 """Graphs in Graphviz's language."""
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 
+from nnopt.dialects import nn
 from nnopt.inspection.flow import flow_of
 
 
@@ -14,8 +14,9 @@ def quoted(*lines: str) -> str:
 
 
 def format_dot(module: ModuleOp) -> str:
+    nn.require_nn_stage(module, "drawn")
     lines = []
-    for function in (op for op in module.ops if isinstance(op, FuncOp)):
+    for function in nn.functions_of(module):
         flow = flow_of(function)
         lines += [f"digraph {quoted(function.sym_name.data)} {{", '  node [shape=box, fontname="Helvetica"];']
         for i, node in enumerate(flow.nodes):

@@ -23,12 +23,13 @@ from nnopt.core.settings import Settings
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text import context, decode, parse_module, write_module
 from nnopt.dialects.xdsl_fixes import InvalidOp, verify
+from nnopt.lowering.conventions import STAGES
+from nnopt.pipeline.formats import text_in
 from nnopt.tools import command
 from nnopt.tools.dot import format_dot
 from nnopt.tools.expectations import complaints, read_expectations
 from nnopt.tools.passes import options_of, parse_passes, registries
 
-STAGES = ("nn", "kernels", "linalg", "memref", "affine")
 SEPARATOR = "// -----"
 _SPLIT = re.compile(rf"^{SEPARATOR}[ \t]*$", re.MULTILINE)
 
@@ -77,11 +78,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-class Driver:
+class Job:
     """Takes modules through what the options ask for."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
+        self.target = target_named(options.target, options.threads)
         self.passes = parse_passes(options.pass_pipeline)
         self.seconds: dict[str, float] = defaultdict(float)
         self.since = time.perf_counter()
@@ -110,8 +112,6 @@ class Driver:
             self.after_pass(step.name, module)
         options = self.options
         if options.emit == "dot":
-            if "nn.stage" in module.attributes:
-                raise Error("only a module at the nn stage can be drawn; this one is already lowered")
             out.write(format_dot(module))
         elif options.emit in ("llvm", "asm"):
             out.write(self.translate(module))
@@ -137,16 +137,13 @@ class Driver:
     def lower(self, module: ModuleOp, stage: str) -> None:
         from nnopt.pipeline.compiler import lower
 
-        target = target_named(self.options.target, self.options.threads)
-        lower(module, stage, settings=Settings(), target=target, after_pass=self.after_pass)
+        lower(module, stage, settings=Settings(), target=self.target, after_pass=self.after_pass)
 
     def translate(self, module: ModuleOp) -> str:
         from nnopt.pipeline.compiler import compile_module
         from nnopt.runtime.jit import emit_assembly
 
-        self.lower(module, STAGES[-1])
-        target = target_named(self.options.target, self.options.threads)
-        program = compile_module(module, settings=Settings(), target=target)
+        program = compile_module(module, settings=Settings(), target=self.target, after_pass=self.after_pass)
         text = program.llvm_ir if self.options.emit == "llvm" else emit_assembly(program.llvm_ir, program.target)
         self.lap(f"(to {self.options.emit})")
         return text
@@ -163,12 +160,12 @@ class Driver:
 
     def process_file(self, out: IO[str]) -> list[Error]:
         path = Path(self.options.file)
-        if path.suffix.lower() == ".onnx":
+        is_stdin = self.options.file == "-"
+        if (data := sys.stdin.buffer.read() if is_stdin else text_in(path)) is None:
             self.process(nnopt.load(path, shapes=dict(self.options.shape) or None), out)
             return []
-        is_stdin = self.options.file == "-"
         file = "<stdin>" if is_stdin else self.options.file
-        text = decode(sys.stdin.buffer.read() if is_stdin else command.read_file(path), file)
+        text = decode(data, file)
         errors, line = [], 1
         for i, part in enumerate(_SPLIT.split(text) if self.options.split_input_file else [text]):
             out.write(f"{SEPARATOR}\n" if i else "")
@@ -220,14 +217,14 @@ def _run(options: argparse.Namespace) -> int:
     if options.print_patches:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("nnopt.rewrite").setLevel(logging.DEBUG)
-    driver = Driver(options)
+    job = Job(options)
     with _output(options.output) as out:
-        if errors := driver.process_file(out):
+        if errors := job.process_file(out):
             for error in errors[:-1]:
                 command.print_error("nnopt-opt", error)
             raise errors[-1]  # leaves an existing output file as it was
     if options.timing:
-        driver.print_timing()
+        job.print_timing()
     return command.OK
 
 

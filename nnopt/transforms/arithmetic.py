@@ -5,7 +5,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr, bit_not, broadcast, cast, constant, exp, log, select, sqrt, stored
+from nnopt.dialects.nn import Expr, bit_not, broadcast, cast, constant, exp, log, select, sqrt, stored, stretched
 from nnopt.rewrite import (
     ASSUMES_FINITE,
     ROUNDING,
@@ -20,7 +20,6 @@ from nnopt.rewrite import (
 )
 from nnopt.transforms.constants import is_cheap_to_copy
 from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product, is_not_rounded_next
-from nnopt.transforms.views import stretched
 
 x, y, a, b, c, weights, before, after, middle, dtype, _ = variables("x y a b c weights before after middle dtype _")
 f = one_of("f", nn.Elementwise)

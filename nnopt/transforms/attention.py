@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from nnopt.core.dims import Shape
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, reshape, select, softmax
+from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, reshape, reshaped, select, softmax, transposed
 from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, View, either, named, one_of, rule, scalar, shorthand, variables
-from nnopt.transforms.views import reshaped, transposed
 
 LARGEST_SCALE = 1e12
 """Three such factors still have a finite product in float32."""

@@ -50,9 +50,7 @@ def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
 def _inlined(region: Region, arguments: Sequence[SSAValue]) -> list[nn.Expr]:
     values: dict[SSAValue, nn.Expr] = dict(zip(region.block.args, map(nn.Value, arguments)))
     for op in nn.ops_of(region.block):
-        expr = nn.Apply(op.operator, [values[operand] for operand in op.operands], op.regions)
-        expr.sources = nn.sources_of(op)
-        values.update(zip(op.results, expr.results))
+        values.update(zip(op.results, nn.copy_of(op, [values[operand] for operand in op.operands]).results))
     return [values[result] for result in nn.yielded(region.block)]
 
 

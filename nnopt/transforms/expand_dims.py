@@ -6,12 +6,11 @@ To cover another op, add a rule for it to the pass.
 from dataclasses import replace
 
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr
+from nnopt.dialects.nn import Expr, reshaped
 from nnopt.rewrite import RulePass, one_of, rule, variables
 from nnopt.transforms.movement import merge_reshapes
 from nnopt.transforms.products import is_portable
 from nnopt.transforms.reshapes import SINKING_RULES
-from nnopt.transforms.views import reshaped
 
 IMAGE_RANK = 4
 

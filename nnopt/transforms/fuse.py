@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from nnopt.core import dims
+from nnopt.core.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.rewrite import Pass, Patch, RulePass, analysis
 
@@ -23,6 +23,7 @@ _REREADING = (*_PRODUCTS, nn.Windowed, nn.Gather)
 """These read an element of their operands many times, or at places that data decides."""
 _POINTWISE = (nn.Elementwise, nn.BatchNorm)
 _VIEWS = (nn.Transpose, nn.Broadcast)
+"""Those that need a kernel to read through them. A reshape or a slice is only another name for the memory."""
 _GROUPED = (*_REREADING, *_POINTWISE, *_VIEWS, nn.AlongAxes)
 
 
@@ -55,14 +56,9 @@ def _continues(op: Operation, value: SSAValue) -> bool:
     if isinstance(op.operator, nn.Transpose):
         return not all(_is(user, _PRODUCTS) for user in _users(op))  # which read through it for nothing
     if isinstance(op.operator, nn.Reshape):
-        groups = dims.reshape_groups(old, new)
-        is_affine = all(dims.is_static([*(old[a] for a in xs[1:]), *(new[a] for a in ys[1:])]) for xs, ys in groups)
-        return (
-            is_affine
-            and len(users := _users(op)) == 1
-            and not _is(users[0], (nn.Reshape,))
-            and _continues(users[0], op.results[0])
-        )
+        users = _users(op)
+        leads_on = len(users) == 1 and not _is(users[0], (nn.Reshape,)) and _continues(users[0], op.results[0])
+        return leads_on and Regrouping(old, new).is_affine
     return isinstance(op.operator, _POINTWISE) and old == new
 
 
@@ -128,8 +124,7 @@ def _outline(group: Group, position: dict[nn.Op, int]) -> Patch:
         for value in op.operands:
             if value not in inner:
                 inner[value] = arguments[value] = nn.Placeholder(nn.type_of(value))
-        inner[op.results[0]] = copy = nn.Apply(op.operator, [inner[value] for value in op.operands])
-        copy.sources = nn.sources_of(op)
+        inner[op.results[0]] = nn.copy_of(op, [inner[value] for value in op.operands])
     outputs = [op.results[0] for op in ops if op in group.members and not set(_users(op)) <= set(ops)]
     region = nn.build_region(list(arguments.values()), [inner[value] for value in outputs])
     kernel = nn.Apply(nn.Kernel(), [nn.Value(value) for value in arguments], [region])
@@ -140,7 +135,7 @@ def _outline(group: Group, position: dict[nn.Op, int]) -> Patch:
 @analysis()
 def group_kernels(block: Block) -> Iterator[Patch]:
     """g(f(x)) -> kernel {g(f(x))}"""
-    ops = [op for op in block.ops if isinstance(op, nn.Op)]
+    ops = nn.ops_of(block)
     groups = _grow_epilogues(ops)
     _absorb_producers(ops, groups)
     position = {op: number for number, op in enumerate(ops)}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from nnopt.core.dims import Shape, reshape_groups
+from nnopt.core.dims import Shape
+from nnopt.core.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr
 from nnopt.rewrite import Patch, analysis
@@ -21,10 +22,7 @@ class Stored(NamedTuple):
 
 def _permute(x: Expr, perm: Sequence[int]) -> Expr:
     moving = [axis for axis in perm if x.shape[axis] != 1]
-    shape = tuple(x.shape[axis] for axis in perm)
-    if moving != sorted(moving):
-        return nn.transpose(x, perm)
-    return x if shape == x.shape else nn.reshape(x, shape)
+    return nn.reshaped(x, [x.shape[axis] for axis in perm]) if moving == sorted(moving) else nn.transpose(x, perm)
 
 
 @analysis()
@@ -61,14 +59,14 @@ def keep_channels_last(block: Block) -> Iterator[Patch]:
                 return _reshaped(stored[leader], nn.type_of(leader).shape, shape)
             case nn.BatchNorm():
                 statistics = [nn.Value(value) for value in op.operands[1:]]
-                return None if leader is not op.operands[0] else _batch_norm(stored[leader], statistics, operator)
+                return Stored(operator.along(perm.index(1), x, *statistics), perm) if leader is op.operands[0] else None
             case nn.Gather(axis) if leader is op.operands[0] and nn.type_of(op.operands[1]).rank == 1:
                 return Stored(nn.gather(x, nn.Value(op.operands[1]), perm.index(axis)), perm)
         if len(perm) != result.rank or (permuted := operator.permuted(perm)) is None:
             return None
         return Stored(nn.Apply(permuted, [operand(value, perm) for value in op.operands]), perm)
 
-    for op in [op for op in block.ops if isinstance(op, nn.Op)]:
+    for op in nn.ops_of(block):
         if op.parent is None or (new := follow(op)) is None:
             continue
         patch = Patch({op.results[0]: nn.transpose(new.expr, nn.inverse(new.perm))})
@@ -78,17 +76,10 @@ def keep_channels_last(block: Block) -> Iterator[Patch]:
             stored[back.results[0]] = Stored(nn.Value(back.operands[0]), new.perm)
 
 
-def _batch_norm(x: Stored, statistics: Sequence[Expr], operator: nn.BatchNorm) -> Stored:
-    scale, bias, mean, variance = statistics
-    column = [x.expr.shape[axis] if source == 1 else 1 for axis, source in enumerate(x.perm)]
-    gain = scale / nn.sqrt(variance + operator.epsilon)
-    return Stored((x.expr - nn.reshape(mean, column)) * nn.reshape(gain, column) + nn.reshape(bias, column), x.perm)
-
-
 def _reshaped(x: Stored, old: Shape, new: Shape) -> Stored | None:
     """A reshape can follow if the axes that it merges are still neighbours, in order."""
     order = [axis for axis in x.perm if old[axis] != 1]
-    groups = reshape_groups(old, new)
+    groups = Regrouping(old, new).solid_groups
     if not all(
         before and after and order[order.index(before[0]) :][: len(before)] == before for before, after in groups
     ):

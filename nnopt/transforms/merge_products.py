@@ -50,8 +50,8 @@ def _projection(op: nn.Op) -> Projection | None:
 def merge_products(block: Block) -> Iterator[Patch]:
     """x @ w1 + b1, x @ w2 + b2 -> slices of x @ concat(w1, w2) + concat(b1, b2)"""
     sharing: dict[Hashable, list[tuple[nn.Op, Projection]]] = defaultdict(list)
-    for op in block.ops:
-        if isinstance(op, nn.Op) and (projection := _projection(op)) is not None:
+    for op in nn.ops_of(block, nn.Einsum):
+        if (projection := _projection(op)) is not None:
             sharing[op.operands[0]].append((op, projection))
     for members in sharing.values():
         first, parts = members[0][0], [projection for _, projection in members]

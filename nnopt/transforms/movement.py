@@ -8,9 +8,24 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import Array
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Axes, Expr, broadcast, concat, constant, gather, pad, reshape, slice_axis, transpose
+from nnopt.dialects.nn import (
+    Axes,
+    Expr,
+    broadcast,
+    concat,
+    constant,
+    gather,
+    joined,
+    pad,
+    reshape,
+    reshaped,
+    slice_axis,
+    sliced,
+    stretched,
+    transpose,
+    transposed,
+)
 from nnopt.rewrite import one_of, rule, variables
-from nnopt.transforms.views import joined, reshaped, sliced, stretched, transposed
 
 x, p, q, shape, axis, indices, fill, _ = variables("x p q shape axis indices fill _")
 start, size, step, low, high, parts, before, after = variables("start size step low high parts before after")

@@ -10,9 +10,8 @@ from typing import TypeVar
 from nnopt.core import dims, dtypes
 from nnopt.core.dims import Shape
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Axes, Expr, broadcast, concat, constant, pad, transpose
+from nnopt.dialects.nn import Axes, Expr, broadcast, concat, constant, pad, reshaped, sliced, transpose
 from nnopt.rewrite import ROUNDING, RulePass, named, one_of, other_than, rule, variables
-from nnopt.transforms.views import reshaped, sliced
 
 T = TypeVar("T")
 

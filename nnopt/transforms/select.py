@@ -10,6 +10,7 @@ from nnopt.core import dims, dtypes
 from nnopt.core.dims import Shape
 from nnopt.core.dtypes import Array
 from nnopt.core.target import Target
+from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables
@@ -25,8 +26,7 @@ TYPICAL_SIDE = 224
 
 
 def is_plain_3x3(conv: nn.Conv, w: Array) -> bool:
-    geometry = (w.shape[2:], conv.strides, conv.dilations, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    return geometry and conv.channels_last and not conv.winograd and w.dtype == dtypes.F32
+    return conv.suits_winograd(Type(w.shape, w.dtype)) and not conv.winograd
 
 
 @analysis()
@@ -36,7 +36,7 @@ def precompute_weights(block: Block) -> Iterator[Patch]:
     Folding leaves a large result alone, such as widened weights. A product would build it on every call.
     """
     fixed: dict[SSAValue, nn.Expr] = {}
-    for op in [op for op in block.ops if isinstance(op, nn.Op)]:
+    for op in nn.ops_of(block):
         if op.parent is None or isinstance(op.operator, nn.Structured | nn.Gather | nn.Scatter):
             continue
         if op.operator.is_static and all(operand in fixed for operand in op.operands):
@@ -84,13 +84,12 @@ def select_pass(target: Target) -> Pass:
     @rule(conv(x, constant(w)), when=is_plain_3x3, numerics=ROUNDING, setting="winograd")
     def use_winograd(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -> nn.Expr | None:
         """conv(x, w, winograd = the tile that the cost model finds fastest)"""
-        batch, height, width, filters = result.shape
         sizes = {
             **dict.fromkeys(dims.symbols_of(*result.shape), TYPICAL_SIDE),
-            **dict.fromkeys(dims.symbols_of(batch), 1),
+            **dict.fromkeys(dims.symbols_of(result.shape[0]), 1),
         }
-        shape = [max(dims.evaluate(dim, sizes), 1) for dim in (batch, height, width, w.shape[1], filters)]
-        tile = winograd_tile(shape[0], shape[1], shape[2], shape[3], shape[4], target)
+        batch, height, width = (max(dims.evaluate(dim, sizes), 1) for dim in result.shape[:3])
+        tile = winograd_tile(batch, height, width, w.shape[1], len(w), target)
         return replace(conv, winograd=tile)(x, w) if tile and np.isfinite(w).all() else None
 
     rules = [use_winograd, pair_up_channels, normalize_groups_by_channel]

@@ -8,14 +8,13 @@ from xdsl.ir import Block
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape, static
+from nnopt.core.regrouping import Regrouping
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr, broadcast, concat, gather, reshape
+from nnopt.dialects.nn import Expr, broadcast, concat, gather, joined, reshape, reshaped, sliced, stretched, viewed
 from nnopt.rewrite import Patch, RulePass, Trace, analysis, named, one_of, rule, variables
 from nnopt.transforms.constants import SMALL_BYTES
 from nnopt.transforms.movement import merge_slices
 from nnopt.transforms.products import MOST_PIECES, is_portable
-from nnopt.transforms.regrouping import Regrouping
-from nnopt.transforms.views import joined, reshaped, sliced, stretched, viewed
 
 x, w, whole, operands, parts, indices, axis, shape, _ = variables("x w whole operands parts indices axis shape _")
 cut, inner, conv = one_of("cut", nn.Slice), one_of("inner", nn.Slice), one_of("conv", nn.Conv)

@@ -8,12 +8,11 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape
+from nnopt.core.regrouping import Regrouping
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, transpose
+from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, reshaped, transpose, transposed
 from nnopt.rewrite import Patch, analysis, each, either, named, one_of, rule, variables
 from nnopt.transforms.products import along_axes, is_portable, with_terms
-from nnopt.transforms.regrouping import Regrouping
-from nnopt.transforms.views import reshaped, transposed
 
 LONGEST_DETOUR = 32
 """The most ops between a fork and its join that a transpose is carried past."""

@@ -196,7 +196,7 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
         stream.write(b"part")
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(cache, "write_entry", fail)
+    monkeypatch.setattr(cache, "write_cache_file", fail)
     layer.check(nnopt.compile(layer.proto))
     assert list(cache_folder.iterdir()) == []
 
@@ -205,7 +205,7 @@ def test_a_kill_in_mid_write_leaves_a_draft_that_is_later_removed(layer, other_l
     path = layer.save(tmp_path / "model.onnx")
     script = """
 import os, sys, nnopt, nnopt.runtime.cache as cache
-cache.write_entry = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
+cache.write_cache_file = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
 nnopt.compile(sys.argv[1])"""
     with python(script, path) as process:
         assert process.wait() == -9

@@ -56,6 +56,8 @@ def _is_specified(op):
         return False  # it computes them in float32
     if isinstance(op.operator, nn.MaxPool) and op.operator.is_padded and set(op.operator.strides) == {1}:
         return False  # it misplaces the padding
+    if isinstance(op.operator, nn.MaxPool) and len(op.operator.window) > 5:
+        return False  # it has no pools of more than three axes
     if isinstance(op.operator, nn.ReduceMean) and dtypes.is_integer(result):
         return False  # its sum overflows
     if isinstance(op.operator, nn.Elementwise):

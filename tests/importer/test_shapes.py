@@ -5,8 +5,9 @@ import pytest
 from onnx_models import accepts, agree, floats, parse, signature
 
 import nnopt
+from nnopt.core.errors import NeedsExample
 from nnopt.dialects import nn
-from nnopt.onnx.importer import NeedsExample, import_model
+from nnopt.onnx.importer import import_model
 
 rng = np.random.default_rng(0)
 

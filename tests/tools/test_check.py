@@ -36,11 +36,11 @@ def plant(monkeypatch, is_wrong):
     """Compile tanh as sin, in the modules for which `is_wrong` holds."""
     to_linalg = compiler.to_linalg
 
-    def miscompile(module, *arguments):
+    def miscompile(module, target):
         for op in module.walk() if is_wrong(module) else ():
             if op.name == "nn.tanh":
                 op.properties["operator"] = nn.OperatorAttr(nn.sin)
-        to_linalg(module, *arguments)
+        to_linalg(module, target)
 
     monkeypatch.setattr(compiler, "to_linalg", miscompile)
 

@@ -8,10 +8,11 @@ from nnopt.dialects.nn.expansion import *
 from nnopt.dialects.nn.expr import *
 from nnopt.dialects.nn.indexing import *
 from nnopt.dialects.nn.ir import *
+from nnopt.dialects.nn.leaves import *
 from nnopt.dialects.nn.module import *
 from nnopt.dialects.nn.movement import *
 from nnopt.dialects.nn.normalization import *
 from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *
-from nnopt.dialects.nn.sources import *
+from nnopt.dialects.nn.views import *
 from nnopt.dialects.nn.window import *

@@ -68,7 +68,7 @@ class GuardsAttr(Data[tuple[Guard, ...]]):
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Weights(BuiltinAttribute, Data[Any]):
+class WeightsAttr(BuiltinAttribute, Data[Any]):
     """An immutable array, shared rather than copied. Equality is bit for bit.
 
     In lowered IR it may hold a `Weight`, which is computed only when it is printed or loaded.
@@ -77,13 +77,13 @@ class Weights(BuiltinAttribute, Data[Any]):
     name = "nn.weights"
 
     @staticmethod
-    def of(source: Array | Weight) -> Weights:
+    def of(source: Array | Weight) -> WeightsAttr:
         if isinstance(source, np.ndarray):
             if not dtypes.is_supported(source.dtype):
                 raise ShapeError(f"the dtype {source.dtype} is not supported")
             source = source.view()
             source.flags.writeable = False
-        return Weights.new(source)
+        return WeightsAttr.new(source)
 
     @property
     def array(self) -> Array:
@@ -94,7 +94,7 @@ class Weights(BuiltinAttribute, Data[Any]):
         return Type(self.data.shape, self.data.dtype)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Weights) or self.type != other.type:
+        if not isinstance(other, WeightsAttr) or self.type != other.type:
             return False
         if self.data is other.data:
             return True
@@ -109,7 +109,7 @@ class Weights(BuiltinAttribute, Data[Any]):
         return self.__dict__["_hash"]
 
     def __repr__(self) -> str:
-        return f"Weights({self.type})"
+        return f"WeightsAttr({self.type})"
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:

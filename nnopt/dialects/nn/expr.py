@@ -18,10 +18,10 @@ from nnopt.core.dims import Dim, Shape, Symbolic
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.types import Type
-from nnopt.dialects.nn.attributes import Weights, type_of
-from nnopt.dialects.nn.ir import Op, constant_of, result_types
+from nnopt.dialects.nn.attributes import WeightsAttr, type_of
+from nnopt.dialects.nn.ir import Op, constant_of, result_types, sources_of
+from nnopt.dialects.nn.leaves import Constant, DimValue
 from nnopt.dialects.nn.operator import OPERATORS, Operator
-from nnopt.dialects.nn.sources import Constant, DimValue
 
 Operand: TypeAlias = "Expr | Array | np.generic | int | float | Symbolic"
 """Anything but an expression becomes a constant, with the dtype of the expression beside it."""
@@ -32,6 +32,7 @@ class Expr:
 
     __array_ufunc__ = None  # makes `array * expr` come here
 
+    operator: Operator | None = None
     operands: tuple[Expr, ...] = ()
     types: tuple[Type, ...] | None = None
     """Of all the results; None in a pattern."""
@@ -52,6 +53,11 @@ class Expr:
     @property
     def rank(self) -> int:
         return len(self.type.shape)
+
+    @property
+    def array(self) -> Array | None:
+        """Its contents, if it is a constant."""
+        return self.operator.value.array if isinstance(self.operator, Constant) else None
 
     def __add__(self, other: Operand) -> Expr:
         return _scalar("add", self, other)
@@ -100,7 +106,6 @@ class Value(Expr):
 
     @property
     def array(self) -> Array | None:
-        """Its contents, if it is a constant."""
         return constant_of(self.value)
 
     @property
@@ -119,6 +124,8 @@ class Placeholder(Expr):
 
 class Apply(Expr):
     """An operator on operands. As an expression it is the first result; see `results` for the others."""
+
+    operator: Operator
 
     def __init__(self, operator: Operator, operands: Sequence[Expr], regions: Sequence[Region] = ()) -> None:
         self.operator = operator
@@ -148,6 +155,13 @@ class Result(Expr):
         self.operands, self.index, self.types = (owner,), index, (owner.types[index],)
 
 
+def copy_of(op: Op, operands: Sequence[Expr]) -> Apply:
+    """The same op, from the same source nodes, on other operands."""
+    copy = Apply(op.operator, operands, op.regions)
+    copy.sources = sources_of(op)
+    return copy
+
+
 def ops_of(block: Block, kind: type[Operator] = Operator) -> list[Op]:
     """A block's ops of one kind, or all but its terminator."""
     return [op for op in block.ops if isinstance(op, Op) and isinstance(op.operator, kind)]
@@ -165,7 +179,7 @@ def constant(value: Any, dtype: DType | None = None) -> Expr:
     if isinstance(value, Var):
         return Apply(Constant(value), [])  # type: ignore[arg-type]
     with np.errstate(all="ignore"):
-        return Apply(Constant(Weights.of(np.asarray(value, dtype))), [])
+        return Apply(Constant(WeightsAttr.of(np.asarray(value, dtype))), [])
 
 
 def stored(array: Array) -> Array:

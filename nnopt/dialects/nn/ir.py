@@ -31,9 +31,9 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
 from nnopt.core.types import Type
 from nnopt.dialects.nn.attributes import tensor_type, type_of
+from nnopt.dialects.nn.leaves import Constant
 from nnopt.dialects.nn.operator import OPERATORS, Operator, check
 from nnopt.dialects.nn.parameters import parse_parameters, parse_weights, print_parameters
-from nnopt.dialects.nn.sources import Constant
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,26 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Region
+from xdsl.rewriter import Rewriter
 
+from nnopt.core.dims import substitute
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.guards import Guard, collecting_guards
 from nnopt.core.signature import Port, Signature
 from nnopt.core.types import Type
-from nnopt.dialects.nn.attributes import GuardsAttr, Weights, type_of
+from nnopt.dialects.nn.attributes import GuardsAttr, WeightsAttr, tensor_type, type_of
 from nnopt.dialects.nn.control import build_block
 from nnopt.dialects.nn.expr import Expr
-from nnopt.dialects.nn.ir import Op, result_types
+from nnopt.dialects.nn.ir import Op, OperatorAttr, result_types, yielded
 
 NAME = "nn.name"
 FIXED = "nn.fixed"
 GUARDS = "nn.guards"
+STAGE = "nn.stage"
 
 
 def build_module(
@@ -35,7 +38,7 @@ def build_module(
             argument.name_hint = name
 
     def labels(name: str, value: Array | None) -> DictionaryAttr:
-        pinned: dict[str, Attribute] = {} if value is None else {FIXED: Weights.of(value)}
+        pinned: dict[str, Attribute] = {} if value is None else {FIXED: WeightsAttr.of(value)}
         return DictionaryAttr({NAME: StringAttr(name), **pinned})
 
     function = FuncOp(
@@ -50,10 +53,24 @@ def build_module(
     return ModuleOp([function])
 
 
+def is_lowered(module: ModuleOp) -> bool:
+    return STAGE in module.attributes
+
+
+def require_nn_stage(module: ModuleOp, action: str) -> None:
+    """`action` completes "can be"."""
+    if is_lowered(module):
+        raise Error(f"only a module at the nn stage can be {action}; this one is already lowered")
+
+
+def functions_of(module: ModuleOp) -> list[FuncOp]:
+    """In a lowered module, the kernels and last the entry function."""
+    return [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
+
+
 def entry_of(module: ModuleOp) -> FuncOp:
     """The function named `main`, or else the only public one."""
-    functions = [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
-    public = [f for f in functions if f.sym_visibility is None or f.sym_visibility.data == "public"]
+    public = [f for f in functions_of(module) if f.sym_visibility is None or f.sym_visibility.data == "public"]
     candidates = [f for f in public if f.sym_name.data == "main"] or public
     if len(candidates) != 1:
         raise Error(f"a model needs one public function, or one named @main; this module has {len(public)}")
@@ -92,5 +109,22 @@ def signature_of(function: FuncOp) -> Signature:
         for i, (labels, result) in enumerate(zip(labels_of(function.res_attrs, len(results)), results))
     ]
     pinned = {port.name: labels.get(FIXED) for port, (labels, _) in zip(inputs, arguments)}
-    fixed = {name: value.array for name, value in pinned.items() if isinstance(value, Weights)}
+    fixed = {name: value.array for name, value in pinned.items() if isinstance(value, WeightsAttr)}
     return Signature(tuple(inputs), tuple(outputs), guards_of(function), fixed)
+
+
+def bind_symbols(function: FuncOp, sizes: Mapping[str, int]) -> None:
+    """In place, in its types, its parameters and its guards."""
+    for op in function.walk():
+        arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
+        for value in (*op.results, *arguments):
+            if (type := type_of(value).bound(sizes)) != type_of(value):
+                Rewriter.replace_value_with_new_type(value, tensor_type(type))
+        if isinstance(op, Op):
+            op.properties["operator"] = OperatorAttr(op.operator.bound(sizes))
+    block = function.body.block
+    function.function_type = FunctionType.from_lists(block.arg_types, [value.type for value in yielded(block)])
+    if isinstance(recorded := function.attributes.pop(GUARDS, None), GuardsAttr):
+        guards = [Guard(substitute(guard.value, sizes), guard.relation) for guard in recorded.data]
+        if kept := [guard for guard in guards if not (isinstance(guard.value, int) and guard.holds({}))]:
+            function.attributes[GUARDS] = GuardsAttr(tuple(kept))

@@ -12,6 +12,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.guards import require_at_least, require_equal
 from nnopt.core.types import Type
 from nnopt.dialects.nn.expr import Apply, Expr, Operand, Var, apply, plain
+from nnopt.dialects.nn.leaves import Iota
 from nnopt.dialects.nn.operator import (
     Axes,
     AxisMap,
@@ -23,7 +24,6 @@ from nnopt.dialects.nn.operator import (
     check_shape,
     with_dim,
 )
-from nnopt.dialects.nn.sources import Iota
 
 
 @dataclass(frozen=True)

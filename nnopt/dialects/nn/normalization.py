@@ -38,8 +38,12 @@ class BatchNorm(Operator):
         return x
 
     def expand(self, *operands: Expr) -> Expr:
+        return self.along(1, *operands)
+
+    def along(self, axis: int, *operands: Expr) -> Expr:
+        """The expansion for data that has its channels on this axis."""
         x, scale, bias, mean, variance = operands
-        column = (x.shape[1], *[1] * (x.rank - 2))
+        column = (x.shape[axis], *[1] * (x.rank - axis - 1))
         gain = scale / sqrt(variance + self.epsilon)
         return (x - reshape(mean, column)) * reshape(gain, column) + reshape(bias, column)
 

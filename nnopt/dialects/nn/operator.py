@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
-from nnopt.core.dims import Dim, Shape, Symbolic, substitute
+from nnopt.core.dims import Dim, Shape, Symbolic, open_in, substitute
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
 from nnopt.core.guards import require_at_least, require_equal
@@ -71,8 +71,7 @@ class Operator:
     @property
     def is_static(self) -> bool:
         """Whether the parameters are free of symbols."""
-        values = self.parameters.values()
-        return not any(isinstance(x, Symbolic) for v in values for x in (v if isinstance(v, tuple) else [v]))
+        return not open_in(self.parameters.values())
 
     def bound(self, sizes: Mapping[str, Dim]) -> Self:
         """This operator with symbols in its parameters replaced."""

@@ -12,7 +12,7 @@ from nnopt.core import dims, dtypes
 from nnopt.core.errors import suggestion
 from nnopt.core.types import Type
 from nnopt.dialects.literals import format_float, parse_dim, parse_number
-from nnopt.dialects.nn.attributes import Weights, dtype_of, tensor_type, type_of
+from nnopt.dialects.nn.attributes import WeightsAttr, dtype_of, tensor_type, type_of
 
 
 def print_parameters(printer: Printer, record: Any) -> None:
@@ -28,7 +28,7 @@ def _print(printer: Printer, value: Any) -> None:
     match value:
         case Type():
             printer.print_attribute(tensor_type(value))
-        case Weights():
+        case WeightsAttr():
             printer.print_attribute(value)
         case tuple():
             with printer.in_square_brackets():
@@ -71,9 +71,9 @@ def parse_parameters(parser: AttrParser, cls: type) -> Any:
     return cls(**values)
 
 
-def parse_weights(parser: AttrParser) -> Weights:
+def parse_weights(parser: AttrParser) -> WeightsAttr:
     start = parser.pos
-    if not isinstance(weights := parser.parse_attribute(), Weights):
+    if not isinstance(weights := parser.parse_attribute(), WeightsAttr):
         parser.raise_error("expected dense<...> or dense_resource<...> with a tensor type", start)
     return weights
 
@@ -86,7 +86,7 @@ def _parse(parser: AttrParser, kind: Any) -> Any:
         return dtype_of(parser.parse_type())
     if kind is Type:
         return type_of(parser.parse_type())
-    if kind is Weights:
+    if kind is WeightsAttr:
         return parse_weights(parser)
     if kind is str:
         return parser.parse_str_literal()

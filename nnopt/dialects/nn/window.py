@@ -94,6 +94,10 @@ class Conv(Windowed):
         result = total.reshape(batch, filters, *space)
         return np.moveaxis(result, 1, -1) if self.channels_last else result
 
+    def suits_winograd(self, w: Type) -> bool:
+        geometry = (w.shape[2:], self.strides, self.dilations, self.groups)
+        return geometry == ((3, 3), (1, 1), (1, 1), 1) and self.channels_last and w.dtype == dtypes.F32
+
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         filters: AxisMap = {result.rank - 1 if self.channels_last else 1: (None, 0)}
         return {0: (0, None), **(filters if self.groups == 1 else {})}

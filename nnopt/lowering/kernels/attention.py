@@ -13,7 +13,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.approximations import softmax_weight
 from nnopt.lowering.generics import Generic
-from nnopt.lowering.kernels.kernel import Epilogue
+from nnopt.lowering.kernels.epilogue import Epilogue
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor, roots
 from nnopt.schedule.algorithms import attention_blocks
@@ -30,7 +30,7 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     width, panel = blocks.queries, blocks.panel
     is_full = dims.is_at_least(queries, width)  # then the last tile steps back; otherwise it repeats the last query
     repeats = typical(dims.product(heads) * dims.ceil_div(queries, width) * dims.ceil_div(keys, blocks.keys))
-    is_masked = not (isinstance(mask, nn.Apply) and mask.operator == nn.constant(0, F32).operator)  # type: ignore[attr-defined]
+    is_masked = mask.operator != nn.constant(0, F32).operator
 
     def panels(rows: Dim) -> Tensor:
         """By row and query."""

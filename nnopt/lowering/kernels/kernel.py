@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape, reshape_groups
+from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.program import Weight
+from nnopt.core.regrouping import Regrouping
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering import generics, scalars
 from nnopt.lowering.builder import Builder
 from nnopt.lowering.generics import Generic
-from nnopt.lowering.groups import Group, operator_of
+from nnopt.lowering.groups import Group
 from nnopt.lowering.layouts import Layout, flatten, unflatten
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Access, Index, Tensor
 from nnopt.schedule.loops import Loops, Schedule
-
-VIEWS = (nn.Transpose, nn.Broadcast, nn.Slice, nn.Reshape)
 
 
 class Packing(Hashable, Protocol):
@@ -89,14 +87,14 @@ class Kernel:
 
     def is_view(self, expr: Expr) -> bool:
         """Whether reading it costs no more than a load."""
-        while not self.is_stored(expr) and isinstance(operator_of(expr), VIEWS):
+        while not self.is_stored(expr) and isinstance(expr.operator, nn.VIEWS):
             expr = expr.operands[0]
         return self.is_stored(expr) or not expr.operands
 
     def access(self, expr: Expr, index: Index) -> Access | None:
         """Where an element lies, if it is in memory."""
         while not self.is_stored(expr):
-            if not isinstance(expr, Apply) or not isinstance(expr.operator, VIEWS):
+            if not isinstance(expr, Apply) or not isinstance(expr.operator, nn.VIEWS):
                 return None
             index = operand_index(expr, 0, index)
             expr = expr.operands[0]
@@ -133,38 +131,9 @@ class Kernel:
                     return scalars.literal(self.builder, 0, expr.dtype)
                 return self.element(g, data, [*index[:axis], position, *index[end:]])
         operands = [self.element(g, x, operand_index(expr, i, index)) for i, x in enumerate(expr.operands)]
-        if isinstance(expr.operator, VIEWS):
+        if isinstance(expr.operator, nn.VIEWS):
             return operands[0]
         return scalars.compute(expr.operator, operands, expr.operands[-1].dtype, expr.dtype)
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """What becomes of each element of an op's result: values that follow from it alone are stored in its place."""
-
-    kernel: Kernel
-    anchor: Apply
-    targets: Sequence[tuple[Expr, Tensor]]
-
-    def destination(self, index: Index) -> Access:
-        expr, tensor = self.targets[0]
-        return tensor[self._indices(index)[expr]]
-
-    def store(self, g: Generic, index: Index, value: Number) -> None:
-        g.memo[self.anchor, tuple(index)] = value
-        indices = self._indices(index)
-        for expr, at in indices.items():
-            if isinstance(operator_of(expr), nn.Reshape):  # its index need not lead back to the same spelling
-                source = expr.operands[0]
-                g.memo[expr, tuple(at)] = self.kernel.element(g, source, indices[source])
-        values = [self.kernel.element(g, expr, indices[expr]) for expr, _ in self.targets]
-        for (expr, tensor), result in zip(self.targets, values):
-            g.store(tensor[indices[expr]], result)
-
-    def _indices(self, index: Index) -> Mapping[Expr, Index]:
-        indices = follow(self.anchor, index, [expr for expr, _ in self.targets])
-        assert indices is not None
-        return indices
 
 
 def operand_index(expr: Apply, position: int, index: Index) -> Index:
@@ -174,7 +143,7 @@ def operand_index(expr: Apply, position: int, index: Index) -> Index:
         case nn.Slice(axis, start, _, step):
             return nn.with_dim(tuple(index), axis, start + index[axis] * step)
         case nn.Reshape():
-            return _reshaped(index, expr.shape, operand.shape)
+            return reshaped_index(index, expr.shape, operand.shape)
     result: list[Dim] = [0] * operand.rank
     for axis, partners in expr.operator.axes(expr.type, *(x.type for x in expr.operands)).items():
         if (own := partners[position]) is not None:
@@ -182,33 +151,10 @@ def operand_index(expr: Apply, position: int, index: Index) -> Index:
     return result
 
 
-def _reshaped(index: Index, old: Shape, new: Shape) -> Index:
+def reshaped_index(index: Index, old: Shape, new: Shape) -> Index:
     result: list[Dim] = [0] * len(new)
-    for before, after in reshape_groups(old, new):
+    for before, after in Regrouping(old, new).solid_groups:
         flat = flatten([index[axis] for axis in before], [old[axis] for axis in before])
         for axis, position in zip(after, unflatten(flat, [new[axis] for axis in after])):
             result[axis] = position
     return result
-
-
-def follow(anchor: Expr, index: Index, targets: Sequence[Expr]) -> dict[Expr, Index] | None:
-    """Where one element of `anchor` goes on the way to each target; None unless that is one place, one to one."""
-    indices: dict[Expr, Index] = {anchor: list(index)}
-    for expr in nn.post_order(targets, [anchor]):
-        reached = [operand for operand in expr.operands if operand in indices]
-        if not reached:
-            continue
-        at, shape = indices[reached[0]], reached[0].shape
-        match operator_of(expr):
-            case nn.Transpose(perm):
-                indices[expr] = [at[axis] for axis in perm]
-            case nn.Reshape() if all(
-                dims.is_static([*(shape[a] for a in before[1:]), *(expr.shape[a] for a in after[1:])])
-                for before, after in reshape_groups(shape, expr.shape)
-            ):
-                indices[expr] = _reshaped(at, shape, expr.shape)
-            case nn.Elementwise() if all(x.shape == expr.shape and indices[x] == at for x in reached):
-                indices[expr] = at
-            case _:
-                return None
-    return indices if all(target in indices for target in targets) else None

@@ -11,8 +11,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering import scalars
 from nnopt.lowering.generics import Generic, loop_symbols, stride_along
-from nnopt.lowering.groups import operator_of
-from nnopt.lowering.kernels.kernel import Epilogue, Kernel
+from nnopt.lowering.kernels.epilogue import Epilogue
+from nnopt.lowering.kernels.kernel import Kernel
 from nnopt.lowering.kernels.panels import Panels
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Index, Tensor
@@ -79,7 +79,7 @@ def lower_conv(epilogue: Epilogue, conv: nn.Conv) -> None:
 
 def constant_behind(kernel: Kernel, expr: Expr) -> Expr | None:
     """The constant argument that `expr` is, or is a widening of."""
-    is_widened = isinstance(operator_of(expr), nn.Cast) and expr.operands[0].dtype.itemsize == 2
+    is_widened = isinstance(expr.operator, nn.Cast) and expr.operands[0].dtype.itemsize == 2
     source = expr.operands[0] if is_widened and expr.dtype.name == "float32" else expr
     return source if source in kernel.constants else None
 

@@ -13,7 +13,7 @@ from nnopt.core.dims import Dim, Shape, static
 from nnopt.core.dtypes import F32, Array, DType
 from nnopt.core.program import Weight
 from nnopt.lowering.generics import Generic
-from nnopt.lowering.kernels.kernel import Epilogue
+from nnopt.lowering.kernels.epilogue import Epilogue
 from nnopt.lowering.layouts import unflatten
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Tensor, roots

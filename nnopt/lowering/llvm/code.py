@@ -23,16 +23,17 @@ class Level:
 class Code:
     """Each part of an index or an address is computed once, in the outermost loop that has its variables."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
+    def __init__(self, declarations: dict[str, None], numbers: Iterator[int] | None = None) -> None:
+        """Functions that share `numbers` never use one fresh name for two things."""
         self.declarations = declarations
         self.stack: list[str] = []
         """Allocas, which must come first."""
         self._levels = [Level()]
         self._symbols: dict[str, tuple[str, int]] = {}
-        self._numbers = itertools.count()
+        self.numbers = numbers or itertools.count()
 
     def fresh(self, prefix: str = "%v") -> str:
-        return f"{prefix}{next(self._numbers)}"
+        return f"{prefix}{next(self.numbers)}"
 
     def do(self, *lines: str) -> None:
         self._levels[-1].lines += lines
@@ -60,6 +61,7 @@ class Code:
         self._levels.append(Level(counter=counter))
         yield self._levels[-1]
         self._levels.pop()
+        self._symbols = {name: bound for name, bound in self._symbols.items() if bound[1] < len(self._levels)}
 
     def finish(self, header: str) -> str:
         lines = [*self.stack, *self._levels[0].lines]
@@ -67,6 +69,11 @@ class Code:
 
     def bind(self, name: str, value: str) -> None:
         self._symbols[name] = value, len(self._levels) - 1
+
+    @property
+    def symbols(self) -> dict[str, str]:
+        """The value of each one that is in scope."""
+        return {name: value for name, (value, _) in self._symbols.items()}
 
     def _depth(self, names: frozenset[str]) -> int:
         return max((self._symbols[name][1] for name in names), default=0)

@@ -49,11 +49,10 @@ class FunctionWalk:
         self.values: dict[SSAValue, str] = {}
         self.memory: dict[SSAValue, Memory] = {}
         self.parameters = [*_CONTEXT]
-        self.symbols: dict[str, str] = {}
         for number, (argument, labels) in enumerate(conventions.arguments_of(function)):
             parameter = f"%a{number}"
             if name := conventions.text_in(labels, conventions.SYMBOL):
-                self.indices[argument], self.symbols[name] = dims.symbol(name), parameter
+                self.indices[argument] = dims.symbol(name)
                 self.code.bind(name, parameter)
             else:
                 self.memory[argument] = Memory(parameter, 0, conventions.layout_of(argument, labels))
@@ -229,7 +228,7 @@ class FunctionWalk:
         self.values.update({result: code.let(merge) for result, merge in zip(op.results, merges)})
 
     def _parallel(self, op: Operation) -> None:
-        """A nest of parallel loops becomes a task function, whose closure is the kernel's parameters."""
+        """A nest of parallel loops becomes a task function, whose closure holds the pointers and indices in scope."""
         nest = [op]
         while len(inner := [x for x in nest[-1].regions[0].block.ops if x.regions]) == 1:
             if conventions.PARALLEL not in inner[0].attributes:
@@ -237,14 +236,16 @@ class FunctionWalk:
             nest += inner
         stops = [self.indices.range(loop)[1] for loop in nest]
         caller, name = self.code, f'"{self.function.sym_name.data}.{self.code.fresh("task")}"'
-        closure = caller.fresh()
-        caller.stack.append(f"{closure} = alloca [{len(self.parameters)} x i64]")
-        self.code = task = Code(self.unit.declarations)
-        for number, (type, parameter) in enumerate(self.parameters):
-            caller.do(f"store {type} {parameter}, ptr {caller.address(closure, 8 * number)}")
-            task.do(f"{parameter} = load {type}, ptr {task.address('%closure', 8 * number)}")
-        for symbol, parameter in {**self.symbols, "%task": "%task"}.items():
-            task.bind(symbol, parameter)
+        closure, pointers = caller.fresh(), [parameter for type, parameter in self.parameters if type == "ptr"]
+        caller.stack.append(f"{closure} = alloca [{len(pointers) + len(caller.symbols)} x i64]")
+        self.code = task = Code(self.unit.declarations, caller.numbers)
+        for slot, pointer in enumerate(pointers):
+            caller.do(f"store ptr {pointer}, ptr {caller.address(closure, 8 * slot)}")
+            task.do(f"{pointer} = load ptr, ptr {task.address('%closure', 8 * slot)}")
+        for slot, (symbol, value) in enumerate(caller.symbols.items(), len(pointers)):
+            caller.do(f"store i64 {value}, ptr {caller.address(closure, 8 * slot)}")
+            task.bind(symbol, task.let(f"load i64, ptr {task.address('%closure', 8 * slot)}"))
+        task.bind("%task", "%task")
         for loop, stop, position in zip(nest, stops, unflatten(dims.symbol("%task", 0), stops)):
             self._symbol(loop.regions[0].block.args[0], task.index(position), 0, stop)
         self._block(nest[-1].regions[0].block)

@@ -13,14 +13,14 @@ from nnopt.lowering.llvm.functions import FunctionWalk, Unit
 
 def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     conventions.require_stage(module, "the translation to LLVM IR", "affine")
-    *kernels, entry = conventions.functions_of(module)
+    *kernels, entry = nn.functions_of(module)
     unit = Unit(profile)
     for kernel in kernels:
         FunctionWalk(unit, kernel).define_kernel()
     walk = FunctionWalk(unit, entry)
     walk.define_entry()
     labels = [each for _, each in conventions.arguments_of(entry)]
-    stored = [weights.data for each in labels if isinstance(weights := each.get(conventions.WEIGHT), nn.Weights)]
+    stored = [weights.data for each in labels if isinstance(weights := each.get(conventions.WEIGHT), nn.WeightsAttr)]
     by_name = {kernel.sym_name.data: kernel for kernel in kernels}
     return Program(
         signature=lowered_signature(entry),
@@ -42,7 +42,7 @@ def lowered_signature(entry: FuncOp) -> Signature:
             if (name := conventions.text_in(labels, kind)) is not None:
                 type = nn.type_of(labels[conventions.TYPE])
                 listed.append(Port(name, type.dtype, type.shape))
-                if isinstance(value := labels.get(nn.FIXED), nn.Weights):
+                if isinstance(value := labels.get(nn.FIXED), nn.WeightsAttr):
                     fixed[name] = value.array
     guards = entry.attributes.get(nn.GUARDS)
     inputs, outputs = map(tuple, ports.values())

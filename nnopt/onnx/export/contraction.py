@@ -8,7 +8,7 @@ from nnopt.core.dims import Dim
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.export.graph import Graph, Inexpressible, Node, array_of, writes
+from nnopt.onnx.export.graph import Graph, Inexpressible, Node, writes
 
 
 @writes("matmul")
@@ -36,7 +36,7 @@ def _among(letters: Iterable[str], *terms: str, without: str = "") -> str:
 
 def _as_matmul(a: Expr, left: str, b: Expr, right: str, result: str) -> Iterator[tuple[int, Expr]]:
     """The ways to put `a` on the left, each with the number of transposes of data that it takes."""
-    is_a_fixed, is_b_fixed = array_of(a) is not None, array_of(b) is not None  # and so free to take any order
+    is_a_fixed, is_b_fixed = a.array is not None, b.array is not None  # and so free to take any order
     batch = _among(result, left, right)
     inner = _among(right if is_a_fixed else left, left, right, without=result)
     rows = _among(result if is_a_fixed else left, left, without=right)

@@ -9,7 +9,7 @@ from nnopt.core import dims, dtypes
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, Function
-from nnopt.onnx.export.graph import Graph, Node, array_of, is_all, writes
+from nnopt.onnx.export.graph import Graph, Node, is_all, writes
 
 _SAME_NAME = "sub div pow neg abs floor ceil round sqrt exp log erf sin cos tan asin acos atan sinh cosh tanh asinh"
 _KINDS = {
@@ -62,7 +62,7 @@ def clamp(graph: Graph, function: Function, type: Type, x: Expr, low: Expr, high
     if x.type == type and low.type.size == high.type.size == 1 and graph.has("Clip", x):
         if graph.opset >= 11:
             return graph.node("Clip", type, x, nn.reshape(low, []), nn.reshape(high, []))
-        least, most = array_of(low), array_of(high)
+        least, most = low.array, high.array
         if least is not None and most is not None and type.dtype != dtypes.F64:
             return graph.node("Clip", type, x, min=float(least.item()), max=float(most.item()))
     return nn.minimum(nn.maximum(x, low), high)
@@ -94,7 +94,7 @@ def gelu(graph: Graph, function: Function, type: Type, x: Expr) -> Expr:
 
 def _along(c: Expr, type: Type, first: int, last: int) -> Expr | None:
     """A constant that varies only along these axes of `type`, in their shape."""
-    array, shape = array_of(c), type.shape[first : last + 1]
+    array, shape = c.array, type.shape[first : last + 1]
     if array is None or not dims.is_static(shape):
         return None
     sizes = (1,) * (type.rank - array.ndim) + array.shape

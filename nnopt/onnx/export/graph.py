@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto, defs, helper
 
 from nnopt.core.dims import Dim
-from nnopt.core.dtypes import I64, Array, DType
+from nnopt.core.dtypes import I64, DType
 from nnopt.core.errors import Error
 from nnopt.core.types import Type
 from nnopt.dialects import nn
@@ -46,12 +46,8 @@ def writes(*names: str) -> Callable[[Writer], Writer]:
     return register
 
 
-def array_of(x: Expr) -> Array | None:
-    return x.operator.value.array if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Constant) else None
-
-
 def is_all(x: Expr, number: float) -> bool:
-    return (array := array_of(x)) is not None and bool(np.all(array == number))
+    return x.array is not None and bool(np.all(x.array == number))
 
 
 def int64s(values: Sequence[Dim]) -> Expr:
@@ -111,7 +107,7 @@ class Graph:
         if isinstance(operator, nn.Constant):
             return self._made.setdefault(operator.value, nn.Apply(operator, []))
         is_view = isinstance(operator, nn.Reshape | nn.Transpose) and type.is_static
-        if is_view and (array := array_of(operands[0])) is not None:
+        if is_view and (array := operands[0].array) is not None:
             return self.write(nn.constant(operator.evaluate(array)))
         if (writer := _WRITERS.get(operator.name)) is not None:
             return self.write(writer(self, operator, type, *operands))

@@ -7,7 +7,7 @@ from nnopt.core.dims import Dim, Shape
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.export.graph import Graph, Inexpressible, array_of, int64s, writes
+from nnopt.onnx.export.graph import Graph, Inexpressible, int64s, writes
 from nnopt.onnx.export.normalization import REDUCTIONS, reduced_axes
 from nnopt.onnx.export.sizes import vector
 
@@ -64,7 +64,7 @@ def _dropping_its_axes(graph: Graph, x: Expr, type: Type) -> Expr | None:
         if kept == type.shape:
             return graph.node(node.kind, type, *node.operands, **{**node.attributes, "keepdims": 0})
     if (node := graph.fusible(x, "Slice")) and len(node.operands) > 1:
-        starts, _, axes = map(array_of, node.operands[1:4])
+        starts, _, axes = (operand.array for operand in node.operands[1:4])
         if starts is None or axes is None or axes.size != 1:
             return None
         if x.shape[axis := int(axes[0])] == 1 and nn.with_dim(x.shape, axis) == type.shape:
@@ -113,7 +113,7 @@ def slice_(graph: Graph, operator: nn.Slice, type: Type, x: Expr) -> Expr:
         return graph.node("Slice", type, x, starts=[start], ends=[end], axes=[axis])
     columns: list[list[Dim]] = [[start], [end], [axis], [step]]
     if inner := graph.fusible(x, "Slice"):
-        earlier = [array.tolist() for array in map(array_of, inner.operands[1:]) if array is not None]
+        earlier = [operand.array.tolist() for operand in inner.operands[1:] if operand.array is not None]
         if len(earlier) == len(columns) and axis not in earlier[2]:
             x, columns = inner.operands[0], [old + new for old, new in zip(earlier, columns)]
     return graph.node("Slice", type, x, *(vector(graph, column) for column in columns))
@@ -129,7 +129,7 @@ def pad(graph: Graph, operator: nn.Pad, type: Type, x: Expr, value: Expr) -> Exp
     amounts = operator.low + operator.high
     if graph.opset >= 11:
         return graph.node("Pad", type, x, vector(graph, amounts), value)
-    if (array := array_of(value)) is None or not dims.is_static(amounts) or type.dtype == dtypes.F64:
+    if (array := value.array) is None or not dims.is_static(amounts) or type.dtype == dtypes.F64:
         raise Inexpressible("before opset 11, Pad takes only float32 constants")
     return graph.node("Pad", type, x, pads=amounts, value=float(array))
 

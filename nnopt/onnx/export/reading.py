@@ -26,12 +26,12 @@ from nnopt.onnx import sizes, structure
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.export.graph import Graph, Inexpressible, Node
 from nnopt.onnx.files import read_model
-from nnopt.onnx.graph import Lost, Scope, Walker
 from nnopt.onnx.inputs import Inputs, declared_shape
 from nnopt.onnx.known import Known
 from nnopt.onnx.registry import Value
 from nnopt.onnx.schemas import qualified
 from nnopt.onnx.tensors import TensorReader, dtype_coded
+from nnopt.onnx.walker import Lost, Scope, Walker
 
 UNTYPED = Type((1,) * MAX_RANK, dtypes.U8)
 """Stands for a type that is not known. Only opaque ops ever see a value that has it."""
@@ -67,7 +67,7 @@ def read_for_export(
 def _read(source: Path | bytes | ModelProto, shapes: Mapping[str, Sequence[int]]) -> tuple[ModuleOp, Original]:
     file = read_model(source, whole_nodes=True)
     model, reader = file.proto, TensorReader(file)
-    structure.check_size(model.graph, {(structure.domain_of(f), f.name, f.overload): f for f in model.functions})
+    structure.check_size(model.graph, structure.functions_of(model))
     if model.functions:
         model = inliner.inline_local_functions(model)
     if not model.graph.output:

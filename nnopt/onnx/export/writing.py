@@ -19,7 +19,7 @@ from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import structure
-from nnopt.onnx.export.graph import Graph, Inexpressible, Node, array_of
+from nnopt.onnx.export.graph import Graph, Inexpressible, Node
 from nnopt.onnx.export.reading import STORED, UNTYPED, Original
 
 LARGEST_FILE = 2**31 - 1
@@ -53,9 +53,7 @@ def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
     inputs: list[Expr] = [nn.Placeholder(nn.type_of(argument)) for argument in block.args]
     values: dict[SSAValue, Expr] = dict(zip(block.args, inputs))
     graph = Graph(opset, inputs)
-    for op in block.ops:
-        if not isinstance(op, nn.Op):
-            continue
+    for op in nn.ops_of(block):
         graph.source, operands = next(reversed(nn.sources_of(op)), ""), [values[x] for x in op.operands]
         if isinstance(op.operator, nn.Opaque):
             carried = _Carried(op.operator, operands)
@@ -163,7 +161,7 @@ class Export:
                 )
             elif isinstance(x, _Carried):
                 self._add_carried(x, [used.get((x, i)) for i in range(len(x.operator.types))])
-        self._weights |= {self._names[x]: array for x in order if (array := array_of(x)) is not None}
+        self._weights |= {self._names[x]: array for x in order if (array := x.array) is not None}
 
     def _add_carried(self, carried: _Carried, results: list[nn.Result | None]) -> None:
         node = NodeProto.FromString(base64.b64decode(carried.operator.payload))

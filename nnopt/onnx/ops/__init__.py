@@ -14,7 +14,7 @@ from nnopt.onnx.ops import (  # noqa: F401
     normalization,
     pooling,
     quantization,
-    quantized_extras,
+    quantization_contrib,
     recurrent,
     reduction,
     refused,

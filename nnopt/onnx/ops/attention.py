@@ -7,12 +7,13 @@ import numpy as np
 from onnx import TensorProto
 
 from nnopt.core import dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.dtypes import DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Node, UseFunctionBody, op
+from nnopt.onnx.registry import Node, UseFunctionBody, op
 
 
 def _split_heads(x: Expr, heads: int | None) -> Expr:
@@ -84,7 +85,7 @@ def attention(
 
     scale = 1 / math.sqrt(sizes.number(depth)) if scale is None else scale
     y = nn.attention(grouped(q), grouped(k), grouped(v), grouped(bias), scale)
-    y = forms.reshape(y, (batch, heads, queries, v.shape[3]))
+    y = nn.reshaped(y, (batch, heads, queries, v.shape[3]))
     if mask is not None or key_counts is not None or left_window_size >= 0:
         y = nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
     return y if query.rank == 4 else forms.merge_axes(nn.transpose(y, [0, 2, 1, 3]), 2, 4), k, v

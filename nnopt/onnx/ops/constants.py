@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
-from nnopt.onnx.arithmetic import Ratio, exact_ratio
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.known import tensor_of
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Dims, Floats, Ints, Node, Stored, op
+from nnopt.onnx.registry import Dims, Floats, Ints, Node, Stored, op
+from nnopt.onnx.shape_arithmetic import Ratio, exact_ratio
 from nnopt.onnx.tensors import computable, dtype_coded
 
 
@@ -52,7 +53,7 @@ def size_of(x: Expr) -> Expr:
 @op("ConstantOfShape")
 def constant_of_shape(shape: Dims, *, value: Array | None = None) -> Expr:
     value = np.zeros((), dtypes.F32) if value is None else value.reshape(())
-    return forms.broadcast(nn.constant(value, computable(value.dtype)), shape)
+    return nn.stretched(nn.constant(value, computable(value.dtype)), shape)
 
 
 @op("EyeLike")

@@ -6,14 +6,15 @@ from contextlib import suppress
 from nnopt.core import dtypes
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.guards import require_equal
+from nnopt.core.limits import LimitError
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits, sizes
 from nnopt.onnx.errors import Refused, Unsupported
-from nnopt.onnx.graph import Subgraph
 from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.regions import check_carried, enclosed, scan_of, scanned, step_number, tensors
 from nnopt.onnx.registry import Ints, Node, Value, op
+from nnopt.onnx.walker import Subgraph
 
 
 def _both_branches(node: Node, condition: Expr, branches: Sequence[Subgraph]) -> list[Expr]:
@@ -52,7 +53,7 @@ def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subg
     if branch is None:
         try:
             return tuple(_both_branches(node, condition, (then_branch, else_branch)))
-        except limits.LimitError:
+        except LimitError:
             raise
         except (Error, sizes.Pin) as error:  # the branch that this call does not take need not make sense for it
             if isinstance(error, sizes.Pin) and not _is_flag(condition):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -13,7 +14,7 @@ from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.indexing import flat_index
 from nnopt.onnx.ops.quantization import centered, product, requantized, spread
 from nnopt.onnx.ops.windows import Window, explicit_windows, geometry, windows
-from nnopt.onnx.registry import Dim, Dims, Ints, op
+from nnopt.onnx.registry import Dims, Ints, op
 
 
 def kernel_of(w: Expr, kernel_shape: Ints) -> Ints:
@@ -115,7 +116,7 @@ def _convolve_phases(x: Expr, w: Expr, groups: int, phases: list[_Phases], start
     if any(p.taps == 0 for p in phases):
         return forms.full((*lead, *counts), 0, x.dtype)
     for axis, p in enumerate(phases, 2):
-        w = forms.part(w, axis, p.first_tap, p.taps * p.count, p.tap_step)
+        w = nn.sliced(w, axis, p.first_tap, p.taps * p.count, p.tap_step)
     w = nn.reshape(w, (groups, channels // groups, filters, *(n for p in phases for n in (p.taps, p.count))))
     w = nn.transpose(w, [0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)])
     w = forms.merge_axes(w, 0, rank + 2)
@@ -126,7 +127,7 @@ def _convolve_phases(x: Expr, w: Expr, groups: int, phases: list[_Phases], start
     padding = ([dims.maximum(amount, 0) for amount in side] for side in (low, high))
     y = nn.conv(x, w, [1] * rank, [p.dilation for p in phases], next(padding), next(padding), groups)
     for axis, (amount, count) in enumerate(zip(low, counts), 2):
-        y = forms.part(y, axis, dims.maximum(-amount, 0), count)
+        y = nn.sliced(y, axis, dims.maximum(-amount, 0), count)
     return nn.reshape(y, (*lead, *counts))
 
 
@@ -165,12 +166,12 @@ def conv_transpose(
     def all_phases(chosen: list[_Phases]) -> Expr:
         if len(chosen) == rank:
             return _convolve_phases(x, w, group, chosen, starts, counts)
-        return forms.concat([all_phases([*chosen, p]) for p in _phases(axes[len(chosen)])], 2 + len(chosen))
+        return nn.joined([all_phases([*chosen, p]) for p in _phases(axes[len(chosen)])], 2 + len(chosen))
 
     y = nn.transpose(all_phases([]), [0, 1, rank + 2, *(axis for i in range(rank) for axis in (rank + 3 + i, 2 + i))])
     y = nn.reshape(y, (x.shape[0], group * w.shape[1], *(count * a.stride for a, count in zip(axes, counts))))
     for axis, (a, length) in enumerate(zip(axes, lengths), 2):
-        y = forms.part(y, axis, a.low % a.stride, length)
+        y = nn.sliced(y, axis, a.low % a.stride, length)
     return biased(y, bias)
 
 
@@ -191,5 +192,5 @@ def col2im(
     y = nn.scatter(canvas, index, nn.reshape(x, (batch, channels, *index.shape)), 2, "add")
     y = nn.reshape(y, (batch, channels, *padded))
     for axis, a in enumerate(axes, 2):
-        y = forms.part(y, axis, a.low, a.size)
+        y = nn.sliced(y, axis, a.low, a.size)
     return y

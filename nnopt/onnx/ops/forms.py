@@ -41,26 +41,8 @@ def cast(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else nn.cast(x, dtype)
 
 
-def reshape(x: Expr, shape: Iterable[Dim]) -> Expr:
-    shape = tuple(shape)
-    return x if x.shape == shape else nn.reshape(x, shape)
-
-
 def transpose(x: Expr, perm: Sequence[int]) -> Expr:
     return x if list(perm) == list(range(x.rank)) else nn.transpose(x, perm)
-
-
-def broadcast(x: Expr, shape: Iterable[Dim]) -> Expr:
-    shape = tuple(shape)
-    return x if x.shape == shape else nn.broadcast(x, shape)
-
-
-def concat(parts: Sequence[Expr], axis: int) -> Expr:
-    return parts[0] if len(parts) == 1 else nn.concat(parts, axis)
-
-
-def part(x: Expr, axis: int, start: Dim, size: Dim, step: int = 1) -> Expr:
-    return x if (start, size, step) == (0, x.shape[axis], 1) else nn.slice_axis(x, axis, start, size, step)
 
 
 def pad(x: Expr, value: Operand, low: Sequence[Dim], high: Sequence[Dim]) -> Expr:
@@ -78,11 +60,11 @@ def flip(x: Expr, axis: int) -> Expr:
 
 def scalar(x: Expr) -> Expr:
     """Exporters often write a vector of one element where the specification says a scalar."""
-    return reshape(x, ())
+    return nn.reshaped(x, ())
 
 
 def squeeze(x: Expr, axes: Sequence[int]) -> Expr:
-    return reshape(x, (dim for axis, dim in enumerate(x.shape) if axis not in axes))
+    return nn.reshaped(x, (dim for axis, dim in enumerate(x.shape) if axis not in axes))
 
 
 def unsqueeze(x: Expr, axis: int) -> Expr:
@@ -91,11 +73,11 @@ def unsqueeze(x: Expr, axis: int) -> Expr:
 
 def item(x: Expr, axis: int, index: Dim) -> Expr:
     """One position of an axis, without that axis."""
-    return squeeze(part(x, axis, index, 1), [axis])
+    return squeeze(nn.sliced(x, axis, index, 1), [axis])
 
 
 def stack(parts: Sequence[Expr], axis: int) -> Expr:
-    return concat([unsqueeze(x, axis) for x in parts], axis)
+    return nn.joined([unsqueeze(x, axis) for x in parts], axis)
 
 
 def move_axis(x: Expr, source: int, target: int) -> Expr:
@@ -104,20 +86,20 @@ def move_axis(x: Expr, source: int, target: int) -> Expr:
 
 
 def merge_axes(x: Expr, start: int, stop: int) -> Expr:
-    return reshape(x, (*x.shape[:start], dims.product(x.shape[start:stop]), *x.shape[stop:]))
+    return nn.reshaped(x, (*x.shape[:start], dims.product(x.shape[start:stop]), *x.shape[stop:]))
 
 
 def along(vector: Expr, axis: int, rank: int) -> Expr:
     """A vector, shaped to broadcast along one axis of a tensor of this rank."""
-    return reshape(vector, (vector.type.size, *[1] * (rank - axis - 1)))
+    return nn.reshaped(vector, (vector.type.size, *[1] * (rank - axis - 1)))
 
 
 def positions(size: Dim, axis: int, rank: int) -> Expr:
     return along(nn.iota(size), axis, rank)
 
 
-def full(shape: Iterable[Dim], value: float, dtype: DType) -> Expr:
-    return broadcast(nn.constant(value, dtype), shape)
+def full(shape: Sequence[Dim], value: float, dtype: DType) -> Expr:
+    return nn.stretched(nn.constant(value, dtype), shape)
 
 
 def int64s(values: Iterable[int]) -> Expr:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnopt.core import dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.guards import require_at_least, require_equal
@@ -13,7 +14,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import REFUSALS, Dim, Dims, Node, op
+from nnopt.onnx.registry import REFUSALS, Dims, Node, op
 
 
 def checked(indices: Expr, size: Dim) -> Expr:
@@ -55,7 +56,7 @@ def _tuple_index(data: Expr, indices: Expr, batch: int) -> tuple[Expr, Expr]:
     parts = [forms.positions(size, axis, last) for axis, size in enumerate(data.shape[:batch])]
     parts += [checked(forms.item(indices, last, i), data.shape[batch + i]) for i in range(depth)]
     flat = flat_index(parts, data.shape[: len(parts)]) if parts else nn.constant(0, dtypes.I64)
-    return forms.merge_axes(data, 0, len(parts)), forms.broadcast(flat, indices.shape[:-1])
+    return forms.merge_axes(data, 0, len(parts)), nn.stretched(flat, indices.shape[:-1])
 
 
 @op("Gather")
@@ -100,12 +101,12 @@ def _scatter(data: Expr, index: Expr, updates: Expr, reduction: str) -> Expr:
 def scatter_elements(data: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str = "none") -> Expr:
     axis = forms.axis_in(axis, data.rank)
     index = _element_index(data, checked(indices, data.shape[axis]), axis)
-    return forms.reshape(_scatter(forms.merge_axes(data, 0, data.rank), index, updates, reduction), data.shape)
+    return nn.reshaped(_scatter(forms.merge_axes(data, 0, data.rank), index, updates, reduction), data.shape)
 
 
 @op("ScatterND")
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
-    return forms.reshape(_scatter(*_tuple_index(data, indices, 0), updates, reduction), data.shape)
+    return nn.reshaped(_scatter(*_tuple_index(data, indices, 0), updates, reduction), data.shape)
 
 
 @op("TensorScatter")
@@ -119,7 +120,7 @@ def tensor_scatter(cache: Expr, update: Expr, starts: Expr | None = None, *, axi
     parts = [forms.positions(dim, other, rank) for other, dim in enumerate(cache.shape[:axis])]
     parts.append(forms.floor_mod(steps, size) if mode == "circular" else checked(steps, size))
     index = flat_index(parts, cache.shape[:rank])
-    return forms.reshape(nn.scatter(forms.merge_axes(cache, 0, rank), index, update, 0), cache.shape)
+    return nn.reshaped(nn.scatter(forms.merge_axes(cache, 0, rank), index, update, 0), cache.shape)
 
 
 def reversed_up_to(x: Expr, lengths: Expr) -> Expr:

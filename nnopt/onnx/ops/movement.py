@@ -3,12 +3,13 @@
 from itertools import accumulate
 
 from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.errors import Error
 from nnopt.core.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Dims, Ints, Node, Value, op
+from nnopt.onnx.registry import Dims, Ints, Node, Value, op
 from nnopt.onnx.sizes import at_least, at_most, same
 
 _FAR = 1 << 20
@@ -31,13 +32,13 @@ def reshape(x: Expr, shape: Dims, *, allowzero: int = 0) -> Expr:
         rest = dims.product(nn.with_dim(tuple(result), inferred[0]))
         nn.check(len(inferred) == 1 and not same(rest, 0), f"the shape {list(shape)} does not decide its -1")
         result[inferred[0]] = x.type.size // rest
-    return forms.reshape(x, result)
+    return nn.reshaped(x, result)
 
 
 @op("Flatten")
 def flatten(x: Expr, *, axis: int) -> Expr:
     axis = axis if axis == x.rank else forms.axis_in(axis, x.rank)
-    return forms.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+    return nn.reshaped(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
 
 
 @op("Squeeze")
@@ -54,7 +55,7 @@ def squeeze(x: Expr, axes: Ints | None = None) -> Expr:
 def unsqueeze(x: Expr, axes: Ints) -> Expr:
     rank = x.rank + len(axes)
     added, kept = set(forms.axes_in(axes, rank)), iter(x.shape)
-    return forms.reshape(x, (1 if axis in added else next(kept) for axis in range(rank)))
+    return nn.reshaped(x, (1 if axis in added else next(kept) for axis in range(rank)))
 
 
 @op("Transpose")
@@ -64,7 +65,7 @@ def transpose(x: Expr, *, perm: Ints | None = None) -> Expr:
 
 @op("Expand")
 def expand(x: Expr, shape: Dims) -> Expr:
-    return forms.broadcast(x, nn.broadcast_shapes(x.shape, tuple(shape)))
+    return nn.stretched(x, nn.broadcast_shapes(x.shape, tuple(shape)))
 
 
 @op("Tile")
@@ -80,12 +81,12 @@ def tile(x: Expr, repeats: Dims) -> Expr:
 @op("Concat")
 def concat(*parts: Expr, axis: int) -> Expr:
     axis = forms.axis_in(axis, parts[0].rank)
-    return forms.concat([x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts, axis)
+    return nn.joined([x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts, axis)
 
 
 def pieces(x: Expr, axis: int, sizes: Dims) -> list[Expr]:
     require_equal(x.shape[axis], sum(sizes), "an axis of {0} cannot be split into parts that add up to {1}")
-    return [forms.part(x, axis, start, size) for start, size in zip(accumulate([0, *sizes]), sizes)]
+    return [nn.sliced(x, axis, start, size) for start, size in zip(accumulate([0, *sizes]), sizes)]
 
 
 @op("Split")
@@ -121,11 +122,11 @@ def slice_(x: Expr, starts: Dims, ends: Dims, axes: Ints | None = None, steps: I
             start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
         span = end - start if step > 0 else start - end
         if not at_least(span, 1):
-            x = forms.part(x, axis, 0, 0)
+            x = nn.sliced(x, axis, 0, 0)
         elif abs(step) > _FAR and at_least(abs(step), span):
-            x = forms.part(x, axis, start, 1)
+            x = nn.sliced(x, axis, start, 1)
         else:
-            x = forms.part(x, axis, start, dims.ceil_div(span, abs(step)), step)
+            x = nn.sliced(x, axis, start, dims.ceil_div(span, abs(step)), step)
     return x
 
 
@@ -133,19 +134,19 @@ def _pad_from_itself(x: Expr, axis: int, low: Dim, high: Dim, mode: str) -> Expr
     size = x.shape[axis]
     require_at_least(size, 1, "an empty axis has nothing to pad with")
     if mode == "edge" or (mode == "reflect" and size == 1):
-        ends = [(forms.part(x, axis, 0, 1), low), (forms.part(x, axis, size - 1, 1), high)]
-        before, after = (forms.broadcast(end, nn.with_dim(x.shape, axis, count)) for end, count in ends)
+        ends = [(nn.sliced(x, axis, 0, 1), low), (nn.sliced(x, axis, size - 1, 1), high)]
+        before, after = (nn.stretched(end, nn.with_dim(x.shape, axis, count)) for end, count in ends)
     elif mode == "reflect" and at_least(size - 1, low) and at_least(size - 1, high):
-        before, after = forms.part(x, axis, low, low, -1), forms.part(x, axis, size - 2, high, -1)
+        before, after = nn.sliced(x, axis, low, low, -1), nn.sliced(x, axis, size - 2, high, -1)
     elif mode == "wrap" and at_least(size, low) and at_least(size, high):
-        before, after = forms.part(x, axis, size - low, low), forms.part(x, axis, 0, high)
+        before, after = nn.sliced(x, axis, size - low, low), nn.sliced(x, axis, 0, high)
     else:
         period = size if mode == "wrap" else 2 * size - 2
         if same(period, 0):
             return _pad_from_itself(x, axis, low, high, "edge")
         index = forms.floor_mod(nn.iota(low + size + high) - low, period)
         return nn.gather(x, index if mode == "wrap" else nn.minimum(index, period - index), axis)
-    return forms.concat([piece for piece in (before, x, after) if piece.shape[axis] != 0], axis)
+    return nn.joined([piece for piece in (before, x, after) if piece.shape[axis] != 0], axis)
 
 
 @op("Pad")
@@ -162,7 +163,7 @@ def pad(x: Expr, pads: Dims, value: Expr | None = None, axes: Ints | None = None
         kept = x.shape[axis] - start - (high[axis] - after)
         if mode == "constant" and not at_least(kept, 0):  # the crop reaches into the other side's padding
             start, kept, low[axis], high[axis] = 0, 0, 0, x.shape[axis] + before + after
-        x = forms.part(x, axis, start, kept)
+        x = nn.sliced(x, axis, start, kept)
     if mode == "constant":
         if isinstance(value, Expr):
             value = forms.scalar(value) if value.type.size != 0 else None

@@ -49,7 +49,7 @@ def batch_normalization(
         running = [old * momentum + new * (1 - momentum) for old, new in zip(parameters[2:], measured)]
         parameters[2:] = measured
     y = nn.apply(nn.BatchNorm(epsilon), data, *parameters)
-    return forms.cast(forms.reshape(y, x.shape), x.dtype), *(forms.cast(r, mean.dtype) for r in running)
+    return forms.cast(nn.reshaped(y, x.shape), x.dtype), *(forms.cast(r, mean.dtype) for r in running)
 
 
 @op("LayerNormalization")
@@ -114,7 +114,7 @@ def _hardmax(x: Expr, over: Ints) -> Expr:
     axis = over[0]
     rows = forms.merge_axes(x, axis, over[-1] + 1)
     is_first = nn.equal(arg_extreme(rows, axis, largest=True), forms.positions(rows.shape[axis], axis, rows.rank))
-    return forms.reshape(nn.cast(is_first, x.dtype), x.shape)
+    return nn.reshaped(nn.cast(is_first, x.dtype), x.shape)
 
 
 def _declare_softmax(name: str, function: Callable[[Expr, Ints], Expr], widens: bool = False) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from onnx import TensorProto
 
 from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.dtypes import DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms
 from nnopt.onnx.ops.arithmetic import computed
-from nnopt.onnx.registry import Dim, Dims, Stored, op
+from nnopt.onnx.registry import Dims, Stored, op
 from nnopt.onnx.tensors import dtype_coded
 
 _LONGEST_EXACT_SUM = (2**31 - 1) // 255**2
@@ -63,7 +64,7 @@ def spread(parameter: Expr, shape: Dims, axis: int, block_size: int = 0) -> Expr
     repeated = nn.broadcast(
         forms.unsqueeze(parameter, axis + 1), nn.with_dim(parameter.shape, axis, blocks, block_size)
     )
-    return forms.part(forms.merge_axes(repeated, axis, axis + 2), axis, 0, shape[axis])
+    return nn.sliced(forms.merge_axes(repeated, axis, axis + 2), axis, 0, shape[axis])
 
 
 @op("QuantizeLinear", ignores=("saturate",), note="to 8- and 16-bit integers")

@@ -50,7 +50,7 @@ class _Cell:
 
     def gates(self, x: Expr, first: int, count: int = 1, axis: int = 1) -> Expr:
         hidden = self.weights.shape[1]
-        return forms.part(x, axis, first * hidden, count * hidden)
+        return nn.sliced(x, axis, first * hidden, count * hidden)
 
     def product(self, h: Expr, first: int, count: int) -> Expr:
         return nn.einsum(h, self.gates(self.weights, first, count, axis=0), "bk,nk->bn")
@@ -155,14 +155,14 @@ def _declare(name: str, gates: int, usual: list[str], step: Step) -> None:
                 )
                 own, recurrent = forms.item(own, 0, d), forms.item(recurrent, 0, d)
                 if options.get("linear_before_reset"):
-                    late_bias = forms.part(recurrent, 0, 2 * hidden, hidden)
-                    recurrent = forms.pad_axis(forms.part(recurrent, 0, 0, 2 * hidden), 0, 0, hidden)
+                    late_bias = nn.sliced(recurrent, 0, 2 * hidden, hidden)
+                    recurrent = forms.pad_axis(nn.sliced(recurrent, 0, 0, 2 * hidden), 0, 0, hidden)
                 inputs = inputs + (own + recurrent)
             own_functions = functions[d * len(usual) : (d + 1) * len(usual)]
             cell = _Cell(forms.item(r, 0, d), late_bias, peepholes and forms.item(peepholes, 0, d), own_functions, clip)
             zeros = forms.full((x.shape[1], hidden), 0, x.dtype)
             given = (initial_h, initial_c)[: 2 if name == "LSTM" else 1]
-            initial = [zeros if h is None else forms.broadcast(forms.item(h, layout, d), zeros.shape) for h in given]
+            initial = [zeros if h is None else nn.stretched(forms.item(h, layout, d), zeros.shape) for h in given]
             runs.append(_run(node, partial(step, cell, **options), inputs, initial, lengths, bool(backwards)))
         *states, outputs = zip(*runs)
         y = forms.move_axis(forms.stack(outputs, 1), 2, 0 if layout else 2)

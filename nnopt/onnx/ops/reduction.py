@@ -89,7 +89,7 @@ def _declare_cumulative(name: str, combine: str, start: int) -> None:
     def cumulative(x: Expr, axis: int, *, exclusive: int, reverse: int) -> Expr:
         axis = forms.axis_in(axis, x.rank)
         x = forms.flip(x, axis) if reverse else x
-        x = forms.part(forms.pad_axis(x, axis, 1, 0, start), axis, 0, x.shape[axis]) if exclusive else x
+        x = nn.sliced(forms.pad_axis(x, axis, 1, 0, start), axis, 0, x.shape[axis]) if exclusive else x
         totals = nn.cumulative(x, axis, combine)
         return forms.flip(totals, axis) if reverse else totals
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from xdsl.ir import Region
 
 from nnopt.core import dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Node, Value
+from nnopt.onnx.registry import Node, Value
 
 
 def step_number() -> Expr:

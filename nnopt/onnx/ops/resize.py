@@ -8,12 +8,13 @@ from fractions import Fraction
 import numpy as np
 
 from nnopt.core import dtypes
+from nnopt.core.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes as questions
-from nnopt.onnx.arithmetic import exact_ratio
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Dims, Floats, Ints, op
+from nnopt.onnx.registry import Dims, Floats, Ints, op
+from nnopt.onnx.shape_arithmetic import exact_ratio
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "round_prefer_floor": lambda x: nn.ceil(x - 0.5),

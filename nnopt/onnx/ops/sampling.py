@@ -6,6 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from nnopt.core import dims, dtypes
+from nnopt.core.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
@@ -15,7 +16,7 @@ from nnopt.onnx.ops.convolution import biased, kernel_of
 from nnopt.onnx.ops.indexing import checked, flat_index
 from nnopt.onnx.ops.resize import cubic_weight
 from nnopt.onnx.ops.windows import explicit_windows
-from nnopt.onnx.registry import Dim, Ints, op
+from nnopt.onnx.registry import Ints, op
 
 
 class Tap(NamedTuple):

@@ -4,10 +4,10 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits, sizes
 from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.graph import Subgraph
 from nnopt.onnx.ops import forms, movement
 from nnopt.onnx.ops.regions import tensors
 from nnopt.onnx.registry import Node, Value, op
+from nnopt.onnx.walker import Subgraph
 
 _INSIDE = "only inside a model"
 

@@ -3,13 +3,14 @@
 import math
 
 from nnopt.core import dtypes
+from nnopt.core.dims import Dim
 from nnopt.core.errors import Error
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, op
+from nnopt.onnx.registry import op
 from nnopt.onnx.tensors import dtype_coded
 
 _LONGEST = 8192
@@ -31,8 +32,8 @@ def _transform(x: Expr, length: Dim, inverse: int, onesided: int) -> Expr:
     table = forms.stack([forms.stack([cos, sin], 2), forms.stack([-sin, cos], 2)][:parts], 1)
     if onesided and inverse:  # each frequency stands for its mirror image too, unless it is its own
         has_twin = nn.less(0, nn.rem(forms.along(source, 0, 4) * 2, length))
-        table = forms.part(table, 3, 0, 1) * (nn.cast(has_twin, dtypes.F64) + 1)
-    rows = forms.merge_axes(forms.cast(forms.part(x, axis, 0, taken), dtypes.F64), axis, axis + 2)
+        table = nn.sliced(table, 3, 0, 1) * (nn.cast(has_twin, dtypes.F64) + 1)
+    rows = forms.merge_axes(forms.cast(nn.sliced(x, axis, 0, taken), dtypes.F64), axis, axis + 2)
     y = nn.matmul(rows, nn.reshape(table, (rows.shape[-1], given * table.shape[3])))
     return nn.reshape(y / length if inverse else y, (*x.shape[:axis], *table.shape[2:]))
 
@@ -67,7 +68,7 @@ def mel_weight_matrix(
     low, high = nn.log1p(lowest / 700), nn.log1p(highest / 700)  # mels, but for a factor that cancels
     mels = nn.cast(nn.iota(bands + 2), dtypes.F64) * ((high - low) / (bands + 2)) + low
     edges = nn.floor(nn.expm1(mels) * 700 * (length + 1) / rate)
-    left, peak, right = (forms.part(edges, 0, i, bands) for i in range(3))
+    left, peak, right = (nn.sliced(edges, 0, i, bands) for i in range(3))
     at = nn.cast(forms.positions(length // 2 + 1, 0, 2), dtypes.F64)
     slope = nn.select(nn.less(at, peak), (at - left) / (peak - left), (right - at) / (right - peak))
     return forms.cast(nn.select(nn.equal(at, peak), 1, nn.relu(slope)), dtype_coded(output_datatype))

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from nnopt.core import dims
+from nnopt.core.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms
-from nnopt.onnx.registry import Dim, Dims, Ints
+from nnopt.onnx.registry import Dims, Ints
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.limits import MAX_NESTING, MAX_OPS
+from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError, check_limits
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx import limits, sizes, structure
+from nnopt.onnx import sizes, structure
 from nnopt.onnx.errors import Refused, Unsupported
 from nnopt.onnx.known import Known
 from nnopt.onnx.registry import REFUSALS, Node, UseFunctionBody, Value
@@ -90,7 +90,7 @@ class Walker:
         self, nodes: Sequence[NodeProto], outputs: list[str], scope: Scope, problems: list[Error]
     ) -> list[Value]:
         if scope.depth > MAX_NESTING:
-            raise limits.LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
+            raise LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
         for node in structure.needed_in_order(nodes, outputs, scope, {*scope.values, *scope.initializers}):
             try:
                 results = self.visit(node, scope)
@@ -123,7 +123,7 @@ class Walker:
     def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
         self._count += 1
         if self._count > MAX_OPS:
-            raise limits.LimitError(f"with its loops unrolled, the model has more nodes than {MAX_OPS}")
+            raise LimitError(f"with its loops unrolled, the model has more nodes than {MAX_OPS}")
         inputs = [self.look_up(name, scope) if name else None for name in node.input]
         captured = [self.look_up(name, scope) for name in structure.captured_names(node)]
         if lost := [value for value in (*inputs, *captured) if isinstance(value, Lost)]:
@@ -235,7 +235,7 @@ class Walker:
             value = self.known.simplified(value)
         for expr in nn.post_order(_tensors_in(value), self._named):
             self._named.add(expr)
-            limits.check_type(expr.type)
+            check_limits(expr.type)
             if isinstance(expr, nn.Apply) and not expr.sources:
                 expr.sources = (name,)
         return value

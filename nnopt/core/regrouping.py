@@ -7,8 +7,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple, TypeVar
 
-from nnopt.core.dims import Shape
-from nnopt.dialects import nn
+from nnopt.core.dims import Shape, is_static
 
 T = TypeVar("T")
 
@@ -30,6 +29,23 @@ class Regrouping:
             self.groups.append(Group(range(i, i + a), range(j, j + b)))
             i, j = i + a, j + b
 
+    @property
+    def solid_groups(self) -> list[tuple[list[int], list[int]]]:
+        """The groups without their axes of size 1."""
+        solid = (
+            ([axis for axis in old if self.old[axis] != 1], [axis for axis in new if self.new[axis] != 1])
+            for old, new in self.groups
+        )
+        return [(old, new) for old, new in solid if old or new]
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether indices convert by constants alone, as when only the outermost axis of each group is open."""
+        return all(
+            is_static([*(self.old[axis] for axis in old[1:]), *(self.new[axis] for axis in new[1:])])
+            for old, new in self.solid_groups
+        )
+
     def group_of(self, axis: int) -> Group:
         return next(group for group in self.groups if axis in group.new)
 
@@ -38,7 +54,7 @@ class Regrouping:
         old, new = self.group_of(axis)
         return old[0] if len(old) == len(new) == 1 else None
 
-    def old_axes(self, axes: Iterable[int]) -> nn.Axes | None:
+    def old_axes(self, axes: Iterable[int]) -> tuple[int, ...] | None:
         """The old axes that together are these new ones and nothing more."""
         wanted = set(axes)
         touched = [group for group in self.groups if wanted & set(group.new)]
@@ -63,7 +79,7 @@ class Regrouping:
         kept = {self.old_axis(axis): value for axis, value in enumerate(values) if value != neutral}
         return None if None in kept else tuple(kept.get(axis, neutral) for axis in range(len(self.old)))
 
-    def before_transpose(self, perm: nn.Axes) -> list[int] | None:
+    def before_transpose(self, perm: tuple[int, ...]) -> list[int] | None:
         """If the old shape comes from a transpose, the order in which the new axes lie in its operand.
 
         None if the reshape merges axes that only the transpose brought together.

@@ -9,41 +9,38 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
-from nnopt.lowering import scalars
-from nnopt.lowering.generics import Generic, loop_symbols
-from nnopt.lowering.groups import ANCHORS, CONTRACTIONS, operator_of
+from nnopt.lowering.generics import loop_symbols
+from nnopt.lowering.groups import ANCHORS, CONTRACTIONS
 from nnopt.lowering.kernels import attention, products, sequential, sorting, winograd
-from nnopt.lowering.kernels.kernel import Epilogue, Kernel, follow
-from nnopt.lowering.numbers import Number
-from nnopt.lowering.tensors import Index, Tensor, roots
+from nnopt.lowering.kernels.epilogue import Epilogue, follow
+from nnopt.lowering.kernels.kernel import Kernel
+from nnopt.lowering.kernels.reductions import Rows, lower_reduction
+from nnopt.lowering.tensors import Tensor, roots
 from nnopt.schedule.algorithms import rows_per_block
 
 Targets = list[tuple[Expr, Tensor]]
-Block = list[tuple[Dim, Dim]]
-"""The start and size along each of the leading axes; empty for the whole tensor."""
-
 _COSTLY = {"exp", "log", "erf", "tanh", "pow", "sin", "cos"}
 
 
-def lower_stages(kernel: Kernel, results: Sequence[Expr]) -> None:
+def lower_group(kernel: Kernel, results: Sequence[Expr]) -> None:
     order = [expr for expr in nn.post_order(results) if isinstance(expr, Apply)]
     anchors = [expr for expr in order if isinstance(expr.operator, ANCHORS)]
     outputs = list(zip(results, kernel.outputs))
     if len(anchors) == 1 and _is_epilogue(anchors[0], results):
-        _lower_anchor(Epilogue(kernel, anchors[0], outputs), [])
+        _lower_anchor(Epilogue(kernel, anchors[0], outputs), Rows())
         return
     builder = kernel.builder
     leading = _independent_axes(order, anchors, results)
     if not leading:
-        _lower_in_turn(kernel, order, outputs, [])
+        _lower_in_turn(kernel, order, outputs, Rows())
         return
     # Normalizations pass over each row several times, so they take a few rows at a time, which stay in L1.
     row = dims.product(anchors[0].operands[0].shape[len(leading) :]) * results[0].dtype.itemsize
-    rows, parallel = rows_per_block(leading, row, kernel.target)
-    stops = [*leading[:-1], dims.ceil_div(leading[-1], rows)]
+    count, parallel = rows_per_block(leading, row, kernel.target)
+    stops, ones = [*leading[:-1], dims.ceil_div(leading[-1], count)], [1] * (len(leading) - 1)
     for *outer, last in builder.loops(stops, roots(*kernel.outputs), parallel=parallel):
-        block: Block = [*((i, 1) for i in outer), (last * rows, dims.minimum(rows, leading[-1] - last * rows))]
-        _lower_in_turn(kernel, order, outputs, block, rows)
+        size = dims.minimum(count, leading[-1] - last * count)
+        _lower_in_turn(kernel, order, outputs, Rows([*outer, last * count], [*ones, size], [*ones, count]))
 
 
 def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
@@ -77,14 +74,13 @@ def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results:
     return list(leading) if is_aligned else []
 
 
-def _lower_in_turn(kernel: Kernel, order: Sequence[Apply], outputs: Targets, block: Block, rows: int = 0) -> None:
+def _lower_in_turn(kernel: Kernel, order: Sequence[Apply], outputs: Targets, rows: Rows) -> None:
     uses = Counter([*(x for expr in order for x in set(expr.operands)), *(expr for expr, _ in outputs)])
     user = {x: expr for expr in order for x in expr.operands}
     derived: set[Expr] = set()
 
     def temporary(expr: Expr) -> Targets:
-        shape = [*[1] * (len(block) - 1), rows, *expr.shape[len(block) :]] if block else expr.shape
-        return [(expr, kernel.empty(shape, expr.dtype).seen_through(lambda index: _moved(index, block, -1)))]
+        return [(expr, kernel.empty(rows.capacity(expr.shape), expr.dtype).seen_through(rows.in_box))]
 
     for expr in order:
         if isinstance(expr.operator, ANCHORS):
@@ -92,16 +88,16 @@ def _lower_in_turn(kernel: Kernel, order: Sequence[Apply], outputs: Targets, blo
             while uses[last] == 1 and last in user and _finishes(user[last], last):
                 last = user[last]
             targets = temporary(last if _is_epilogue(expr, [last]) else expr)
-            _lower_anchor(Epilogue(kernel, expr, targets), block)
+            _lower_anchor(Epilogue(kernel, expr, targets), rows)
         elif not derived.isdisjoint(expr.operands) and expr.operator.name in _COSTLY and uses[expr] > 1:
             targets = [] if kernel.is_stored(expr) else temporary(expr)
-            _map(kernel, targets, block)
+            _map(kernel, targets, rows)
         else:
             targets = []
         if isinstance(expr.operator, ANCHORS) or not derived.isdisjoint(expr.operands):
             derived.add(expr)
         kernel.stored.update(targets)
-    _map(kernel, outputs, block)
+    _map(kernel, outputs, rows)
 
 
 def _finishes(step: Apply, total: Expr) -> bool:
@@ -111,30 +107,22 @@ def _finishes(step: Apply, total: Expr) -> bool:
     return isinstance(step.operator, nn.Elementwise) and is_simple
 
 
-def _moved(index: Index, block: Block, sign: int = 1) -> Index:
-    return [*(i + sign * start for i, (start, _) in zip(index, block)), *index[len(block) :]]
-
-
-def _extents(shape: Sequence[Dim], block: Block) -> list[Dim]:
-    return [*(size for _, size in block), *shape[len(block) :]]
-
-
-def _map(kernel: Kernel, targets: Targets, block: Block) -> None:
+def _map(kernel: Kernel, targets: Targets, rows: Rows) -> None:
     for shape in dict.fromkeys(expr.shape for expr, _ in targets):
-        with kernel.generic(_extents(shape, block)) as g:
-            index = _moved(g.index, block)
+        with kernel.generic(rows.extents(shape)) as g:
+            index = rows.in_tensor(g.index)
             values = [(tensor, kernel.element(g, expr, index)) for expr, tensor in targets if expr.shape == shape]
             for tensor, value in values:
                 g.store(tensor[index], value)
 
 
-def _lower_anchor(epilogue: Epilogue, block: Block) -> None:
+def _lower_anchor(epilogue: Epilogue, rows: Rows) -> None:
     kernel, anchor = epilogue.kernel, epilogue.anchor
     if isinstance(anchor.operator, (*CONTRACTIONS, nn.Pool, nn.Attention)):  # these read each element many times
         for operand in anchor.operands:
             if not kernel.is_view(operand) and products.constant_behind(kernel, operand) is None:
                 targets = [(operand, kernel.empty(operand.shape, operand.dtype))]
-                _map(kernel, targets, [])
+                _map(kernel, targets, Rows())
                 kernel.stored.update(targets)
     match anchor.operator:
         case nn.Conv() if anchor.operator.winograd:
@@ -146,69 +134,10 @@ def _lower_anchor(epilogue: Epilogue, block: Block) -> None:
         case nn.Attention():
             attention.lower_attention(epilogue, anchor.operator)
         case nn.Reduce() | nn.Pool():
-            _lower_reduction(epilogue, anchor.operator, block)
+            lower_reduction(epilogue, anchor.operator, rows)
         case nn.Scatter(axis, combine):
             sequential.lower_scatter(kernel, epilogue.targets[0][1], axis, combine, *anchor.operands)
         case nn.Cumulative(axis, combine):
             sequential.lower_cumulative(kernel, epilogue.targets[0][1], axis, combine, *anchor.operands)
         case nn.ArgSort():
             sorting.lower_arg_sort(kernel, epilogue.targets[0][1], anchor.operator, *anchor.operands)
-
-
-def _lower_reduction(epilogue: Epilogue, operator: nn.Reduce | nn.Pool, block: Block) -> None:
-    """A reduction is a pool whose window covers whole axes."""
-    kernel, (x,), rank = epilogue.kernel, epilogue.anchor.operands, epilogue.anchor.rank
-    window: Sequence[Dim]
-    if isinstance(operator, nn.Pool):
-        window, strides, dilations = operator.window, operator.strides, operator.dilations
-    else:
-        window = [dim if axis in operator.over else 1 for axis, dim in enumerate(x.shape)]
-        strides = dilations = (1,) * rank
-
-    def step(g: Generic, total: Number) -> Number:
-        parts = zip(_moved(g.index[:rank], block), strides, g.index[rank:], dilations)
-        value = kernel.element(g, x, [i * stride + tap * dilation for i, stride, tap, dilation in parts])
-        return scalars.call(operator.function.name, [total, value], x.dtype)
-
-    start = nn.neutral(operator.function, x.dtype), x.dtype
-    with kernel.reduction(_extents(epilogue.anchor.shape, block), window, start, step) as (g, total):
-        epilogue.store(g, _moved(g.index, block), total)
-
-
-def kind_of(results: Sequence[Expr]) -> str:
-    """A word for what a kernel mostly does."""
-    operators = [operator_of(expr) for expr in nn.post_order(results)]
-    anchors = [operator for operator in operators if isinstance(operator, ANCHORS)]
-    if not anchors:
-        if any(isinstance(operator, nn.Gather) for operator in operators):
-            return "gather"
-        return "elementwise" if any(isinstance(operator, nn.Elementwise) for operator in operators) else "copy"
-    match anchors[0]:
-        case nn.Conv(winograd=tile, groups=groups):
-            return "winograd" if tile else "grouped_conv" if groups > 1 else "conv"
-        case nn.Einsum():
-            return "matmul"
-        case nn.Reduce():
-            return "normalize" if len(anchors) > 1 else "reduce"
-    return anchors[0].name
-
-
-def flops_of(results: Sequence[Expr]) -> Dim:
-    """Of the plain algorithm: two for each multiply-add, one for any other operation on an element."""
-    total: Dim = 0
-    for expr in nn.post_order(results):
-        match operator := operator_of(expr):
-            case nn.Einsum():
-                total += 2 * dims.product(operator.sizes(*(x.type for x in expr.operands)).values())
-            case nn.Conv():
-                total += 2 * expr.type.size * dims.product(expr.operands[1].shape[1:])
-            case nn.Attention():
-                keys = expr.operands[1].shape
-                total += 2 * dims.product(expr.shape[:-1]) * keys[-2] * (keys[-1] + expr.shape[-1])
-            case nn.Pool():
-                total += expr.type.size * dims.product(operator.window)
-            case nn.Reduce():
-                total += expr.operands[0].type.size
-            case nn.Elementwise():
-                total += expr.type.size
-    return total

@@ -7,7 +7,7 @@ import numpy as np
 from nnopt.core.dims import Dim, evaluate
 from nnopt.core.dtypes import I64, Array, DType
 from nnopt.core.types import Type
-from nnopt.dialects.nn.attributes import Weights
+from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.operator import Operator, check_shape
 
 
@@ -15,7 +15,7 @@ from nnopt.dialects.nn.operator import Operator, check_shape
 class Constant(Operator):
     name = "constant"
     arity = 0
-    value: Weights
+    value: WeightsAttr
 
     def infer(self, *operands: Type) -> Type:
         return self.value.type

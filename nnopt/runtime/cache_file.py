@@ -15,12 +15,12 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_128
 
+from nnopt.core.dims import round_up
 from nnopt.core.dtypes import U8
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.signature import Signature
 from nnopt.runtime import serialize
 from nnopt.runtime.image import Image
-from nnopt.runtime.memory import aligned
 from nnopt.runtime.weights import WeightStore
 
 _CHECKSUM_BYTES = 16
@@ -32,7 +32,7 @@ class Damaged(Exception):
     """The file is not what was written."""
 
 
-def write_entry(stream: IO[bytes], key: str, name: str, content: Image | Signature) -> None:
+def write_cache_file(stream: IO[bytes], key: str, name: str, content: Image | Signature) -> None:
     stream.write(bytes(_CHECKSUM_BYTES))
     checksum = xxh3_128()
     for part in _parts(key, name, content):
@@ -58,7 +58,7 @@ def _parts(key: str, name: str, content: Image | Signature) -> Iterator[bytes | 
     yield from blobs
 
 
-class Entry:
+class CacheFile:
     """A mapped entry. Its header can be read cheaply, but counts only once `load` has checked the whole file."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -82,7 +82,7 @@ class Entry:
             return self.signature
         blobs, end = [], self._header_end
         for size in self._header["sizes"]:
-            start = aligned(end, ALIGNMENT)
+            start = round_up(end, ALIGNMENT)
             blobs.append(data[start : (end := start + size)])
         weights = [store.share(blob) for blob in blobs[1:]]
         program = serialize.read_program(self._header["program"], self.signature)

@@ -1,0 +1,41 @@
+"""Views without clutter: one that changes nothing is left out, and one of a constant in the IR is a constant."""
+
+from collections.abc import Iterable, Sequence
+
+from nnopt.core.dims import Dim
+from nnopt.dialects.nn.expr import Expr, Value, constant
+from nnopt.dialects.nn.movement import Broadcast, Reshape, Slice, Transpose, broadcast, concat
+from nnopt.dialects.nn.operator import Operator
+
+VIEWS = (Reshape, Transpose, Broadcast, Slice)
+"""The operators whose result can be read in their operand's memory."""
+
+
+def viewed(view: Operator, x: Expr) -> Expr:
+    array = x.array if isinstance(x, Value) else None
+    return constant(view.evaluate(array)) if array is not None and view.is_static else view(x)
+
+
+def reshaped(x: Expr, shape: Iterable[Dim]) -> Expr:
+    shape = tuple(shape)
+    return x if x.shape == shape else viewed(Reshape(shape), x)
+
+
+def transposed(x: Expr, perm: Sequence[int]) -> Expr:
+    """An operand of lower rank, as broadcasting allows, first gains leading axes."""
+    if list(perm) == sorted(perm) or x.type.size == 1:
+        return x
+    return viewed(Transpose(tuple(perm)), reshaped(x, (1,) * (len(perm) - x.rank) + x.shape))
+
+
+def sliced(x: Expr, axis: int, start: Dim, size: Dim, step: int = 1) -> Expr:
+    return x if (start, size, step) == (0, x.shape[axis], 1) else viewed(Slice(axis, start, size, step), x)
+
+
+def stretched(x: Expr, shape: Sequence[Dim]) -> Expr:
+    """Broadcasts stay lazy, even those of constants."""
+    return x if x.shape == tuple(shape) else broadcast(x, shape)
+
+
+def joined(parts: Sequence[Expr], axis: int) -> Expr:
+    return parts[0] if len(parts) == 1 else concat(parts, axis)
