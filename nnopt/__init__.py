@@ -10,17 +10,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nnopt.api import compile, evaluate, load, optimize
+    from nnopt.api import compile, evaluate, load, optimize, save
     from nnopt.core.errors import Error
     from nnopt.core.settings import Settings
     from nnopt.pipeline.presets import Optimizer
     from nnopt.runtime.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Model", "Optimizer", "Settings", "compile", "evaluate", "load", "optimize"]
+__all__ = ["Error", "Model", "Optimizer", "Settings", "compile", "evaluate", "load", "optimize", "save"]
 
 _HOMES = {
-    **dict.fromkeys(("compile", "evaluate", "load", "optimize"), "nnopt.api"),
+    **dict.fromkeys(("compile", "evaluate", "load", "optimize", "save"), "nnopt.api"),
     "Error": "nnopt.core.errors",
     "Model": "nnopt.runtime.model",
     "Optimizer": "nnopt.pipeline.presets",

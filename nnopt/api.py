@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.files import atomic_text
 from nnopt.core.settings import Settings
-from nnopt.pipeline.formats import Source
+from nnopt.pipeline.formats import Source, kind_of
 from nnopt.pipeline.snapshot import take_snapshot
 
 if TYPE_CHECKING:
@@ -58,6 +60,18 @@ def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -
     if shapes and nn.is_lowered(module):
         raise Error("shapes can be pinned only at the nn stage; this module is already lowered")
     return module
+
+
+def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
+    """Write a module as MLIR text that stands alone, with its weights and the names of its source nodes."""
+    from nnopt.dialects.text import write_module
+
+    if kind_of(module) != "module" or not isinstance(path, str | os.PathLike):
+        raise Error(f"save takes a module and a path; got {type(module).__name__} and {type(path).__name__}")
+    if Path(path).suffix.lower() == ".onnx":
+        raise Error(f"save writes MLIR text, which {path} would hide; the command nnopt optimize writes ONNX")
+    with atomic_text(Path(path)) as stream:
+        write_module(module, stream, locations=True)
 
 
 def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:

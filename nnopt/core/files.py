@@ -1,11 +1,12 @@
 """Writing a file so that a failure never damages the one that was there."""
 
+import io
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from nnopt.core.errors import Error
 
@@ -42,3 +43,12 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def atomic_text(path: Path) -> Iterator[TextIO]:
+    """The same for UTF-8 text."""
+    with atomic_output(path) as stream:
+        text = io.TextIOWrapper(stream, "utf-8", write_through=True)
+        yield text
+        text.detach()

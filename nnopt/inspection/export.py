@@ -13,9 +13,7 @@ from xdsl.ir import Block
 
 from nnopt import api
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_output
 from nnopt.dialects import nn
-from nnopt.dialects.text import format_module
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.subject import Feeds, Subject, progress
@@ -96,8 +94,7 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
     before = counts()
     declutter_with(subject.passes, subject.settings).optimize(module)
     error = None if feeds is None else _agreement(subject, module, feeds)
-    with atomic_output(output) as stream:
-        stream.write(format_module(module, locations=True).encode())
+    api.save(module, output)
     return Exported(before, counts(), [output], (), error)
 
 

@@ -12,7 +12,8 @@ from xdsl.passes import ModulePass
 
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
-from nnopt.rewrite import Checks, Driver, Pass, Rewrite
+from nnopt.rewrite import Checks, Pass, Rewrite
+from nnopt.rewrite.driver import Driver
 from nnopt.transforms.affine import FUSE_AFFINE
 from nnopt.transforms.arithmetic import DIV_TO_MUL
 from nnopt.transforms.axes import CHANGE_AXES
@@ -41,7 +42,7 @@ def declutter_passes() -> list[Pass]:
     ]
 
 
-def codegen_passes(settings: Settings, target: Target) -> list[Pass]:
+def codegen_passes(target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
         EXPAND_DIMS,
@@ -66,9 +67,9 @@ class Optimizer(Driver):
         return cls._preset(declutter_passes(), settings)
 
     @classmethod
-    def codegen(cls, settings: Settings | None = None, target: Target | None = None) -> Self:
-        """The choice of layouts, algorithms and kernels for one CPU, by default the host's."""
-        return cls._preset(codegen_passes(settings or Settings(), target or target_named()), settings)
+    def codegen(cls, settings: Settings | None = None, target: Target | str = "host") -> Self:
+        """The choice of layouts, algorithms and kernels for one CPU, named as for `nnopt-opt --target`."""
+        return cls._preset(codegen_passes(target_named(target) if isinstance(target, str) else target), settings)
 
     @classmethod
     def _preset(cls, passes: list[Pass], settings: Settings | None) -> Self:
@@ -93,7 +94,7 @@ def compile_optimizers(passes: Iterable[Pass | Rewrite], settings: Settings, tar
 class OptimizerPass(ModulePass, Settings):
     """A pass or a pipeline for xDSL. Its options are the settings and these."""
 
-    passes: ClassVar[Callable[[Settings, Target], list[Pass]]]
+    passes: ClassVar[Callable[[Target], list[Pass]]]
 
     disabled_rules: tuple[str, ...] = ()
     steps: int | None = None
@@ -105,7 +106,7 @@ class OptimizerPass(ModulePass, Settings):
 
     def optimizer(self) -> Optimizer:
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-        passes = type(self).passes(settings, target_named(self.target, self.threads)) if self.optimize else []
+        passes = type(self).passes(target_named(self.target, self.threads)) if self.optimize else []
         optimizer = Optimizer(passes, settings).stopping_at(self.steps)
         return optimizer.checking(Checks.PARANOID if self.check else Checks.PASSES)
 
@@ -113,7 +114,7 @@ class OptimizerPass(ModulePass, Settings):
         self.optimizer().optimize(op)
 
 
-def _named(spelling: str, choose: Callable[[Settings, Target], list[Pass]]) -> type[OptimizerPass]:
+def _named(spelling: str, choose: Callable[[Target], list[Pass]]) -> type[OptimizerPass]:
     """xDSL tells passes apart by class."""
 
     class Named(OptimizerPass):
@@ -123,21 +124,21 @@ def _named(spelling: str, choose: Callable[[Settings, Target], list[Pass]]) -> t
     return Named
 
 
-def _all_passes(settings: Settings, target: Target) -> dict[str, Pass]:
-    return {one.name: one for one in (*declutter_passes(), *codegen_passes(settings, target))}
+def _all_passes(target: Target) -> dict[str, Pass]:
+    return {one.name: one for one in (*declutter_passes(), *codegen_passes(target))}
 
 
 def _alone(name: str) -> type[OptimizerPass]:
-    return _named(name, lambda settings, target: [_all_passes(settings, target)[name]])
+    return _named(name, lambda target: [_all_passes(target)[name]])
 
 
-_EVERY_PASS = _all_passes(Settings(), target_named("avx2"))
+_EVERY_PASS = _all_passes(target_named("avx2"))
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
-        _named("nn-prop-consts", lambda settings, target: [FOLD_CONSTANTS]),
-        _named("nn-declutter", lambda settings, target: declutter_passes()),
+        _named("nn-prop-consts", lambda target: [FOLD_CONSTANTS]),
+        _named("nn-declutter", lambda target: declutter_passes()),
         _named("nn-codegen", codegen_passes),
         *map(_alone, _EVERY_PASS),
     )

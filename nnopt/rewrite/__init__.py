@@ -1,6 +1,6 @@
 """The rule language and the engine that applies it. The rules themselves are in `nnopt.transforms`."""
 
-from nnopt.rewrite.driver import Checks, Driver, Session
+from nnopt.rewrite.driver import Checks, Session
 from nnopt.rewrite.passes import Pass, RulePass, RuleSet
 from nnopt.rewrite.patch import Numerics, Patch
 from nnopt.rewrite.patterns import (
@@ -27,7 +27,6 @@ __all__ = [
     "ROUNDING",
     "Analysis",
     "Checks",
-    "Driver",
     "Numerics",
     "Pass",
     "Patch",

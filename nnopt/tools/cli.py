@@ -43,11 +43,13 @@ def _seed(text: str) -> int:
     return 0 if text == "0" else command.positive(text)
 
 
-def _add_model_options(parser: argparse.ArgumentParser) -> None:
+def _add_model_options(parser: argparse.ArgumentParser, *, needs_inputs: bool) -> None:
     parser.add_argument("model", type=Path, help="a .onnx or .mlir file")
     group = parser.add_argument_group("inputs")
-    group.add_argument("--inputs", type=Path, metavar="FILE.npz", help="arrays by input name (default: random ones)")
-    group.add_argument("--seed", type=_seed, default=0, metavar="N", help="for the random inputs (default: 0)")
+    purpose = "(default: random ones)" if needs_inputs else "to check the result on"
+    group.add_argument("--inputs", type=Path, metavar="FILE.npz", help=f"arrays by input name {purpose}")
+    if needs_inputs:
+        group.add_argument("--seed", type=_seed, default=0, metavar="N", help="for the random inputs (default: 0)")
     command.add_shape_option(group)
 
     add = parser.add_argument_group("compiling").add_argument
@@ -74,7 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
             own.add_argument("--seconds", type=_amount, default=seconds, metavar="S", help=help)
         if name != "cache":
             own.usage = f"nnopt {name} MODEL{' -o FILE' * (name in ('report', 'optimize'))} [options]"
-            _add_model_options(own)
+            _add_model_options(own, needs_inputs=name != "optimize")
         return own
 
     add = verb(
@@ -94,6 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
         seconds=3,
     ).add_argument
     add("--compare", choices=["onnxruntime"], help="time this engine too, if it is installed")
+    add("-o", "--output", type=Path, metavar="FILE.json", help="save the figures, as --json gives them")
 
     add = verb(
         "profile",
@@ -103,7 +106,7 @@ def build_parser() -> argparse.ArgumentParser:
         seconds=1,
     ).add_argument
     add("--top", type=command.positive, metavar="N", help="list only the slowest kernels (default: all, in order)")
-    add("-o", "--trace", type=Path, metavar="FILE.json", help="write a trace for Perfetto or chrome://tracing")
+    add("-o", "--output", "--trace", type=Path, metavar="FILE.json", help="a trace for Perfetto or chrome://tracing")
 
     add = verb(
         "check",

@@ -7,8 +7,8 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 from pathlib import Path
 from typing import IO
@@ -18,7 +18,7 @@ from xdsl.passes import ModulePass
 
 import nnopt
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_output
+from nnopt.core.files import atomic_text
 from nnopt.core.settings import Settings
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text import context, decode, parse_module, write_module
@@ -180,17 +180,12 @@ class Job:
             print(f"{seconds:9.4f} {seconds / total:6.1%}  {name}", file=sys.stderr)
 
 
-@contextmanager
-def _output(name: str) -> Iterator[IO[str]]:
-    if name == "-":
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        yield sys.stdout
-        return
-    with atomic_output(Path(name)) as stream:
-        text = io.TextIOWrapper(stream, "utf-8", write_through=True)
-        yield text
-        text.detach()
+def _output(name: str) -> AbstractContextManager[IO[str]]:
+    if name != "-":
+        return atomic_text(Path(name))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return nullcontext(sys.stdout)
 
 
 def _list_passes() -> None:

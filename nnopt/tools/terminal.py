@@ -51,6 +51,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
 
 
 def print_json(data: object) -> None:
+    print(format_json(data))
+
+
+def format_json(data: object) -> str:
     """JSON has no infinity, so null stands for it."""
 
     def plain(value: Any) -> Any:
@@ -62,7 +66,7 @@ def print_json(data: object) -> None:
             return list(map(plain, value))
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    print(json.dumps(plain(data), indent=2, default=str))
+    return json.dumps(plain(data), indent=2, default=str)
 
 
 def duration(seconds: float) -> str:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from nnopt.core.errors import Error
-from nnopt.core.files import require_writable
+from nnopt.core.files import atomic_output, require_writable
 from nnopt.core.settings import Settings
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
 from nnopt.inspection.subject import Feeds, Subject, load_passes
 from nnopt.tools.command import MISMATCH, OK, flag_of
-from nnopt.tools.terminal import duration, print_json, print_table, say, showing_progress, size
+from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, showing_progress, size
 
 if TYPE_CHECKING:
     from nnopt.inspection.check import Cause
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _MOST_NAMES = 3
 
 
-def _subject(options: Namespace, output: Path | None = None) -> Subject:
-    if output is not None:
+def _subject(options: Namespace) -> Subject:
+    if (output := options.output) is not None:
         require_writable(output)
         if options.verb != "optimize" and output.resolve() == options.model.resolve():
             raise Error(f"the output {output} would replace the model")
@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
     from nnopt.inspection.bench import run
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options, options.output))
+        feeds = _feeds(options, subject := _subject(options))
         outputs = run(subject, feeds, cache=options.cache)
         if options.output:
             write_arrays(options.output, outputs)
@@ -86,8 +86,12 @@ def bench(options: Namespace) -> int:
     with showing_progress():
         feeds = _feeds(options, subject := _subject(options))
         result = bench(subject, feeds, seconds=options.seconds, with_onnxruntime=bool(options.compare))
+    figures = {"inputs": _shapes(feeds), **asdict(result)}
+    if options.output:
+        with atomic_output(options.output) as stream:
+            stream.write(format_json(figures).encode())
     if options.json:
-        print_json({"inputs": _shapes(feeds), **asdict(result)})
+        print_json(figures)
         return OK
     _describe_inputs(options, feeds)
     rows = [
@@ -106,10 +110,10 @@ def profile(options: Namespace) -> int:
     from nnopt.inspection.profile import profile, write_trace
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options, options.trace))
+        feeds = _feeds(options, subject := _subject(options))
         result = profile(subject, feeds, seconds=options.seconds)
-    if options.trace:
-        write_trace(result, options.trace)
+    if options.output:
+        write_trace(result, options.output)
     if options.top:
         result = replace(result, kernels=sorted(result.kernels, key=lambda k: -k.seconds)[: options.top])
     if options.json:
@@ -137,7 +141,7 @@ def check(options: Namespace) -> int:
     from nnopt.inspection.check import check
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options, options.output))
+        feeds = _feeds(options, subject := _subject(options))
         expected = read_arrays(options.expect) if options.expect else None
         verdict = check(subject, feeds, expected=expected, tolerance=options.tolerance, find_nan=options.nan)
     cause, nan = verdict.cause, verdict.first_nan
@@ -188,7 +192,7 @@ def report(options: Namespace) -> int:
     from nnopt.tools.report import write_report
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options, options.output))
+        feeds = _feeds(options, subject := _subject(options))
         warning = write_report(explain(subject, feeds, seconds=options.seconds), options.model.name, options.output)
     if options.json:
         print_json({"files": [options.output], "warning": warning})
@@ -203,7 +207,7 @@ def optimize(options: Namespace) -> int:
     from nnopt.inspection.export import optimize_file
 
     with showing_progress():
-        subject = _subject(options, options.output)
+        subject = _subject(options)
         result = optimize_file(subject, options.output, read_arrays(options.inputs) if options.inputs else None)
     if options.json:
         print_json({name: getattr(result, name) for name in ("before", "after", "files", "undecided", "error")})

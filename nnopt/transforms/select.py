@@ -23,10 +23,16 @@ conv, f = one_of("conv", nn.Conv), one_of("f", nn.Elementwise)
 
 TYPICAL_SIDE = 224
 """What an open height or width of the model's input is taken to be."""
+LARGEST_WINOGRAD_WEIGHT = 1e6
 
 
 def is_plain_3x3(conv: nn.Conv, w: Array) -> bool:
     return conv.suits_winograd(Type(w.shape, w.dtype)) and not conv.winograd
+
+
+def has_moderate_weights(w: Array) -> bool:
+    """The transforms enlarge a sum's terms, so they could overflow where the direct sum does not."""
+    return bool(w.min(initial=0) >= -LARGEST_WINOGRAD_WEIGHT and w.max(initial=0) <= LARGEST_WINOGRAD_WEIGHT)
 
 
 @analysis()
@@ -81,7 +87,7 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 
 
 def select_pass(target: Target) -> Pass:
-    @rule(conv(x, constant(w)), when=is_plain_3x3, numerics=ROUNDING, setting="winograd")
+    @rule(conv(x, constant(w)), when=[is_plain_3x3, has_moderate_weights], numerics=ROUNDING, setting="winograd")
     def use_winograd(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -> nn.Expr | None:
         """conv(x, w, winograd = the tile that the cost model finds fastest)"""
         sizes = {
@@ -90,7 +96,7 @@ def select_pass(target: Target) -> Pass:
         }
         batch, height, width = (max(dims.evaluate(dim, sizes), 1) for dim in result.shape[:3])
         tile = winograd_tile(batch, height, width, w.shape[1], len(w), target)
-        return replace(conv, winograd=tile)(x, w) if tile and np.isfinite(w).all() else None
+        return replace(conv, winograd=tile)(x, w) if tile else None
 
     rules = [use_winograd, pair_up_channels, normalize_groups_by_channel]
     return RulePass("nn-select", [*rules, precompute_weights, merge_products, keep_channels_last])

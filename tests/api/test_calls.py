@@ -210,3 +210,20 @@ def test_text_lowered_for_another_cpu_is_refused(layer):
     foreign = target_named("neon" if target_named().is_x86 else "avx2")
     with pytest.raises(nnopt.Error, match="cannot run on"):
         nnopt.compile(lowered_text(layer.proto, "affine", foreign))
+
+
+@pytest.mark.parametrize(
+    "given", [{"fast_math": "false"}, {"optimize": None}, {"disabled_rules": None}, {"disabled_rules": [1]}]
+)
+def test_a_setting_of_the_wrong_type_is_refused(given):
+    with pytest.raises(nnopt.Error, match=f"the setting {next(iter(given))} must"):
+        nnopt.Settings(**given)
+
+
+def test_a_saved_module_stands_alone(layer, tmp_path):
+    module = nnopt.optimize(layer.proto)
+    nnopt.save(module, tmp_path / "m.mlir")
+    layer.check(nnopt.compile(tmp_path / "m.mlir"))
+    for wrong in (tmp_path / "m.mlir", module), (module, tmp_path / "m.onnx"), (module, tmp_path / "no/m.mlir"):
+        with pytest.raises(nnopt.Error):
+            nnopt.save(*wrong)

@@ -70,6 +70,10 @@ def test_a_rule_travels_by_name(layer):
     np.testing.assert_allclose(model(layer.x), layer.x @ layer.w, atol=1e-5)
 
 
+def test_no_rule_runs_without_the_optimizer(layer):
+    layer.check(nnopt.compile(layer.proto, passes=[drop_tanh], settings=nnopt.Settings(optimize=False)))
+
+
 # Pickles are kept for years. This one must load for ever; a new format adds a fixture beside it.
 FORMAT_1 = (
     b"cnnopt.pipeline.recipe\nunpickle\n((dVformat\nI1\nsVmodel\nc_codecs\nencode\n(V!t = tensor<?x3xf3"

@@ -54,10 +54,11 @@ def _is_specified(op):
         return False  # its formula for the first cancels, and NumPy refuses the second
     if op.operator in (nn.erf, nn.gelu) and result == dtypes.F64:
         return False  # it computes them in float32
-    if isinstance(op.operator, nn.MaxPool) and op.operator.is_padded and set(op.operator.strides) == {1}:
-        return False  # it misplaces the padding
-    if isinstance(op.operator, nn.MaxPool) and len(op.operator.window) > 5:
-        return False  # it has no pools of more than three axes
+    if isinstance(op.operator, nn.MaxPool):
+        if len(op.operator.window) > 5:
+            return False  # it has no pools of more than three axes
+        if set(op.operator.strides) == {1} and (op.operator.is_padded or dtypes.is_integer(result)):
+            return False  # it misplaces the padding, and pads even integers with NaN
     if isinstance(op.operator, nn.ReduceMean) and dtypes.is_integer(result):
         return False  # its sum overflows
     if isinstance(op.operator, nn.Elementwise):

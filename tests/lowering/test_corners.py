@@ -1,10 +1,13 @@
 """Unusual meetings of ops, types and sizes, of the kind that random graphs find."""
 
+import numpy as np
 import pytest
-from lowering.harness import check, kinds, random, tensor
+from lowering.harness import check, kinds, module_of, random, tensor
 
+import nnopt
 from nnopt.core import dtypes
 from nnopt.dialects import nn
+from nnopt.reference import evaluate
 
 
 def test_an_empty_axis_stays_empty_in_a_padded_pool():
@@ -42,3 +45,12 @@ def test_long_chains_of_views_and_of_places():
             nn.slice_axis(nn.reshape(cut, [cut.type.size]), 0, 3, cut.type.size - 3), [cut.shape[0] - 1, 3]
         )
     check([grown, cut], optimize=False)
+
+
+def test_huge_weights_keep_a_convolution_direct():
+    w = random(19, 24, 3, 3)
+    w[5, 0, 1, 1] = 3e38
+    x = tensor(1, 24, 14, 11)
+    module, _ = module_of(nn.conv(x, w, [1, 1], [1, 1], [1, 1], [1, 1]))
+    feeds = {"x0": np.clip(random(*x.shape), -1, 1)}
+    np.testing.assert_allclose(nnopt.compile(module, cache=False).run(feeds)[0], evaluate(module, feeds)[0], 1e-4, 1e-4)

@@ -51,14 +51,15 @@ def test_a_name_cannot_steer_the_terminal(tmp_path):
     assert r"\x1b[2J[bold]:smile:" in call("run", saved(model, tmp_path / "m.onnx")).out
 
 
-def test_bench_measures_both_engines(model):
+def test_bench_measures_both_engines(model, tmp_path):
     result = call("bench", model, "--seconds", 0.01, "--threads", 1, "--compare", "onnxruntime", "--json").json
     ours, theirs = result["timings"]
     assert (ours["engine"], theirs["engine"], result["threads"]) == ("nnopt", "onnxruntime", 1)
     assert 0 < ours["min"] <= ours["p50"] <= ours["p90"] <= ours["p99"] and ours["compile"] > 0
     assert result["ratio"] == ours["p50"] / theirs["p50"] and result["difference"] < 1e-4
     assert result["peak_bytes"] > result["arena_bytes"] > 0
-    assert "calls/s" in call("bench", model, "--seconds", 0).out
+    assert "calls/s" in call("bench", model, "--seconds", 0, "-o", tmp_path / "figures.json").out
+    assert json.loads((tmp_path / "figures.json").read_text()).keys() == result.keys()
 
 
 def test_profile_ties_kernels_to_nodes(model, tmp_path):

@@ -29,6 +29,12 @@ def test_each_stage_compiles_again(stage, model, tmp_path):
     np.testing.assert_allclose(nnopt.compile(tmp_path / "m.mlir")(**feeds), nnopt.evaluate(model, feeds)[0], atol=1e-5)
 
 
+def test_a_file_without_a_suffix_is_known_by_its_content(model, tmp_path):
+    text = nnopt_opt(model.rename(tmp_path / "model")).out
+    (tmp_path / "text").write_text(text)
+    assert "nn.tanh" in text and nnopt_opt(tmp_path / "text") == (0, text, "")
+
+
 def test_code_is_for_the_target(model):
     assert "@nnopt_main(" in nnopt_opt(model, "--emit=llvm").out
     assert "fmla" in nnopt_opt(model, "--emit=asm", "--target=neon").out

@@ -1,4 +1,7 @@
-"""The `nn` dialect: operators, the expression builder, and the IR that carries them."""
+"""The `nn` dialect: operators, the expression builder, and the IR that carries them.
+
+The names in `__all__` are public: they are what rules and passes are written in. The others serve the rest of nnopt.
+"""
 
 from nnopt.dialects.nn.attributes import *
 from nnopt.dialects.nn.contraction import *
@@ -16,3 +19,26 @@ from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *
 from nnopt.dialects.nn.views import *
 from nnopt.dialects.nn.window import *
+
+__all__ = [  # noqa: RUF022
+    # Expressions, and the ops of a function
+    "Expr", "Op", "Value", "constant_of", "ops_of", "type_of",
+    # Families of operators
+    "AlongAxes", "Elementwise", "Function", "Operator", "Pool", "Reduce", "Windowed",
+    # Operators with parameters
+    "ArgSort", "Attention", "BatchNorm", "Bitcast", "Broadcast", "Cast", "Concat", "Constant", "Conv", "Cumulative",
+    "DimValue", "Einsum", "Gather", "Iota", "LayerNorm", "MatMul", "MaxPool", "Pad", "ReduceMax", "ReduceMean",
+    "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "RmsNorm", "Scatter", "Select", "Slice", "Softmax", "SumPool",
+    "Transpose",
+    # Their builders
+    "arg_sort", "attention", "batch_norm", "bitcast", "broadcast", "cast", "concat", "constant", "conv", "cumulative",
+    "dim_value", "einsum", "gather", "iota", "layer_norm", "matmul", "max_pool", "pad", "reduce_max", "reduce_mean",
+    "reduce_min", "reduce_prod", "reduce_sum", "reshape", "rms_norm", "scatter", "select", "slice_axis", "softmax",
+    "sum_pool", "transpose",
+    # Scalar functions, which are both
+    "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "bit_and", "bit_not", "bit_or", "bit_xor",
+    "ceil", "clamp", "cos", "cosh", "div", "equal", "erf", "exp", "expm1", "floor", "gelu", "gelu_tanh", "hard_swish",
+    "is_nan", "less", "less_equal", "log", "log1p", "maximum", "minimum", "mul", "neg", "power", "relu", "rem",
+    "round_even", "rsqrt", "shift_left", "shift_right", "sigmoid", "silu", "sin", "sinh", "softplus", "sqrt", "square",
+    "sub", "tan", "tanh",
+]  # fmt: skip
