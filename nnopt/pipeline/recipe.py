@@ -1,6 +1,5 @@
 """All that a model is compiled from. It looks in the cache first, and imports the compiler only on a miss."""
 
-import gc
 import hashlib
 import logging
 import time
@@ -26,7 +25,6 @@ from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
 
 PICKLE_FORMAT = 1
-_WORTH_COLLECTING = 192 << 20
 
 Content = TypeVar("Content", Image, Signature)
 
@@ -104,8 +102,6 @@ class Recipe:
         signature.sizes_in(self.shapes)
         if example is not None:
             signature.bind_for_code(list(example.values()))
-        if sum(weight.nbytes for weight in program.weights) > _WORTH_COLLECTING:
-            gc.collect()  # the IR is full of cycles, which hold the weights' sources
         return program
 
     def _save(self, content: Content, *, is_first: bool) -> Content:

@@ -1,6 +1,8 @@
 """A program as machine code and packed weights: what the cache stores and an executable loads."""
 
+import gc
 from dataclasses import dataclass, replace
+from threading import Event
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
@@ -26,6 +28,10 @@ class Image:
         check_runs_here(program.target)
         llvm_ir, weights = program.llvm_ir, list(program.weights)
         program = replace(program, llvm_ir="", weights=())
-        code = in_background(lambda: emit_object(llvm_ir, program.target))
+        # The collector holds the GIL, so it can work beside LLVM only during that one long call.
+        is_emitting = Event()
+        code = in_background(lambda: emit_object(llvm_ir, program.target, is_emitting.set))
+        is_emitting.wait(timeout=1)
+        gc.collect(0)  # the IR is full of cycles, which hold the weights' sources
         packed = store.pack(weights)
         return Image(program, code(), packed)

@@ -6,7 +6,7 @@ LLVM's own optimizer would double the compile time without making the code faste
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
@@ -60,8 +60,9 @@ def _prepared(llvm_ir: str, target: Target) -> Iterator[tuple[llvm.ModuleRef, ll
             yield module, machine
 
 
-def emit_object(llvm_ir: str, target: Target) -> bytes:
+def emit_object(llvm_ir: str, target: Target, when_parsed: Callable[[], None] = lambda: None) -> bytes:
     with _prepared(llvm_ir, target) as (module, machine):
+        when_parsed()
         return machine.emit_object(module)
 
 
