@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
-from nnopt.core.dims import Dim, Shape
-from nnopt.core.dtypes import Array, DType
+from nnopt.core.dims import Dim
+from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
 from nnopt.core.signature import Port, Signature
 from nnopt.core.target import Target
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
-from nnopt.lowering.builder import Builder
 from nnopt.lowering.costs import flops_of, kind_of, traffic_of
+from nnopt.lowering.functions import Function, Unit, as_argument
 from nnopt.lowering.groups import Group, Operand, Padding
 from nnopt.lowering.kernels.borders import fill_border
 from nnopt.lowering.kernels.composition import lower_group
@@ -33,11 +33,10 @@ class Built:
     inputs: Sequence[Input]
 
 
-class Entry:
+class Entry(Function):
     def __init__(self, signature: Signature, target: Target) -> None:
-        self.signature, self.target, self.symbols = signature, target, signature.symbols
-        self.builder = Builder(self.symbols)
-        self.functions: list[FuncOp] = []
+        super().__init__(Unit(signature.symbols, target))
+        self.signature = signature
         self.sources: tuple[str, ...] = ()
         """Of the op whose calls are being made."""
         self._kernels: dict[Hashable, Built] = {}
@@ -54,12 +53,8 @@ class Entry:
     def finish(self) -> list[FuncOp]:
         """The kernels, and last the entry function."""
         guards = {nn.GUARDS: nn.GuardsAttr(self.signature.guards)} if self.signature.guards else {}
-        results = [output.read() for output in self.outputs]
-        main = conventions.make_function("main", self.builder.block, self.builder.labels, results, guards)
-        return [*self.functions, main]
-
-    def empty(self, shape: Shape, dtype: DType) -> Tensor:
-        return Tensor.empty(self.builder, shape, dtype)
+        self.define("main", self.outputs, guards)
+        return self.unit.functions
 
     def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
         key = (id(weights), packing)
@@ -104,28 +99,19 @@ class Entry:
     def _kernel(
         self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[Kernel], tuple[str, Dim]]
     ) -> Built:
-        layouts = [Layout.dense(x.shape) if x.is_dense else replace(x, offset=1) for x in layouts]  # any offset will do
+        layouts = list(map(as_argument, layouts))
         key = (key, *layouts)
         if key not in self._kernels:
-            kernel = Kernel(group, layouts, self.symbols, self.target)
+            kernel = Kernel(group, layouts, self.unit)
             kind, flops = build(kernel)
-            name = f"{kind}_{len(self.functions)}"
             cost = nn.DimsAttr((flops, traffic_of(group)))
             attributes = {conventions.KIND: StringAttr(kind), conventions.COST: cost}
-            results = [output.read() for output in kernel.outputs]
-            builder = kernel.builder
-            self.functions.append(conventions.make_function(name, builder.block, builder.labels, results, attributes))
-            self._kernels[key] = Built(SymbolRefAttr(name), kernel.inputs)
+            function = kernel.define(f"{kind}_{len(self.unit.functions)}", kernel.outputs, attributes)
+            self._kernels[key] = Built(SymbolRefAttr(function.sym_name), kernel.inputs)
         return self._kernels[key]
 
     def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        symbols = self.builder.block.args[: len(self.symbols)]
-        destinations = [result.read() for result in results]
-        operands = [*symbols, *(tensor.read() for tensor in inputs), *destinations]
-        call = self.builder.op("func.call", operands, [value.type for value in destinations], {"callee": built.name})
-        call.location = nn.location_of(self.sources)
-        for result, value in zip(results, call.results):
-            result.write(value)
+        self.invoke(built.name, inputs, results).location = nn.location_of(self.sources)
 
 
 def _as_stored(weight: Weight) -> Weight:

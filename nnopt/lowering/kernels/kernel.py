@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,17 +10,15 @@ from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.program import Weight
 from nnopt.core.regrouping import Regrouping
-from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
-from nnopt.lowering import generics, scalars
-from nnopt.lowering.builder import Builder
+from nnopt.lowering import scalars
+from nnopt.lowering.functions import Function, Unit
 from nnopt.lowering.generics import Generic
 from nnopt.lowering.groups import Group
 from nnopt.lowering.layouts import Layout, flatten, unflatten
 from nnopt.lowering.numbers import Number
 from nnopt.lowering.tensors import Access, Index, Tensor
-from nnopt.schedule.loops import Loops, Schedule
 
 
 class Packing(Hashable, Protocol):
@@ -42,43 +39,25 @@ class Input:
     packing: Packing | None
 
 
-class Kernel:
-    def __init__(self, group: Group, layouts: Sequence[Layout], symbols: Sequence[str], target: Target) -> None:
+class Kernel(Function):
+    def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit) -> None:
         """`layouts` are those of the group's operands and then of its results."""
-        self.builder = Builder(symbols)
-        self.target = target
+        super().__init__(unit)
         self.constants = set(group.constants)
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
         """The values that are in memory."""
-        self._first_input = len(symbols)
         self._arguments: dict[Expr, tuple[int, Layout]] = {
             argument: (i, layouts[i]) for i, argument in enumerate(group.operands.values())
         }
         results = zip(layouts[len(group.operands) :], group.results, strict=True)
         self.outputs = [Tensor.argument(self.builder, layout, result.dtype) for layout, result in results]
 
-    def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
-        return Tensor.empty(self.builder, shape, dtype)
-
-    def generic(self, extents: Sequence[Dim]) -> AbstractContextManager[Generic]:
-        return generics.generic(self.builder, self.target, extents)
-
-    def reduction(
-        self,
-        parallel: Sequence[Dim],
-        reduced: Sequence[Dim],
-        start: tuple[float, DType],
-        step: Callable[[Generic, Number], Number],
-        plan: Callable[[Generic, Loops], Schedule] | None = None,
-    ) -> AbstractContextManager[tuple[Generic, Number]]:
-        return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan)
-
     def packed(self, argument: Expr, packing: Packing) -> Tensor:
         return self._input(argument, Layout.dense(packing.shape), packing.dtype, packing)
 
     def _input(self, argument: Expr, layout: Layout, dtype: DType, packing: Packing | None) -> Tensor:
-        tensor = Tensor.argument(self.builder, layout, dtype, position=self._first_input + len(self.inputs))
+        tensor = Tensor.argument(self.builder, layout, dtype, position=len(self.unit.symbols) + len(self.inputs))
         self.inputs.append(Input(self._arguments[argument][0], packing))
         return tensor
 

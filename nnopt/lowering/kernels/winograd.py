@@ -1,10 +1,11 @@
 """Winograd's F(2x2, 3x3) and F(4x4, 3x3): a convolution as one matrix product for each position of a transformed tile.
 
-Each transform evaluates or interpolates polynomials at 0, at pairs of points +p and -p, and at infinity.
+Each transform evaluates or interpolates polynomials at 0, at pairs of points +p and -p, and at infinity. The
+transforms and the product are routines, which layers share even if their epilogues differ.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape, static
 from nnopt.core.dtypes import F32, Array, DType
 from nnopt.core.program import Weight
+from nnopt.lowering.functions import Function
 from nnopt.lowering.generics import Generic
 from nnopt.lowering.kernels.epilogue import Epilogue
 from nnopt.lowering.layouts import unflatten
@@ -25,6 +27,8 @@ POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 """Nearly reciprocal points keep F(4x4) about as accurate as the direct sum; 1 and 2 lose a further digit."""
 ROW_GAP = 16
 """Rows a multiple of 4 KB apart would compete for one set of the L1 cache."""
+REPEATS = 64
+"""What a routine, which cannot know its callers, takes for the number of its calls."""
 
 
 def transform_input(d: Sequence[Number]) -> list[Number]:
@@ -81,6 +85,49 @@ class TransformedFilters:
         return Weight(static(self.shape), F32, write)
 
 
+def transform_patch(function: Function, patch: Tensor, half: Tensor, out: Tensor) -> None:
+    """Down the columns into `half`, which holds a few channels and stays in L1, and then along the rows."""
+    side, _, step = static(half.shape)
+    for part in function.builder.loop(0, patch.shape[3] // step, roots(half, out)):
+        with function.generic([side, step]) as g:
+            j, c = g.index
+            for i, value in enumerate(transform_input([g.load(patch[0, i, j, part * step + c]) for i in range(side)])):
+                g.store(half[i, j, c], value)
+        with function.generic([side, step]) as g:
+            down, c = g.index
+            for across, value in enumerate(transform_input([g.load(half[down, j, c]) for j in range(side)])):
+                g.store(out[0, down, across, part * step + c], value)
+
+
+def multiply_tiles(function: Function, inputs: Tensor, weights: Tensor, products: Tensor) -> None:
+    rows, side, _, channels = inputs.shape
+    (panel,), target = static(weights.shape[-1:]), function.target
+
+    def step(g: Generic, total: Number) -> Number:
+        i, j, t, k, c = g.index
+        return g.load(inputs[t, i, j, c]).fma(g.load(weights[0, i * side + j, k // panel, c, k % panel]), total)
+
+    def plan(g: Generic, loops: Loops) -> Schedule:
+        down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
+        return schedule_product(loops, target, down, across, panel, lanes_of(4, target), streamed=True, repeats=REPEATS)
+
+    with function.reduction([side, side, rows, products.shape[3]], [channels], (0, F32), step, plan) as (g, total):
+        i, j, t, k = g.index
+        g.store(products[t, i, j, k], total)
+
+
+def transform_back(function: Function, products: Tensor, half: Tensor, whole: Tensor) -> None:
+    tile, side, chunk = static(half.shape)
+    with function.generic([side, chunk]) as g:
+        j, k = g.index
+        for i, value in enumerate(transform_output([g.load(products[0, i, j, k]) for i in range(side)])):
+            g.store(half[i, j, k], value)
+    with function.generic([tile, chunk]) as g:
+        down, k = g.index
+        for across, value in enumerate(transform_output([g.load(half[down, j, k]) for j in range(side)])):
+            g.store(whole[down, across, k], value)
+
+
 def lower_winograd(epilogue: Epilogue, tile: int) -> None:
     kernel, builder = epilogue.kernel, epilogue.kernel.builder
     x, w = epilogue.anchor.operands
@@ -101,86 +148,52 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
     )
     results = roots(*(tensor for _, tensor in epilogue.targets))
 
-    def scratch(count: Dim, depth: int) -> Tensor:
+    image = kernel.access(x, [0] * x.rank)
+    assert image is not None
+
+    def transformed(count: Dim, depth: int) -> Tensor:
         """By tile, row and column in the tile, and channel."""
-        return kernel.empty([count, side, side, depth + ROW_GAP * (depth % 64 == 0)], F32)
+        return kernel.empty([count, side, side, depth + ROW_GAP * (depth % 64 == 0)], F32).along(3, 0, depth)
 
     def transform_tile(number: Dim, inputs: Tensor, row: Dim) -> None:
         n, top, left = unflatten(number, grid)
+        patch = image.tensor.sliced([n, top * tile, left * tile, 0], [1, side, side, channels])
         step = next((some for some in (64, 96, 80, 48) if channels % some == 0), channels)
-        for part in builder.loop(0, channels // step, roots(inputs)):
-            half = kernel.empty([side, side, step], F32)
-            with kernel.generic([side, step]) as g:
-                j, c = g.index
-                column = [[n, top * tile + i, left * tile + j, part * step + c] for i in range(side)]
-                for i, value in enumerate(transform_input([kernel.element(g, x, at) for at in column])):
-                    g.store(half[i, j, c], value)
-            with kernel.generic([side, step]) as g:
-                down, c = g.index
-                for across, value in enumerate(transform_input([g.load(half[down, j, c]) for j in range(side)])):
-                    g.store(inputs[row, down, across, part * step + c], value)
+        kernel.routine(transform_patch, [patch], [kernel.empty([side, side, step], F32), inputs.along(0, row, 1)])
 
-    def multiply(inputs: Tensor, rows: Dim, number: Dim) -> Tensor:
-        products = scratch(blocks.tiles, chunk)
-
-        def step(g: Generic, total: Number) -> Number:
-            i, j, t, k, c = g.index
-            return g.load(inputs[t, i, j, c]).fma(
-                g.load(weights[number, i * side + j, k // panel, c, k % panel]), total
-            )
-
-        def plan(g: Generic, loops: Loops) -> Schedule:
-            """Not unrolled, however often it runs: each layer has a kernel of its own, and the gain is 2% at most."""
-            down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
-            schedule = schedule_product(
-                loops, kernel.target, down, across, panel, lanes_of(4, kernel.target), streamed=True, repeats=1
-            )
-            return replace(schedule, depth_unroll=1)
-
-        with kernel.reduction([side, side, rows, chunk], [channels], (0, F32), step, plan) as (g, total):
-            i, j, t, k = g.index
-            g.store(products[t, i, j, k], total)
-        return products
-
-    def finish_tile(number: Dim, products: Tensor, row: Dim, first: Dim) -> None:
+    def finish_tile(number: Dim, products: Tensor, first: Dim) -> None:
         n, top, left = unflatten(number, grid)
         half, whole = kernel.empty([tile, side, chunk], F32), kernel.empty([tile, tile, chunk], F32)
-        with kernel.generic([side, chunk]) as g:
-            j, k = g.index
-            for i, value in enumerate(transform_output([g.load(products[row, i, j, k]) for i in range(side)])):
-                g.store(half[i, j, k], value)
-        with kernel.generic([tile, chunk]) as g:
-            down, k = g.index
-            for across, value in enumerate(transform_output([g.load(half[down, j, k]) for j in range(side)])):
-                g.store(whole[down, across, k], value)
+        kernel.routine(transform_back, [products], [half, whole])
         extents = [_within(top * tile, tile, height), _within(left * tile, tile, width), _within(first, chunk, filters)]
         with kernel.generic(extents) as g:
             down, j, k = g.index
             epilogue.store(g, [n, top * tile + down, left * tile + j, first + k], g.load(whole[g.index]))
 
-    def finish_chunk(inputs: Tensor, first: Dim, rows: Dim, number: Dim) -> None:
-        products = multiply(inputs, rows, number)
+    def finish_chunk(inputs: Tensor, first: Dim, number: Dim) -> None:
+        products = transformed(blocks.tiles, chunk)
+        kernel.routine(multiply_tiles, [inputs, weights.along(0, number, 1)], [products.along(0, 0, inputs.shape[0])])
         for row in builder.loop(0, _within(first, size, tiles), results):
-            finish_tile(first + row, products, row, number * chunk)
+            finish_tile(first + row, products.along(0, row, 1), number * chunk)
 
     count = dims.ceil_div(tiles, size)
     if blocks.shared:
-        inputs = scratch(tiles, channels)
+        inputs = transformed(tiles, channels)
         for number in builder.loop(0, tiles, roots(inputs), parallel=blocks.parallel):
             transform_tile(number, inputs, number)
         for block, number in builder.loops([count, chunks], results, parallel=blocks.parallel):
             rows = _within(block * size, size, tiles)
-            finish_chunk(inputs.along(0, block * size, rows), block * size, rows, number)
+            finish_chunk(inputs.along(0, block * size, rows), block * size, number)
         return
     for block in builder.loop(0, count, results, parallel=blocks.parallel):
         # With a known number of tiles, a short last block repeats the last tile, so that all products have one shape.
         rows = size if isinstance(tiles, int) else _within(block * size, size, tiles)
-        inputs = scratch(blocks.tiles, channels)
+        inputs = transformed(blocks.tiles, channels)
         for row in builder.loop(0, rows, roots(inputs)):
             number = block * size + row
             transform_tile(dims.minimum(number, tiles - 1) if isinstance(tiles, int) else number, inputs, row)
         for number in builder.loop(0, chunks, results):
-            finish_chunk(inputs, block * size, rows, number)
+            finish_chunk(inputs.along(0, 0, rows), block * size, number)
 
 
 def _within(start: Dim, size: Dim, total: Dim) -> Dim:
