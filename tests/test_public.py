@@ -8,7 +8,7 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-from nnopt.pipeline.presets import rule_table
+from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.tools import cli, opt
 from nnopt.tools.passes import options_of, registries
 

@@ -10,6 +10,7 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 
 from nnopt.core import dims
 from nnopt.core.dims import Dim
+from nnopt.dialects.nn import per_attribute
 
 _BINARY: dict[str, Callable[[Dim, Dim], Dim]] = {
     "arith.addi": operator.add,
@@ -27,19 +28,25 @@ LOOPS = ("affine.for", "scf.for")
 
 
 def apply_map(attribute: Attribute, operands: Sequence[Dim]) -> list[Dim]:
+    return [result(operands) for result in _functions_of(attribute)]
+
+
+@per_attribute
+def _functions_of(attribute: Attribute) -> list[Callable[[Sequence[Dim]], Dim]]:
     assert isinstance(attribute, AffineMapAttr)
 
-    def value(expr: AffineExpr) -> Dim:
+    def function(expr: AffineExpr) -> Callable[[Sequence[Dim]], Dim]:
         if isinstance(expr, AffineBinaryOpExpr):
-            return _BINARY[expr.kind.name](value(expr.lhs), value(expr.rhs))
+            combine, left, right = _BINARY[expr.kind.name], function(expr.lhs), function(expr.rhs)
+            return lambda operands: combine(left(operands), right(operands))
         if isinstance(expr, AffineDimExpr):
-            return operands[expr.position]
+            return operator.itemgetter(expr.position)
         if isinstance(expr, AffineSymExpr):
-            return operands[attribute.data.num_dims + expr.position]
+            return operator.itemgetter(attribute.data.num_dims + expr.position)
         assert isinstance(expr, AffineConstantExpr)
-        return expr.value
+        return lambda operands: expr.value
 
-    return [value(result) for result in attribute.data.results]
+    return [function(result) for result in attribute.data.results]
 
 
 def is_index_arithmetic(op: Operation) -> bool:

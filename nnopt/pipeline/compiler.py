@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
-from nnopt.core.target import Target, target_named
+from nnopt.core.target import Target
 from nnopt.lowering.arena import plan_arena
 from nnopt.lowering.bufferize import bufferize
 from nnopt.lowering.conventions import STAGES, stage_of
@@ -24,45 +21,6 @@ from nnopt.lowering.to_linalg import to_linalg
 from nnopt.pipeline.presets import compile_optimizers
 
 Observer = Callable[[str, ModuleOp], None]
-
-
-@dataclass(frozen=True)
-class ToLinalg(ModulePass):
-    name = "nn-to-linalg"
-    target: str = "host"
-    threads: int = 1
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        to_linalg(op, target_named(self.target, self.threads))
-
-
-@dataclass(frozen=True)
-class Bufferize(ModulePass):
-    name = "nn-bufferize"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        bufferize(op)
-
-
-@dataclass(frozen=True)
-class ToAffine(ModulePass):
-    name = "nn-linalg-to-affine"
-    plain: bool = False
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        to_affine(op, plain=self.plain)
-
-
-@dataclass(frozen=True)
-class PlanArena(ModulePass):
-    name = "nn-plan-arena"
-    fenced: bool = False
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        plan_arena(op, fenced=self.fenced)
-
-
-PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (ToLinalg, Bufferize, ToAffine, PlanArena)}
 
 
 @contextmanager
@@ -91,10 +49,10 @@ def lower(
     steps: list[tuple[str, Callable[[ModuleOp], object]]] = [  # one for each of STAGES
         ("nn-declutter", declutter.optimize),
         ("nn-codegen", codegen.optimize),
-        (ToLinalg.name, partial(to_linalg, target=target)),
-        (Bufferize.name, bufferize),
-        (ToAffine.name, to_affine),
-        (PlanArena.name, partial(plan_arena, fenced=fenced)),
+        ("nn-to-linalg", partial(to_linalg, target=target)),
+        ("nn-bufferize", bufferize),
+        ("nn-linalg-to-affine", to_affine),
+        ("nn-plan-arena", partial(plan_arena, fenced=fenced)),
     ]
     current = stage_of(module)
     if current not in STAGES or STAGES.index(current) > STAGES.index(stage):

@@ -69,11 +69,18 @@ class Rule(Rewrite):
     ) -> None:
         super().__init__(body, numerics, setting)
         self.pattern, self.body, self.guards, self.shared = pattern, ByName(body), list(map(ByName, when)), shared
+        self.extras: dict[str, object] = {}
         available = {*variables_of(pattern), RESULT}
         for function in (*self.guards, self.body):
             for name, parameter in function.parameters.items():
                 if name not in available and parameter.default is parameter.empty:
                     raise Error(f"rule {self.name}: {function.name} takes '{name}', which the pattern does not bind")
+
+    def given(self, **values: object) -> Rule:
+        """A copy whose body and guards get these values in place of their parameters' defaults."""
+        other = object.__new__(Rule)  # `copy` would take it by name, as pickle does
+        vars(other).update(vars(self), extras=values)
+        return other
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -88,7 +95,7 @@ class Rule(Rewrite):
         for match in self._matcher(root, Match({}, (), trace.settings)):
             if not (shared or self.shared or match.is_exclusive):
                 continue
-            bindings = {RESULT: nn.Value(root), **match.bindings}
+            bindings = {RESULT: nn.Value(root), **self.extras, **match.bindings}
             if refusing := next((guard for guard in self.guards if not guard(bindings)), None):
                 trace.rules[self.name].refusals[refusing.name] += 1
             elif (new := self.body(bindings)) is not None:

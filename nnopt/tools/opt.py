@@ -196,7 +196,7 @@ def _list_passes() -> None:
 
 
 def _list_rules() -> None:
-    from nnopt.pipeline.presets import rule_table
+    from nnopt.pipeline.optimizer_passes import rule_table
 
     for pass_name, entries in groupby(rule_table(), lambda entry: entry.pass_name):
         print(pass_name)

@@ -20,12 +20,12 @@ def registries() -> Iterator[Mapping[str, type[ModulePass]]]:
     from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
     yield {"cse": CommonSubexpressionElimination, "dce": DeadCodeElimination}
-    from nnopt.pipeline import presets
+    from nnopt.pipeline import optimizer_passes
 
-    yield presets.PASSES
-    from nnopt.pipeline import compiler
+    yield optimizer_passes.PASSES
+    from nnopt.pipeline import lowering_passes
 
-    yield compiler.PASSES
+    yield lowering_passes.PASSES
 
 
 def parse_passes(pipeline: str) -> list[ModulePass]:

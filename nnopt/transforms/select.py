@@ -9,7 +9,7 @@ from xdsl.ir import Block, SSAValue
 from nnopt.core import dims, dtypes
 from nnopt.core.dims import Shape
 from nnopt.core.dtypes import Array
-from nnopt.core.target import Target
+from nnopt.core.target import PRESETS, Target
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
@@ -33,6 +33,20 @@ def is_plain_3x3(conv: nn.Conv, w: Array) -> bool:
 def has_moderate_weights(w: Array) -> bool:
     """The transforms enlarge a sum's terms, so they could overflow where the direct sum does not."""
     return bool(w.min(initial=0) >= -LARGEST_WINOGRAD_WEIGHT and w.max(initial=0) <= LARGEST_WINOGRAD_WEIGHT)
+
+
+@rule(conv(x, constant(w)), when=[is_plain_3x3, has_moderate_weights], numerics=ROUNDING, setting="winograd")
+def use_winograd(
+    conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr, target: Target = PRESETS["avx2"]
+) -> nn.Expr | None:
+    """conv(x, w, winograd = the tile that the cost model finds fastest)"""
+    sizes = {
+        **dict.fromkeys(dims.symbols_of(*result.shape), TYPICAL_SIDE),
+        **dict.fromkeys(dims.symbols_of(result.shape[0]), 1),
+    }
+    batch, height, width = (max(dims.evaluate(dim, sizes), 1) for dim in result.shape[:3])
+    tile = winograd_tile(batch, height, width, w.shape[1], len(w), target)
+    return replace(conv, winograd=tile)(x, w) if tile else None
 
 
 @analysis()
@@ -87,16 +101,5 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 
 
 def select_pass(target: Target) -> Pass:
-    @rule(conv(x, constant(w)), when=[is_plain_3x3, has_moderate_weights], numerics=ROUNDING, setting="winograd")
-    def use_winograd(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -> nn.Expr | None:
-        """conv(x, w, winograd = the tile that the cost model finds fastest)"""
-        sizes = {
-            **dict.fromkeys(dims.symbols_of(*result.shape), TYPICAL_SIDE),
-            **dict.fromkeys(dims.symbols_of(result.shape[0]), 1),
-        }
-        batch, height, width = (max(dims.evaluate(dim, sizes), 1) for dim in result.shape[:3])
-        tile = winograd_tile(batch, height, width, w.shape[1], len(w), target)
-        return replace(conv, winograd=tile)(x, w) if tile else None
-
-    rules = [use_winograd, pair_up_channels, normalize_groups_by_channel]
+    rules = [use_winograd.given(target=target), pair_up_channels, normalize_groups_by_channel]
     return RulePass("nn-select", [*rules, precompute_weights, merge_products, keep_channels_last])

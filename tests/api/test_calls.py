@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import nnopt
 from nnopt.core.target import target_named
 from nnopt.dialects.text import format_module
 from nnopt.pipeline.compiler import lower
+from nnopt.pipeline.optimizer_passes import rule_table
 
 TEXT = """// größe
 !rows = tensor<?x3xf32, #nn.dims<n, 3>>
@@ -227,3 +230,9 @@ def test_a_saved_module_stands_alone(layer, tmp_path):
     for wrong in (tmp_path / "m.mlir", module), (module, tmp_path / "m.onnx"), (module, tmp_path / "no/m.mlir"):
         with pytest.raises(nnopt.Error):
             nnopt.save(*wrong)
+
+
+def test_every_listed_rule_can_be_disabled_in_a_new_process():
+    names = [entry.name for entry in rule_table()]
+    script = f"import nnopt; nnopt.optimize(b'func.func @main() {{ return }}', nnopt.Settings(disabled_rules={names}))"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,7 +10,7 @@ from nnopt import Error, Optimizer, Settings
 from nnopt.core.dims import symbol
 from nnopt.dialects import nn
 from nnopt.dialects.text import format_module
-from nnopt.pipeline.presets import rule_table
+from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.rewrite import ROUNDING, Checks, Pass, Patch, RewriteError, RulePass, rule, variables
 
 (x,) = variables("x")

@@ -7,7 +7,7 @@ import pytest
 from tools.command_line import call, network, process, saved
 
 import nnopt
-from nnopt.pipeline.presets import rule_table
+from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.tools import opt
 
 WRONG = "func.func @main(%x: tensor<3xf32>) {\n  {}\n  %0 = nn.neg %x : tensor<4xf32>\n  return\n}\n"

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from nnopt.dialects.text import format_module, parse_module
-from nnopt.pipeline.presets import Optimizer, declutter_passes, rule_table
+from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.presets import Optimizer, declutter_passes
 from nnopt.rewrite import Checks
 from nnopt.tools.passes import parse_passes
 from nnopt.transforms.expand_dims import EXPAND_DIMS

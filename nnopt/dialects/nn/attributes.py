@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -23,6 +23,8 @@ from nnopt.core.guards import Guard
 from nnopt.core.program import Weight
 from nnopt.core.types import Type
 from nnopt.dialects.literals import format_dense, is_broadcast_scalar, parse_dim
+
+T = TypeVar("T")
 
 LARGEST_INLINE = 64
 """Weights with more elements print as `dense_resource`."""
@@ -155,14 +157,24 @@ def tensor_type(type: Type) -> TensorType[Attribute]:
     return TensorType(element_type(type.dtype), question_marks(type.shape), encoding)
 
 
+def per_attribute(function: Callable[[Attribute], T]) -> Callable[[Attribute], T]:
+    """Keeps each result on its attribute, since hashing one to look it up would cost more than computing it again."""
+    key = f"_{function.__qualname__}"
+
+    def remembering(attribute: Attribute) -> T:
+        try:
+            return attribute.__dict__[key]
+        except KeyError:
+            return attribute.__dict__.setdefault(key, function(attribute))
+
+    return remembering
+
+
 def type_of(value: SSAValue | Attribute) -> Type:
-    attribute = value.type if isinstance(value, SSAValue) else value
-    try:
-        return attribute.__dict__["_nn_type"]  # hashing an attribute to look it up would cost more than decoding it
-    except KeyError:
-        return attribute.__dict__.setdefault("_nn_type", _decode(attribute))
+    return _decode(value.type if isinstance(value, SSAValue) else value)
 
 
+@per_attribute
 def _decode(attribute: Attribute) -> Type:
     if not isinstance(attribute, TensorType):
         raise ShapeError(f"expected a ranked tensor type, got {attribute}")

@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABCMeta
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import ClassVar, Self
@@ -30,7 +31,7 @@ from xdsl.utils.exceptions import VerifyException
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
 from nnopt.core.types import Type
-from nnopt.dialects.nn.attributes import tensor_type, type_of
+from nnopt.dialects.nn.attributes import per_attribute, tensor_type, type_of
 from nnopt.dialects.nn.leaves import Constant
 from nnopt.dialects.nn.operator import OPERATORS, Operator, check
 from nnopt.dialects.nn.parameters import parse_parameters, parse_weights, print_parameters
@@ -108,7 +109,13 @@ class OperatorAttr(Data[Operator]):
             print_parameters(printer, self.data)
 
 
-class Op(Operation):
+class _Concrete(ABCMeta):
+    """An abstract class takes ten times as long to tell its instances, and no class is asked more often than `Op`."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(Operation, metaclass=_Concrete):
     """Any `nn` op but `nn.yield`."""
 
     traits = traits_def(Pure())
@@ -232,11 +239,13 @@ def location_of(sources: tuple[str, ...]) -> LocationAttr:
 def sources_of(*ops: Operation) -> tuple[str, ...]:
     """The names of the source nodes that these ops came from, each once."""
 
-    def names(location: Attribute) -> Iterable[str]:
-        if isinstance(location, FusedLoc):
-            return [name for inner in location.locations for name in names(inner)]  # type: ignore[attr-defined]
-        if isinstance(location, FileLineColLoc):
-            return [f"{location.filename.data}:{location.line.data}:{location.column.data}"]
-        return [location.desc.data] if isinstance(location, NameLoc) else []
+    return tuple(dict.fromkeys(name for op in ops for name in _names_in(op.location)))
 
-    return tuple(dict.fromkeys(name for op in ops for name in names(op.location)))
+
+@per_attribute
+def _names_in(location: Attribute) -> list[str]:
+    if isinstance(location, FusedLoc):
+        return [name for inner in location.locations for name in _names_in(inner)]  # type: ignore[attr-defined]
+    if isinstance(location, FileLineColLoc):
+        return [f"{location.filename.data}:{location.line.data}:{location.column.data}"]
+    return [location.desc.data] if isinstance(location, NameLoc) else []

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IndexType, IntegerA
 from xdsl.ir import Attribute, Operation
 
 from nnopt.core.errors import Error
+from nnopt.dialects.nn import per_attribute
 from nnopt.dialects.upstream import predicate_of
 from nnopt.lowering.builder import element_of, width_of
 from nnopt.lowering.llvm.code import Code
@@ -25,6 +26,7 @@ _INTRINSICS |= {f"{name}{sign}i": sign + name for name in ("min", "max") for sig
 _LIBM = "exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh powf".split()  # noqa: SIM905
 
 
+@per_attribute
 def type_text(type: Attribute) -> str:
     if isinstance(type, VectorType):
         return f"<{type.shape.data[0].data} x {type_text(type.element_type)}>"

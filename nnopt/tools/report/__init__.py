@@ -20,7 +20,7 @@ from nnopt.inspection.explain import Explanation
 from nnopt.inspection.flow import Flow
 from nnopt.inspection.profile import KernelTime
 from nnopt.inspection.subject import progress
-from nnopt.pipeline.presets import rule_table
+from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.tools.report.layout import NoLayout, lay_out
 
 _SCRIPTS = ("page.js", "graph.js", "tables.js", "listings.js", "start.js")
