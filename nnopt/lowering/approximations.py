@@ -72,6 +72,20 @@ def gelu(x: Number) -> Number:
     return x * (x < 0).choose(tail, x.like(1) - tail)
 
 
+def _over_logistic(top: Number, x: Number) -> Number:
+    """top / (1 + e^-x). The 1 hides any underflow, so the power of two needs only one factor."""
+    x = x.at_least(-89).at_most(80)
+    shifted = x.fma(-1 / math.log(2), _ROUND + 126)
+    r = (shifted - (_ROUND + 126)).fma(math.log(2), x)
+    doubled = [2 * coefficient * (-1) ** power for power, coefficient in enumerate(_EXP_SHORT)]
+    return top / _polynomial(r, doubled).fma(_power_of_two(shifted.convert("bitcast", i32)), 1)
+
+
+def gelu_tanh(x: Number) -> Number:
+    scale = 2 * math.sqrt(2 / math.pi)
+    return _over_logistic(x, x * (x * x).fma(0.044715 * scale, scale))
+
+
 def expm1(x: Number) -> Number:
     return (abs(x) < math.log(2) / 2).choose(x * _polynomial(x, _EXP), exp(x) - 1)
 
@@ -135,6 +149,14 @@ def power(x: Number, y: Number) -> Number:
     result = ((x < 0) & (x > -math.inf) & ~is_whole).choose(math.nan, result)
     return (y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))).choose(1, result)
 
+
+COMPOSITES: dict[str, Callable[[Number], Number]] = {
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
+    "sigmoid": lambda x: _over_logistic(x.like(1), x),
+    "silu": lambda x: _over_logistic(x, x),
+}
+"""The scalar functions of the `nn` dialect that are cheaper as a whole than as their expansions."""
 
 APPROXIMATIONS: dict[str, Callable[..., Number]] = {
     "math.sin": lambda x: x.equals(0).choose(x, _sine(x, 0)),

@@ -14,6 +14,7 @@ from nnopt.core.errors import Error
 from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
+from nnopt.lowering.approximations import COMPOSITES
 from nnopt.schedule.loops import typical
 
 LONG_REDUCTION = 2048
@@ -107,7 +108,7 @@ class Group:
                 return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
         if isinstance(operator, nn.Reduce) and (staged := self._long_reduction(operator, operands[0])) is not None:
             return staged
-        has_lowering = isinstance(operator, nn.Attention) or operator == nn.gelu
+        has_lowering = isinstance(operator, nn.Attention) or operator.name in COMPOSITES
         is_kept = has_lowering and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
         expansion = None if is_kept else nn.expand(operator, operands)
         if expansion is None:

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import f32, i1, i8, i16, i32
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, F16, DType
 from nnopt.dialects import nn
-from nnopt.lowering.approximations import gelu
+from nnopt.lowering.approximations import COMPOSITES
 from nnopt.lowering.builder import Builder
 from nnopt.lowering.layouts import storage
 from nnopt.lowering.numbers import Number
@@ -105,8 +105,8 @@ def _on_floats(name: str, x: Number, *others: Number) -> Number:
             return x.compare(f"o{name}", *others)
         case "abs":
             return abs(x)
-        case "gelu":
-            return gelu(x)
+        case _ if name in COMPOSITES:
+            return COMPOSITES[name](x)
     return x.apply(f"math.{_MATH.get(name, name)}", *others)
 
 

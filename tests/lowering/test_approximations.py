@@ -64,3 +64,13 @@ def test_gelu_is_accurate_in_its_tail_and_saturates():
     np.testing.assert_allclose(got, expected, rtol=5e-7, atol=2e-7)
     is_tail = (wide > -5) & (wide < -1e-30)
     np.testing.assert_allclose(got[is_tail], expected[is_tail], rtol=4e-4)
+
+
+@pytest.mark.parametrize("function", [nn.sigmoid, nn.silu, nn.gelu_tanh], ids=lambda function: function.name)
+def test_the_logistic_functions_overflow_where_their_formulas_do(function):
+    module, _ = module_of(function(tensor(len(EVERYWHERE))))
+    got, (expected,) = nnopt.compile(module, cache=False)(EVERYWHERE), nnopt.evaluate(module, {"x0": EVERYWHERE})
+    if function is nn.gelu_tanh:  # far down its tail, e^x magnifies the rounding of the cubic
+        np.testing.assert_allclose(got, expected, rtol=7e-7, atol=1e-7)
+    else:
+        np.testing.assert_allclose(got, expected, rtol=7e-7, atol=3e-45)

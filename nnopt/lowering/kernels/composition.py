@@ -9,6 +9,7 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering.approximations import COMPOSITES
 from nnopt.lowering.generics import loop_symbols
 from nnopt.lowering.groups import ANCHORS, CONTRACTIONS
 from nnopt.lowering.kernels import attention, products, sequential, sorting, winograd
@@ -19,7 +20,7 @@ from nnopt.lowering.tensors import Tensor, roots
 from nnopt.schedule.algorithms import rows_per_block
 
 Targets = list[tuple[Expr, Tensor]]
-_COSTLY = {"exp", "log", "erf", "tanh", "pow", "sin", "cos"}
+_COSTLY = {"exp", "log", "erf", "tanh", "pow", "sin", "cos", *COMPOSITES}
 
 
 def lower_group(kernel: Kernel, results: Sequence[Expr]) -> None:
