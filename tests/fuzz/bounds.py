@@ -177,8 +177,8 @@ def _contraction(operator, value, a, b, winograd):
     if winograd and _suits_winograd(operator, b.value):
         # Its transforms mix a whole tile, so an error is relative to the largest neighbour, and a NaN spreads.
         largest = a.size.max((2, 3), keepdims=True, initial=0) + _finite(a.radius).max(initial=0) / np.finfo(F32).eps
-        weights = b.size.sum((2, 3), keepdims=True)
-        spread = spread + WINOGRAD_ULPS / 9 * np.finfo(F32).eps * np.einsum("nchw,kchw->nkhw", largest, weights)
+        weights = np.sqrt(np.square(b.size).mean((2, 3), keepdims=True))  # the taps' errors add as their squares
+        spread = spread + WINOGRAD_ULPS * np.finfo(F32).eps * np.einsum("nchw,kchw->nkhw", largest, weights)
         is_open = is_open | a.is_open.any() | ~np.isfinite(a.wide).all() | (largest.max(initial=0) > 1e30)
     return _summed(value, size, spread, product(ones_a, ones_b).max(initial=0), is_open)
 
