@@ -36,8 +36,8 @@ def exact_ratio(x: Any) -> Ratio | None:
     return x if x.denominator <= 1024 and x.denominator.bit_count() == 1 else None
 
 
-def _on_ratios(function: Callable[[Dim, int, Dim, int], Ratio]) -> Callable[[Any, Any], Ratio]:
-    def checked(a: Any, b: Any) -> Ratio:
+def _on_ratios(function: Callable[[Dim, int, Dim, int], Ratio | bool]) -> Callable[[Any, Any], Ratio | bool]:
+    def checked(a: Any, b: Any) -> Ratio | bool:
         if (a := exact_ratio(a)) is None or (b := exact_ratio(b)) is None:
             raise _Inexpressible
         return function(a.numerator, a.denominator, b.numerator, b.denominator)
@@ -86,6 +86,7 @@ _ON_FLOATS: dict[nn.Operator, Callable[..., Any]] = {
     nn.sub: _on_ratios(lambda a, b, c, d: Ratio(a * d - c * b, b * d)),
     nn.mul: _on_ratios(lambda a, b, c, d: Ratio(a * c, b * d)),
     nn.div: _on_ratios(_ratio_quotient),
+    nn.less: _on_ratios(lambda a, b, c, d: _ON_INTEGERS[nn.less](a * d, c * b)),
     nn.floor: lambda x: Ratio(x.numerator // x.denominator),
     nn.ceil: lambda x: Ratio(dims.ceil_div(x.numerator, x.denominator)),
 }

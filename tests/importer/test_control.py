@@ -81,6 +81,31 @@ def test_a_loop_over_an_open_length_with_a_branch_inside():
     assert (structured(module), signature(module).symbols) == (["nn.scan", "nn.if"], ("n",))
 
 
+COUNTED = """g (float[n, 3] x, float[3] h) => (y, same, all)
+    <int32 start = {{{start}}}, int32 one = {{1}}, int64 zero = {{0}}, int64 most = {{{most}}},
+     float[3] w = {{2, 3, 4}}> {{
+    s = Shape(x)  rows = Gather(s, zero)  end = Cast<to = 6>(rows)
+    a = Cast<to = 1>(start)  b = Cast<to = 1>(end)  go = Less(a, b)
+    last, y, limit, same, all = Loop({trips}, go, start, h, end, w) <body = b
+        (int64 step, bool c, int32 i, float[3] v, int32 e, float[3] k)
+        => (bool d, int32 j, float[3] u, int32 e2, float[3] k2, float[3] o) {{
+        row = Gather(x, i)  t = Mul(v, k)  u = Add(t, row)  o = Neg(u)  e2 = Identity(e)  k2 = Identity(k)
+        j = Add(i, {step})  p = Cast<to = 1>(j)  q = Cast<to = 1>(e)  d = Less(p, q) }}> }}"""
+
+
+@pytest.mark.parametrize(("start", "trips"), [(0, '""'), (1, '""'), (0, "most")])
+def test_a_while_loop_with_a_counter_serves_every_length(start, trips):
+    model = parse(COUNTED.format(start=start, most=5, trips=trips, step="one"))
+    module = agree(model, *({"x": floats(rng, n, 3), "h": floats(rng, 3)} for n in (4, 2, 9)))
+    (scan,) = (op for op in module.walk() if op.name == "nn.scan")
+    assert (scan.operator.carried, signature(module).symbols) == (2, ("n",))
+
+
+def test_a_counter_with_another_step_is_not_taken_for_one():
+    model = parse(COUNTED.format(start=2, most=0, trips='""', step="start"))
+    assert structured(agree(model, {"x": floats(rng, 7, 3), "h": floats(rng, 3)})) == []
+
+
 def test_a_loop_that_builds_a_sequence_is_unrolled():
     model = parse("""g (float[3, 2] x) => (y) <int64 n = {3}, bool go = {1}> {
         rows = SplitToSequence<keepdims = 0>(x)  none = SequenceEmpty()

@@ -10,6 +10,7 @@ from nnopt.onnx.ops import (  # noqa: F401
     convolution,
     determinant,
     indexing,
+    loop,
     movement,
     normalization,
     pooling,

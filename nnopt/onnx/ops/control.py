@@ -1,4 +1,4 @@
-"""If, Scan and Loop. What is known at import time is decided then; the rest becomes ops with regions."""
+"""If and Scan. What is known at import time is decided then; the rest becomes ops with regions."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,10 +9,10 @@ from nnopt.core.guards import require_equal
 from nnopt.core.limits import LimitError
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx import limits, sizes
+from nnopt.onnx import sizes
 from nnopt.onnx.errors import Refused, Unsupported
 from nnopt.onnx.ops import forms
-from nnopt.onnx.ops.regions import check_carried, enclosed, scan_of, scanned, step_number, tensors
+from nnopt.onnx.ops.regions import enclosed, scanned, tensors
 from nnopt.onnx.registry import Ints, Node, Value, op
 from nnopt.onnx.walker import Subgraph
 
@@ -107,57 +107,3 @@ def batched_scan(
         return scan(node, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
 
     return tuple(scanned(node, inputs[0].shape[0], [], one))
-
-
-def _rolled(node: Node, trips: Expr | None, condition: Expr | None, initial: list[Expr], body: Subgraph) -> list[Expr]:
-    true = nn.constant(True)
-    number, state = step_number(), [nn.Placeholder(x.type) for x in initial]
-    goes_on, *results = tensors(body(number, true, *state))
-    check_carried(initial, results)
-    stacks = len(results) > len(initial)
-    if trips is not None and (condition is None or node.known.is_all(goes_on, True)):
-        if stacks or not any(node.known.varies(x) for x in (trips, condition or true)):
-            (length,) = node.known.dims(trips) if node.known.numbers(condition or true) else (0,)
-            return scan_of(node, length, initial, [number, *state], results)
-        goes_on = true
-    if stacks:
-        raise Unsupported("the length of its stacked outputs depends on the data")
-
-    def within(flag: Expr, count: Expr) -> Expr:
-        return forms.scalar(flag) if trips is None else nn.bit_and(forms.scalar(flag), nn.less(count, trips))
-
-    zero, following = nn.constant(0, dtypes.I64), number + 1
-    start = [within(condition or true, zero), zero, *initial]
-    arguments = [nn.Placeholder(nn.FLAG), number, *state]
-    captured, regions = enclosed(node, arguments, [[within(goes_on, following), following, *results]])
-    return nn.Apply(nn.While(len(start)), [*start, *captured], regions).results[2:]
-
-
-def _unrolled(
-    node: Node, trips: Expr | None, condition: Expr | None, state: Sequence[Value], body: Subgraph
-) -> list[Value]:
-    count = None if trips is None else node.known.numbers(trips).item()
-    steps: list[list[Expr]] = []
-    while (count is None or len(steps) < count) and (condition is None or node.known.numbers(condition)):
-        if len(steps) == limits.UNROLLED:
-            raise Unsupported(f"its shapes change from step to step, for more than {limits.UNROLLED} steps")
-        goes_on, *results = body(nn.constant(len(steps), dtypes.I64), nn.constant(True), *state)
-        condition = None if condition is None and count is not None else tensors([goes_on])[0]
-        state = results[: len(state)]
-        steps.append(tensors(results[len(state) :]))
-    return [*state, *(forms.stack(column, 0) for column in zip(*steps))]
-
-
-@op("Loop", note="shapes stay fixed, or the number of steps is known")
-def loop(
-    node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value, body: Subgraph
-) -> tuple[Value, ...]:
-    """A loop that cannot keep its shapes is written out step by step."""
-    trips, condition = (x and forms.scalar(x) for x in (trips, condition))
-    try:
-        return tuple(_rolled(node, trips, condition, tensors(initial), body))
-    except Unsupported as error:
-        try:
-            return tuple(_unrolled(node, trips, condition, initial, body))
-        except Unsupported:
-            raise error from None
