@@ -212,7 +212,10 @@ class FunctionWalk:
             self._symbol(block.args[0], f"%{label}.i", start, stop)
             yielded = self._block(block)
         strides = {"1": f"%{label}.i", **level.multiples}
-        counters = [(name, "i64", code.let(f"mul i64 {first}, {stride}")) for stride, name in strides.items()]
+        counters = [
+            (name, "i64", "0" if start == 0 else code.let(f"mul i64 {first}, {stride}"))
+            for stride, name in strides.items()
+        ]
         merges = [
             f"phi {type} [{init}, %{label}], [{last}, %{label}.next]"
             for (_, type, init), last in zip(
@@ -220,13 +223,16 @@ class FunctionWalk:
             )
         ]
         code.do(f"br label %{label}", f"{label}:")
-        code.do(f"br i1 {code.let(f'icmp slt i64 {first}, {end}')}, label %{label}.body, label %{label}.end")
+        if may_be_empty := not dims.is_at_least(stop, start + 1):
+            code.do(f"br i1 {code.let(f'icmp slt i64 {first}, {end}')}, label %{label}.body, label %{label}.end")
+        else:
+            code.do(f"br label %{label}.body")
         code.do(f"{label}.body:", *(f"{name} = {merge}" for (name, _, _), merge in zip([*carried, *counters], merges)))
         code.do(*level.lines, f"br label %{label}.next", f"{label}.next:")
         code.do(*(f"{name}.next = add nsw i64 {name}, {stride}" for stride, name in strides.items()))
         code.do(f"br i1 {code.let(f'icmp slt i64 %{label}.i.next, {end}')}, label %{label}.body, label %{label}.end")
         code.do(f"{label}.end:")
-        self.values.update({result: code.let(merge) for result, merge in zip(op.results, merges)})
+        self.values.update(zip(op.results, map(code.let, merges) if may_be_empty else yielded))
 
     def _parallel(self, op: Operation) -> None:
         """A nest of parallel loops becomes a task function, whose closure holds the pointers and indices in scope."""

@@ -84,9 +84,7 @@ def _repeated(
             return scan_of(node, length, initial, arguments, results)
         goes_on = true
     if stacks:
-        counters = {
-            x: first for x, first, last in zip(state, initial, results) if _incremented(known, _bare(last)) is x
-        }
+        counters = {x: start for x, start, y in zip(state, initial, results) if _incremented(known, _bare(y)) is x}
         steps = _steps_until(known, goes_on, {number: nn.constant(0, dtypes.I64), **counters}) if is_known else None
         if steps is None:
             raise Unsupported("the length of its stacked outputs depends on the data")
