@@ -57,7 +57,7 @@ def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, tar
     panel = panel_width(tiles if count is not None and count < 12 else 24, filters, 4, target, padded=True)
     height = tallest(panel // lanes_of(4, target), target)
     panels = ceil_div(filters, panel)
-    chunk = panel * next(n for n in (2, 1) if panels % n == 0)
+    chunk = panel * max(n for n in (1, 2, 3) if panels % n == 0 and (n < 3 or n * panel <= 6 * lanes_of(4, target)))
     parallel = target.threads > 1 and typical(tiles) * positions * channels * filters // 16 >= PARALLEL_CYCLES
     threads = target.threads if parallel else 1
     fitting = max(target.l2_bytes * 5 // 8 // (positions * 4 * (channels + chunk)), 3 * height)

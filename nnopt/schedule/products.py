@@ -45,7 +45,8 @@ def panel_width(
         tiles = ceil_div(count, tallest(vectors, target, fused=fused))
         widths = [vectors if padded else min(vectors, needed - start) for start in range(0, needed, vectors)]
         height = count / tiles
-        return tiles * sum(max(height * width, ACCUMULATORS_IN_FLIGHT) + (height + width) / 4 for width in widths)
+        total = tiles * sum(max(height * width, ACCUMULATORS_IN_FLIGHT) + (height + width) / 4 for width in widths)
+        return total * (1.4 if vectors == 1 and height > 6 else 1)  # so many rows wait on the cache, each for one use
 
     options = range(1, min(needed, ACCUMULATORS_IN_FLIGHT if rows == 1 else usual + 2) + 1)
     return lanes * min(options, key=lambda vectors: cycles(vectors) * (1 + 0.005 * abs(vectors - usual)))

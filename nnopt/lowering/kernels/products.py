@@ -160,6 +160,8 @@ class Contraction:
             return
         self._pair_up()
         width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target, fused=self.paired is None)
+        if groups and self.weights is not None and columns % width == 0:  # a row's groups share its cache lines
+            self.columns = [*groups, *self.columns]
         is_ready = self.weights is None and self.paired is None and self._stride(self.right, self.columns[-1]) == 1
         self._reduce(None if is_ready and typical(rows) <= FEW_ROWS else self._pack(self.columns, width), width, lanes)
 
