@@ -147,3 +147,8 @@ def test_at_a_limit_text_is_read():
 def test_too_many_ops_are_refused_before_parsing():
     with pytest.raises(TextError, match="more than 1,000,000 ops"):
         parse_module(function("%0 = this would not parse\n" * (limits.MAX_OPS + 1)))
+
+
+def test_a_pointer_in_place_of_the_text_is_named():
+    with pytest.raises(TextError, match=r"big.mlir:1:1: .* Git LFS pointer"):
+        decode(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "big.mlir")

@@ -17,6 +17,7 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_OPS
+from nnopt.core.mistaken import mistaken_file
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module, verify_outline
 from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp
@@ -59,6 +60,8 @@ def context() -> Context:
 
 def decode(data: bytes, file: str) -> str:
     """UTF-8, with or without a byte-order mark, and with any system's line ends."""
+    if mistake := mistaken_file(data[:64]):
+        raise TextError(file, 1, 1, mistake)
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:

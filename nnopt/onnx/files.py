@@ -16,6 +16,7 @@ from onnx import ModelProto, TensorProto
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_NESTING, LimitError
+from nnopt.core.mistaken import mistaken_file
 
 DETACHED = "nnopt.detached"
 """The key of an `external_data` entry whose value is a position in `ModelFile.detached`."""
@@ -59,6 +60,8 @@ def read_model(source: Path | bytes | ModelProto, *, whole_nodes: bool = False) 
 
 def _parse(stream: BinaryIO, path: Path | None, routes: dict[tuple[str, int], str]) -> ModelFile:
     head, size = stream.read(64), stream.seek(0, io.SEEK_END)
+    if not size:
+        raise Error("the file is empty")
     stream.seek(0)
     splitter = _Splitter(stream, routes)
     try:
@@ -70,24 +73,7 @@ def _parse(stream: BinaryIO, path: Path | None, routes: dict[tuple[str, int], st
         cause = "it ends too early, so it may be truncated"
     except DecodeError:
         cause = "it does not parse"
-    raise Error(_what_it_is(head) or f"not an ONNX model: {cause}")
-
-
-def _what_it_is(head: bytes) -> str | None:
-    """For the files that are commonly taken for an ONNX model."""
-    if not head:
-        return "the file is empty"
-    if head.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not the model; fetch it with 'git lfs pull'"
-    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
-        return "this is a zip or pickle file, such as a PyTorch checkpoint, not ONNX; export it with torch.onnx.export"
-    if head[4:9] == b"\0\0\0\0{":
-        return "this is a safetensors file, which holds weights but no graph; export the model to ONNX"
-    if head.startswith(b"GGUF"):
-        return "this is a GGUF file, not ONNX"
-    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        return "this is a web page, not an ONNX model; the download may have failed"
-    return None
+    raise Error(mistaken_file(head) or f"not an ONNX model: {cause}")
 
 
 class _Splitter:
