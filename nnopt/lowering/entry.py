@@ -18,7 +18,7 @@ from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.costs import flops_of, kind_of, traffic_of
-from nnopt.lowering.functions import Function, Unit, as_argument
+from nnopt.lowering.functions import FunctionBuilder, Unit, as_argument
 from nnopt.lowering.groups import Group, Operand, Padding
 from nnopt.lowering.kernels.borders import fill_border
 from nnopt.lowering.kernels.composition import lower_group
@@ -33,7 +33,7 @@ class Built:
     inputs: Sequence[Input]
 
 
-class Entry(Function):
+class Entry(FunctionBuilder):
     def __init__(self, signature: Signature, target: Target) -> None:
         super().__init__(Unit(signature.symbols, target))
         self.signature = signature

@@ -38,7 +38,7 @@ def as_argument(layout: Layout) -> Layout:
     return Layout.dense(layout.shape) if layout.is_dense else replace(layout, offset=1)
 
 
-class Function:
+class FunctionBuilder:
     def __init__(self, unit: Unit) -> None:
         self.unit, self.target, self.builder = unit, unit.target, Builder(unit.symbols)
 
@@ -85,7 +85,7 @@ class Function:
             return
         types = [(as_argument(tensor.layout), tensor.dtype) for tensor in tensors]
         if (key := (body, self.builder.in_loop, *types)) not in unit.routines:
-            callee = Function(unit)
+            callee = FunctionBuilder(unit)
             callee.builder.in_loop = self.builder.in_loop
             arguments = [Tensor.argument(callee.builder, *type) for type in types]
             body(callee, *arguments)

@@ -54,6 +54,8 @@ def _is_specified(op):
         return False  # its formula for the first cancels, and NumPy refuses the second
     if op.operator in (nn.erf, nn.gelu) and result == dtypes.F64:
         return False  # it computes them in float32
+    if op.operator is nn.gelu and dtypes.is_half(result):
+        return False  # it rounds 1 + erf(x) to 16 bits, which cancels
     if isinstance(op.operator, nn.MaxPool):
         if len(op.operator.window) > 5:
             return False  # it has no pools of more than three axes

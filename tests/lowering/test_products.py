@@ -100,6 +100,13 @@ def test_convolution(y, optimize, target):
     check(nn.relu(y), optimize=optimize, target=target)
 
 
+@pytest.mark.parametrize(("groups", "depth", "filters"), [(3, 5, 16), (5, 24, 24), (2, 7, 48)])
+@pytest.mark.parametrize("width", [13, "n"])
+def test_groups_of_whole_tiles(groups, depth, filters, width):
+    x, w = tensor(2, groups * depth, 11, width), random(groups * filters, depth, 3, 3)
+    check(nn.reduce_max(nn.conv(x, w, [1, 2], [1, 1], [1, 1], [1, 1], groups), [2]), {"n": 13}, {"n": 2})
+
+
 def winograd(x, filters, tile, low=(1, 1), high=(1, 1)):
     conv = nn.Conv((1, 1), (1, 1), low, high, channels_last=True, winograd=tile)
     return nn.apply(conv, x, random(filters, x.shape[-1], 3, 3))

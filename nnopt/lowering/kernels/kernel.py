@@ -13,7 +13,7 @@ from nnopt.core.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering import scalars
-from nnopt.lowering.functions import Function, Unit
+from nnopt.lowering.functions import FunctionBuilder, Unit
 from nnopt.lowering.generics import Generic
 from nnopt.lowering.groups import Group
 from nnopt.lowering.layouts import Layout, flatten, unflatten
@@ -39,7 +39,7 @@ class Input:
     packing: Packing | None
 
 
-class Kernel(Function):
+class Kernel(FunctionBuilder):
     def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit) -> None:
         """`layouts` are those of the group's operands and then of its results."""
         super().__init__(unit)

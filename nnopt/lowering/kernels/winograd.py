@@ -13,7 +13,7 @@ from nnopt.core import dims
 from nnopt.core.dims import Dim, Shape, static
 from nnopt.core.dtypes import F32, Array, DType
 from nnopt.core.program import Weight
-from nnopt.lowering.functions import Function
+from nnopt.lowering.functions import FunctionBuilder
 from nnopt.lowering.generics import Generic
 from nnopt.lowering.kernels.epilogue import Epilogue
 from nnopt.lowering.layouts import unflatten
@@ -85,7 +85,7 @@ class TransformedFilters:
         return Weight(static(self.shape), F32, write)
 
 
-def transform_patch(function: Function, patch: Tensor, half: Tensor, out: Tensor) -> None:
+def transform_patch(function: FunctionBuilder, patch: Tensor, half: Tensor, out: Tensor) -> None:
     """Down the columns into `half`, which holds a few channels and stays in L1, and then along the rows."""
     side, _, step = static(half.shape)
     for part in function.builder.loop(0, patch.shape[3] // step, roots(half, out)):
@@ -99,7 +99,7 @@ def transform_patch(function: Function, patch: Tensor, half: Tensor, out: Tensor
                 g.store(out[0, down, across, part * step + c], value)
 
 
-def multiply_tiles(function: Function, inputs: Tensor, weights: Tensor, products: Tensor) -> None:
+def multiply_tiles(function: FunctionBuilder, inputs: Tensor, weights: Tensor, products: Tensor) -> None:
     rows, side, _, channels = inputs.shape
     (panel,), target = static(weights.shape[-1:]), function.target
 
@@ -116,7 +116,7 @@ def multiply_tiles(function: Function, inputs: Tensor, weights: Tensor, products
         g.store(products[t, i, j, k], total)
 
 
-def transform_back(function: Function, products: Tensor, half: Tensor, whole: Tensor) -> None:
+def transform_back(function: FunctionBuilder, products: Tensor, half: Tensor, whole: Tensor) -> None:
     tile, side, chunk = static(half.shape)
     with function.generic([side, chunk]) as g:
         j, k = g.index

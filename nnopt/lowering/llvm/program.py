@@ -8,16 +8,16 @@ from nnopt.core.signature import Port, Signature
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.indices import LOOPS, Indices
-from nnopt.lowering.llvm.walk import FunctionWalk, Listing
+from nnopt.lowering.llvm.walk import FunctionWalk, Translation
 
 
 def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     conventions.require_stage(module, "the translation to LLVM IR", "affine")
     *kernels, entry = nn.functions_of(module)
-    listing = Listing(profile)
+    translation = Translation(profile)
     for kernel in kernels:
-        FunctionWalk(listing, kernel).define_kernel()
-    walk = FunctionWalk(listing, entry)
+        FunctionWalk(translation, kernel).define_kernel()
+    walk = FunctionWalk(translation, entry)
     walk.define_entry()
     labels = [each for _, each in conventions.arguments_of(entry)]
     stored = [weights.data for each in labels if isinstance(weights := each.get(conventions.WEIGHT), nn.WeightsAttr)]
@@ -25,11 +25,11 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     return Program(
         signature=lowered_signature(entry),
         target=conventions.target_of(module),
-        llvm_ir="\n\n".join([*listing.definitions, "\n".join(listing.declarations)]) + "\n",
+        llvm_ir="\n\n".join([*translation.definitions, "\n".join(translation.declarations)]) + "\n",
         weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
         arena_bytes=(conventions.dims_in(labels[-1], conventions.ARENA) or (0,))[0],
-        failures=tuple(listing.failures),
-        steps=tuple(_step(call, by_name[call.callee.root_reference.data], walk.indices) for call in listing.calls),
+        failures=tuple(translation.failures),
+        steps=tuple(_step(call, by_name[call.callee.root_reference.data], walk.indices) for call in translation.calls),
         fences=conventions.dims_in(entry.attributes, conventions.FENCES) or (),
     )
 

@@ -24,7 +24,7 @@ _CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
 
 
 @dataclass
-class Listing:
+class Translation:
     """What the functions of one module add up to."""
 
     profile: bool
@@ -42,9 +42,9 @@ class Memory(NamedTuple):
 
 
 class FunctionWalk:
-    def __init__(self, listing: Listing, function: FuncOp) -> None:
-        self.listing, self.function = listing, function
-        self.code = Code(listing.declarations)
+    def __init__(self, translation: Translation, function: FuncOp) -> None:
+        self.translation, self.function = translation, function
+        self.code = Code(translation.declarations)
         self.indices = Indices()
         self.values: dict[SSAValue, str] = {}
         self.memory: dict[SSAValue, Memory] = {}
@@ -62,7 +62,7 @@ class FunctionWalk:
         self._block(self.function.body.block)
         self.code.do("ret void")
         header = f'define internal void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
-        self.listing.definitions.append(self.code.finish(header))
+        self.translation.definitions.append(self.code.finish(header))
 
     def define_entry(self) -> None:
         """Each parameter comes from one of the caller's tables."""
@@ -85,10 +85,10 @@ class FunctionWalk:
         code.do(f"ret i64 {code.let('load i64, ptr %failure')}")
         # It is only calls, so optimizing it would take long and gain nothing.
         parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %team"
-        self.listing.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
+        self.translation.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
 
     def _mark(self, step: int) -> None:
-        if self.listing.profile:
+        if self.translation.profile:
             self.code.call("void", MARK, _CONTEXT[0], ("i64", str(step)))
 
     def _value(self, value: SSAValue) -> str:
@@ -167,7 +167,7 @@ class FunctionWalk:
         """A failure is noted and the code goes on, so it must not depend on the condition for its safety."""
         message, label = op.properties["msg"], self.code.fresh("check")
         assert isinstance(message, StringAttr)
-        number = self.listing.failures.setdefault(message.data, len(self.listing.failures) + 1)
+        number = self.translation.failures.setdefault(message.data, len(self.translation.failures) + 1)
         self.code.do(f"br i1 {self._value(op.operands[0])}, label %{label}.end, label %{label}", f"{label}:")
         self.code.do(
             f"store atomic i64 {number}, ptr %failure monotonic, align 8", f"br label %{label}.end", f"{label}.end:"
@@ -178,8 +178,8 @@ class FunctionWalk:
         arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
         self.code.do(f'call void @"{op.callee.root_reference.data}"({_listed([*_CONTEXT, *arguments])})')
         if self.function.sym_visibility is None:  # only the entry function's calls are steps
-            self._mark(len(self.listing.calls))
-            self.listing.calls.append(op)
+            self._mark(len(self.translation.calls))
+            self.translation.calls.append(op)
 
     def _lines(self, block: Block) -> tuple[list[str], list[str]]:
         with self.code.nested() as level:
@@ -245,7 +245,7 @@ class FunctionWalk:
         caller, name = self.code, f'"{self.function.sym_name.data}.{self.code.fresh("task")}"'
         closure, pointers = caller.fresh(), [parameter for type, parameter in self.parameters if type == "ptr"]
         caller.stack.append(f"{closure} = alloca [{len(pointers) + len(caller.symbols)} x i64]")
-        self.code = task = Code(self.listing.declarations, caller.numbers)
+        self.code = task = Code(self.translation.declarations, caller.numbers)
         for slot, pointer in enumerate(pointers):
             caller.do(f"store ptr {pointer}, ptr {caller.address(closure, 8 * slot)}")
             task.do(f"{pointer} = load ptr, ptr {task.address('%closure', 8 * slot)}")
@@ -258,7 +258,7 @@ class FunctionWalk:
         self._block(nest[-1].regions[0].block)
         task.do("ret void")
         header = f"define internal void @{name}(ptr %closure, i64 %task, i64 %thread) nounwind"
-        self.listing.definitions.append(task.finish(header))
+        self.translation.definitions.append(task.finish(header))
         self.code = caller
         count = caller.index(dims.product(stops))
         caller.call("void", PARALLEL, _CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
