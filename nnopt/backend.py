@@ -54,7 +54,7 @@ class Backend(base.Backend):
         """It takes the options of `nnopt.compile`, with the cache off by default, and ignores others."""
         if not cls.supports_device(device):
             raise nnopt.Error(f"the device is {device!r}, but only CPU is supported")
-        options = {name: kwargs[name] for name in ("shapes", "threads", "settings") if name in kwargs}
+        options = {name: kwargs[name] for name in ("shapes", "threads", "settings", "passes") if name in kwargs}
         return BackendRep(nnopt.compile(model, cache=kwargs.get("cache", False), **options))
 
     @classmethod

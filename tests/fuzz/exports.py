@@ -25,20 +25,25 @@ def _is_written_faithfully(op):
     return not op.regions and not (may_be_spelled and dtypes.is_half(nn.type_of(op.results[0]).dtype))
 
 
-def exported(module):
-    """None if ONNX cannot say it."""
+def export_of(module, opset):
+    """Into a model that has nothing but the module's inputs and outputs."""
     signature = nn.signature_of(nn.entry_of(module))
-    if not all(_is_written_faithfully(op) for op in module.walk() if isinstance(op, nn.Op)):
-        return None
 
     def info(port):
         shape = [dim if isinstance(dim, int) else dims.symbol_name(dim) for dim in port.shape]
         return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(port.dtype), shape)
 
     graph = helper.make_graph([], "random", list(map(info, signature.inputs)), list(map(info, signature.outputs)))
-    frame = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    frame = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    return Export(module, Original(frame, None, opset, ()))
+
+
+def exported(module):
+    """None if ONNX cannot say it."""
+    if not all(_is_written_faithfully(op) for op in module.walk() if isinstance(op, nn.Op)):
+        return None
     try:
-        export = Export(module, Original(frame, None, OPSET, ()))
+        export = export_of(module, OPSET)
     except Inexpressible:
         return None
     with tempfile.TemporaryDirectory() as folder:

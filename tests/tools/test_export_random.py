@@ -3,25 +3,13 @@
 import onnx
 import pytest
 from fuzz.bounds import analyse
+from fuzz.exports import export_of
 from fuzz.graphs import generate
 from fuzz.trial import compare
-from onnx import helper
 
 import nnopt
-from nnopt.core import dims
 from nnopt.dialects import nn
 from nnopt.onnx.export.graph import Inexpressible
-from nnopt.onnx.export.reading import Original
-from nnopt.onnx.export.writing import Export
-
-
-def blank_model(signature, opset):
-    def info(port):
-        shape = [dim if isinstance(dim, int) else dims.symbol_name(dim) for dim in port.shape]
-        return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(port.dtype), shape)
-
-    graph = helper.make_graph([], "g", list(map(info, signature.inputs)), list(map(info, signature.outputs)))
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 
 
 def survives(seed, opset, path):
@@ -30,7 +18,7 @@ def survives(seed, opset, path):
     module = case.module()
     signature = nn.signature_of(nn.entry_of(module))
     try:
-        Export(module, Original(blank_model(signature, opset), None, opset, ())).save(path)
+        export_of(module, opset).save(path)
     except Inexpressible:
         return False
     onnx.checker.check_model(path, full_check=True)

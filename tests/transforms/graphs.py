@@ -1,4 +1,7 @@
-"""Random graphs, drawn from the ops that rules rewrite, with shared values, unit axes and open dimensions."""
+"""Random graphs, drawn from the ops that rules rewrite, with shared values, unit axes and open dimensions.
+
+Unlike those of tests/fuzz they are well-conditioned, as the checking mode's fixed tolerance needs.
+"""
 
 import random
 
