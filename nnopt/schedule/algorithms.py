@@ -21,6 +21,15 @@ def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, target: Target) -> tu
     return even_block(max(last, 1), rows) if isinstance(last, int) else rows, parallel
 
 
+def border_shares(shape: Sequence[Dim], elements: Dim, target: Target) -> tuple[int, int]:
+    """The axis along which threads share a border, and into how many parts.
+
+    Filling one is little work, but each thread's part lies in the cache lines that it will read next.
+    """
+    axis = next((axis for axis, size in enumerate(shape) if size != 1), 0)
+    return axis, target.threads if typical(elements) >= 2048 else 1
+
+
 def winograd_tile(batch: int, height: int, width: int, channels: int, filters: int, target: Target) -> int:
     """The side of the output tile that makes a 3x3 convolution fastest, or 0 for the direct algorithm.
 
