@@ -93,8 +93,13 @@ def _for_rank(einsum: nn.Einsum, rank: int) -> nn.Einsum:
     return with_terms(einsum, rows + "k", right.translate({ord(left[-1]): "k", ord(result[-1]): "n"}), rows + "n")
 
 
+def _keeps_rows(old: Shape, new: Shape) -> bool:
+    """Rows of no elements can change in number."""
+    return old[-1:] == new[-1:] and old[-1:] != (0,)
+
+
 def flattens_rows(x: Expr, shape: Shape) -> bool:
-    return x.rank > len(shape) and x.shape[-1:] == shape[-1:]
+    return x.rank > len(shape) and _keeps_rows(x.shape, shape)
 
 
 @rule(einsum(reshape(x, shape), w), when=[multiplies_rows, flattens_rows])
@@ -109,7 +114,7 @@ def with_optional_bias(x: Expr, bias: nn.Var) -> Expr:
 
 
 def unflattens_rows(x: Expr, shape: Shape, product: Expr, bias: Expr | None = None) -> bool:
-    return len(shape) > x.rank and shape[-1:] == product.shape[-1:] and (not bias or bias.shape == bias.shape[-1:])
+    return len(shape) > x.rank and _keeps_rows(product.shape, shape) and (not bias or bias.shape == bias.shape[-1:])
 
 
 @rule(

@@ -54,3 +54,8 @@ def test_huge_weights_keep_a_convolution_direct():
     module, _ = module_of(nn.conv(x, w, [1, 1], [1, 1], [1, 1], [1, 1]))
     feeds = {"x0": np.clip(random(*x.shape), -1, 1)}
     np.testing.assert_allclose(nnopt.compile(module, cache=False).run(feeds)[0], evaluate(module, feeds)[0], 1e-4, 1e-4)
+
+
+def test_a_reshape_that_changes_the_number_of_empty_rows_beside_a_product():
+    check(nn.reshape(nn.matmul(tensor(2, 5), tensor(5, 0)), [1, 2, 5, 0]))
+    check(nn.matmul(nn.reshape(tensor(2, 3, 0), [5, 0]), tensor(0, 4)))
