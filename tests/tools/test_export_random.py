@@ -6,6 +6,7 @@ from fuzz.bounds import analyse
 from fuzz.exports import export_of
 from fuzz.graphs import generate
 from fuzz.trial import compare
+from lowering.harness import module_of, tensor
 
 import nnopt
 from nnopt.dialects import nn
@@ -33,3 +34,9 @@ def survives(seed, opset, path):
 @pytest.mark.parametrize("opset", [9, 11, 13, 18, 23])
 def test_random_graphs_survive(opset, tmp_path):
     assert sum(survives(seed, opset, tmp_path / "m.onnx") for seed in range(40 * opset, 40 * opset + 40)) >= 10
+
+
+def test_a_pool_along_an_empty_axis_is_not_written():
+    module, _ = module_of(nn.max_pool(tensor(1, 2, 0), [1, 1, 1], [1, 1, 2], [1] * 3, [0] * 3, [0] * 3))
+    with pytest.raises(Inexpressible, match="empty axis"):
+        export_of(module, 18)

@@ -87,6 +87,8 @@ def conv(graph: Graph, operator: nn.Conv, type: Type, x: Expr, w: Expr) -> Expr:
 def max_pool(graph: Graph, operator: nn.MaxPool, type: Type, x: Expr) -> Expr:
     if x.rank < 3 or not {0, 1} <= operator.axes(type, x.type).keys():
         raise Inexpressible("ONNX pools only the axes after the first two")
+    if 0 in x.shape[2:]:
+        raise Inexpressible("an empty axis need not stay empty in ONNX's pool")
     attributes = _geometry(operator, operator.window, first=2)
     is_dilated_too_early = "dilations" in attributes and graph.opset < 10
     if is_dilated_too_early or any(pad >= taps for pad, taps in zip(attributes["pads"], operator.window[2:] * 2)):
