@@ -106,8 +106,10 @@ class Group:
             if wide != dtype:
                 result = self._primitive(operator, [nn.cast(x, wide) for x in operands])
                 return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
-        if isinstance(operator, nn.Reduce) and (staged := self._long_reduction(operator, operands[0])) is not None:
+        if isinstance(operator, nn.Reduce) and (staged := self._in_stages(operator, operands[0])) is not None:
             return staged
+        if dtype == dtypes.F32 and _is_long_sum(operator, operands[0].shape):
+            return nn.cast(Apply(operator, [nn.cast(operands[0], dtypes.F64)]), dtype)
         has_lowering = isinstance(operator, nn.Attention) or operator.name in COMPOSITES
         is_kept = has_lowering and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
         expansion = None if is_kept else nn.expand(operator, operands)
@@ -119,22 +121,13 @@ class Group:
             done[expr] = self._primitive(expr.operator, [done[operand] for operand in expr.operands])
         return done[expansion]
 
-    def _long_reduction(self, operator: nn.Reduce, x: Expr) -> Expr | None:
-        """Over several axes it takes two steps, so that threads can share the first. Long sums run in float64."""
+    def _in_stages(self, operator: nn.Reduce, x: Expr) -> Expr | None:
+        """A long reduction over several axes takes two steps, so that threads can share the first."""
         over = tuple(axis for axis in operator.over if x.shape[axis] != 1)
-        count = dims.product(x.shape[axis] for axis in over)
-        if len(over) > 1 and typical(count) > LONG_REDUCTION:
-            return self._primitive(
-                replace(operator, over=over[:1]), [self._primitive(replace(operator, over=over[1:]), [x])]
-            )
-        totals = 16 if over and dims.product(x.shape[over[-1] + 1 :]) == 1 else 1  # each lane has its own
-        if (
-            isinstance(operator, nn.ReduceSum)
-            and x.dtype == dtypes.F32
-            and not dims.is_at_least(LONG_REDUCTION * totals, count)
-        ):
-            return nn.cast(Apply(operator, [nn.cast(x, dtypes.F64)]), x.dtype)
-        return None
+        if len(over) < 2 or typical(dims.product(x.shape[axis] for axis in over)) <= LONG_REDUCTION:
+            return None
+        inner = self._primitive(replace(operator, over=over[1:]), [x])
+        return self._primitive(replace(operator, over=over[:1]), [inner])
 
     def _unpadded(self, operator: nn.Windowed, operands: Sequence[Expr]) -> tuple[nn.Operator, Sequence[Expr]]:
         x = operands[0]
@@ -156,6 +149,16 @@ class Group:
         padded = self.operands.setdefault(Operand(self._sources[x], padding), Placeholder(Type(shape, x.dtype)))
         zeros = (0,) * len(operator.low)
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]
+
+
+def _is_long_sum(operator: nn.Operator, shape: Shape) -> bool:
+    if isinstance(operator, nn.SumPool):
+        return not dims.is_at_least(LONG_REDUCTION, dims.product(operator.window))
+    if not isinstance(operator, nn.ReduceSum):
+        return False
+    over = [axis for axis in operator.over if shape[axis] != 1]
+    totals = 16 if over and dims.product(shape[over[-1] + 1 :]) == 1 else 1  # each lane has its own
+    return not dims.is_at_least(LONG_REDUCTION * totals, dims.product(shape[axis] for axis in over))
 
 
 def _can_use_winograd(conv: nn.Conv, has_constant_filter: bool, x: Expr, w: Expr) -> bool:

@@ -59,3 +59,17 @@ def test_huge_weights_keep_a_convolution_direct():
 def test_a_reshape_that_changes_the_number_of_empty_rows_beside_a_product():
     check(nn.reshape(nn.matmul(tensor(2, 5), tensor(5, 0)), [1, 2, 5, 0]))
     check(nn.matmul(nn.reshape(tensor(2, 3, 0), [5, 0]), tensor(0, 4)))
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("padding", [0, 3])
+def test_a_pool_with_a_large_window_does_not_drift(padding, optimize):
+    x, edges = tensor(1, 8, 300, 300), [0, 0, padding, padding]
+    module, _ = module_of(nn.sum_pool(x, [1, 1, 200, 200], [1, 1, 50, 50], [1] * 4, edges, edges))
+    levels = random(1, 8, 1, 1)
+    feeds = {"x0": np.broadcast_to(levels, x.shape)}
+    sides = np.array([200 - padding, 200, 200])
+    expected = levels.astype(np.float64) * np.outer(sides, sides)
+    np.testing.assert_allclose(evaluate(module, feeds)[0], expected, 2e-7)
+    compiled = nnopt.compile(module, settings=nnopt.Settings(optimize=optimize), cache=False)
+    np.testing.assert_allclose(compiled.run(feeds)[0], expected, 2e-7)

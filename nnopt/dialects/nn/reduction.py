@@ -21,7 +21,7 @@ def neutral(function: Function, dtype: DType) -> int | float:
     return {"add": 0, "mul": 1, "max": low, "min": high}[function.name]
 
 
-def _wide(dtype: DType) -> DType:
+def summing_dtype(dtype: DType) -> DType:
     """The reference sums floats in float64, so that its own rounding does not count against what it checks."""
     return dtypes.F64 if dtype.kind == "f" else dtype
 
@@ -53,7 +53,7 @@ class Reduce(AlongAxes):
         (x,) = operands
         assert isinstance(self.function.numpy, np.ufunc)
         start = neutral(self.function, x.dtype)
-        return self.function.numpy.reduce(x, self.over, _wide(x.dtype), keepdims=True, initial=start)
+        return self.function.numpy.reduce(x, self.over, summing_dtype(x.dtype), keepdims=True, initial=start)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Cumulative(Operator):
 
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands
-        return (np.cumsum if self.combine == "add" else np.cumprod)(x, self.axis, _wide(x.dtype))
+        return (np.cumsum if self.combine == "add" else np.cumprod)(x, self.axis, summing_dtype(x.dtype))
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         return broadcast_axes(result, operands, skip=[self.axis])

@@ -17,7 +17,7 @@ from nnopt.dialects.nn.contraction import product_dtype
 from nnopt.dialects.nn.elementwise import Function
 from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, plain
 from nnopt.dialects.nn.operator import Axes, AxisMap, Operator, check, check_shape, with_dim
-from nnopt.dialects.nn.reduction import neutral
+from nnopt.dialects.nn.reduction import neutral, summing_dtype
 
 
 @dataclass(frozen=True)
@@ -121,10 +121,10 @@ class Pool(Windowed):
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands
         start = neutral(self.function, x.dtype)
-        total = np.full(static(self.infer(Type(x.shape, x.dtype)).shape), start, x.dtype)
+        total = np.full(static(self.infer(Type(x.shape, x.dtype)).shape), start, summing_dtype(x.dtype))
         for _, seen in self.taps(x, self.window, start) if x.size else ():
-            total = self.function.evaluate(total, seen)
-        return total
+            total = self.function.evaluate(total, seen.astype(total.dtype))
+        return total.astype(x.dtype)
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         geometry = zip(self.window, self.strides, self.low, self.high)
