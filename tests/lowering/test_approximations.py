@@ -56,7 +56,13 @@ def test_power_of_every_pair_of_special_and_ordinary_values():
     np.testing.assert_array_equal(np.signbit(got[expected == 0]), np.signbit(expected[expected == 0]))
 
 
-def test_gelu_is_accurate_in_its_tail_and_saturates():
+def test_gelu_saturates_exactly():
+    x = np.array([-3e38, -1e6, -20, 10, 1e6, 3e38], np.float32)
+    got = nnopt.compile(module_of(nn.gelu(tensor(6)))[0], cache=False)(x)
+    np.testing.assert_array_equal(got, np.maximum(x, 0))
+
+
+def test_gelu_is_accurate_in_its_tail():
     got = nnopt.compile(module_of(nn.gelu(tensor(len(EVERYWHERE))))[0], cache=False)(EVERYWHERE)
     with np.errstate(all="ignore"):
         wide = EVERYWHERE.astype(np.float64)
