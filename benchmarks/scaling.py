@@ -8,7 +8,6 @@ memory is the growth of the peak resident size, both counted from after a first 
 
 import argparse
 import multiprocessing
-import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from race import peak_megabytes
 
 import nnopt
 
@@ -156,15 +156,11 @@ FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int, str]] = {
 }
 
 
-def peak_mb() -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measure(path: Path) -> tuple[float, float]:
     nnopt.compile(chain(2), cache=False)
-    start, before = time.process_time(), peak_mb()
+    start, before = time.process_time(), peak_megabytes()
     nnopt.compile(path, threads=2, cache=False)
-    return time.process_time() - start, peak_mb() - before
+    return time.process_time() - start, peak_megabytes() - before
 
 
 def measure_apart(model: onnx.ModelProto) -> tuple[float, float]:

@@ -17,9 +17,9 @@ from nnopt import reference
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.files import atomic_output
+from nnopt.core.files import atomic_text
 from nnopt.dialects import nn
-from nnopt.dialects.text import format_module
+from nnopt.dialects.text import write_module
 from nnopt.inspection.arrays import Difference, compare, write_arrays
 from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
 from nnopt.inspection.flow import title_of
@@ -209,7 +209,7 @@ class _Search:
 
 def write_reproducer(case: Case, path: Path) -> Path:
     """The module goes to `path`, and its inputs beside it, to the path that is returned."""
-    with atomic_output(path) as stream:
-        stream.write(format_module(case.module, locations=True).encode())
+    with atomic_text(path) as stream:
+        write_module(case.module, stream, locations=True)
         write_arrays(inputs := path.with_name(f"{path.name}.npz"), {k: np.asarray(v) for k, v in case.feeds.items()})
     return inputs

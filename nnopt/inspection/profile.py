@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core import dims
-from nnopt.core.files import atomic_output
+from nnopt.core.files import atomic_text
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target
@@ -137,5 +137,5 @@ def write_trace(profile: Profile, path: Path) -> None:
         span = {"ph": "X", "pid": 1, "tid": 1, "ts": start * 1e6, "dur": kernel.seconds * 1e6}
         events.append({"name": name, "cat": kernel.kind, **span, "args": details})
         start += kernel.seconds
-    with atomic_output(path) as stream:
-        stream.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
+    with atomic_text(path) as stream:
+        stream.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_output, require_writable
+from nnopt.core.files import atomic_text, require_writable
 from nnopt.core.settings import Settings
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
 from nnopt.inspection.subject import Feeds, Subject, load_passes
@@ -88,8 +88,8 @@ def bench(options: Namespace) -> int:
         result = bench(subject, feeds, seconds=options.seconds, with_onnxruntime=bool(options.compare))
     figures = {"inputs": _shapes(feeds), **asdict(result)}
     if options.output:
-        with atomic_output(options.output) as stream:
-            stream.write(format_json(figures).encode())
+        with atomic_text(options.output) as stream:
+            stream.write(format_json(figures))
     if options.json:
         print_json(figures)
         return OK

@@ -123,8 +123,8 @@ class Pool(Windowed):
         start = neutral(self.function, x.dtype)
         total = np.full(static(self.infer(Type(x.shape, x.dtype)).shape), start, summing_dtype(x.dtype))
         for _, seen in self.taps(x, self.window, start) if x.size else ():
-            total = self.function.evaluate(total, seen.astype(total.dtype))
-        return total.astype(x.dtype)
+            total = self.function.evaluate(total, seen)
+        return total
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         geometry = zip(self.window, self.strides, self.low, self.high)

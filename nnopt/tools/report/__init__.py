@@ -15,7 +15,7 @@ from string import Template
 from typing import Any
 
 import nnopt
-from nnopt.core.files import atomic_output
+from nnopt.core.files import atomic_text
 from nnopt.inspection.explain import Explanation
 from nnopt.inspection.flow import Flow
 from nnopt.inspection.profile import KernelTime
@@ -39,8 +39,8 @@ def write_report(explanation: Explanation, title: str, path: Path) -> str | None
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=json.dumps(data.content, separators=(",", ":")).replace("<", "\\u003c"),
     )
-    with atomic_output(path) as stream:
-        stream.write(page.encode())
+    with atomic_text(path) as stream:
+        stream.write(page)
     return data.content["noGraphs"]
 
 
