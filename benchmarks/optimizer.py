@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import nnopt
-from nnopt.core.types import Type
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
 MOST_SECONDS = 1.5

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import nnopt
-from nnopt.core.machine import available_cpus
+from nnopt.core.system.machine import available_cpus
 
 TRIVIAL = b"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = nn.neg %x : tensor<4xf32>

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_text
 from nnopt.core.settings import Settings
+from nnopt.core.system.files import atomic_text
 from nnopt.pipeline.formats import Source, kind_of
 from nnopt.pipeline.snapshot import take_snapshot
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text import parse_module
 from nnopt.reference import evaluate

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nnopt.core import dims, dtypes, limits
-from nnopt.core.guards import Guard
-from nnopt.core.types import Type
+from nnopt.core import dtypes, limits
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.text import TextError, decode, format_module, parse_module
 from nnopt.reference import evaluate

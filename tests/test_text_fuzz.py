@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core import dims
 from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text import TextError, format_module, parse_module
 from nnopt.reference import evaluate

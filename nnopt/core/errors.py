@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nnopt.core.signature import Port
+    from nnopt.core.shapes.signature import Port
 
 
 class Error(Exception):

@@ -2,9 +2,9 @@
 
 from math import prod
 
-from nnopt.core.dims import bounds
 from nnopt.core.errors import Error
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import bounds
+from nnopt.core.shapes.types import Type
 
 MAX_RANK = 32
 MAX_NESTING = 32

@@ -24,9 +24,9 @@ from math import prod
 
 import numpy as np
 
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.signature import Signature
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
 
 ENTRY = "nnopt_main"

@@ -7,11 +7,12 @@ import numpy as np
 from xdsl.parser import AttrParser
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.limits import MAX_FACTORS, MAX_NESTING
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 
 
 def parse_dim(parser: AttrParser, depth: int = 0) -> Dim:

@@ -7,10 +7,10 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 
-from nnopt.core import dims
 from nnopt.core.errors import ShapeError, suggestion
 from nnopt.core.limits import MAX_NESTING, LimitError, check_limits
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.xdsl_fixes import InvalidOp, verify
 

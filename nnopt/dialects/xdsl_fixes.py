@@ -15,11 +15,11 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 
-from nnopt.core.dims import static
 from nnopt.core.dtypes import BOOL, Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.program import ALIGNMENT
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import static
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.literals import parse_dense_elements, read_elements
 from nnopt.dialects.nn.attributes import WeightsAttr, type_of
 

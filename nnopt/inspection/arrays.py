@@ -11,7 +11,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_output
+from nnopt.core.system.files import atomic_output
 
 TOLERANCE, HALF_TOLERANCE = 1e-4, 2e-2
 """Of an output's largest magnitude: the numerical contract, and a few roundings of a 16-bit float."""

@@ -17,7 +17,7 @@ from nnopt import reference
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.files import atomic_text
+from nnopt.core.system.files import atomic_text
 from nnopt.dialects import nn
 from nnopt.dialects.text import write_module
 from nnopt.inspection.arrays import Difference, compare, write_arrays

@@ -8,9 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nnopt import reference
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.inspection.subject import Feeds
 

@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 
 from nnopt.core.collector import paused_gc
 from nnopt.core.settings import Settings
-from nnopt.core.signature import Port
+from nnopt.core.shapes.signature import Port
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.xdsl_fixes import ExactPrinter

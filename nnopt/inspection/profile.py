@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core import dims
-from nnopt.core.files import atomic_text
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
+from nnopt.core.system.files import atomic_text
 from nnopt.core.target import Target
-from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
 from nnopt.inspection.subject import Feeds, Subject, progress

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from nnopt import api
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.machine import available_cpus
 from nnopt.core.settings import Settings
+from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.pipeline.formats import Source
 

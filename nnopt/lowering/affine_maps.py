@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import AffineMapAttr
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 
-from nnopt.core.dims import Dim, Monomial
+from nnopt.core.shapes.dims import Dim, Monomial
 
 
 def affine_map(

@@ -16,9 +16,9 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.upstream import op_named

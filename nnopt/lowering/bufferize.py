@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp, StridedLayoutAttr, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from nnopt.core.dims import Shape
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import element_of

@@ -11,8 +11,8 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from nnopt.core.build import source_digest
-from nnopt.core.dims import Shape
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Shape
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr

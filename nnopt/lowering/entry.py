@@ -9,12 +9,12 @@ from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
-from nnopt.core.signature import Port, Signature
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.types import Type
 from nnopt.core.target import Target
-from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.costs import flops_of, kind_of, traffic_of

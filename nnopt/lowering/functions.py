@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.core.target import Target
 from nnopt.lowering import conventions, generics
 from nnopt.lowering.builder import Builder

@@ -20,9 +20,10 @@ from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, 
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Symbolic
+from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from xdsl.ir import SSAValue
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Shape
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
 from nnopt.lowering.approximations import COMPOSITES

@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, DenseArrayBase, 
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr, AffineSymExpr
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.nn import per_attribute
 
 _BINARY: dict[str, Callable[[Dim, Dim], Dim]] = {

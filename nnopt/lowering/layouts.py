@@ -10,10 +10,11 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, TensorType
 from xdsl.ir import Attribute
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Shape
+from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 
 

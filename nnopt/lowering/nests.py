@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import IndexType, f32
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Block, Operation, SSAValue
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.lowering.approximations import APPROXIMATIONS
 from nnopt.lowering.builder import INDEX, Builder, element_of, itemsize_of, width_of
 from nnopt.lowering.indices import Indices, compute_index, is_index_arithmetic

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from nnopt.core import dims
+from nnopt.core.shapes import dims
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import Builder
 from nnopt.lowering.indices import LOOPS, Indices, is_index_arithmetic

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, ceil_div
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.schedule.loops import Schedule
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 from xdsl.dialects.builtin import TensorType, i64
 from xdsl.ir import SSAValue
 
-from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import DType
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.lowering.builder import INDEX, Builder, Cell
 from nnopt.lowering.conventions import Labels, layout_labels
 from nnopt.lowering.layouts import Layout, tensor_type

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, ceil_div
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.dialects.nn import yielded
 from nnopt.lowering.builder import Builder, Cell, element_of, itemsize_of, width_of
 from nnopt.lowering.layouts import flatten, unflatten

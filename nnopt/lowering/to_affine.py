@@ -7,9 +7,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
 from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.lowering import conventions

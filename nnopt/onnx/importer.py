@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 import nnopt.onnx.ops  # noqa: F401 (registers the ops)
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.guards import Guard, collecting_guards
 from nnopt.core.limits import LimitError
+from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.dialects import nn
 from nnopt.onnx import sizes, structure
 from nnopt.onnx.errors import Refused, Unsupported

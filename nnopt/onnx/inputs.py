@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Symbolic
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample, suggestion
-from nnopt.core.guards import Guard
 from nnopt.core.limits import check_limits
-from nnopt.core.signature import Port
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.types import Type
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.tensors import dtype_coded
 

@@ -23,9 +23,9 @@ from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

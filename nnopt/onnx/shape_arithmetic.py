@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Symbolic
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
 from nnopt.onnx.sizes import at_least, need_numbers, same
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape, is_at_least
 from nnopt.core.errors import NeedsExample, ShapeError
-from nnopt.core.guards import Guard, assume, collecting_guards
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape, is_at_least
+from nnopt.core.shapes.guards import Guard, assume, collecting_guards
 
 _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""

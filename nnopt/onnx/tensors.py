@@ -13,7 +13,7 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
 from nnopt.core.external import external_path
 from nnopt.core.limits import check_limits
-from nnopt.core.types import Type
+from nnopt.core.shapes.types import Type
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.files import DETACHED, ModelFile
 

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.signature import Signature
+from nnopt.core.shapes.signature import Signature
 from nnopt.dialects import nn
 from nnopt.dialects.text import decode, parse_module
 from nnopt.dialects.validity import verify_module

@@ -9,9 +9,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import OpResult, SSAValue
 
 from nnopt import reference
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.rewrite.patch import Numerics, Patch
 

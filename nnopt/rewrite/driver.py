@@ -19,9 +19,9 @@ from xdsl.ir import Block
 
 from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.guards import collecting_guards
 from nnopt.core.settings import Settings
-from nnopt.core.types import Type
+from nnopt.core.shapes.guards import collecting_guards
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_fixes import InvalidOp, verify

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.settings import Settings
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.rewrite import patterns
 from nnopt.rewrite.patterns import WILDCARD, Each

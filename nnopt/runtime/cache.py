@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnopt.core.errors import Error
-from nnopt.core.signature import Signature
+from nnopt.core.shapes.signature import Signature
 from nnopt.runtime.cache_file import CacheFile, Damaged, write_cache_file
 from nnopt.runtime.image import Image
 from nnopt.runtime.serialize import write_signature

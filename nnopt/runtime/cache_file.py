@@ -15,10 +15,10 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_128
 
-from nnopt.core.dims import round_up
 from nnopt.core.dtypes import U8
 from nnopt.core.program import ALIGNMENT
-from nnopt.core.signature import Signature
+from nnopt.core.shapes.dims import round_up
+from nnopt.core.shapes.signature import Signature
 from nnopt.runtime import serialize
 from nnopt.runtime.image import Image
 from nnopt.runtime.weights import WeightStore

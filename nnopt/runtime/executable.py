@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from nnopt.core.dims import evaluate
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.machine import available_cpus, require_memory
 from nnopt.core.program import ENTRY, Program
+from nnopt.core.shapes.dims import evaluate
+from nnopt.core.system.machine import available_cpus, require_memory
 from nnopt.runtime import fences, pool
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import Library, check_runs_here

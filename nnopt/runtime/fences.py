@@ -10,9 +10,9 @@ import os
 from collections.abc import Iterable
 from math import prod
 
-from nnopt.core.dims import round_up
 from nnopt.core.dtypes import U8, Array, DType
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
+from nnopt.core.shapes.dims import round_up
 from nnopt.runtime.memory import address_of, allocate, libc
 
 _NO_ACCESS = 0

@@ -8,9 +8,9 @@ from math import prod
 
 import numpy as np
 
-from nnopt.core.dims import round_up
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import round_up
 
 HUGE_PAGE = 2 << 20
 LARGE_OUTPUT = 1 << 20

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
-from nnopt.core.signature import Port, Signature
+from nnopt.core.shapes.signature import Port, Signature
 from nnopt.runtime.executable import Call, Executable
 from nnopt.runtime.image import Image
 from nnopt.runtime.weights import WeightStore

@@ -14,8 +14,8 @@ from typing import TypeVar
 import numpy as np
 
 from nnopt.core.dtypes import Array
-from nnopt.core.machine import available_cpus
 from nnopt.core.program import MARK, PARALLEL
+from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import target_named
 from nnopt.runtime.jit import Library, emit_object
 from nnopt.runtime.memory import address_of, allocate

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nnopt.core.dims import from_data, to_data
 from nnopt.core.dtypes import dtype_spelled, spelling
-from nnopt.core.guards import Guard
 from nnopt.core.program import Program, Step
-from nnopt.core.signature import Port, Signature
+from nnopt.core.shapes.dims import from_data, to_data
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import Target
 
 

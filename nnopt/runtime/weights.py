@@ -5,10 +5,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nnopt.core.dims import round_up
 from nnopt.core.dtypes import Array
-from nnopt.core.machine import require_memory
 from nnopt.core.program import ALIGNMENT, Weight
+from nnopt.core.shapes.dims import round_up
+from nnopt.core.system.machine import require_memory
 from nnopt.runtime.memory import allocate, release
 
 _CHUNK = 1 << 20

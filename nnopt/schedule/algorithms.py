@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, ceil_div
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
 from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, even_block, typical
 from nnopt.schedule.products import ACCUMULATORS_IN_FLIGHT, lanes_of, panel_width, tallest

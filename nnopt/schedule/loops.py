@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, ceil_div
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
 
 CACHE_LINE = 64

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, ceil_div
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
 from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block
 

@@ -18,8 +18,8 @@ from xdsl.passes import ModulePass
 
 import nnopt
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_text
 from nnopt.core.settings import Settings
+from nnopt.core.system.files import atomic_text
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text import context, decode, parse_module, write_module
 from nnopt.dialects.xdsl_fixes import InvalidOp, verify

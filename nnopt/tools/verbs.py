@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from nnopt.core.errors import Error
-from nnopt.core.files import atomic_text, require_writable
 from nnopt.core.settings import Settings
+from nnopt.core.system.files import atomic_text, require_writable
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
 from nnopt.inspection.subject import Feeds, Subject, load_passes
 from nnopt.tools.command import MISMATCH, OK, flag_of

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, named, one_of, rule, variables

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nnopt.core.dims import Shape
+from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, reshape, reshaped, select, softmax, transposed
 from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, View, either, named, one_of, rule, scalar, shorthand, variables

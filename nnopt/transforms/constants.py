@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Block, Region, SSAValue
 
-from nnopt.core import dims
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import stored
 from nnopt.rewrite import Patch, RulePass, analysis, each, known, named, one_of, rule, variables

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from nnopt.core.dims import Shape
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr
 from nnopt.rewrite import Patch, analysis

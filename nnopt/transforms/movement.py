@@ -4,9 +4,9 @@ from operator import add
 
 import numpy as np
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import Array
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import (
     Axes,

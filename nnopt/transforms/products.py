@@ -7,8 +7,9 @@ from itertools import accumulate
 from operator import add
 from typing import TypeVar
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Shape
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, broadcast, concat, constant, pad, reshaped, sliced, transpose
 from nnopt.rewrite import ROUNDING, RulePass, named, one_of, other_than, rule, variables

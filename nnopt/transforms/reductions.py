@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, reduce_sum
 from nnopt.rewrite import ROUNDING, one_of, rule, scalar, variables

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnopt.core import dims
-from nnopt.core.dims import Shape
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, concat, constant, reshape, reshaped
 from nnopt.rewrite import each, either, named, one_of, rule, shorthand, variables

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Shape
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.types import Type
 from nnopt.core.target import PRESETS, Target
-from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables

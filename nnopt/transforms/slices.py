@@ -6,9 +6,9 @@ from itertools import accumulate, pairwise
 
 from xdsl.ir import Block
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape, static
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, broadcast, concat, gather, joined, reshape, reshaped, sliced, stretched, viewed
 from nnopt.rewrite import Patch, RulePass, Trace, analysis, named, one_of, rule, variables

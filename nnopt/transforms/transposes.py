@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, reshaped, transpose, transposed
 from nnopt.rewrite import Patch, analysis, each, either, named, one_of, rule, variables

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import F32, F64, I64, is_float
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
 ARITHMETIC_ULPS, LIBRARY_ULPS, WINOGRAD_ULPS = 2, 8, 32

@@ -5,9 +5,10 @@ from random import Random
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, F32, is_float
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
 DTYPES = [dtypes.dtype_spelled(spelling) for spelling in dtypes.NUMPY_NAMES]

@@ -8,7 +8,8 @@ import onnx
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.onnx.export.graph import Inexpressible
 from nnopt.onnx.export.reading import Original

@@ -8,10 +8,10 @@ from fuzz.draws import Draws, Misfit, need
 from fuzz.motifs import MOTIFS, is_constant
 from targets.stand_ins import stand_in
 
-from nnopt.core import dims
 from nnopt.core.errors import ShapeError
-from nnopt.core.guards import collecting_guards
 from nnopt.core.settings import Settings
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import collecting_guards
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from fuzz.draws import DTYPES, FLOATS, need
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, I16, I64, is_float
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 
 FUNCTIONS = [operator for operator in nn.OPERATORS.values() if isinstance(operator, nn.Function)]

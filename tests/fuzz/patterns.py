@@ -7,8 +7,9 @@ from fuzz import motifs as m
 from fuzz.draws import need
 from fuzz.motifs import REDUCTIONS, motif
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, is_float
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 
 SEQUENCES = [

@@ -5,7 +5,7 @@ from fuzz.graphs import generate
 from fuzz.shrinking import repro, shrink
 from fuzz.trial import STAGES, Court
 
-from nnopt.core import dims
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text import parse_module
 from nnopt.lowering import tiles

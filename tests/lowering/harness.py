@@ -3,11 +3,11 @@
 import numpy as np
 
 from nnopt import reference
-from nnopt.core import dims
 from nnopt.core.dtypes import is_float
 from nnopt.core.settings import Settings
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.core.target import target_named
-from nnopt.core.types import Type
 from nnopt.dialects import nn
 from nnopt.pipeline.compiler import compile_module
 from nnopt.runtime.executable import Executable

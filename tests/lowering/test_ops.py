@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from lowering.harness import check, kinds, random, tensor
 
 import nnopt
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 
 DTYPES = [dtypes.dtype_spelled(name) for name in dtypes.NUMPY_NAMES]

@@ -7,8 +7,9 @@ import pytest
 from lowering.harness import HOST, assert_close, module_of, random, tensor
 
 import nnopt
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.settings import Settings
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text import format_module
 from nnopt.lowering.to_affine import to_affine

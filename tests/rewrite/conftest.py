@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nnopt.core.types import Type
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
 

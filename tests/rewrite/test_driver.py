@@ -7,7 +7,7 @@ import pytest
 
 import nnopt
 from nnopt import Error, Optimizer, Settings
-from nnopt.core.dims import symbol
+from nnopt.core.shapes.dims import symbol
 from nnopt.dialects import nn
 from nnopt.dialects.text import format_module
 from nnopt.pipeline.optimizer_passes import rule_table

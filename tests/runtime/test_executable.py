@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnopt.core.dims import round_up, symbol
 from nnopt.core.dtypes import F32, I64
 from nnopt.core.errors import Error
 from nnopt.core.program import FENCE_BYTES, Program, Step, Weight
-from nnopt.core.signature import Port, Signature
+from nnopt.core.shapes.dims import round_up, symbol
+from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import PRESETS, target_named
 from nnopt.runtime import pool
 from nnopt.runtime.executable import Executable

@@ -14,8 +14,8 @@ from lowering.harness import assert_close, kinds, module_of, random, tensor
 from targets.workloads import WORKLOADS
 
 from nnopt import reference
-from nnopt.core import dims
 from nnopt.core.settings import Settings
+from nnopt.core.shapes import dims
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline.compiler import compile_module

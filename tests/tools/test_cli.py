@@ -12,7 +12,7 @@ import pytest
 from tools.command_line import call, model_of, network, process, saved
 
 import nnopt
-from nnopt.core.files import atomic_output
+from nnopt.core.system.files import atomic_output
 from nnopt.tools import cli
 
 

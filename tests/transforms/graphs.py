@@ -7,10 +7,10 @@ import random
 
 import numpy as np
 
-from nnopt.core import dims
 from nnopt.core.errors import ShapeError
-from nnopt.core.guards import collecting_guards
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import collecting_guards
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
 

@@ -15,13 +15,14 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Shape
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import ShapeError
-from nnopt.core.guards import Guard
 from nnopt.core.program import Weight
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.literals import format_dense, is_broadcast_scalar, parse_dim
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.guards import require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_equal
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.expr import Expr, Operand, apply
 from nnopt.dialects.nn.movement import reshape
 from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_shapes, check, check_same_dtype

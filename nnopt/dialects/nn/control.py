@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
-from nnopt.core.dims import Dim, evaluate
 from nnopt.core.dtypes import BOOL, I64, Array
 from nnopt.core.errors import Error, ShapeError
-from nnopt.core.guards import require_at_least, require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim, evaluate
+from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import tensor_type
 from nnopt.dialects.nn.expr import Expr, emit
 from nnopt.dialects.nn.ir import Body, Structured, Yield

@@ -10,7 +10,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, Array, DType
 from nnopt.core.errors import ShapeError
-from nnopt.core.types import Type
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, lift
 from nnopt.dialects.nn.operator import (
     OPERATORS,

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
-from nnopt.core.types import Type
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.elementwise import Bitcast, Elementwise, cast
 from nnopt.dialects.nn.expr import Apply, Expr, Placeholder, post_order
 from nnopt.dialects.nn.operator import Operator

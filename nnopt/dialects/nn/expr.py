@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
-from nnopt.core.dims import Dim, Shape, Symbolic
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import ShapeError
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim, Shape, Symbolic
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr, type_of
 from nnopt.dialects.nn.ir import Op, constant_of, result_types, sources_of
 from nnopt.dialects.nn.leaves import Constant, DimValue

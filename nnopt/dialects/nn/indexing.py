@@ -7,8 +7,8 @@ import numpy as np
 
 from nnopt.core.dtypes import I64, Array, is_integer
 from nnopt.core.errors import Error
-from nnopt.core.guards import require_at_least, require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.expr import Apply, Expr, plain
 from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_axes, check, check_axes, check_same_dtype, with_dim
 

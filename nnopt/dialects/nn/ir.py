@@ -30,7 +30,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
-from nnopt.core.types import Type
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import per_attribute, tensor_type, type_of
 from nnopt.dialects.nn.leaves import Constant
 from nnopt.dialects.nn.operator import OPERATORS, Operator, check

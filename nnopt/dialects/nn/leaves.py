@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core.dims import Dim, evaluate
 from nnopt.core.dtypes import I64, Array, DType
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim, evaluate
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.operator import Operator, check_shape
 

@@ -7,12 +7,12 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Region
 from xdsl.rewriter import Rewriter
 
-from nnopt.core.dims import substitute
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.guards import Guard, collecting_guards
-from nnopt.core.signature import Port, Signature
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import substitute
+from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import GuardsAttr, WeightsAttr, tensor_type, type_of
 from nnopt.dialects.nn.control import build_block
 from nnopt.dialects.nn.expr import Expr

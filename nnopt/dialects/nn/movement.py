@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, static
 from nnopt.core.dtypes import Array
-from nnopt.core.guards import require_at_least, require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, static
+from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.expr import Apply, Expr, Operand, Var, apply, plain
 from nnopt.dialects.nn.leaves import Iota
 from nnopt.dialects.nn.operator import (

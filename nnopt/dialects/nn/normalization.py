@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnopt.core import dtypes
-from nnopt.core.guards import require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes.guards import require_equal
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.contraction import MatMul, matmul
 from nnopt.dialects.nn.elementwise import exp, is_nan, rsqrt, select, sqrt, square
 from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, plain

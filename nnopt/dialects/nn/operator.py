@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
-from nnopt.core.dims import Dim, Shape, Symbolic, open_in, substitute
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
-from nnopt.core.guards import require_at_least, require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim, Shape, Symbolic, open_in, substitute
+from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.types import Type
 
 if TYPE_CHECKING:
     from nnopt.dialects.nn.expr import Expr, Operand

@@ -8,9 +8,10 @@ import numpy as np
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.errors import suggestion
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.literals import format_float, parse_dim, parse_number
 from nnopt.dialects.nn.attributes import WeightsAttr, dtype_of, tensor_type, type_of
 

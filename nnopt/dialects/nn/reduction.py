@@ -6,9 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import elementwise
 from nnopt.dialects.nn.elementwise import Function
 from nnopt.dialects.nn.expr import Apply, Expr, plain

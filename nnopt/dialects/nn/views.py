@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from nnopt.core.dims import Dim
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.nn.expr import Expr, Value, constant
 from nnopt.dialects.nn.movement import Broadcast, Reshape, Slice, Transpose, broadcast, concat
 from nnopt.dialects.nn.operator import Operator

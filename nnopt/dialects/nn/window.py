@@ -8,10 +8,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim, Shape, static
 from nnopt.core.dtypes import Array
-from nnopt.core.guards import require_at_least, require_equal
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import elementwise
 from nnopt.dialects.nn.contraction import product_dtype
 from nnopt.dialects.nn.elementwise import Function

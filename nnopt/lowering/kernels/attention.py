@@ -6,9 +6,9 @@ read where they lie, the softmax needs no sums across lanes, and the weights com
 
 import math
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import F32
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.approximations import softmax_weight

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.groups import Padding

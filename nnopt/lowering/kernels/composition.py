@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.approximations import COMPOSITES

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.generics import Generic

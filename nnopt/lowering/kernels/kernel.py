@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from nnopt.core.dims import Dim, Shape
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.program import Weight
-from nnopt.core.regrouping import Regrouping
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering import scalars

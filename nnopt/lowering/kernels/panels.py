@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape, static
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.program import Weight
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.dialects import nn
 from nnopt.lowering.layouts import flatten
 from nnopt.lowering.tensors import Index

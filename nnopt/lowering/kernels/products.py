@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Symbolic
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering import scalars

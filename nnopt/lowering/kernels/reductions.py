@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnopt.core.dims import Dim
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.lowering import scalars
 from nnopt.lowering.generics import Generic

@@ -1,8 +1,8 @@
 """Ops whose steps depend on each other: scatter and running totals."""
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import I64
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering import scalars

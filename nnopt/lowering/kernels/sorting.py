@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Shape
+from nnopt.core import dtypes
 from nnopt.core.dtypes import I64
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.generics import Generic

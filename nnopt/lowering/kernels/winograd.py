@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim, Shape, static
 from nnopt.core.dtypes import F32, Array, DType
 from nnopt.core.program import Weight
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.lowering.functions import FunctionBuilder
 from nnopt.lowering.generics import Generic
 from nnopt.lowering.kernels.epilogue import Epilogue

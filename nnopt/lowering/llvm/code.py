@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from nnopt.core import dims
-from nnopt.core.dims import Atom, Dim, Monomial
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Atom, Dim, Monomial
 
 
 @dataclass

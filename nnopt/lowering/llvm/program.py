@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 
 from nnopt.core.program import Program, Step, Weight
-from nnopt.core.signature import Port, Signature
+from nnopt.core.shapes.signature import Port, Signature
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
 from nnopt.lowering.indices import LOOPS, Indices

@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
 from nnopt.core.program import ALIGNMENT, ENTRY, MARK, PARALLEL
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import itemsize_of
 from nnopt.lowering.indices import LOOPS, Indices, apply_map, counter, initial_values, is_index_arithmetic

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
-from nnopt.core.types import Type
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.graph import Graph, Inexpressible, Node, writes

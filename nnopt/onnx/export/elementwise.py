@@ -5,8 +5,9 @@ import math
 import numpy as np
 from onnx import helper
 
-from nnopt.core import dims, dtypes
-from nnopt.core.types import Type
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, Function
 from nnopt.onnx.export.graph import Graph, Node, is_all, writes

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto, defs, helper
 
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import I64, DType
 from nnopt.core.errors import Error
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim, Shape
-from nnopt.core.types import Type
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.graph import Graph, Inexpressible, int64s, writes

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
-from nnopt.core.types import Type
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.graph import Graph, Inexpressible, Node, int64s, is_all, writes

@@ -15,11 +15,12 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, inliner
 from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.onnx.ops  # noqa: F401 (registers the ops)
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.guards import Guard, collecting_guards
 from nnopt.core.limits import MAX_RANK
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes, structure

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby
 
-from nnopt.core import dims
-from nnopt.core.dims import Atom, Dim
 from nnopt.core.dtypes import I64
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Atom, Dim
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.graph import Graph, Inexpressible, int64s

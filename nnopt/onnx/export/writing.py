@@ -11,11 +11,11 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from nnopt.core import dims
 from nnopt.core.dtypes import Array
-from nnopt.core.files import atomic_output
-from nnopt.core.guards import collecting_guards
-from nnopt.core.types import Type
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import collecting_guards
+from nnopt.core.shapes.types import Type
+from nnopt.core.system.files import atomic_output
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import structure

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
+from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

@@ -3,7 +3,7 @@
 import re
 
 from nnopt.core import dtypes
-from nnopt.core.guards import require_equal
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.guards import require_equal
 from nnopt.core.limits import LimitError
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

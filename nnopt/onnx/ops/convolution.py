@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
-from nnopt.core.guards import require_equal
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

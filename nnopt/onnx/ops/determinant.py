@@ -1,6 +1,6 @@
 """Det, by Gaussian elimination with partial pivoting."""
 
-from nnopt.core.guards import require_equal
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms

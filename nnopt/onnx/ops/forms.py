@@ -5,10 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
+from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
 from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, Operand
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.guards import require_at_least, require_equal
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

@@ -2,10 +2,11 @@
 
 from itertools import accumulate
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
+from nnopt.core import dtypes
 from nnopt.core.errors import Error
-from nnopt.core.guards import require_at_least, require_equal
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from nnopt.core import dims, dtypes
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

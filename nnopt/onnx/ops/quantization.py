@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
+from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms

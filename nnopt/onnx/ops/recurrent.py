@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from nnopt.core import dtypes
-from nnopt.core.guards import require_equal
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import activation, forms

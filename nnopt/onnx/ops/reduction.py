@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.guards import require_at_least
+from nnopt.core.shapes.guards import require_at_least
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from xdsl.ir import Region
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes as questions

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from nnopt.core import dims, dtypes
-from nnopt.core.dims import Dim
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

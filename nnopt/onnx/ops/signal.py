@@ -3,8 +3,8 @@
 import math
 
 from nnopt.core import dtypes
-from nnopt.core.dims import Dim
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import sizes

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from nnopt.core import dims
-from nnopt.core.dims import Dim
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.ops import forms

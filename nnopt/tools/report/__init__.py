@@ -15,7 +15,7 @@ from string import Template
 from typing import Any
 
 import nnopt
-from nnopt.core.files import atomic_text
+from nnopt.core.system.files import atomic_text
 from nnopt.inspection.explain import Explanation
 from nnopt.inspection.flow import Flow
 from nnopt.inspection.profile import KernelTime

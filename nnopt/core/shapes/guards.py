@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
 
-from nnopt.core.dims import Dim, Symbolic, evaluate, is_at_least, terms_of
 from nnopt.core.errors import ShapeError
+from nnopt.core.shapes.dims import Dim, Symbolic, evaluate, is_at_least, terms_of
 
 
 @dataclass(frozen=True)

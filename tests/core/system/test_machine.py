@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from nnopt.core.machine import available_cpus, memory_limit
+from nnopt.core.system.machine import available_cpus, memory_limit
 
 
 def system(root, cgroup, files):

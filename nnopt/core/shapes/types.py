@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nnopt.core.dims import Dim, Shape, is_static, product, substitute
 from nnopt.core.dtypes import DType
+from nnopt.core.shapes.dims import Dim, Shape, is_static, product, substitute
 
 
 class Type(NamedTuple):

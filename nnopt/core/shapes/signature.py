@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from nnopt.core.dims import Shape, substitute, symbol_name, symbols_of
 from nnopt.core.dtypes import Array, DType, is_float, is_integer, is_supported
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.guards import Guard
-from nnopt.core.machine import require_memory
-from nnopt.core.types import Type
+from nnopt.core.shapes.dims import Shape, substitute, symbol_name, symbols_of
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.types import Type
+from nnopt.core.system.machine import require_memory
 
 
 @dataclass(frozen=True)

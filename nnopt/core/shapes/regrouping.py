@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple, TypeVar
 
-from nnopt.core.dims import Shape, is_static
+from nnopt.core.shapes.dims import Shape, is_static
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from nnopt.core import dims
 from nnopt.core.errors import ShapeError
+from nnopt.core.shapes import dims
 from nnopt.dialects.literals import parse_dim
 
 NAMES = ("a", "b", "c")

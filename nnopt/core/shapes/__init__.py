@@ -1,0 +1,1 @@
+"""Dimensions, and what is made of them: guards, tensor types and signatures."""
