@@ -64,7 +64,7 @@ def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -
 
 def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Write a module as MLIR text that stands alone, with its weights and the names of its source nodes."""
-    from nnopt.dialects.text import write_module
+    from nnopt.dialects.text.modules import write_module
 
     if kind_of(module) != "module" or not isinstance(path, str | os.PathLike):
         raise Error(f"save takes a module and a path; got {type(module).__name__} and {type(path).__name__}")

@@ -12,7 +12,7 @@ from nnopt.core.limits import MAX_NESTING, LimitError, check_limits
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
-from nnopt.dialects.xdsl_fixes import InvalidOp, verify
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 
 
 def verify_module(module: ModuleOp) -> None:

@@ -19,7 +19,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.system.files import atomic_text
 from nnopt.dialects import nn
-from nnopt.dialects.text import write_module
+from nnopt.dialects.text.modules import write_module
 from nnopt.inspection.arrays import Difference, compare, write_arrays
 from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
 from nnopt.inspection.flow import title_of

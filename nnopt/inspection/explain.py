@@ -14,7 +14,7 @@ from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import Port
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.dialects.xdsl_fixes import ExactPrinter
+from nnopt.dialects.xdsl_compat.fixes import ExactPrinter
 from nnopt.inspection.flow import Flow, flow_of
 from nnopt.inspection.profile import Profile, count_parameters, measure
 from nnopt.inspection.subject import Feeds, Subject, progress

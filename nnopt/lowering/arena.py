@@ -21,7 +21,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ThreadOp
-from nnopt.dialects.upstream import op_named
+from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering import conventions
 from nnopt.lowering.builder import INDEX, Builder, itemsize_of
 from nnopt.lowering.indices import Indices

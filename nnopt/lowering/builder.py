@@ -30,7 +30,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial, Symbolic
-from nnopt.dialects.upstream import op_named
+from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.affine_maps import affine_map
 from nnopt.lowering.conventions import PARALLEL, SYMBOL, Labels
 from nnopt.lowering.indices import counter

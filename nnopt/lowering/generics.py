@@ -27,7 +27,7 @@ from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
-from nnopt.dialects.upstream import op_named
+from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering import scalars
 from nnopt.lowering.affine_maps import affine_map
 from nnopt.lowering.builder import INDEX, Builder, segments

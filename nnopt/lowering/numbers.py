@@ -8,7 +8,7 @@ from typing import TypeAlias
 from xdsl.dialects.builtin import IntegerType, i1
 from xdsl.ir import Attribute, SSAValue
 
-from nnopt.dialects.upstream import predicate_attr
+from nnopt.dialects.xdsl_compat.upstream import predicate_attr
 from nnopt.lowering.builder import Builder, element_of
 
 Other: TypeAlias = "Number | float"

@@ -127,14 +127,14 @@ class ModuleSnapshot(Snapshot):
         return self._module
 
     def digest(self) -> str:
-        from nnopt.dialects.text import write_module
+        from nnopt.dialects.text.modules import write_module
 
         text = _HashedText()
         write_module(self._module, text, locations=True)
         return text.digest.hexdigest()
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
-        from nnopt.dialects.text import format_module
+        from nnopt.dialects.text.modules import format_module
 
         return format_module(self._module, locations=True).encode(), {}
 

@@ -11,9 +11,9 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.shapes.signature import Signature
 from nnopt.dialects import nn
-from nnopt.dialects.text import decode, parse_module
+from nnopt.dialects.text.modules import decode, parse_module
 from nnopt.dialects.validity import verify_module
-from nnopt.dialects.xdsl_fixes import InvalidOp
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 from nnopt.pipeline.formats import kind_of, text_in
 
 Shapes = Mapping[str, Sequence[int]]

@@ -24,7 +24,7 @@ from nnopt.core.shapes.guards import collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
-from nnopt.dialects.xdsl_fixes import InvalidOp, verify
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 from nnopt.rewrite.checking import Checker
 from nnopt.rewrite.passes import Pass, RulePass
 from nnopt.rewrite.patch import Patch, remove_unused

@@ -21,8 +21,8 @@ from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text
 from nnopt.core.target import PRESETS, target_named
-from nnopt.dialects.text import context, decode, parse_module, write_module
-from nnopt.dialects.xdsl_fixes import InvalidOp, verify
+from nnopt.dialects.text.modules import context, decode, parse_module, write_module
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 from nnopt.lowering.conventions import STAGES
 from nnopt.pipeline.formats import text_in
 from nnopt.tools import command

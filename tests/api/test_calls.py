@@ -10,7 +10,7 @@ import pytest
 
 import nnopt
 from nnopt.core.target import target_named
-from nnopt.dialects.text import format_module
+from nnopt.dialects.text.modules import format_module
 from nnopt.pipeline.compiler import lower
 from nnopt.pipeline.optimizer_passes import rule_table
 

@@ -8,7 +8,7 @@ from fuzz.motifs import is_constant
 from nnopt import reference
 from nnopt.core.settings import Settings
 from nnopt.dialects import nn
-from nnopt.dialects.text import format_module
+from nnopt.dialects.text.modules import format_module
 
 
 def _substituted(case, old, new):

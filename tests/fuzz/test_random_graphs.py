@@ -7,7 +7,7 @@ from fuzz.trial import STAGES, Court
 
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
-from nnopt.dialects.text import parse_module
+from nnopt.dialects.text.modules import parse_module
 from nnopt.lowering import tiles
 from nnopt.transforms.affine import Affine
 

@@ -11,7 +11,7 @@ from nnopt.core import dtypes
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
-from nnopt.dialects.text import format_module
+from nnopt.dialects.text.modules import format_module
 from nnopt.lowering.to_affine import to_affine
 from nnopt.pipeline.compiler import lower
 

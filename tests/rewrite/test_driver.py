@@ -9,7 +9,7 @@ import nnopt
 from nnopt import Error, Optimizer, Settings
 from nnopt.core.shapes.dims import symbol
 from nnopt.dialects import nn
-from nnopt.dialects.text import format_module
+from nnopt.dialects.text.modules import format_module
 from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.rewrite import ROUNDING, Checks, Pass, Patch, RewriteError, RulePass, rule, variables
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nnopt.dialects.text import format_module, parse_module
+from nnopt.dialects.text.modules import format_module, parse_module
 from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.pipeline.presets import Optimizer, declutter_passes
 from nnopt.rewrite import Checks

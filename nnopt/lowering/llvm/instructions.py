@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Operation
 
 from nnopt.core.errors import Error
 from nnopt.dialects.nn import per_attribute
-from nnopt.dialects.upstream import predicate_of
+from nnopt.dialects.xdsl_compat.upstream import predicate_of
 from nnopt.lowering.builder import element_of, width_of
 from nnopt.lowering.llvm.code import Code
 

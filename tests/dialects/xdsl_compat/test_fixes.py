@@ -20,8 +20,8 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from nnopt.dialects import nn
-from nnopt.dialects.text import context, format_module, parse_module
-from nnopt.dialects.xdsl_fixes import ExactParser, InvalidOp, verify
+from nnopt.dialects.text.modules import context, format_module, parse_module
+from nnopt.dialects.xdsl_compat.fixes import ExactParser, InvalidOp, verify
 
 
 def stock(text):

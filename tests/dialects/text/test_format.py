@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
-from nnopt.dialects.text import parse_module
+from nnopt.dialects.text.modules import parse_module
 from nnopt.reference import evaluate
 
 TESTS = Path(__file__).parent

@@ -1,4 +1,4 @@
-"""Everything that works around xDSL 0.75. Each fix has a test in tests/test_xdsl_fixes.py that shows when it can go."""
+"""Everything that works around xDSL 0.75. Each fix has a test in tests/dialects/xdsl_compat/test_fixes.py that shows when it can go."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from nnopt.core.errors import Error, suggestion
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes.dims import static
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.literals import parse_dense_elements, read_elements
 from nnopt.dialects.nn.attributes import WeightsAttr, type_of
+from nnopt.dialects.text.literals import parse_dense_elements, read_elements
 
 _RESOURCE = re.compile(r'([\w$.]+)"?\s*:\s*"0x([^"]*)"')
 _RESOURCE_HEADER = 4  # each blob starts with its alignment

@@ -20,7 +20,7 @@ from nnopt.core.limits import MAX_OPS
 from nnopt.core.mistaken import mistaken_file
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module, verify_outline
-from nnopt.dialects.xdsl_fixes import ExactParser, ExactPrinter, InvalidOp
+from nnopt.dialects.xdsl_compat.fixes import ExactParser, ExactPrinter, InvalidOp
 
 FORMAT_VERSION = 1
 """Of nn-stage text. A file without `nn.format` is version 1; a later version must say so and be migrated here."""
@@ -54,7 +54,9 @@ def context() -> Context:
     for dialect in Builtin, Func, Dialect("nn", ops, [nn.DimsAttr, nn.GuardsAttr, nn.OperatorAttr, *ATTRIBUTES]):
         result.load_dialect(dialect)
     for name in LOWERED_DIALECTS:
-        result.register_dialect(name, lambda name=name: import_module("nnopt.dialects.upstream").dialect(name))  # type: ignore[misc]
+        result.register_dialect(
+            name, lambda name=name: import_module("nnopt.dialects.xdsl_compat.upstream").dialect(name)
+        )  # type: ignore[misc]
     return result
 
 

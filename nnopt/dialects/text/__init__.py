@@ -1,0 +1,1 @@
+"""IR as text: printing, parsing, literals and the format of weights."""

@@ -1,0 +1,1 @@
+"""All that works around xDSL, or adds what it lacks."""
