@@ -12,7 +12,7 @@ from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
 from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes
 from nnopt.rewrite import Checks, Pass
-from nnopt.transforms.constants import FOLD_CONSTANTS
+from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,18 +9,18 @@ from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
 from nnopt.rewrite import Checks, Pass, Rewrite
 from nnopt.rewrite.driver import Driver
-from nnopt.transforms.affine import FUSE_AFFINE
-from nnopt.transforms.arithmetic import DIV_TO_MUL
-from nnopt.transforms.axes import CHANGE_AXES
-from nnopt.transforms.constants import FOLD_CONSTANTS
-from nnopt.transforms.duplicates import PUSH_SPLIT_DOWN
-from nnopt.transforms.expand_dims import EXPAND_DIMS
-from nnopt.transforms.fuse import fuse_pass
-from nnopt.transforms.products import CONCAT_THEN_EINSUM
-from nnopt.transforms.recognize import RECOGNIZE
-from nnopt.transforms.select import select_pass
-from nnopt.transforms.simplify import SIMPLIFY
-from nnopt.transforms.slices import PUSH_SLICE_UP
+from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
+from nnopt.transforms.codegen.fuse import fuse_pass
+from nnopt.transforms.codegen.select import select_pass
+from nnopt.transforms.declutter.arithmetic import DIV_TO_MUL
+from nnopt.transforms.declutter.axes import CHANGE_AXES
+from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
+from nnopt.transforms.declutter.duplicates import PUSH_SPLIT_DOWN
+from nnopt.transforms.declutter.products import CONCAT_THEN_EINSUM
+from nnopt.transforms.declutter.recognize import RECOGNIZE
+from nnopt.transforms.declutter.scale_and_bias import FUSE_AFFINE
+from nnopt.transforms.declutter.simplify import SIMPLIFY
+from nnopt.transforms.declutter.slices import PUSH_SLICE_UP
 
 
 def declutter_passes() -> list[Pass]:

@@ -9,7 +9,7 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import parse_module
 from nnopt.lowering import tiles
-from nnopt.transforms.affine import Affine
+from nnopt.transforms.declutter.scale_and_bias import Affine
 
 BATCH = 30
 

@@ -9,7 +9,7 @@ from xdsl.pattern_rewriter import PatternRewriteWalker
 from nnopt import Error, Optimizer, Settings
 from nnopt.dialects import nn
 from nnopt.rewrite import ASSUMES_FINITE, RuleSet, View, each, either, near, one_of, rule, scalar, variables
-from nnopt.transforms.movement import merge_transposes
+from nnopt.transforms.declutter.movement import merge_transposes
 
 x, y, c, r, axis, before, after = variables("x y c r axis before after")
 

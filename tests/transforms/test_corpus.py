@@ -11,7 +11,7 @@ from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.pipeline.presets import Optimizer, declutter_passes
 from nnopt.rewrite import Checks
 from nnopt.tools.passes import parse_passes
-from nnopt.transforms.expand_dims import EXPAND_DIMS
+from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 
 FILES = sorted((Path(__file__).parent.parent / "filecheck" / "transforms").glob("*.mlir"))
 PORTABLE_RULES = {rule.name: rule for one in (*declutter_passes(), EXPAND_DIMS) for rule in one.rules}

@@ -4,8 +4,8 @@ import pytest
 from transforms.graphs import Generator
 
 from nnopt import Optimizer, Settings
-from nnopt.transforms.expand_dims import EXPAND_DIMS
-from nnopt.transforms.simplify import SIMPLIFY
+from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
+from nnopt.transforms.declutter.simplify import SIMPLIFY
 
 
 @pytest.mark.parametrize("first", range(0, 250, 50))

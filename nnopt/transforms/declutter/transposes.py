@@ -12,7 +12,7 @@ from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, reshaped, transpose, transposed
 from nnopt.rewrite import Patch, analysis, each, either, named, one_of, rule, variables
-from nnopt.transforms.products import along_axes, is_portable, with_terms
+from nnopt.transforms.declutter.products import along_axes, is_portable, with_terms
 
 LONGEST_DETOUR = 32
 """The most ops between a fork and its join that a transpose is carried past."""

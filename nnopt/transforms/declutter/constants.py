@@ -10,7 +10,7 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import stored
 from nnopt.rewrite import Patch, RulePass, analysis, each, known, named, one_of, rule, variables
-from nnopt.transforms.duplicates import share_equal_constants
+from nnopt.transforms.declutter.duplicates import share_equal_constants
 
 SMALL_BYTES = 4 << 20
 """A constant up to this size is not worth a thought."""

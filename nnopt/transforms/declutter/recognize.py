@@ -35,7 +35,7 @@ from nnopt.rewrite import (
     shorthand,
     variables,
 )
-from nnopt.transforms.attention import ATTENTION_RULES
+from nnopt.transforms.declutter.attention import ATTENTION_RULES
 
 x, y, shifted, over, epsilon = variables("x y shifted over epsilon")
 

@@ -10,7 +10,7 @@ from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, concat, constant, reshape, reshaped
 from nnopt.rewrite import each, either, named, one_of, rule, shorthand, variables
-from nnopt.transforms.products import along_axes, is_portable, with_terms
+from nnopt.transforms.declutter.products import along_axes, is_portable, with_terms
 
 x, c, w, product, bias, shape, axis, others, _ = variables("x c w product bias shape axis others _")
 f, along, sliding = one_of("f", nn.Elementwise), one_of("f", nn.AlongAxes), one_of("f", nn.Pad, nn.Pool)

@@ -9,8 +9,8 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, reduce_sum
 from nnopt.rewrite import ROUNDING, one_of, rule, scalar, variables
-from nnopt.transforms.floats import is_normal
-from nnopt.transforms.movement import keeps_shape
+from nnopt.transforms.declutter.floats import is_normal
+from nnopt.transforms.declutter.movement import keeps_shape
 
 x, c, over = variables("x c over")
 inner, outer = (one_of(name, nn.Reduce, nn.ReduceMean) for name in ("inner", "outer"))

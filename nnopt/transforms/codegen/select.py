@@ -16,8 +16,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables
 from nnopt.schedule.algorithms import winograd_tile
-from nnopt.transforms.layout import keep_channels_last
-from nnopt.transforms.merge_products import merge_products
+from nnopt.transforms.codegen.layout import keep_channels_last
+from nnopt.transforms.codegen.merge_products import merge_products
 
 x, w, grouped, shape, epsilon = variables("x w grouped shape epsilon")
 conv, f = one_of("conv", nn.Conv), one_of("f", nn.Elementwise)

@@ -13,8 +13,13 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, named, one_of, rule, variables
-from nnopt.transforms.constants import is_cheap_to_copy
-from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product, is_not_rounded_next
+from nnopt.transforms.declutter.constants import is_cheap_to_copy
+from nnopt.transforms.declutter.floats import (
+    LARGEST_CANCELLATION,
+    has_normal_reciprocal,
+    is_normal_product,
+    is_not_rounded_next,
+)
 
 LARGEST_PART = 1 << 23
 """The most elements in a bias that is worth rewriting."""

@@ -18,8 +18,13 @@ from nnopt.rewrite import (
     scalar,
     variables,
 )
-from nnopt.transforms.constants import is_cheap_to_copy
-from nnopt.transforms.floats import LARGEST_CANCELLATION, has_normal_reciprocal, is_normal_product, is_not_rounded_next
+from nnopt.transforms.declutter.constants import is_cheap_to_copy
+from nnopt.transforms.declutter.floats import (
+    LARGEST_CANCELLATION,
+    has_normal_reciprocal,
+    is_normal_product,
+    is_not_rounded_next,
+)
 
 x, y, a, b, c, weights, before, after, middle, dtype, _ = variables("x y a b c weights before after middle dtype _")
 f = one_of("f", nn.Elementwise)

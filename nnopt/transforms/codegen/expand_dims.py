@@ -8,9 +8,9 @@ from dataclasses import replace
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, reshaped
 from nnopt.rewrite import RulePass, one_of, rule, variables
-from nnopt.transforms.movement import merge_reshapes
-from nnopt.transforms.products import is_portable
-from nnopt.transforms.reshapes import SINKING_RULES
+from nnopt.transforms.declutter.movement import merge_reshapes
+from nnopt.transforms.declutter.products import is_portable
+from nnopt.transforms.declutter.reshapes import SINKING_RULES
 
 IMAGE_RANK = 4
 

@@ -1,0 +1,1 @@
+"""The rules for one CPU: layout, selection, legalization and fusion."""

@@ -1,0 +1,1 @@
+"""The portable rules, which are good for any machine."""
