@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nnopt.core.errors import Error
-from nnopt.core.external import external_path, is_plainly_inside
+from nnopt.onnx.format.external import external_path, is_plainly_inside
 from nnopt.pipeline.formats import Source, kind_of
 from nnopt.runtime.background import in_background
 

@@ -33,7 +33,7 @@ def read_module(source: Any, shapes: Shapes, example: Mapping[str, Array] | None
         file = str(source) if kind == "path" else "<bytes>"
         module = parse_module(decode(text, file), file)
     else:
-        from nnopt.onnx.importer import import_model  # on demand: onnx is slow to import
+        from nnopt.onnx.importer.model import import_model  # on demand: onnx is slow to import
 
         return import_model(source, shapes=shapes or None, example=example)
     if not nn.is_lowered(module):

@@ -18,7 +18,7 @@ from fuzz.bounds import analyse
 from nnopt import reference
 from nnopt.core.dtypes import is_float
 from nnopt.dialects.text.modules import format_module, parse_module
-from nnopt.onnx.importer import import_model
+from nnopt.onnx.importer.model import import_model
 from nnopt.pipeline.compiler import compile_module, lower
 from nnopt.runtime.executable import Executable
 

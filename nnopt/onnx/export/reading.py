@@ -14,7 +14,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, inliner
 from xdsl.dialects.builtin import ModuleOp
 
-import nnopt.onnx.ops  # noqa: F401 (registers the ops)
+import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
 from nnopt.core import dtypes
 from nnopt.core.errors import Error, NeedsExample
 from nnopt.core.limits import MAX_RANK
@@ -23,16 +23,16 @@ from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx import sizes, structure
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.export.graph import Graph, Inexpressible, Node
-from nnopt.onnx.files import read_model
-from nnopt.onnx.inputs import Inputs, declared_shape
-from nnopt.onnx.known import Known
-from nnopt.onnx.registry import Value
-from nnopt.onnx.schemas import qualified
-from nnopt.onnx.tensors import TensorReader, dtype_coded
-from nnopt.onnx.walker import Lost, Scope, Walker
+from nnopt.onnx.format.files import read_model
+from nnopt.onnx.format.tensors import TensorReader, dtype_coded
+from nnopt.onnx.importer import sizes, structure
+from nnopt.onnx.importer.inputs import Inputs, declared_shape
+from nnopt.onnx.importer.known import Known
+from nnopt.onnx.importer.registry import Value
+from nnopt.onnx.importer.schemas import qualified
+from nnopt.onnx.importer.walker import Lost, Scope, Walker
 
 UNTYPED = Type((1,) * MAX_RANK, dtypes.U8)
 """Stands for a type that is not known. Only opaque ops ever see a value that has it."""

@@ -18,9 +18,9 @@ from nnopt.core.shapes.types import Type
 from nnopt.core.system.files import atomic_output
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx import structure
 from nnopt.onnx.export.graph import Graph, Inexpressible, Node
 from nnopt.onnx.export.reading import STORED, UNTYPED, Original
+from nnopt.onnx.importer import structure
 
 LARGEST_FILE = 2**31 - 1
 """Protobuf's limit."""

@@ -1,0 +1,1 @@
+"""ONNX files: their protobuf, their tensors and their external data."""

@@ -1,0 +1,1 @@
+"""From ONNX to the `nn` dialect: the walk over a graph, and the ops by family."""

@@ -1,0 +1,172 @@
+"""The types of a model's inputs: a symbol for each open dimension, until it proves to be something else."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from onnx import GraphProto, TensorProto, ValueInfoProto
+
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error, NeedsExample, suggestion
+from nnopt.core.limits import check_limits
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.types import Type
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.format.tensors import dtype_coded
+
+Declared = Sequence[int | str]
+
+
+def check_is_tensor(info: ValueInfoProto) -> None:
+    if (kind := info.type.WhichOneof("value")) not in ("tensor_type", None):
+        raise Unsupported(f"only tensors can enter or leave a model, and this is of {kind.replace('_', ' ')}")
+
+
+def declared_shape(info: ValueInfoProto) -> Declared | None:
+    """Sizes and names. A dimension that has neither is named after its tensor and axis."""
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+
+    def one(axis: int, name: str, size: int | None) -> int | str:
+        if size is not None and size >= 0:
+            return size
+        return name if name not in ("", "?", "None", "-1") else f"{info.name}_{axis}"
+
+    shape = info.type.tensor_type.shape.dim
+    return [one(i, str(d.dim_param), d.dim_value if d.HasField("dim_value") else None) for i, d in enumerate(shape)]
+
+
+def declared_port(info: ValueInfoProto) -> Port:
+    """A tensor whose element type is not given is taken for float32."""
+    dtype = dtype_coded(info.type.tensor_type.elem_type or TensorProto.FLOAT)
+    shape = declared_shape(info)
+    sizes = tuple(dim if isinstance(dim, int) else dims.symbol(dim) for dim in shape or ())
+    return Port(info.name, dtype, sizes, ranked=shape is not None)
+
+
+class Inputs:
+    def __init__(
+        self, graph: GraphProto, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None
+    ) -> None:
+        weights = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+        infos = [info for info in graph.input if info.name not in weights]
+        self.names = [info.name for info in infos]
+        self.types: dict[str, Type] = {}
+        self.unusable: dict[str, Unsupported | NeedsExample] = {}
+        """The inputs that have no type, and why."""
+        self.sizes: dict[str, int] | None = None if example is None else {}
+        """Of each symbol in the example."""
+        self._order: dict[str, int] = {}
+        if len(set(self.names)) < len(self.names) or not all(isinstance(name, str) for name in self.names):
+            raise Error(f"the inputs need distinct names in UTF-8, not {self.names}")
+        for name in shapes:
+            if name not in self.names:
+                raise Error(f"shapes names {name!r}, but the inputs are {self.names}{suggestion(name, self.names)}")
+        pinned = {
+            dim: int(size)
+            for info in infos
+            if info.name in shapes
+            for dim, size in zip(declared_shape(info) or (), _fitting(info, shapes[info.name], "is pinned to"))
+            if isinstance(dim, str)
+        }
+        for info in infos:
+            try:
+                self.types[info.name] = self._type(info, shapes.get(info.name), pinned, example)
+            except (Unsupported, NeedsExample) as error:
+                self.unusable[info.name] = error
+        self._infos, self._declared = infos, self.types
+
+    def declared_ports(self) -> tuple[Port, ...]:
+        """As the file and `shapes` give them."""
+        return tuple(
+            Port(info.name, known.dtype, known.shape)
+            if (known := self._declared.get(info.name))
+            else declared_port(info)
+            for info in self._infos
+        )
+
+    def _type(
+        self,
+        info: ValueInfoProto,
+        shape: Sequence[int] | None,
+        pinned: Mapping[str, int],
+        example: Mapping[str, Array] | None,
+    ) -> Type:
+        check_is_tensor(info)
+        if not info.type.tensor_type.elem_type:
+            raise Error(f"input {info.name!r} has no type")
+        dtype = dtype_coded(info.type.tensor_type.elem_type)
+        declared = declared_shape(info) if shape is None else [*_fitting(info, shape, "is pinned to")]
+        if example is not None:
+            if info.name not in example:
+                raise Error(f"missing input {info.name!r}; given {list(example)}")
+            given = np.shape(example[info.name])
+            declared = [f"{info.name}_{axis}" for axis in range(len(given))] if declared is None else declared
+            _check_fit(info.name, declared, given, "has shape")
+            type = Type(tuple(self._dim(dim, size, pinned) for dim, size in zip(declared, given)), dtype)
+        elif declared is None:
+            raise NeedsExample("it has no declared rank")
+        else:
+            type = Type(tuple(self._dim(dim, None, pinned) for dim in declared), dtype)
+        check_limits(type)
+        return type
+
+    def _dim(self, declared: int | str, size: int | None, pinned: Mapping[str, int]) -> Dim:
+        if isinstance(declared, int):
+            return declared
+        if declared in pinned and size in (None, pinned[declared]):
+            return pinned[declared]
+        if size == 0:
+            return 0
+        if self.sizes is not None and size is not None:
+            while self.sizes.setdefault(declared, size) != size:  # the file gives one name to unequal sizes
+                declared += "_"
+        self._order.setdefault(declared, len(self._order))
+        return dims.symbol(declared)
+
+    def pin(self, symbols: Iterable[str]) -> None:
+        assert self.sizes is not None
+        self._replace({name: self.sizes[name] for name in symbols})
+
+    def unify(self, guards: Iterable[Guard]) -> bool:
+        """Replace each symbol that an equality gives in terms of others, so that the guard goes. True if any was."""
+        solved: dict[str, Dim] = {}
+        for guard in guards:
+            if guard.relation == "==" and (self.sizes is None or guard.holds(self.sizes)):
+                solution = self._solve(dims.substitute(guard.value, solved))
+                solved = {name: dims.substitute(dim, solution) for name, dim in solved.items()} | solution
+        self._replace(solved)
+        return bool(solved)
+
+    def _solve(self, zero: Dim) -> dict[str, Dim]:
+        """The first name in the file is the one to keep."""
+        for name in sorted(dims.symbols_of(zero), key=self._order.__getitem__, reverse=True):
+            assert isinstance(zero, Symbolic)
+            (monomial,) = dims.symbol(name).terms
+            factor = zero.terms.get(monomial, 0)
+            value = dims.exact_quotient(dims.symbol(name) * factor - zero, factor)
+            if value is None or (self.sizes is None and isinstance(value, int)):
+                continue  # a mere guess must not pass for a size that the file declares
+            if name not in dims.symbols_of(value) and dims.is_at_least(value, 1):
+                return {name: value}
+        return {}
+
+    def _replace(self, values: Mapping[str, Dim]) -> None:
+        self.types = {name: type.bound(values) for name, type in self.types.items()}
+
+
+def _fitting(info: ValueInfoProto, shape: Sequence[int], verb: str) -> tuple[int, ...]:
+    if not isinstance(shape, Sequence | np.ndarray) or not all(
+        isinstance(n, int | np.integer) and n >= 0 for n in shape
+    ):
+        raise Error(f"the shape of input {info.name!r} must be a sequence of sizes, not {shape!r}")
+    if (declared := declared_shape(info)) is not None:
+        _check_fit(info.name, declared, shape, verb)
+    return tuple(map(int, shape))
+
+
+def _check_fit(name: str, declared: Declared, shape: Sequence[int], verb: str) -> None:
+    if len(declared) != len(shape) or any(isinstance(dim, int) and dim != n for dim, n in zip(declared, shape)):
+        raise Error(f"input {name!r} {verb} {list(shape)}, expected [{', '.join(map(str, declared))}]")

@@ -1,0 +1,148 @@
+"""The values that are known at import time: constants, shapes, and what follows from them.
+
+ONNX passes shapes and axes as tensors. Their nodes are imported like any others, and the expression is evaluated here
+when an op needs it for its type. What was needed only for that never reaches the module.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping
+
+import numpy as np
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.limits import MAX_RANK
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import collecting_guards
+from nnopt.core.shapes.signature import Port
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx import limits
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.shape_arithmetic import Ratio, evaluate_symbolic, open_dims
+
+_SHAPE_ELEMENTS = 2 * MAX_RANK
+
+
+def tensor_of(elements: Iterable[Dim], shape: tuple[int, ...], dtype: DType = dtypes.I64) -> Expr:
+    """A small tensor of dimensions."""
+    elements = list(elements)
+    if dims.is_static(elements):
+        return nn.constant(np.array(elements, dtype).reshape(shape))
+    if not shape:
+        return nn.dim_value(elements[0], dtype)
+    parts = [nn.reshape(nn.dim_value(dim, dtype), [1]) for dim in elements]
+    vector = nn.concat(parts, 0) if len(parts) > 1 else parts[0]
+    return vector if len(shape) == 1 else nn.reshape(vector, shape)
+
+
+class Known:
+    def __init__(self, inputs: Mapping[Expr, str], example: Mapping[str, Array] | None) -> None:
+        self._inputs, self._example = inputs, example
+        self._values: dict[Expr, Array] = {}
+        self._varying: dict[Expr, bool] = {}
+        self._measured: set[Expr] = set()
+        """The expressions that depend on an open dimension but on no data."""
+        self.fixed: dict[str, Array] = {}
+        """The inputs whose values were used."""
+
+    def varies(self, root: Expr) -> bool:
+        """Whether it depends on the values of inputs, or on the step of a loop."""
+        for expr in nn.post_order([root], self._varying):
+            simple = isinstance(expr, nn.Apply) and not isinstance(expr.operator, nn.Structured)
+            self._varying[expr] = not simple or any(self._varying[operand] for operand in expr.operands)
+            is_dim = isinstance(expr.operator, nn.DimValue)
+            if not self._varying[expr] and (is_dim or not self._measured.isdisjoint(expr.operands)):
+                self._measured.add(expr)
+        return self._varying[root]
+
+    def value(self, expr: Expr) -> Array:
+        """An array, of objects if it holds open dimensions. The inputs that it depends on become fixed."""
+        if expr not in self._values:
+            order = nn.post_order([expr], self._values)
+            if self.varies(expr):
+                self._fix(order)
+            self._evaluate(order, self._values)
+        return self._values[expr]
+
+    def numbers(self, expr: Expr) -> Array:
+        if symbolic := open_dims(value := self.value(expr)):
+            raise sizes.need_numbers(*symbolic)
+        return value
+
+    def dims(self, expr: Expr) -> tuple[Dim, ...]:
+        if not dtypes.is_integer(expr.dtype):
+            expr = nn.cast(expr, dtypes.I64)
+        return tuple(self.value(expr).ravel().tolist())
+
+    def certain(self, expr: Expr) -> Array | None:
+        """The value, if it takes no input and no assumption."""
+        if self.varies(expr):
+            return None
+        found: dict[Expr, Array] = {}
+        with collecting_guards() as guards, sizes.answering_from(None):
+            try:
+                self._evaluate(nn.post_order([expr], self._values), ChainMap(found, self._values))
+            except Error:
+                return None
+        if guards:
+            return None
+        self._values.update(found)
+        return self._values[expr]
+
+    def is_all(self, expr: Expr, number: float) -> bool:
+        value = self.certain(expr)
+        return value is not None and bool(np.all(value == number))
+
+    def simplified(self, expr: Expr) -> Expr:
+        """Shape arithmetic as its outcome, so that a size taken from an open shape is a constant to the optimizer."""
+        if self.varies(expr) or expr not in self._measured or not expr.type.is_static:
+            return expr
+        if dims.evaluate(expr.type.size, {}) > _SHAPE_ELEMENTS or (value := self.certain(expr)) is None:
+            return expr
+        if value.dtype != object:
+            return nn.constant(value)
+        if any(isinstance(x, Ratio) for x in value.flat):
+            return expr
+        simple = tensor_of(value.flat, value.shape, expr.dtype)
+        self._values[simple] = value
+        return simple
+
+    def _fix(self, order: list[Expr]) -> None:
+        leaves = [expr for expr in order if not isinstance(expr, nn.Apply) or isinstance(expr.operator, nn.Structured)]
+        if not all(leaf in self._inputs and _is_short(leaf) for leaf in leaves):
+            raise Unsupported("a size or an axis depends on the data")
+        for leaf in leaves:
+            name = self._inputs[leaf]
+            if self._example is None:
+                raise NeedsExample(f"it needs the values of input {name!r}")
+            sizes.numbers(leaf.shape)
+            self.fixed[name] = Port(name, leaf.dtype, leaf.shape).accept(self._example[name]).copy()
+
+    def _evaluate(self, order: list[Expr], values: MutableMapping[Expr, Array]) -> None:
+        for expr in order:
+            if not isinstance(expr, nn.Apply):
+                values[expr] = self.fixed[self._inputs[expr]]
+            elif isinstance(expr.operator, nn.Constant):
+                values[expr] = expr.operator.value.array
+            elif isinstance(expr.operator, nn.DimValue):
+                dim = expr.operator.value
+                values[expr] = np.array(Ratio(dim) if dtypes.is_float(expr.dtype) else dim, object)
+            else:
+                values[expr] = _apply(expr, [values[operand] for operand in expr.operands])
+
+
+def _is_short(leaf: Expr) -> bool:
+    return leaf.rank <= 1 and sizes.at_least(limits.FIXED_ELEMENTS, leaf.type.size)
+
+
+def _apply(expr: nn.Apply, operands: list[Array]) -> Array:
+    sizes.numbers([*expr.shape, *dims.open_in(expr.operator.parameters.values())])
+    if dims.evaluate(expr.type.size, {}) > limits.KNOWN_ELEMENTS:
+        raise Unsupported(f"a size or an axis comes from a tensor of more than {limits.KNOWN_ELEMENTS} elements")
+    if any(operand.dtype == object for operand in operands):
+        return evaluate_symbolic(expr, operands)
+    return nn.evaluate_operator(expr.operator, operands)

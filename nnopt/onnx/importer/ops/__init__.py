@@ -1,0 +1,26 @@
+"""ONNX's ops, one file per family. Those that are in none are imported through ONNX's own function bodies."""
+
+from nnopt.onnx.importer.ops import (  # noqa: F401
+    activation,
+    arithmetic,
+    attention,
+    constants,
+    contraction,
+    control,
+    convolution,
+    determinant,
+    indexing,
+    loop,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    quantization_contrib,
+    recurrent,
+    reduction,
+    refused,
+    resize,
+    sampling,
+    sequences,
+    signal,
+)

@@ -1,0 +1,71 @@
+"""Activations that take attributes or more than one op."""
+
+from nnopt.core import dtypes
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.registry import Node, op
+
+
+@op("LeakyRelu", widens=True)
+def leaky_relu(x: Expr, *, alpha: float | Expr) -> Expr:
+    return nn.select(nn.less(x, 0), x * alpha, x)
+
+
+@op("PRelu")
+def prelu(x: Expr, slope: Expr) -> Expr:
+    return leaky_relu(x, alpha=slope)
+
+
+@op("ThresholdedRelu")
+def thresholded_relu(x: Expr, *, alpha: float) -> Expr:
+    return nn.select(nn.less(alpha, x), x, 0)
+
+
+@op("Elu", widens=True)
+def elu(x: Expr, *, alpha: float) -> Expr:
+    return nn.select(nn.less(x, 0), nn.expm1(x) * alpha, x)
+
+
+@op("Selu", widens=True)
+def selu(x: Expr, *, alpha: float, gamma: float) -> Expr:
+    return elu(x, alpha=alpha) * gamma
+
+
+@op("Celu", widens=True)
+def celu(x: Expr, *, alpha: float) -> Expr:
+    return nn.select(nn.less(x, 0), nn.expm1(x / alpha) * alpha, x)
+
+
+@op("HardSigmoid", widens=True)
+def hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return nn.clamp(x * alpha + beta, 0, 1)
+
+
+@op("Softsign", widens=True)
+def softsign(x: Expr) -> Expr:
+    return x / (nn.absolute(x) + 1)
+
+
+@op("Mish", widens=True)
+def mish(x: Expr) -> Expr:
+    return x * nn.tanh(nn.softplus(x))
+
+
+@op("Swish", widens=True)
+def swish(x: Expr, *, alpha: float) -> Expr:
+    return nn.silu(x) if alpha == 1 else x * nn.sigmoid(x * alpha)
+
+
+@op("Gelu")
+def gelu(x: Expr, *, approximate: str) -> Expr:
+    return forms.chosen("approximate", approximate, {"none": nn.gelu, "tanh": nn.gelu_tanh})(x)
+
+
+@op("Dropout", ignores=("seed",), note="not in training mode, which draws random numbers")
+def dropout(node: Node, x: Expr, ratio: Expr | None = None, training_mode: Expr | None = None) -> tuple[Expr, Expr]:
+    is_training = training_mode is not None and node.known.numbers(training_mode).any()
+    if is_training and (ratio is None or node.known.numbers(ratio).any()):
+        raise Unsupported("in training mode it draws random numbers")
+    return x, forms.full(x.shape, 1, dtypes.BOOL if node.opset >= 10 else x.dtype)

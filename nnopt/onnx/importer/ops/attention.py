@@ -1,0 +1,91 @@
+"""Attention, as the dialect's composite."""
+
+import math
+from functools import reduce
+
+import numpy as np
+from onnx import TensorProto
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import DType
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.registry import Node, UseFunctionBody, op
+
+
+def _split_heads(x: Expr, heads: int | None) -> Expr:
+    if x.rank == 4:
+        return x
+    nn.check(heads, "inputs with three axes need the numbers of heads")
+    batch, length, width = x.shape
+    return nn.transpose(nn.reshape(x, (batch, length, heads or 1, width // (heads or 1))), [0, 2, 1, 3])
+
+
+def _bias(mask: Expr | None, allowed: list[Expr], keys: Dim, dtype: DType) -> Expr:
+    """What is added to the scores. A mask that is too short hides the keys that it does not reach."""
+    bias = nn.constant(0, dtype)
+    if mask is not None:
+        missing = 0 if sizes.same(mask.shape[-1], keys) else keys - mask.shape[-1]
+        if mask.dtype == dtypes.BOOL:
+            allowed = [*allowed, forms.pad_axis(mask, mask.rank - 1, 0, missing, False)]
+        else:
+            bias = forms.pad_axis(forms.cast(mask, dtype), mask.rank - 1, 0, missing, -np.inf)
+    return nn.select(reduce(nn.bit_and, allowed), bias, -np.inf) if allowed else bias
+
+
+@op("Attention", ignores=("qk_matmul_output_mode",))
+def attention(
+    node: Node,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    mask: Expr | None = None,
+    past_key: Expr | None = None,
+    past_value: Expr | None = None,
+    key_counts: Expr | None = None,
+    *,
+    is_causal: int,
+    softcap: float,
+    scale: float | None = None,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    softmax_precision: int | None = None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+) -> tuple[Expr, ...]:
+    if softcap or node.wants(3) or softmax_precision == TensorProto.DOUBLE or query.dtype != value.dtype:
+        raise UseFunctionBody
+    q, k, v = _split_heads(query, q_num_heads), _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
+    batch, heads, queries, depth = q.shape
+    position = forms.positions(queries, 0, 2)
+    if past_key is not None or past_value is not None:
+        nn.check(past_key and past_value and not key_counts, "it needs both pasts, and no nonpad_kv_seqlen with them")
+        assert past_key is not None and past_value is not None
+        k, v, position = nn.concat([past_key, k], 2), nn.concat([past_value, v], 2), position + past_key.shape[2]
+    keys, allowed = nn.iota(k.shape[2]), []
+    if key_counts is not None:
+        counts = forms.along(key_counts, 0, 4)
+        position = position + (counts - queries)
+        allowed.append(nn.less(keys, counts))
+    if is_causal or right_window_size >= 0:
+        allowed.append(nn.less_equal(keys, position if is_causal else position + right_window_size))
+    if left_window_size >= 0:
+        allowed.append(nn.less_equal(position - left_window_size, keys))
+    bias = _bias(mask, allowed, k.shape[2], q.dtype)
+
+    def grouped(x: Expr) -> Expr:
+        """The query heads that share a key head get an axis of their own, along which the keys broadcast."""
+        if heads == k.shape[1] or x.rank < 3:
+            return x
+        shared = 1 if x.shape[-3] == 1 else k.shape[1]
+        return nn.reshape(x, (*x.shape[:-3], shared, x.shape[-3] // shared, *x.shape[-2:]))
+
+    scale = 1 / math.sqrt(sizes.number(depth)) if scale is None else scale
+    y = nn.attention(grouped(q), grouped(k), grouped(v), grouped(bias), scale)
+    y = nn.reshaped(y, (batch, heads, queries, v.shape[3]))
+    if mask is not None or key_counts is not None or left_window_size >= 0:
+        y = nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
+    return y if query.rank == 4 else forms.merge_axes(nn.transpose(y, [0, 2, 1, 3]), 2, 4), k, v

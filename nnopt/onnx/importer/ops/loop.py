@@ -1,0 +1,133 @@
+"""Loop: as a scan if its steps can be counted, as a while loop if its shapes stay fixed, and otherwise written out."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx import limits
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.known import Known
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.ops.regions import check_carried, enclosed, scan_of, step_number, tensors
+from nnopt.onnx.importer.registry import Node, Value, op
+from nnopt.onnx.importer.walker import Subgraph
+
+
+def _bare(x: Expr) -> Expr:
+    """A scalar without the reshapes, and the casts that keep a counter's value, that exporters put around it."""
+    while isinstance(x.operator, nn.Reshape | nn.Cast) and dtypes.is_integer(inner := x.operands[0].dtype):
+        if x.dtype not in (dtypes.F32, dtypes.F64) and not np.can_cast(inner, x.dtype):
+            break
+        x = x.operands[0]
+    return x
+
+
+def _incremented(known: Known, x: Expr) -> Expr | None:
+    """The `i` of `i + 1`."""
+    pairs = (x.operands, x.operands[::-1]) if x.operator is nn.add else ()
+    return next((_bare(i) for i, one in pairs if known.is_all(one, 1)), None)
+
+
+def _steps_until(known: Known, goes_on: Expr, counters: Mapping[Expr, Expr]) -> Dim | None:
+    """How often a loop runs whose body ends with `i + 1 < n`. `counters` has the first value of each such i."""
+    if goes_on.operator is nn.bit_and:
+        a, b = (_steps_until(known, part, counters) for part in goes_on.operands)
+        return None if a is None or b is None else sizes.at_most(a, b)
+    if goes_on.operator is not nn.less:
+        return None
+    following, end = map(_bare, goes_on.operands)
+    if (counter := _incremented(known, following)) is None or (start := counters.get(counter)) is None:
+        return None
+    if any(known.varies(x) or x.type.size != 1 or x.dtype.kind != "i" or x.dtype.itemsize < 4 for x in (start, end)):
+        return None
+    return dims.maximum(known.dims(end)[0] - known.dims(start)[0], 1)
+
+
+def _rolled(node: Node, trips: Expr | None, condition: Expr | None, initial: list[Expr], body: Subgraph) -> list[Expr]:
+    """A value that the body only hands on, as TensorFlow does with weights, is not carried, so it can be constant."""
+    true, number = nn.constant(True), step_number()
+    state: list[Expr] = [nn.Placeholder(x.type) for x in initial]
+    goes_on, *results = tensors(body(number, true, *state))
+    check_carried(initial, results)
+    changing = [i for i, x in enumerate(state) if results[i] is not x]
+    if len(changing) < len(state) and (changing or results[len(state) :]):
+        given = [state[i] if i in changing else x for i, x in enumerate(initial)]
+        goes_on, *results = tensors(body(number, true, *given))
+    else:
+        changing = list(range(len(state)))
+    first, arguments = [initial[i] for i in changing], [number, *(state[i] for i in changing)]
+    results = [*(results[i] for i in changing), *results[len(state) :]]
+    last = _repeated(node, trips, condition, first, arguments, goes_on, results)
+    changed = dict(zip(changing, last))
+    return [*(changed.get(i, x) for i, x in enumerate(initial)), *last[len(changing) :]]
+
+
+def _repeated(
+    node: Node,
+    trips: Expr | None,
+    condition: Expr | None,
+    initial: list[Expr],
+    arguments: list[Expr],
+    goes_on: Expr,
+    results: list[Expr],
+) -> list[Expr]:
+    known, true, (number, *state) = node.known, nn.constant(True), arguments
+    stacks = len(results) > len(initial)
+    is_known = not any(x is not None and known.varies(x) for x in (trips, condition))
+    if trips is not None and (condition is None or known.is_all(goes_on, True)):
+        if stacks or is_known:
+            (length,) = known.dims(trips) if known.numbers(condition or true) else (0,)
+            return scan_of(node, length, initial, arguments, results)
+        goes_on = true
+    if stacks:
+        counters = {x: start for x, start, y in zip(state, initial, results) if _incremented(known, _bare(y)) is x}
+        steps = _steps_until(known, goes_on, {number: nn.constant(0, dtypes.I64), **counters}) if is_known else None
+        if steps is None:
+            raise Unsupported("the length of its stacked outputs depends on the data")
+        steps = steps if trips is None else sizes.at_most(steps, known.dims(trips)[0])
+        return scan_of(node, steps if known.numbers(condition or true) else 0, initial, arguments, results)
+
+    def within(flag: Expr, count: Expr) -> Expr:
+        return forms.scalar(flag) if trips is None else nn.bit_and(forms.scalar(flag), nn.less(count, trips))
+
+    zero, following = nn.constant(0, dtypes.I64), number + 1
+    start = [within(condition or true, zero), zero, *initial]
+    arguments = [nn.Placeholder(nn.FLAG), *arguments]
+    captured, regions = enclosed(node, arguments, [[within(goes_on, following), following, *results]])
+    return nn.Apply(nn.While(len(start)), [*start, *captured], regions).results[2:]
+
+
+def _unrolled(
+    node: Node, trips: Expr | None, condition: Expr | None, state: Sequence[Value], body: Subgraph
+) -> list[Value]:
+    count = None if trips is None else node.known.numbers(trips).item()
+    steps: list[list[Expr]] = []
+    while (count is None or len(steps) < count) and (condition is None or node.known.numbers(condition)):
+        if len(steps) == limits.UNROLLED:
+            raise Unsupported(f"its shapes change from step to step, for more than {limits.UNROLLED} steps")
+        goes_on, *results = body(nn.constant(len(steps), dtypes.I64), nn.constant(True), *state)
+        condition = None if condition is None and count is not None else tensors([goes_on])[0]
+        state = results[: len(state)]
+        steps.append(tensors(results[len(state) :]))
+    return [*state, *(forms.stack(column, 0) for column in zip(*steps))]
+
+
+@op("Loop", note="shapes stay fixed, or the number of steps is known")
+def loop(
+    node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value, body: Subgraph
+) -> tuple[Value, ...]:
+    """A loop that cannot keep its shapes is written out step by step."""
+    trips, condition = (x and forms.scalar(x) for x in (trips, condition))
+    try:
+        return tuple(_rolled(node, trips, condition, tensors(initial), body))
+    except Unsupported as error:
+        try:
+            return tuple(_unrolled(node, trips, condition, initial, body))
+        except Unsupported:
+            raise error from None

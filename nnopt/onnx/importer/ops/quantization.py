@@ -1,0 +1,125 @@
+"""Quantized tensors and their products, which are summed exactly, in int32."""
+
+from collections.abc import Callable, Sequence
+
+from onnx import TensorProto
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.format.tensors import dtype_coded
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.ops.arithmetic import computed
+from nnopt.onnx.importer.registry import Dims, Stored, op
+
+_LONGEST_EXACT_SUM = (2**31 - 1) // 255**2
+
+
+class Dequantized(nn.Apply):
+    """The product of 8-bit integers, less their zero point, and a scale. It remembers both, for `product`."""
+
+    def __init__(self, integers: Expr, scale: Expr) -> None:
+        super().__init__(nn.mul, [nn.cast(integers, scale.dtype), scale])
+        self.integers, self.scale = integers, scale
+
+
+def product(a: Expr, b: Expr, multiply: Callable[[Expr, Expr, bool], Expr], terms: Dim, axes: tuple[int, int]) -> Expr:
+    """`multiply(a, b, widen)`, on the integers where both were dequantized and the scales can wait until after the sum.
+
+    Each sum has `terms` terms, and axis `axes[0]` of `b` becomes axis `axes[1]` of the result, counted from the end.
+    """
+    if isinstance(a, Dequantized) and isinstance(b, Dequantized) and dims.is_at_least(_LONGEST_EXACT_SUM, terms):
+        per_channel = b.rank > 1 and b.scale.rank == -axes[0] and b.scale.type.size == b.scale.shape[0]
+        if a.scale.rank == 0 and (b.scale.rank == 0 or per_channel):
+            scale = a.scale * (forms.along(b.scale, 0, -axes[1]) if per_channel else b.scale)
+            return nn.cast(multiply(a.integers, b.integers, True), a.dtype) * scale
+    return multiply(a, b, False)
+
+
+def centered(x: Expr, zero_point: Expr | None) -> Expr:
+    """In a type that holds every difference."""
+    wide = {1: dtypes.I16, 2: dtypes.I32}.get(x.dtype.itemsize, dtypes.I64) if dtypes.is_integer(x.dtype) else x.dtype
+    return forms.cast(x, wide) if zero_point is None else forms.cast(x, wide) - forms.cast(zero_point, wide)
+
+
+def quantized(x: Expr, zero_point: Expr | None, dtype: DType) -> Expr:
+    """Of values that are already divided by their scale. The cast saturates."""
+    nn.check(dtypes.is_integer(dtype), f"it cannot quantize to {dtype.name}")
+    rounded = nn.round_even(forms.cast(x, dtypes.working(x.dtype)))
+    return nn.cast(rounded if zero_point is None else rounded + nn.cast(zero_point, rounded.dtype), dtype)
+
+
+def spread(parameter: Expr, shape: Dims, axis: int, block_size: int = 0) -> Expr:
+    """A scale or a zero point, per tensor, per axis or per block, made to broadcast to `shape`."""
+    if parameter.type.size == 1:
+        return forms.scalar(parameter)
+    axis = forms.axis_in(axis, len(shape))
+    if not block_size:
+        parameter = forms.along(parameter, axis, len(shape)) if parameter.rank == 1 else parameter
+        nn.check(parameter.rank <= len(shape), "a scale or a zero point has more axes than the data")
+        return parameter
+    blocks = parameter.shape[axis]
+    repeated = nn.broadcast(
+        forms.unsqueeze(parameter, axis + 1), nn.with_dim(parameter.shape, axis, blocks, block_size)
+    )
+    return nn.sliced(forms.merge_axes(repeated, axis, axis + 2), axis, 0, shape[axis])
+
+
+@op("QuantizeLinear", ignores=("saturate",), note="to 8- and 16-bit integers")
+def quantize_linear(
+    x: Expr,
+    scale: Expr,
+    zero_point: Expr | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+) -> Expr:
+    dtype = dtype_coded(output_dtype or TensorProto.UINT8) if zero_point is None else zero_point.dtype
+    real = dtype_coded(precision) if precision else scale.dtype if dtypes.is_float(scale.dtype) else dtypes.F64
+    ratio = forms.cast(x, real) / forms.cast(spread(scale, x.shape, axis, block_size), real)
+    return quantized(ratio, zero_point and spread(zero_point, x.shape, axis, block_size), dtype)
+
+
+@op("DequantizeLinear", note="4-bit and 8-bit float data only as constants")
+def dequantize_linear(
+    x: Stored,
+    scale: Stored,
+    zero_point: Stored | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Expr:
+    x, scale = computed(x), computed(scale)
+    dtype = dtype_coded(output_dtype) if output_dtype else scale.dtype
+    integers = centered(x, None if zero_point is None else spread(computed(zero_point), x.shape, axis, block_size))
+    scale = forms.cast(spread(scale, x.shape, axis, block_size), dtypes.working(dtype))
+    if integers.dtype == dtypes.I16:
+        return forms.cast(Dequantized(integers, scale), dtype)
+    return forms.cast(forms.cast(integers, scale.dtype) * scale, dtype)
+
+
+@op("MatMulInteger")
+def matmul_integer(a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None) -> Expr:
+    a = centered(a, a_zero and spread(a_zero, a.shape, -2))
+    return nn.matmul(a, centered(b, b_zero and spread(b_zero, b.shape, -1)), widen=True)
+
+
+def requantized(total: Expr, scales: Sequence[Expr], zero_point: Expr) -> Expr:
+    """`scales` are those of both operands and of the result."""
+    a, b, y = (forms.cast(scale, dtypes.F32) for scale in scales)
+    return quantized(nn.cast(total, dtypes.F32) * (a * b / y), zero_point, zero_point.dtype)
+
+
+@op("QLinearMatMul", note="of 8-bit integers")
+def q_linear_matmul(
+    a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, b_scale: Expr, b_zero: Expr, y_scale: Expr, y_zero: Expr
+) -> Expr:
+    total = matmul_integer(a, b, a_zero, b_zero)
+    scales = [spread(a_scale, a.shape, -2), spread(b_scale, b.shape, -1), spread(y_scale, total.shape, -2)]
+    return requantized(total, scales, spread(y_zero, total.shape, -2))

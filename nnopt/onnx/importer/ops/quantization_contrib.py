@@ -1,0 +1,123 @@
+"""The ops that ONNX Runtime's quantizer writes, in a domain of its own, between the standard integer ops."""
+
+from nnopt.core import dtypes
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer.ops import activation, forms, movement, pooling
+from nnopt.onnx.importer.ops.quantization import centered, quantized, spread
+from nnopt.onnx.importer.registry import Ints, op
+
+_DOMAIN = "com.microsoft"
+
+
+def _real(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
+    return nn.cast(centered(x, zero and forms.scalar(zero)), scale.dtype) * forms.scalar(scale)
+
+
+def _like(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
+    """`y` quantized to the type of `x`."""
+    return quantized(y / forms.scalar(scale), zero and forms.scalar(zero), x.dtype)
+
+
+def _declare_binary(name: str, function: nn.Function) -> None:
+    @op(f"{_DOMAIN}.{name}")
+    def binary(
+        a: Expr,
+        a_scale: Expr,
+        a_zero: Expr,
+        b: Expr,
+        b_scale: Expr,
+        b_zero: Expr,
+        scale: Expr,
+        zero: Expr | None = None,
+    ) -> Expr:
+        return _like(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
+
+
+_declare_binary("QLinearAdd", nn.add)
+_declare_binary("QLinearMul", nn.mul)
+
+
+@op(f"{_DOMAIN}.QLinearSigmoid")
+def sigmoid(x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+    return _like(x, nn.sigmoid(_real(x, x_scale, x_zero)), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearLeakyRelu")
+def leaky_relu(
+    x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr | None = None, *, alpha: float = 0.01
+) -> Expr:
+    return _like(x, activation.leaky_relu(_real(x, x_scale, x_zero), alpha=alpha), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearGlobalAveragePool")
+def global_average_pool(
+    x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr, *, channels_last: int = 0
+) -> Expr:
+    over = range(1, x.rank - 1) if channels_last else range(2, x.rank)
+    return _like(x, nn.reduce_mean(_real(x, x_scale, x_zero), over), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearAveragePool")
+def average_pool(
+    x: Expr,
+    x_scale: Expr,
+    x_zero: Expr,
+    scale: Expr,
+    zero: Expr | None = None,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    strides: Ints = (),
+    pads: Ints = (),
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    channels_last: int = 0,
+) -> Expr:
+    channels = x.rank - 1 if channels_last else 1
+    y = pooling.average_pool(
+        forms.move_axis(_real(x, x_scale, x_zero), channels, 1),
+        auto_pad=auto_pad,
+        kernel_shape=kernel_shape,
+        count_include_pad=count_include_pad,
+        strides=strides,
+        pads=pads,
+        ceil_mode=ceil_mode,
+    )
+    return _like(x, forms.move_axis(y, 1, channels), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearSoftmax")
+def softmax(x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr, *, opset: int, axis: int = -1) -> Expr:
+    axis = forms.axis_in(axis, x.rank)
+    return _like(x, nn.softmax(_real(x, x_scale, x_zero), range(axis, x.rank if opset < 13 else axis + 1)), scale, zero)
+
+
+@op(f"{_DOMAIN}.QLinearConcat")
+def concat(scale: Expr, zero: Expr, *triples: Expr, axis: int) -> Expr:
+    parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
+    return movement.concat(*(_like(zero, _real(*part), scale, zero) for part in parts), axis=axis)
+
+
+@op(f"{_DOMAIN}.QGemm")
+def gemm(
+    a: Expr,
+    a_scale: Expr,
+    a_zero: Expr,
+    b: Expr,
+    b_scale: Expr,
+    b_zero: Expr,
+    c: Expr | None = None,
+    scale: Expr | None = None,
+    zero: Expr | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Expr:
+    """Without a scale of its own, the result is in floats."""
+    left, right = centered(a, forms.scalar(a_zero)), centered(b, spread(b_zero, b.shape, 0 if transB else 1))
+    total = nn.einsum(left, right, f"{'km' if transA else 'mk'},{'nk' if transB else 'kn'}->mn", widen=True)
+    factor = forms.scalar(a_scale) * spread(b_scale, total.shape, 1) * alpha
+    y = nn.cast(total if c is None else total + c, dtypes.F32) * factor
+    return y if scale is None else _like(zero or a, y, scale, zero)

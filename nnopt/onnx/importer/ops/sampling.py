@@ -1,0 +1,153 @@
+"""Ops that read an image at coordinates which come from data: GridSample, RoiAlign and DeformConv."""
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.ops.convolution import biased, kernel_of
+from nnopt.onnx.importer.ops.indexing import checked, flat_index
+from nnopt.onnx.importer.ops.resize import cubic_weight
+from nnopt.onnx.importer.ops.windows import explicit_windows
+from nnopt.onnx.importer.registry import Ints, op
+
+
+class Tap(NamedTuple):
+    """A pixel's position along one axis, which may be outside the image, and its share."""
+
+    position: Expr
+    weight: Expr
+
+
+def _taps(at: Expr, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [Tap(nn.cast(nn.round_even(at), dtypes.I64), nn.constant(1, at.dtype))]
+    below = nn.floor(at)
+    index, part = nn.cast(below, dtypes.I64), at - below
+    if mode == "linear":
+        return [Tap(index, 1 - part), Tap(index + 1, part)]
+    return [Tap(index + offset, cubic_weight(nn.absolute(part - offset), -0.75)) for offset in range(-1, 3)]
+
+
+def _weighted_pixels(x: Expr, image: Expr, axes: Sequence[Sequence[Tap]]) -> list[Expr]:
+    """Of `[N, C, ...]`, for each combination of taps. Channels come last, so that a pixel is one run of memory.
+
+    A pixel outside the image is zero.
+    """
+    space = x.shape[2:]
+    rows = forms.merge_axes(forms.move_axis(x, 1, x.rank - 1), 0, x.rank - 1)
+    terms = []
+    for taps in itertools.product(*axes):
+        inside = [nn.clamp(tap.position, 0, size - 1) for tap, size in zip(taps, space)]
+        is_inside = reduce(nn.bit_and, (nn.equal(tap.position, index) for tap, index in zip(taps, inside)))
+        weight = reduce(nn.mul, (tap.weight for tap in taps))
+        pixels = nn.gather(rows, flat_index([image, *inside], (x.shape[0], *space)), 0)
+        weighted = pixels * forms.unsqueeze(weight, weight.rank)
+        terms.append(nn.select(forms.unsqueeze(is_inside, is_inside.rank), weighted, 0))
+    return terms
+
+
+def _reflected(index: Expr, size: Dim, about_centres: int) -> Expr:
+    period = dims.maximum(2 * size - 2, 1) if about_centres else 2 * size
+    index = forms.floor_mod(index, period)
+    return nn.minimum(index, period - (not about_centres) - index)
+
+
+@op("GridSample")
+def grid_sample(x: Expr, grid: Expr, *, mode: str, padding_mode: str, align_corners: int) -> Expr:
+    mode = mode.removeprefix("bi")
+    forms.one_of("mode", mode, "nearest", "linear", "cubic")
+    forms.one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
+    space, last = x.shape[2:], x.rank - 1
+    nn.check(
+        grid.rank == x.rank and sizes.number(grid.shape[-1]) == len(space) <= 4,
+        f"the grid does not fit {len(space)} axes",
+    )
+    real = dtypes.F64 if dtypes.F64 in (x.dtype, grid.dtype) else dtypes.F32
+    axes = []
+    for axis, size in enumerate(space):
+        unit = forms.cast(forms.item(grid, last, len(space) - 1 - axis), real) + 1
+        at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
+        taps = _taps(at if padding_mode == "reflection" else nn.clamp(at, -3, size + 2), mode)
+        if padding_mode == "border":
+            taps = [Tap(nn.clamp(index, 0, size - 1), weight) for index, weight in taps]
+        elif padding_mode == "reflection":
+            taps = [Tap(_reflected(index, size, align_corners), weight) for index, weight in taps]
+        axes.append(taps)
+    terms = _weighted_pixels(forms.cast(x, real), forms.positions(x.shape[0], 0, last), axes)
+    return forms.cast(forms.move_axis(reduce(nn.add, terms), last, 1), x.dtype)
+
+
+@op("RoiAlign", widens=True, note="sampling_ratio above 0")
+def roi_align(
+    x: Expr,
+    rois: Expr,
+    images: Expr,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Expr:
+    if sampling_ratio <= 0:
+        raise Unsupported("with a sampling_ratio of 0, the number of samples depends on the data")
+    shifts = {"half_pixel": 0.5, "output_half_pixel": 0.0}
+    shift = forms.chosen("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
+    corners, axes = rois * spatial_scale - shift, []
+    for axis, (size, bins) in enumerate(zip(x.shape[2:], (output_height, output_width), strict=True)):
+        start, end = (forms.along(forms.item(corners, 1, at - axis), 0, 3) for at in (1, 3))
+        extent = end - start if shift else nn.maximum(end - start, 1)
+        samples = nn.cast(forms.positions(bins * sampling_ratio, 1 + axis, 3), x.dtype) + 0.5
+        at = start + samples * (extent / (bins * sampling_ratio))
+        is_near = nn.equal(nn.clamp(at, -1, size), at)
+        axes.append([Tap(nn.select(is_near, i, -1), w) for i, w in _taps(nn.clamp(at, 0, size - 1), "linear")])
+    combine, pool = forms.chosen("mode", mode, {"avg": (nn.add, nn.reduce_mean), "max": (nn.maximum, nn.reduce_max)})
+    values = reduce(combine, _weighted_pixels(x, forms.along(checked(images, x.shape[0]), 0, 3), axes))
+    binned = (rois.shape[0], output_height, sampling_ratio, output_width, sampling_ratio, x.shape[1])
+    return forms.move_axis(forms.squeeze(pool(nn.reshape(values, binned), [2, 4]), [2, 4]), 3, 1)
+
+
+@op("DeformConv", widens=True)
+def deform_conv(
+    x: Expr,
+    w: Expr,
+    offset: Expr,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    kernel_shape: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+) -> Expr:
+    """Samples the patches `[N * offset groups, taps..., positions..., channels]`, then multiplies by the filter."""
+    kernel = kernel_of(w, kernel_shape)
+    windows = explicit_windows(x.shape[2:], kernel, strides, dilations, pads)
+    nn.check(len(windows) <= 4, "it has more than four spatial axes")
+    (batch, channels), counts, rank = x.shape[:2], [a.count for a in windows], len(windows)
+    images, taps, positions = batch * offset_group, dims.product(kernel), dims.product(counts)
+    offset, axes = nn.reshape(offset, (images, *kernel, rank, *counts)), []
+    for i, a in enumerate(windows):
+        regular = (
+            forms.positions(a.taps, i, 2 * rank) * a.dilation + forms.positions(a.count, rank + i, 2 * rank) * a.stride
+        )
+        axes.append(_taps(nn.cast(regular - a.low, x.dtype) + forms.item(offset, 1 + rank, i), "linear"))
+    split = nn.reshape(x, (images, channels // offset_group, *x.shape[2:]))
+    patches = reduce(nn.add, _weighted_pixels(split, forms.positions(images, 0, 2 * rank + 1), axes))
+    patches = patches if mask is None else patches * nn.reshape(mask, (*patches.shape[:-1], 1))
+    patches = nn.reshape(patches, (batch, offset_group, taps, positions, channels // offset_group))
+    patches = nn.reshape(nn.transpose(patches, [0, 3, 2, 1, 4]), (batch, positions, taps, group, channels // group))
+    filters = nn.reshape(w, (group, w.shape[0] // group, w.shape[1], taps))
+    return biased(nn.reshape(nn.einsum(patches, filters, "nptgc,gkct->ngkp"), (batch, w.shape[0], *counts)), bias)

@@ -1,0 +1,132 @@
+"""What ONNX itself says of an op: its inputs, its attributes and their defaults, and its definition in other ops."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+
+from nnopt.core.errors import Error
+from nnopt.dialects.nn import Expr
+from nnopt.onnx import limits
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.registry import CONVERTERS, REFUSALS, Converter, Ints, Value, converter_for
+
+
+@dataclass(frozen=True)
+class Schema:
+    definition: defs.OpSchema
+    converter: Converter | None
+    kinds: dict[str, int]
+    required: frozenset[str]
+    defaults: dict[str, AttributeProto]
+
+    def completed(self, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
+        """Check a node, and add the defaults to its attributes."""
+        definition = self.definition
+        if not definition.min_input <= len(node.input) <= definition.max_input:
+            raise Error(f"it cannot have {len(node.input)} inputs")
+        if not definition.min_output <= len(node.output) <= definition.max_output:
+            raise Error(f"it cannot have {len(node.output)} outputs")
+        for name, attribute in attributes.items():
+            if name not in self.kinds:
+                raise Error(f"it has no attribute {name!r} in this opset")
+            if attribute.type != self.kinds[name]:
+                kind = AttributeProto.AttributeType.Name(self.kinds[name]).lower()
+                raise Error(f"the attribute {name} must be of type {kind}")
+        if missing := self.required.difference(attributes):
+            raise Error(f"the attribute {min(missing)} is missing")
+        return {**self.defaults, **attributes}
+
+    def function_body(
+        self, node: NodeProto, opset: int, inputs: Sequence[Value | None], attributes: Mapping[str, AttributeProto]
+    ) -> FunctionProto:
+        def nearest(versions: Sequence[int]) -> int:
+            return max((version for version in versions if version <= opset), default=min(versions))
+
+        definition = self.definition
+        if definition.has_function:  # type: ignore[attr-defined]
+            version = nearest(definition.function_opset_versions)  # type: ignore[attr-defined]
+            return FunctionProto.FromString(definition.get_function_with_opset_version(version))  # type: ignore[attr-defined]
+        call = NodeProto(op_type=node.op_type, domain=node.domain, input=node.input, output=node.output)
+        for name, attribute in attributes.items():
+            call.attribute.append(attribute)
+            call.attribute[-1].name = name
+        version = nearest(definition.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
+        types = [_type_proto(value).SerializeToString() for value in inputs]
+        build = definition.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        try:
+            body = FunctionProto.FromString(build(version, call.SerializeToString(), types))
+        except Exception as error:  # the bindings raise a class of their own for each kind of check
+            raise Error(" ".join(str(error).split())) from None
+        if not body.node:
+            sizes.numbers(dim for x in inputs if isinstance(x, Expr) for dim in x.shape)
+            raise Unsupported("ONNX gives no definition of it for these inputs and attributes")
+        return body
+
+
+def _type_proto(value: Value | None) -> TypeProto:
+    if isinstance(value, list):
+        return helper.make_sequence_type_proto(_type_proto(value[0] if value else None))
+    if not isinstance(value, Expr):
+        return TypeProto()
+    shape = [dim if isinstance(dim, int) else str(dim) for dim in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def _definition_from(converter: Converter, domain: str, op_type: str) -> defs.OpSchema:
+    """Outside the standard, the function's own parameters say which attributes the op has."""
+    formal, kind = defs.OpSchema.FormalParameter, defs.OpSchema.AttrType
+    kinds = {int: kind.INT, Ints: kind.INTS, float: kind.FLOAT, str: kind.STRING}
+    return defs.OpSchema(
+        op_type,
+        domain,
+        converter.since,
+        inputs=[formal("inputs", "T", param_option=defs.OpSchema.FormalParameterOption.Variadic)],
+        outputs=[formal("output", "T")],
+        type_constraints=[("T", ["tensor(uint8)"], "")],
+        attributes=[
+            defs.OpSchema.Attribute(
+                name, kinds[parameter.annotation], "", required=parameter.default is parameter.empty
+            )
+            for name, parameter in converter.parameters.items()
+            if parameter.kind == parameter.KEYWORD_ONLY
+        ],
+    )
+
+
+def qualified(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
+
+
+@lru_cache(maxsize=1024)
+def schema_of(domain: str, op_type: str, opset: int) -> Schema:
+    """Raises Unsupported for an op that cannot be compiled, whatever its inputs."""
+    name = qualified(domain, op_type)
+    newest = min(limits.NEWEST_OPSET, defs.onnx_opset_version())
+    if not domain and opset > newest:
+        raise Unsupported(f"the newest opset that is supported is {newest}")
+    converter = converter_for(name, opset)
+    try:
+        definition = defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        if not domain or converter is None:
+            is_known = not domain or any(key.startswith(f"{domain}.") for key in CONVERTERS)
+            raise Unsupported("the op is unknown" if is_known else f"the domain {domain} is unknown") from None
+        definition = _definition_from(converter, domain, op_type)
+    if not domain and opset < limits.OLDEST_OPSET:
+        oldest = defs.get_schema(op_type, limits.OLDEST_OPSET, domain)
+        if oldest.since_version != definition.since_version:
+            raise Unsupported(f"the oldest opset that is supported is {limits.OLDEST_OPSET}")
+    has_body = definition.has_function or definition.has_context_dependent_function  # type: ignore[attr-defined]
+    if converter is None and (name in REFUSALS or not has_body):
+        raise Unsupported(REFUSALS.get(name, "it is not implemented"))
+    attributes = definition.attributes.items()
+    return Schema(
+        definition,
+        converter,
+        kinds={key: int(attribute.type) for key, attribute in attributes},  # type: ignore[call-overload]
+        required=frozenset(key for key, attribute in attributes if attribute.required),
+        defaults={key: default for key, attribute in attributes if (default := attribute.default_value).type},
+    )

@@ -1,0 +1,277 @@
+"""The walk over a graph's nodes, and into its subgraphs and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
+
+from nnopt.core import dtypes
+from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError, check_limits
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Refused, Unsupported
+from nnopt.onnx.format.tensors import TensorReader
+from nnopt.onnx.importer import sizes, structure
+from nnopt.onnx.importer.known import Known
+from nnopt.onnx.importer.registry import REFUSALS, Node, UseFunctionBody, Value
+from nnopt.onnx.importer.schemas import qualified, schema_of
+from nnopt.onnx.importer.structure import FunctionKey
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands for a value that could not be imported, so that the walk can go on to find every other cause."""
+
+    is_refused: bool
+    """If not, it only needs an example."""
+
+
+@dataclass
+class Scope:
+    """The names that the nodes of one graph or function can see."""
+
+    opsets: Mapping[str, int]
+    parent: Scope | None = None
+    values: dict[str, Value | Lost | None] = field(default_factory=dict)
+    initializers: Mapping[str, TensorProto | SparseTensorProto] = field(default_factory=dict)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """Of the call, inside a function."""
+    caller: str = ""
+    """The name of the calling node, inside a function."""
+    is_standard: bool = False
+    """Inside ONNX's definition of an op, whose nodes mean nothing to the user."""
+    depth: int = 0
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.values or name in self.initializers or (self.parent is not None and name in self.parent)
+
+    def name_of(self, node: NodeProto) -> str:
+        return self.caller if self.is_standard else "/".join(filter(None, [self.caller, structure.name_of(node)]))
+
+
+class Subgraph:
+    """An attribute that is a graph. Calling it imports the graph, for the given inputs."""
+
+    def __init__(self, walker: Walker, graph: GraphProto, parent: Scope) -> None:
+        self._walker, self._graph, self._parent = walker, graph, parent
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        weights = {tensor.name for tensor in self._graph.initializer}
+        names = [info.name for info in self._graph.input if info.name not in weights]
+        if len(names) != len(inputs):
+            raise Error(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
+        parent = self._parent
+        values: dict[str, Value | Lost | None] = dict(zip(names, inputs))
+        scope = replace(parent, parent=parent, values=values, depth=parent.depth + 1)
+        return self._walker.graph(self._graph, scope)
+
+
+class Walker:
+    """One attempt at importing a model."""
+
+    def __init__(self, reader: TensorReader, functions: Mapping[FunctionKey, FunctionProto], known: Known) -> None:
+        self.reader, self.functions, self.known = reader, functions, known
+        self._named: set[Expr] = set()
+        self._count = 0
+
+    def graph(self, graph: GraphProto, scope: Scope, problems: Iterable[Error] = ()) -> list[Value]:
+        """The outputs. `problems` are the causes of the values in `scope` that are lost already."""
+        scope.initializers = {t.name: t for t in graph.initializer} | {
+            t.values.name: t for t in graph.sparse_initializer
+        }
+        return self._nodes(graph.node, [output.name for output in graph.output], scope, list(problems))
+
+    def _nodes(
+        self, nodes: Sequence[NodeProto], outputs: list[str], scope: Scope, problems: list[Error]
+    ) -> list[Value]:
+        if scope.depth > MAX_NESTING:
+            raise LimitError(f"subgraphs and functions nest deeper than the limit of {MAX_NESTING}")
+        for node in structure.needed_in_order(nodes, outputs, scope, {*scope.values, *scope.initializers}):
+            try:
+                results = self.visit(node, scope)
+            except (Unsupported, NeedsExample) as error:
+                problems.append(_located(error, node, scope))
+                results = [Lost(isinstance(error, Unsupported))] * len(node.output)
+            except Error as error:
+                raise _located(error, node, scope) from error.__cause__
+            scope.values.update(zip(node.output, results))
+        values = [self.look_up(name, scope) for name in outputs]
+        if refusals := [line for error in problems if isinstance(error, Refused) for line in error.lines]:
+            raise Refused(refusals)
+        if problems:
+            raise problems[0]
+        if not all(isinstance(value, Expr | list | np.ndarray) for value in values):
+            raise Error("an output is not defined")
+        return values  # type: ignore[return-value]
+
+    def look_up(self, name: str, scope: Scope) -> Value | Lost | None:
+        if name in scope.values:
+            return scope.values[name]
+        if name in scope.initializers:
+            array = self.reader.read(scope.initializers[name])
+            value = nn.constant(array) if dtypes.is_supported(array.dtype) else array
+            scope.values[name] = self._finished(value, str(name))
+            return scope.values[name]
+        assert scope.parent is not None
+        return self.look_up(name, scope.parent)
+
+    def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
+        self._count += 1
+        if self._count > MAX_OPS:
+            raise LimitError(f"with its loops unrolled, the model has more nodes than {MAX_OPS}")
+        inputs = [self.look_up(name, scope) if name else None for name in node.input]
+        captured = [self.look_up(name, scope) for name in structure.captured_names(node)]
+        if lost := [value for value in (*inputs, *captured) if isinstance(value, Lost)]:
+            self._survey(node, scope)
+            is_refused = any(value.is_refused for value in lost)
+            if is_refused and node.op_type in REFUSALS and not structure.domain_of(node):
+                raise Unsupported(REFUSALS[node.op_type])
+            return [Lost(is_refused)] * len(node.output)
+        operands = tuple(x for value in (*inputs, *captured) for x in _tensors_in(value))
+        with sizes.checked_against_example(x.shape for x in operands):
+            results = self._convert(node, scope, inputs, operands)  # type: ignore[arg-type]
+        if any(node.output[len(results) :]):
+            raise Unsupported(f"only its first {len(results)} outputs are supported")
+        name = scope.name_of(node)
+        return [self._finished(result, name) for result in results[: len(node.output)]]
+
+    def _convert(
+        self, node: NodeProto, scope: Scope, inputs: list[Value | None], operands: tuple[Expr, ...]
+    ) -> Sequence[Value]:
+        attributes = _attributes(node, scope)
+        if (function := self.functions.get(structure.callee(node))) is not None:
+            return self._call(function, node, scope, inputs, attributes, is_standard=scope.is_standard)
+        domain, opset = _opset(node, scope)
+        schema = schema_of(domain, node.op_type, opset)
+        attributes = schema.completed(node, attributes)
+        if schema.converter is not None:
+            decoded = {name: self._decoded(attribute, scope) for name, attribute in attributes.items()}
+            while inputs and inputs[-1] is None:
+                inputs.pop()
+            try:
+                return schema.converter(
+                    Node(scope.name_of(node), opset, tuple(node.output), operands, self.known), inputs, decoded
+                )
+            except UseFunctionBody:
+                inputs += [None] * (len(node.input) - len(inputs))
+            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                # An op is written for what the specification allows, such as four axes where it says four.
+                types = ", ".join(str(x.type) for x in operands)
+                raise Error(f"its attributes and its inputs ({types}) do not fit the op") from error
+        body = schema.function_body(node, opset, inputs, attributes)
+        return self._call(body, node, scope, inputs, attributes, is_standard=True)
+
+    def _call(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        scope: Scope,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, AttributeProto],
+        is_standard: bool,
+    ) -> list[Value]:
+        if len(inputs) > len(function.input) or len(node.output) > len(function.output):
+            raise Error("it has more inputs or outputs than the function that it calls")
+        inner = Scope(
+            {**scope.opsets, **structure.opsets_of(function)},
+            values={**dict.fromkeys(function.input), **dict(zip(function.input, inputs))},
+            attributes={**{default.name: default for default in function.attribute_proto}, **attributes},
+            caller=scope.name_of(node),
+            is_standard=is_standard,
+            depth=scope.depth + 1,
+        )
+        wanted = [name for name, outer in zip(function.output, node.output) if outer]
+        results = iter(self._nodes(function.node, wanted, inner, []))
+        return [next(results) if outer else [] for outer in node.output]
+
+    def _survey(self, node: NodeProto, scope: Scope) -> None:
+        """Refuse what can be refused without knowing the node's inputs."""
+        inner = [nested for graph in structure.subgraphs(node) for nested in graph.node]
+        if (function := self.functions.get(structure.callee(node))) is not None:
+            inner += function.node
+            scope = replace(scope, opsets={**scope.opsets, **structure.opsets_of(function)}, caller=scope.name_of(node))
+        else:
+            domain, opset = _opset(node, scope)
+            schema_of(domain, node.op_type, opset)
+        lines: list[str] = []
+        for nested in inner:
+            try:
+                self._survey(nested, scope)
+            except Unsupported as error:
+                lines += _refusal(error, nested, scope).lines
+        if lines:
+            raise Refused(lines)
+
+    def _decoded(self, attribute: AttributeProto, scope: Scope) -> Any:
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="replace") for text in attribute.strings)
+            case AttributeProto.TENSOR:
+                return self.reader.read(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self.reader.read(attribute.sparse_tensor)
+            case AttributeProto.GRAPH:
+                return Subgraph(self, attribute.g, scope)
+        return attribute
+
+    def _finished(self, value: Value, name: str) -> Value:
+        """Check the expressions that a node made, and give them its name."""
+        if isinstance(value, Expr):
+            value = self.known.simplified(value)
+        for expr in nn.post_order(_tensors_in(value), self._named):
+            self._named.add(expr)
+            check_limits(expr.type)
+            if isinstance(expr, nn.Apply) and not expr.sources:
+                expr.sources = (name,)
+        return value
+
+
+def _tensors_in(value: Value | Lost | None) -> list[Expr]:
+    return [value] if isinstance(value, Expr) else value if isinstance(value, list) else []
+
+
+def _opset(node: NodeProto, scope: Scope) -> tuple[str, int]:
+    domain = structure.domain_of(node)
+    if not domain and domain not in scope.opsets:
+        raise Error("the model does not say which opset it uses")
+    return domain, scope.opsets.get(domain, 1)
+
+
+def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
+    """Inside a function, an attribute may refer to one of the call's, and is absent if that is."""
+    return {
+        attribute.name: scope.attributes[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        for attribute in node.attribute
+        if not attribute.ref_attr_name or attribute.ref_attr_name in scope.attributes
+    }
+
+
+def _described(node: NodeProto, scope: Scope) -> str:
+    domain = structure.domain_of(node)
+    return f"node {scope.name_of(node)!r} ({qualified(domain, node.op_type)}, opset {scope.opsets.get(domain, 1)})"
+
+
+def _refusal(error: Unsupported, node: NodeProto, scope: Scope) -> Refused:
+    return error if isinstance(error, Refused) else Refused([f"{_described(node, scope)}: {error}"])
+
+
+def _located(error: Error, node: NodeProto, scope: Scope) -> Error:
+    """The error, saying which node it is about."""
+    if isinstance(error, Unsupported):
+        return _refusal(error, node, scope)
+    return error if scope.is_standard else type(error)(f"{_described(node, scope)}: {error}")
