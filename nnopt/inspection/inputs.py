@@ -29,7 +29,7 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     progress.info("reading the model")
     module = _module_of(subject, seed)
     if nn.is_lowered(module):
-        from nnopt.lowering.llvm.program import lowered_signature
+        from nnopt.lowering.affine_to_llvm.program import lowered_signature
 
         signature = lowered_signature(nn.entry_of(module))
         signature.check_names(subject.shapes)

@@ -23,8 +23,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering import conventions
-from nnopt.lowering.builder import INDEX, Builder, itemsize_of
-from nnopt.lowering.indices import Indices
+from nnopt.lowering.emit.builder import INDEX, Builder, itemsize_of
+from nnopt.lowering.emit.indices import Indices
 from nnopt.schedule.loops import typical
 
 BYTES = MemRefType(i8, [DYNAMIC_INDEX])

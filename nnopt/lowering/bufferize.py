@@ -17,10 +17,10 @@ from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.lowering import conventions
-from nnopt.lowering.builder import element_of
-from nnopt.lowering.indices import LOOPS, initial_values
-from nnopt.lowering.layouts import Layout, memref_type
-from nnopt.lowering.rebuilder import Rebuilder
+from nnopt.lowering.emit.builder import element_of
+from nnopt.lowering.emit.indices import LOOPS, initial_values
+from nnopt.lowering.emit.layouts import Layout, memref_type
+from nnopt.lowering.emit.rebuilder import Rebuilder
 
 
 def bufferize(module: ModuleOp) -> None:

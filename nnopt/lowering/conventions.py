@@ -16,7 +16,7 @@ from nnopt.core.shapes.dims import Shape
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr
-from nnopt.lowering.layouts import Layout
+from nnopt.lowering.emit.layouts import Layout
 
 STAGES = ("nn", "kernels", "linalg", "memref", "loops", "affine")
 

@@ -12,12 +12,12 @@ from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target
+from nnopt.lowering.affine_to_llvm.program import to_program
 from nnopt.lowering.arena import plan_arena
 from nnopt.lowering.bufferize import bufferize
 from nnopt.lowering.conventions import STAGES, stage_of
-from nnopt.lowering.llvm.program import to_program
-from nnopt.lowering.to_affine import to_affine
-from nnopt.lowering.to_linalg import to_linalg
+from nnopt.lowering.linalg_to_affine.conversion import to_affine
+from nnopt.lowering.nn_to_linalg.placement import to_linalg
 from nnopt.pipeline.presets import compile_optimizers
 
 Observer = Callable[[str, ModuleOp], None]

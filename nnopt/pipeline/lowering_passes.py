@@ -9,8 +9,8 @@ from xdsl.passes import ModulePass
 from nnopt.core.target import target_named
 from nnopt.lowering.arena import plan_arena
 from nnopt.lowering.bufferize import bufferize
-from nnopt.lowering.to_affine import to_affine
-from nnopt.lowering.to_linalg import to_linalg
+from nnopt.lowering.linalg_to_affine.conversion import to_affine
+from nnopt.lowering.nn_to_linalg.placement import to_linalg
 
 
 @dataclass(frozen=True)

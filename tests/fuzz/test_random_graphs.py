@@ -8,7 +8,7 @@ from fuzz.trial import STAGES, Court
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import parse_module
-from nnopt.lowering import tiles
+from nnopt.lowering.linalg_to_affine import tiles
 from nnopt.transforms.declutter.scale_and_bias import Affine
 
 BATCH = 30

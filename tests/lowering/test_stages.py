@@ -12,7 +12,7 @@ from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
-from nnopt.lowering.to_affine import to_affine
+from nnopt.lowering.linalg_to_affine.conversion import to_affine
 from nnopt.pipeline.compiler import lower
 
 

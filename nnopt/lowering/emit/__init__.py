@@ -1,0 +1,1 @@
+"""The toolkit that every lowering pass writes its ops with."""

@@ -1,0 +1,171 @@
+"""float32 functions as polynomials. LLVM would turn each into one library call per lane.
+
+The coefficients are minimax fits of the relative error, lowest power first. tests/lowering/emit/test_approximations.py
+holds each function to its error bound over the whole range.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import f32, f64, i32, i64
+
+from nnopt.lowering.emit.numbers import Number
+
+_ROUND = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has so few bits that n * it is exact
+_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # its first 224 bits
+_TURNS = [(_TWO_OVER_PI >> 224 - end & 2**28 - 1) / 2 ** (end + 2) for end in range(28, 197, 28)]
+
+_EXP = (1, 0.5, 0.16666542, 0.04166628, 0.008366644, 0.0013946554)  # of (e^r - 1) / r, for |r| <= ln(2) / 2
+_EXP_SHORT = (1, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
+_LOG = (-0.49999988, 0.33333308, -0.25001523, 0.20003016, -0.1661115, 0.14163469, -0.13208798, 0.13004838, -0.078233816)
+_EXP2 = [coefficient * math.log(2) ** power for power, coefficient in enumerate(_EXP_SHORT)]
+_NORMAL_TAIL = (  # its logarithm to base 2, which goes on falling past the fitted range of 0 to 6
+    *(-1, -1.1511115, -0.45913973, -0.052735902, 0.0074398043),
+    *(-0.00043668773, -6.136294e-05, 1.3647312e-05, -7.7054585e-07),
+)
+_ERF = (
+    (1.1283791, 0.19040729, 0.052748837, 0.003765654, 0.0002848838, 2.050084e-06),
+    (1, 0.5020768, 0.11410946, 0.01496929, 0.0011625449, 3.809174e-05),
+)
+_TANH = (
+    (1, 0.13381025, 0.0034955875, 2.0609074e-05, 1.3354651e-08),
+    (1, 0.46714342, 0.02587698, 0.0003285634, 7.776554e-07),
+)
+
+
+def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.fma(total, coefficient)
+    return total
+
+
+def _power_of_two(biased: Number) -> Number:
+    return (biased << 23).convert("bitcast", f32)
+
+
+def exp(x: Number) -> Number:
+    x = x.at_least(-104).at_most(89)
+    shifted = x.fma(1 / math.log(2), _ROUND + 254)
+    n = shifted - (_ROUND + 254)
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    # 2^n as two factors, so that the result overflows and underflows where it should.
+    bits = shifted.convert("bitcast", i32)
+    half = bits >> 1
+    return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(half) * _power_of_two(bits - half)
+
+
+def softmax_weight(x: Number) -> Number:
+    """e^x for x <= 0, to 3e-7 of the largest weight. It is 0 for NaN, and where it would be subnormal."""
+    x = (x > -88).choose(x, -88)
+    shifted = x.fma(1 / math.log(2), _ROUND + 127)
+    r = (shifted - (_ROUND + 127)).fma(-math.log(2), x)
+    return _polynomial(r, _EXP_SHORT) * _power_of_two(shifted.convert("bitcast", i32))
+
+
+def gelu(x: Number) -> Number:
+    """From the tail of the normal distribution, which needs no division and does not cancel as 1 + erf(x) does."""
+    z = _polynomial(abs(x), _NORMAL_TAIL).at_least(-127)
+    shifted = z + (_ROUND + 127)
+    tail = _polynomial(z - (shifted - (_ROUND + 127)), _EXP2) * _power_of_two(shifted.convert("bitcast", i32))
+    return x * (x < 0).choose(tail, x.like(1) - tail)
+
+
+def _over_logistic(top: Number, x: Number) -> Number:
+    """top / (1 + e^-x). The 1 hides any underflow, so the power of two needs only one factor."""
+    x = x.at_least(-89).at_most(80)
+    shifted = x.fma(-1 / math.log(2), _ROUND + 126)
+    r = (shifted - (_ROUND + 126)).fma(math.log(2), x)
+    doubled = [2 * coefficient * (-1) ** power for power, coefficient in enumerate(_EXP_SHORT)]
+    return top / _polynomial(r, doubled).fma(_power_of_two(shifted.convert("bitcast", i32)), 1)
+
+
+def gelu_tanh(x: Number) -> Number:
+    scale = 2 * math.sqrt(2 / math.pi)
+    return _over_logistic(x, x * (x * x).fma(0.044715 * scale, scale))
+
+
+def expm1(x: Number) -> Number:
+    return (abs(x) < math.log(2) / 2).choose(x * _polynomial(x, _EXP), exp(x) - 1)
+
+
+def log(x: Number) -> Number:
+    is_subnormal = x < 2.0**-126
+    bits = is_subnormal.choose(x * 2.0**23, x).convert("bitcast", i32)
+    exponent = (bits - 0x3F3504F3) >> 23  # leaves a mantissa between the square roots of 1/2 and 2
+    m = (bits - (exponent << 23)).convert("bitcast", f32) - 1
+    n = exponent.convert("sitofp", f32) - is_subnormal.choose(x.like(23), 0)
+    result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (m * m).fma(_polynomial(m, _LOG), m)))
+    special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
+    return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Number) -> Number:
+    """The factor x / (u - 1) undoes the rounding of u."""
+    u = x + 1
+    return (u.equals(1) | u.equals(math.inf)).choose(x, log(u) * (x / (u - 1)))
+
+
+def _saturating(x: Number, fraction: tuple[Sequence[float], Sequence[float]], limit: float) -> Number:
+    """An odd function that has reached 1 at `limit`."""
+    square = x * x
+    inside = x * _polynomial(square, fraction[0]) / _polynomial(square, fraction[1])
+    return (square > limit * limit).choose(x.like(1).apply("math.copysign", x), inside)
+
+
+def _sine(x: Number, phase: float) -> Number:
+    """sin(x + phase * pi). Each piece of 1 / 2pi has so few bits that its product with x is exact in float64, so whole
+    turns can be dropped piece by piece, and the result is accurate however large x is."""
+    wide = x.convert("extf", f64)
+    products = [wide * piece for piece in _TURNS]
+    fractions = [product - product.apply("math.roundeven") for product in products]
+    half_turns = sum(fractions[1:], fractions[0]).fma(2, phase)
+    n = half_turns.apply("math.roundeven")
+    sign = abs((n * 0.5).apply("math.roundeven").fma(2, -n)).fma(-2, 1)
+    r = (half_turns - n) * sign * math.pi
+    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    return (r * _polynomial(r * r, taylor)).convert("truncf", f32)
+
+
+def power(x: Number, y: Number) -> Number:
+    """e^(y log |x|) in float64, where the product keeps enough digits, with the special cases of C's `pow`."""
+    size = abs(x).convert("extf", f64)
+    bits = size.convert("bitcast", i64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
+    m = (bits - (exponent << 52)).convert("bitcast", f64)
+    s = (m - 1) / (m + 1)
+    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(8)])
+    logarithm = exponent.convert("trunci", i32).convert("sitofp", f64).fma(math.log(2), series)
+    logarithm = size.equals(0).choose(-math.inf, (size < math.inf).choose(logarithm, size))
+    z = (y.convert("extf", f64) * logarithm).at_least(-200).at_most(200)
+    rounding = 1.5 * 2**52 + 1023
+    shifted = z.fma(1 / math.log(2), rounding)
+    growth = _polynomial((shifted - rounding).fma(-math.log(2), z), [1 / math.factorial(k) for k in range(10)])
+    result = (growth * (shifted.convert("bitcast", i64) << 52).convert("bitcast", f64)).convert("truncf", f32)
+    is_whole = y.apply("math.roundeven").equals(y)
+    is_odd = is_whole & ~(y * 0.5).apply("math.roundeven").equals(y * 0.5)
+    result = is_odd.choose(result.apply("math.copysign", x), result)
+    result = ((x < 0) & (x > -math.inf) & ~is_whole).choose(math.nan, result)
+    return (y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))).choose(1, result)
+
+
+COMPOSITES: dict[str, Callable[[Number], Number]] = {
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
+    "sigmoid": lambda x: _over_logistic(x.like(1), x),
+    "silu": lambda x: _over_logistic(x, x),
+}
+"""The scalar functions of the `nn` dialect that are cheaper as a whole than as their expansions."""
+
+APPROXIMATIONS: dict[str, Callable[..., Number]] = {
+    "math.sin": lambda x: x.equals(0).choose(x, _sine(x, 0)),
+    "math.cos": lambda x: _sine(x, 0.5),
+    "math.powf": power,
+    "math.exp": exp,
+    "math.expm1": expm1,
+    "math.log": log,
+    "math.log1p": log1p,
+    "math.erf": lambda x: _saturating(x, _ERF, 3.83).at_least(-1).at_most(1),
+    "math.tanh": lambda x: _saturating(x, _TANH, 9).at_least(-1).at_most(1),
+}

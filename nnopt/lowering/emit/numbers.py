@@ -1,0 +1,116 @@
+"""Arithmetic on lowered values, written with Python's operators. It works alike on scalars and on vectors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from xdsl.dialects.builtin import IntegerType, i1
+from xdsl.ir import Attribute, SSAValue
+
+from nnopt.dialects.xdsl_compat.upstream import predicate_attr
+from nnopt.lowering.emit.builder import Builder, element_of
+
+Other: TypeAlias = "Number | float"
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """Integers are signed unless a method says otherwise, and comparisons with NaN are false."""
+
+    builder: Builder
+    value: SSAValue
+
+    @property
+    def element(self) -> Attribute:
+        return element_of(self.value)
+
+    @property
+    def is_integer(self) -> bool:
+        return isinstance(self.element, IntegerType)
+
+    def like(self, other: Other) -> Number:
+        return other if isinstance(other, Number) else Number(self.builder, self.builder.constant(other, self.element))
+
+    def apply(self, name: str, *others: Other) -> Number:
+        operands = [self.value, *(self.like(other).value for other in others)]
+        return Number(self.builder, self.builder.lanewise(name, operands, self.element))
+
+    def convert(self, cast: str, element: Attribute) -> Number:
+        return Number(self.builder, self.builder.lanewise(f"arith.{cast}", [self.value], element))
+
+    def compare(self, predicate: str, other: Other) -> Number:
+        name = "arith.cmpi" if self.is_integer else "arith.cmpf"
+        properties = {"predicate": predicate_attr(name, predicate)}
+        return Number(self.builder, self.builder.lanewise(name, [self.value, self.like(other).value], i1, properties))
+
+    def choose(self, if_true: Other, if_false: Other) -> Number:
+        """With this as the condition. One of the two must be a Number."""
+        typed = if_true if isinstance(if_true, Number) else if_false
+        assert isinstance(typed, Number)
+        operands = [self.value, typed.like(if_true).value, typed.like(if_false).value]
+        return Number(self.builder, self.builder.lanewise("arith.select", operands, typed.element))
+
+    def fma(self, factor: Other, addend: Other) -> Number:
+        return self * factor + addend if self.is_integer else self.apply("math.fma", factor, addend)
+
+    def at_least(self, low: float) -> Number:
+        """Keeps NaN, and is one instruction."""
+        return (self < low).choose(low, self)
+
+    def at_most(self, high: float) -> Number:
+        return (self > high).choose(high, self)
+
+    def _either(self, name: str, other: Other) -> Number:
+        return self.apply(f"arith.{name}{'i' if self.is_integer else 'f'}", other)
+
+    def __add__(self, other: Other) -> Number:
+        return self._either("add", other)
+
+    def __sub__(self, other: Other) -> Number:
+        return self._either("sub", other)
+
+    def __mul__(self, other: Other) -> Number:
+        return self._either("mul", other)
+
+    def __truediv__(self, other: Other) -> Number:
+        return self.apply("arith.divf", other)
+
+    def __neg__(self) -> Number:
+        return self.like(0) - self if self.is_integer else self.apply("arith.negf")
+
+    def __abs__(self) -> Number:
+        return (self < 0).choose(-self, self) if self.is_integer else self.apply("math.absf")
+
+    def __and__(self, other: Other) -> Number:
+        return self.apply("arith.andi", other)
+
+    def __or__(self, other: Other) -> Number:
+        return self.apply("arith.ori", other)
+
+    def __xor__(self, other: Other) -> Number:
+        return self.apply("arith.xori", other)
+
+    def __invert__(self) -> Number:
+        return self ^ -1
+
+    def __lshift__(self, other: Other) -> Number:
+        return self.apply("arith.shli", other)
+
+    def __rshift__(self, other: Other) -> Number:
+        return self.apply("arith.shrsi", other)
+
+    def __lt__(self, other: Other) -> Number:
+        return self.compare("slt" if self.is_integer else "olt", other)
+
+    def __gt__(self, other: Other) -> Number:
+        return self.compare("sgt" if self.is_integer else "ogt", other)
+
+    def __ge__(self, other: Other) -> Number:
+        return self.compare("sge" if self.is_integer else "oge", other)
+
+    def equals(self, other: Other) -> Number:
+        return self.compare("eq" if self.is_integer else "oeq", other)
+
+    def is_nan(self) -> Number:
+        return self.compare("uno", self)

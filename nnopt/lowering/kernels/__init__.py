@@ -1,1 +1,0 @@
-"""The algorithms: how each kind of op becomes linalg ops."""

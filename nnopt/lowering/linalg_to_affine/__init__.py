@@ -1,0 +1,1 @@
+"""nn-linalg-to-affine: scheduled nests become loops over register tiles."""

@@ -1,0 +1,299 @@
+"""The register-tile generator: one scheduled loop nest to affine loops and vector ops.
+
+It serves products, convolutions, pooling, reductions and elementwise work alike. A tile is a few rows by a few vectors
+of the nest's body; the builder shares the loads that its elements have in common. The totals of a reduction stay in
+registers, and its epilogue runs before they are stored.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
+from nnopt.dialects.nn import yielded
+from nnopt.lowering.emit.builder import Builder, Cell, element_of, itemsize_of, width_of
+from nnopt.lowering.emit.layouts import flatten, unflatten
+from nnopt.lowering.linalg_to_affine.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
+from nnopt.lowering.linalg_to_affine.runs import Run, column_runs, row_runs
+from nnopt.schedule.loops import CACHE_LINE, Schedule, typical
+
+
+class Place(NamedTuple):
+    """A tile along one axis."""
+
+    run: Run
+    number: Dim
+    in_block: Dim
+
+    @property
+    def starts(self) -> list[int]:
+        """Of its parts, within the tile."""
+        return list(itertools.accumulate(self.run.parts[:-1], initial=0))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One of the passes that a block of tiles makes over a long reduction, each over a part that fits the L1 cache."""
+
+    number: Dim
+    count: Dim
+    partial: SSAValue
+    """The totals so far, by tile, row and column. Tile 0 stays at the value that totals start from."""
+
+
+class Tiler:
+    def __init__(
+        self, builder: Builder, schedule: Schedule, body: Evaluator, start: SSAValue | None, epilogue: Evaluator | None
+    ) -> None:
+        """A reduction has both a value to `start` from and an `epilogue`; any other nest has neither."""
+        self.builder, self.schedule, self.body, self.start, self.epilogue = builder, schedule, body, start, epilogue
+        self.nest = nest = body.nest
+        parallel = len(nest.loops) - nest.reductions
+        self.is_along = any(loop >= parallel for loop in schedule.columns)
+        """Whether the vectors run along the reduction."""
+        self.columns = () if self.is_along else schedule.columns
+        self.outer = [loop for loop in range(parallel) if loop not in (*schedule.rows, *schedule.columns)]
+        inner = (*schedule.depth, *schedule.unrolled, *schedule.paired, *schedule.columns)
+        self.steps = [loop for loop in range(parallel, len(nest.loops)) if loop not in inner]
+        self.stops = [*(nest.extents[loop] for loop in self.steps), self._extent(schedule.depth)]
+        self.rows = self._extent(schedule.rows)
+        self.row_runs = row_runs(self.rows, schedule)
+        self.row_block: Dim = schedule.row_block
+        if not isinstance(self.rows, int) and schedule.row_block > 1 and schedule.prefetch and not schedule.depth_block:
+            tiles = self.row_runs[-1].stop  # each block streams all the weights, so none should be short
+            self.row_block = dims.maximum(ceil_div(tiles, ceil_div(tiles, schedule.row_block)), 1)
+        lanes = (schedule.lanes, schedule.vectors) if self.columns else (1, 1)
+        self.column_runs = column_runs(self._extent(self.columns), *lanes)
+
+    def _extent(self, loops: Sequence[int]) -> Dim:
+        return dims.product(self.nest.extents[loop] for loop in loops)
+
+    def _split(self, loops: Sequence[int], position: Dim) -> dict[str, Dim]:
+        """The counters of merged loops."""
+        return self._name(loops, unflatten(position, [self.nest.extents[loop] for loop in loops]))
+
+    def _name(self, loops: Sequence[int], index: Sequence[Dim]) -> dict[str, Dim]:
+        return {self.nest.loops[loop]: position for loop, position in zip(loops, index)}
+
+    def _vectors(self, loops: Sequence[int], place: Place) -> list[Point]:
+        first = place.run.position(place.number)
+        parts = zip(place.starts, place.run.parts)
+        return [Point(self._split(loops, first + start + lane_symbol(width)), width) for start, width in parts]
+
+    # The loops around the tiles
+
+    def emit(self) -> None:
+        schedule, builder = self.schedule, self.builder
+        if not self.row_runs or not self.column_runs:
+            return
+        axes = [(self.row_runs, self.row_block), (self.column_runs, schedule.column_block)]
+        blocks = [ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
+        stops = [*(self.nest.extents[loop] for loop in self.outer), *blocks]
+        with builder.barrier():
+            for *outer, row_block, column_block in builder.loops(stops, parallel=schedule.parallel):
+                at = self._name(self.outer, outer)
+                for sweep in self._sweeps():
+                    if schedule.rows_first:
+                        for row in self._places(*axes[0], row_block):
+                            for column in self._places(*axes[1], column_block):
+                                self._tile(at, row, column, sweep)
+                    else:
+                        for column in self._places(*axes[1], column_block):
+                            for row in self._places(*axes[0], row_block):
+                                self._tile(at, row, column, sweep)
+
+    def _places(self, runs: Sequence[Run], size: Dim, block: Dim) -> Iterator[Place]:
+        for run in runs:
+            first, stop = run.first, run.stop
+            if size:
+                first, stop = dims.maximum(first, block * size), dims.minimum(stop, (block + 1) * size)
+            for counter in self.builder.loop(first, stop):
+                number = run.first if run.stop - run.first == 1 else counter
+                yield Place(run, number, number - block * size)
+
+    def _sweeps(self) -> Iterator[Sweep | None]:
+        schedule, builder = self.schedule, self.builder
+        if not schedule.depth_block or self.start is None:
+            yield None
+            return
+        tiles = 1 + schedule.row_block * schedule.column_block
+        partial = builder.allocate([tiles, schedule.height, schedule.vectors * schedule.lanes], self.start.type)
+        for row, vector in builder.loops([schedule.height, schedule.vectors]):
+            builder.store(self._fresh(schedule.lanes).value, partial, [0, row, vector * schedule.lanes])
+        count = dims.product(self._sweep_stops)
+        for number in builder.loop(0, count):
+            yield Sweep(number, count, partial)
+
+    @property
+    def _sweep_stops(self) -> list[Dim]:
+        return [*self.stops[:-1], ceil_div(self.stops[-1], self.schedule.depth_block)]
+
+    # One tile
+
+    def _tile(self, at: dict[str, Dim], row: Place, column: Place, sweep: Sweep | None) -> None:
+        schedule, builder = self.schedule, self.builder
+        first, height = row.run.position(row.number), len(row.run.parts)
+        vectors = self._vectors(self.columns, column)
+        is_ragged = schedule.repeats_rows and not isinstance(self.rows, int)
+
+        def points(number: Dim) -> list[Point]:
+            down = self._split(schedule.rows, number)
+            return [Point({**at, **down, **vector.at}, vector.width) for vector in vectors]
+
+        tile = [points(dims.minimum(first + i, self.rows - 1) if is_ragged and i else first + i) for i in range(height)]
+        if self.epilogue is None:
+            for rows in zip(*tile) if height == 4 else ():
+                self.body.load_transposed(rows)
+            for point in itertools.chain(*tile):
+                self._store(self.body, point, {})
+            return
+        argument = self.epilogue.nest.body.args[0]
+        count = dims.minimum(height, self.rows - first) if is_ragged else height
+        if sweep is not None:
+            count = dims.minimum(count, height * (sweep.number - sweep.count + 2))  # no rows before the last sweep
+        if schedule.warm_epilogue:
+            for number in builder.loop(0, count):
+                self.epilogue.prefetch(points(first + number), schedule.rows)
+
+        slots = [(i, start, width) for i in range(height) for start, width in zip(column.starts, column.run.parts)]
+        if sweep is None:
+            totals = [self._fresh(width) for _, _, width in slots]
+        else:
+            slot = 1 + column.in_block * schedule.row_block + row.in_block
+            source = slot * dims.minimum(sweep.number, 1)
+            totals = [Cell(builder.load(sweep.partial, [source, i, start], width)) for i, start, width in slots]
+        flat = list(itertools.chain(*tile))
+        if self.is_along:
+            self._reduce_along(totals, flat)
+        else:
+            self._reduce_across(totals, flat, row, column, sweep)
+
+        if sweep is None and (height == 1 or (schedule.unroll_epilogue and not is_ragged)):
+            for point, total in zip(flat, totals):
+                self._store(self.epilogue, point, {argument: total.value})
+            return
+        if sweep is None:
+            spill, slot = builder.allocate([1, height, sum(column.run.parts)], argument.type, on_stack=True), 0
+        else:
+            spill = sweep.partial
+        for (i, start, _), total in zip(slots, totals):
+            builder.store(total.value, spill, [slot, i, start])
+        for number in builder.loop(0, count):
+            for start, point in zip(column.starts, points(first + number)):
+                self._store(self.epilogue, point, {argument: builder.load(spill, [slot, number, start], point.width)})
+
+    def _store(self, evaluator: Evaluator, point: Point, given: dict[SSAValue, SSAValue]) -> None:
+        for number, value in enumerate(evaluator.evaluate(point, given)):
+            evaluator.store(number, point, value)
+
+    def _fresh(self, width: int) -> Cell:
+        assert self.start is not None
+        return Cell(self.builder.widen(self.start, width))
+
+    def _step(self, total: Cell, point: Point) -> None:
+        (value,) = self.body.evaluate(point, {self.nest.body.args[-1]: total.value})
+        total.value = self.builder.widen(value, point.width)
+
+    def _combiner(self) -> Operation:
+        op = yielded(self.nest.body)[0].owner
+        assert isinstance(op, Operation)
+        return op
+
+    def _reduce_across(
+        self, totals: Sequence[Cell], points: Sequence[Point], row: Place, column: Place, sweep: Sweep | None
+    ) -> None:
+        schedule, extents = self.schedule, self.nest.extents
+        if sweep is None:
+            origin: list[Dim] = [0] * len(self.stops)
+            stops = self.stops
+        else:
+            *origin, part = unflatten(sweep.number, self._sweep_stops)
+            origin.append(part * schedule.depth_block)
+            stops = [*[1] * len(self.steps), dims.minimum(schedule.depth_block, self.stops[-1] - origin[-1])]
+        taps = list(itertools.product(*map(range, dims.static(extents[loop] for loop in schedule.unrolled))))
+        is_rare = any(
+            typical(place.run.stop - place.run.first) * 4 < typical(place.run.stop) for place in (row, column)
+        )
+        unroll = schedule.depth_unroll if stops[-1] % schedule.depth_unroll == 0 and not is_rare else 1
+        is_streaming = schedule.streams > 1 and len(row.run.parts) == 1
+        unroll = schedule.streams if is_streaming else unroll
+        groups = stops[-1] // unroll
+        for *counters, group in self.builder.loops([*stops[:-1], groups], totals):
+            *outer, first = (a + b for a, b in zip(origin, [*counters, 0]))
+            if schedule.prefetch and not is_streaming:
+                self._prefetch(points[0], row, column, sweep, flatten([*counters, group * unroll], stops), unroll)
+            for step in range(unroll):
+                depth = first + (step * groups + group if is_streaming else group * unroll + step)
+                at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth)}
+                for total, point in zip(totals, points):
+                    for tap in taps:
+                        here = Point({**point.at, **at, **self._name(schedule.unrolled, tap)}, point.width)
+                        (self._step_pairs if schedule.paired else self._step)(total, here)
+
+    def _step_pairs(self, total: Cell, point: Point) -> None:
+        """Twice the lanes hold both steps of the paired loop. LLVM makes one instruction of multiplying and adding."""
+        builder, lane = self.builder, lane_symbol(2 * point.width)
+        halved = {name: dims.substitute(position, {LANE: lane // 2}) for name, position in point.at.items()}
+        wide = Point({**halved, **self._name(self.schedule.paired, [lane % 2])}, 2 * point.width)
+        term = next(operand for operand in self._combiner().operands if operand is not self.nest.body.args[-1])
+        products = builder.widen(self.body.evaluate(wide, {}, until=[term])[0], wide.width)
+        halves = [builder.shuffle(products, range(first, wide.width, 2)) for first in (0, 1)]
+        pairs = builder.lanewise("arith.addi", halves, element_of(products))
+        total.value = builder.lanewise("arith.addi", [total.value, pairs], element_of(products))
+
+    def _prefetch(self, point: Point, row: Place, column: Place, sweep: Sweep | None, step: Dim, unroll: int) -> None:
+        """The tiles of a column each fetch a share of the weights that come next, so that memory is never idle."""
+        view, position = self.nest.inputs[-1]
+        schedule, tiles, depth = self.schedule, self.row_runs[-1].stop, dims.product(self.stops)
+        steps, ahead = depth, depth
+        if sweep is not None:
+            order = [1, sweep.count, schedule.column_block]
+            block, number, beside = unflatten(flatten([0, sweep.number, column.in_block], order) + 1, order)
+            *outer, part = unflatten(number, self._sweep_stops)
+            start = flatten([*outer, part * schedule.depth_block], self.stops)
+            steps, ahead = schedule.depth_block, (block * order[2] + beside - column.in_block) * depth + start
+        width = schedule.lanes * schedule.vectors * (2 if schedule.paired else 1)
+        if isinstance(tiles, int):
+            sharing = min(schedule.row_block or tiles, tiles, width)
+        else:
+            sharing = 4  # a pace that depended on the rows would cost registers
+            ahead *= dims.minimum(tiles - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
+        pace = ceil_div(width, sharing)
+        at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
+        *panel, last = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
+        share = row.in_block % sharing * (steps * width // sharing)
+        for line in range(0, pace * unroll, CACHE_LINE // itemsize_of(view.memref)):
+            self.builder.prefetch(view.memref, [*panel, last + ahead * width + share + step * pace + line])
+
+    def _reduce_along(self, totals: Sequence[Cell], points: Sequence[Point]) -> None:
+        """Each vector has totals of its own, which hides the latency of adding and keeps long sums accurate."""
+        schedule, builder = self.schedule, self.builder
+        runs = column_runs(self._extent(schedule.columns), schedule.lanes, schedule.vectors)
+        slots = dict.fromkeys(slot for run in runs for slot in enumerate(run.parts))
+        partials = [{slot: self._fresh(slot[1]) for slot in slots} for _ in points]
+        for counters in builder.loops(self.stops[:-1], [cell for line in partials for cell in line.values()]):
+            for run in runs:
+                used = [line[slot] for line in partials for slot in enumerate(run.parts)]
+                for number in builder.loop(run.first, run.stop, used):
+                    for point, line in zip(points, partials):
+                        for i, vector in enumerate(self._vectors(schedule.columns, Place(run, number, 0))):
+                            at = {**point.at, **self._name(self.steps, counters), **vector.at}
+                            self._step(line[i, vector.width], Point(at, vector.width))
+        name = self._combiner().name.replace("math.fma", "arith.addf")
+
+        def join(values: Sequence[SSAValue]) -> SSAValue:
+            return reduce(lambda a, b: builder.lanewise(name, [a, b], element_of(a)), values)
+
+        for total, line in zip(totals, partials if slots else ()):
+            values = [cell.value for cell in line.values()]
+            by_width = [
+                [value for value in values if width_of(value) == width] for width in sorted({w for _, w in slots})
+            ]
+            total.value = join([reduce_lanes(builder, name, join(same)) for same in by_width])

@@ -1,0 +1,1 @@
+"""The algorithms: how each op with loops of its own becomes linalg ops."""

@@ -1,0 +1,66 @@
+"""The packed form of a product's right operand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.program import Weight
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.dialects import nn
+from nnopt.lowering.emit.layouts import flatten
+from nnopt.lowering.nn_to_linalg.tensors import Index
+
+
+@dataclass(frozen=True)
+class Panels:
+    """`[outer..., columns / width, depth..., width]`: each tile of columns is one run of memory.
+
+    The source is seen with one axis for each loop that it varies along. With a width of 0 the columns simply come last.
+    """
+
+    source: Shape
+    outer: nn.Axes
+    columns: nn.Axes
+    depth: nn.Axes
+    width: int
+    dtype: DType
+    paired: bool = False
+    """The last depth axis, of size 2, comes after the columns."""
+
+    def _arrange(self, values: Sequence[Dim], panel: Sequence[Dim], columns: Sequence[Dim]) -> Shape:
+        depth = [values[axis] for axis in self.depth]
+        end = len(depth) - self.paired
+        return (*(values[axis] for axis in self.outer), *panel, *depth[:end], *columns, *depth[end:])
+
+    @property
+    def shape(self) -> Shape:
+        columns = [self.source[axis] for axis in self.columns]
+        if not self.width:
+            return self._arrange(self.source, [], columns)
+        return self._arrange(self.source, [dims.ceil_div(dims.product(columns), self.width)], [self.width])
+
+    def locate(self, index: Index) -> Index:
+        columns = [index[axis] for axis in self.columns]
+        if not self.width:
+            return self._arrange(index, [], columns)
+        column = flatten(columns, [self.source[axis] for axis in self.columns])
+        return self._arrange(index, [column // self.width], [column % self.width])
+
+    def pack(self, array: Array) -> Weight:
+        def write(out: Array) -> None:
+            order = static(self._arrange(range(len(self.source)), [], self.columns))
+            source = array.reshape(static(self.source)).transpose(order)
+            if not self.width:
+                out[...] = source
+                return
+            first = len(order) - self.paired - len(self.columns)
+            source = source.reshape(*source.shape[:first], -1, *source.shape[len(order) - self.paired :])
+            before = (slice(None),) * first
+            for panel in range(out.shape[len(self.outer)]):
+                part = source[(*before, slice(panel * self.width, (panel + 1) * self.width))]
+                np.moveaxis(out, len(self.outer), 0)[panel][(*before, slice(part.shape[first]))] = part
+
+        return Weight(static(self.shape), self.dtype, write)

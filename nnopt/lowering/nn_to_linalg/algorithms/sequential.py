@@ -1,0 +1,55 @@
+"""Ops whose steps depend on each other: scatter and running totals."""
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import I64
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.lowering.emit.layouts import unflatten
+from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.kernel import Kernel
+from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
+
+
+def _at(index: Index, axis: int, *positions: Dim) -> Index:
+    return nn.with_dim(tuple(index), axis, *positions)
+
+
+def lower_scatter(kernel: Kernel, out: Tensor, axis: int, combine: str, *operands: Expr) -> None:
+    data, indices, updates = operands
+    builder = kernel.builder
+    with kernel.generic(data.shape) as g:
+        g.store(out[g.index], kernel.element(g, data, g.index))
+    if updates.type.size == 0:
+        return
+    places = kernel.empty([indices.type.size], I64)
+    with kernel.generic(places.shape) as g:
+        index = kernel.element(g, indices, unflatten(g.index[0], indices.shape))
+        g.store(places[g.index], g.integer(g.checked(index, indices.dtype, data.shape[axis], "scatter")))
+    if data.shape[axis] == 0:
+        return
+    for number in builder.loop(0, indices.type.size, roots(out)):
+        place = places.index_at([number])
+        with kernel.generic(nn.with_dim(data.shape, axis, 1)) as g:
+            here = out[_at(g.index, axis, place)]
+            value = kernel.element(g, updates, _at(g.index, axis, *unflatten(number, indices.shape)))
+            if combine != "replace":
+                name = {"add": "or", "mul": "and"}.get(combine, combine) if data.dtype == dtypes.BOOL else combine
+                function = nn.OPERATORS[name]
+                assert isinstance(function, nn.Function)
+                value = scalars.compute(function, [g.load(here), value], data.dtype, data.dtype)
+            g.store(here, value)
+
+
+def lower_cumulative(kernel: Kernel, out: Tensor, axis: int, combine: str, x: Expr) -> None:
+    """Floats run in float64, since a long running total would otherwise stop growing."""
+    plane, wide = nn.with_dim(x.shape, axis, 1), dtypes.F64 if x.dtype.kind == "f" else x.dtype
+    totals = kernel.empty(plane, wide)
+    with kernel.generic(plane) as g:
+        g.store(totals[g.index], int(combine == "mul"))
+    for position in kernel.builder.loop(0, x.shape[axis], roots(out, totals)):
+        with kernel.generic(plane) as g:
+            value = scalars.cast(kernel.element(g, x, _at(g.index, axis, position)), x.dtype, wide)
+            total = scalars.call(combine, [g.load(totals[g.index]), value], wide)
+            g.store(totals[g.index], total)
+            g.store(out[_at(g.index, axis, position)], scalars.cast(total, wide, x.dtype))

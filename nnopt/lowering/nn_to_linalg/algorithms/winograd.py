@@ -1,0 +1,201 @@
+"""Winograd's F(2x2, 3x3) and F(4x4, 3x3): a convolution as one matrix product for each position of a transformed tile.
+
+Each transform evaluates or interpolates polynomials at 0, at pairs of points +p and -p, and at infinity. The
+transforms and the product are routines, which layers share even if their epilogues differ.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnopt.core.dtypes import F32, Array, DType
+from nnopt.core.program import Weight
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.lowering.emit.layouts import unflatten
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
+from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder
+from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
+from nnopt.schedule.algorithms import winograd_blocks
+from nnopt.schedule.loops import Loops, Schedule
+from nnopt.schedule.products import lanes_of, schedule_product
+
+POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+"""Nearly reciprocal points keep F(4x4) about as accurate as the direct sum; 1 and 2 lose a further digit."""
+ROW_GAP = 16
+"""Rows a multiple of 4 KB apart would compete for one set of the L1 cache."""
+REPEATS = 64
+"""What a routine, which cannot know its callers, takes for the number of its calls."""
+
+
+def transform_input(d: Sequence[Number]) -> list[Number]:
+    if len(d) == 4:
+        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
+    a, b = POINTS[4]
+    ends = [d[i].fma(a * a * b * b, d[i + 2].fma(-a * a - b * b, d[i + 4])) for i in (0, 1)]
+    middle = []
+    for point, other in (a, b), (b, a):
+        even, odd = d[2].fma(-other * other, d[4]), d[1].fma(-other * other, d[3])
+        middle += [odd.fma(point, even), odd.fma(-point, even)]
+    return [ends[0], *middle, ends[1]]
+
+
+def transform_output(m: Sequence[Number]) -> list[Number]:
+    if len(m) == 4:
+        return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
+    a, b = POINTS[4]
+    even, odd = (m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])
+    return [
+        m[0] + even[0] + even[1],
+        odd[0].fma(a, odd[1] * b),
+        even[0].fma(a**2, even[1] * b**2),
+        odd[0].fma(a**3, odd[1].fma(b**3, m[5])),
+    ]
+
+
+def filter_matrix(tile: int) -> Array:
+    points = np.array([0, *(sign * point for point in POINTS[tile] for sign in (1, -1))])
+    gaps = points[:, None] - points + np.eye(len(points))
+    return np.vstack([points[:, None] ** np.arange(3) / gaps.prod(axis=1, keepdims=True), [0, 0, 1]])
+
+
+@dataclass(frozen=True)
+class TransformedFilters:
+    """`[chunks, positions, panels in a chunk, channels, panel]`, the order in which the products read them."""
+
+    shape: Shape
+    tile: int
+    dtype: DType = F32
+
+    def pack(self, array: Array) -> Weight:
+        def write(out: Array) -> None:
+            _, positions, panels, channels, panel = out.shape
+            both = np.kron(filter_matrix(self.tile), filter_matrix(self.tile)).astype(F32)
+            for chunk, part in enumerate(out):
+                filters = np.zeros((panels * panel, channels, 9), F32)
+                own = array[chunk * len(filters) :][: len(filters)]
+                filters[: len(own)] = own.reshape(-1, channels, 9)
+                taps = filters.reshape(panels, panel, channels, 9).transpose(3, 0, 2, 1).reshape(9, -1)
+                # Not `@`: BLAS would start threads that go on spinning beside the model's own.
+                np.einsum("pt,tx->px", both, taps, out=part.reshape(positions, -1))
+
+        return Weight(static(self.shape), F32, write)
+
+
+def transform_patch(function: FunctionBuilder, patch: Tensor, half: Tensor, out: Tensor) -> None:
+    """Down the columns into `half`, which holds a few channels and stays in L1, and then along the rows."""
+    side, _, step = static(half.shape)
+    for part in function.builder.loop(0, patch.shape[3] // step, roots(half, out)):
+        with function.generic([side, step]) as g:
+            j, c = g.index
+            for i, value in enumerate(transform_input([g.load(patch[0, i, j, part * step + c]) for i in range(side)])):
+                g.store(half[i, j, c], value)
+        with function.generic([side, step]) as g:
+            down, c = g.index
+            for across, value in enumerate(transform_input([g.load(half[down, j, c]) for j in range(side)])):
+                g.store(out[0, down, across, part * step + c], value)
+
+
+def multiply_tiles(function: FunctionBuilder, inputs: Tensor, weights: Tensor, products: Tensor) -> None:
+    rows, side, _, channels = inputs.shape
+    (panel,), target = static(weights.shape[-1:]), function.target
+
+    def step(g: Generic, total: Number) -> Number:
+        i, j, t, k, c = g.index
+        return g.load(inputs[t, i, j, c]).fma(g.load(weights[0, i * side + j, k // panel, c, k % panel]), total)
+
+    def plan(g: Generic, loops: Loops) -> Schedule:
+        down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
+        return schedule_product(loops, target, down, across, panel, lanes_of(4, target), streamed=True, repeats=REPEATS)
+
+    with function.reduction([side, side, rows, products.shape[3]], [channels], (0, F32), step, plan) as (g, total):
+        i, j, t, k = g.index
+        g.store(products[t, i, j, k], total)
+
+
+def transform_back(function: FunctionBuilder, products: Tensor, half: Tensor, whole: Tensor) -> None:
+    tile, side, chunk = static(half.shape)
+    with function.generic([side, chunk]) as g:
+        j, k = g.index
+        for i, value in enumerate(transform_output([g.load(products[0, i, j, k]) for i in range(side)])):
+            g.store(half[i, j, k], value)
+    with function.generic([tile, chunk]) as g:
+        down, k = g.index
+        for across, value in enumerate(transform_output([g.load(half[down, j, k]) for j in range(side)])):
+            g.store(whole[down, across, k], value)
+
+
+def lower_winograd(epilogue: Epilogue, tile: int) -> None:
+    kernel, builder = epilogue.kernel, epilogue.kernel.builder
+    x, w = epilogue.anchor.operands
+    batch, height, width, _ = epilogue.anchor.shape
+    filters, channels = static(w.shape[:2])
+    side = tile + 2
+    positions = side * side
+    grid = [batch, dims.ceil_div(height, tile), dims.ceil_div(width, tile)]
+    tiles = dims.product(grid)
+    blocks = winograd_blocks(tiles, positions, channels, filters, kernel.target)
+    chunk, panel = blocks.filters, blocks.panel
+    chunks = dims.ceil_div(filters, chunk)
+    weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
+    size = (
+        blocks.tiles
+        if isinstance(tiles, int)
+        else dims.maximum(dims.ceil_div(tiles, dims.ceil_div(tiles, blocks.tiles)), 1)
+    )
+    results = roots(*(tensor for _, tensor in epilogue.targets))
+
+    image = kernel.access(x, [0] * x.rank)
+    assert image is not None
+
+    def transformed(count: Dim, depth: int) -> Tensor:
+        """By tile, row and column in the tile, and channel."""
+        return kernel.empty([count, side, side, depth + ROW_GAP * (depth % 64 == 0)], F32).along(3, 0, depth)
+
+    def transform_tile(number: Dim, inputs: Tensor, row: Dim) -> None:
+        n, top, left = unflatten(number, grid)
+        patch = image.tensor.sliced([n, top * tile, left * tile, 0], [1, side, side, channels])
+        step = next((some for some in (64, 96, 80, 48) if channels % some == 0), channels)
+        kernel.routine(transform_patch, [patch], [kernel.empty([side, side, step], F32), inputs.along(0, row, 1)])
+
+    def finish_tile(number: Dim, products: Tensor, first: Dim) -> None:
+        n, top, left = unflatten(number, grid)
+        half, whole = kernel.empty([tile, side, chunk], F32), kernel.empty([tile, tile, chunk], F32)
+        kernel.routine(transform_back, [products], [half, whole])
+        extents = [_within(top * tile, tile, height), _within(left * tile, tile, width), _within(first, chunk, filters)]
+        with kernel.generic(extents) as g:
+            down, j, k = g.index
+            epilogue.store(g, [n, top * tile + down, left * tile + j, first + k], g.load(whole[g.index]))
+
+    def finish_chunk(inputs: Tensor, first: Dim, number: Dim) -> None:
+        products = transformed(blocks.tiles, chunk)
+        kernel.routine(multiply_tiles, [inputs, weights.along(0, number, 1)], [products.along(0, 0, inputs.shape[0])])
+        for row in builder.loop(0, _within(first, size, tiles), results):
+            finish_tile(first + row, products.along(0, row, 1), number * chunk)
+
+    count = dims.ceil_div(tiles, size)
+    if blocks.shared:
+        inputs = transformed(tiles, channels)
+        for number in builder.loop(0, tiles, roots(inputs), parallel=blocks.parallel):
+            transform_tile(number, inputs, number)
+        for block, number in builder.loops([count, chunks], results, parallel=blocks.parallel):
+            rows = _within(block * size, size, tiles)
+            finish_chunk(inputs.along(0, block * size, rows), block * size, number)
+        return
+    for block in builder.loop(0, count, results, parallel=blocks.parallel):
+        # With a known number of tiles, a short last block repeats the last tile, so that all products have one shape.
+        rows = size if isinstance(tiles, int) else _within(block * size, size, tiles)
+        inputs = transformed(blocks.tiles, channels)
+        for row in builder.loop(0, rows, roots(inputs)):
+            number = block * size + row
+            transform_tile(dims.minimum(number, tiles - 1) if isinstance(tiles, int) else number, inputs, row)
+        for number in builder.loop(0, chunks, results):
+            finish_chunk(inputs.along(0, 0, rows), block * size, number)
+
+
+def _within(start: Dim, size: Dim, total: Dim) -> Dim:
+    """The size of a block that starts at a multiple of `size`."""
+    return size if total % size == 0 else dims.minimum(size, total - start)

@@ -1,0 +1,118 @@
+"""The entry function while it is built: its arguments, and its calls, with one kernel for all that are alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
+
+from nnopt.core.dtypes import Array
+from nnopt.core.program import Weight
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.types import Type
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.lowering import conventions
+from nnopt.lowering.emit.layouts import Layout, storage
+from nnopt.lowering.nn_to_linalg.borders import fill_border
+from nnopt.lowering.nn_to_linalg.composition import lower_group
+from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
+from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit, as_argument
+from nnopt.lowering.nn_to_linalg.groups import Group, Operand, Padding
+from nnopt.lowering.nn_to_linalg.kernel import Input, Kernel, Packing
+from nnopt.lowering.nn_to_linalg.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Built:
+    name: SymbolRefAttr
+    inputs: Sequence[Input]
+
+
+class Entry(FunctionBuilder):
+    def __init__(self, signature: Signature, target: Target) -> None:
+        super().__init__(Unit(signature.symbols, target))
+        self.signature = signature
+        self.sources: tuple[str, ...] = ()
+        """Of the op whose calls are being made."""
+        self._kernels: dict[Hashable, Built] = {}
+        self._weights: dict[Hashable, Tensor] = {}
+        self.inputs = [self._port(conventions.INPUT, port) for port in signature.inputs]
+        self.outputs = [self._port(conventions.OUTPUT, port) for port in signature.outputs]
+
+    def _port(self, kind: str, port: Port) -> Tensor:
+        labels: dict[str, Attribute] = {kind: StringAttr(port.name), conventions.TYPE: nn.tensor_type(port.type)}
+        if kind == conventions.INPUT and port.name in self.signature.fixed:
+            labels[nn.FIXED] = nn.WeightsAttr.of(self.signature.fixed[port.name])
+        return Tensor.argument(self.builder, Layout.dense(port.shape), port.dtype, labels)
+
+    def finish(self) -> list[FuncOp]:
+        """The kernels, and last the entry function."""
+        guards = {nn.GUARDS: nn.GuardsAttr(self.signature.guards)} if self.signature.guards else {}
+        self.define("main", self.outputs, guards)
+        return self.unit.functions
+
+    def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
+        key = (id(weights), packing)
+        if key not in self._weights:
+            array = weights.array
+            dtype = array.dtype if packing is None else packing.dtype
+            stored: Array | Weight = array.view(storage(dtype)) if packing is None else _as_stored(packing.pack(array))
+            labels = {conventions.WEIGHT: nn.WeightsAttr.of(stored)}
+            self._weights[key] = Tensor.argument(self.builder, Layout.dense(stored.shape), dtype, labels)
+        return self._weights[key]
+
+    def call(self, group: Group, operands: Sequence[Tensor | nn.WeightsAttr], results: Sequence[Tensor]) -> None:
+        if all(result.type.size == 0 for result in group.results):
+            return
+        layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
+
+        def build(kernel: Kernel) -> tuple[str, Dim]:
+            lower_group(kernel, group.results)
+            return kind_of(group.results), flops_of(group.results)
+
+        built = self._kernel(group.structure, group, layouts, build)
+        chosen = [(operands[each.operand], each.packing) for each in built.inputs]
+        self._invoke(built, [x if isinstance(x, Tensor) else self.weight(x, packing) for x, packing in chosen], results)
+
+    def copy(self, source: Tensor, destination: Tensor) -> None:
+        argument = nn.Placeholder(Type(source.shape, source.dtype))
+        self.call(Group({Operand(source.root.value): argument}, [argument]), [source], [destination])
+
+    def fill_border(self, tensor: Tensor, padding: Padding, value: Tensor | None) -> None:
+        """With `value`, a scalar known only at run time, or else with the padding's own."""
+        argument = nn.Placeholder(Type((), tensor.dtype))
+        operands = [] if value is None else [value]
+        group = Group({Operand(x.root.value): argument for x in operands}, [argument])
+
+        def build(kernel: Kernel) -> tuple[str, Dim]:
+            fill_border(kernel, padding, argument if operands else nn.constant(padding.value, tensor.dtype))
+            return "border", 0
+
+        key = (padding.low, padding.high, repr(padding.value), tensor.dtype)
+        self._invoke(self._kernel(key, group, [x.layout for x in (*operands, tensor)], build), operands, [tensor])
+
+    def _kernel(
+        self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[Kernel], tuple[str, Dim]]
+    ) -> Built:
+        layouts = list(map(as_argument, layouts))
+        key = (key, *layouts)
+        if key not in self._kernels:
+            kernel = Kernel(group, layouts, self.unit)
+            kind, flops = build(kernel)
+            cost = nn.DimsAttr((flops, traffic_of(group)))
+            attributes = {conventions.KIND: StringAttr(kind), conventions.COST: cost}
+            function = kernel.define(f"{kind}_{len(self.unit.functions)}", kernel.outputs, attributes)
+            self._kernels[key] = Built(SymbolRefAttr(function.sym_name), kernel.inputs)
+        return self._kernels[key]
+
+    def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self.invoke(built.name, inputs, results).location = nn.location_of(self.sources)
+
+
+def _as_stored(weight: Weight) -> Weight:
+    return Weight(weight.shape, storage(weight.dtype), lambda out: weight.write(out.view(weight.dtype)))

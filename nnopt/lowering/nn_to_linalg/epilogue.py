@@ -1,0 +1,61 @@
+"""The work that follows an op's result element by element, and so runs before that is stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nnopt.core.shapes.regrouping import Regrouping
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.kernel import Kernel, reshaped_index
+from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of each element of an op's result: values that follow from it alone are stored in its place."""
+
+    kernel: Kernel
+    anchor: Apply
+    targets: Sequence[tuple[Expr, Tensor]]
+
+    def destination(self, index: Index) -> Access:
+        expr, tensor = self.targets[0]
+        return tensor[self._indices(index)[expr]]
+
+    def store(self, g: Generic, index: Index, value: Number) -> None:
+        g.memo[self.anchor, tuple(index)] = value
+        indices = self._indices(index)
+        for expr, at in indices.items():
+            if isinstance(expr.operator, nn.Reshape):  # its index need not lead back to the same spelling
+                source = expr.operands[0]
+                g.memo[expr, tuple(at)] = self.kernel.element(g, source, indices[source])
+        values = [self.kernel.element(g, expr, indices[expr]) for expr, _ in self.targets]
+        for (expr, tensor), result in zip(self.targets, values):
+            g.store(tensor[indices[expr]], result)
+
+    def _indices(self, index: Index) -> Mapping[Expr, Index]:
+        indices = follow(self.anchor, index, [expr for expr, _ in self.targets])
+        assert indices is not None
+        return indices
+
+
+def follow(anchor: Expr, index: Index, targets: Sequence[Expr]) -> dict[Expr, Index] | None:
+    """Where one element of `anchor` goes on the way to each target; None unless that is one place, one to one."""
+    indices: dict[Expr, Index] = {anchor: list(index)}
+    for expr in nn.post_order(targets, [anchor]):
+        reached = [operand for operand in expr.operands if operand in indices]
+        if not reached:
+            continue
+        at, shape = indices[reached[0]], reached[0].shape
+        match expr.operator:
+            case nn.Transpose(perm):
+                indices[expr] = [at[axis] for axis in perm]
+            case nn.Reshape() if Regrouping(shape, expr.shape).is_affine:
+                indices[expr] = reshaped_index(at, shape, expr.shape)
+            case nn.Elementwise() if all(x.shape == expr.shape and indices[x] == at for x in reached):
+                indices[expr] = at
+            case _:
+                return None
+    return indices if all(target in indices for target in targets) else None

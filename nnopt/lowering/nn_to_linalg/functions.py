@@ -1,0 +1,95 @@
+"""The private functions of a module while they are built: what their bodies are written with, and calls to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+
+from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.target import Target
+from nnopt.lowering import conventions
+from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.layouts import Layout
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg import generics
+from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.tensors import Tensor
+from nnopt.schedule.loops import Loops, Schedule
+
+
+@dataclass
+class Unit:
+    """What all the functions of a module share."""
+
+    symbols: Sequence[str]
+    target: Target
+    functions: list[FuncOp] = field(default_factory=list)
+    routines: dict[Hashable, SymbolRefAttr] = field(default_factory=dict)
+
+
+def as_argument(layout: Layout) -> Layout:
+    """What a function is specialised on: the strides of a view, but not its place."""
+    return Layout.dense(layout.shape) if layout.is_dense else replace(layout, offset=1)
+
+
+class FunctionBuilder:
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.target, self.builder = unit, unit.target, Builder(unit.symbols)
+
+    def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
+        return Tensor.empty(self.builder, shape, dtype)
+
+    def generic(self, extents: Sequence[Dim]) -> AbstractContextManager[Generic]:
+        return generics.generic(self.builder, self.target, extents)
+
+    def reduction(
+        self,
+        parallel: Sequence[Dim],
+        reduced: Sequence[Dim],
+        start: tuple[float, DType],
+        step: Callable[[Generic, Number], Number],
+        plan: Callable[[Generic, Loops], Schedule] | None = None,
+    ) -> AbstractContextManager[tuple[Generic, Number]]:
+        return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan)
+
+    def define(self, name: str, outputs: Sequence[Tensor], attributes: conventions.Labels | None = None) -> FuncOp:
+        """Ends the body, and adds the function to the unit."""
+        builder, results = self.builder, [output.read() for output in outputs]
+        self.unit.functions.append(conventions.make_function(name, builder.block, builder.labels, results, attributes))
+        return self.unit.functions[-1]
+
+    def invoke(self, callee: SymbolRefAttr, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operation:
+        symbols = self.builder.block.args[: len(self.unit.symbols)]
+        destinations = [output.read() for output in outputs]
+        operands = [*symbols, *(tensor.read() for tensor in inputs), *destinations]
+        call = self.builder.op("func.call", operands, [value.type for value in destinations], {"callee": callee})
+        for output, value in zip(outputs, call.results):
+            output.write(value)
+        return call
+
+    def routine(self, body: Callable[..., None], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """`body(function, *inputs, *outputs)`, as a function that is compiled once for all tensors of these layouts.
+
+        It has no workspace, so its scratch tensors are among its outputs. Where a size depends on a loop's counter,
+        the body is written in place instead.
+        """
+        tensors, unit = [*inputs, *outputs], self.unit
+        if not dims.symbols_of(*(dim for tensor in tensors for dim in tensor.shape)) <= set(unit.symbols):
+            body(self, *tensors)
+            return
+        types = [(as_argument(tensor.layout), tensor.dtype) for tensor in tensors]
+        if (key := (body, self.builder.in_loop, *types)) not in unit.routines:
+            callee = FunctionBuilder(unit)
+            callee.builder.in_loop = self.builder.in_loop
+            arguments = [Tensor.argument(callee.builder, *type) for type in types]
+            body(callee, *arguments)
+            function = callee.define(f"{body.__name__}_{len(unit.functions)}", arguments[len(inputs) :])
+            unit.routines[key] = SymbolRefAttr(function.sym_name)
+        self.invoke(unit.routines[key], inputs, outputs)

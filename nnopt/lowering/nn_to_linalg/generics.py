@@ -1,0 +1,259 @@
+"""Writing `linalg.generic` ops as loop bodies over indices.
+
+    with generic(builder, target, [rows, columns]) as g:
+        i, j = g.index
+        g.store(y[i, j], g.load(x[j, i + offset]) * 2)
+
+The indexing maps follow from the accesses. An offset that a map cannot hold becomes a slice of the operand, an index
+that is not affine becomes `tensor.extract`, and loops of one step are left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.dialects.lowered import ScheduleAttr
+from nnopt.dialects.xdsl_compat.upstream import op_named
+from nnopt.lowering.conventions import EPILOGUE, SCHEDULE
+from nnopt.lowering.emit.affine_maps import affine_map
+from nnopt.lowering.emit.builder import INDEX, Builder, segments
+from nnopt.lowering.emit.indices import counter
+from nnopt.lowering.emit.layouts import storage
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+from nnopt.schedule.loops import Loops, Schedule, schedule_loops
+
+_COSTS = {
+    "math.sin": 80,
+    "math.cos": 80,
+    "math.powf": 100,
+    "math.expm1": 26,
+    "math.log1p": 32,
+    "math.exp": 18,
+    "math.erf": 20,
+    "math.tanh": 18,
+    "math.log": 24,
+    "arith.divf": 4,
+    "math.sqrt": 8,
+}
+
+
+@dataclass
+class Generic:
+    builder: Builder
+    extents: list[Dim]
+    reductions: int
+    index: list[Dim]
+    """A symbol for each loop, or 0 for one that is left out."""
+    block: Block = field(default_factory=Block)
+    inputs: dict[Access, SSAValue] = field(default_factory=dict)
+    outputs: list[tuple[Access, Number]] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
+    memo: dict[Any, Number] = field(default_factory=dict)
+    _counters: dict[str, Dim] = field(default_factory=dict)
+
+    @cached_property
+    def loops(self) -> list[Symbolic]:
+        return [position for position in self.index if isinstance(position, Symbolic)]
+
+    def numbers(self, positions: Sequence[Dim]) -> list[int]:
+        """How a schedule refers to these loops."""
+        return [self.loops.index(position) for position in positions if isinstance(position, Symbolic)]
+
+    def load(self, access: Access) -> Number:
+        element = nn.element_type(storage(access.tensor.dtype))
+        self.accesses.append(access)
+        if access in self.inputs:
+            value = self.inputs[access]
+        elif self._split(access) is not None:
+            value = self.inputs[access] = self.block.insert_arg(element, len(self.inputs))
+        else:
+            index = [self.builder.index(self._at_run_time(position)) for position in access.position]
+            value = self.builder.pure("tensor.extract", [access.tensor.read(), *index], element)
+        return scalars.from_memory(Number(self.builder, value), access.tensor.dtype)
+
+    def store(self, access: Access, value: Number | float) -> None:
+        dtype = access.tensor.dtype
+        number = value if isinstance(value, Number) else scalars.literal(self.builder, value, dtype)
+        self.block.insert_arg(nn.element_type(storage(dtype)), len(self.block.args))
+        self.outputs.append((access, scalars.to_memory(number, dtype)))
+
+    def integer(self, position: Dim) -> Number:
+        """An index as an int64."""
+        return Number(self.builder, self.builder.index(self._at_run_time(position))).convert("index_cast", i64)
+
+    def checked(self, index: Number, dtype: DType, size: Dim, what: str) -> Dim:
+        """An index from data, where negative ones count from the end. One out of range fails the call and reads 0."""
+        index, limit = scalars.cast(index, dtype, dtypes.I64), self.integer(size)
+        index = (index < 0).choose(index + limit, index) if dtype.kind == "i" else index
+        is_valid = index.compare("ult", limit)
+        message = StringAttr(f"{what}: an index is out of range for an axis of {size}")
+        self.builder.op("cf.assert", [is_valid.value], [], {"msg": message})
+        return self.builder.name(is_valid.choose(index, 0).convert("index_cast", INDEX).value, from_data=True)
+
+    def _at_run_time(self, position: Dim) -> Dim:
+        for number, loop in enumerate(self.loops):
+            (name,) = loop.symbols
+            if name in dims.symbols_of(position) and name not in self._counters:
+                value = self.builder.op("linalg.index", [], [INDEX], {"dim": IntegerAttr(number, i64)}).results[0]
+                self._counters[name] = self.builder.name(value)
+        return dims.substitute(position, self._counters)
+
+    def _map(self, results: Index) -> Attribute | None:
+        numbers = {next(iter(loop.terms)): number for number, loop in enumerate(self.loops)}
+        return affine_map(results, numbers.get, lambda: len(numbers))
+
+    def _split(self, access: Access, *, is_output: bool = False) -> tuple[Tensor, list[Dim]] | None:
+        """The slice that an access stays in, and the index into that; None if no indexing map can say it.
+
+        An output's slice is no larger than it must be, so that several outputs can be parts of one tensor.
+        """
+        extents = dict(zip(self.index, self.extents))
+        last = {name: extents[loop] - 1 for loop in self.loops for name in loop.symbols}
+        starts, sizes, index = [], [], []
+        for position, size in zip(access.position, access.tensor.shape, strict=True):
+            terms = dims.terms_of(position).items()
+            moving = dims.from_terms({m: f for m, f in terms if any(not atom.symbols.isdisjoint(last) for atom in m)})
+            start = position - moving
+            if self.builder.comes_from_data(position) or self._map([moving]) is None:
+                return None
+            is_box = (
+                (moving == 0 or moving in extents) if is_output else start == 0 and moving != 0 and moving in extents
+            )
+            if isinstance(start, int) and not is_box:
+                start, moving = 0, position
+            elif dims.bounds(moving)[0] < 0:
+                return None
+            else:
+                size = dims.substitute(moving, last) + 1
+            starts.append(start)
+            sizes.append(size)
+            index.append(moving)
+        return access.tensor.sliced(starts, sizes), index
+
+    def emit(self) -> Operation:
+        self.block.add_op(op_named("linalg.yield").create(operands=[value.value for _, value in self.outputs]))
+        splits = [*map(self._split, self.inputs), *(self._split(access, is_output=True) for access, _ in self.outputs)]
+        operands = [split for split in splits if split is not None]
+        assert len(operands) == len(splits), "an output's index must be affine"
+        count = len(self.inputs)
+        # linalg reads the loops' extents off the operands, so a window's size needs a tensor to stand for it.
+        if unsized := [loop for loop in self.loops if not any(loop in index for _, index in operands)]:
+            shape = [self.extents[self.index.index(loop)] for loop in unsized]
+            operands.insert(0, (Tensor.empty(self.builder, shape, dtypes.I8), [*unsized]))
+            self.block.insert_arg(nn.element_type(dtypes.I8), 0)
+            count += 1
+        values = [tensor.read() for tensor, _ in operands]
+        reductions = len(self.numbers(self.index[len(self.index) - self.reductions :]))
+        properties = {
+            "indexing_maps": ArrayAttr([self._map(index) or UnitAttr() for _, index in operands]),
+            "iterator_types": _iterators(len(self.loops) - reductions, reductions),
+            **segments(values[:count], values[count:]),
+        }
+        types = [value.type for value in values[count:]]
+        op = self.builder.op("linalg.generic", values, types, properties, [Region(self.block)])
+        for (tensor, _), result in zip(operands[count:], op.results):
+            tensor.write(result)
+        return op
+
+    @property
+    def cost(self) -> int:
+        return sum(_COSTS.get(op.name, 1) for op in self.block.ops) + len(self.inputs) // 2
+
+    def describe(self, target: Target, epilogue: Generic | None = None) -> Loops:
+        written = [access for access, _ in (epilogue or self).outputs]
+        later = [*written, *epilogue.accesses[1:]] if epilogue else []
+        accesses = [*self.accesses, *later] if epilogue else [*written, *self.accesses]
+        return Loops(
+            tuple(extent for extent in self.extents if extent != 1),
+            len(self.numbers(self.index[len(self.index) - self.reductions :])),
+            tuple(tuple(stride_along(access.address, loop) for loop in self.loops) for access in accesses),
+            len(later),
+            max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
+            self.cost,
+            epilogue.cost if epilogue else 0,
+            1 if self.builder.in_loop else target.threads,
+        )
+
+
+def stride_along(address: Dim, loop: Symbolic) -> Dim | None:
+    """How far an address moves with each step of a loop; None if that varies."""
+    stride: Dim = 0
+    for monomial, factor in dims.terms_of(address).items():
+        others = tuple(atom for atom in monomial if loop.symbols.isdisjoint(atom.symbols))
+        if len(others) < len(monomial):
+            if len(monomial) - len(others) > 1 or loop.atom not in monomial:
+                return None
+            stride = stride + dims.from_terms({others: factor})
+    return stride
+
+
+@cache
+def _iterators(parallel: int, reductions: int) -> Attribute:
+    return ArrayAttr([IteratorTypeAttr.parallel()] * parallel + [IteratorTypeAttr.reduction()] * reductions)
+
+
+def loop_symbols(extents: Sequence[Dim]) -> list[Dim]:
+    return [0 if extent == 1 else counter(f"%i{number}", 0, extent) for number, extent in enumerate(extents)]
+
+
+@contextmanager
+def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = ()) -> Iterator[Generic]:
+    extents = [*parallel, *reduction]
+    g = Generic(builder, extents, len(reduction), loop_symbols(extents))
+    with builder.inside(g.block, barrier=True):
+        yield g
+
+
+@contextmanager
+def generic(builder: Builder, target: Target, extents: Sequence[Dim]) -> Iterator[Generic]:
+    """Parallel loops only."""
+    with _body(builder, extents) as g:
+        yield g
+    schedule = schedule_loops(g.describe(target), target)
+    g.emit().attributes[SCHEDULE] = ScheduleAttr(schedule)
+
+
+@contextmanager
+def reduction(
+    builder: Builder,
+    target: Target,
+    parallel: Sequence[Dim],
+    reduced: Sequence[Dim],
+    start: tuple[float, DType],
+    step: Callable[[Generic, Number], Number],
+    plan: Callable[[Generic, Loops], Schedule] | None = None,
+) -> Iterator[tuple[Generic, Number]]:
+    """Three ops that become one loop nest: a fill, the reduction, and its epilogue, which the caller writes.
+
+    `step` gives the next total from the last one. The caller gets the epilogue and the finished total.
+    """
+    value, dtype = start
+    totals = Tensor.empty(builder, [extent for extent in parallel if extent != 1], dtype)
+    operands = [scalars.literal(builder, value, dtype).value, totals.read()]
+    totals.write(builder.add(op_named("linalg.fill")(operands[:1], operands[1:])).results[0])  # type: ignore[call-arg,arg-type]
+    with _body(builder, parallel, reduced) as g:
+        here = totals[g.loops[: len(totals.shape)]]
+        total = g.block.insert_arg(nn.element_type(storage(dtype)), 0)
+        g.outputs.append((here, step(g, Number(builder, total))))
+    op = g.emit()
+    with _body(builder, parallel) as epilogue:
+        yield epilogue, epilogue.load(here)
+    epilogue.emit().attributes[EPILOGUE] = UnitAttr()
+    loops = g.describe(target, epilogue)
+    op.attributes[SCHEDULE] = ScheduleAttr(plan(g, loops) if plan else schedule_loops(loops, target))

@@ -1,0 +1,139 @@
+"""A kernel while it is built: its arguments, and any element of its expressions inside a `linalg.generic`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.program import Weight
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.regrouping import Regrouping
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering.emit.layouts import Layout, flatten, unflatten
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
+from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.groups import Group
+from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+
+
+class Packing(Hashable, Protocol):
+    """A rearrangement of constant weights, made at compile time."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def pack(self, array: Array) -> Weight: ...
+
+
+@dataclass(frozen=True)
+class Input:
+    operand: int
+    packing: Packing | None
+
+
+class Kernel(FunctionBuilder):
+    def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit) -> None:
+        """`layouts` are those of the group's operands and then of its results."""
+        super().__init__(unit)
+        self.constants = set(group.constants)
+        self.inputs: list[Input] = []
+        self.stored: dict[Expr, Tensor] = {}
+        """The values that are in memory."""
+        self._arguments: dict[Expr, tuple[int, Layout]] = {
+            argument: (i, layouts[i]) for i, argument in enumerate(group.operands.values())
+        }
+        results = zip(layouts[len(group.operands) :], group.results, strict=True)
+        self.outputs = [Tensor.argument(self.builder, layout, result.dtype) for layout, result in results]
+
+    def packed(self, argument: Expr, packing: Packing) -> Tensor:
+        return self._input(argument, Layout.dense(packing.shape), packing.dtype, packing)
+
+    def _input(self, argument: Expr, layout: Layout, dtype: DType, packing: Packing | None) -> Tensor:
+        tensor = Tensor.argument(self.builder, layout, dtype, position=len(self.unit.symbols) + len(self.inputs))
+        self.inputs.append(Input(self._arguments[argument][0], packing))
+        return tensor
+
+    def is_stored(self, expr: Expr) -> bool:
+        return expr in self.stored or expr in self._arguments
+
+    def is_view(self, expr: Expr) -> bool:
+        """Whether reading it costs no more than a load."""
+        while not self.is_stored(expr) and isinstance(expr.operator, nn.VIEWS):
+            expr = expr.operands[0]
+        return self.is_stored(expr) or not expr.operands
+
+    def access(self, expr: Expr, index: Index) -> Access | None:
+        """Where an element lies, if it is in memory."""
+        while not self.is_stored(expr):
+            if not isinstance(expr, Apply) or not isinstance(expr.operator, nn.VIEWS):
+                return None
+            index = operand_index(expr, 0, index)
+            expr = expr.operands[0]
+        if expr not in self.stored:
+            self.stored[expr] = self._input(expr, self._arguments[expr][1], expr.dtype, None)
+        return self.stored[expr][index]
+
+    def element(self, g: Generic, expr: Expr, index: Index) -> Number:
+        key = (expr, tuple(index))
+        if key not in g.memo:
+            g.memo[key] = self._compute(g, expr, index)
+        return g.memo[key]
+
+    def _compute(self, g: Generic, expr: Expr, index: Index) -> Number:
+        if self.is_stored(expr):
+            access = self.access(expr, index)
+            assert access is not None
+            return g.load(access)
+        assert isinstance(expr, Apply)
+        match expr.operator:
+            case nn.Constant(weights):
+                return scalars.literal(self.builder, weights.array.flat[0], expr.dtype)
+            case nn.Iota():
+                return g.integer(index[0])
+            case nn.DimValue(dim):
+                return scalars.compute(nn.Cast(expr.dtype), [g.integer(dim)], nn.iota(1).dtype, expr.dtype)
+            case nn.Gather(axis):
+                data, indices = expr.operands
+                end = axis + indices.rank
+                position = g.checked(
+                    self.element(g, indices, index[axis:end]), indices.dtype, data.shape[axis], "gather"
+                )
+                if data.shape[axis] == 0:
+                    return scalars.literal(self.builder, 0, expr.dtype)
+                return self.element(g, data, [*index[:axis], position, *index[end:]])
+        operands = [self.element(g, x, operand_index(expr, i, index)) for i, x in enumerate(expr.operands)]
+        if isinstance(expr.operator, nn.VIEWS):
+            return operands[0]
+        return scalars.compute(expr.operator, operands, expr.operands[-1].dtype, expr.dtype)
+
+
+def operand_index(expr: Apply, position: int, index: Index) -> Index:
+    """The element of an operand that an element of a view or of an elementwise op comes from."""
+    operand = expr.operands[position]
+    match expr.operator:
+        case nn.Slice(axis, start, _, step):
+            return nn.with_dim(tuple(index), axis, start + index[axis] * step)
+        case nn.Reshape():
+            return reshaped_index(index, expr.shape, operand.shape)
+    result: list[Dim] = [0] * operand.rank
+    for axis, partners in expr.operator.axes(expr.type, *(x.type for x in expr.operands)).items():
+        if (own := partners[position]) is not None:
+            result[own] = index[axis]
+    return result
+
+
+def reshaped_index(index: Index, old: Shape, new: Shape) -> Index:
+    result: list[Dim] = [0] * len(new)
+    for before, after in Regrouping(old, new).solid_groups:
+        flat = flatten([index[axis] for axis in before], [old[axis] for axis in before])
+        for axis, position in zip(after, unflatten(flat, [new[axis] for axis in after])):
+            result[axis] = position
+    return result

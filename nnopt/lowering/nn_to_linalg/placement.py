@@ -1,0 +1,196 @@
+"""nn to linalg: a private function for each distinct kernel, and an entry function that calls them.
+
+This file decides where each value lies. Reshapes and slices are views. The operands of a concatenation,
+the inside of a padded tensor and the model's outputs are written in their final place by the kernel that computes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import accumulate
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from nnopt.core.errors import Error
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.dialects.lowered import TargetAttr
+from nnopt.lowering import conventions
+from nnopt.lowering.nn_to_linalg import control
+from nnopt.lowering.nn_to_linalg.entry import Entry
+from nnopt.lowering.nn_to_linalg.groups import Group, Operand, Padding
+from nnopt.lowering.nn_to_linalg.tensors import Tensor
+
+Place = Callable[[], Tensor | None]
+"""Where a value should be written. It is made on demand, just before its first writer."""
+DEEPEST_VIEW = 16
+"""Each use of a view walks all the views that it came from, so a longer chain of them is cut by a copy."""
+
+
+def to_linalg(module: ModuleOp, target: Target) -> None:
+    conventions.require_stage(module, "nn-to-linalg", "nn")
+    function = nn.entry_of(module)
+    entry = Entry(nn.signature_of(function), target)
+    _lower_block(entry, function.body.block, entry.inputs, entry.outputs)
+    module.attributes[conventions.TARGET] = TargetAttr(target)
+    conventions.advance(module, "linalg", entry.finish())
+
+
+def _lower_block(entry: Entry, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
+    _BlockLowering(entry, block, arguments, destinations).lower()
+
+
+class _BlockLowering:
+    def __init__(self, entry: Entry, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
+        self.entry, self.block, self.destinations = entry, block, destinations
+        self.ops = [op for op in block.ops if op is not block.last_op]
+        self.tensors: dict[SSAValue, Tensor] = dict(zip(block.args, arguments))
+        self.places: dict[SSAValue, Place] = {}
+        self.depths: dict[SSAValue, int] = {}
+        """How many views lead to each place."""
+        self.padded: dict[Operand, Callable[[], Tensor]] = {}
+        self.filled: set[Operand] = set()
+        self.groups: dict[nn.Op, Group] = {}
+
+    def lower(self) -> None:
+        results = list(zip(nn.yielded(self.block), self.destinations, strict=True))
+        for value, destination in results:
+            self.places.setdefault(value, lambda destination=destination: destination)  # type: ignore[misc]
+        live = {value for value, _ in results}
+        needed = []
+        for op in reversed(self.ops):
+            if not isinstance(op, nn.Op):
+                raise Error(f"{op.name} is not an op of the nn dialect")
+            if not live.isdisjoint(op.results):
+                live.update(op.operands)
+                needed.append(op)
+                self._plan(op)
+        for op in reversed(needed):
+            self.entry.sources = nn.sources_of(op)
+            self._lower(op)
+        for value, destination in results:
+            self._put(value, destination)
+
+    # Going backwards, users say where they would like their operands to be.
+
+    def _plan(self, op: nn.Op) -> None:
+        result, place = op.results[0], self.places.get(op.results[0])
+        if isinstance(op.operator, nn.Reshape | nn.Concat | nn.Pad):
+            depth = (self.depths.get(result, 0) + 1) % DEEPEST_VIEW
+            place = place if depth else None
+            self.depths.update({operand: depth for operand in op.operands if operand not in self.places})
+        match op.operator:
+            case nn.Reshape():
+                if place is not None:
+                    shape = nn.type_of(op.operands[0]).shape
+                    self.places.setdefault(op.operands[0], cache(lambda: (x := place()) and x.reshaped(shape)))
+            case nn.Concat(axis):
+                whole = self.places[result] = cache(lambda: (place and place()) or self._fresh(result))
+                for operand, part in zip(op.operands, self._parts(op, axis, whole)):
+                    self.places.setdefault(operand, part)
+            case nn.Pad(low, high):
+                whole = self.places[result] = cache(lambda: (place and place()) or self._fresh(result))
+                self.places.setdefault(op.operands[0], cache(lambda: _inside(whole(), Padding(low, high, 0))))
+            case nn.Slice(step=step) if step > 0:
+                pass
+            case nn.Constant() | nn.DimValue() | nn.Iota() | nn.If() | nn.Scan() | nn.While() | nn.Opaque():
+                pass
+            case _:
+                self.groups[op] = Group.of(op)
+                for each in self.groups[op].operands:
+                    if each.padding is not None and each not in self.padded:
+                        self._plan_padding(each, each.padding)
+
+    def _plan_padding(self, operand: Operand, padding: Padding) -> None:
+        type = nn.type_of(operand.value)
+        shape = tuple(a + dim + b for a, dim, b in zip(padding.low, type.shape, padding.high))
+        whole = self.padded[operand] = cache(lambda: self.entry.empty(shape, type.dtype))
+        self.places.setdefault(operand.value, cache(lambda: _inside(whole(), padding)))
+
+    def _parts(self, op: nn.Op, axis: int, whole: Callable[[], Tensor]) -> list[Callable[[], Tensor]]:
+        sizes = [nn.type_of(operand).shape[axis] for operand in op.operands]
+        parts = zip(accumulate([0, *sizes]), sizes)
+        return [lambda part=part: whole().along(axis, *part) for part in parts]  # type: ignore[misc]
+
+    # Going forwards, each value is computed in that place if it can be, and copied there if not.
+
+    def _fresh(self, value: SSAValue) -> Tensor:
+        return self.entry.empty(*nn.type_of(value))
+
+    def _destination(self, value: SSAValue) -> Tensor:
+        place = self.places.get(value)
+        self.tensors[value] = (place and place()) or self._fresh(value)
+        return self.tensors[value]
+
+    def _tensor(self, value: SSAValue) -> Tensor:
+        if value not in self.tensors:
+            op = value.owner
+            assert isinstance(op, nn.Op)
+            if isinstance(op.operator, nn.Constant):
+                return self.entry.weight(op.operator.value, None)
+            self.entry.call(Group.of(op), [], [self._destination(value)])
+        return self.tensors[value]
+
+    def _dense_copy(self, value: SSAValue) -> Tensor:
+        copy = self._fresh(value)
+        self.entry.copy(self._tensor(value), copy)
+        return copy
+
+    def _viewable(self, value: SSAValue) -> Tensor:
+        tensor = self._tensor(value)
+        return tensor if tensor.depth < DEEPEST_VIEW else self._dense_copy(value)
+
+    def _put(self, value: SSAValue, destination: Tensor) -> None:
+        source = self._tensor(value)
+        if source.root is not destination.root or not source.layout.matches(destination.layout):
+            self.entry.copy(source, destination)
+
+    def _operand(self, operand: Operand) -> Tensor | nn.WeightsAttr:
+        if operand.padding is None:
+            operator = nn.operator_of(operand.value)
+            return operator.value if isinstance(operator, nn.Constant) else self._tensor(operand.value)
+        whole = self.padded[operand]()
+        if operand not in self.filled:
+            self.filled.add(operand)
+            self._put(operand.value, _inside(whole, operand.padding))
+            self.entry.fill_border(whole, operand.padding, None)
+        return whole
+
+    def _lower(self, op: nn.Op) -> None:
+        result = op.results[0]
+        match op.operator:
+            case nn.Constant() | nn.DimValue() | nn.Iota():
+                pass
+            case nn.Reshape(shape):
+                source = op.operands[0]
+                view = self._viewable(source).reshaped(shape) or self._dense_copy(source).reshaped(shape)
+                assert view is not None
+                self.tensors[result] = view
+            case nn.Slice(axis, start, size, step) if step > 0:
+                self.tensors[result] = self._viewable(op.operands[0]).along(axis, start if size != 0 else 0, size, step)
+            case nn.Concat(axis):
+                whole = self._destination(result)
+                for operand, part in zip(op.operands, self._parts(op, axis, lambda: whole)):
+                    self._put(operand, part())
+            case nn.Pad(low, high):
+                value = nn.constant_of(op.operands[1])
+                padding = Padding(low, high, 0 if value is None else value.item())
+                self._put(op.operands[0], _inside(self._destination(result), padding))
+                self.entry.fill_border(
+                    self.tensors[result], padding, self._tensor(op.operands[1]) if value is None else None
+                )
+            case nn.Opaque(kind):
+                raise Error(f"the op {kind} is not supported: it can be exported, but not compiled")
+            case nn.If() | nn.Scan() | nn.While():
+                operands = [self._tensor(operand) for operand in op.operands]
+                self.tensors.update(zip(op.results, control.lower_control(self.entry, op, operands, _lower_block)))
+            case _:
+                group = self.groups.pop(op)
+                inputs = [self._operand(operand) for operand in group.operands]
+                self.entry.call(group, inputs, [self._destination(value) for value in op.results])
+
+
+def _inside(whole: Tensor, padding: Padding) -> Tensor:
+    return whole.sliced(padding.low, [dim - a - b for a, dim, b in zip(padding.low, whole.shape, padding.high)])

@@ -1,0 +1,171 @@
+"""Each scalar function of the `nn` dialect, in arith and math ops.
+
+A boolean is an `i1` here and a byte in memory. A 16-bit float is its bits: each op widens it, computes in float32 and
+rounds, all in integer arithmetic, since many CPUs have no instructions for that and the JIT has no helper library.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from xdsl.dialects.builtin import f32, i1, i8, i16, i32
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import BOOL, F16, DType
+from nnopt.dialects import nn
+from nnopt.lowering.emit.approximations import COMPOSITES
+from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.layouts import storage
+from nnopt.lowering.emit.numbers import Number
+
+_MATH = {"pow": "powf", "round": "roundeven"}
+_OPERATORS: dict[str, Callable[..., Number]] = {
+    "add": Number.__add__,
+    "sub": Number.__sub__,
+    "mul": Number.__mul__,
+    "neg": Number.__neg__,
+    "and": Number.__and__,
+    "or": Number.__or__,
+    "xor": Number.__xor__,
+    "not": Number.__invert__,
+    "eq": Number.equals,
+    "is_nan": Number.is_nan,
+}
+
+
+def literal(builder: Builder, value: object, dtype: DType) -> Number:
+    scalar = np.array(value, dtype)
+    element = i1 if dtype == BOOL else nn.element_type(storage(dtype))
+    return Number(builder, builder.constant(scalar.view(storage(dtype)).item(), element))
+
+
+def from_memory(x: Number, dtype: DType) -> Number:
+    return x.compare("ne", 0) if dtype == BOOL else x
+
+
+def to_memory(x: Number, dtype: DType) -> Number:
+    return x.convert("extui", i8) if dtype == BOOL else x
+
+
+def widen(x: Number, dtype: DType) -> Number:
+    """To the type that arithmetic is done in."""
+    if not dtypes.is_half(dtype):
+        return x
+    bits = x.convert("extui", i32)
+    if dtype != F16:
+        return (bits << 16).convert("bitcast", f32)
+    magnitude = (bits & 0x7FFF) << 13
+    finite = (magnitude.convert("bitcast", f32) * 2.0**112).convert("bitcast", i32)
+    unsigned = (magnitude >= 0x7C00 << 13).choose(magnitude | 0x7F800000, finite)
+    return (unsigned | (bits & 0x8000) << 16).convert("bitcast", f32)
+
+
+def narrow(x: Number, dtype: DType) -> Number:
+    """From the type that arithmetic is done in, to the nearest value, ties to even."""
+    if not dtypes.is_half(dtype):
+        return x
+    bits = x.convert("bitcast", i32)
+    if dtype != F16:
+        return x.is_nan().choose(0x7FC0, (bits + (bits >> 16 & 1) + 0x7FFF) >> 16).convert("trunci", i16)
+    magnitude = bits & 0x7FFFFFFF
+    subnormal = (abs(x) + 0.5).convert("bitcast", i32) - 0x3F000000  # the addition rounds at float16's last place
+    normal = (magnitude + (magnitude >> 13 & 1) + (0xFFF - (112 << 23))) >> 13
+    finite = (abs(x) < 2.0**-14).choose(subnormal, normal)
+    unsigned = x.is_nan().choose(0x7E00, (abs(x) >= 2.0**16).choose(0x7C00, finite))
+    return (unsigned | bits >> 16 & 0x8000).convert("trunci", i16)
+
+
+def compute(operator: nn.Operator, operands: Sequence[Number], dtype: DType, result: DType) -> Number:
+    """`dtype` is that of the last operand."""
+    if isinstance(operator, nn.Select):
+        return operands[0].choose(operands[1], operands[2])
+    if isinstance(operator, nn.Bitcast):
+        same = storage(dtype) == storage(result)
+        return operands[0] if same else operands[0].convert("bitcast", nn.element_type(storage(result)))
+    wide = [widen(operand, dtype) for operand in operands]
+    if isinstance(operator, nn.Cast):
+        return narrow(cast(wide[0], dtypes.working(dtype), dtypes.working(result)), result)
+    return narrow(call(operator.name, wide, dtypes.working(dtype)), result)
+
+
+def call(name: str, operands: Sequence[Number], dtype: DType) -> Number:
+    if name in _OPERATORS:
+        return _OPERATORS[name](*operands)
+    return _on_floats(name, *operands) if dtype.kind == "f" else _on_integers(name, dtype, *operands)
+
+
+def _on_floats(name: str, x: Number, *others: Number) -> Number:
+    match name:
+        case "div":
+            return x / others[0]
+        case "rem":
+            return x.apply("arith.remf", *others)
+        case "min" | "max":
+            return x.apply(f"arith.{name}imumf", *others)
+        case "lt" | "le":
+            return x.compare(f"o{name}", *others)
+        case "abs":
+            return abs(x)
+        case _ if name in COMPOSITES:
+            return COMPOSITES[name](x)
+    return x.apply(f"math.{_MATH.get(name, name)}", *others)
+
+
+def _on_integers(name: str, dtype: DType, x: Number, *others: Number) -> Number:
+    sign = "s" if dtype.kind == "i" else "u"
+    if name == "abs":
+        return abs(x) if sign == "s" else x
+    (y,) = others
+    bits = dtype.itemsize * 8
+    match name:
+        case "min" | "max":
+            return x.apply(f"arith.{name}{sign}i", y)
+        case "lt" | "le":
+            return x.compare(sign + name, y)
+        case "shl":
+            return y.compare("ult", bits).choose(x << (y & bits - 1), 0)
+        case "shr" if sign == "s":
+            return x >> y.apply("arith.minui", bits - 1)
+        case "shr":
+            return y.compare("ult", bits).choose(x.apply("arith.shrui", y & bits - 1), 0)
+        case "pow":
+            return _power(x, y, bits, signed=sign == "s")
+    # The CPU traps on a divisor of 0, and on the least integer divided by -1.
+    is_special = y.equals(0) | y.equals(-1) if sign == "s" else y.equals(0)
+    result = x.apply(f"arith.{name}{sign}i", is_special.choose(1, y))
+    return is_special.choose(x * y, result) if name == "div" else result
+
+
+def _power(base: Number, exponent: Number, bits: int, *, signed: bool) -> Number:
+    result, square = base.like(1), base
+    for bit in range(bits):
+        result = (exponent >> bit & 1).equals(1).choose(result * square, result)
+        square = square * square
+    return ((exponent < 0) & ~abs(base).equals(1)).choose(0, result) if signed else result
+
+
+def cast(x: Number, source: DType, result: DType) -> Number:
+    if source == result:
+        return x
+    if result == BOOL:
+        return x.compare("une" if source.kind == "f" else "ne", 0)
+    element = nn.element_type(storage(result))
+    if source.kind == "f" and result.kind == "f":
+        return x.convert("extf" if result.itemsize > source.itemsize else "truncf", element)
+    if source.kind == "f":
+        return _saturate(x, source, result)
+    if result.kind == "f":
+        return x.convert("sitofp" if source.kind == "i" else "uitofp", element)
+    if source != BOOL and source.itemsize >= result.itemsize:
+        return x if source.itemsize == result.itemsize else x.convert("trunci", element)
+    return x.convert("extsi" if source.kind == "i" else "extui", element)
+
+
+def _saturate(x: Number, source: DType, result: DType) -> Number:
+    low, high = dtypes.limits(result)
+    element = nn.element_type(storage(result))
+    x = x.is_nan().choose(0, x).at_least(low)
+    if result.itemsize < 4:
+        return x.at_most(high).convert("fptosi", i32).convert("trunci", element)
+    below = float(np.nextafter(source.type(high + 1), source.type(0)))
+    converted = x.at_most(below).convert("fptosi" if result.kind == "i" else "fptoui", element)
+    return (x > below).choose(high, converted)
