@@ -12,8 +12,8 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text
-from nnopt.pipeline.formats import Source, kind_of
-from nnopt.pipeline.snapshot import take_snapshot
+from nnopt.sources.formats import Source, kind_of
+from nnopt.sources.snapshot import take_snapshot
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -54,7 +54,7 @@ def compile(
 def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -> ModuleOp:
     """Read a model into a new xDSL module, unoptimized."""
     from nnopt.dialects import nn
-    from nnopt.pipeline.source import read_module
+    from nnopt.sources.loading import read_module
 
     module = read_module(source, _shapes(shapes))
     if shapes and nn.is_lowered(module):
@@ -86,7 +86,7 @@ def optimize(module: Source, settings: Settings | None = None, *, passes: Iterab
 def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Array]:
     """Run a model op by op in NumPy. This is the reference that compiled code is checked against."""
     from nnopt import reference
-    from nnopt.pipeline.source import read_for_call
+    from nnopt.sources.loading import read_for_call
 
     return reference.evaluate(read_for_call(module, feeds), feeds)
 

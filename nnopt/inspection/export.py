@@ -19,10 +19,10 @@ from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.onnx.export.reading import Original, read_for_export
 from nnopt.onnx.export.writing import Export, is_expressible
-from nnopt.pipeline.formats import Source
 from nnopt.pipeline.presets import declutter_with
 from nnopt.rewrite import Pass, Patch
 from nnopt.rewrite.trace import Trace
+from nnopt.sources.formats import Source
 
 _FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
 """These rules add ops that cost nothing once fused, but that are nodes to another engine."""

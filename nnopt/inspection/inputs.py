@@ -16,7 +16,7 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.system.machine import require_memory
 from nnopt.dialects import nn
 from nnopt.inspection.subject import Subject, progress
-from nnopt.pipeline.source import read_module
+from nnopt.sources.loading import read_module
 
 BATCH, LENGTH, SIDE = 1, 128, 224
 """The usual size of an open first axis, of an open axis of an image, and of any other."""

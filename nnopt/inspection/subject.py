@@ -13,7 +13,7 @@ from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
-from nnopt.pipeline.formats import Source
+from nnopt.sources.formats import Source
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -49,7 +49,7 @@ class Subject:
 
     def module(self, feeds: Feeds) -> "ModuleOp":
         """A new module: the one that `compile` would start from to serve these feeds."""
-        from nnopt.pipeline.source import read_for_call, read_module
+        from nnopt.sources.loading import read_for_call, read_module
 
         if not self.shapes:
             module = read_for_call(self.source, feeds)

@@ -17,12 +17,12 @@ from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.pipeline.fingerprint import compiler_fingerprint, passes_fingerprint
-from nnopt.pipeline.snapshot import Snapshot, restore_snapshot
-from nnopt.runtime import cache
+from nnopt.runtime.cache import store as cache
 from nnopt.runtime.image import Image
 from nnopt.runtime.memory import trim_heap
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
+from nnopt.sources.snapshot import Snapshot, restore_snapshot
 
 PICKLE_FORMAT = 1
 
@@ -88,7 +88,7 @@ class Recipe:
 
     def _compile(self, example: Mapping[str, Array] | None) -> Program:
         from nnopt.pipeline.compiler import compile_module
-        from nnopt.pipeline.source import read_module
+        from nnopt.sources.loading import read_module
 
         program = compile_module(
             read_module(self.snapshot.source(), self.shapes, example),

@@ -24,7 +24,7 @@ from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text.modules import context, decode, parse_module, write_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 from nnopt.lowering.conventions import STAGES
-from nnopt.pipeline.formats import text_in
+from nnopt.sources.formats import text_in
 from nnopt.tools import command
 from nnopt.tools.dot import format_dot
 from nnopt.tools.expectations import complaints, read_expectations

@@ -227,7 +227,7 @@ def optimize(options: Namespace) -> int:
 
 
 def cache(options: Namespace) -> int:
-    from nnopt.runtime import cache
+    from nnopt.runtime.cache import store as cache
 
     freed = cache.clear() if options.clear else 0
     entries = cache.entries()

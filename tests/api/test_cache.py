@@ -16,9 +16,9 @@ from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline import recipe
 from nnopt.pipeline.fingerprint import passes_fingerprint
-from nnopt.pipeline.snapshot import take_snapshot
 from nnopt.rewrite import Pass, rule, variables
-from nnopt.runtime import cache
+from nnopt.runtime.cache import store as cache
+from nnopt.sources.snapshot import take_snapshot
 
 
 def python(script, *arguments, **options):
@@ -204,7 +204,7 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
 def test_a_kill_in_mid_write_leaves_a_draft_that_is_later_removed(layer, other_layer, tmp_path):
     path = layer.save(tmp_path / "model.onnx")
     script = """
-import os, sys, nnopt, nnopt.runtime.cache as cache
+import os, sys, nnopt, nnopt.runtime.cache.store as cache
 cache.write_cache_file = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
 nnopt.compile(sys.argv[1])"""
     with python(script, path) as process:

@@ -16,8 +16,8 @@ import pytest
 
 import nnopt
 from nnopt.dialects import nn
-from nnopt.pipeline import source
 from nnopt.rewrite import rule, variables
+from nnopt.sources import loading as source
 
 (x,) = variables("x")
 

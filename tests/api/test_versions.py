@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt.pipeline import snapshot, source
 from nnopt.runtime import model as runtime
+from nnopt.sources import loading as source
+from nnopt.sources import snapshot
 
 RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
 X = np.arange(12, dtype=np.float32)

@@ -14,7 +14,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.text.modules import decode, parse_module
 from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
-from nnopt.pipeline.formats import kind_of, text_in
+from nnopt.sources.formats import kind_of, text_in
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import Signature
-from nnopt.runtime.cache_file import CacheFile, Damaged, write_cache_file
+from nnopt.runtime.cache.entry import CacheFile, Damaged, write_cache_file
+from nnopt.runtime.cache.serialize import write_signature
 from nnopt.runtime.image import Image
-from nnopt.runtime.serialize import write_signature
 from nnopt.runtime.weights import WeightStore
 
 LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"

@@ -19,7 +19,7 @@ from nnopt.core.dtypes import U8
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes.dims import round_up
 from nnopt.core.shapes.signature import Signature
-from nnopt.runtime import serialize
+from nnopt.runtime.cache import serialize
 from nnopt.runtime.image import Image
 from nnopt.runtime.weights import WeightStore
 

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nnopt.core.errors import Error
 from nnopt.onnx.format.external import external_path, is_plainly_inside
-from nnopt.pipeline.formats import Source, kind_of
 from nnopt.runtime.background import in_background
+from nnopt.sources.formats import Source, kind_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto

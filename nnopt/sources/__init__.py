@@ -1,0 +1,1 @@
+"""What a model may be given as, and snapshots of it."""
