@@ -28,7 +28,7 @@ bench: .venv-bench/installed
 bench-shapes: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/odd_shapes.py build/odd_shapes
 	.venv-bench/bin/python benchmarks/race.py build/odd_shapes
-	.venv-bench/bin/python benchmarks/kernels.py
+	.venv-bench/bin/python benchmarks/layers.py
 
 # No two engines agree on a quantized model to more than a few percent.
 QUANTIZED_MODELS := minilm_int8 resnet50_qdq

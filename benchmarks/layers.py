@@ -1,6 +1,6 @@
 """Sweep single layers over awkward shapes, beside ONNX Runtime, to find the cliffs.
 
-    python benchmarks/kernels.py [WORD ...] [--threads 2]
+    python benchmarks/layers.py [WORD ...] [--threads 2]
 
 Each case is a one-line ONNX graph. A ratio is nnopt's median time over ONNX Runtime's; the two take turns.
 """
