@@ -17,7 +17,7 @@ import pytest
 import nnopt
 from nnopt.dialects import nn
 from nnopt.rewrite import rule, variables
-from nnopt.sources import loading as source
+from nnopt.sources import loading
 
 (x,) = variables("x")
 
@@ -99,14 +99,14 @@ def test_a_pickle_from_a_later_release_is_refused(old, new):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_during_a_compile_can_run_and_compile(layer, monkeypatch):
     model = nnopt.compile(layer.proto, cache=False)
-    entered, finish, read_module = threading.Event(), threading.Event(), source.read_module
+    entered, finish, read_module = threading.Event(), threading.Event(), loading.read_module
 
     def stall(*arguments):
-        monkeypatch.setattr(source, "read_module", read_module)
+        monkeypatch.setattr(loading, "read_module", read_module)
         entered.set(), finish.wait()
         return read_module(*arguments)
 
-    monkeypatch.setattr(source, "read_module", stall)
+    monkeypatch.setattr(loading, "read_module", stall)
     compiling = threading.Thread(target=layer.check, args=(model, 0))
     compiling.start(), entered.wait()
     if (child := os.fork()) == 0:

@@ -11,7 +11,7 @@ import pytest
 
 import nnopt
 from nnopt.runtime import model as runtime
-from nnopt.sources import loading as source
+from nnopt.sources import loading
 from nnopt.sources import snapshot
 
 RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
@@ -62,7 +62,7 @@ def test_a_plainly_wrong_or_repeated_bad_call_does_not_reach_the_importer(onnx_m
     model = nnopt.compile(onnx_model(RESHAPE))
     with pytest.raises(nnopt.Error) as first:
         model(X, [5, 5])
-    monkeypatch.delattr(source, "read_module")
+    monkeypatch.delattr(loading, "read_module")
     with pytest.raises(nnopt.Error) as second:
         model(X, [5, 5])
     assert str(first.value) == str(second.value)
@@ -109,9 +109,9 @@ def test_a_later_version_is_of_the_file_as_it_was(layer, other_layer, tmp_path, 
 
 
 def test_a_file_replaced_in_mid_compile_is_neither_run_nor_cached(layer, other_layer, tmp_path, monkeypatch):
-    path, read_module = layer.save(tmp_path / "model.onnx"), source.read_module
+    path, read_module = layer.save(tmp_path / "model.onnx"), loading.read_module
     with monkeypatch.context() as patch:
-        patch.setattr(source, "read_module", lambda *arguments: other_layer.save(path) and read_module(*arguments))
+        patch.setattr(loading, "read_module", lambda *arguments: other_layer.save(path) and read_module(*arguments))
         layer.check(nnopt.compile(path))
     layer.check(nnopt.compile(layer.save(path)))
 

@@ -13,7 +13,7 @@ from nnopt.rewrite import Checks
 from nnopt.tools.passes import parse_passes
 from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 
-FILES = sorted((Path(__file__).parent.parent / "filecheck" / "transforms").glob("*.mlir"))
+FILES = sorted((Path(__file__).parent.parent / "filecheck" / "transforms").rglob("*.mlir"))
 PORTABLE_RULES = {rule.name: rule for one in (*declutter_passes(), EXPAND_DIMS) for rule in one.rules}
 
 

@@ -1,4 +1,4 @@
-"""Everything that works around xDSL 0.75. Each fix has a test in tests/dialects/xdsl_compat/test_fixes.py that shows when it can go."""
+"""Everything that works around xDSL 0.75. Each fix has a test in `test_fixes.py` that shows when it can go."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.text.modules import parse_module
 from nnopt.reference import evaluate
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[2]
 STORED = TESTS / "fixtures/format1.mlir"
 
 

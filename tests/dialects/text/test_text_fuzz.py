@@ -23,7 +23,7 @@ ODD = [*'{}[]()<>,:=%#@^?*-+"\\\0é', "-1", "0", "1", "9" * 30, "1.0e999", "0x",
 @cache
 def corpus():
     """Single functions, cut down to a few ops where they are long, so that one mutation decides the outcome."""
-    folder = Path(__file__).parent
+    folder = Path(__file__).parents[2]
     texts = [re.sub("//.*", "", path.read_text()) for path in sorted((folder / "filecheck/dialect").glob("*.mlir"))]
     samples = [match for text in texts for match in re.findall(r"^func\.func.*?^\}", text, re.DOTALL | re.MULTILINE)]
     stored = (folder / "fixtures/format1.mlir").read_text()
