@@ -13,9 +13,9 @@ from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.emit.builder import element_of, width_of
 
 _BINARY = {
-    **{f"{name}f": f"f{name} contract" for name in ("add", "sub", "mul")},
+    **{f"{name}f": f"f{name}" for name in ("add", "sub", "mul", "div", "rem")},
     **{f"{name}i": name for name in ("add", "sub", "mul", "and", "or", "xor", "shl")},
-    **{"divf": "fdiv", "remf": "frem", "shrsi": "ashr", "shrui": "lshr"},
+    **{"shrsi": "ashr", "shrui": "lshr"},
     **{f"{name}{sign}i": sign + name for name in ("div", "rem") for sign in "su"},
 }
 _CASTS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "extf": "fpext", "truncf": "fptrunc"}
