@@ -8,7 +8,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.backend import base
 
 import nnopt
-from nnopt.core.errors import NeedsExample
+from nnopt.core.shapes.signature import NeedsExample
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -1,10 +1,6 @@
 """The errors that a user can cause."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from nnopt.core.shapes.signature import Port
 
 
 class Error(Exception):
@@ -13,13 +9,6 @@ class Error(Exception):
 
 class ShapeError(Error):
     """An op was given operands or parameters that do not fit it."""
-
-
-class NeedsExample(Error):
-    """A model cannot be read without the sizes or values of a call. It carries the ports that the file declares."""
-
-    inputs: "tuple[Port, ...]" = ()
-    outputs: "tuple[Port, ...]" = ()
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

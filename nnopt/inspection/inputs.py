@@ -10,9 +10,9 @@ from xdsl.ir import SSAValue
 from nnopt import reference
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.signature import NeedsExample, Port, Signature
 from nnopt.core.system.machine import require_memory
 from nnopt.dialects import nn
 from nnopt.inspection.subject import Subject, progress

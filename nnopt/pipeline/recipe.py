@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from nnopt.core.collector import paused_gc
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
-from nnopt.core.shapes.signature import Signature
+from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.pipeline.fingerprint import compiler_fingerprint, passes_fingerprint

@@ -8,8 +8,8 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, NeedsExample
-from nnopt.core.shapes.signature import Signature
+from nnopt.core.errors import Error
+from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import decode, parse_module
 from nnopt.dialects.validity import verify_module

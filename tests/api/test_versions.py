@@ -11,8 +11,7 @@ import pytest
 
 import nnopt
 from nnopt.runtime import model as runtime
-from nnopt.sources import loading
-from nnopt.sources import snapshot
+from nnopt.sources import loading, snapshot
 
 RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
 X = np.arange(12, dtype=np.float32)

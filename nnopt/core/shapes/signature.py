@@ -72,6 +72,13 @@ def _standard(dtype: DType) -> DType:
     return np.dtype(np.float32) if is_supported(dtype) and is_float(dtype) else dtype
 
 
+class NeedsExample(Error):
+    """A model cannot be read without the sizes or values of a call. It carries the ports that the file declares."""
+
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+
+
 @dataclass(frozen=True)
 class Signature:
     inputs: tuple[Port, ...]

@@ -55,8 +55,9 @@ def context() -> Context:
         result.load_dialect(dialect)
     for name in LOWERED_DIALECTS:
         result.register_dialect(
-            name, lambda name=name: import_module("nnopt.dialects.xdsl_compat.upstream").dialect(name)
-        )  # type: ignore[misc]
+            name,
+            lambda name=name: import_module("nnopt.dialects.xdsl_compat.upstream").dialect(name),  # type: ignore[misc]
+        )
     return result
 
 

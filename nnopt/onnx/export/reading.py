@@ -16,10 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
 from nnopt.core import dtypes
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_RANK
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr

@@ -6,12 +6,12 @@ import numpy as np
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, NeedsExample, suggestion
+from nnopt.core.errors import Error, suggestion
 from nnopt.core.limits import check_limits
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.shapes.guards import Guard
-from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.signature import NeedsExample, Port
 from nnopt.core.shapes.types import Type
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded

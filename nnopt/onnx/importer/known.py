@@ -11,12 +11,12 @@ import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_RANK
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import collecting_guards
-from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.signature import NeedsExample, Port
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits

@@ -8,9 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.limits import LimitError
 from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.onnx.errors import Refused, Unsupported
 from nnopt.onnx.format.files import ModelFile, read_model

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from nnopt.core.errors import NeedsExample, ShapeError
+from nnopt.core.errors import ShapeError
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, is_at_least
 from nnopt.core.shapes.guards import Guard, assume, collecting_guards
+from nnopt.core.shapes.signature import NeedsExample
 
 _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""

@@ -10,8 +10,9 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
 from nnopt.core import dtypes
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError, check_limits
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Refused, Unsupported

@@ -5,7 +5,7 @@ import pytest
 from onnx_models import accepts, agree, floats, parse, signature
 
 import nnopt
-from nnopt.core.errors import NeedsExample
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.onnx.importer.model import import_model
 

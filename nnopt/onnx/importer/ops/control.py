@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from nnopt.core import dtypes
-from nnopt.core.errors import Error, NeedsExample
+from nnopt.core.errors import Error
 from nnopt.core.limits import LimitError
 from nnopt.core.shapes.guards import require_equal
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Refused, Unsupported
