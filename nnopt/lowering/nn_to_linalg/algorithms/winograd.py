@@ -1,7 +1,8 @@
 """Winograd's F(2x2, 3x3) and F(4x4, 3x3): a convolution as one matrix product for each position of a transformed tile.
 
 Each transform evaluates or interpolates polynomials at 0, at pairs of points +p and -p, and at infinity. The
-transforms and the product are routines, which layers share even if their epilogues differ.
+transforms and the product are routines, which layers share even if their epilogues differ. A tile whose data is too
+uneven for the transforms is computed again, directly.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core.dtypes import F32, Array, DType
+from nnopt.core.dtypes import F32, I64, Array, DType
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.lowering.emit.layouts import unflatten
 from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
+from nnopt.lowering.nn_to_linalg.algorithms.uneven_tiles import ChannelShares, convolve_patch, judge_patch
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder
 from nnopt.lowering.nn_to_linalg.generics import Generic
@@ -141,6 +144,8 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
     chunk, panel = blocks.filters, blocks.panel
     chunks = dims.ceil_div(filters, chunk)
     weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
+    plain = kernel.packed(w, Panels(w.shape, (), (0,), (2, 3, 1), panel, F32))
+    shares = kernel.packed(w, ChannelShares((channels,)))
     size = (
         blocks.tiles
         if isinstance(tiles, int)
@@ -155,45 +160,58 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
         """By tile, row and column in the tile, and channel."""
         return kernel.empty([count, side, side, depth + ROW_GAP * (depth % 64 == 0)], F32).along(3, 0, depth)
 
-    def transform_tile(number: Dim, inputs: Tensor, row: Dim) -> None:
+    def patch_of(number: Dim) -> Tensor:
         n, top, left = unflatten(number, grid)
-        patch = image.tensor.sliced([n, top * tile, left * tile, 0], [1, side, side, channels])
+        return image.tensor.sliced([n, top * tile, left * tile, 0], [1, side, side, channels])
+
+    def transform_tile(number: Dim, inputs: Tensor, is_uneven: Tensor, row: Dim) -> None:
+        n, top, left = unflatten(number, grid)
+        # A tile at the edge may have fewer outputs, and its middle is then that of their windows.
+        down, across = (dims.minimum(i * tile + tile // 2, dim - 1) for i, dim in ((top, height), (left, width)))
+        patch, middle = patch_of(number), image.tensor.sliced([n, down, across, 0], [1, 2, 2, channels])
+        kernel.routine(judge_patch, [patch, middle, shares], [kernel.empty([2, 2], F32), is_uneven.along(0, row, 1)])
         step = next((some for some in (64, 96, 80, 48) if channels % some == 0), channels)
         kernel.routine(transform_patch, [patch], [kernel.empty([side, side, step], F32), inputs.along(0, row, 1)])
 
-    def finish_tile(number: Dim, products: Tensor, first: Dim) -> None:
+    def finish_tile(number: Dim, products: Tensor, is_uneven: Dim, part: Dim) -> None:
         n, top, left = unflatten(number, grid)
         half, whole = kernel.empty([tile, side, chunk], F32), kernel.empty([tile, tile, chunk], F32)
         kernel.routine(transform_back, [products], [half, whole])
+        for _ in builder.loop(0, is_uneven, roots(whole)):
+            panels = chunk // panel
+            kernel.routine(convolve_patch, [patch_of(number), plain.along(0, part * panels, panels)], [whole])
+        first = part * chunk
         extents = [_within(top * tile, tile, height), _within(left * tile, tile, width), _within(first, chunk, filters)]
         with kernel.generic(extents) as g:
             down, j, k = g.index
             epilogue.store(g, [n, top * tile + down, left * tile + j, first + k], g.load(whole[g.index]))
 
-    def finish_chunk(inputs: Tensor, first: Dim, number: Dim) -> None:
+    def finish_chunk(inputs: Tensor, is_uneven: Tensor, first: Dim, part: Dim) -> None:
         products = transformed(blocks.tiles, chunk)
-        kernel.routine(multiply_tiles, [inputs, weights.along(0, number, 1)], [products.along(0, 0, inputs.shape[0])])
+        kernel.routine(multiply_tiles, [inputs, weights.along(0, part, 1)], [products.along(0, 0, inputs.shape[0])])
         for row in builder.loop(0, _within(first, size, tiles), results):
-            finish_tile(first + row, products.along(0, row, 1), number * chunk)
+            finish_tile(first + row, products.along(0, row, 1), is_uneven.index_at([row]), part)
 
     count = dims.ceil_div(tiles, size)
     if blocks.shared:
-        inputs = transformed(tiles, channels)
-        for number in builder.loop(0, tiles, roots(inputs), parallel=blocks.parallel):
-            transform_tile(number, inputs, number)
-        for block, number in builder.loops([count, chunks], results, parallel=blocks.parallel):
-            rows = _within(block * size, size, tiles)
-            finish_chunk(inputs.along(0, block * size, rows), block * size, number)
+        inputs, is_uneven = transformed(tiles, channels), kernel.empty([tiles], I64)
+        for number in builder.loop(0, tiles, roots(inputs, is_uneven), parallel=blocks.parallel):
+            transform_tile(number, inputs, is_uneven, number)
+        for block, part in builder.loops([count, chunks], results, parallel=blocks.parallel):
+            first, rows = block * size, _within(block * size, size, tiles)
+            finish_chunk(inputs.along(0, first, rows), is_uneven.along(0, first, rows), first, part)
         return
     for block in builder.loop(0, count, results, parallel=blocks.parallel):
         # With a known number of tiles, a short last block repeats the last tile, so that all products have one shape.
         rows = size if isinstance(tiles, int) else _within(block * size, size, tiles)
-        inputs = transformed(blocks.tiles, channels)
-        for row in builder.loop(0, rows, roots(inputs)):
+        inputs, is_uneven = transformed(blocks.tiles, channels), kernel.empty([blocks.tiles], I64)
+        for row in builder.loop(0, rows, roots(inputs, is_uneven)):
             number = block * size + row
-            transform_tile(dims.minimum(number, tiles - 1) if isinstance(tiles, int) else number, inputs, row)
-        for number in builder.loop(0, chunks, results):
-            finish_chunk(inputs.along(0, 0, rows), block * size, number)
+            transform_tile(
+                dims.minimum(number, tiles - 1) if isinstance(tiles, int) else number, inputs, is_uneven, row
+            )
+        for part in builder.loop(0, chunks, results):
+            finish_chunk(inputs.along(0, 0, rows), is_uneven, block * size, part)
 
 
 def _within(start: Dim, size: Dim, total: Dim) -> Dim:
