@@ -17,9 +17,9 @@ class Settings:
     div_to_mul: bool = True
     """Turn division by a constant into multiplication."""
     fast_math: bool = False
-    """Also apply the rules that assume finite values."""
+    """Also apply the rules that assume finite values, and let the others round sensitive values differently."""
     winograd: bool = True
-    """Allow Winograd convolution, which spreads a NaN or an infinity over its whole tile."""
+    """Allow Winograd convolution."""
     disabled_rules: Iterable[str] = ()
     """Names of rules that must not fire."""
 

@@ -29,6 +29,7 @@ from nnopt.rewrite.checking import Checker
 from nnopt.rewrite.passes import Pass, RulePass
 from nnopt.rewrite.patch import Patch, remove_unused
 from nnopt.rewrite.rules import RULE_NAMES, Rewrite
+from nnopt.rewrite.sensitivity import REFUSAL, Sensitivity
 from nnopt.rewrite.trace import Step, Trace
 
 logger = logging.getLogger("nnopt.rewrite")
@@ -129,6 +130,7 @@ class _Run:
         self.guards = nn.guards_of(function)
         self.is_static = all(nn.type_of(argument).is_static for argument in function.args)
         self.checker = Checker(function) if driver.checks >= Checks.PARANOID else None
+        self.sensitivity: Sensitivity | None = None
         self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * sum(1 for _ in function.walk())
 
     def run(self) -> bool:
@@ -172,7 +174,7 @@ class _Run:
             self._verify()
 
     def _sweep(self, one: Pass, block: Block) -> bool:
-        first = len(self.session.steps)
+        first, self.sensitivity = len(self.session.steps), None
         for patch in one.patches(block, self.session):
             patch.rule = patch.rule or one.name
             if reason := self._reason_to_skip(patch):
@@ -194,7 +196,17 @@ class _Run:
                 if new.types and _may_be_equal(expected, new.type):
                     return "its type spells an open dimension differently"
                 raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.sources)
+        if self._rounds_a_sensitive_value(patch):
+            self.session.rules[patch.rule].refusals[REFUSAL] += 1
+            return f"it would round {REFUSAL} differently"
         return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
+
+    def _rounds_a_sensitive_value(self, patch: Patch) -> bool:
+        """The analysis is made when a sweep first needs it, and then follows the sweep's patches."""
+        if not patch.is_held_back(self.driver.settings):
+            return False
+        self.sensitivity = self.sensitivity or Sensitivity(self.function)
+        return self.sensitivity.forbids(patch)
 
     def _needs_no_new_guard(self, patch: Patch) -> bool:
         with collecting_guards() as needed:
@@ -215,6 +227,8 @@ class _Run:
         if self.checker:
             self.checker.before(patch)
         values, sources = patch.apply()
+        if self.sensitivity:
+            self.sensitivity.follow(patch, values)
         step = replace(step, sources=sources or step.sources)
         logger.debug("patch %d: %s", step.number, step)
         if self.checker:

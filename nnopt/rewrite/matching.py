@@ -126,7 +126,8 @@ def _number(accepts: Callable[[np.generic], bool]) -> Matcher:
 def _is_near(number: Any, target: float, tolerance: float) -> bool:
     if not dtypes.is_float(number.dtype):
         return False
-    return abs(float(number) - target) <= max(tolerance, float(dtypes.float_info(number.dtype).eps)) * abs(target)
+    own, single = (float(dtypes.float_info(dtype).eps) for dtype in (number.dtype, dtypes.F32))
+    return abs(float(number) - target) <= max(tolerance * min(own / single, 1), own) * abs(target)
 
 
 def _op(pattern: nn.Apply) -> Matcher:

@@ -15,6 +15,7 @@ from nnopt.dialects import nn
 from nnopt.rewrite.patch import Patch
 from nnopt.rewrite.patterns import may_match
 from nnopt.rewrite.rules import Analysis, Rewrite, Rule
+from nnopt.rewrite.sensitivity import Sensitivity
 from nnopt.rewrite.trace import Trace
 
 
@@ -71,8 +72,13 @@ class RuleSet(RewritePattern):
                 yield Patch({op.results[0]: new}, rule.name, numerics=rule.numerics)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        def is_allowed(patch: Patch) -> bool:
+            return not (
+                patch.is_held_back(self.trace.settings) and Sensitivity(op.get_toplevel_object()).forbids(patch)
+            )
+
         with np.errstate(all="ignore"):
-            patch = next(self.offers(op), None) if isinstance(op, nn.Op) else None
+            patch = next(filter(is_allowed, self.offers(op)), None) if isinstance(op, nn.Op) else None
         if patch is not None:
             created: list[Operation] = []
             values = nn.emit(list(patch.replacements.values()), created.append, sources=patch.sources)

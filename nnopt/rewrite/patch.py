@@ -8,6 +8,7 @@ from enum import Enum
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from nnopt.core.settings import Settings
 from nnopt.dialects import nn
 
 MOST_SOURCES = 32
@@ -20,7 +21,7 @@ class Numerics(Enum):
     EXACT = "exact"
     """The same operations on the same numbers, though a sum may take them in another order."""
     ROUNDING = "rounding"
-    """Equal in real arithmetic. Rounding and the sign of a zero may differ."""
+    """Equal in real arithmetic. Rounding and the sign of a zero may differ, so it is kept from sensitive values."""
     ASSUMES_FINITE = "assumes finite"
     """Wrong for NaN or infinity, and so applied only under `fast_math`."""
 
@@ -47,6 +48,10 @@ class Patch:
     def sources(self) -> tuple[str, ...]:
         """The source nodes of the values to be replaced."""
         return nn.sources_of(*(old.op for old in self.replacements if isinstance(old, OpResult)))
+
+    def is_held_back(self, settings: Settings) -> bool:
+        """Whether it must leave sensitive values alone."""
+        return self.numerics is not Numerics.EXACT and not settings.fast_math
 
     @property
     def position(self) -> Operation:

@@ -179,7 +179,10 @@ def scalar(variable: nn.Var) -> nn.Expr:
 
 
 def near(value: float, tolerance: float = 1e-6) -> nn.Expr:
-    """Like a plain number, but within a relative tolerance, or the rounding of the dtype if that is more."""
+    """Like a plain number, but within a relative tolerance, or the rounding of the dtype if that is more.
+
+    The tolerance is that for float32. A float64 may be off by as many of its own roundings.
+    """
     return Near(value, tolerance)
 
 

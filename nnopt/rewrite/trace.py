@@ -32,7 +32,7 @@ class Tally:
     hits: int = 0
     seconds: float = 0.0
     refusals: Counter[str] = field(default_factory=Counter)
-    """For each of a rule's guards, how often it said no."""
+    """For each of a rule's guards, how often it said no, and how often a sensitive value held the rule back."""
 
 
 @dataclass

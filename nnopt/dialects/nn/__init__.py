@@ -27,18 +27,18 @@ __all__ = [  # noqa: RUF022
     "AlongAxes", "Elementwise", "Function", "Operator", "Pool", "Reduce", "Windowed",
     # Operators with parameters
     "ArgSort", "Attention", "BatchNorm", "Bitcast", "Broadcast", "Cast", "Concat", "Constant", "Conv", "Cumulative",
-    "DimValue", "Einsum", "Gather", "Iota", "LayerNorm", "MatMul", "MaxPool", "Pad", "ReduceMax", "ReduceMean",
-    "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "RmsNorm", "Scatter", "Select", "Slice", "Softmax", "SumPool",
-    "Transpose",
+    "DimValue", "Einsum", "Gather", "Iota", "LayerNorm", "LogSoftmax", "MatMul", "MaxPool", "Pad", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "RmsNorm", "Scatter", "Select", "Slice", "Softmax",
+    "SumPool", "Transpose",
     # Their builders
     "arg_sort", "attention", "batch_norm", "bitcast", "broadcast", "cast", "concat", "constant", "conv", "cumulative",
-    "dim_value", "einsum", "gather", "iota", "layer_norm", "matmul", "max_pool", "pad", "reduce_max", "reduce_mean",
-    "reduce_min", "reduce_prod", "reduce_sum", "reshape", "rms_norm", "scatter", "select", "slice_axis", "softmax",
-    "sum_pool", "transpose",
+    "dim_value", "einsum", "gather", "iota", "layer_norm", "log_softmax", "matmul", "max_pool", "pad", "reduce_max",
+    "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reshape", "rms_norm", "scatter", "select", "slice_axis",
+    "softmax", "sum_pool", "transpose",
     # Scalar functions, which are both
     "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "bit_and", "bit_not", "bit_or", "bit_xor",
-    "ceil", "clamp", "cos", "cosh", "div", "equal", "erf", "exp", "expm1", "floor", "gelu", "gelu_tanh", "hard_swish",
-    "is_nan", "less", "less_equal", "log", "log1p", "maximum", "minimum", "mul", "neg", "power", "relu", "rem",
-    "round_even", "rsqrt", "shift_left", "shift_right", "sigmoid", "silu", "sin", "sinh", "softplus", "sqrt", "square",
-    "sub", "tan", "tanh",
+    "ceil", "clamp", "cos", "cosh", "div", "elu", "equal", "erf", "exp", "expm1", "floor", "gelu", "gelu_tanh",
+    "hard_swish", "is_nan", "leaky_relu", "less", "less_equal", "log", "log1p", "maximum", "minimum", "mul", "neg",
+    "power", "relu", "rem", "round_even", "rsqrt", "shift_left", "shift_right", "sigmoid", "silu", "sin", "sinh",
+    "softplus", "sqrt", "square", "sub", "tan", "tanh",
 ]  # fmt: skip

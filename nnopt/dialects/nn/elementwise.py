@@ -86,9 +86,9 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _power(a: Array, b: Array) -> Array:
-    """An integer to a negative power is the true result rounded towards zero."""
+    """A square is a product. An integer to a negative power is the true result rounded towards zero."""
     if a.dtype.kind != "i":
-        return np.power(a, b)
+        return np.where(b == 2, a * a, np.power(a, b))
     return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.where(b < 0, b & 1, b)), 0)
 
 
@@ -152,6 +152,8 @@ square = Function("square", 1, NUMBER, expansion=lambda x: x * x)
 rsqrt = Function("rsqrt", 1, FLOAT, expansion=lambda x: 1 / sqrt(x))
 relu = Function("relu", 1, NUMBER, expansion=lambda x: maximum(x, 0))
 clamp = Function("clamp", 3, NUMBER, expansion=lambda x, low, high: minimum(maximum(x, low), high))
+leaky_relu = Function("leaky_relu", 2, NUMBER, expansion=lambda x, slope: select(less(x, 0), x * slope, x))
+elu = Function("elu", 2, FLOAT, expansion=lambda x, alpha: select(less(x, 0), expm1(x) * alpha, x))
 sigmoid = Function("sigmoid", 1, FLOAT, expansion=lambda x: 1 / (exp(-x) + 1))
 silu = Function("silu", 1, FLOAT, expansion=lambda x: x / (exp(-x) + 1))
 softplus = Function("softplus", 1, FLOAT, expansion=lambda x: relu(x) + log1p(exp(-absolute(x))))

@@ -8,9 +8,9 @@ from nnopt.core import dtypes
 from nnopt.core.shapes.guards import require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.contraction import MatMul, matmul
-from nnopt.dialects.nn.elementwise import exp, is_nan, rsqrt, select, sqrt, square
+from nnopt.dialects.nn.elementwise import cast, equal, exp, is_nan, log1p, rsqrt, select, sqrt, square
 from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, plain
-from nnopt.dialects.nn.movement import reshape, transpose
+from nnopt.dialects.nn.movement import reshape, slice_axis, transpose
 from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_axes, check, check_axes, check_same_dtype
 from nnopt.dialects.nn.reduction import AlongAxes, reduce_max, reduce_mean, reduce_sum
 
@@ -19,6 +19,20 @@ def _check_floats(*operands: Type, parameter: float = 0.0) -> None:
     check_same_dtype(*operands)
     check(dtypes.is_float(operands[0].dtype), f"it is not defined for {operands[0].dtype.name}")
     check(math.isfinite(parameter), "its parameters must be finite")
+
+
+def from_first(x: Expr, over: Sequence[int]) -> Expr:
+    """x less its first element along these axes. That is exact where the elements are close together."""
+    first = x
+    for axis in over if x.type.size != 0 else ():
+        first = slice_axis(first, axis, 0, 1)
+    return x - first
+
+
+def deviations(x: Expr, over: Sequence[int]) -> Expr:
+    """x less its mean. A mean of x itself would be rounded, which shows on a flat row and around a large mean."""
+    shifted = from_first(x, over)
+    return shifted - reduce_mean(shifted, over)
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,7 @@ class LayerNorm(Normalize):
 
     def expand(self, *operands: Expr) -> Expr:
         (x,) = operands
-        return rms_norm(x - reduce_mean(x, self.over), self.over, self.epsilon)
+        return rms_norm(deviations(x, self.over), self.over, self.epsilon)
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,19 @@ class Softmax(Normalize):
         (x,) = operands
         weights = exp(x - reduce_max(x, self.over))
         return weights * (1 / reduce_sum(weights, self.over))
+
+
+@dataclass(frozen=True)
+class LogSoftmax(Normalize):
+    name = "log_softmax"
+
+    def expand(self, *operands: Expr) -> Expr:
+        """The largest term is 1. It stays out of the sum, or it would round away a log-probability near zero."""
+        (x,) = operands
+        shifted = x - reduce_max(x, self.over)
+        is_peak = equal(shifted, 0)
+        other_peaks = reduce_sum(cast(is_peak, x.dtype), self.over) - 1
+        return shifted - log1p(reduce_sum(select(is_peak, 0, exp(shifted)), self.over) + other_peaks)
 
 
 @dataclass(frozen=True)
@@ -115,11 +142,21 @@ class Attention(Operator):
                 require_equal(own, needed, "the mask has a dimension of {0} where the scores have {1}")
         return MatMul().infer(scores, v)
 
+    @property
+    def scales_first(self) -> bool:
+        """A scale that shrinks goes before the product and one that enlarges after it, so neither adds an overflow."""
+        return abs(self.scale) < 1
+
+    def scores(self, q: Expr, k: Expr) -> Expr:
+        last = q.rank - 1
+        keys = transpose(k, [*range(last - 1), last, last - 1])
+        if self.scales_first:
+            return matmul(q * self.scale, keys)
+        return matmul(q, keys) if self.scale == 1 else matmul(q, keys) * self.scale
+
     def expand(self, *operands: Expr) -> Expr:
         q, k, v, mask = operands
-        last = q.rank - 1
-        scores = matmul(q, transpose(k, [*range(last - 1), last, last - 1])) * self.scale + mask
-        weights = softmax(scores, [last])
+        weights = softmax(self.scores(q, k) + mask, [q.rank - 1])
         return matmul(select(is_nan(weights), 0, weights) if self.zero_nan else weights, v)
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
@@ -143,6 +180,10 @@ def rms_norm(x: Expr, over: Sequence[int], epsilon: float) -> Expr:
 
 def softmax(x: Expr, over: Sequence[int]) -> Expr:
     return Apply(Softmax(plain(over)), [x])
+
+
+def log_softmax(x: Expr, over: Sequence[int]) -> Expr:
+    return Apply(LogSoftmax(plain(over)), [x])
 
 
 def attention(q: Expr, k: Expr, v: Expr, mask: Operand, scale: float, zero_nan: bool = False) -> Expr:

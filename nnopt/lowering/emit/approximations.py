@@ -56,11 +56,12 @@ def exp(x: Number) -> Number:
     return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(half) * _power_of_two(bits - half)
 
 
-def softmax_weight(x: Number) -> Number:
-    """e^x for x <= 0, to 3e-7 of the largest weight. It is 0 for NaN, and where it would be subnormal."""
-    x = (x > -88).choose(x, -88)
-    shifted = x.fma(1 / math.log(2), _ROUND + 127)
-    r = (shifted - (_ROUND + 127)).fma(-math.log(2), x)
+def softmax_weight(x: Number, headroom: int = 0) -> Number:
+    """e^x / 2^headroom for x <= 0, to 3e-7 of the largest weight. It is 0 for NaN, and where it would be subnormal."""
+    least = -88 + headroom * math.log(2)
+    x = (x > least).choose(x, least)
+    shifted = x.fma(1 / math.log(2), _ROUND + 127 - headroom)
+    r = (shifted - (_ROUND + 127 - headroom)).fma(-math.log(2), x)
     return _polynomial(r, _EXP_SHORT) * _power_of_two(shifted.convert("bitcast", i32))
 
 

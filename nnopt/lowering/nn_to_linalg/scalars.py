@@ -17,7 +17,7 @@ from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.numbers import Number
 
-_MATH = {"pow": "powf", "round": "roundeven"}
+_MATH = {"round": "roundeven"}
 _OPERATORS: dict[str, Callable[..., Number]] = {
     "add": Number.__add__,
     "sub": Number.__sub__,
@@ -105,6 +105,8 @@ def _on_floats(name: str, x: Number, *others: Number) -> Number:
             return x.compare(f"o{name}", *others)
         case "abs":
             return abs(x)
+        case "pow":  # x ** 2 - x * x must be 0, even where the square lies midway between two floats
+            return others[0].equals(2).choose(x * x, x.apply("math.powf", *others))
         case _ if name in COMPOSITES:
             return COMPOSITES[name](x)
     return x.apply(f"math.{_MATH.get(name, name)}", *others)

@@ -69,6 +69,20 @@ def clamp(graph: Graph, function: Function, type: Type, x: Expr, low: Expr, high
     return nn.minimum(nn.maximum(x, low), high)
 
 
+@writes("leaky_relu", "elu")
+def rectifier(graph: Graph, function: Function, type: Type, x: Expr, alpha: Expr) -> Expr:
+    """The attribute `alpha` is a float32, and few engines have these ops for other types."""
+    array = alpha.array
+    if x.type == type and type.dtype in (dtypes.F16, dtypes.F32):
+        if array is not None and array.size == 1:
+            return graph.node("Elu" if function is nn.elu else "LeakyRelu", type, x, alpha=float(array.item()))
+        if function is nn.leaky_relu:
+            return graph.node("PRelu", type, x, alpha)
+    expansion = nn.expand(function, [x, alpha])
+    assert expansion is not None
+    return expansion
+
+
 @writes("silu")
 def silu(graph: Graph, function: Function, type: Type, x: Expr) -> Expr:
     return x * nn.sigmoid(x)

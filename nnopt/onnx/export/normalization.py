@@ -68,7 +68,9 @@ def norm(graph: Graph, operator: nn.LayerNorm | nn.RmsNorm, type: Type, x: Expr)
         ones = nn.constant(np.ones(dims.static(x.shape[first:]), x.dtype))
         return graph.node(kind, type, x, ones, axis=first, epsilon=operator.epsilon)
     _refuse_half(type)
-    x = graph.write(x - _reduce(graph, "ReduceMean", x, over) if is_centred else x)
+    if is_centred:
+        x = graph.write(nn.from_first(x, over))
+        x = graph.write(x - _reduce(graph, "ReduceMean", x, over))
     return x / nn.sqrt(_reduce(graph, "ReduceMean", x**2, over) + operator.epsilon)
 
 
@@ -77,22 +79,20 @@ def _on_last_axes(x: Expr, over: tuple[int, ...], function: Callable[[Expr], Exp
     return nn.transpose(function(nn.transpose(x, perm)), nn.inverse(perm))
 
 
-@writes("softmax")
-def softmax(graph: Graph, operator: nn.Softmax, type: Type, x: Expr) -> Expr:
+@writes("softmax", "log_softmax")
+def softmax(graph: Graph, operator: nn.Softmax | nn.LogSoftmax, type: Type, x: Expr) -> Expr:
     """Before opset 13 it spans all the axes from `axis` on, and since then only one."""
-    over = operator.over
+    over, kind = operator.over, "Softmax" if isinstance(operator, nn.Softmax) else "LogSoftmax"
     if graph.opset >= 13 and len(over) == 1:
-        return graph.node("Softmax", type, x, axis=over[0])
+        return graph.node(kind, type, x, axis=over[0])
     if graph.opset < 13 and over:
-        return _on_last_axes(x, over, lambda y: graph.node("Softmax", y.type, y, axis=y.rank - len(over)))
+        return _on_last_axes(x, over, lambda y: graph.node(kind, y.type, y, axis=y.rank - len(over)))
     return operator.expand(x)
 
 
 @writes("attention")
 def attention(graph: Graph, operator: nn.Attention, type: Type, q: Expr, k: Expr, v: Expr, mask: Expr) -> Expr:
     _refuse_half(type)
-    last = q.rank - 1
-    scores = nn.matmul(q, nn.transpose(k, [*range(last - 1), last, last - 1]))
-    scores = scores if operator.scale == 1 else scores * operator.scale
-    weights = nn.softmax(scores if is_all(mask, 0) else scores + mask, [last])
+    scores = operator.scores(q, k)
+    weights = nn.softmax(scores if is_all(mask, 0) else scores + mask, [q.rank - 1])
     return nn.matmul(nn.select(nn.is_nan(weights), 0, weights) if operator.zero_nan else weights, v)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -91,13 +92,21 @@ group_norm = layer_norm(reshape(x, grouped), [2], epsilon)
 @rule(reshape(either(group_norm, f(group_norm)), shape), when=is_group_norm, numerics=ROUNDING)
 def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: nn.Operator | None = None) -> nn.Expr:
     """group norm from each channel's means, which need no reshape of x and so suit any layout"""
+    split = (*grouped[:2], x.shape[1] // grouped[1])
+
+    def by_channel(of_groups: nn.Expr) -> nn.Expr:
+        return reshape(nn.broadcast(of_groups, split), (*x.shape[:2], *[1] * (x.rank - 2)))
 
     def mean(y: nn.Expr) -> nn.Expr:
-        channels, split = nn.reduce_mean(y, range(2, y.rank)), (*grouped[:2], x.shape[1] // grouped[1])
-        return reshape(nn.broadcast(nn.reduce_mean(reshape(channels, split), [2]), split), channels.shape)
+        return by_channel(nn.reduce_mean(reshape(nn.reduce_mean(y, range(2, y.rank)), split), [2]))
 
-    centre = mean(x)
-    y = (x - centre) * nn.rsqrt(mean(nn.square(x - centre)) + epsilon)
+    # As in layer norm, the mean is that of the differences from the group's first element.
+    corner = reduce(lambda y, axis: nn.slice_axis(y, axis, 0, 1), range(2, x.rank), x)
+    first = by_channel(nn.slice_axis(reshape(corner, split), 2, 0, 1))
+    offset = mean(x - first)
+    centre = first + offset
+    centred = x - centre - (first - centre + offset)  # the last term is what rounding the centre lost
+    y = centred * nn.rsqrt(mean(nn.square(centred)) + epsilon)
     return y if f is None else f(y)
 
 

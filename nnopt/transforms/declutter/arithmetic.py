@@ -19,12 +19,7 @@ from nnopt.rewrite import (
     variables,
 )
 from nnopt.transforms.declutter.constants import is_cheap_to_copy
-from nnopt.transforms.declutter.floats import (
-    LARGEST_CANCELLATION,
-    has_normal_reciprocal,
-    is_normal_product,
-    is_not_rounded_next,
-)
+from nnopt.transforms.declutter.floats import has_normal_reciprocal, is_moderate, is_normal_product, survives_beside
 
 x, y, a, b, c, weights, before, after, middle, dtype, _ = variables("x y a b c weights before after middle dtype _")
 f = one_of("f", nn.Elementwise)
@@ -52,10 +47,8 @@ def constant_stays_small(a: Array, b: Array) -> bool:
 
 
 def sum_keeps_precision(a: Array, b: Array) -> bool:
-    """`(x + 2^23) - 2^23` is a way to round x."""
-    if not dtypes.is_float(a.dtype):
-        return True
-    return all(bool((np.abs(part) <= LARGEST_CANCELLATION).all()) for part in (a, b))
+    """`(x + 2^23) - 2^23` is a way to round x, and in `(x - 1) + 1e-8` the second constant is all that is left at 1."""
+    return not dtypes.is_float(a.dtype) or (is_moderate(a, a.dtype) and survives_beside(b, a, a.dtype))
 
 
 @rule(x + constant(a) + constant(b), when=[constant_stays_small, sum_keeps_precision], numerics=ROUNDING)
@@ -72,7 +65,7 @@ def merge_factors(x: Expr, a: Array, b: Array) -> Expr:
     return x * (a * b)
 
 
-@rule(either(x * x, x**2))
+@rule(either(x * x, x**2), numerics=ROUNDING)
 def use_square(x: Expr) -> Expr:
     return nn.square(x)
 
@@ -174,7 +167,7 @@ ARITHMETIC_RULES = [
 
 @rule(
     x / either(named(weights, constant(c)), broadcast(named(weights, constant(c)), _)),
-    when=[has_normal_reciprocal, is_not_rounded_next, is_cheap_to_copy],
+    when=[has_normal_reciprocal, is_cheap_to_copy],
     numerics=ROUNDING,
     setting="div_to_mul",
     shared=True,

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
+from nnopt.core import dtypes
 from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, broadcast, is_nan, matmul, reshape, reshaped, select, softmax, transposed
 from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, View, either, named, one_of, rule, scalar, shorthand, variables
-
-LARGEST_SCALE = 1e12
-"""Three such factors still have a finite product in float32."""
 
 x, c, q, k, v, mask, keep, over, grouped, heads, _ = variables("x c q k v mask keep over grouped heads _")
 a, b, how, scale, weights, zeroed = variables("a b how scale weights zeroed")
@@ -18,14 +16,22 @@ attention = one_of("attention", nn.Attention)
 scaled = View("scaled", x)
 
 
+def _moderate(factor: float, x: Expr) -> float | None:
+    """The scales of q, of k and of the scores become one, so any three must have a normal product."""
+    if not dtypes.is_float(x.dtype):
+        return None
+    least = float(dtypes.float_info(dtypes.working(x.dtype)).smallest_normal) ** (1 / 3)
+    return factor if least <= abs(factor) <= 1 / least else None
+
+
 @scaled.case(x * scalar(c))
-def _multiplied(c: float) -> float | None:
-    return float(c) if abs(float(c)) <= LARGEST_SCALE else None
+def _multiplied(x: Expr, c: float) -> float | None:
+    return _moderate(float(c), x)
 
 
 @scaled.case(x / scalar(c))
-def _divided(c: float) -> float | None:
-    return 1 / float(c) if abs(float(c)) >= 1 / LARGEST_SCALE else None
+def _divided(x: Expr, c: float) -> float | None:
+    return _moderate(1 / float(c), x) if c else None
 
 
 @scaled.case(x)

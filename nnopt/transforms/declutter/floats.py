@@ -6,8 +6,24 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.dialects import nn
 
-LARGEST_CANCELLATION = 4096.0
-"""Rules do not regroup a sum around a larger constant, where rounding would cost whole digits of an ordinary result."""
+
+def largest_cancellation(dtype: DType) -> float:
+    """By how much two terms that a rule makes cancel may exceed their result. It costs a third of the dtype's bits."""
+    return 2.0 ** ((dtypes.float_info(dtype).nmant + 1) // 3)
+
+
+def is_moderate(values: Array, dtype: DType) -> bool:
+    """Whether data of an ordinary size keeps its precision when these are added to it and taken away again."""
+    return magnitude(values) <= largest_cancellation(dtype)
+
+
+def survives_beside(small: Array, large: Array, dtype: DType) -> bool:
+    """Whether `small` is still accurate when it is added to `large`, and the data then cancels `large`."""
+    return magnitude(large) <= largest_cancellation(dtype) * magnitude(small)
+
+
+def magnitude(values: Array) -> float:
+    return float(np.abs(nn.stored(values).astype(np.float64)).max(initial=0))
 
 
 def is_normal(values: Array, dtype: DType) -> bool:
@@ -25,10 +41,3 @@ def is_normal_product(a: Array, b: Array, dtype: DType) -> bool:
 
 def has_normal_reciprocal(c: Array) -> bool:
     return dtypes.is_float(c.dtype) and is_normal(1 / nn.stored(c).astype(np.float64), c.dtype)
-
-
-def is_not_rounded_next(result: nn.Value) -> bool:
-    """A step turns the last bit into a whole unit: `floor(41 / 41)` is 1, but `floor(41 * (1 / 41))` is 0."""
-    users = [use.operation.operator for use in result.value.uses if isinstance(use.operation, nn.Op)]
-    to_integer = any(isinstance(user, nn.Cast) and dtypes.is_integer(user.dtype) for user in users)
-    return not to_integer and {nn.floor, nn.ceil, nn.round_even}.isdisjoint(users)

@@ -9,6 +9,8 @@ from nnopt.dialects.nn import (
     clamp,
     erf,
     exp,
+    less,
+    less_equal,
     log,
     maximum,
     minimum,
@@ -17,6 +19,7 @@ from nnopt.dialects.nn import (
     reduce_sum,
     relu,
     rsqrt,
+    select,
     sigmoid,
     sqrt,
     square,
@@ -39,9 +42,6 @@ from nnopt.transforms.declutter.attention import ATTENTION_RULES
 
 x, y, shifted, over, epsilon = variables("x y shifted over epsilon")
 
-WRITTEN_PRECISION = 1e-5
-"""Models spell the constants of activations to six digits or more."""
-
 
 @shorthand
 def squared(x: Expr) -> Expr:
@@ -55,7 +55,7 @@ def cubed(x: Expr) -> Expr:
 
 @shorthand
 def times(x: Expr, factor: float) -> Expr:
-    return either(x * near(factor, WRITTEN_PRECISION), x / near(1 / factor, WRITTEN_PRECISION))
+    return either(x * near(factor), x / near(1 / factor))
 
 
 @shorthand
@@ -157,15 +157,14 @@ def recognize_unshifted_softmax(x: Expr, over: Axes) -> Expr:
     return nn.softmax(x, over)
 
 
-@rule(log(reduce_sum(named(y, exp(named(shifted, x - reduce_max(x, over)))), over)), numerics=ROUNDING, shared=True)
-def recognize_log_of_softmax_sum(y: Expr, shifted: Expr, over: Axes) -> Expr:
-    """log1p(reduce_sum(y, over) - 1), with the 1 taken from the largest term before the sum
+@rule(shifted - log(reduce_sum(exp(named(shifted, x - reduce_max(x, over))), over)), numerics=ROUNDING)
+def recognize_log_of_softmax_sum(x: Expr, over: Axes) -> Expr:
+    return nn.log_softmax(x, over)
 
-    The sum is at least 1, so it would round away the small terms that make up a log-probability near zero.
-    """
-    is_largest = nn.equal(shifted, 0)
-    ties = reduce_sum(nn.cast(is_largest, y.dtype), over) - 1
-    return nn.log1p(reduce_sum(nn.select(is_largest, 0, y), over) + ties)
+
+@rule(either(select(less(x, 0), x * y, x), select(less_equal(0, x), x, x * y)))
+def recognize_leaky_relu(x: Expr, y: Expr) -> Expr:
+    return nn.leaky_relu(x, y)
 
 
 RECOGNIZE = RulePass(
@@ -178,6 +177,7 @@ RECOGNIZE = RulePass(
         recognize_sigmoid,
         recognize_silu,
         recognize_hard_swish,
+        recognize_leaky_relu,
         recognize_softmax,
         recognize_unshifted_softmax,
         recognize_log_of_softmax_sum,

@@ -1,4 +1,4 @@
-"""Reductions merge, and a scalar factor moves after a sum, where it meets fewer elements."""
+"""Reductions merge, and a factor that enlarges moves after a sum, where it meets fewer elements."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, reduce_sum
 from nnopt.rewrite import ROUNDING, one_of, rule, scalar, variables
-from nnopt.transforms.declutter.floats import is_normal
+from nnopt.transforms.declutter.floats import magnitude
 from nnopt.transforms.declutter.movement import keeps_shape
 
 x, c, over = variables("x c over")
@@ -23,8 +23,9 @@ def drop_reduction(x: Expr) -> Expr:
 
 
 def are_of_one_kind(inner: nn.AlongAxes, outer: nn.AlongAxes, x: Expr) -> bool:
-    """A mean of integers is rounded, so two of them are not one."""
-    return inner.name == outer.name and (isinstance(inner, nn.Reduce) or dtypes.is_float(x.dtype))
+    """Two means are not one: one of integers is rounded, and the sum in a single one of floats overflows sooner."""
+    is_float_product = isinstance(inner, nn.ReduceProd) and dtypes.is_float(x.dtype)  # overflows by its order
+    return inner.name == outer.name and isinstance(inner, nn.Reduce) and not is_float_product
 
 
 @rule(outer(inner(x)), when=are_of_one_kind, numerics=ROUNDING)
@@ -34,8 +35,8 @@ def merge_reductions(inner: nn.AlongAxes, outer: nn.AlongAxes, x: Expr) -> Expr:
 
 
 def sum_has_room(c: np.generic) -> bool:
-    """The factor may be all that keeps a sum of 16-bit floats from overflowing."""
-    return not dtypes.is_float(c.dtype) or (not dtypes.is_half(c.dtype) and is_normal(np.asarray(c), c.dtype))
+    """A factor below 1 may be all that keeps a sum of floats from overflowing."""
+    return not dtypes.is_float(c.dtype) or 1 <= magnitude(np.asarray(c)) < np.inf
 
 
 @rule(reduce_sum(x * scalar(c), over), when=sum_has_room, numerics=ROUNDING)

@@ -12,21 +12,23 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
-from nnopt.rewrite import ROUNDING, RulePass, View, named, one_of, rule, variables
+from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, variables
 from nnopt.transforms.declutter.constants import is_cheap_to_copy
 from nnopt.transforms.declutter.floats import (
-    LARGEST_CANCELLATION,
     has_normal_reciprocal,
+    is_moderate,
     is_normal_product,
-    is_not_rounded_next,
+    largest_cancellation,
+    survives_beside,
 )
 
 LARGEST_PART = 1 << 23
 """The most elements in a bias that is worth rewriting."""
 
-x, b, c, w, f, g, weights = variables("x b c w f g weights")
+x, b, c, w, f, g, weights, _ = variables("x b c w f g weights _")
 gain, mean, variance, epsilon = variables("gain mean variance epsilon")
 conv, einsum = one_of("conv", nn.Conv), one_of("einsum", nn.Einsum)
+product = one_of("product", nn.Conv, nn.Einsum, nn.MatMul)
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,11 @@ CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean),
 
 @affine.case(CONSTANT_BATCH_NORM)
 def _normalize(x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float) -> Affine | None:
+    """None if the mean is so many deviations large that it must be subtracted first."""
     gain, b, mean, variance = (v.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for v in (gain, b, mean, variance))
     scale = gain / np.sqrt(variance + epsilon)
-    return Affine.of(x, scale, b - mean * scale)
+    keeps_precision = (np.abs(mean * scale) <= largest_cancellation(x.dtype) * (np.abs(gain) + np.abs(b))).all()
+    return Affine.of(x, scale, b - mean * scale) if keeps_precision else None
 
 
 @rule(CONSTANT_BATCH_NORM, numerics=ROUNDING)
@@ -136,13 +140,22 @@ def constants_stay_small(f: Affine, g: Affine) -> bool:
 
 def keeps_precision(x: nn.Expr, f: Affine, g: Affine) -> bool:
     """`(x - 1) * 1e38` must not become the difference of two huge numbers."""
-    moderate = np.abs(f.bias * g.scale).max() <= LARGEST_CANCELLATION
+    moderate = is_moderate(f.bias, x.dtype) and is_moderate(f.bias * g.scale, x.dtype)
     return moderate and is_normal_product(f.scale, g.scale, x.dtype) and f.then(g).fits(x.dtype)
 
 
+def keeps_exact_difference(x: nn.Expr, f: Affine, g: Affine, product: nn.Operator | None = None) -> bool:
+    """`x - m` is exact near m, so `(x - m) * s + b` is b there. A rounding of `m * s` must not drown that.
+
+    If x is a sum of products or is scaled first, the graph itself has such a rounding, which drowns a scale alone.
+    """
+    is_rounded = product is not None or bool((np.abs(f.scale) != 1).any())
+    return (is_rounded and not g.bias.any()) or survives_beside(g.bias, f.bias * g.scale, x.dtype)
+
+
 @rule(
-    affine(affine(x, f), g),
-    when=[is_not_collapsed, constants_stay_small, keeps_precision, is_not_rounded_next],
+    affine(affine(either(named(x, product(_, _)), x), f), g),
+    when=[is_not_collapsed, constants_stay_small, keeps_precision, keeps_exact_difference],
     numerics=ROUNDING,
 )
 def collapse_affine_run(x: nn.Expr, f: Affine, g: Affine) -> nn.Expr:
@@ -159,11 +172,19 @@ def _is_per_channel(conv: nn.Conv, part: Array) -> bool:
 
 
 def _scaled(w: Array, scale: Array) -> nn.Expr | None:
-    """New weights, unless they overflow or fade into subnormals. They may be large, so they keep their own width."""
-    working = dtypes.working(w.dtype)
-    scaled = (w.astype(working, copy=False) * scale.astype(working)).astype(w.dtype, copy=False)
-    largest, limits = float(max(scaled.max(initial=0), -scaled.min(initial=0))), dtypes.float_info(w.dtype)
-    return constant(scaled) if 64 * float(limits.smallest_normal) <= largest <= float(limits.max) else None
+    """New weights, unless they overflow, or those that share a factor fade into subnormals.
+
+    They may be large, so they keep their own width. A dead channel is tiny already, and may stay so.
+    """
+    working, limits = dtypes.working(w.dtype), dtypes.float_info(w.dtype)
+    wide, least = w.astype(working, copy=False), float(limits.smallest_normal)
+    shared = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
+    before = np.maximum(wide.max(shared, keepdims=True, initial=0), -wide.min(shared, keepdims=True, initial=0))
+    after = before * np.abs(scale)
+    is_accurate = (after >= least) | (after >= before) | (np.minimum(before, np.abs(scale)) < least)
+    if not (is_accurate & (after <= float(limits.max))).all():
+        return None
+    return constant((wide * scale.astype(working)).astype(w.dtype, copy=False))
 
 
 def scales_channels(conv: nn.Conv, f: Affine) -> bool:
@@ -213,9 +234,9 @@ def bias_meets_no_padding(conv: nn.Conv, f: Affine) -> bool:
     return not conv.is_padded or not f.bias.any()
 
 
-def bias_is_moderate(f: Affine) -> bool:
-    """Data that a huge bias centres would be summed before it cancels."""
-    return bool(np.abs(f.bias).max() <= LARGEST_CANCELLATION)
+def bias_is_moderate(x: nn.Expr, f: Affine) -> bool:
+    """Data that a large bias centres would be summed before it cancels."""
+    return is_moderate(f.bias, x.dtype)
 
 
 CONV_OF_AFFINE = conv(affine(x, f), named(weights, constant(w)))

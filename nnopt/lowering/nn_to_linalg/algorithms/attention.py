@@ -20,6 +20,9 @@ from nnopt.schedule.algorithms import attention_blocks
 from nnopt.schedule.loops import Loops, Schedule, typical
 from nnopt.schedule.products import lanes_of, schedule_product
 
+MOST_KEYS = 1 << 20
+"""What an open number of keys is taken to stay below."""
+
 
 def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     kernel, builder = epilogue.kernel, epilogue.kernel.builder
@@ -30,6 +33,9 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     width, panel = blocks.queries, blocks.panel
     is_full = dims.is_at_least(queries, width)  # then the last tile steps back; otherwise it repeats the last query
     repeats = typical(dims.product(heads) * dims.ceil_div(queries, width) * dims.ceil_div(keys, blocks.keys))
+    # The weights are divided by their sum only at the end. Until then they are so small that it stays below 1.
+    headroom = ((keys if isinstance(keys, int) else MOST_KEYS) - 1).bit_length()
+    early, late = (attention.scale, 1.0) if attention.scales_first else (1.0, attention.scale)
     is_masked = mask.operator != nn.constant(0, F32).operator
 
     def panels(rows: Dim) -> Tensor:
@@ -53,7 +59,7 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
         largest, sums, fading = (kernel.empty([width], F32) for _ in range(3))
         with kernel.generic([depth, width]) as g:
             d, i = g.index
-            g.store(scaled[d, i], read(g, q, query(i), d) * attention.scale)
+            g.store(scaled[d, i], read(g, q, query(i), d) * early)
         with kernel.generic([width]) as g:
             g.store(largest[g.index], -math.inf)
             g.store(sums[g.index], 0)
@@ -77,7 +83,8 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
 
             with kernel.reduction([count, width], [depth], (0, F32), score, plan) as (g, total):
                 j, i = g.index
-                g.store(scores[j, i], total + read(g, mask, query(i), start + j) if is_masked else total)
+                product = total if late == 1 else total * late
+                g.store(scores[j, i], product + read(g, mask, query(i), start + j) if is_masked else product)
             with kernel.reduction([width], [count], (-math.inf, F32), maximum) as (g, total):
                 before = g.load(largest[g.index])
                 after = total.apply("arith.maximumf", before)
@@ -85,7 +92,7 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
                 g.store(fading[g.index], softmax_weight(before - after))
             with kernel.generic([width // panel, count, panel]) as g:
                 j, i = g.index[1], g.index[0] * panel + g.index[2]
-                g.store(scores[j, i], softmax_weight(g.load(scores[j, i]) - g.load(largest[i,])))
+                g.store(scores[j, i], softmax_weight(g.load(scores[j, i]) - g.load(largest[i,]), headroom))
             with kernel.reduction([width], [count], (0, F32), add) as (g, total):
                 g.store(sums[g.index], g.load(sums[g.index]).fma(g.load(fading[g.index]), total))
             with kernel.reduction([outputs, width], [count], (0, F32), weigh, plan) as (g, total):

@@ -9,13 +9,11 @@ from nnopt.onnx.importer.registry import Node, op
 
 
 @op("LeakyRelu", widens=True)
-def leaky_relu(x: Expr, *, alpha: float | Expr) -> Expr:
-    return nn.select(nn.less(x, 0), x * alpha, x)
+def leaky_relu(x: Expr, *, alpha: float) -> Expr:
+    return nn.leaky_relu(x, alpha)
 
 
-@op("PRelu")
-def prelu(x: Expr, slope: Expr) -> Expr:
-    return leaky_relu(x, alpha=slope)
+op("PRelu")(lambda x, slope: nn.leaky_relu(x, slope))
 
 
 @op("ThresholdedRelu")
@@ -25,7 +23,7 @@ def thresholded_relu(x: Expr, *, alpha: float) -> Expr:
 
 @op("Elu", widens=True)
 def elu(x: Expr, *, alpha: float) -> Expr:
-    return nn.select(nn.less(x, 0), nn.expm1(x) * alpha, x)
+    return nn.elu(x, alpha)
 
 
 @op("Selu", widens=True)
@@ -35,7 +33,7 @@ def selu(x: Expr, *, alpha: float, gamma: float) -> Expr:
 
 @op("Celu", widens=True)
 def celu(x: Expr, *, alpha: float) -> Expr:
-    return nn.select(nn.less(x, 0), nn.expm1(x / alpha) * alpha, x)
+    return nn.relu(x) + nn.expm1(nn.minimum(x, 0) / alpha) * alpha
 
 
 @op("HardSigmoid", widens=True)

@@ -12,9 +12,8 @@ from nnopt.onnx.importer.ops.reduction import arg_extreme
 from nnopt.onnx.importer.registry import Ints, Node, op
 
 
-def _moments(x: Expr, over: Ints) -> tuple[Expr, Expr]:
-    mean = nn.reduce_mean(x, over)
-    return mean, nn.reduce_mean(nn.square(x - mean), over)
+def _variance(x: Expr, over: Ints) -> Expr:
+    return nn.reduce_mean(nn.square(nn.deviations(x, over)), over)
 
 
 def _per_channel(x: Expr, scale: Expr, bias: Expr) -> Expr:
@@ -45,10 +44,12 @@ def batch_normalization(
     parameters = [forms.merge_axes(forms.cast(p, dtype), 0, p.rank) for p in (scale, bias, mean, variance)]
     running: list[Expr] = []
     if training_mode:
-        measured = [forms.merge_axes(m, 0, m.rank) for m in _moments(data, [0, *range(2, data.rank)])]
+        over = [0, *range(2, data.rank)]
+        measured = [forms.merge_axes(m, 0, m.rank) for m in (nn.reduce_mean(data, over), _variance(data, over))]
         running = [old * momentum + new * (1 - momentum) for old, new in zip(parameters[2:], measured)]
-        parameters[2:] = measured
-    y = nn.apply(nn.BatchNorm(epsilon), data, *parameters)
+        y = _per_channel(nn.layer_norm(data, over, epsilon), *parameters[:2])
+    else:
+        y = nn.apply(nn.BatchNorm(epsilon), data, *parameters)
     return forms.cast(nn.reshaped(y, x.shape), x.dtype), *(forms.cast(r, mean.dtype) for r in running)
 
 
@@ -61,7 +62,7 @@ def layer_normalization(
     y = forms.cast(y if bias is None else y + forms.cast(bias, wide), x.dtype)
     if not any(node.outputs[1:]):
         return (y,)
-    mean, variance = _moments(forms.cast(x, wide), over)
+    mean, variance = nn.reduce_mean(forms.cast(x, wide), over), _variance(forms.cast(x, wide), over)
     return y, *(forms.cast(moment, dtype_coded(stash_type)) for moment in (mean, nn.rsqrt(variance + epsilon)))
 
 
@@ -85,6 +86,13 @@ def group_normalization(node: Node, x: Expr, scale: Expr, bias: Expr, *, num_gro
     return _per_channel(nn.reshape(y, x.shape), scale, bias)
 
 
+@op("MeanVarianceNormalization", widens=True)
+def mean_variance_normalization(x: Expr, *, axes: Ints) -> Expr:
+    over = sorted({forms.axis_in(axis, x.rank) for axis in axes or range(x.rank)})
+    centred = nn.deviations(x, over)
+    return centred / (nn.sqrt(nn.reduce_mean(nn.square(centred), over)) + 1e-9)
+
+
 @op("LpNormalization", widens=True)
 def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
     nn.check(p in (1, 2), "p must be 1 or 2")
@@ -102,14 +110,6 @@ def local_response_normalization(x: Expr, *, size: int, alpha: float, beta: floa
     return x / (total * (alpha / size) + bias) ** beta
 
 
-def _log_softmax(x: Expr, over: Ints) -> Expr:
-    """The largest term is 1. It stays out of the sum, or it would round away a small loss."""
-    shifted = x - nn.reduce_max(x, over)
-    is_peak = nn.equal(shifted, 0)
-    other_peaks = nn.reduce_sum(nn.cast(is_peak, x.dtype), over) - 1
-    return shifted - nn.log1p(nn.reduce_sum(nn.select(is_peak, 0, nn.exp(shifted)), over) + other_peaks)
-
-
 def _hardmax(x: Expr, over: Ints) -> Expr:
     axis = over[0]
     rows = forms.merge_axes(x, axis, over[-1] + 1)
@@ -117,8 +117,8 @@ def _hardmax(x: Expr, over: Ints) -> Expr:
     return nn.reshaped(nn.cast(is_first, x.dtype), x.shape)
 
 
-def _declare_softmax(name: str, function: Callable[[Expr, Ints], Expr], widens: bool = False) -> None:
-    @op(name, widens=widens)
+def _declare_softmax(name: str, function: Callable[[Expr, Ints], Expr]) -> None:
+    @op(name)
     def softmax(node: Node, x: Expr, *, axis: int) -> Expr:
         """Before opset 13 it spans all the axes from `axis` on."""
         axis = forms.axis_in(axis, x.rank)
@@ -126,5 +126,5 @@ def _declare_softmax(name: str, function: Callable[[Expr, Ints], Expr], widens: 
 
 
 _declare_softmax("Softmax", nn.softmax)
-_declare_softmax("LogSoftmax", _log_softmax, widens=True)
+_declare_softmax("LogSoftmax", nn.log_softmax)
 _declare_softmax("Hardmax", _hardmax)

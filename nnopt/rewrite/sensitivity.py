@@ -1,0 +1,139 @@
+"""Which values must be computed as the graph wrote them.
+
+A rewrite that rounds differently moves its result by one part in ten million, and the next op can turn that into
+anything: `floor(41 / 41)` is 1, but `floor(41 * (1 / 41))` is 0. A float value is *sensitive* if it *reaches* a step,
+such as `floor` or a comparison, or the edge of a function's domain, such as the 0 of `sqrt` or of a divisor. The reach
+goes back through movement, elementwise ops, reductions and regions. It ends at products and norms, whose long sums
+have no last bit that a graph could rely on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+
+from nnopt.core import dtypes
+from nnopt.dialects import nn
+from nnopt.rewrite.magnitudes import is_norm, is_sum_of_squares, lower_bound, scalar_of
+from nnopt.rewrite.patch import Patch
+
+STEPS = (nn.equal, nn.less, nn.less_equal, nn.floor, nn.ceil, nn.round_even, nn.rem)
+EDGES = (nn.log1p, nn.asin, nn.acos, nn.acosh, nn.atanh, nn.tan)
+"""These have an edge or a pole away from 0. Roots, logarithms, powers and divisors are judged by their operand."""
+END_THE_REACH = (nn.Einsum, nn.MatMul, nn.Conv, nn.Attention, nn.Normalize)
+
+REFUSAL = "a sensitive value"
+"""What a trace lists, beside the names of a rule's guards, as the reason that the rule did not fire."""
+
+
+class Sensitivity:
+    """The sensitive values of a function. Patches only ever add to them, so a fresh analysis may find fewer."""
+
+    def __init__(self, function: Operation | Block | Region) -> None:
+        self._values: set[SSAValue] = set()
+        self._reach_back(value for op in function.walk() for value in _at_risk(op))
+
+    def __contains__(self, value: SSAValue) -> bool:
+        return value in self._values
+
+    def forbids(self, patch: Patch) -> bool:
+        """Whether the patch computes a sensitive value anew: one that it replaces, or one on the way there."""
+        return any(self._forbids(old, new) for old, new in patch.replacements.items())
+
+    def follow(self, patch: Patch, values: Sequence[SSAValue]) -> None:
+        """Takes note of an applied patch, and of the values that it gave."""
+        self._reach_back(new for old, new in zip(patch.replacements, values) if old in self)
+        self._reach_back(value for op in patch.created or () for inner in op.walk() for value in _at_risk(inner))
+
+    def _forbids(self, old: SSAValue, new: nn.Expr) -> bool:
+        core = _behind_views(new)
+        if isinstance(core.operator, nn.Attention):  # it ends in a product, so it has no last bit to keep
+            return False
+        if old in self:
+            return True
+        if _is_recognition(core):  # the composite answers for the roots and divisors inside it
+            return False
+        kept = {expr.value for expr in nn.post_order([new]) if isinstance(expr, nn.Value)}
+        return any(value in self for value in _computed_between(kept, old))
+
+    def _reach_back(self, values: Iterable[SSAValue]) -> None:
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if value not in self._values and dtypes.is_float(nn.type_of(value).dtype):
+                self._values.add(value)
+                pending += _feeding(value)
+
+
+def _behind_views(expr: nn.Expr) -> nn.Expr:
+    while isinstance(expr.operator, nn.VIEWS):
+        expr = expr.operands[0]
+    return expr
+
+
+def _is_recognition(new: nn.Expr) -> bool:
+    """Whether it is one composite op on values that the graph has already."""
+    is_composite = isinstance(new, nn.Apply) and nn.is_composite(new.operator)
+    return is_composite and all(isinstance(operand, nn.Value) for operand in new.operands)
+
+
+def _computed_between(kept: set[SSAValue], last: SSAValue) -> Iterator[SSAValue]:
+    """The values that arithmetic gives on the way from those that a patch keeps to one that it replaces."""
+    seen, pending = {last, *kept}, [last]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, OpResult) and value.op.operands:
+            if not isinstance(nn.operator_of(value), nn.VIEWS):
+                yield value
+            pending += [operand for operand in value.op.operands if operand not in seen]
+            seen.update(value.op.operands)
+
+
+def _at_risk(op: Operation) -> Sequence[SSAValue]:
+    """The operands that an op takes to a step or to an edge."""
+    if not isinstance(op, nn.Op):
+        return ()
+    operator, operands = op.operator, op.operands
+    match operator:
+        case nn.ArgSort() | nn.Bitcast() | nn.Opaque():
+            return operands
+        case nn.Cast(dtype):
+            return () if dtypes.is_float(dtype) else operands
+        case nn.BatchNorm():
+            return operands[-1:]  # the variance
+    if operator is nn.div:
+        return () if _is_safe_to_raise(operands[1], -1.0) else operands[1:]
+    if operator in (nn.sqrt, nn.rsqrt):
+        return () if _is_safe_to_raise(operands[0], 0.5 if operator is nn.sqrt else -0.5) else operands
+    if operator is nn.power:
+        exponent = scalar_of(operands[1])
+        return () if exponent is not None and _is_safe_to_raise(operands[0], exponent) else operands
+    if operator is nn.log:
+        return () if lower_bound(operands[0]) >= 1 else operands
+    return operands if operator in STEPS or operator in EDGES else ()
+
+
+def _is_safe_to_raise(base: SSAValue, exponent: float) -> bool:
+    """From 1 upwards, a power is far from its edge at 0."""
+    if (exponent >= 0 and exponent.is_integer()) or lower_bound(base) >= 1:
+        return True
+    return is_sum_of_squares(base) if exponent == 0.5 else exponent < 0 and is_norm(base)
+
+
+def _feeding(value: SSAValue) -> Sequence[SSAValue]:
+    """The values that a sensitive one makes sensitive in turn."""
+    owner = value.owner
+    if isinstance(owner, nn.Op) and not owner.regions:
+        return () if isinstance(owner.operator, END_THE_REACH) else owner.operands
+    op = owner if isinstance(owner, Operation) else owner.parent_op()
+    if not isinstance(op, nn.Op):  # the value is an input
+        return ()
+    carried = op.operator.parameters.get("carried", 0)
+    if isinstance(value, OpResult):
+        starts = [op.operands[value.index]] if value.index < carried else []
+        return [*starts, *(nn.yielded(region.block)[value.index] for region in op.regions)]
+    # A region's last arguments stand for the op's last operands.
+    block = op.regions[0].block
+    position = value.index + len(op.operands) - len(block.args)  # type: ignore[attr-defined]
+    return [op.operands[position], *([nn.yielded(block)[position]] if position < carried else [])]
