@@ -21,6 +21,9 @@ from nnopt.dialects import nn
 
 ARITHMETIC_ULPS, LIBRARY_ULPS, WINOGRAD_ULPS = 2, 8, 32
 EXACT = {"min", "max", "neg", "abs", "floor", "ceil", "round", "rem", "cast"}
+LIBRARY = (nn.log, nn.log1p, nn.acos, nn.power, nn.rsqrt)
+OUTLIER_SHARE = 1e-4
+"""Of the terms in its own window: the most that data outside the window may change an output of a convolution."""
 
 
 class Ball(NamedTuple):
@@ -176,11 +179,11 @@ def _contraction(operator, value, a, b, winograd):
     if a.radius.any() or b.radius.any():
         spread = product(_finite(a.radius), b.size) + product(a.size, _finite(b.radius))
     if winograd and _suits_winograd(operator, b.value):
-        # Its transforms mix a whole tile, so an error is relative to the largest neighbour, and a NaN spreads.
-        largest = a.size.max((2, 3), keepdims=True, initial=0) + _finite(a.radius).max(initial=0) / np.finfo(F32).eps
+        # Its transforms mix a whole tile, so an error is relative to the largest neighbour, up to a limit.
+        largest = np.where(a.is_open, np.inf, a.size).max((2, 3), keepdims=True, initial=0)
         weights = np.sqrt(np.square(b.size).mean((2, 3), keepdims=True))  # the taps' errors add as their squares
-        spread = spread + WINOGRAD_ULPS * np.finfo(F32).eps * np.einsum("nchw,kchw->nkhw", largest, weights)
-        is_open = is_open | a.is_open.any() | ~np.isfinite(a.wide).all() | (largest.max(initial=0) > 1e30)
+        mixed = WINOGRAD_ULPS * np.finfo(F32).eps * np.einsum("nchw,kchw->nkhw", largest, weights)
+        spread = spread + np.fmin(mixed, OUTLIER_SHARE * size.max(1, keepdims=True, initial=0))
     return _summed(value, size, spread, product(ones_a, ones_b).max(initial=0), is_open)
 
 
@@ -305,3 +308,15 @@ def analyse(module, arrays, *, winograd):
     with np.errstate(all="ignore"):
         results = analysis.block(function.body.block, [Ball.exact(array) for array in arrays])
     return results, analysis.is_finite and all(np.isfinite(array.astype(F64)).all() for array in arrays)
+
+
+def as_written(module, balls):
+    """The outputs with no room for rounding, but that of a library function which ends the graph."""
+
+    def exact(result, ball):
+        if nn.operator_of(result) not in LIBRARY:
+            return Ball.exact(ball.value)
+        with np.errstate(all="ignore"):
+            return _rounded(ball.value, 0, Ball.exact(ball.value).size, LIBRARY_ULPS)
+
+    return list(map(exact, nn.yielded(nn.entry_of(module).body.block), balls))

@@ -27,6 +27,8 @@ class Case:
     bindings: tuple
     settings: Settings
     target: Target
+    is_exact: bool = False
+    """Whether all its arithmetic reaches a step or an edge, and so must give the very bits of the reference."""
 
     @property
     def exprs(self):
@@ -108,7 +110,7 @@ def generate(seed):
         fuse_layernorm=g.chance(0.85),
         div_to_mul=g.chance(0.85),
         fast_math=not g.is_wild and g.chance(0.15),
-        winograd=g.chance(0.3 if g.is_wild else 0.9),
+        winograd=g.chance(0.9),
     )
     target = stand_in(g.choice(["avx2"] * 5 + ["avx512", "avx512", "x86-64", "neon"]), g.choice([1, 3, 3, 3]))
     if g.chance(0.3):

@@ -39,7 +39,7 @@ def swapped(g, function, a, b):
     return function(b, a) if g.chance(0.3) else function(a, b)
 
 
-@motif(5)
+@motif(7)
 def function(g, x):
     kind = "f" if is_float(x.dtype) else "b" if x.dtype == BOOL else "i"
     f = g.choice([f for f in FUNCTIONS if kind in f.accepts])
@@ -272,7 +272,8 @@ def is_constant(x):
 @motif(3)
 def normalize(g, x):
     over = g.axes(x)
-    return g.choice([nn.softmax(x, over), nn.layer_norm(x, over, 2**-17), nn.rms_norm(x, over, 2**-10)])
+    norms = [nn.layer_norm(x, over, 2**-17), nn.rms_norm(x, over, 2**-10)]
+    return g.choice([nn.softmax(x, over), nn.log_softmax(x, over), *norms])
 
 
 def step(g, x, other):

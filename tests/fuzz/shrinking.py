@@ -35,15 +35,16 @@ def _simpler(case):
     """Candidates, the boldest first."""
     ops = [x for x in case.exprs if x.operands and not getattr(x, "regions", ())]
     for x in ops:
-        if case.outputs != (x,):
+        if case.outputs != (x,) and not case.is_exact:  # whose last op is what makes the others exact
             yield replace(case, outputs=(x,))
-    for index in range(len(case.outputs) if len(case.outputs) > 1 else 0):
+    for index in range(len(case.outputs) - case.is_exact if len(case.outputs) > 1 else 0):
         yield replace(case, outputs=case.outputs[:index] + case.outputs[index + 1 :])
     for x in reversed(ops):
-        if x not in case.outputs:
+        if x not in case.outputs and not (case.is_exact and len(case.outputs) > 1):
             yield _as_input(case, x)
     for x in ops:
-        if same := [y for y in x.operands if y.type == x.type and not is_constant(y)]:
+        same = [y for y in x.operands if y.type == x.type and not is_constant(y)]
+        if same and not (case.is_exact and x is case.outputs[-1]):
             yield _substituted(case, x, same[0])
     for call in range(len(case.bindings) if len(case.calls()) > 1 else 0):
         feeds = {x: arrays[call : call + 1] for x, arrays in case.feeds.items()}

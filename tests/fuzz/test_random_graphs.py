@@ -1,6 +1,7 @@
 """A fixed sample of random graphs, and faults planted to show that such graphs find them."""
 
 import pytest
+from fuzz import edges
 from fuzz.graphs import generate
 from fuzz.shrinking import repro, shrink
 from fuzz.trial import STAGES, Court
@@ -9,12 +10,13 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import parse_module
 from nnopt.lowering.linalg_to_affine import tiles
+from nnopt.rewrite.sensitivity import Sensitivity
 from nnopt.transforms.declutter.scale_and_bias import Affine
 
 BATCH = 30
 
 
-def first_fault(seeds, stages):
+def first_fault(seeds, stages, generate=generate):
     """Shrunk, with its repro; None if all is well."""
     with Court() as court:
         for seed in seeds:
@@ -46,6 +48,12 @@ def test_the_rules_agree_with_the_reference_on_more_graphs():
     assert found is None, found[1]
 
 
+@pytest.mark.parametrize("batch", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 15))])
+def test_steps_and_edges_see_the_values_that_the_graph_wrote(batch):
+    found = first_fault(range(batch * BATCH, (batch + 1) * BATCH), STAGES, edges.generate)
+    assert found is None, found[1]
+
+
 def test_the_graphs_hold_every_op_and_dtype():
     ops = [op for seed in range(1500) for op in generate(seed).exprs if isinstance(op, nn.Apply)]
     assert {op.operator.name for op in ops} == set(nn.OPERATORS) - {"kernel", "opaque"}
@@ -62,6 +70,12 @@ def test_a_wrong_rule_is_found(monkeypatch):
     fault, text = first_fault(range(500), ["rewritten"])
     assert (fault.stage, fault.kind) == ("rewritten", "wrong result")
     assert 2 <= len(ops_in(text)) <= 3
+
+
+def test_a_rounding_before_a_step_is_found(monkeypatch):
+    monkeypatch.setattr(Sensitivity, "forbids", lambda self, patch: False)
+    fault, _ = first_fault(range(100), ["rewritten"], edges.generate)
+    assert (fault.stage, fault.kind) == ("rewritten", "wrong result")
 
 
 def test_a_wrong_kernel_is_found(monkeypatch):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from fuzz import exports
-from fuzz.bounds import analyse
+from fuzz.bounds import analyse, as_written
 
 from nnopt import reference
 from nnopt.core.dtypes import is_float
@@ -63,8 +63,8 @@ def compare(results, expected, where):
 
 
 class Trial:
-    def __init__(self, text, calls, settings, target):
-        self.text, self.calls, self.settings, self.target = text, calls, settings, target
+    def __init__(self, text, calls, settings, target, is_exact):
+        self.text, self.calls, self.settings, self.target, self.is_exact = text, calls, settings, target, is_exact
         self.counts = Counter()
 
     def reference(self):
@@ -72,6 +72,7 @@ class Trial:
         self.expected, self.is_finite = [], True
         for arrays in self.calls:
             balls, is_finite = analyse(self.module, arrays, winograd=self.settings.winograd)
+            balls = as_written(self.module, balls) if self.is_exact else balls
             self.is_finite &= is_finite
             self.expected.append(balls)
             for ball in balls:
@@ -159,7 +160,8 @@ class Court:
             self.process = context.Process(target=_serve, args=(theirs, self.connection), daemon=True)
             self.process.start()
             theirs.close()
-        self.connection.send((stages, format_module(case.module()), case.calls(), case.settings, case.target))
+        text = format_module(case.module())
+        self.connection.send((stages, text, case.calls(), case.settings, case.target, case.is_exact))
         stage = "reference"
         try:
             while self.connection.poll(WALL_SECONDS):

@@ -181,7 +181,11 @@ def _scaled(w: Array, scale: Array) -> nn.Expr | None:
     shared = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
     before = np.maximum(wide.max(shared, keepdims=True, initial=0), -wide.min(shared, keepdims=True, initial=0))
     after = before * np.abs(scale)
-    is_accurate = (after >= least) | (after >= before) | (np.minimum(before, np.abs(scale)) < least)
+    is_accurate = (
+        (after >= least * largest_cancellation(w.dtype))
+        | (after >= before)
+        | (np.minimum(before, np.abs(scale)) < least)
+    )
     if not (is_accurate & (after <= float(limits.max))).all():
         return None
     return constant((wide * scale.astype(working)).astype(w.dtype, copy=False))

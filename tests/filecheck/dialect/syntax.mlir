@@ -79,6 +79,10 @@ func.func @elementwise(%x: tensor<2x3xf32>, %row: tensor<3xf32>, %i: tensor<2x3x
   %35 = nn.silu %x : tensor<2x3xf32>
   // CHECK: nn.softplus %x : tensor<2x3xf32>
   %36 = nn.softplus %x : tensor<2x3xf32>
+  // CHECK: nn.leaky_relu %x, %x : tensor<2x3xf32>
+  %leaky = nn.leaky_relu %x, %x : tensor<2x3xf32>
+  // CHECK: nn.elu %x, %x : tensor<2x3xf32>
+  %elu = nn.elu %x, %x : tensor<2x3xf32>
   // CHECK: nn.hard_swish %x : tensor<2x3xf32>
   %37 = nn.hard_swish %x : tensor<2x3xf32>
   // CHECK: nn.gelu %x : tensor<2x3xf32>
@@ -205,6 +209,8 @@ func.func @normalization(%x: tensor<2x3x5xf32>, %c: tensor<3xf32>, %k: tensor<2x
   %1 = nn.layer_norm %x {over = [2], epsilon = 1.0e-12} : tensor<2x3x5xf32>
   // CHECK: nn.rms_norm %x {over = [1, 2], epsilon = 0.001} : tensor<2x3x5xf32>
   %2 = nn.rms_norm %x {over = [1, 2], epsilon = 0.001} : tensor<2x3x5xf32>
+  // CHECK: nn.log_softmax %x {over = [1]} : tensor<2x3x5xf32>
+  %log = nn.log_softmax %x {over = [1]} : tensor<2x3x5xf32>
   // CHECK: nn.softmax %x {over = [1]} : tensor<2x3x5xf32>
   %3 = nn.softmax %x {over = [1]} : tensor<2x3x5xf32>
   // CHECK: nn.attention %x, %k, %v, %mask {scale = 0.25, zero_nan = true} : tensor<2x3x4xf32>

@@ -87,10 +87,10 @@ def group_normalization(node: Node, x: Expr, scale: Expr, bias: Expr, *, num_gro
 
 
 @op("MeanVarianceNormalization", widens=True)
-def mean_variance_normalization(x: Expr, *, axes: Ints) -> Expr:
+def mean_variance_normalization(x: Expr, *, axes: Ints, epsilon: float = 1e-9) -> Expr:
     over = sorted({forms.axis_in(axis, x.rank) for axis in axes or range(x.rank)})
     centred = nn.deviations(x, over)
-    return centred / (nn.sqrt(nn.reduce_mean(nn.square(centred), over)) + 1e-9)
+    return centred / (nn.sqrt(nn.reduce_mean(nn.square(centred), over)) + epsilon)
 
 
 @op("LpNormalization", widens=True)

@@ -411,3 +411,19 @@ func.func @large_shared_weights(%x: tensor<1x1025x1xf32>, %y: tensor<1x1025xf32>
   %10 = nn.mul %8, %9 : tensor<1x1024xf32>
   return %3, %6, %10, %7 : tensor<1x1024x1xf32>, tensor<1x1024x1xf32>, tensor<1x1024xf32>, tensor<1025x1024xf32>
 }
+
+// At 1 the difference is exactly 0, and the small constant is all of the result.
+// CHECK-LABEL: @exact_difference(
+// CHECK-NEXT: nn.sub %x,
+// CHECK-NEXT: nn.mul
+// CHECK-NEXT: nn.add
+// CHECK-NEXT: return
+func.func @exact_difference(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = nn.constant dense<1.0> : tensor<f32>
+  %1 = nn.sub %x, %0 : tensor<3xf32>
+  %2 = nn.constant dense<0.3> : tensor<f32>
+  %3 = nn.mul %1, %2 : tensor<3xf32>
+  %4 = nn.constant dense<1.0e-6> : tensor<f32>
+  %5 = nn.add %3, %4 : tensor<3xf32>
+  return %5 : tensor<3xf32>
+}

@@ -234,3 +234,31 @@ func.func @hard_swish_with_another_slope(%x: tensor<3x5xf32>) -> tensor<3x5xf32>
   %7 = nn.mul %x, %6 : tensor<3x5xf32>
   return %7 : tensor<3x5xf32>
 }
+
+// CHECK-LABEL: @leaky_relu(
+// CHECK-NEXT: nn.leaky_relu %x,
+// CHECK-NEXT: return
+func.func @leaky_relu(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %zero = nn.constant dense<0.0> : tensor<f32>
+  %slope = nn.constant dense<0.1> : tensor<f32>
+  %0 = nn.lt %x, %zero : tensor<3x5xi1>
+  %1 = nn.mul %x, %slope : tensor<3x5xf32>
+  %2 = nn.select %0, %1, %x : tensor<3x5xf32>
+  return %2 : tensor<3x5xf32>
+}
+
+// Seven digits are the square root of 2 in float32, but another number in float64.
+// CHECK-LABEL: @gelu_with_a_short_constant(
+// CHECK-NOT: nn.gelu
+// CHECK: return
+func.func @gelu_with_a_short_constant(%x: tensor<3x5xf64>) -> tensor<3x5xf64> {
+  %0 = nn.constant dense<1.4142135> : tensor<f64>
+  %1 = nn.div %x, %0 : tensor<3x5xf64>
+  %2 = nn.erf %1 : tensor<3x5xf64>
+  %3 = nn.constant dense<1.0> : tensor<f64>
+  %4 = nn.add %2, %3 : tensor<3x5xf64>
+  %5 = nn.mul %x, %4 : tensor<3x5xf64>
+  %6 = nn.constant dense<0.5> : tensor<f64>
+  %7 = nn.mul %5, %6 : tensor<3x5xf64>
+  return %7 : tensor<3x5xf64>
+}

@@ -248,18 +248,7 @@ func.func @unshifted_softmax_overflows(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
 }
 
 // CHECK-LABEL: @log_softmax(
-// CHECK-NEXT: nn.reduce_max %x {over = [1]}
-// CHECK-NEXT: nn.sub %x,
-// CHECK-NEXT: nn.exp
-// CHECK-NEXT: nn.eq
-// CHECK-NEXT: nn.select
-// CHECK-NEXT: nn.reduce_sum {{.*}} {over = [1]}
-// CHECK-NEXT: nn.cast {{.*}} {dtype = f32}
-// CHECK-NEXT: nn.reduce_sum {{.*}} {over = [1]}
-// CHECK-NEXT: nn.sub
-// CHECK-NEXT: nn.add
-// CHECK-NEXT: nn.log1p
-// CHECK-NEXT: nn.sub
+// CHECK-NEXT: nn.log_softmax %x {over = [1]}
 // CHECK-NEXT: return
 func.func @log_softmax(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
   %0 = nn.reduce_max %x {over = [1]} : tensor<3x1xf32>

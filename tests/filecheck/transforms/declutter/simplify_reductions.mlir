@@ -8,11 +8,11 @@ func.func @over_a_unit_axis(%x: tensor<2x1xf32>) -> tensor<2x1xf32> {
 }
 
 // CHECK-LABEL: @merge(
-// CHECK-NEXT: nn.reduce_mean %x {over = [0, 2]}
+// CHECK-NEXT: nn.reduce_sum %x {over = [0, 2]}
 // CHECK-NEXT: return
 func.func @merge(%x: tensor<2x3x4xf32>) -> tensor<1x3x1xf32> {
-  %0 = nn.reduce_mean %x {over = [2]} : tensor<2x3x1xf32>
-  %1 = nn.reduce_mean %0 {over = [0]} : tensor<1x3x1xf32>
+  %0 = nn.reduce_sum %x {over = [2]} : tensor<2x3x1xf32>
+  %1 = nn.reduce_sum %0 {over = [0]} : tensor<1x3x1xf32>
   return %1 : tensor<1x3x1xf32>
 }
 
