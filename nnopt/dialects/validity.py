@@ -1,6 +1,6 @@
 """What a whole module must satisfy beyond the verifiers of its ops: that each function is a model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -16,7 +16,7 @@ from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 
 
 def verify_module(module: ModuleOp) -> None:
-    """Raises InvalidOp. A lowered module is checked only op by op, since its stage's passes check the rest."""
+    """Raises InvalidOp. A lowered module is checked only op by op; its stage has a verifier for the rest."""
     if not nn.is_lowered(module):
         for op in module.ops:
             if not isinstance(op, FuncOp):
@@ -48,7 +48,7 @@ def _verify_function(function: FuncOp) -> None:
     guards = function.attributes.get(nn.GUARDS, nn.GuardsAttr(()))
     if not isinstance(guards, nn.GuardsAttr):
         raise InvalidOp(function, f"{nn.GUARDS} must be #nn.guards<...>")
-    _verify_attributes(function, function.attributes, [nn.GUARDS])
+    verify_attributes(function, function.attributes, [nn.GUARDS])
     _verify_symbols(function, (*inputs, *(guard.value for guard in guards.data)), known)
     _verify_labels(function, inputs, len(outputs))
     if not isinstance(end := block.last_op, ReturnOp):
@@ -97,7 +97,7 @@ def _verify_symbols(op: Operation, values: tuple[object, ...], known: set[str]) 
         raise InvalidOp(op, f"no input has '{name}' as a whole dimension, to give its size{suggestion(name, known)}")
 
 
-def _verify_attributes(op: Operation, attributes: Mapping[str, Attribute], known: list[str]) -> None:
+def verify_attributes(op: Operation, attributes: Mapping[str, Attribute], known: Collection[str]) -> None:
     """A misspelt attribute of ours would otherwise be ignored. Those of other tools are."""
     for name in attributes:
         if name.startswith("nn.") and name not in known:
@@ -109,7 +109,7 @@ def _verify_labels(function: FuncOp, inputs: list[Type], outputs: int) -> None:
     results = nn.labels_of(function.res_attrs, outputs)
     for group, known in (arguments, [nn.NAME, nn.FIXED]), (results, [nn.NAME]):
         for labels in group:
-            _verify_attributes(function, labels, known)
+            verify_attributes(function, labels, known)
             if nn.NAME in labels and not isinstance(labels[nn.NAME], StringAttr):
                 raise InvalidOp(function, f"{nn.NAME} must be a string")
     names: set[str] = set()

@@ -24,6 +24,7 @@ from nnopt.inspection.arrays import Difference, compare, write_arrays
 from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
 from nnopt.inspection.flow import title_of
 from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.pipeline.compiler import optimizers_of
 from nnopt.rewrite import Patch, Step
 
 _DEPTHS = (1, 2, 3, 4, 8, 16, 32)
@@ -139,7 +140,7 @@ class _Search:
 
     def after(self, count: int | None, observe: Callable[[Step, Patch], None] | None = None) -> tuple[Case, list[Step]]:
         """The graph after so many patches, or after all of them."""
-        module, optimizers = self.whole.module.clone(), self.subject.optimizers()
+        module, optimizers = self.whole.module.clone(), optimizers_of(self.subject.options)
         session = optimizers["nn"].session()
         session.observers += [observe] if observe else []
         for optimizer in optimizers.values():

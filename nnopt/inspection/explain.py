@@ -14,15 +14,14 @@ from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import Port
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.dialects.xdsl_compat.fixes import ExactPrinter
+from nnopt.dialects.text.weights import ExactPrinter
 from nnopt.inspection.flow import Flow, flow_of
 from nnopt.inspection.profile import Profile, count_parameters, measure
 from nnopt.inspection.subject import Feeds, Subject, progress
-from nnopt.lowering.conventions import stage_of
-from nnopt.pipeline.compiler import compile_module
+from nnopt.lowering import stages
+from nnopt.pipeline.compiler import Options, compile_module, optimizers_of
 from nnopt.rewrite import Step
 
-_LOWERED = ("linalg", "memref", "affine")
 _DEFINITION = re.compile(r'define [^@]*@"?([\w.]+)')
 
 
@@ -65,7 +64,7 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
         sizes = signature.bind(signature.accept(feeds))
         before = flow_of(nn.entry_of(module), sizes)
         progress.info("optimizing")
-        optimizers = subject.optimizers()
+        optimizers = optimizers_of(subject.options)
         session = optimizers["nn"].session()
         for stage, optimizer in optimizers.items():
             optimizer.optimize(module, session)
@@ -73,13 +72,12 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
         after, steps = flow_of(nn.entry_of(module), sizes), session.steps
 
     def record(name: str, module: ModuleOp) -> None:
-        stage = stage_of(module)
-        if stage in _LOWERED:
-            listings.append(_listing(stage, module))
+        stage = stages.stage_of(module)
+        if stage.is_lowered and stage is not stages.LOOPS:  # which differs from the next only in its allocations
+            listings.append(_listing(stage.name, module))
 
     progress.info("compiling")
-    as_it_is = Settings(optimize=False)
-    program = compile_module(module, settings=as_it_is, target=subject.target, after_pass=record, profile=True)
+    program = compile_module(module, Options(subject.target, Settings(optimize=False), profile=True), record)
     profile = measure(program, feeds, parameters, seconds)
     listings.append(_llvm_listing(program.llvm_ir, profile))
     arrays = program.signature.accept(feeds)

@@ -29,9 +29,9 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     progress.info("reading the model")
     module = _module_of(subject, seed)
     if nn.is_lowered(module):
-        from nnopt.lowering.affine_to_llvm.program import lowered_signature
+        from nnopt.lowering.attributes import signature_of
 
-        signature = lowered_signature(nn.entry_of(module))
+        signature = signature_of(nn.entry_of(module))
         signature.check_names(subject.shapes)
         sizes = _sizes(signature, signature.sizes_in(subject.shapes))
         return _draw(signature, sizes, dict.fromkeys((port.name for port in signature.inputs), 1), seed)

@@ -17,7 +17,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
 from nnopt.inspection.subject import Feeds, Subject, progress
-from nnopt.pipeline.compiler import compile_module
+from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.executable import Executable
 
 _MOST_SAMPLES = 2000
@@ -69,9 +69,7 @@ def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Profile:
     progress.info("compiling")
     module = subject.module(feeds)
     parameters = count_parameters(module)
-    program = compile_module(
-        module, settings=subject.settings, target=subject.target, passes=subject.passes, profile=True
-    )
+    program = compile_module(module, replace(subject.options, profile=True))
     result = measure(program, feeds, parameters, seconds)
     return replace(result, peak_gflops=measure_peak(subject.target, seconds / 5))
 
@@ -80,7 +78,7 @@ def measure_peak(target: Target, seconds: float) -> float:
     x = np.ones((240 * target.threads, 256), np.float32)
     rows = nn.Placeholder(Type(x.shape, x.dtype))
     module = nn.build_module([("x", rows)], [("y", nn.matmul(rows, np.tri(256, 192, dtype=np.float32)))])
-    program = compile_module(module, settings=Settings(optimize=False), target=target)
+    program = compile_module(module, Options(target, Settings(optimize=False)))
     call = Executable.from_program(program).bind([x])
     return 2 * x.size * 192 / min(repeat(lambda: call.run([x]), seconds)) / 1e9
 

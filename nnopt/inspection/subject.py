@@ -18,7 +18,7 @@ from nnopt.sources.formats import Source
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from nnopt.pipeline.presets import Optimizer
+    from nnopt.pipeline.compiler import Options
     from nnopt.runtime.model import Model
 
 Feeds = Mapping[str, Array]
@@ -56,10 +56,11 @@ class Subject:
             return module.clone() if module is self.source else module
         return read_module(self.source, self.shapes, feeds)
 
-    def optimizers(self) -> "dict[str, Optimizer]":
-        from nnopt.pipeline.presets import compile_optimizers
+    @property
+    def options(self) -> "Options":
+        from nnopt.pipeline.compiler import Options
 
-        return compile_optimizers(self.passes, self.settings, self.target)
+        return Options(self.target, self.settings, tuple(self.passes))
 
 
 def load_passes(path: Path) -> list[Any]:

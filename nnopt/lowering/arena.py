@@ -7,10 +7,12 @@ workspace, which lives for one call; what it allocates in a parallel loop is the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DictionaryAttr, FunctionType, MemRefType, ModuleOp, i8
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -18,13 +20,14 @@ from xdsl.rewriter import Rewriter
 
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
-from nnopt.lowering import conventions
+from nnopt.lowering import attributes
 from nnopt.lowering.emit.builder import INDEX, Builder, itemsize_of
 from nnopt.lowering.emit.indices import Indices
+from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.schedule.loops import typical
 
 BYTES = MemRefType(i8, [DYNAMIC_INDEX])
@@ -32,12 +35,24 @@ BYTES = MemRefType(i8, [DYNAMIC_INDEX])
 
 def plan_arena(module: ModuleOp, *, fenced: bool = False) -> None:
     """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect."""
-    conventions.require_stage(module, "nn-plan-arena", "loops")
-    threads = conventions.target_of(module).threads
+    threads = attributes.target_of(module).threads
     *kernels, entry = nn.functions_of(module)
-    workspaces = {kernel.sym_name.data: _plan_workspace(kernel, threads, fenced) for kernel in kernels}
+    workspaces: dict[str, Space] = {}
+    for kernel in kernels:
+        if (workspace := _plan_workspace(kernel, workspaces, threads, fenced)) is not None:
+            workspaces[kernel.sym_name.data] = workspace
     _plan_entry(entry, workspaces, fenced)
-    conventions.advance(module, "affine", [*kernels, entry])
+
+
+def largest(size: Dim) -> Dim | None:
+    """A bound on a size that holds at every step of the loops around it; None if there is none to be seen."""
+    if not any(name.startswith("%") for name in dims.symbols_of(size)):
+        return size
+    if (most := dims.bounds(size)[1]) < math.inf:
+        return int(most)
+    atom = size.atom if isinstance(size, Symbolic) else None
+    bounds = [bound for arg in atom.args if (bound := largest(arg)) is not None] if atom and atom.kind == "min" else []
+    return dims.minimum(*bounds) if bounds else None
 
 
 @dataclass
@@ -68,21 +83,24 @@ class _Editor:
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
-        self.allocs = [op for op in function.walk() if op.name == "memref.alloc"]
-        self.prelude = Builder()
-        indices = Indices()
-        for argument, labels in conventions.arguments_of(function):
-            if name := conventions.text_in(labels, conventions.SYMBOL):
-                indices[argument] = dims.symbol(name)
-                self.prelude.bind(name, argument)
-        self.sizes = [dims.product(indices.sizes(op, op.operands)) * itemsize_of(op.results[0]) for op in self.allocs]
+        self.allocs = [op for op in function.walk() if isinstance(op, memref.AllocOp)]
+        self.prelude, indices = Builder(), Indices(function)
+        for argument, name in attributes.symbols_of(function).items():
+            self.prelude.bind(name, argument)
+        shapes = [[largest(dim) or 0 for dim in indices.sizes(op, op.dynamic_sizes)] for op in self.allocs]
+        self.sizes = [dims.product(shape) * itemsize_of(op.memref) for shape, op in zip(shapes, self.allocs)]
+
+    def calls_into(self, workspaces: Mapping[str, Space]) -> list[tuple[CallOp, str]]:
+        """The calls that must pass a workspace, each with its callee."""
+        calls = [(op, op.callee.root_reference.data) for op in self.function.walk() if isinstance(op, CallOp)]
+        return [(call, name) for call, name in calls if name in workspaces]
 
     @contextmanager
     def memory(self, size: Dim) -> Iterator[SSAValue]:
         function, block = self.function, self.function.body.block
         labels = [
-            *(entry for _, entry in conventions.arguments_of(function)),
-            {conventions.ARENA: nn.DimsAttr((size,))},
+            *(entry for _, entry in attributes.arguments_of(function)),
+            {attributes.ARENA: nn.DimsAttr((size,))},
         ]
         function.arg_attrs = ArrayAttr([DictionaryAttr(dict(entry)) for entry in labels])
         yield block.insert_arg(BYTES, len(block.args))
@@ -106,24 +124,35 @@ def _view(alloc: Operation, memory: SSAValue, offset: SSAValue) -> None:
 
 def _is_per_thread(op: Operation) -> bool:
     parent = op.parent_op()
-    return parent is not None and (conventions.PARALLEL in parent.attributes or _is_per_thread(parent))
+    return parent is not None and (attributes.PARALLEL in parent.attributes or _is_per_thread(parent))
 
 
-def _plan_workspace(kernel: FuncOp, threads: int, fenced: bool) -> Space | None:
+def _pass_workspace(call: CallOp, memory: SSAValue, offset: SSAValue, size: SSAValue) -> None:
+    call.operands = [*call.operands, _insert(call, "memref.view", [memory, offset, size], BYTES)]
+
+
+def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: int, fenced: bool) -> Space | None:
+    """It holds the kernel's allocations, and the workspaces of the functions that it calls."""
     editor = _Editor(kernel)
-    allocs, index = editor.allocs, editor.prelude.index
-    if not allocs:
+    allocs, calls, index = editor.allocs, editor.calls_into(workspaces), editor.prelude.index
+    if not allocs and not calls:
         return None
     shared, private = Space(fenced), Space(fenced)
     offsets = [(private if _is_per_thread(op) else shared).take(size) for op, size in zip(allocs, editor.sizes)]
+    starts = [(private if _is_per_thread(call) else shared).include(workspaces[name]) for call, name in calls]
     first, *_ = [shared.include(private) for _ in range(threads)]
+
+    def place(op: Operation, offset: Dim) -> SSAValue:
+        if not _is_per_thread(op):
+            return index(offset)
+        own = _insert(op, "arith.muli", [_insert(op, ThreadOp, [], INDEX), index(private.size)], INDEX)
+        return _insert(op, "arith.addi", [own, index(first + offset)], INDEX)
+
     with editor.memory(shared.size) as memory:
         for alloc, offset in zip(allocs, offsets):
-            if _is_per_thread(alloc):
-                own = _insert(alloc, "arith.muli", [_insert(alloc, ThreadOp, [], INDEX), index(private.size)], INDEX)
-                _view(alloc, memory, _insert(alloc, "arith.addi", [own, index(first + offset)], INDEX))
-            else:
-                _view(alloc, memory, index(offset))
+            _view(alloc, memory, place(alloc, offset))
+        for (call, name), start in zip(calls, starts):
+            _pass_workspace(call, memory, place(call, start), index(workspaces[name].size))
     return shared
 
 
@@ -148,9 +177,9 @@ def _lives(block: Block) -> dict[Operation, tuple[int, int]]:
         nonlocal clock
         for op in block.ops:
             used = [owners[operand] for operand in op.operands if operand in owners]
-            if op.name == "memref.alloc":
+            if isinstance(op, memref.AllocOp):
                 owners[op.results[0]] = op
-            elif op.name in ("memref.reinterpret_cast", "memref.subview"):
+            elif isinstance(op, VIEW_OPS):
                 owners.update(dict.fromkeys(op.results, used[0]) if used else {})
             else:
                 clock = start = clock + 1
@@ -183,11 +212,10 @@ def _share(sizes: Sequence[Dim], lives: Sequence[tuple[int, int]]) -> tuple[list
     return slots, chosen
 
 
-def _plan_entry(entry: FuncOp, workspaces: dict[str, Space | None], fenced: bool) -> None:
+def _plan_entry(entry: FuncOp, needs: Mapping[str, Space], fenced: bool) -> None:
     editor, arena = _Editor(entry), Space(fenced)
     lives = _lives(entry.body.block)
     allocs, sizes, index = editor.allocs, editor.sizes, editor.prelude.index
-    needs = {name: space for name, space in workspaces.items() if space is not None}
     if fenced:
         offsets = [arena.take(size) for size in sizes]
         starts = {name: arena.include(space) for name, space in needs.items()}
@@ -197,11 +225,9 @@ def _plan_entry(entry: FuncOp, workspaces: dict[str, Space | None], fenced: bool
         offsets = [places[slot] for slot in chosen]
         starts = dict.fromkeys(needs, arena.take(dims.maximum(0, *(space.size for space in needs.values()))))
     if fenced:
-        entry.attributes[conventions.FENCES] = nn.DimsAttr(tuple(arena.fences))
+        entry.attributes[attributes.FENCES] = nn.DimsAttr(tuple(arena.fences))
     with editor.memory(arena.size) as memory:
         for alloc, offset in zip(allocs, offsets):
             _view(alloc, memory, index(offset))
-        for call in list(entry.walk()):
-            if isinstance(call, CallOp) and (name := call.callee.root_reference.data) in needs:
-                operands = [memory, index(starts[name]), index(needs[name].size)]
-                call.operands = [*call.operands, _insert(call, "memref.view", operands, BYTES)]
+        for call, name in editor.calls_into(needs):
+            _pass_workspace(call, memory, index(starts[name]), index(needs[name].size))

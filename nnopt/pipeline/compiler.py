@@ -1,8 +1,10 @@
-"""The way from a module to a program, as one list of passes."""
+"""The way from a module to a program, as one list of phases."""
 
-from collections.abc import Callable, Iterable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,70 +14,113 @@ from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target
+from nnopt.lowering import stages
 from nnopt.lowering.affine_to_llvm.program import to_program
 from nnopt.lowering.arena import plan_arena
-from nnopt.lowering.bufferize import bufferize
-from nnopt.lowering.conventions import STAGES, stage_of
+from nnopt.lowering.bufferize.conversion import bufferize
 from nnopt.lowering.linalg_to_affine.conversion import to_affine
 from nnopt.lowering.nn_to_linalg.placement import to_linalg
-from nnopt.pipeline.presets import compile_optimizers
+from nnopt.lowering.stages import AFFINE, KERNELS, LINALG, LOOPS, MEMREF, NN, Stage
+from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes, with_users_passes
+from nnopt.rewrite import Checks, Pass
 
 Observer = Callable[[str, ModuleOp], None]
 
 
+@dataclass(frozen=True)
+class Options:
+    """All that a compile depends on, apart from the module."""
+
+    target: Target
+    settings: Settings = field(default_factory=Settings)
+    passes: tuple[Any, ...] = ()
+    """A user's rules and passes."""
+    plain: bool = False
+    """Ignore the schedules, and write scalar loops."""
+    fenced: bool = False
+    """Leave a gap after each buffer, which the runtime can protect."""
+    profile: bool = False
+    """Note the time after each call of a kernel."""
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """A phase that rewrites the `nn` dialect by rules. A user's own join the one that gives a portable graph."""
+
+    name: str
+    gives: Stage
+    passes: Callable[[Target], list[Pass]]
+
+    def optimizer(self, options: Options) -> Optimizer:
+        theirs = options.passes if self.gives is NN else ()
+        return with_users_passes(self.passes(options.target), theirs, options.settings).checking(Checks.PATCHES)
+
+    def run(self, module: ModuleOp, options: Options) -> None:
+        self.optimizer(options).optimize(module)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A phase that takes a module from one stage to the next."""
+
+    name: str
+    takes: Stage
+    gives: Stage
+    convert: Callable[..., None]
+    reads: tuple[str, ...] = ()
+    """The fields of `Options` that `convert` takes after the module."""
+
+    def run(self, module: ModuleOp, options: Options) -> None:
+        if (current := stages.stage_of(module)) is not self.takes:
+            needed = f"{self.name} needs a module at the {self.takes.name} stage"
+            raise Error(f"{needed}, but this one is at the {current.name} stage")
+        self.convert(module, **{name: getattr(options, name) for name in self.reads})
+        stages.enter(module, self.gives)
+
+
+PIPELINE: tuple[Optimization | Conversion, ...] = (
+    Optimization("nn-declutter", NN, lambda target: declutter_passes()),
+    Optimization("nn-codegen", KERNELS, codegen_passes),
+    Conversion("nn-to-linalg", NN, LINALG, to_linalg, ("target",)),
+    Conversion("nn-bufferize", LINALG, MEMREF, bufferize),
+    Conversion("nn-linalg-to-affine", MEMREF, LOOPS, to_affine, ("plain",)),
+    Conversion("nn-plan-arena", LOOPS, AFFINE, plan_arena, ("fenced",)),
+)
+
+
+def optimizers_of(options: Options) -> dict[str, Optimizer]:
+    """What a compile runs before it lowers, by the stage that each gives."""
+    return {phase.gives.name: phase.optimizer(options) for phase in PIPELINE if isinstance(phase, Optimization)}
+
+
+def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer | None = None) -> None:
+    """In place, from wherever the module is up to `stage`."""
+    names, current = [phase.gives.name for phase in PIPELINE], stages.stage_of(module)
+    if names.index(current.name) > names.index(stage):
+        raise Error(f"this module is at the {current.name} stage, and cannot go back to the {stage} stage")
+    first = names.index(current.name) + 1 if current.is_lowered else 0
+    with paused_gc(), blaming_input(current):
+        for phase in PIPELINE[first : names.index(stage) + 1]:
+            phase.run(module, options)
+            if current.is_lowered:  # it came from outside, and may hold what only a later stage refuses
+                stages.verify(module)
+            if after_phase is not None:
+                after_phase(phase.name, module)
+
+
+def compile_module(module: ModuleOp, options: Options, after_phase: Observer | None = None) -> Program:
+    """The module is used up. One that is already lowered keeps the target that it was lowered for."""
+    with paused_gc(), blaming_input(stages.stage_of(module)):
+        lower(module, PIPELINE[-1].gives.name, options, after_phase)
+        return to_program(module, profile=options.profile)
+
+
 @contextmanager
-def _blaming_input(is_lowered: bool) -> Iterator[None]:
-    """The later passes read only what the earlier ones write, so edited IR can trip them anywhere."""
+def blaming_input(stage: Stage) -> Iterator[None]:
+    """Lowered IR that trips a pass although its verifier accepted it is still the input's fault, and no crash."""
     try:
         yield
     except (AssertionError, AttributeError, LookupError, MemoryError, StopIteration, TypeError, ValueError) as error:
-        if not is_lowered:
+        if not stage.is_lowered:
             raise
         raise Error(f"this lowered IR is not in the form that nnopt writes ({error!r:.200})") from error
-
-
-def lower(
-    module: ModuleOp,
-    stage: str,
-    *,
-    settings: Settings,
-    target: Target,
-    passes: Iterable[Any] = (),
-    after_pass: Observer | None = None,
-    fenced: bool = False,
-) -> None:
-    """In place, from wherever the module is up to `stage`. `passes` are a user's rules and passes."""
-    declutter, codegen = compile_optimizers(passes, settings, target).values()
-    steps: list[tuple[str, Callable[[ModuleOp], object]]] = [  # one for each of STAGES
-        ("nn-declutter", declutter.optimize),
-        ("nn-codegen", codegen.optimize),
-        ("nn-to-linalg", partial(to_linalg, target=target)),
-        ("nn-bufferize", bufferize),
-        ("nn-linalg-to-affine", to_affine),
-        ("nn-plan-arena", partial(plan_arena, fenced=fenced)),
-    ]
-    current = stage_of(module)
-    if current not in STAGES or STAGES.index(current) > STAGES.index(stage):
-        raise Error(f"this module is at the {current} stage, and cannot go back to the {stage} stage")
-    first = 0 if current == "nn" else STAGES.index(current) + 1
-    with paused_gc(), _blaming_input(current != "nn"):
-        for name, run in steps[first : STAGES.index(stage) + 1]:
-            run(module)
-            if after_pass is not None:
-                after_pass(name, module)
-
-
-def compile_module(
-    module: ModuleOp,
-    *,
-    settings: Settings,
-    target: Target,
-    passes: Iterable[Any] = (),
-    after_pass: Observer | None = None,
-    profile: bool = False,
-    fenced: bool = False,
-) -> Program:
-    """The module is used up. One that is already lowered keeps the target that it was lowered for."""
-    with paused_gc(), _blaming_input(stage_of(module) != "nn"):
-        lower(module, "affine", settings=settings, target=target, passes=passes, after_pass=after_pass, fenced=fenced)
-        return to_program(module, profile=profile)

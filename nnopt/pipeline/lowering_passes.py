@@ -1,52 +1,33 @@
-"""The steps of the lowering as xDSL passes, by name."""
+"""The pipeline's conversions as xDSL passes, by name."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, field, make_dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from nnopt.core.target import target_named
-from nnopt.lowering.arena import plan_arena
-from nnopt.lowering.bufferize import bufferize
-from nnopt.lowering.linalg_to_affine.conversion import to_affine
-from nnopt.lowering.nn_to_linalg.placement import to_linalg
+from nnopt.lowering.stages import stage_of
+from nnopt.pipeline.compiler import PIPELINE, Conversion, Options, blaming_input
+
+_SPELLED: dict[str, dict[str, Any]] = {"target": {"target": "host", "threads": 1}}
+"""A target is two options in a pipeline's text. Any other field of `Options` is a flag of its own name."""
 
 
-@dataclass(frozen=True)
-class ToLinalg(ModulePass):
-    name = "nn-to-linalg"
-    target: str = "host"
-    threads: int = 1
+def _as_pass(conversion: Conversion) -> type[ModulePass]:
+    """xDSL tells passes apart by class, and reads their options off its fields."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        to_linalg(op, target_named(self.target, self.threads))
+    def apply(self: Any, ctx: Context, op: ModuleOp) -> None:
+        given = {**_SPELLED["target"], **asdict(self)}
+        target = target_named(given.pop("target"), given.pop("threads"))
+        with blaming_input(stage_of(op)):
+            conversion.run(op, Options(target, **given))
 
-
-@dataclass(frozen=True)
-class Bufferize(ModulePass):
-    name = "nn-bufferize"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        bufferize(op)
+    defaults = [pair for name in conversion.reads for pair in _SPELLED.get(name, {name: False}).items()]
+    fields = [(name, type(default), field(default=default)) for name, default in defaults]
+    members = {"name": conversion.name, "apply": apply}
+    return make_dataclass("ConversionPass", fields, bases=(ModulePass,), namespace=members, frozen=True)
 
 
-@dataclass(frozen=True)
-class ToAffine(ModulePass):
-    name = "nn-linalg-to-affine"
-    plain: bool = False
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        to_affine(op, plain=self.plain)
-
-
-@dataclass(frozen=True)
-class PlanArena(ModulePass):
-    name = "nn-plan-arena"
-    fenced: bool = False
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        plan_arena(op, fenced=self.fenced)
-
-
-PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (ToLinalg, Bufferize, ToAffine, PlanArena)}
+PASSES = {phase.name: _as_pass(phase) for phase in PIPELINE if isinstance(phase, Conversion)}

@@ -10,7 +10,8 @@ from xdsl.passes import ModulePass
 
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
-from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes
+from nnopt.pipeline.compiler import PIPELINE, Optimization
+from nnopt.pipeline.presets import Optimizer
 from nnopt.rewrite import Checks, Pass
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 
@@ -50,7 +51,8 @@ def _named(spelling: str, choose: Callable[[Target], list[Pass]]) -> type[Optimi
 
 
 def _all_passes(target: Target) -> dict[str, Pass]:
-    return {one.name: one for one in (*declutter_passes(), *codegen_passes(target))}
+    optimizations = [phase for phase in PIPELINE if isinstance(phase, Optimization)]
+    return {one.name: one for phase in optimizations for one in phase.passes(target)}
 
 
 def _alone(name: str) -> type[OptimizerPass]:
@@ -63,8 +65,7 @@ PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         _named("nn-prop-consts", lambda target: [FOLD_CONSTANTS]),
-        _named("nn-declutter", lambda target: declutter_passes()),
-        _named("nn-codegen", codegen_passes),
+        *(_named(phase.name, phase.passes) for phase in PIPELINE if isinstance(phase, Optimization)),
         *map(_alone, _EVERY_PASS),
     )
 }

@@ -7,7 +7,7 @@ from typing import Self
 
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
-from nnopt.rewrite import Checks, Pass, Rewrite
+from nnopt.rewrite import Pass, Rewrite
 from nnopt.rewrite.driver import Driver
 from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 from nnopt.transforms.codegen.fuse import fuse_pass
@@ -71,15 +71,13 @@ class Optimizer(Driver):
         return cls(passes if settings is None or settings.optimize else [], settings)
 
 
-def declutter_with(passes: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:
-    """The declutter preset with a user's rules and passes, which `optimize=False` switches off too."""
-    optimizer = Optimizer.declutter(settings)
-    for each in passes if settings.optimize else ():
+def with_users_passes(ours: list[Pass], theirs: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:
+    """An optimizer of both, which `optimize=False` switches off alike."""
+    optimizer = Optimizer(ours if settings.optimize else [], settings)
+    for each in theirs if settings.optimize else ():
         optimizer.add_pass(each)
     return optimizer
 
 
-def compile_optimizers(passes: Iterable[Pass | Rewrite], settings: Settings, target: Target) -> dict[str, Optimizer]:
-    """What a compile runs before it lowers, by the stage that each gives."""
-    optimizers = {"nn": declutter_with(passes, settings), "kernels": Optimizer.codegen(settings, target)}
-    return {stage: optimizer.checking(Checks.PATCHES) for stage, optimizer in optimizers.items()}
+def declutter_with(passes: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:
+    return with_users_passes(declutter_passes(), passes, settings)

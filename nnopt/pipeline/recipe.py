@@ -87,15 +87,11 @@ class Recipe:
         return image
 
     def _compile(self, example: Mapping[str, Array] | None) -> Program:
-        from nnopt.pipeline.compiler import compile_module
+        from nnopt.pipeline.compiler import Options, compile_module
         from nnopt.sources.loading import read_module
 
-        program = compile_module(
-            read_module(self.snapshot.source(), self.shapes, example),
-            settings=self.settings,
-            target=self.target,
-            passes=self.passes,
-        )
+        module = read_module(self.snapshot.source(), self.shapes, example)
+        program = compile_module(module, Options(self.target, self.settings, self.passes))
         # Lowered text was not specialised, so this is where it meets the shapes.
         signature = program.signature
         signature.check_names(self.shapes)

@@ -15,12 +15,12 @@ from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.dialects import nn
-from nnopt.rewrite.magnitudes import is_norm, is_sum_of_squares, lower_bound, scalar_of
+from nnopt.rewrite.lengths import is_norm, is_sum_of_squares, scalar_of
 from nnopt.rewrite.patch import Patch
 
 STEPS = (nn.equal, nn.less, nn.less_equal, nn.floor, nn.ceil, nn.round_even, nn.rem)
-EDGES = (nn.log1p, nn.asin, nn.acos, nn.acosh, nn.atanh, nn.tan)
-"""These have an edge or a pole away from 0. Roots, logarithms, powers and divisors are judged by their operand."""
+EDGES = (nn.log, nn.log1p, nn.asin, nn.acos, nn.acosh, nn.atanh, nn.tan)
+"""So are roots, powers and divisors, unless their operand is a length."""
 END_THE_REACH = (nn.Einsum, nn.MatMul, nn.Conv, nn.Attention, nn.Normalize)
 
 REFUSAL = "a sensitive value"
@@ -109,14 +109,11 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
     if operator is nn.power:
         exponent = scalar_of(operands[1])
         return () if exponent is not None and _is_safe_to_raise(operands[0], exponent) else operands
-    if operator is nn.log:
-        return () if lower_bound(operands[0]) >= 1 else operands
     return operands if operator in STEPS or operator in EDGES else ()
 
 
 def _is_safe_to_raise(base: SSAValue, exponent: float) -> bool:
-    """From 1 upwards, a power is far from its edge at 0."""
-    if (exponent >= 0 and exponent.is_integer()) or lower_bound(base) >= 1:
+    if exponent >= 0 and exponent.is_integer():
         return True
     return is_sum_of_squares(base) if exponent == 0.5 else exponent < 0 and is_norm(base)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from nnopt.core.shapes import dims
@@ -16,6 +16,8 @@ TYPICAL_EXTENT = 128
 PARALLEL_CYCLES = 12_000
 """Below this much work, starting the other threads and moving the data between caches costs more than it saves."""
 TASK_CYCLES = 3_000
+MOST_IN_A_TILE = 64
+"""No CPU has use for more lanes, vectors, rows or unrolled steps than this."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,24 @@ class Schedule:
     unroll_epilogue: bool = False
     """Run the epilogue on the totals in their registers, not as a loop over the rows, which is less code."""
     parallel: bool = False
+
+    def fault_for(self, parallel: Set[int], reductions: Set[int]) -> str | None:
+        """Why it is no schedule for a nest with these loops, if it is none."""
+        inner = (*self.depth, *self.unrolled, *self.paired)
+        named = (*self.columns, *self.rows, *inner)
+        is_along = bool(self.columns) and set(self.columns) <= reductions
+        counts = (self.lanes, self.vectors, self.height, self.depth_unroll, self.streams)
+        checks = {
+            "it names a loop twice": len(set(named)) == len(named),
+            "its rows must be parallel loops": set(self.rows) <= parallel,
+            "its columns must be all parallel loops or all reductions": is_along or set(self.columns) <= parallel,
+            "only reductions can be its depth, unrolled or paired": set(inner) <= reductions,
+            "columns that are reductions take no other inner loops": not (is_along and (inner or self.depth_block)),
+            "a count is out of range": 1 <= min(counts) <= max(counts) <= MOST_IN_A_TILE,
+            "a block cannot be negative": min(self.row_block, self.column_block, self.depth_block) >= 0,
+            "sweeps need blocks of rows and columns": not self.depth_block or (self.row_block and self.column_block),
+        }
+        return next((fault for fault, holds in checks.items() if not holds), None)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import decode, parse_module
-from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
+from nnopt.lowering import stages
 from nnopt.sources.formats import kind_of, text_in
 
 Shapes = Mapping[str, Sequence[int]]
@@ -31,7 +31,7 @@ def read_module(source: Any, shapes: Shapes, example: Mapping[str, Array] | None
         _verify(module, "the module is invalid")
     elif (text := text_in(source)) is not None:
         file = str(source) if kind == "path" else "<bytes>"
-        module = parse_module(decode(text, file), file)
+        module = parse_module(decode(text, file), file, verify=stages.verify)
     else:
         from nnopt.onnx.importer.model import import_model  # on demand: onnx is slow to import
 
@@ -60,7 +60,7 @@ def read_for_call(source: Any, feeds: Mapping[str, object]) -> ModuleOp:
 
 def _verify(module: ModuleOp, problem: str) -> None:
     try:
-        verify_module(module)
+        stages.verify(module)
     except InvalidOp as error:
         raise Error(f"{problem}: {error}") from None
 

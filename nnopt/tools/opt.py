@@ -18,17 +18,18 @@ from xdsl.passes import ModulePass
 
 import nnopt
 from nnopt.core.errors import Error
-from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text.modules import context, decode, parse_module, write_module
-from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
-from nnopt.lowering.conventions import STAGES
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp
+from nnopt.lowering import stages
+from nnopt.pipeline.compiler import PIPELINE, Options, compile_module, lower
+from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.sources.formats import text_in
 from nnopt.tools import command
 from nnopt.tools.dot import format_dot
 from nnopt.tools.expectations import complaints, read_expectations
-from nnopt.tools.passes import options_of, parse_passes, registries
+from nnopt.tools.passes import PASSES, options_of, parse_passes
 
 SEPARATOR = "// -----"
 _SPLIT = re.compile(rf"^{SEPARATOR}[ \t]*$", re.MULTILINE)
@@ -52,7 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("-p", "--pass-pipeline", default="", metavar="PASSES", help="passes with commas between, options in braces")
     add(
         "--emit",
-        choices=(*STAGES, "llvm", "asm", "dot"),
+        choices=(*(phase.gives.name for phase in PIPELINE), "llvm", "asm", "dot"),
         help="then run what nnopt.compile runs, up to this stage; dot runs nothing and prints the graph",
     )
     add("--target", choices=("host", *PRESETS), default="host", help="the CPU for --emit (default: host)")
@@ -100,7 +101,7 @@ class Job:
             write_module(module, sys.stderr, elide=True, locations=self.options.print_locations)
             self.lap("(print)")
         try:
-            verify(module)
+            stages.verify(module)
         except InvalidOp as error:
             raise Error(f"the IR is invalid after {name}: {error}") from None
         self.lap("(verify)")
@@ -117,7 +118,7 @@ class Job:
             out.write(self.translate(module))
         else:
             if options.emit:
-                self.lower(module, options.emit)
+                lower(module, options.emit, Options(self.target), self.after_pass)
             style = {"generic": options.print_generic, "locations": options.print_locations}
             write_module(module, out, elide=options.elide_constants, **style)
         self.lap("(print)")
@@ -134,16 +135,10 @@ class Job:
                 if tally.hits:
                     print(f"{tally.hits:6} {tally.seconds:9.4f}  {name}", file=sys.stderr)
 
-    def lower(self, module: ModuleOp, stage: str) -> None:
-        from nnopt.pipeline.compiler import lower
-
-        lower(module, stage, settings=Settings(), target=self.target, after_pass=self.after_pass)
-
     def translate(self, module: ModuleOp) -> str:
-        from nnopt.pipeline.compiler import compile_module
         from nnopt.runtime.jit import emit_assembly
 
-        program = compile_module(module, settings=Settings(), target=self.target, after_pass=self.after_pass)
+        program = compile_module(module, Options(self.target), self.after_pass)
         text = program.llvm_ir if self.options.emit == "llvm" else emit_assembly(program.llvm_ir, program.target)
         self.lap(f"(to {self.options.emit})")
         return text
@@ -152,7 +147,7 @@ class Job:
         """The errors to report."""
         expected = read_expectations(text, file, first_line) if self.options.verify_diagnostics else []
         try:
-            module = parse_module(text, file, first_line)
+            module = parse_module(text, file, first_line, stages.verify)
             self.process(nnopt.load(module, shapes=dict(self.options.shape)) if self.options.shape else module, out)
         except Error as error:
             return complaints(expected, error, file)
@@ -189,15 +184,12 @@ def _output(name: str) -> AbstractContextManager[IO[str]]:
 
 
 def _list_passes() -> None:
-    for registry in registries():
-        for name, kind in registry.items():
-            options = " ".join(options_of(kind))
-            print(f"{name}{{{options}}}" if options else name)
+    for name, kind in PASSES.items():
+        options = " ".join(options_of(kind))
+        print(f"{name}{{{options}}}" if options else name)
 
 
 def _list_rules() -> None:
-    from nnopt.pipeline.optimizer_passes import rule_table
-
     for pass_name, entries in groupby(rule_table(), lambda entry: entry.pass_name):
         print(pass_name)
         for entry in entries:

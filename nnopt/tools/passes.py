@@ -1,31 +1,26 @@
 """Reading `--pass-pipeline`."""
 
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import fields
 
 from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from nnopt.core.errors import Error, suggestion
+from nnopt.pipeline import lowering_passes, optimizer_passes
+
+PASSES: dict[str, type[ModulePass]] = {
+    "cse": CommonSubexpressionElimination,
+    "dce": DeadCodeElimination,
+    **optimizer_passes.PASSES,
+    **lowering_passes.PASSES,
+}
 
 _ANCHOR = re.compile(r"(?:builtin\.module|func\.func|any)\(")
 _PIECE = re.compile(rf'\{{(?:"[^"]*"|[^}}"])*\}}|{_ANCHOR.pattern}|\)|\s+')
-
-
-def registries() -> Iterator[Mapping[str, type[ModulePass]]]:
-    """One by one, so that a pipeline imports only the layers that it uses."""
-    from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
-    from xdsl.transforms.dead_code_elimination import DeadCodeElimination
-
-    yield {"cse": CommonSubexpressionElimination, "dce": DeadCodeElimination}
-    from nnopt.pipeline import optimizer_passes
-
-    yield optimizer_passes.PASSES
-    from nnopt.pipeline import lowering_passes
-
-    yield lowering_passes.PASSES
 
 
 def parse_passes(pipeline: str) -> list[ModulePass]:
@@ -52,10 +47,8 @@ def _flattened(pipeline: str) -> str:
 
 
 def _build(spec: ArgSpec) -> ModulePass:
-    kind = next((registry[spec.name] for registry in registries() if spec.name in registry), None)
-    if kind is None:
-        known = [name for registry in registries() for name in registry]
-        raise Error(f"unknown pass '{spec.name}'{suggestion(spec.name, known) or '; see --list-passes'}")
+    if (kind := PASSES.get(spec.name)) is None:
+        raise Error(f"unknown pass '{spec.name}'{suggestion(spec.name, PASSES) or '; see --list-passes'}")
     options = options_of(kind)
     for name in spec.parameters:
         if name.replace("_", "-") not in options:

@@ -11,7 +11,7 @@ import pytest
 import nnopt
 from nnopt.core.target import target_named
 from nnopt.dialects.text.modules import format_module
-from nnopt.pipeline.compiler import lower
+from nnopt.pipeline.compiler import Options, lower
 from nnopt.pipeline.optimizer_passes import rule_table
 
 TEXT = """// größe
@@ -190,7 +190,7 @@ def test_an_index_out_of_range_is_an_error(onnx_model):
 
 def lowered_text(source, stage, target):
     module = nnopt.load(source)
-    lower(module, stage, settings=nnopt.Settings(), target=target)
+    lower(module, stage, Options(target))
     return format_module(module).encode()
 
 

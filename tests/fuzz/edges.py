@@ -121,7 +121,7 @@ class Chain:
         options = [
             -x,
             nn.absolute(x),
-            nn.relu(x),
+            nn.relu(x) + 0,  # which of the two zeros a maximum gives is not defined
             nn.minimum(x, self.constant(ADDENDS)),
             nn.cast(x, g.choice([F32, F64])),
         ]

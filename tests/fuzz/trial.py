@@ -19,7 +19,7 @@ from nnopt import reference
 from nnopt.core.dtypes import is_float
 from nnopt.dialects.text.modules import format_module, parse_module
 from nnopt.onnx.importer.model import import_model
-from nnopt.pipeline.compiler import compile_module, lower
+from nnopt.pipeline.compiler import Options, compile_module, lower
 from nnopt.runtime.executable import Executable
 
 CPU_SECONDS, WALL_SECONDS = 60, 900
@@ -83,7 +83,7 @@ class Trial:
 
     def rewritten(self):
         module = self.module.clone()
-        lower(module, "kernels", settings=self.settings, target=self.target)
+        lower(module, "kernels", Options(self.target, self.settings))
         self._evaluate(module)
 
     def optimized(self):
@@ -110,7 +110,7 @@ class Trial:
             compare(run({f"x{i}": array for i, array in enumerate(arrays)}), balls, f"in call {number} {how}")
 
     def _build(self, settings):
-        program = compile_module(self.module.clone(), settings=settings, target=self.target, fenced=True)
+        program = compile_module(self.module.clone(), Options(self.target, settings, fenced=True))
         executable = Executable.from_program(program, fenced=True)
         for executable.threads in sorted({1, self.target.threads}):
             self._check(lambda feeds: executable.run(list(feeds.values())), f"on {executable.threads} threads")

@@ -9,7 +9,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
-from nnopt.pipeline.compiler import compile_module
+from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.executable import Executable
 
 HOST = target_named("host", 3)
@@ -49,7 +49,7 @@ def assert_close(got, expected, tolerance=2e-5):
 def check(results, *sizes, given=None, optimize=True, target=HOST, tolerance=2e-5):
     """Each of `sizes` binds the open dimensions for one call. Gives the program, for a look at its kernels."""
     module, inputs = module_of(results)
-    program = compile_module(module.clone(), settings=Settings(optimize=optimize), target=target, fenced=True)
+    program = compile_module(module.clone(), Options(target, Settings(optimize=optimize), fenced=True))
     executable = Executable.from_program(program, fenced=True)
     for size in sizes or [{}]:
         arrays = [

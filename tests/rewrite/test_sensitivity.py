@@ -53,7 +53,6 @@ INSENSITIVE = {
     "behind a norm": lambda x: nn.floor(nn.layer_norm(x, [1], 1e-5)),
     "a length": lambda x: nn.sqrt(x * x + x**2),
     "division by a length": lambda x: x / nn.maximum(nn.sqrt(squares(x)), 1e-12),
-    "a divisor of at least 1": lambda x: x / (nn.exp(x) + 1),
     "a leaky relu": lambda x: nn.leaky_relu(x, 0.1),
     "a loop without a step": lambda x: looped(x, nn.neg),
 }

@@ -14,11 +14,10 @@ from lowering.harness import assert_close, kinds, module_of, random, tensor
 from targets.workloads import WORKLOADS
 
 from nnopt import reference
-from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
-from nnopt.pipeline.compiler import compile_module
+from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.jit import emit_object
 
 NEON = target_named("neon", 3)
@@ -71,7 +70,7 @@ def test_kernels(link, name):
     module, inputs = module_of(build())
     arrays = [random(*x.type.bound(sizes).shape, dtype=x.dtype, seed=i) for i, x in enumerate(inputs)]
     expected = reference.evaluate(module, {f"x{i}": array for i, array in enumerate(arrays)})
-    program = compile_module(module, settings=Settings(), target=NEON)
+    program = compile_module(module, Options(NEON))
     assert kind in kinds(program)
     for got, wanted in zip(link(program)(arrays), expected, strict=True):
         assert_close(got, wanted)
@@ -79,7 +78,7 @@ def test_kernels(link, name):
 
 def test_an_index_out_of_range_fails_the_call(link):
     module, _ = module_of(nn.gather(tensor(5, 9), tensor(6, dtype=np.int64), 0))
-    run = link(compile_module(module, settings=Settings(), target=NEON))
+    run = link(compile_module(module, Options(NEON)))
     with pytest.raises(subprocess.CalledProcessError) as failure:
         run([random(5, 9), np.arange(6)])
     assert failure.value.returncode == 1
@@ -89,6 +88,6 @@ def test_an_index_out_of_range_fails_the_call(link):
 def test_random_graphs(link, seed):
     case = generate(seed)
     settings = replace(case.settings, fast_math=False)
-    run = link(compile_module(case.module(), settings=settings, target=NEON))
+    run = link(compile_module(case.module(), Options(NEON, settings)))
     for number, arrays in enumerate(case.calls()):
         compare(run(arrays), analyse(case.module(), arrays, winograd=settings.winograd)[0], f"in call {number}")

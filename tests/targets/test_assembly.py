@@ -7,10 +7,9 @@ import pytest
 from lowering.harness import module_of, random, tensor
 from targets.workloads import WORKLOADS
 
-from nnopt.core.settings import Settings
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects import nn
-from nnopt.pipeline.compiler import compile_module
+from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.jit import emit_assembly
 
 MULTIPLY = {
@@ -34,7 +33,7 @@ PRODUCTS = {
 
 def assembly(results, preset):
     target = target_named(preset, 2)
-    return emit_assembly(compile_module(module_of(results)[0], settings=Settings(), target=target).llvm_ir, target)
+    return emit_assembly(compile_module(module_of(results)[0], Options(target)).llvm_ir, target)
 
 
 def hottest_loop(text, pattern):

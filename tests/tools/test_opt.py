@@ -22,7 +22,7 @@ def model(tmp_path):
     return saved(network(), tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("stage", opt.STAGES)
+@pytest.mark.parametrize("stage", [phase.gives.name for phase in opt.PIPELINE])
 def test_each_stage_compiles_again(stage, model, tmp_path):
     assert nnopt_opt(model, f"--emit={stage}", "--threads", 2, "-o", tmp_path / "m.mlir") == (0, "", "")
     feeds = {"x": np.random.default_rng(0).normal(size=(5, 7))}

@@ -135,7 +135,7 @@ def test_a_norm_is_accurate_around_a_large_mean(run, name):
 
 @pytest.mark.parametrize(
     "activation",
-    ["LeakyRelu(n)", "Elu(n)", "Celu(n)", "PRelu(n, one)", "Softsign(n)", "LogSoftmax(n)", "LRN<size=3>(n)"],
+    ["LeakyRelu(n)", "Elu(n)", "Celu(n)", "PRelu(n, one)", "LogSoftmax(n)", "LRN<size=3>(n)"],
 )
 def test_a_smooth_activation_leaves_a_batch_norm_free_to_fold(activation):
     x, ones = floats(RNG, 1, 3, 5, 5), np.ones(4, np.float32)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from itertools import islice
@@ -19,8 +19,9 @@ from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_OPS
 from nnopt.core.mistaken import mistaken_file
 from nnopt.dialects import nn
+from nnopt.dialects.text.weights import ExactParser, ExactPrinter
 from nnopt.dialects.validity import verify_module, verify_outline
-from nnopt.dialects.xdsl_compat.fixes import ExactParser, ExactPrinter, InvalidOp
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 
 FORMAT_VERSION = 1
 """Of nn-stage text. A file without `nn.format` is version 1; a later version must say so and be migrated here."""
@@ -29,6 +30,7 @@ _BLANK = re.compile(r"(?:\s+|//.*)*+")
 _DEFINITION = re.compile(r"%[\w$.:-]+\s*=")
 # Read before parsing, since a later format may not parse at all.
 _FORMAT = re.compile(_BLANK.pattern + r"(?:builtin\.)?module[^{]*attributes\s*\{[^}]*?\bnn\.format\s*=\s*(\d{1,9})")
+_FOREIGN = re.compile(r'^[ \t]*+(?:%[^=\n]*+=\s*+)?"?(linalg|affine|tosa|stablehlo|torch|onnx)\.\w', re.MULTILINE)
 
 LOWERED_DIALECTS = ("affine", "arith", "cf", "linalg", "math", "memref", "scf", "tensor", "vector")
 
@@ -73,8 +75,13 @@ def decode(data: bytes, file: str) -> str:
         raise TextError(file, line, column, "this is not UTF-8 text") from None
 
 
-def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> ModuleOp:
-    """Parse and verify. Inputs without a name take their argument's, and ops without a source their result's."""
+def parse_module(
+    text: str, file: str = "<text>", first_line: int = 1, verify: Callable[[ModuleOp], None] = verify_module
+) -> ModuleOp:
+    """Parse and verify. Inputs without a name take their argument's, and ops without a source their result's.
+
+    A lowered module meets the conventions of its stage only if `verify` checks them, as `stages.verify` does.
+    """
 
     def error_at(position: int, message: str) -> TextError:
         column = position - text.rfind("\n", 0, position)
@@ -91,15 +98,18 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
             parser = ExactParser(context(), text, file)
             try:
                 module = parser.parse_module()
-            except (Error, ValueError, VerifyException) as error:  # from an alias, which stands outside every op
+            except (Error, NotImplementedError, ValueError, VerifyException) as error:  # from an alias, outside any op
                 parser.raise_error(str(error).split("\n")[0])
             if not nn.is_lowered(module):
                 for op in module.walk():
                     _name(op, parser.argument_names)
-            verify_module(module)
-    except ParseError as error:
-        raise error_at(error.span.start, error.msg) from None
-    except InvalidOp as error:
+            verify(module)
+    except (ParseError, InvalidOp) as error:
+        if nn.STAGE not in text and (foreign := _FOREIGN.search(text)):
+            advice = "nnopt compiles ONNX and its nn dialect, and only the lowered text that it wrote itself"
+            raise error_at(foreign.start(1), f"this is {foreign[1]} from another compiler; {advice}") from None
+        if isinstance(error, ParseError):
+            raise error_at(error.span.start, error.msg) from None
         raise error_at(parser.positions.get(error.op, 0), str(error)) from None
     except RecursionError:
         raise error_at(0, "the text is nested too deeply") from None

@@ -3,49 +3,43 @@
 from __future__ import annotations
 
 import re
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser
-from xdsl.printer import Printer
+from xdsl.parser import AffineParser, Parser, UnresolvedOperand
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
 
-from nnopt.core.dtypes import BOOL, Array
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.program import ALIGNMENT
-from nnopt.core.shapes.dims import static
-from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.attributes import WeightsAttr, type_of
-from nnopt.dialects.text.literals import parse_dense_elements, read_elements
-
-_RESOURCE = re.compile(r'([\w$.]+)"?\s*:\s*"0x([^"]*)"')
-_RESOURCE_HEADER = 4  # each blob starts with its alignment
 
 # xDSL's own pattern takes exponential time on a string that is not closed, or that holds a bad escape.
 MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
 
-class ExactParser(Parser):
-    """Reads weights exactly and per file, takes any UTF-8 in strings, and remembers where each op stood.
+class _SubscriptParser(AffineParser):
+    """Upstream marks some of a subscript's operands as `symbol(%n)`, which xDSL cannot read."""
 
-    xDSL reads `dense<0xFF800000>` as 4.29e9, and keeps resources as hex text in one table for the whole process.
-    """
+    def _get_parse_optional_ssa_value(self) -> Any:
+        parse, *tables = super()._get_parse_optional_ssa_value()
+
+        def parse_marked() -> Any:
+            if not self.parse_optional_keyword("symbol"):
+                return parse()
+            with self.in_parens():
+                return parse() or self.raise_error("expected a value")
+
+        return parse_marked, *tables
+
+
+class TrackingParser(Parser):
+    """Remembers where each op stood and what each value was called, and takes any UTF-8 in strings."""
 
     def __init__(self, context: Context, text: str, name: str) -> None:
-        self.resources: dict[str, tuple[int, int]] = {}
-        self.weights: dict[tuple[str, Type], WeightsAttr] = {}
         self.positions: dict[Operation, int] = {}
         self.argument_names: dict[Any, str] = {}
-        self.whole_text = text
-        start = text.rfind("\n{-#")
-        if start >= 0 and text.rstrip().endswith("#-}"):
-            self.resources = {match[1]: match.span(2) for match in _RESOURCE.finditer(text, start)}
-            text = text[:start]
         super().__init__(context, text, name)
 
     def parse_operation(self) -> Operation:
@@ -58,6 +52,10 @@ class ExactParser(Parser):
             self.raise_error(str(error).strip().split("\n")[0] or "this op is malformed", start)
         self.positions[op] = start
         return op
+
+    def parse_affine_map_of_ssa_ids(self) -> Any:
+        subscripts, spans = _SubscriptParser(self._parser_state).parse_affine_map_of_ssa_ids()
+        return subscripts, [self.resolve_operand(UnresolvedOperand(span, 0), IndexType()) for span in spans]
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         if op := self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack):
@@ -78,83 +76,6 @@ class ExactParser(Parser):
         if following.kind == MLIRTokenKind.BYTES_LIT:
             self._parser_state.current_token = type(following)(MLIRTokenKind.STRING_LIT, following.span)
         return token
-
-    def _weights_type(self) -> Type:
-        self.parse_punctuation(":", " before the type of the weights")
-        start = self.pos
-        if not isinstance(attribute := self.parse_type(), TensorType) or not type_of(attribute).is_static:
-            self.raise_error("weights need a tensor type without open dimensions", start)
-        return type_of(attribute)
-
-    def _from_hex(self, digits: str, skip: int, type: Type, start: int) -> Array:
-        try:
-            data = bytes.fromhex(digits[2 * skip :])
-        except ValueError:
-            self.raise_error("the weights are not valid hexadecimal", start)
-        if len(data) != type.nbytes:
-            self.raise_error(f"{len(data)} bytes of weights do not fill {type}, which takes {type.nbytes}", start)
-        array = np.frombuffer(data, np.uint8) != 0 if type.dtype == BOOL else np.frombuffer(data, type.dtype)
-        return array.reshape(static(type.shape))
-
-    def _parse_builtin_dense_attr(self) -> Any:
-        start = self.pos
-        self.parse_punctuation("<")
-        token = self._parse_optional_token(MLIRTokenKind.STRING_LIT)
-        is_list = token is None and self._current_token.kind != MLIRTokenKind.GREATER
-        texts, shape = parse_dense_elements(self) if is_list else ([], [0])
-        self.parse_punctuation(">")
-        type = self._weights_type()
-        if token is not None:
-            return WeightsAttr.of(self._from_hex(StringLiteral.from_span(token.span).string_contents, 1, type, start))
-        if shape and tuple(shape) != type.shape and (texts or type.size != 0):
-            self.raise_error(f"weights of shape {shape} do not fill {type}", start)
-        try:
-            array = read_elements(texts, type.dtype)
-        except (ValueError, OverflowError):
-            self.raise_error(f"an element does not fit {type.dtype.name}", start)
-        full = static(type.shape)
-        return WeightsAttr.of(array.reshape(full) if shape else np.broadcast_to(array.reshape(()), full))
-
-    def _parse_builtin_dense_resource_attr(self) -> Any:
-        start = self.pos
-        with self.in_angle_brackets():
-            name = self.parse_identifier()
-        type = self._weights_type()
-        if name not in self.resources:
-            cause = "were elided when this file was written" if name == "__elided__" else "are not in this file"
-            self.raise_error(f"the weights '{name}' {cause}", start)
-        if (name, type) not in self.weights:
-            digits = self.whole_text[slice(*self.resources[name])]
-            self.weights[name, type] = WeightsAttr.of(self._from_hex(digits, _RESOURCE_HEADER, type, start))
-        return self.weights[name, type]
-
-
-class ExactPrinter(Printer):
-    """Writes large weights after the module, as upstream's `dialect_resources`."""
-
-    def __init__(self, stream: IO[str], *, elide: bool = False, generic: bool = False, locations: bool = False) -> None:
-        super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
-        self.output = stream
-        self.elide = elide
-        self.named: dict[int, tuple[str, WeightsAttr]] = {}
-
-    def name_resource(self, weights: WeightsAttr) -> str:
-        if self.elide:
-            return "__elided__"
-        return self.named.setdefault(id(weights), (f"weights{len(self.named)}", weights))[0]
-
-    def print_file(self, module: ModuleOp) -> None:
-        self.print_op(module)
-        self.output.write("\n")
-        if not self.named:
-            return
-        self.output.write("\n{-#\n  dialect_resources: {\n    builtin: {")
-        header = ALIGNMENT.to_bytes(_RESOURCE_HEADER, "little").hex()
-        for i, (name, weights) in enumerate(self.named.values()):
-            self.output.write(f'{"," if i else ""}\n      {name}: "0x{header}')
-            self.output.write(weights.array.tobytes().hex())
-            self.output.write('"')
-        self.output.write("\n    }\n  }\n#-}\n")
 
 
 class InvalidOp(Error):

@@ -1,7 +1,8 @@
 """MLIR's own dialects as the lowered stages use them: xDSL's definitions, with the ops that it lacks or restricts.
 
 xDSL's comparisons, `select` and casts refuse vectors, and it has neither `memref.prefetch` nor `arith.remf`.
-It cannot read back its own text of a `linalg.generic` with several results.
+It cannot read back its own text of a `linalg.generic` with several results, nor upstream's of `memref.cast` and of an
+`scf.while` that carries nothing.
 """
 
 from collections.abc import Sequence
@@ -13,17 +14,20 @@ from xdsl.dialects.arith import FloatingPointLikeBinaryOperation
 from xdsl.dialects.builtin import IndexType, IntegerAttr, VectorType, i1, i64
 from xdsl.dialects.linalg.attrs import IteratorType, IteratorTypeAttr
 from xdsl.dialects.linalg.ops import GenericOp
+from xdsl.dialects.scf import WhileOp
+from xdsl.dialects.tensor import ReshapeOp
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
 
 PREDICATES = {
     "arith.cmpi": ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"],
     "arith.cmpf": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split(),  # noqa: SIM905
 }
-CASTS = ("extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "extf", "truncf", "bitcast", "index_cast")
+CASTS = ("extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "extf", "truncf", "bitcast")
 
 
 def like(type: Attribute, element: Attribute) -> Attribute:
@@ -76,6 +80,14 @@ class _Select(Operation):
 
 
 class _Cast(Operation):
+    def verify_(self) -> None:
+        if len(self.operands) != 1 or len(self.results) != 1:
+            raise VerifyException("a cast has one operand and one result")
+
+    @property
+    def source(self) -> SSAValue:
+        return self.operands[0]
+
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_ssa_value(self.operands[0])
@@ -90,7 +102,35 @@ class _Cast(Operation):
         return cls.create(operands=[operand], result_types=[parser.parse_type()])
 
 
-class _Prefetch(Operation):
+class IndexCastOp(_Cast):
+    name = "arith.index_cast"
+    traits = traits_def(Pure())
+
+
+class MemrefCastOp(_Cast):
+    name = "memref.cast"
+    traits = traits_def(Pure())
+
+
+class _While(WhileOp):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        if not parser.parse_optional_punctuation(":"):
+            return super().parse(parser)
+        parser.parse_function_type()
+        before = parser.parse_region()
+        parser.parse_keyword("do")
+        return cls([], [], before, parser.parse_region())
+
+
+class _Reshape(ReshapeOp):
+    def verify_(self) -> None:
+        """xDSL multiplies the placeholders of open sizes as if they were sizes."""
+        if all(value.type.has_static_shape() for value in (self.source, self.result)):  # type: ignore[attr-defined]
+            super().verify_()
+
+
+class PrefetchOp(Operation):
     name = "memref.prefetch"
     traits = traits_def()
 
@@ -151,7 +191,11 @@ _REPLACEMENTS: list[type[Operation]] = [
     *(_named(_Cast, f"arith.{name}") for name in CASTS),
     _named(_Select, "arith.select"),
     _Generic,
-    _Prefetch,
+    IndexCastOp,
+    MemrefCastOp,
+    PrefetchOp,
+    _Reshape,
+    _While,
     _Remainder,
 ]
 

@@ -3,14 +3,15 @@
 import struct
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IndexType, IntegerAttr, IntegerType, VectorType
+from xdsl.dialects import arith, vector
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IndexType, IntegerAttr, IntegerType, VectorType
 from xdsl.ir import Attribute, Operation
 
-from nnopt.core.errors import Error
 from nnopt.dialects.nn import per_attribute
 from nnopt.dialects.xdsl_compat.upstream import predicate_of
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.emit.builder import element_of, width_of
+from nnopt.lowering.emit.numbers import LANEWISE
 
 _BINARY = {
     **{f"{name}f": f"f{name}" for name in ("add", "sub", "mul", "div", "rem")},
@@ -24,6 +25,9 @@ _INTRINSICS = {"fma": "fmuladd", "absf": "fabs", "roundeven": "rint"}
 _INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "copysign")}
 _INTRINSICS |= {f"{name}{sign}i": sign + name for name in ("min", "max") for sign in "su"}
 _LIBM = "exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh powf".split()  # noqa: SIM905
+_ON_VECTORS = ("broadcast", "extract", "insert", "shuffle", "reduction", "fma")
+INSTRUCTIONS = frozenset({*LANEWISE, "arith.constant", *(f"vector.{name}" for name in _ON_VECTORS)})
+"""The ops that `translate` takes."""
 
 
 @per_attribute
@@ -35,17 +39,16 @@ def type_text(type: Attribute) -> str:
     return "i64" if isinstance(type, IndexType) else {"f32": "float", "f64": "double"}[type.name]
 
 
+def lanes_in(type: str) -> int:
+    """Of a type as `type_text` spells it."""
+    return int(type[1:].partition(" ")[0]) if type.startswith("<") else 1
+
+
 def _suffix(type: Attribute) -> str:
     """Of an overloaded intrinsic."""
     if isinstance(type, VectorType):
         return f"v{type.shape.data[0].data}{_suffix(type.element_type)}"
     return type_text(type) if isinstance(type, IntegerType) else type.name
-
-
-def _integers(op: Operation, name: str) -> Sequence[int]:
-    array = op.properties[name]
-    assert isinstance(array, DenseArrayBase)
-    return array.get_values()
 
 
 def _is_constant(value: str) -> bool:
@@ -68,12 +71,6 @@ def translate(code: Code, op: Operation, values: Sequence[str]) -> str:
     if dialect == "math" and name in _LIBM:
         return _call_libm(code, op, name.replace("powf", "pow"), typed)
     match name:
-        case "constant":
-            number = op.properties["value"]
-            if isinstance(number, FloatAttr):
-                return f"0x{struct.pack('>d', number.value.data).hex().upper()}"
-            assert isinstance(number, IntegerAttr)
-            return str(number.value.data)
         case "negf":
             return code.let(f"fneg {listed}")
         case "cmpi" | "cmpf":
@@ -82,24 +79,39 @@ def translate(code: Code, op: Operation, values: Sequence[str]) -> str:
             return code.let(f"select {listed}")
         case "maximumf" | "minimumf":
             return _extreme(code, op, "olt" if name == "maximumf" else "ogt", *values)
-        case "broadcast":
-            if _is_constant(values[0]):
-                return f"splat ({listed})"
-            first = code.let(f"insertelement {type} poison, {listed}, i32 0")
+    return _constant(op) if isinstance(op, arith.ConstantOp) else _on_vectors(code, op, typed)
+
+
+def _constant(op: arith.ConstantOp) -> str:
+    def text(number: float) -> str:
+        return f"0x{struct.pack('>d', number).hex().upper()}" if isinstance(number, float) else str(number)
+
+    if isinstance(op.value, FloatAttr | IntegerAttr):
+        return text(op.value.value.data)
+    assert isinstance(op.value, DenseIntOrFPElementsAttr)
+    element = type_text(element_of(op.result))
+    return f"<{', '.join(f'{element} {text(number)}' for number in op.value.get_values())}>"
+
+
+def _on_vectors(code: Code, op: Operation, typed: Sequence[tuple[str, str]]) -> str:
+    type, operands = type_text(op.results[0].type), [" ".join(pair) for pair in typed]
+    match op:
+        case vector.BroadcastOp():
+            if _is_constant(typed[0][1]):
+                return f"splat ({operands[0]})"
+            first = code.let(f"insertelement {type} poison, {operands[0]}, i32 0")
             return code.let(
-                f"shufflevector {type} {first}, {type} poison, <{width_of(op.results[0])} x i32> zeroinitializer"
+                f"shufflevector {type} {first}, {type} poison, <{width_of(op.vector)} x i32> zeroinitializer"
             )
-        case "extract":
-            return code.let(f"extractelement {listed}, i32 {_integers(op, 'static_position')[0]}")
-        case "insert":
-            position = _integers(op, "static_position")[0]
-            return code.let(f"insertelement {type} {values[1]}, {' '.join(typed[0])}, i32 {position}")
-        case "shuffle":
-            mask = _integers(op, "mask")
-            return code.let(f"shufflevector {listed}, <{len(mask)} x i32> <{', '.join(f'i32 {i}' for i in mask)}>")
-        case "reduction":
-            return _reduce(code, op, typed[0])
-    raise Error(f"{op.name} cannot be translated to LLVM IR")
+        case vector.ExtractOp():
+            return code.let(f"extractelement {operands[0]}, i32 {op.static_position.get_values()[0]}")
+        case vector.InsertOp():
+            return code.let(f"insertelement {operands[1]}, {operands[0]}, i32 {op.static_position.get_values()[0]}")
+        case vector.ShuffleOp():
+            lanes = [f"i32 {lane if lane >= 0 else 'poison'}" for lane in op.mask.get_values()]
+            return code.let(f"shufflevector {', '.join(operands)}, <{len(lanes)} x i32> <{', '.join(lanes)}>")
+    assert isinstance(op, vector.ReductionOp)
+    return _reduce(code, op, typed[0])
 
 
 def _extreme(code: Code, op: Operation, loses: str, a: str, b: str) -> str:
@@ -116,20 +128,20 @@ def _call_libm(code: Code, op: Operation, name: str, typed: Sequence[tuple[str, 
     function = name + "f" * (scalar == "float")
     if width == 1:
         return code.call(scalar, function, *typed)
-    vector = "poison"
+    lanes = "poison"
     for lane in range(width):
         arguments = [(scalar, code.let(f"extractelement {type} {value}, i32 {lane}")) for type, value in typed]
         one = code.call(scalar, function, *arguments)
-        vector = code.let(f"insertelement {typed[0][0]} {vector}, {scalar} {one}, i32 {lane}")
-    return vector
+        lanes = code.let(f"insertelement {typed[0][0]} {lanes}, {scalar} {one}, i32 {lane}")
+    return lanes
 
 
-def _reduce(code: Code, op: Operation, vector: tuple[str, str]) -> str:
-    kind = op.properties["kind"].data.value  # type: ignore[attr-defined]
+def _reduce(code: Code, op: vector.ReductionOp, lanes: tuple[str, str]) -> str:
+    kind = op.kind.data.value
     type, suffix = type_text(op.results[0].type), _suffix(op.operands[0].type)
     if isinstance(op.results[0].type, IntegerType):
-        return code.call(type, f"llvm.vector.reduce.{_INTRINSICS.get(kind, kind)}.{suffix}", vector)
+        return code.call(type, f"llvm.vector.reduce.{_INTRINSICS.get(kind, kind)}.{suffix}", lanes)
     if kind not in ("add", "mul"):
-        return code.call(type, f"llvm.vector.reduce.f{kind.removesuffix('f')}.{suffix}", vector)
+        return code.call(type, f"llvm.vector.reduce.f{kind.removesuffix('f')}.{suffix}", lanes)
     start = type, "-0.0" if kind == "add" else "1.0"
-    return code.call(type, f"llvm.vector.reduce.f{kind}.{suffix}", start, vector, flags="reassoc ")
+    return code.call(type, f"llvm.vector.reduce.f{kind}.{suffix}", start, lanes, flags="reassoc ")

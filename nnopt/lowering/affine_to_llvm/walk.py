@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr
+from xdsl.dialects import affine, cf, memref, scf, vector
+from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core.program import ALIGNMENT, ENTRY, MARK, PARALLEL
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.lowering import conventions
+from nnopt.dialects.lowered import ThreadOp
+from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
+from nnopt.lowering import attributes
 from nnopt.lowering.affine_to_llvm.code import Code
-from nnopt.lowering.affine_to_llvm.instructions import translate, type_text
+from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, translate, type_text
 from nnopt.lowering.emit.builder import itemsize_of
-from nnopt.lowering.emit.indices import LOOPS, Indices, apply_map, counter, initial_values, is_index_arithmetic
-from nnopt.lowering.emit.layouts import Layout, unflatten
+from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
+from nnopt.lowering.emit.layouts import unflatten
+from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 
 _CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
 
@@ -34,29 +37,28 @@ class Translation:
     calls: list[CallOp] = field(default_factory=list)
 
 
-class Memory(NamedTuple):
-    pointer: str
-    offset: Dim
-    """In bytes."""
-    layout: Layout
-
-
 class FunctionWalk:
+    """Writes one function of the affine stage as one LLVM function, and one more for each of its parallel loops.
+
+    It goes through the ops in order. Arithmetic becomes an instruction at once. An `index` value or a memref becomes
+    none: it is read as an expression of the open dimensions and the loop counters, and `Code` computes each address
+    where it is needed, a term at a time, in the outermost loop that has the term's variables. Every function takes the
+    team of threads and the place for a failure's number, and then its own arguments.
+    """
+
     def __init__(self, translation: Translation, function: FuncOp) -> None:
         self.translation, self.function = translation, function
         self.code = Code(translation.declarations)
-        self.indices = Indices()
-        self.values: dict[SSAValue, str] = {}
-        self.memory: dict[SSAValue, Memory] = {}
-        self.parameters = [*_CONTEXT]
-        for number, (argument, labels) in enumerate(conventions.arguments_of(function)):
-            parameter = f"%a{number}"
-            if name := conventions.text_in(labels, conventions.SYMBOL):
-                self.indices[argument] = dims.symbol(name)
-                self.code.bind(name, parameter)
-            else:
-                self.memory[argument] = Memory(parameter, 0, conventions.layout_of(argument, labels))
-            self.parameters.append(("i64" if name else "ptr", parameter))
+        self.indices = Indices(function)
+        self.memrefs = Memrefs(function, self.indices)
+        self.values: dict[SSAValue, str] = {argument: f"%a{argument.index}" for argument in function.args}
+        """The text of each scalar and vector, and the pointer of each memref that is no view."""
+        self.thread = "0"
+        """The number of the thread that runs the code at hand."""
+        symbols = attributes.symbols_of(function)
+        for argument, name in symbols.items():
+            self.code.bind(name, self.values[argument])
+        self.parameters = [*_CONTEXT, *(("i64" if x in symbols else "ptr", self.values[x]) for x in function.args)]
 
     def define_kernel(self) -> None:
         self._block(self.function.body.block)
@@ -67,12 +69,12 @@ class FunctionWalk:
     def define_entry(self) -> None:
         """Each parameter comes from one of the caller's tables."""
         code = self.code
-        tables = {conventions.SYMBOL: "%sizes", conventions.WEIGHT: "%weights"}
+        tables = {attributes.SYMBOL: "%sizes", attributes.WEIGHT: "%weights"}
         counts: dict[str, int] = {}
         for (type, parameter), (_, labels) in zip(
-            self.parameters[len(_CONTEXT) :], conventions.arguments_of(self.function)
+            self.parameters[len(_CONTEXT) :], attributes.arguments_of(self.function)
         ):
-            if conventions.ARENA in labels:
+            if attributes.ARENA in labels:
                 code.do(f"{parameter} = getelementptr i8, ptr %arena, i64 0")
                 continue
             table = next((table for label, table in tables.items() if label in labels), "%buffers")
@@ -93,88 +95,103 @@ class FunctionWalk:
 
     def _value(self, value: SSAValue) -> str:
         if isinstance(value.type, MemRefType):
-            return self.code.address(*self.memory[value][:2])
+            root, offset, _ = self.memrefs[value]
+            return self.code.address(self.values[root], offset)
         return self.code.index(self.indices[value]) if isinstance(value.type, IndexType) else self.values[value]
 
-    def _symbol(self, value: SSAValue, text: str, start: Dim = 0, stop: Dim | None = None) -> Dim:
+    def _symbol(self, text: str, steps: Range | None = None) -> Dim:
+        """For an index that is held in a variable: a loop's counter, or one that comes from data."""
         name = self.code.fresh("%n")
         self.code.bind(name, text)
-        self.indices[value] = dims.symbol(name, 0) if stop is None else counter(name, start, stop)
-        return self.indices[value]
+        return dims.symbol(name, 0) if steps is None else steps.value_at(counter(name, steps.start, steps.stop))
 
     def _block(self, block: Block) -> list[str]:
         """Gives the operands of the terminator."""
         assert block.last_op is not None
         for op in block.ops:
-            if op is not block.last_op and not is_index_arithmetic(op):
+            if op is block.last_op or is_index_arithmetic(op):
+                continue
+            if op.name in INSTRUCTIONS:
+                self.values[op.results[0]] = translate(self.code, op, [self._value(x) for x in op.operands])
+            else:
                 self._op(op)
         return [self._value(operand) for operand in block.last_op.operands]
 
-    def _address(self, op: Operation, position: int) -> str:
-        """Of the element that an op names with a memref at `position` and the operands after it."""
-        memref, index = op.operands[position], self.indices.all(op.operands[position + 1 :])
-        pointer, offset, layout = self.memory[memref]
-        index = apply_map(op.properties["map"], index) if "map" in op.properties else index
-        return self.code.address(pointer, offset + layout.address(index) * itemsize_of(memref))
+    def _element(self, source: SSAValue, index: Sequence[Dim]) -> str:
+        """Its address."""
+        root, offset, layout = self.memrefs[source]
+        return self.code.address(self.values[root], offset + layout.address(index) * itemsize_of(source))
+
+    def _load(self, result: SSAValue, source: SSAValue, index: Sequence[Dim]) -> None:
+        address = self._element(source, index)
+        self.values[result] = self.code.let(
+            f"load {type_text(result.type)}, ptr {address}, align {itemsize_of(source)}"
+        )
+
+    def _store(self, value: SSAValue, target: SSAValue, index: Sequence[Dim]) -> None:
+        typed = f"{type_text(value.type)} {self._value(value)}"
+        self.code.do(f"store {typed}, ptr {self._element(target, index)}, align {itemsize_of(target)}")
 
     def _op(self, op: Operation) -> None:
-        code, operands = self.code, op.operands
-        match op.name:
-            case "affine.load" | "affine.vector_load" | "memref.load" | "vector.load":
-                type, address = type_text(op.results[0].type), self._address(op, 0)
-                self.values[op.results[0]] = code.let(f"load {type}, ptr {address}, align {itemsize_of(operands[0])}")
-            case "affine.store" | "affine.vector_store" | "memref.store" | "vector.store":
-                value = f"{type_text(operands[0].type)} {self._value(operands[0])}"
-                code.do(f"store {value}, ptr {self._address(op, 1)}, align {itemsize_of(operands[1])}")
-            case "memref.prefetch":
-                code.call(
-                    "void", "llvm.prefetch.p0", ("ptr", self._address(op, 0)), ("i32", "0"), ("i32", "2"), ("i32", "1")
-                )
-            case "memref.view":
-                pointer, offset, _ = self.memory[operands[0]]
-                layout = Layout.dense(self.indices.sizes(op, operands[2:]))
-                self.memory[op.results[0]] = Memory(pointer, offset + self.indices[operands[1]], layout)
-            case "memref.reinterpret_cast":
-                (pointer, offset, _), ((start,), sizes, strides) = self.memory[operands[0]], self.indices.window(op)
-                self.memory[op.results[0]] = Memory(
-                    pointer, offset + start * itemsize_of(operands[0]), Layout(sizes, strides)
-                )
-            case "memref.alloca":
-                layout, pointer = Layout.dense(self.indices.sizes(op, ())), code.fresh()
-                size = dims.product(layout.shape) * itemsize_of(op.results[0])
-                code.stack.append(f"{pointer} = alloca [{size} x i8], align {ALIGNMENT}")
-                self.memory[op.results[0]] = Memory(pointer, 0, layout)
-            case "arith.index_cast" if isinstance(op.results[0].type, IndexType):
-                self._symbol(op.results[0], self._value(operands[0]))
-            case "arith.index_cast":
-                self.values[op.results[0]] = self._value(operands[0])
-            case "nn.thread":
-                self._symbol(op.results[0], "%thread")
-            case "cf.assert":
+        code, indices = self.code, self.indices
+        match op:
+            case affine.VectorLoadOp() | affine.LoadOp():
+                self._load(op.result, op.memref, apply_map(op.map, indices.all(op.indices)))
+            case affine.VectorStoreOp() | affine.StoreOp():
+                self._store(op.value, op.memref, apply_map(op.map, indices.all(op.indices)))
+            case vector.LoadOp():
+                self._load(op.result, op.base, indices.all(op.indices))
+            case vector.StoreOp():
+                self._store(op.vector, op.base, indices.all(op.indices))
+            case memref.LoadOp():
+                self._load(op.res, op.memref, indices.all(op.indices))
+            case memref.StoreOp():
+                self._store(op.value, op.memref, indices.all(op.indices))
+            case PrefetchOp():
+                address = self._element(op.operands[0], indices.all(op.operands[1:]))
+                code.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+            case affine.ForOp() | scf.ForOp():
+                is_shared = attributes.PARALLEL in op.attributes and self.thread == "0"
+                (self._parallel if is_shared else self._loop)(op)
+            case memref.AllocaOp():
+                self.values[op.memref] = code.fresh()
+                size = dims.product(self.memrefs[op.memref].layout.shape) * itemsize_of(op.memref)
+                code.stack.append(f"{self.values[op.memref]} = alloca [{size} x i8], align {ALIGNMENT}")
+            case IndexCastOp():
+                self._index_cast(op)
+            case ThreadOp():
+                indices[op.result] = self._symbol(self.thread)
+            case cf.AssertOp():
                 self._assert(op)
-            case "func.call":
+            case CallOp():
                 self._call(op)
-            case "scf.if":
+            case scf.IfOp():
                 self._branch(op)
-            case "scf.while":
+            case scf.WhileOp():
                 self._while(op)
-            case name if name in LOOPS:
-                (self._parallel if conventions.PARALLEL in op.attributes else self._loop)(op)
             case _:
-                self.values[op.results[0]] = translate(code, op, [self._value(operand) for operand in operands])
+                assert isinstance(op, VIEW_OPS)
 
-    def _assert(self, op: Operation) -> None:
+    def _index_cast(self, op: IndexCastOp) -> None:
+        (result,), value = op.results, self._value(op.source)
+        old, new = type_text(op.source.type), type_text(result.type)
+        if old != new:
+            value = self.code.let(f"{'sext' if new == 'i64' else 'trunc'} {old} {value} to {new}")
+        if isinstance(result.type, IndexType):
+            self.indices[result] = self._symbol(value)
+        else:
+            self.values[result] = value
+
+    def _assert(self, op: cf.AssertOp) -> None:
         """A failure is noted and the code goes on, so it must not depend on the condition for its safety."""
-        message, label = op.properties["msg"], self.code.fresh("check")
-        assert isinstance(message, StringAttr)
-        number = self.translation.failures.setdefault(message.data, len(self.translation.failures) + 1)
-        self.code.do(f"br i1 {self._value(op.operands[0])}, label %{label}.end, label %{label}", f"{label}:")
+        label = self.code.fresh("check")
+        number = self.translation.failures.setdefault(op.msg.data, len(self.translation.failures) + 1)
+        self.code.do(f"br i1 {self._value(op.arg)}, label %{label}.end, label %{label}", f"{label}:")
         self.code.do(
             f"store atomic i64 {number}, ptr %failure monotonic, align 8", f"br label %{label}.end", f"{label}.end:"
         )
 
-    def _call(self, op: Operation) -> None:
-        assert isinstance(op, CallOp)
+    def _call(self, op: CallOp) -> None:
         arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
         self.code.do(f'call void @"{op.callee.root_reference.data}"({_listed([*_CONTEXT, *arguments])})')
         if self.function.sym_visibility is None:  # only the entry function's calls are steps
@@ -185,14 +202,14 @@ class FunctionWalk:
         with self.code.nested() as level:
             return level.lines, self._block(block)
 
-    def _branch(self, op: Operation) -> None:
+    def _branch(self, op: scf.IfOp) -> None:
         label = self.code.fresh("if")
-        (then, _), (otherwise, _) = (self._lines(region.block) for region in op.regions)
-        self.code.do(f"br i1 {self._value(op.operands[0])}, label %{label}.then, label %{label}.else")
+        then, otherwise = (self._lines(region.block)[0] if region.blocks else [] for region in op.regions)
+        self.code.do(f"br i1 {self._value(op.cond)}, label %{label}.then, label %{label}.else")
         self.code.do(f"{label}.then:", *then, f"br label %{label}.end")
         self.code.do(f"{label}.else:", *otherwise, f"br label %{label}.end", f"{label}.end:")
 
-    def _while(self, op: Operation) -> None:
+    def _while(self, op: scf.WhileOp) -> None:
         """It stops at the first failure, since the values that would end it can no longer be trusted."""
         code, label = self.code, self.code.fresh("while")
         (before, (condition,)), (body, _) = (self._lines(region.block) for region in op.regions)
@@ -201,15 +218,15 @@ class FunctionWalk:
         code.do(f"br i1 {code.let(f'and i1 {condition}, {is_sound}')}, label %{label}.body, label %{label}.end")
         code.do(f"{label}.body:", *body, f"br label %{label}", f"{label}.end:")
 
-    def _loop(self, op: Operation) -> None:
-        code, block = self.code, op.regions[0].block
-        start, stop = self.indices.range(op)
+    def _loop(self, op: ForOp) -> None:
+        code, block = self.code, op.body.block
+        start, stop, _, _ = steps = self.indices.range(op)
         first, end, label = code.index(start), code.index(stop), code.fresh("loop")
         carried = [(code.fresh(), type_text(init.type), self._value(init)) for init in initial_values(op)]
         self.values.update({argument: name for argument, (name, _, _) in zip(block.args[1:], carried)})
         is_innermost = not any(inner.regions for inner in block.ops)
         with code.nested(f"%{label}.i" if is_innermost else "") as level:
-            self._symbol(block.args[0], f"%{label}.i", start, stop)
+            self.indices[block.args[0]] = self._symbol(f"%{label}.i", steps)
             yielded = self._block(block)
         strides = {"1": f"%{label}.i", **level.multiples}
         counters = [
@@ -234,34 +251,57 @@ class FunctionWalk:
         code.do(f"{label}.end:")
         self.values.update(zip(op.results, map(code.let, merges) if may_be_empty else yielded))
 
-    def _parallel(self, op: Operation) -> None:
-        """A nest of parallel loops becomes a task function, whose closure holds the pointers and indices in scope."""
-        nest = [op]
-        while len(inner := [x for x in nest[-1].regions[0].block.ops if x.regions]) == 1:
-            if conventions.PARALLEL not in inner[0].attributes:
-                break
-            nest += inner
-        stops = [self.indices.range(loop)[1] for loop in nest]
+    def _parallel(self, op: ForOp) -> None:
+        """A nest of parallel loops becomes a task function, whose closure holds what it needs from the caller."""
+        nest = _parallel_nest(op)
+        ranges = [self.indices.range(loop) for loop in nest]
         caller, name = self.code, f'"{self.function.sym_name.data}.{self.code.fresh("task")}"'
-        closure, pointers = caller.fresh(), [parameter for type, parameter in self.parameters if type == "ptr"]
-        caller.stack.append(f"{closure} = alloca [{len(pointers) + len(caller.symbols)} x i64]")
+        closure = caller.fresh()
         self.code = task = Code(self.translation.declarations, caller.numbers)
-        for slot, pointer in enumerate(pointers):
-            caller.do(f"store ptr {pointer}, ptr {caller.address(closure, 8 * slot)}")
-            task.do(f"{pointer} = load ptr, ptr {task.address('%closure', 8 * slot)}")
-        for slot, (symbol, value) in enumerate(caller.symbols.items(), len(pointers)):
-            caller.do(f"store i64 {value}, ptr {caller.address(closure, 8 * slot)}")
-            task.bind(symbol, task.let(f"load i64, ptr {task.address('%closure', 8 * slot)}"))
+        pointers = [parameter for parameter in self.parameters if parameter[0] == "ptr"]
+        captured = [*pointers, *(("i64", value) for value in caller.symbols.values()), *self._captured_by(op)]
+        symbols, offset = dict(enumerate(caller.symbols, len(pointers))), 0
+        for slot, (type, value) in enumerate(captured):
+            caller.do(f"store {type} {value}, ptr {caller.address(closure, offset)}, align 8")
+            load = f"load {type}, ptr {task.address('%closure', offset)}, align 8"
+            if slot in symbols:
+                task.bind(symbols[slot], task.let(load))
+            else:
+                task.do(f"{value} = {load}")
+            offset += 8 * lanes_in(type)
+        caller.stack.append(f"{closure} = alloca [{offset // 8} x i64]")
         task.bind("%task", "%task")
-        for loop, stop, position in zip(nest, stops, unflatten(dims.symbol("%task", 0), stops)):
-            self._symbol(loop.regions[0].block.args[0], task.index(position), 0, stop)
-        self._block(nest[-1].regions[0].block)
+        stops = [dims.maximum(steps.stop, 0) for steps in ranges]
+        for loop, steps, position in zip(nest, ranges, unflatten(dims.symbol("%task", 0), stops)):
+            self.indices[loop.body.block.args[0]] = self._symbol(task.index(position), steps)
+        self.thread = "%thread"
+        self._block(nest[-1].body.block)
         task.do("ret void")
         header = f"define internal void @{name}(ptr %closure, i64 %task, i64 %thread) nounwind"
         self.translation.definitions.append(task.finish(header))
-        self.code = caller
+        self.code, self.thread = caller, "0"
         count = caller.index(dims.product(stops))
         caller.call("void", PARALLEL, _CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
+
+    def _captured_by(self, loop: ForOp) -> list[tuple[str, str]]:
+        """The variables from before a loop that its body uses: scalars, vectors, and memory on the stack."""
+        used = {root_of(operand): None for op in loop.body.walk() for operand in op.operands}
+        earlier = [value for value in used if value in self.values and isinstance(value.owner, Operation)]
+        typed = [("ptr" if isinstance(x.type, MemRefType) else type_text(x.type), self.values[x]) for x in earlier]
+        return list(dict.fromkeys(pair for pair in typed if pair[1].startswith("%v")))
+
+
+def _parallel_nest(outermost: ForOp) -> list[ForOp]:
+    """The parallel loops that hold nothing but each other, and whose bounds do not depend on each other."""
+    nest = [outermost]
+    while len(work := [op for op in nest[-1].body.ops if not is_index_arithmetic(op)]) == 2:  # with the terminator
+        inner = work[0]
+        if not isinstance(inner, ForOp) or attributes.PARALLEL not in inner.attributes:
+            break
+        if any(outermost.is_ancestor(bound.owner) for bound in inner.operands):
+            break
+        nest.append(inner)
+    return nest
 
 
 def _listed(parameters: Sequence[tuple[str, str]]) -> str:

@@ -31,7 +31,7 @@ from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial, Symbolic
 from nnopt.dialects.xdsl_compat.upstream import op_named
-from nnopt.lowering.conventions import PARALLEL, SYMBOL, Labels
+from nnopt.lowering.attributes import PARALLEL, SYMBOL, Labels
 from nnopt.lowering.emit.affine_maps import affine_map
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import Layout, memref_type
@@ -66,6 +66,11 @@ def width_of(value: SSAValue) -> int:
 def element_of(value: SSAValue) -> Attribute:
     """Of a scalar, a vector, a tensor or a memref."""
     return getattr(value.type, "element_type", value.type)
+
+
+def shape_of(value: SSAValue) -> tuple[int, ...]:
+    """Of a tensor or a memref, as its type spells it."""
+    return value.type.get_shape()  # type: ignore[attr-defined]
 
 
 def itemsize_of(value: SSAValue) -> int:

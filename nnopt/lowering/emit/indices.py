@@ -1,30 +1,42 @@
-"""Reading `index` arithmetic in the IR back into dimension expressions."""
+"""Reading `index` arithmetic and loop bounds in the IR back into dimension expressions."""
+
+from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, DenseArrayBase, IndexType, IntegerAttr
+from xdsl.dialects import affine, arith, memref, scf, tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, IndexType, IntegerAttr
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr, AffineSymExpr
 
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects.nn import per_attribute
+from nnopt.lowering.attributes import PARALLEL, symbols_of
+
+ForOp: TypeAlias = affine.ForOp | scf.ForOp
+WindowOp: TypeAlias = tensor.ExtractSliceOp | tensor.InsertSliceOp | memref.SubviewOp | memref.ReinterpretCastOp
 
 _BINARY: dict[str, Callable[[Dim, Dim], Dim]] = {
     "arith.addi": operator.add,
+    "arith.subi": operator.sub,
     "arith.muli": operator.mul,
     "arith.floordivsi": operator.floordiv,
     "arith.minsi": dims.minimum,
     "arith.maxsi": dims.maximum,
+}
+_IN_MAPS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "Add": operator.add,
     "Mul": operator.mul,
     "Mod": operator.mod,
     "FloorDiv": operator.floordiv,
     "CeilDiv": dims.ceil_div,
 }
-LOOPS = ("affine.for", "scf.for")
+INDEX_ARITHMETIC = frozenset({*_BINARY, "arith.constant", "affine.apply", "affine.min"})
 
 
 def apply_map(attribute: Attribute, operands: Sequence[Dim]) -> list[Dim]:
@@ -37,7 +49,7 @@ def _functions_of(attribute: Attribute) -> list[Callable[[Sequence[Dim]], Dim]]:
 
     def function(expr: AffineExpr) -> Callable[[Sequence[Dim]], Dim]:
         if isinstance(expr, AffineBinaryOpExpr):
-            combine, left, right = _BINARY[expr.kind.name], function(expr.lhs), function(expr.rhs)
+            combine, left, right = _IN_MAPS[expr.kind.name], function(expr.lhs), function(expr.rhs)
             return lambda operands: combine(left(operands), right(operands))
         if isinstance(expr, AffineDimExpr):
             return operator.itemgetter(expr.position)
@@ -50,8 +62,16 @@ def _functions_of(attribute: Attribute) -> list[Callable[[Sequence[Dim]], Dim]]:
 
 
 def is_index_arithmetic(op: Operation) -> bool:
-    names = op.name in _BINARY or op.name in ("arith.constant", "affine.apply")
-    return names and isinstance(op.results[0].type, IndexType)
+    return op.name in INDEX_ARITHMETIC and isinstance(op.results[0].type, IndexType)
+
+
+def compute_index(op: Operation, operands: Sequence[Dim]) -> Dim:
+    if op.name in _BINARY:
+        return _BINARY[op.name](*operands)
+    if isinstance(op, affine.ApplyOp | affine.MinOp):
+        return dims.minimum(*apply_map(op.map, operands))
+    assert isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr)
+    return op.value.value.data
 
 
 def counter(name: str, start: Dim, stop: Dim) -> dims.Symbolic:
@@ -60,55 +80,78 @@ def counter(name: str, start: Dim, stop: Dim) -> dims.Symbolic:
     return dims.symbol(name, max(dims.bounds(start)[0], 0), most if most >= 0 else math.inf)
 
 
+class Range(NamedTuple):
+    """A loop, seen as one whose counter goes from `start` to `stop` in steps of 1 and is never negative."""
+
+    start: Dim
+    stop: Dim
+    base: Dim = 0
+    step: Dim = 1
+
+    def value_at(self, position: Dim) -> Dim:
+        """What the IR's own counter holds then."""
+        return position if (self.base, self.step) == (0, 1) else self.base + self.step * position
+
+
+class Window(NamedTuple):
+    """The part of a tensor or a memref that an op names."""
+
+    starts: Shape
+    sizes: Shape
+    steps: Shape
+
+
 class Indices(dict[SSAValue, Dim]):
-    """The expression of each `index` value. Arguments and loop counters are entered by whoever walks the IR."""
+    """The expression of each `index` value of a function.
+
+    Whoever walks the IR enters loop counters and indices that come from data. One that was not entered gets a symbol
+    of its own, which serves to reason about it.
+    """
+
+    def __init__(self, function: FuncOp) -> None:
+        super().__init__({argument: dims.symbol(name) for argument, name in symbols_of(function).items()})
 
     def __missing__(self, value: SSAValue) -> Dim:
         op = value.owner
-        assert isinstance(op, Operation)
-        self[value] = compute_index(op, self.all(op.operands))
+        if not isinstance(op, Operation):
+            loop = op.parent_op()
+            assert isinstance(loop, ForOp)
+            steps = self.range(loop)
+            self[value] = steps.value_at(counter(f"%counter{len(self)}", steps.start, steps.stop))
+        elif is_index_arithmetic(op):
+            self[value] = compute_index(op, self.all(op.operands))
+        else:
+            self[value] = dims.symbol(f"%unknown{len(self)}", 0)
         return self[value]
 
     def all(self, values: Sequence[SSAValue]) -> list[Dim]:
         return [self[value] for value in values]
 
-    def mixed(self, static: Sequence[int] | Attribute, dynamic: Sequence[SSAValue]) -> tuple[Dim, ...]:
+    def _mixed(self, static: Sequence[int], dynamic: Sequence[SSAValue]) -> Shape:
         """A list in which a placeholder stands for each value of `dynamic`."""
-        if isinstance(static, DenseArrayBase):
-            static = static.get_values()
-        assert isinstance(static, Sequence)
         rest = iter(dynamic)
         return tuple(self[next(rest)] if entry == DYNAMIC_INDEX else entry for entry in static)
 
-    def window(self, op: Operation) -> tuple[tuple[Dim, ...], ...]:
-        """The offsets, sizes and strides of an op that takes a view."""
-        parts = ("offsets", "sizes", "strides")
-        return tuple(self.mixed(op.properties[f"static_{part}"], getattr(op, part)) for part in parts)
+    def window(self, op: WindowOp) -> Window:
+        parts = (op.static_offsets, op.offsets), (op.static_sizes, op.sizes), (op.static_strides, op.strides)
+        return Window(*(self._mixed(static.get_values(), dynamic) for static, dynamic in parts))
 
-    def sizes(self, op: Operation, dynamic: Sequence[SSAValue]) -> tuple[Dim, ...]:
+    def sizes(self, op: Operation, dynamic: Sequence[SSAValue]) -> Shape:
         """The shape of the result of an op that allocates."""
-        return self.mixed(op.results[0].type.get_shape(), dynamic)  # type: ignore[attr-defined]
+        return self._mixed(op.results[0].type.get_shape(), dynamic)  # type: ignore[attr-defined]
 
-    def range(self, loop: Operation) -> tuple[Dim, Dim]:
-        """Where a loop starts and stops; the step is always 1."""
-        if loop.name == "scf.for":
-            return self[loop.operands[0]], self[loop.operands[1]]
-        starts, stops = (
-            apply_map(loop.properties[f"{end}BoundMap"], self.all(getattr(loop, f"{end}BoundOperands")))
-            for end in ("lower", "upper")
-        )
-        return dims.maximum(*starts), dims.minimum(*stops)
-
-
-def compute_index(op: Operation, operands: Sequence[Dim]) -> Dim:
-    if op.name == "affine.apply":
-        return apply_map(op.properties["map"], operands)[0]
-    if op.name == "arith.constant":
-        number = op.properties["value"]
-        assert isinstance(number, IntegerAttr)
-        return number.value.data
-    return _BINARY[op.name](*operands)
+    def range(self, loop: ForOp) -> Range:
+        """Threads number their tasks from 0, so a parallel loop is always counted from there."""
+        if isinstance(loop, scf.ForOp):
+            start, stop, step = self[loop.lb], self[loop.ub], self[loop.step]
+        else:
+            start = dims.maximum(*apply_map(loop.lowerBoundMap, self.all(loop.lowerBoundOperands)))
+            stop = dims.minimum(*apply_map(loop.upperBoundMap, self.all(loop.upperBoundOperands)))
+            step = loop.step.value.data
+        if step == 1 and (start == 0 or (PARALLEL not in loop.attributes and dims.bounds(start)[0] >= 0)):
+            return Range(start, stop)
+        return Range(0, dims.ceil_div(stop - start, step), start, step)
 
 
-def initial_values(loop: Operation) -> Sequence[SSAValue]:
-    return loop.operands[len(loop.operands) - len(loop.results) :]
+def initial_values(loop: ForOp) -> Sequence[SSAValue]:
+    return loop.iter_args if isinstance(loop, scf.ForOp) else loop.inits

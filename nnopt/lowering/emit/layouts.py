@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -38,6 +38,14 @@ class Layout:
         """Whether each element lies in the same place. An axis of size 1 may have any stride."""
         same = all(a == b or dim == 1 for a, b, dim in zip(self.strides, other.strides, self.shape))
         return same and (self.shape, self.offset) == (other.shape, other.offset)
+
+    def suits(self, parameter: Layout) -> bool:
+        """Whether a function can take it for a parameter that has the layout which `as_parameter` gave."""
+        return (self if parameter.is_dense else replace(self, offset=parameter.offset)).matches(parameter)
+
+    def as_parameter(self) -> Layout:
+        """What a function is specialised on: the strides of a view, but not its place. The offset 1 stands for any."""
+        return Layout.dense(self.shape) if self.is_dense else replace(self, offset=1)
 
     def address(self, index: Sequence[Dim]) -> Dim:
         return sum((position * stride for position, stride in zip(index, self.strides)), self.offset)

@@ -13,6 +13,14 @@ from nnopt.lowering.emit.builder import Builder, element_of
 
 Other: TypeAlias = "Number | float"
 
+_ARITH = """addf subf mulf divf remf negf maximumf minimumf cmpf select bitcast
+    addi subi muli divsi divui remsi remui maxsi minsi maxui minui andi ori xori shli shrsi shrui cmpi
+    extsi extui trunci extf truncf sitofp uitofp fptosi fptoui"""
+_MATH = """fma absf copysign floor ceil roundeven sqrt exp expm1 log log1p powf erf
+    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
+LANEWISE = frozenset([*(f"arith.{name}" for name in _ARITH.split()), *(f"math.{name}" for name in _MATH.split())])
+"""The ops of lowered IR that compute a scalar from scalars, or each lane of a vector from the same lane of others."""
+
 
 @dataclass(frozen=True, eq=False)
 class Number:

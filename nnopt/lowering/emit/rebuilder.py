@@ -3,11 +3,11 @@
 from xdsl.dialects.builtin import IndexType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
-from nnopt.core.shapes import dims
-from nnopt.lowering import conventions
+from nnopt.lowering import attributes
 from nnopt.lowering.emit.builder import Builder
-from nnopt.lowering.emit.indices import LOOPS, Indices, is_index_arithmetic
+from nnopt.lowering.emit.indices import ForOp, Indices, is_index_arithmetic
 
 
 class Rebuilder:
@@ -15,46 +15,45 @@ class Rebuilder:
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
-        self.indices = Indices()
+        self.indices = Indices(function)
         self.values: dict[SSAValue, SSAValue] = {}
-        arguments = conventions.arguments_of(function)
-        symbols = {old: name for old, labels in arguments if (name := conventions.text_in(labels, conventions.SYMBOL))}
+        symbols = attributes.symbols_of(function)
         self.builder = Builder(list(symbols.values()))
-        self.indices.update({old: dims.symbol(name) for old, name in symbols.items()})
-        for old, labels in arguments[len(symbols) :]:
+        for old, labels in attributes.arguments_of(function)[len(symbols) :]:
             self.argument(old, labels)
 
-    def argument(self, old: SSAValue, labels: conventions.Labels) -> None:
+    def argument(self, old: SSAValue, labels: attributes.Labels) -> None:
         self.values[old] = self.builder.argument(old.type, labels)
 
     def rebuild(self) -> FuncOp:
         self.convert_block(self.function.body.block)
         name, builder = self.function.sym_name.data, self.builder
-        return conventions.make_function(name, builder.block, builder.labels, attributes=self.function.attributes)
+        for op in reversed(list(builder.block.walk())):
+            if op.results and not op.regions and not any(result.uses for result in op.results):
+                Rewriter.erase_op(op)  # such as the buffer of totals that stay in registers
+        return attributes.make_function(name, builder.block, builder.labels, attributes=self.function.attributes)
 
     def convert_block(self, block: Block) -> None:
-        """All but its terminator."""
+        """Converts all but its terminator."""
         for op in block.ops:
-            if op is not block.last_op:
+            if op is not block.last_op and not is_index_arithmetic(op):
                 self.convert(op)
 
     def value(self, old: SSAValue) -> SSAValue:
         return self.builder.index(self.indices[old]) if isinstance(old.type, IndexType) else self.values[old]
 
     def convert(self, op: Operation) -> None:
-        if op.name in LOOPS:
-            start, stop = self.indices.range(op)
-            for position in self.builder.loop(
-                start, stop, parallel=conventions.PARALLEL in op.attributes, barrier=True
-            ):
-                self.indices[op.regions[0].block.args[0]] = position
-                self.convert_block(op.regions[0].block)
-        elif not is_index_arithmetic(op):
-            self.copy(op, op.name)
+        if not isinstance(op, ForOp):
+            self.copy(op)
+            return
+        steps, is_parallel = self.indices.range(op), attributes.PARALLEL in op.attributes
+        for position in self.builder.loop(steps.start, steps.stop, parallel=is_parallel, barrier=True):
+            self.indices[op.body.block.args[0]] = steps.value_at(position)
+            self.convert_block(op.body.block)
 
-    def copy(self, op: Operation, name: str) -> None:
+    def copy(self, op: Operation, name: str | None = None) -> None:
         operands, regions = [self.value(operand) for operand in op.operands], [self.region(r) for r in op.regions]
-        new = self.builder.op(name, operands, op.result_types, op.properties, regions)
+        new = self.builder.op(name or op.name, operands, op.result_types, op.properties, regions)
         new.attributes.update(op.attributes)
         new.location = op.location
         for old, result in zip(op.results, new.results):
@@ -63,10 +62,13 @@ class Rebuilder:
             else:
                 self.values[old] = result
 
-    def region(self, old: Region, *, keep_arguments: bool = False) -> Region:
-        block = Block(arg_types=old.block.arg_types if keep_arguments else ())
+    def region(self, old: Region) -> Region:
+        if not old.blocks:  # a branch that is left out
+            return Region()
+        block = Block(arg_types=old.block.arg_types)
         self.values.update(zip(old.block.args, block.args))
         with self.builder.inside(block, barrier=True):
-            for op in old.block.ops:
-                self.convert(op)
+            self.convert_block(old.block)
+            assert old.block.last_op is not None
+            self.copy(old.block.last_op)
         return Region(block)

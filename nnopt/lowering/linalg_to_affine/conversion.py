@@ -1,32 +1,36 @@
 """linalg on buffers to affine loops and vector ops."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp
+from xdsl.dialects import arith, memref
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
-from nnopt.core.errors import Error
-from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
-from nnopt.dialects.lowered import ScheduleAttr
-from nnopt.lowering import conventions
+from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
+from nnopt.lowering import attributes
 from nnopt.lowering.emit.builder import element_of
 from nnopt.lowering.emit.indices import apply_map
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.rebuilder import Rebuilder
-from nnopt.lowering.linalg_to_affine.nests import Evaluator, Nest, Reference, View
+from nnopt.lowering.emit.structured import copying_body, loop_counters, loop_names, reduction_loops
+from nnopt.lowering.linalg_to_affine import reductions
+from nnopt.lowering.linalg_to_affine.nests import Box, Evaluator, Nest, Point, Reference
 from nnopt.lowering.linalg_to_affine.tiles import Tiler
 from nnopt.schedule.loops import Schedule
 
 
 def to_affine(module: ModuleOp, *, plain: bool = False) -> None:
     """With `plain`, schedules are ignored: each linalg op becomes scalar loops."""
-    conventions.require_stage(module, "nn-linalg-to-affine", "memref")
-    *kernels, entry = nn.functions_of(module)
-    conventions.advance(module, "loops", [*(_Lowering(kernel, plain).rebuild() for kernel in kernels), entry])
+
+    def converted(function: FuncOp) -> FuncOp:
+        has_linalg = any(op.dialect_name() == "linalg" for op in function.walk())
+        return _Lowering(function, plain).rebuild() if has_linalg else function
+
+    attributes.replace_functions(module, [converted(function) for function in nn.functions_of(module)])
 
 
 class _Lowering(Rebuilder):
@@ -34,68 +38,91 @@ class _Lowering(Rebuilder):
 
     def __init__(self, function: FuncOp, plain: bool) -> None:
         self.plain = plain
-        self.views: dict[SSAValue, View] = {}
-        self.pending: list[Operation] = []
-        """The fill and the reduction whose epilogue is yet to come."""
+        self.boxes: dict[SSAValue, Box] = {}
+        self.taken: set[Operation] = set()
+        """The ops that went into the nest of an earlier one."""
         super().__init__(function)
 
-    def argument(self, old: SSAValue, labels: conventions.Labels) -> None:
+    def argument(self, old: SSAValue, labels: attributes.Labels) -> None:
         super().argument(old, labels)
-        self._define(old, conventions.layout_of(old, labels))
+        self.boxes[old] = Box.whole(self.values[old], attributes.layout_of(old, labels))
 
-    def _define(self, old: SSAValue, layout: Layout) -> None:
-        self.views[old] = View(self.values[old], layout, (0,) * len(layout.shape), layout.shape)
-
-    def rebuild(self) -> FuncOp:
-        function = super().rebuild()
-        for op in reversed(list(function.walk())):
-            is_dead = op.results and not op.regions and not any(result.uses for result in op.results)
-            if is_dead:  # such as the buffers of totals, which stayed in registers
-                Rewriter.erase_op(op)
-        return function
+    def value(self, old: SSAValue) -> SSAValue:
+        if isinstance(op := old.owner, arith.ConstantOp) and isinstance(op.value, IntegerAttr | FloatAttr):
+            return self.builder.constant(op.value.value.data, old.type)
+        if isinstance(op, memref.SubviewOp | MemrefCastOp):  # only a use outside a nest needs it as an op
+            self.copy(op)
+        return super().value(old)
 
     def convert(self, op: Operation) -> None:
-        match op.name:
-            case "memref.alloc":
-                layout = Layout.dense(self.indices.sizes(op, op.operands))
-                self.values[op.results[0]] = self.builder.allocate(layout.shape, element_of(op.results[0]))
-                self._define(op.results[0], layout)
-            case "memref.subview":
-                source, (starts, sizes, _) = self.views[op.operands[0]], self.indices.window(op)
-                origin = tuple(a + b for a, b in zip(source.origin, starts))
-                self.views[op.results[0]] = source._replace(origin=origin, shape=sizes)
-            case "linalg.fill":
-                self.pending = [op]
-            case "linalg.generic" if len(self.pending) == 1:
-                self.pending.append(op)
-            case "linalg.generic":
-                if (conventions.EPILOGUE in op.attributes) != bool(self.pending):
-                    raise Error("a reduction must be a linalg.fill, a linalg.generic, and its epilogue")
-                self._emit([*self.pending, op])
-                self.pending = []
+        if op in self.taken or isinstance(op, reductions.ON_DEMAND):
+            return
+        match op:
+            case GenericOp():
+                self._generic(op)
+            case FillOp():
+                self._fill(op)
+            case memref.AllocOp():
+                layout = Layout.dense(self.indices.sizes(op, op.dynamic_sizes))
+                self.values[op.memref] = self.builder.allocate(layout.shape, element_of(op.memref))
+                self.boxes[op.memref] = Box.whole(self.values[op.memref], layout)
+            case memref.ReinterpretCastOp():
+                self.copy(op)
+                _, sizes, strides = self.indices.window(op)
+                self.boxes[op.result] = Box.whole(self.values[op.result], Layout(sizes, strides))
             case _:
                 super().convert(op)
 
-    def _emit(self, ops: Sequence[Operation]) -> None:
-        main = ops[len(ops) // 2]
-        attribute = main.attributes.get(conventions.SCHEDULE)
-        schedule = attribute.data if isinstance(attribute, ScheduleAttr) and not self.plain else Schedule()
-        start, epilogue = (self.value(ops[0].operands[0]), self._evaluator(ops[2])) if len(ops) > 1 else (None, None)
-        Tiler(self.builder, schedule, self._evaluator(main), start, epilogue).emit()
+    def _box(self, old: SSAValue) -> Box:
+        if isinstance(op := old.owner, memref.SubviewOp):
+            return self._box(op.source).sliced(self.indices.window(op))
+        return self._box(op.operands[0]) if isinstance(op, MemrefCastOp) else self.boxes[old]
 
-    def _evaluator(self, op: Operation) -> Evaluator:
-        maps, kinds = op.properties["indexing_maps"], op.properties["iterator_types"]
-        assert isinstance(maps, ArrayAttr) and isinstance(kinds, ArrayAttr)
-        names = [f"%loop{number}" for number in range(len(kinds))]
-        loops = [dims.symbol(name, 0) for name in names]
+    def _nest(self, op: GenericOp) -> Nest:
+        counters = loop_counters(op)
         extents: dict[Dim, Dim] = {}
         operands = []
-        for value, attribute in zip(op.operands, maps):
-            view, index = self.views[value], apply_map(attribute, loops)
-            extents.update(zip(index, view.shape))
-            operands.append(Reference(view, tuple(a + b for a, b in zip(view.origin, index))))
-        count = len(op.inputs)  # type: ignore[attr-defined]
-        reductions = sum(kind.data == "reduction" for kind in kinds)
-        sizes = tuple(extents[loop] for loop in loops)
-        nest = Nest(names, sizes, reductions, operands[:count], operands[count:], op.regions[0].block)
-        return Evaluator(self.builder, nest, self.indices, self.views, self.value)
+        for value, attribute in zip(op.operands, op.indexing_maps):
+            box, index = self._box(value), apply_map(attribute, counters)
+            extents.update(zip(index, box.shape))
+            operands.append(Reference(box, box.locate(index)))
+        sizes, count = tuple(extents[counter] for counter in counters), len(op.inputs)
+        return Nest(loop_names(op), sizes, len(reduction_loops(op)), operands[:count], operands[count:], op.body.block)
+
+    def _evaluator(self, nest: Nest) -> Evaluator:
+        return Evaluator(self.builder, nest, self.indices, self._box, self.value)
+
+    def _schedule(self, op: GenericOp) -> Schedule:
+        """Only kernels have memory for each thread."""
+        schedule = Schedule() if self.plain else attributes.schedule_of(op)
+        return replace(schedule, parallel=False) if self.function.sym_name.data == attributes.ENTRY else schedule
+
+    def _generic(self, op: GenericOp) -> None:
+        """A reduction comes here only if its totals cannot stay in registers. It then runs one step after another."""
+        body = self._evaluator(self._nest(op))
+        if not body.nest.reductions:
+            Tiler(self.builder, self._schedule(op), body, None, None).emit()
+            return
+        for index in self.builder.loops(body.nest.extents, barrier=True):
+            with self.builder.barrier():
+                body.store_results(Point(dict(zip(body.nest.loops, index)), 1), {})
+
+    def _fill(self, fill: FillOp) -> None:
+        """A fill, the reduction that starts from it and the epilogue after that are one nest."""
+        start, totals = self.value(fill.inputs[0]), self._box(fill.outputs[0])
+        if (op := reductions.reduction_after(fill)) is None:
+            for index in self.builder.loops(totals.shape):
+                self.builder.store(start, totals.memref, totals.locate(index))
+            return
+        nest = self._nest(op)
+        schedule = self._schedule(op) if reductions.may_reorder(op, fill, self._schedule(op)) else Schedule()
+        following = reductions.epilogue_after(op)
+        if following is not None and reductions.may_fuse(nest, epilogue := self._nest(following), schedule):
+            self.taken.add(following)
+        else:
+            parallel = len(nest.loops) - nest.reductions
+            epilogue = Nest(
+                nest.loops[:parallel], nest.extents[:parallel], 0, nest.outputs, nest.outputs, copying_body(start.type)
+            )
+        self.taken.add(op)
+        Tiler(self.builder, schedule, self._evaluator(nest), start, self._evaluator(epilogue)).emit()

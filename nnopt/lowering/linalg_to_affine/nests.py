@@ -6,37 +6,55 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xdsl.dialects import arith, cf, memref
 from xdsl.dialects.builtin import IndexType, f32
+from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.emit.approximations import APPROXIMATIONS
 from nnopt.lowering.emit.builder import INDEX, Builder, element_of, itemsize_of, width_of
-from nnopt.lowering.emit.indices import Indices, compute_index, is_index_arithmetic
+from nnopt.lowering.emit.indices import Indices, Window, compute_index, is_index_arithmetic
 from nnopt.lowering.emit.layouts import Layout
-from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.emit.numbers import LANEWISE, Number
 from nnopt.schedule.loops import CACHE_LINE
 
 LANE = "%lane"
 _KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.muli": "mul", "arith.andi": "and"}
 
 
-class View(NamedTuple):
-    """A box inside a memref."""
+class Box(NamedTuple):
+    """A subview, as positions in the memref that it was taken from."""
 
     memref: SSAValue
     layout: Layout
     """Of the whole memref."""
-    origin: Shape
-    shape: Shape
+    window: Window
+
+    @staticmethod
+    def whole(memref: SSAValue, layout: Layout) -> Box:
+        return Box(memref, layout, Window((0,) * len(layout.shape), layout.shape, (1,) * len(layout.shape)))
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.sizes
+
+    def locate(self, index: Sequence[Dim]) -> Shape:
+        """Where one of its elements lies in the whole memref."""
+        return tuple(start + i * step for start, i, step in zip(self.window.starts, index, self.window.steps))
+
+    def sliced(self, window: Window) -> Box:
+        steps = tuple(a * b for a, b in zip(self.window.steps, window.steps))
+        return self._replace(window=Window(self.locate(window.starts), window.sizes, steps))
 
 
 class Reference(NamedTuple):
     """How a nest reads or writes one operand."""
 
-    view: View
+    box: Box
     position: Shape
     """In the whole memref, as expressions of the nest's loops."""
 
@@ -78,21 +96,22 @@ class Evaluator:
         builder: Builder,
         nest: Nest,
         indices: Indices,
-        views: Mapping[SSAValue, View],
+        box_of: Callable[[SSAValue], Box],
         outside: Callable[[SSAValue], SSAValue],
     ) -> None:
         self.builder, self.nest = builder, nest
-        self.indices, self.views, self.outside = indices, views, outside
+        self.indices, self.box_of, self.outside = indices, box_of, outside
+        self._operands = [*nest.inputs, *nest.outputs]
         self._lanes: dict[str, SSAValue] = {}
         """For each symbol that stands for an index from data, its integer in each lane."""
-        self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in nest.inputs]
+        self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in self._operands]
         self._positions: dict[tuple[object, ...], Shape] = {}
 
     def evaluate(
         self, point: Point, given: Mapping[SSAValue, SSAValue], until: Sequence[SSAValue] | None = None
     ) -> list[SSAValue]:
         """The yielded values, or those of `until`. `given` holds the arguments that do not come from memory."""
-        builder, body = self.builder, self.nest.body
+        body = self.nest.body
         values = dict(given)
         positions: dict[SSAValue, Dim] = {}
 
@@ -108,37 +127,37 @@ class Evaluator:
         for op in body.ops:
             if op is body.last_op or (until is not None and all(old in values for old in until)):
                 break
-            name, operands = op.name, op.operands
-            if name == "linalg.index":
-                positions[op.results[0]] = point.at[self.nest.loops[op.properties["dim"].value.data]]
-            elif is_index_arithmetic(op):
-                positions[op.results[0]] = compute_index(op, [position(operand) for operand in operands])
-            elif name == "arith.index_cast" and isinstance(operands[0].type, IndexType):
-                values[op.results[0]] = self._integers(position(operands[0]), point.width, op)
-            elif name == "arith.index_cast":
-                positions[op.results[0]] = self._from_data(value(operands[0]))
-            elif name == "memref.load":
-                view = self.views[operands[0]]
-                index = tuple(start + position(operand) for start, operand in zip(view.origin, operands[1:]))
-                values[op.results[0]] = self.load(view, index, point.width)
-            elif name == "cf.assert":
-                self._check(value(operands[0]), op)
-            elif name in APPROXIMATIONS and op.results[0].type == f32:
-                values[op.results[0]] = APPROXIMATIONS[name](
-                    *(Number(builder, value(operand)) for operand in operands)
-                ).value
+            if is_index_arithmetic(op):
+                positions[op.results[0]] = compute_index(op, list(map(position, op.operands)))
+            elif op.name in LANEWISE:
+                values[op.results[0]] = self._lanewise(op, list(map(value, op.operands)))
+            elif isinstance(op, IndexOp):
+                positions[op.result] = point.at[self.nest.loops[op.dim.value.data]]
+            elif isinstance(op, IndexCastOp) and isinstance(op.source.type, IndexType):
+                values[op.results[0]] = self._integers(position(op.source), point.width, op)
+            elif isinstance(op, IndexCastOp):
+                positions[op.results[0]] = self._from_data(value(op.source))
+            elif isinstance(op, memref.LoadOp):
+                box = self.box_of(op.memref)
+                values[op.res] = self.load(box, box.locate(list(map(position, op.indices))), point.width)
+            elif isinstance(op, cf.AssertOp):
+                self._check(value(op.arg), op)
             else:
-                properties = {key: item for key, item in op.properties.items() if key == "predicate"}
-                values[op.results[0]] = builder.lanewise(
-                    name, list(map(value, operands)), op.results[0].type, properties
-                )
+                assert isinstance(op, arith.ConstantOp)
+                values[op.result] = self.outside(op.result)
         return [value(old) for old in until or body.last_op.operands]
 
+    def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
+        if op.name in APPROXIMATIONS and op.results[0].type == f32:
+            return APPROXIMATIONS[op.name](*(Number(self.builder, operand) for operand in operands)).value
+        properties = {key: item for key, item in op.properties.items() if key == "predicate"}
+        return self.builder.lanewise(op.name, operands, op.results[0].type, properties)
+
     def _input(self, number: int, point: Point) -> SSAValue:
-        return self.load(self.nest.inputs[number].view, self._position(number, point), point.width)
+        return self.load(self._operands[number].box, self._position(number, point), point.width)
 
     def _position(self, number: int, point: Point) -> Shape:
-        operand = self.nest.inputs[number]
+        operand = self._operands[number]
         key = (number, *(point.at[loop] for loop in self._loops_of[number]))
         if key not in self._positions:
             self._positions[key] = tuple(dims.substitute(position, point.at) for position in operand.position)
@@ -190,11 +209,11 @@ class Evaluator:
         steps = builder.assemble([scalar(lane - lanes[0]) for lane in lanes])
         return builder.lanewise("arith.addi", [scalar(lanes[0]), steps], type)
 
-    def _offsets(self, view: View, index: Shape, width: int) -> list[int] | None:
+    def _offsets(self, box: Box, index: Shape, width: int) -> list[int] | None:
         """How far each lane's element is from the first lane's, if that is constant."""
         if not dims.symbols_of(*index).isdisjoint(self._lanes):
             return None
-        terms = dims.terms_of(view.layout.address(index)).items()
+        terms = dims.terms_of(box.layout.address(index)).items()
         moving = dims.from_terms({m: factor for m, factor in terms if any(LANE in atom.symbols for atom in m)})
         if moving == lane_symbol(width):
             return list(range(width))
@@ -202,19 +221,19 @@ class Evaluator:
         offsets = [address - addresses[0] for address in addresses]
         return list(dims.static(offsets)) if dims.is_static(offsets) else None
 
-    def load(self, view: View, index: Shape, width: int) -> SSAValue:
+    def load(self, box: Box, index: Shape, width: int) -> SSAValue:
         builder = self.builder
 
         def run(start: Shape, length: int) -> SSAValue:
-            depth = builder.home_of([view.memref], start)
-            key = (self, view.memref, start, length)
-            return builder.shared(key, depth, lambda: builder.load(view.memref, start, length, depth))
+            depth = builder.home_of([box.memref], start)
+            key = (self, box.memref, start, length)
+            return builder.shared(key, depth, lambda: builder.load(box.memref, start, length, depth))
 
         if not self._varies(*index):
             return run(index, 1)
 
         def vector() -> SSAValue:
-            offsets = self._offsets(view, index, width)
+            offsets = self._offsets(box, index, width)
             if offsets is None or max(offsets) - min(offsets) >= 3 * width:
                 return builder.assemble([run(self._in_lane(index, lane), 1) for lane in range(width)])
             first = min(offsets)
@@ -222,7 +241,7 @@ class Evaluator:
             is_whole = offsets == list(range(width)) or width_of(span) == 1
             return span if is_whole else builder.shuffle(span, [offset - first for offset in offsets])
 
-        return builder.shared((self, view.memref, index, width), builder.depth, vector)
+        return builder.shared((self, box.memref, index, width), builder.depth, vector)
 
     def load_transposed(self, points: Sequence[Point]) -> None:
         """Load ahead the inputs that are dense down these four rows and not along their vector, as 4x4 blocks."""
@@ -243,33 +262,37 @@ class Evaluator:
                 join(parts[: len(parts) // 2]), range(4 * len(parts)), join(parts[len(parts) // 2 :])
             )
 
-        for number, (view, _) in enumerate(self.nest.inputs):
+        for number, (box, _) in enumerate(self.nest.inputs):
             indices = [self._position(number, point) for point in points]
-            steps = [view.layout.address(index) - view.layout.address(indices[0]) for index in indices]
+            steps = [box.layout.address(index) - box.layout.address(indices[0]) for index in indices]
             if steps != [0, 1, 2, 3] or not self._varies(*indices[0]):
                 continue
-            columns = [builder.load(view.memref, self._in_lane(indices[0], lane), 4) for lane in range(width)]
+            columns = [builder.load(box.memref, self._in_lane(indices[0], lane), 4) for lane in range(width)]
             a, b, c, d = (join(columns[lane::4]) for lane in range(4))
             pairs = [(interleave(a, b, first, 1), interleave(c, d, first, 1)) for first in (0, 2)]
             rows = [interleave(upper, lower, first, 2) for upper, lower in pairs for first in (0, 2)]
             for index, row in zip(indices, rows):
-                builder.shared((self, view.memref, index, width), builder.depth, lambda row=row: row)  # type: ignore[misc]
+                builder.shared((self, box.memref, index, width), builder.depth, lambda row=row: row)  # type: ignore[misc]
 
     def prefetch(self, points: Sequence[Point], rows: Sequence[int]) -> None:
         """The cache lines of one row of a tile, in the operands after the first that differ from row to row."""
         names = {self.nest.loops[loop] for loop in rows}
-        for view, position in [*self.nest.inputs[1:], *self.nest.outputs]:
+        for box, position in [*self.nest.inputs[1:], *self.nest.outputs]:
             if names.isdisjoint(dims.symbols_of(*position)):
                 continue
-            for point in points[:: max(CACHE_LINE // (points[0].width * itemsize_of(view.memref)), 1)]:
+            for point in points[:: max(CACHE_LINE // (points[0].width * itemsize_of(box.memref)), 1)]:
                 index = tuple(dims.substitute(each, point.at) for each in position)
-                self.builder.prefetch(view.memref, self._in_lane(index, 0))
+                self.builder.prefetch(box.memref, self._in_lane(index, 0))
 
-    def store(self, number: int, point: Point, value: SSAValue) -> None:
-        view, position = self.nest.outputs[number]
+    def store_results(self, point: Point, given: Mapping[SSAValue, SSAValue]) -> None:
+        for number, value in enumerate(self.evaluate(point, given)):
+            self._store(number, point, value)
+
+    def _store(self, number: int, point: Point, value: SSAValue) -> None:
+        box, position = self.nest.outputs[number]
         index = tuple(dims.substitute(each, point.at) for each in position)
-        if point.width == 1 or self._offsets(view, index, point.width) == list(range(point.width)):
-            self.builder.store(self.builder.widen(value, point.width), view.memref, self._in_lane(index, 0))
+        if point.width == 1 or self._offsets(box, index, point.width) == list(range(point.width)):
+            self.builder.store(self.builder.widen(value, point.width), box.memref, self._in_lane(index, 0))
             return
         for lane in range(point.width):
-            self.builder.store(self.builder.lane(value, lane), view.memref, self._in_lane(index, lane))
+            self.builder.store(self.builder.lane(value, lane), box.memref, self._in_lane(index, lane))

@@ -152,7 +152,7 @@ class Tiler:
             for rows in zip(*tile) if height == 4 else ():
                 self.body.load_transposed(rows)
             for point in itertools.chain(*tile):
-                self._store(self.body, point, {})
+                self.body.store_results(point, {})
             return
         argument = self.epilogue.nest.body.args[0]
         count = dims.minimum(height, self.rows - first) if is_ragged else height
@@ -177,7 +177,7 @@ class Tiler:
 
         if sweep is None and (height == 1 or (schedule.unroll_epilogue and not is_ragged)):
             for point, total in zip(flat, totals):
-                self._store(self.epilogue, point, {argument: total.value})
+                self.epilogue.store_results(point, {argument: total.value})
             return
         if sweep is None:
             spill, slot = builder.allocate([1, height, sum(column.run.parts)], argument.type, on_stack=True), 0
@@ -187,11 +187,7 @@ class Tiler:
             builder.store(total.value, spill, [slot, i, start])
         for number in builder.loop(0, count):
             for start, point in zip(column.starts, points(first + number)):
-                self._store(self.epilogue, point, {argument: builder.load(spill, [slot, number, start], point.width)})
-
-    def _store(self, evaluator: Evaluator, point: Point, given: dict[SSAValue, SSAValue]) -> None:
-        for number, value in enumerate(evaluator.evaluate(point, given)):
-            evaluator.store(number, point, value)
+                self.epilogue.store_results(point, {argument: builder.load(spill, [slot, number, start], point.width)})
 
     def _fresh(self, width: int) -> Cell:
         assert self.start is not None

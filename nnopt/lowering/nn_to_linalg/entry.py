@@ -16,12 +16,12 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.lowering import conventions
+from nnopt.lowering import attributes
 from nnopt.lowering.emit.layouts import Layout, storage
 from nnopt.lowering.nn_to_linalg.borders import fill_border
 from nnopt.lowering.nn_to_linalg.composition import lower_group
 from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
-from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit, as_argument
+from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
 from nnopt.lowering.nn_to_linalg.groups import Group, Operand, Padding
 from nnopt.lowering.nn_to_linalg.kernel import Input, Kernel, Packing
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
@@ -41,19 +41,19 @@ class Entry(FunctionBuilder):
         """Of the op whose calls are being made."""
         self._kernels: dict[Hashable, Built] = {}
         self._weights: dict[Hashable, Tensor] = {}
-        self.inputs = [self._port(conventions.INPUT, port) for port in signature.inputs]
-        self.outputs = [self._port(conventions.OUTPUT, port) for port in signature.outputs]
+        self.inputs = [self._port(attributes.INPUT, port) for port in signature.inputs]
+        self.outputs = [self._port(attributes.OUTPUT, port) for port in signature.outputs]
 
     def _port(self, kind: str, port: Port) -> Tensor:
-        labels: dict[str, Attribute] = {kind: StringAttr(port.name), conventions.TYPE: nn.tensor_type(port.type)}
-        if kind == conventions.INPUT and port.name in self.signature.fixed:
+        labels: dict[str, Attribute] = {kind: StringAttr(port.name), attributes.TYPE: nn.tensor_type(port.type)}
+        if kind == attributes.INPUT and port.name in self.signature.fixed:
             labels[nn.FIXED] = nn.WeightsAttr.of(self.signature.fixed[port.name])
         return Tensor.argument(self.builder, Layout.dense(port.shape), port.dtype, labels)
 
     def finish(self) -> list[FuncOp]:
         """The kernels, and last the entry function."""
         guards = {nn.GUARDS: nn.GuardsAttr(self.signature.guards)} if self.signature.guards else {}
-        self.define("main", self.outputs, guards)
+        self.define(attributes.ENTRY, self.outputs, guards)
         return self.unit.functions
 
     def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
@@ -62,7 +62,7 @@ class Entry(FunctionBuilder):
             array = weights.array
             dtype = array.dtype if packing is None else packing.dtype
             stored: Array | Weight = array.view(storage(dtype)) if packing is None else _as_stored(packing.pack(array))
-            labels = {conventions.WEIGHT: nn.WeightsAttr.of(stored)}
+            labels = {attributes.WEIGHT: nn.WeightsAttr.of(stored)}
             self._weights[key] = Tensor.argument(self.builder, Layout.dense(stored.shape), dtype, labels)
         return self._weights[key]
 
@@ -99,14 +99,14 @@ class Entry(FunctionBuilder):
     def _kernel(
         self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[Kernel], tuple[str, Dim]]
     ) -> Built:
-        layouts = list(map(as_argument, layouts))
+        layouts = [layout.as_parameter() for layout in layouts]
         key = (key, *layouts)
         if key not in self._kernels:
             kernel = Kernel(group, layouts, self.unit)
             kind, flops = build(kernel)
             cost = nn.DimsAttr((flops, traffic_of(group)))
-            attributes = {conventions.KIND: StringAttr(kind), conventions.COST: cost}
-            function = kernel.define(f"{kind}_{len(self.unit.functions)}", kernel.outputs, attributes)
+            labels = {attributes.KIND: StringAttr(kind), attributes.COST: cost}
+            function = kernel.define(f"{kind}_{len(self.unit.functions)}", kernel.outputs, labels)
             self._kernels[key] = Built(SymbolRefAttr(function.sym_name), kernel.inputs)
         return self._kernels[key]
 

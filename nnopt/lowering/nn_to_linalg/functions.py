@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.dialects.func import FuncOp
@@ -14,9 +14,8 @@ from nnopt.core.dtypes import DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.target import Target
-from nnopt.lowering import conventions
+from nnopt.lowering import attributes
 from nnopt.lowering.emit.builder import Builder
-from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import generics
 from nnopt.lowering.nn_to_linalg.generics import Generic
@@ -32,11 +31,6 @@ class Unit:
     target: Target
     functions: list[FuncOp] = field(default_factory=list)
     routines: dict[Hashable, SymbolRefAttr] = field(default_factory=dict)
-
-
-def as_argument(layout: Layout) -> Layout:
-    """What a function is specialised on: the strides of a view, but not its place."""
-    return Layout.dense(layout.shape) if layout.is_dense else replace(layout, offset=1)
 
 
 class FunctionBuilder:
@@ -59,10 +53,10 @@ class FunctionBuilder:
     ) -> AbstractContextManager[tuple[Generic, Number]]:
         return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan)
 
-    def define(self, name: str, outputs: Sequence[Tensor], attributes: conventions.Labels | None = None) -> FuncOp:
+    def define(self, name: str, outputs: Sequence[Tensor], labels: attributes.Labels | None = None) -> FuncOp:
         """Ends the body, and adds the function to the unit."""
         builder, results = self.builder, [output.read() for output in outputs]
-        self.unit.functions.append(conventions.make_function(name, builder.block, builder.labels, results, attributes))
+        self.unit.functions.append(attributes.make_function(name, builder.block, builder.labels, results, labels))
         return self.unit.functions[-1]
 
     def invoke(self, callee: SymbolRefAttr, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operation:
@@ -84,7 +78,7 @@ class FunctionBuilder:
         if not dims.symbols_of(*(dim for tensor in tensors for dim in tensor.shape)) <= set(unit.symbols):
             body(self, *tensors)
             return
-        types = [(as_argument(tensor.layout), tensor.dtype) for tensor in tensors]
+        types = [(tensor.layout.as_parameter(), tensor.dtype) for tensor in tensors]
         if (key := (body, self.builder.in_loop, *types)) not in unit.routines:
             callee = FunctionBuilder(unit)
             callee.builder.in_loop = self.builder.in_loop

@@ -13,11 +13,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from nnopt.core import dtypes
@@ -28,12 +27,13 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.xdsl_compat.upstream import op_named
-from nnopt.lowering.conventions import EPILOGUE, SCHEDULE
+from nnopt.lowering.attributes import SCHEDULE
 from nnopt.lowering.emit.affine_maps import affine_map
 from nnopt.lowering.emit.builder import INDEX, Builder, segments
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 from nnopt.schedule.loops import Loops, Schedule, schedule_loops
@@ -162,7 +162,7 @@ class Generic:
         reductions = len(self.numbers(self.index[len(self.index) - self.reductions :]))
         properties = {
             "indexing_maps": ArrayAttr([self._map(index) or UnitAttr() for _, index in operands]),
-            "iterator_types": _iterators(len(self.loops) - reductions, reductions),
+            "iterator_types": iterators(len(self.loops) - reductions, reductions),
             **segments(values[:count], values[count:]),
         }
         types = [value.type for value in values[count:]]
@@ -201,11 +201,6 @@ def stride_along(address: Dim, loop: Symbolic) -> Dim | None:
                 return None
             stride = stride + dims.from_terms({others: factor})
     return stride
-
-
-@cache
-def _iterators(parallel: int, reductions: int) -> Attribute:
-    return ArrayAttr([IteratorTypeAttr.parallel()] * parallel + [IteratorTypeAttr.reduction()] * reductions)
 
 
 def loop_symbols(extents: Sequence[Dim]) -> list[Dim]:
@@ -254,6 +249,6 @@ def reduction(
     op = g.emit()
     with _body(builder, parallel) as epilogue:
         yield epilogue, epilogue.load(here)
-    epilogue.emit().attributes[EPILOGUE] = UnitAttr()
+    epilogue.emit()
     loops = g.describe(target, epilogue)
     op.attributes[SCHEDULE] = ScheduleAttr(plan(g, loops) if plan else schedule_loops(loops, target))

@@ -17,7 +17,7 @@ from nnopt.core.errors import Error
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr
-from nnopt.lowering import conventions
+from nnopt.lowering import attributes
 from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.entry import Entry
 from nnopt.lowering.nn_to_linalg.groups import Group, Operand, Padding
@@ -30,12 +30,11 @@ DEEPEST_VIEW = 16
 
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
-    conventions.require_stage(module, "nn-to-linalg", "nn")
     function = nn.entry_of(module)
     entry = Entry(nn.signature_of(function), target)
     _lower_block(entry, function.body.block, entry.inputs, entry.outputs)
-    module.attributes[conventions.TARGET] = TargetAttr(target)
-    conventions.advance(module, "linalg", entry.finish())
+    module.attributes[attributes.TARGET] = TargetAttr(target)
+    attributes.replace_functions(module, entry.finish())
 
 
 def _lower_block(entry: Entry, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:

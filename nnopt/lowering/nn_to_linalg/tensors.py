@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from nnopt.core.dtypes import DType
 from nnopt.core.shapes.dims import Dim, Shape
-from nnopt.lowering.conventions import Labels, layout_labels
+from nnopt.lowering.attributes import Labels, layout_labels
 from nnopt.lowering.emit.builder import INDEX, Builder, Cell
 from nnopt.lowering.emit.layouts import Layout, tensor_type
 

@@ -10,23 +10,27 @@ import uuid
 import numpy as np
 import pytest
 from xdsl.context import Context
+from xdsl.dialects.affine import Affine
 from xdsl.dialects.arith import Arith
 from xdsl.dialects.builtin import Builtin, DenseIntOrFPElementsAttr, TensorType, f32
 from xdsl.dialects.func import Func
 from xdsl.dialects.linalg import Linalg
 from xdsl.dialects.memref import MemRef
+from xdsl.dialects.scf import Scf
+from xdsl.dialects.tensor import Tensor
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import context, format_module, parse_module
-from nnopt.dialects.xdsl_compat.fixes import ExactParser, InvalidOp, verify
+from nnopt.dialects.text.weights import ExactParser
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 
 
 def stock(text):
     known = Context()
-    for dialect in Builtin, Func, Arith, Linalg, MemRef:
+    for dialect in Builtin, Func, Arith, Linalg, MemRef, Affine, Scf, Tensor:
         known.load_dialect(dialect)
     return Parser(known, text)
 
@@ -131,3 +135,20 @@ def test_upstreams_own_spelling_is_read(name):
         stock(str(stock(text).parse_module())).parse_module().verify()
     printed = format_module(parse_module(text))
     assert name in printed and format_module(parse_module(printed)) == printed
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "%0 = affine.load %m[symbol(%i)] : memref<4xf32>",
+        "%0 = memref.cast %m : memref<4xf32> to memref<?xf32>",
+        "scf.while : () -> () { scf.condition(%go) } do { scf.yield }",
+        "%0 = tensor.reshape %t(%sizes) : (tensor<?x?xf32>, tensor<1xindex>) -> tensor<?xf32>",
+    ],
+)
+def test_what_upstream_prints_is_read(op):
+    arguments = "%m: memref<4xf32>, %i: index, %go: i1, %t: tensor<?x?xf32>, %sizes: tensor<1xindex>"
+    text = f"func.func @f({arguments}) {{\n{op}\nfunc.return }}"
+    with pytest.raises((ParseError, VerifyException)):
+        stock(text).parse_module().verify()
+    verify(ours(text).parse_module())

@@ -10,7 +10,7 @@
 // LINALG: func.func private @matmul_0({{.*}}tensor<11x64x24xf32>
 // LINALG: linalg.fill
 // LINALG: linalg.generic {{.*}}((d1 floordiv 24), d2, (d1 mod 24)){{.*}}"reduction"{{.*}} #nn.schedule<{columns = [1], lanes = 8, vectors = 3, rows = [0], height = 4
-// LINALG: linalg.generic {{.*}} {nn.epilogue}
+// LINALG: linalg.generic {{.*}} iterator_types = ["parallel", "parallel"]}
 // LINALG: arith.maximumf
 // LINALG: func.func @main({{.*}} {nn.weight = dense_resource
 

@@ -107,7 +107,7 @@ def local_response_normalization(x: Expr, *, size: int, alpha: float, beta: floa
     total = nn.sum_pool(
         nn.square(x), [1, size, *ones[2:]], ones, ones, [0, (size - 1) // 2, *rest], [0, size // 2, *rest]
     )
-    return x / (total * (alpha / size) + bias) ** beta
+    return x * (total * (alpha / size) + bias) ** -beta
 
 
 def _hardmax(x: Expr, over: Ints) -> Expr:

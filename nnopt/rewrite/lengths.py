@@ -1,6 +1,4 @@
-"""What the ops that compute a float show about its size, whatever the data. It tells a safe root or divisor."""
-
-import math
+"""Telling lengths and norms by the ops that compute them. Their roots, and divisions by them, magnify no rounding."""
 
 from xdsl.ir import SSAValue
 
@@ -10,36 +8,12 @@ DEEPEST = 8
 """A value is followed back through at most this many ops. Beyond them, nothing is known of it."""
 
 _SUMS = (nn.ReduceSum, nn.ReduceMean, nn.SumPool)
-_NEVER_NEGATIVE = (nn.absolute, nn.relu, nn.exp, nn.sigmoid, nn.softplus)
 
 
 def scalar_of(value: SSAValue) -> float | None:
     """The number in a constant that has one element."""
     array = nn.constant_of(value)
     return float(array.flat[0]) if array is not None and array.size == 1 else None
-
-
-def lower_bound(value: SSAValue, depth: int = DEEPEST) -> float:
-    """A number that no element is below, NaN aside. Where that number would be negative, it may be minus infinity."""
-    op = value.owner
-    if (array := nn.constant_of(value)) is not None:
-        return float(nn.stored(array).min()) if array.size else -math.inf
-    if not isinstance(op, nn.Op) or not depth:
-        return -math.inf
-    operator = op.operator
-    if operator in _NEVER_NEGATIVE or _is_square(op):
-        return 0
-    if isinstance(operator, nn.VIEWS):
-        return lower_bound(op.operands[0], depth - 1)
-    if operator in (nn.add, nn.maximum):
-        a, b = (lower_bound(operand, depth - 1) for operand in op.operands)
-        return a + b if operator is nn.add else max(a, b)
-    if operator is nn.power:
-        base, exponent = (lower_bound(operand, depth - 1) for operand in op.operands)
-        return 1 if base >= 1 and exponent >= 0 else -math.inf
-    if operator in (nn.mul, nn.div) or isinstance(operator, _SUMS):
-        return 0 if all(lower_bound(operand, depth - 1) >= 0 for operand in op.operands) else -math.inf
-    return -math.inf
 
 
 def is_sum_of_squares(value: SSAValue) -> bool:
@@ -60,7 +34,7 @@ def _grows_with_squares(value: SSAValue, depth: int, *, needs_reduction: bool) -
     if _is_square(op):
         return not needs_reduction
     operator = op.operator
-    constants = [operand for operand in op.operands if nn.constant_of(operand) is not None]
+    constants = {operand: array for operand in op.operands if (array := nn.constant_of(operand)) is not None}
     others = [operand for operand in op.operands if operand not in constants]
     keeps_form = (
         isinstance(operator, (*nn.VIEWS, *_SUMS))
@@ -71,7 +45,7 @@ def _grows_with_squares(value: SSAValue, depth: int, *, needs_reduction: bool) -
     if not keeps_form or (operator is nn.div and op.operands[0] in constants):
         return False
     needs_reduction = needs_reduction and not isinstance(operator, _SUMS)
-    return all(lower_bound(constant) >= 0 for constant in constants) and all(
+    return all((nn.stored(array) >= 0).all() for array in constants.values()) and all(
         _grows_with_squares(other, depth - 1, needs_reduction=needs_reduction) for other in others
     )
 

@@ -1,0 +1,131 @@
+"""What lowered IR records in attributes, so that its text compiles with nothing beside it.
+
+Every function takes the model's open dimensions first, as `index` arguments, and then its tensors or memrefs, whose
+symbolic shapes and strides are attributes. Results are written into arguments.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
+
+from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
+from nnopt.lowering.emit.layouts import Layout, memref_type
+from nnopt.schedule.loops import Schedule
+
+ENTRY = "main"
+
+# On the module
+COMPILER, TARGET = "nn.compiler", "nn.target"
+# On functions
+KIND, COST, FENCES = "nn.kind", "nn.cost", "nn.fences"
+# On arguments
+SYMBOL, DIMS, STRIDES = "nn.symbol", "nn.dims", "nn.strides"
+INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.weight", "nn.arena"
+# On linalg ops and loops
+SCHEDULE, PARALLEL = "nn.schedule", "nn.parallel"
+
+Labels = Mapping[str, Attribute]
+
+
+def replace_functions(module: ModuleOp, functions: Sequence[FuncOp]) -> None:
+    for op in list(module.ops):
+        module.body.block.detach_op(op)
+    module.body.block.add_ops(functions)
+
+
+def target_of(module: ModuleOp) -> Target:
+    target = module.attributes[TARGET]
+    assert isinstance(target, TargetAttr)
+    return target.data
+
+
+def schedule_of(op: Operation) -> Schedule:
+    attribute = op.attributes.get(SCHEDULE)
+    return attribute.data if isinstance(attribute, ScheduleAttr) else Schedule()
+
+
+def arguments_of(function: FuncOp) -> list[tuple[BlockArgument, Labels]]:
+    return list(zip(function.args, nn.labels_of(function.arg_attrs, len(function.args))))
+
+
+def symbols_of(function: FuncOp) -> dict[SSAValue, str]:
+    """The arguments that hold the model's open dimensions, with their names."""
+    return {argument: name for argument, labels in arguments_of(function) if (name := text_in(labels, SYMBOL))}
+
+
+def outputs_of(function: FuncOp) -> list[SSAValue]:
+    """The arguments that the results of a function on tensors are written into."""
+    if function.sym_name.data == ENTRY:
+        return [argument for argument, labels in arguments_of(function) if OUTPUT in labels]
+    return list(function.args[len(function.args) - len(function.function_type.outputs) :])
+
+
+def signature_of(entry: FuncOp) -> Signature:
+    ports: dict[str, list[Port]] = {INPUT: [], OUTPUT: []}
+    fixed = {}
+    for _, labels in arguments_of(entry):
+        for kind, listed in ports.items():
+            if (name := text_in(labels, kind)) is not None:
+                type = nn.type_of(labels[TYPE])
+                listed.append(Port(name, type.dtype, type.shape))
+                if isinstance(value := labels.get(nn.FIXED), nn.WeightsAttr):
+                    fixed[name] = value.array
+    guards = entry.attributes.get(nn.GUARDS)
+    inputs, outputs = map(tuple, ports.values())
+    return Signature(inputs, outputs, guards.data if isinstance(guards, nn.GuardsAttr) else (), fixed)
+
+
+def layout_labels(layout: Layout) -> dict[str, Attribute]:
+    labels: dict[str, Attribute] = {}
+    if not all(isinstance(dim, int) for dim in layout.shape):
+        labels[DIMS] = nn.DimsAttr(layout.shape)
+    if not layout.is_dense:
+        labels[STRIDES] = nn.DimsAttr(layout.strides)
+    return labels
+
+
+def dims_in(labels: Labels, name: str) -> Shape | None:
+    attribute = labels.get(name)
+    return attribute.data if isinstance(attribute, nn.DimsAttr) else None
+
+
+def text_in(labels: Labels, name: str) -> str | None:
+    attribute = labels.get(name)
+    return attribute.data if isinstance(attribute, StringAttr) else None
+
+
+def layout_of(argument: SSAValue, labels: Labels) -> Layout:
+    shape = dims_in(labels, DIMS) or argument.type.get_shape()  # type: ignore[attr-defined]
+    strides = dims_in(labels, STRIDES)
+    return Layout.dense(shape) if strides is None else Layout(shape, strides)
+
+
+def memref_for(argument: SSAValue, labels: Labels) -> MemRefType:
+    """The type of an argument once it is a buffer."""
+    return memref_type(layout_of(argument, labels), argument.type.element_type, strided=STRIDES in labels)  # type: ignore[attr-defined]
+
+
+def make_function(
+    name: str,
+    block: Block,
+    labels: Sequence[Labels],
+    results: Sequence[SSAValue] = (),
+    attributes: Labels | None = None,
+) -> FuncOp:
+    """Ends `block` with a return. Only the entry function is public."""
+    block.add_op(ReturnOp(*results))
+    function = FuncOp(
+        name,
+        (block.arg_types, [result.type for result in results]),
+        Region(block),
+        visibility=None if name == ENTRY else "private",
+        arg_attrs=ArrayAttr([DictionaryAttr(dict(entry)) for entry in labels]) if any(labels) else None,
+    )
+    function.attributes.update(attributes or {})
+    return function

@@ -1,0 +1,1 @@
+"""nn-bufferize: linalg on tensors to linalg on buffers."""

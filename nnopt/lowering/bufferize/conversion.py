@@ -1,0 +1,246 @@
+"""Each op on tensors as an op on buffers.
+
+An op writes its result into the buffer of its destination, a slice is a view, and putting a slice back is nothing at
+all. What `nn-to-linalg` writes needs no more than that. Other passes may leave a tensor that is read after it was
+overwritten, as `cse` does when it merges two `tensor.empty`. The function is then converted again, and the op that
+overwrote the tensor gets a copy of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.linalg.ops import FillOp, GenericOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import yielded
+from nnopt.lowering import attributes
+from nnopt.lowering.bufferize.buffers import Buffer, Destination, Stored, Write
+from nnopt.lowering.bufferize.in_place import InPlaceRebuilder, starts_totals
+from nnopt.lowering.emit.indices import ForOp, apply_map
+from nnopt.lowering.emit.layouts import Layout
+from nnopt.lowering.emit.structured import emit_fill, loop_counters, reduction_loops
+
+
+def bufferize(module: ModuleOp) -> None:
+    functions = {function.sym_name.data: function for function in nn.functions_of(module)}
+    attributes.replace_functions(module, [_converted(function, functions) for function in functions.values()])
+
+
+def _converted(function: FuncOp, functions: Mapping[str, FuncOp]) -> FuncOp:
+    displaced: set[Destination] = set()
+    while True:
+        attempt = _Bufferizer(function, functions, displaced)
+        result = attempt.rebuild()
+        if not attempt.spoilers:
+            return result
+        assert attempt.spoilers.isdisjoint(displaced), "what writes into a copy spoils nothing"
+        displaced |= attempt.spoilers
+
+
+def _last(op: Operation, count: int) -> range:
+    """The numbers of an op's last operands."""
+    return range(len(op.operands) - count, len(op.operands))
+
+
+class _Bufferizer(InPlaceRebuilder):
+    def __init__(self, function: FuncOp, functions: Mapping[str, FuncOp], displaced: set[Destination]) -> None:
+        self.functions = functions
+        self.indexed: dict[SSAValue, SSAValue] = {}
+        """The memref of each tensor that the `linalg.generic` at hand indexes, since its body cannot take views."""
+        super().__init__(function, displaced)
+
+    def value(self, old: SSAValue) -> SSAValue:
+        return self.indexed.get(old) or super().value(old)
+
+    def convert_block(self, block: Block) -> None:
+        super().convert_block(block)
+        if block is self.function.body.block:
+            self.deliver(yielded(block), [self.stored[output].buffer for output in self.outputs])
+
+    def convert(self, op: Operation) -> None:
+        if op.dialect_name() in ("arith", "math") and not isinstance(op.results[0].type, TensorType):
+            self.copy(op)
+            return
+        match op:
+            case GenericOp():
+                self._generic(op)
+            case CallOp():
+                self._call(op)
+            case tensor.EmptyOp():
+                buffer = self.allocate(op.tensor, Layout.dense(self.indices.sizes(op, op.dynamic_sizes)))
+                self.stored[op.tensor] = Stored(buffer, self.owner, is_blank=True)
+            case tensor.ExtractSliceOp():
+                source = self.stored[op.source]
+                self.stored[op.result] = replace(source, buffer=source.buffer.sliced(self.indices.window(op)))
+            case tensor.InsertSliceOp():
+                self._insert_slice(op)
+            case tensor.ReshapeOp():
+                self._reshape(op)
+            case tensor.CastOp():
+                self.stored[op.dest] = self.stored[op.source]
+            case tensor.DimOp():
+                self.indices[op.result] = self.stored[op.source].buffer.layout.shape[
+                    dims.evaluate(self.indices[op.index], {})
+                ]
+            case tensor.FromElementsOp() | arith.ConstantOp():
+                pass  # the sizes of a reshape
+            case tensor.ExtractOp():
+                self.copy(op, "memref.load")
+            case tensor.InsertOp():
+                buffers = self.claim(op, [1])
+                self.builder.op(
+                    "memref.store", [self.value(op.scalar), self.memref(buffers[0]), *map(self.value, op.indices)]
+                )
+                self.define(op.results, buffers)
+            case FillOp() if starts_totals(op):
+                self.stored[op.results[0]] = Stored(self.stored[op.outputs[0]].buffer, None, is_blank=True)
+            case FillOp():
+                buffers = self.claim(op, [1])
+                emit_fill(self.builder, self.value(op.inputs[0]), self.memref(buffers[0]))
+                self.define(op.results, buffers)
+            case scf.IfOp():
+                self._branch(op)
+            case scf.WhileOp():
+                self._while(op)
+            case _ if isinstance(op, ForOp):
+                self._for(op)
+            case _:
+                self.copy(op)
+
+    def _generic(self, op: GenericOp) -> None:
+        """An input is read after the writes, and so found spoiled by them, unless it is updated element by element."""
+        count, counters = len(op.inputs), loop_counters(op)
+
+        def element(number: int) -> tuple[object, Dim]:
+            buffer = self.stored[op.operands[number]].buffer
+            return buffer.allocation, buffer.layout.address(apply_map(op.indexing_maps.data[number], counters))
+
+        outputs = _last(op, len(op.outputs))
+        written = {self.stored[output].buffer.allocation for output in op.outputs}
+        shared = [number for number in range(count) if self.stored[op.operands[number]].buffer.allocation in written]
+        updated = [i for i in shared if not reduction_loops(op) and element(i) in map(element, outputs)]
+        early = {number: self.read(op.operands[number]) for number in updated}
+        buffers = self.claim(op, outputs)
+        inputs = [early.get(number) or self.read(old) for number, old in enumerate(op.inputs)]
+        operands = [self.memref(buffer) for buffer in (*inputs, *buffers)]
+        self.indexed = {
+            each.tensor: self.value(each.tensor) for each in op.body.ops if isinstance(each, tensor.ExtractOp)
+        }
+        self.builder.op(op.name, operands, [], op.properties, [self.region(op.body)]).attributes.update(op.attributes)
+        self.indexed = {}
+        self.define(op.results, buffers)
+
+    def _call(self, op: CallOp) -> None:
+        """A function is specialised on the layouts of its arguments, and writes its results into the last of them."""
+        parameters = attributes.arguments_of(self.functions[op.callee.root_reference.data])
+        layouts = {
+            parameter.index: replace(attributes.layout_of(parameter, labels), offset=int(attributes.STRIDES in labels))
+            for parameter, labels in parameters
+            if isinstance(parameter.type, TensorType)
+        }
+        outputs = _last(op, len(op.results))
+        buffers = self.claim(op, outputs, [layouts[number] for number in outputs])
+
+        def argument(number: int) -> SSAValue:
+            old = op.operands[number]
+            if number not in layouts:
+                return self.value(old)
+            if number in outputs:
+                buffer = buffers[outputs.index(number)]
+            elif not (buffer := self.read(old)).layout.suits(layouts[number]):
+                buffer = self.duplicate(old, layouts[number])
+            root, type = buffer.allocation.memref, attributes.memref_for(*parameters[number])
+            if buffer.origin is not None and not buffer.cuts and root.type == type:
+                return root
+            return self.cast(root, replace(layouts[number], offset=buffer.layout.offset), type)
+
+        self.builder.op(op.name, list(map(argument, range(len(parameters)))), [], op.properties).location = op.location
+        self.define(op.results, buffers)
+
+    def _insert_slice(self, op: tensor.InsertSliceOp) -> None:
+        whole, source, window = self.stored[op.dest], self.read(op.source), self.indices.window(op)
+        part = whole.buffer.sliced(window)
+        if not source.coincides_with(part):
+            if not self.may_overwrite((op, 1)) or source.may_overlap(part):
+                whole = Stored(self.duplicate(op.dest), self.owner)
+                part = whole.buffer.sliced(window)
+            self.move(source, part)
+            part.allocation.writes.append(Write(part, (op, 1)))
+        spoilers = tuple(write for write in whole.spoilers if not write.buffer.lies_in(part))
+        self.stored[op.result] = Stored.now_in(whole.buffer, whole.owner, spoilers)
+
+    def _reshape(self, op: tensor.ReshapeOp) -> None:
+        source, sizes = self.stored[op.source], op.shape.owner
+        is_listed = isinstance(sizes, tensor.FromElementsOp)
+        shape = tuple(self.indices.all(sizes.elements)) if is_listed else self.indices.sizes(op, ())  # type: ignore[union-attr]
+        if source.buffer.reshaped(shape) is None:
+            source = Stored(self.duplicate(op.source), self.owner)
+        self.stored[op.result] = replace(source, buffer=source.buffer.reshaped(shape))  # type: ignore[arg-type]
+
+    @contextmanager
+    def _carrying(self, loop: Operation, arguments: Sequence[SSAValue]) -> Iterator[list[Buffer]]:
+        """A loop overwrites the tensors that it starts from, and nothing else from outside."""
+        buffers = self.claim(loop, _last(loop, len(arguments)))
+        outer, self.owner = self.owner, loop
+        self.define(arguments, buffers)
+        yield buffers
+        self.owner = outer
+
+    def _for(self, op: ForOp) -> None:
+        steps, body = self.indices.range(op), op.body.block
+        with self._carrying(op, body.args[1:]) as buffers:
+            for position in self.builder.loop(
+                steps.start, steps.stop, parallel=attributes.PARALLEL in op.attributes, barrier=True
+            ):
+                self.indices[body.args[0]] = steps.value_at(position)
+                self.convert_block(body)
+                self.deliver(yielded(body), buffers)
+        self.define(op.results, buffers)
+
+    def _while(self, op: scf.WhileOp) -> None:
+        before, after, test, step = op.before_region.block, op.after_region.block, Block(), Block()
+        condition, *passed = yielded(before)
+        with self._carrying(op, before.args) as buffers:
+            with self.builder.inside(test, barrier=True):
+                self.convert_block(before)
+                self.builder.op("scf.condition", [self.value(condition)])
+                kept = [self.read(old) for old in passed]
+            with self.builder.inside(step, barrier=True):
+                self.define(after.args, kept)
+                self.convert_block(after)
+                self.deliver(yielded(after), buffers)
+                self.builder.op("scf.yield")
+        self.builder.op(op.name, regions=[Region(test), Region(step)])
+        self.define(op.results, kept)
+
+    def _branch(self, op: scf.IfOp) -> None:
+        """A result stays where both branches leave it. If they disagree, both copy it into a new buffer."""
+        olds = [region.block for region in op.regions if region.blocks]
+        news, left = [Block() for _ in olds], list[list[Stored]]()
+        for old, new in zip(olds, news):
+            with self.builder.inside(new, barrier=True):
+                self.convert_block(old)
+                left.append([Stored.now_in(self.read(value), self.stored[value].owner) for value in yielded(old)])
+        results = []
+        for result, (first, second) in zip(op.results, zip(*left)):
+            is_settled = first.buffer.coincides_with(second.buffer) and first.owner is second.owner is self.owner
+            results.append(
+                first.buffer if is_settled else self.allocate(result, Layout.dense(first.buffer.layout.shape))
+            )
+        for new, stored in zip(news, left):
+            with self.builder.inside(new, barrier=True):
+                for source, target in zip(stored, results):
+                    if not source.buffer.coincides_with(target):
+                        self.move(source.buffer, target)
+                self.builder.op("scf.yield")
+        self.builder.op(op.name, [self.value(op.cond)], regions=[*map(Region, news), Region()][:2])
+        self.define(op.results, results)

@@ -1,0 +1,157 @@
+"""The conventions of scalars, vectors, indices and views."""
+
+from xdsl.dialects import affine, arith, memref, scf, tensor, vector
+from xdsl.dialects.builtin import (
+    IndexType,
+    MemRefType,
+    NoneAttr,
+    TensorType,
+    VectorType,
+    f32,
+    f64,
+    i1,
+    i8,
+    i16,
+    i32,
+    i64,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from nnopt.core.shapes import dims
+from nnopt.dialects.nn import yielded
+from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
+from nnopt.lowering.arena import largest
+from nnopt.lowering.conventions import require
+from nnopt.lowering.emit.builder import shape_of
+from nnopt.lowering.emit.indices import ForOp, Indices, WindowOp, is_index_arithmetic
+from nnopt.lowering.emit.memrefs import VIEW_OPS
+from nnopt.lowering.emit.numbers import LANEWISE
+
+_STORED = (i8, i16, i32, i64, f32, f64)
+_SCALARS = (i1, *_STORED)
+
+
+def _values_of(op: Operation) -> list[SSAValue]:
+    return [*op.results, *(argument for region in op.regions for block in region.blocks for argument in block.args)]
+
+
+def _is_sizes(value: SSAValue) -> bool:
+    """Whether it serves only to list the sizes of reshapes."""
+    is_list = isinstance(value.owner, tensor.FromElementsOp | arith.ConstantOp)
+    return is_list and all(isinstance(use.operation, tensor.ReshapeOp) and use.index == 1 for use in value.uses)
+
+
+def types_are_plain(function: FuncOp) -> None:
+    """Booleans and 16-bit floats are stored as integers, and a vector has one axis of a fixed length."""
+
+    def is_plain(type: Attribute) -> bool:
+        if isinstance(type, VectorType):
+            return type.get_num_dims() == 1 and not type.get_num_scalable_dims() and type.element_type in _SCALARS
+        if isinstance(type, MemRefType):
+            return type.element_type in _STORED and isinstance(type.memory_space, NoneAttr)
+        return type.element_type in _STORED if isinstance(type, TensorType) else type in (*_SCALARS, IndexType())
+
+    for op in function.walk():
+        for value in _values_of(op):
+            if isinstance(value.type, TensorType) and isinstance(op, tensor.FromElementsOp | arith.ConstantOp):
+                require(_is_sizes(value), op, "a tensor of listed elements can only give the sizes of a reshape")
+            else:
+                require(is_plain(value.type), op, f"the type {value.type} has no place in lowered IR")
+
+
+def arithmetic_is_on_numbers(function: FuncOp) -> None:
+    """Indices are read as polynomials, with minima, maxima and divisions by sizes, so they allow nothing else."""
+    indices = Indices(function)
+    for op in function.walk():
+        types = [value.type for value in (*op.operands, *op.results)]
+        if is_index_arithmetic(op):
+            if isinstance(op, arith.FloorDivSIOp):
+                require(not dims.is_at_least(0, indices[op.rhs]), op, "an index can only be divided by a positive one")
+        elif isinstance(op, IndexCastOp):
+            require(IndexType() in types and any(type in _STORED for type in types), op, "it must convert one integer")
+        elif op.name in LANEWISE or op.name == "arith.floordivsi":
+            are_numbers = op.name in LANEWISE and all(
+                type in _SCALARS or isinstance(type, VectorType) for type in types
+            )
+            require(are_numbers, op, f"it is not supported on {types[0]}")
+
+
+def there_are_no_vectors(function: FuncOp) -> None:
+    for op in function.walk():
+        has_vector = any(isinstance(value.type, VectorType) for value in _values_of(op))
+        require(not has_vector, op, "vectors come only with the loops")
+
+
+def vectors_have_fixed_lanes(function: FuncOp) -> None:
+    for op in function.walk():
+        match op:
+            case vector.ExtractOp() | vector.InsertOp():
+                is_fixed = not op.dynamic_position and len(op.static_position) == 1
+                require(is_fixed, op, "it must name one lane, by a constant")
+            case vector.BroadcastOp():
+                require(not isinstance(op.source.type, VectorType), op, "only a scalar can be broadcast")
+            case vector.ReductionOp():
+                is_plain = op.acc is None and "numf" not in op.kind.data.value
+                require(is_plain, op, "it can have no accumulator, and must keep NaN")
+            case affine.VectorLoadOp() | affine.VectorStoreOp() | vector.LoadOp() | vector.StoreOp():
+                types = [value.type for value in (*op.operands, *op.results) if isinstance(value.type, VectorType)]
+                require(len(types) == 1, op, "it must move one vector")
+
+
+def views_keep_their_axes(function: FuncOp) -> None:
+    """A `reinterpret_cast` counts its offset from the start of its operand, which therefore must not be a view."""
+    for op in function.walk():
+        if isinstance(op, memref.ReinterpretCastOp):
+            is_whole = not isinstance(op.source.owner, VIEW_OPS) or isinstance(op.source.owner, memref.ViewOp)
+            require(is_whole, op, "its operand must be an argument or a whole allocation")
+        elif isinstance(op, WindowOp):
+            ranks = {len(shape_of(value)) for value in (op.source, op.result)}
+            require(len(ranks) == 1, op, "a slice must keep all its axes, also those of size 1")
+        elif isinstance(op, tensor.ReshapeOp):
+            is_listed = isinstance(op.shape.owner, tensor.FromElementsOp)
+            require(
+                is_listed or op.result.type.has_static_shape(), op, "its sizes must be listed by tensor.from_elements"
+            )
+        elif isinstance(op, tensor.DimOp):
+            require(isinstance(op.index.owner, arith.ConstantOp), op, "its axis must be a constant")
+
+
+def _passed_on(op: Operation) -> list[SSAValue]:
+    """What a loop carries from step to step, or a branch gives."""
+    if isinstance(op, ForOp):
+        require(isinstance(op.body.block.args[0].type, IndexType), op, "a loop must count with an index")
+        return list(op.results)
+    return _values_of(op) if isinstance(op, scf.IfOp | scf.WhileOp) else []
+
+
+def only_tensors_are_carried(function: FuncOp) -> None:
+    for op in function.walk():
+        are_tensors = all(isinstance(value.type, TensorType) for value in _passed_on(op))
+        require(are_tensors, op, "at this stage a loop or a branch can pass on only tensors")
+        if isinstance(op, scf.WhileOp):
+            before = op.before_region.block
+            require(set(yielded(before)[1:]) <= set(before.args), op, "its test must pass on its arguments unchanged")
+
+
+def nothing_is_carried(function: FuncOp) -> None:
+    for op in function.walk():
+        require(not _passed_on(op), op, "at this stage a loop or a branch can pass on nothing")
+
+
+def only_totals_are_carried(function: FuncOp) -> None:
+    for op in function.walk():
+        are_numbers = [value.type in _SCALARS or isinstance(value.type, VectorType) for value in _passed_on(op)]
+        is_plain = all(are_numbers) if isinstance(op, ForOp) else not are_numbers
+        require(is_plain, op, "only a counted loop can pass on values, and those must be scalars or vectors")
+
+
+def allocations_are_bounded(function: FuncOp) -> None:
+    """Each gets its place before the call starts."""
+    indices = Indices(function)
+    for op in function.walk():
+        if isinstance(op, memref.AllocOp | memref.AllocaOp):
+            require(isinstance(op.memref.type.layout, NoneAttr), op, "an allocation must be dense")
+            require(isinstance(op, memref.AllocOp) or not op.dynamic_sizes, op, "on the stack, it needs a fixed size")
+            is_bounded = all(largest(size) is not None for size in indices.all(op.dynamic_sizes))
+            require(is_bounded, op, "its size must be bounded by the model's open dimensions")

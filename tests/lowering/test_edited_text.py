@@ -1,0 +1,133 @@
+"""Lowered text that nnopt would not write, but that is valid: it computes what it says, or is refused in words."""
+
+import numpy as np
+import pytest
+from lowering.harness import HOST, assert_close, module_of, random, tensor
+
+import nnopt
+from nnopt.dialects import nn
+from nnopt.dialects.text.modules import format_module
+from nnopt.pipeline.compiler import Options, lower
+
+X = random(4, 40)
+MAPS = "affine_map<(i, j) -> (i, j)>"
+BOTH = '["parallel", "parallel"]'
+
+
+def text_of(stage, body, result=(4, 40)):
+    """A module whose entry function takes %x and %y, and has this body."""
+    module, _ = module_of(nn.relu(tensor(4, 40)))
+    lower(module, stage, Options(HOST))
+    kind, sizes = "tensor" if stage == "linalg" else "memref", "x".join(map(str, result))
+    x = f'%x: {kind}<4x40xf32> {{nn.input = "x", nn.type = tensor<4x40xf32>}}'
+    y = f'%y: {kind}<{sizes}xf32> {{nn.output = "y", nn.type = tensor<{sizes}xf32>}}'
+    returned = f" -> tensor<{sizes}xf32>" * (stage == "linalg")
+    return f"{format_module(module).splitlines()[0]}\nfunc.func @main({x}, {y}){returned} {{\n{body}\n}}\n}}"
+
+
+def run(*parts, **options):
+    return nnopt.compile(text_of(*parts, **options).encode(), cache=False).run({"x": X})[0]
+
+
+def doubled(source, target, type):
+    return f"""linalg.generic {{indexing_maps = [{MAPS}, {MAPS}], iterator_types = {BOTH}}}
+        ins({source} : {type[0]}) outs({target} : {type[1]}) {{
+        ^bb0(%a: f32, %b: f32):  %c = arith.addf %a, %a : f32  linalg.yield %c : f32 }}"""
+
+
+def test_a_function_may_return_another_tensor():
+    assert_close(run("linalg", "func.return %x : tensor<4x40xf32>"), X)
+
+
+def test_a_fill_may_stand_alone():
+    body = """%c = arith.constant 7.0 : f32
+        %r = linalg.fill ins(%c : f32) outs(%y : tensor<4x40xf32>) -> tensor<4x40xf32>
+        func.return %r : tensor<4x40xf32>"""
+    assert (run("linalg", body) == 7).all()
+
+
+def test_a_slice_of_another_tensor_is_inserted_and_the_input_is_left_alone():
+    body = """%s = tensor.extract_slice %x[0, 0] [1, 40] [1, 1] : tensor<4x40xf32> to tensor<1x40xf32>
+        %r = tensor.insert_slice %s into %x[2, 0] [1, 40] [1, 1] : tensor<1x40xf32> into tensor<4x40xf32>
+        func.return %r : tensor<4x40xf32>"""
+    before = X.copy()
+    assert_close(run("linalg", body), X[[0, 1, 0, 3]])
+    np.testing.assert_array_equal(X, before)
+
+
+def test_a_tensor_keeps_its_value_after_an_op_has_written_into_it():
+    type = "tensor<4x40xf32>"
+    body = f"""%two = {doubled("%x", "%y", [type] * 2)} -> {type}
+        %four = {doubled("%two", "%two", [type] * 2)} -> {type}
+        %s = tensor.extract_slice %two[1, 0] [1, 40] [1, 1] : {type} to tensor<1x40xf32>
+        %r = tensor.insert_slice %s into %four[1, 0] [1, 40] [1, 1] : tensor<1x40xf32> into {type}
+        func.return %r : {type}"""
+    assert_close(run("linalg", body), X * np.float32([[4], [2], [4], [4]]))
+
+
+def test_a_subview_may_have_a_stride():
+    type = "memref<4x20xf32, strided<[40, 2], offset: 1>>"
+    body = f"""%s = memref.subview %x[0, 1] [4, 20] [1, 2] : memref<4x40xf32> to {type}
+        {doubled("%s", "%y", [type, "memref<4x20xf32>"])}
+        func.return"""
+    assert_close(run("memref", body, result=(4, 20)), 2 * X[:, 1::2])
+
+
+def summing(start, maps, iterators, size, schedule=""):
+    return f"""%c = arith.constant {start} : f32
+        linalg.fill ins(%c : f32) outs(%y : memref<{size}xf32>)
+        linalg.generic {{indexing_maps = [{MAPS}, affine_map<(i, j) -> ({maps})>], iterator_types = {iterators}}}
+        ins(%x : memref<4x40xf32>) outs(%y : memref<{size}xf32>) {schedule} {{
+        ^bb0(%a: f32, %b: f32):  %d = arith.addf %a, %b : f32  linalg.yield %d : f32 }}
+        func.return"""
+
+
+ALONG = "attrs = {nn.schedule = #nn.schedule<{columns = [1], lanes = 8, vectors = 2}>}"
+
+
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_a_sum_may_start_anywhere(start):
+    body = summing(start, "i", '["parallel", "reduction"]', 4, ALONG)
+    assert_close(run("memref", body, result=(4,)), X.sum(1) + np.float32(start))
+
+
+def test_a_reduction_may_come_first():
+    assert_close(run("memref", summing(0.0, "j", '["reduction", "parallel"]', 40), result=(40,)), X.sum(0))
+
+
+def test_a_loop_may_have_any_start_and_step():
+    body = """affine.for %i = 0 to 4 { affine.for %j = -39 to 1 step 3 {
+          %a = affine.load %x[%i, 0 - %j] : memref<4x40xf32>
+          affine.store %a, %y[%i, (%j + 39) floordiv 3] : memref<4x14xf32> } }
+        func.return"""
+    assert_close(run("loops", body, result=(4, 14)), X[:, ::-3])
+
+
+@pytest.mark.parametrize(
+    ("stage", "body", "message"),
+    [
+        ("memref", "memref.dealloc %x : memref<4x40xf32>", ":3:1: error: memref.dealloc: the memref stage cannot hold"),
+        ("loops", "affine.for %i = 0 to 4 { } {nn.paralel}", ":3:1: .* unknown attribute 'nn.paralel'.*nn.parallel"),
+        ("loops", "%c = arith.constant 1.0 : f16", ":3:1: .* the type f16 has no place"),
+        ("loops", "%c = arith.constant 1 : index\n%d = arith.remsi %c, %c : index", ":4:1: .* not supported on index"),
+        (
+            "memref",
+            doubled("%x", "%y", ["memref<4x40xf32>", "memref<4x40xf32>) " + ALONG.replace("[1]", "[2]")]).replace(
+                ">}) {", ">} {"
+            ),
+            ":3:1: .* nn.schedule does not fit it: its columns must be",
+        ),
+    ],
+)
+def test_a_refusal_gives_the_line_and_the_reason(stage, body, message):
+    with pytest.raises(nnopt.Error, match=message):
+        run(stage, f"{body}\nfunc.return")
+
+
+@pytest.mark.parametrize("size", ["4", "?"])
+def test_linalg_from_another_compiler_is_named_as_such(size):
+    type = f"tensor<{size}x40xf32>"
+    body = f"%y = {doubled('%x', '%x', [type] * 2)} -> {type}"
+    text = f"func.func @main(%x: {type}) -> {type} {{\n  {body}\n  return %y : {type}\n}}"
+    with pytest.raises(nnopt.Error, match=":2:8: error: this is linalg from another compiler"):
+        nnopt.compile(text.encode(), cache=False)
