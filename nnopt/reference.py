@@ -51,4 +51,4 @@ def evaluate_op(op: Operation, operands: list[Array], sizes: Mapping[str, int]) 
     try:
         return [nn.evaluate_operator(operator, operands)]
     except Error as error:
-        raise Error(f"{', '.join(nn.sources_of(op)) or op.name}: {error}") from None
+        raise Error(f"{', '.join(nn.source_nodes_of(op)) or op.name}: {error}") from None

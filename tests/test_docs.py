@@ -1,6 +1,7 @@
 """The Python examples in the README and the manual run as they stand."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -32,3 +33,10 @@ def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_page_shows_the_real_ir():
+    script = runpy.run_path(ROOT / "docs" / "update_walk.py")
+    text = script["PAGE"].read_text("utf-8")
+    assert text == script["page"](), "run python docs/update_walk.py"
+    assert {match[2] for match in script["LISTING"].finditer(text)} == set(script["listings"]())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.tools import cli, opt
-from nnopt.tools.passes import options_of, registries
+from nnopt.tools.passes import PASSES, options_of
 
 MODULES = ("nnopt", "nnopt.backend", "nnopt.rewrite", "nnopt.dialects.nn")
 MEMBERS = {
@@ -59,9 +59,7 @@ def surface():
     yield from python_names()
     yield from flags("nnopt", cli.build_parser())
     yield from flags("nnopt-opt", opt.build_parser())
-    for registry in registries():
-        for name, kind in registry.items():
-            yield f"pass {name}{{{' '.join(options_of(kind))}}}"
+    yield from (f"pass {name}{{{' '.join(options_of(kind))}}}" for name, kind in PASSES.items())
     yield from sorted(f"rule {entry.name}" for entry in rule_table())  # settings, and so pickles, name them
 
 

@@ -11,11 +11,11 @@ least 1. The arena and the weights should be aligned to 64 bytes. The result is 
 The code may call two functions of the runtime, passing `team` along untouched:
 
     void nnopt_parallel(ptr team, ptr task, ptr closure, i64 count)
-    void nnopt_mark(ptr team, i64 step)
+    void nnopt_mark(ptr team, i64 launch)
 
 The first runs `void task(ptr closure, i64 index, i64 thread)` once for each index below `count`, and returns when all
 are done. Threads are numbered below `target.threads`, and run best on consecutive indices. Calls do not nest.
-The second is called only by code built for profiling: with -1 at the start, and with a step's index after that step.
+The second is called only by code built for profiling: with -1 at the start, and with a launch's index after it.
 """
 
 from collections.abc import Callable
@@ -61,7 +61,7 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class Step:
+class Launch:
     """One call of a kernel by the entry function."""
 
     kernel: str
@@ -81,6 +81,6 @@ class Program:
     weights: tuple[Weight, ...]
     arena_bytes: Dim
     failures: tuple[str, ...]
-    steps: tuple[Step, ...]
+    launches: tuple[Launch, ...]
     fences: tuple[Dim, ...] = ()
     """Only in a fenced arena: offsets of the gaps of FENCE_BYTES after each buffer, which no code may touch."""

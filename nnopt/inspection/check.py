@@ -114,7 +114,7 @@ def first_nan(case: Case) -> FirstNan | None:
 
     def observe(op: nn.Op, results: list[Array]) -> None:
         if not found and any(map(_has_nan, results)):
-            found.append(FirstNan(op.name, nn.sources_of(op)))
+            found.append(FirstNan(op.name, nn.source_nodes_of(op)))
 
     reference.evaluate(case.module, case.feeds, observe)
     return found[0] if found else None
@@ -188,7 +188,7 @@ class _Search:
         culprit = ops[index]
         description = f"no rule changes the result, and kernel {index + 1} of {len(ops)} is the first to differ"
         reproducer = self.smallest(optimized, culprit.results, as_it_is) or excerpt(optimized, ops[: index + 1])
-        return Cause("kernel", description, title_of(culprit), nn.sources_of(culprit), reproducer)
+        return Cause("kernel", description, title_of(culprit), nn.source_nodes_of(culprit), reproducer)
 
     def miscompiles(self, case: Case, subject: Subject) -> bool:
         expected = reference.evaluate(case.module, case.feeds)

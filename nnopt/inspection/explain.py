@@ -107,7 +107,7 @@ class _SpanPrinter(ExactPrinter):
     def print_op(self, op: Operation) -> None:
         start = self.text.line
         super().print_op(op)
-        if sources := nn.sources_of(*self.calls[op.sym_name.data] if isinstance(op, FuncOp) else [op]):
+        if sources := nn.source_nodes_of(*self.calls[op.sym_name.data] if isinstance(op, FuncOp) else [op]):
             self.spans.append(Span(start, self.text.line + 1, sources))
 
 

@@ -11,7 +11,7 @@ from nnopt.dialects import nn
 
 
 @dataclass(frozen=True)
-class Node:
+class Vertex:
     role: Literal["input", "op", "output"]
     title: str
     """The name of an input or an output, or of an op, or of the ops in a kernel."""
@@ -25,7 +25,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Flow:
-    nodes: list[Node]
+    nodes: list[Vertex]
     edges: list[tuple[int, int]]
 
 
@@ -44,7 +44,7 @@ def flow_of(function: FuncOp, sizes: Mapping[str, int] | None = None) -> Flow:
         return tuple(str(nn.type_of(value).bound(sizes or {})) for value in values)
 
     signature, block = nn.signature_of(function), function.body.block
-    nodes = [Node("input", port.name, types_of([value])) for port, value in zip(signature.inputs, block.args)]
+    nodes = [Vertex("input", port.name, types_of([value])) for port, value in zip(signature.inputs, block.args)]
     edges: list[tuple[int, int]] = []
     numbers: dict[SSAValue, int] = {argument: i for i, argument in enumerate(block.args)}
     returned = nn.yielded(block)
@@ -54,8 +54,8 @@ def flow_of(function: FuncOp, sizes: Mapping[str, int] | None = None) -> Flow:
             constants = types_of(operand for operand in op.operands if operand not in numbers)
             numbers.update(dict.fromkeys(op.results, len(nodes)))
             is_view = isinstance(op.operator, nn.VIEWS)
-            nodes.append(Node("op", title_of(op), types_of(op.results), constants, nn.sources_of(op), is_view))
+            nodes.append(Vertex("op", title_of(op), types_of(op.results), constants, nn.source_nodes_of(op), is_view))
     for port, value in zip(signature.outputs, returned):
         edges.append((numbers[value], len(nodes)))
-        nodes.append(Node("output", port.name, types_of([value])))
+        nodes.append(Vertex("output", port.name, types_of([value])))
     return Flow(nodes, edges)

@@ -29,7 +29,7 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     progress.info("reading the model")
     module = _module_of(subject, seed)
     if nn.is_lowered(module):
-        from nnopt.lowering.attributes import signature_of
+        from nnopt.lowering.emit.attributes import signature_of
 
         signature = signature_of(nn.entry_of(module))
         signature.check_names(subject.shapes)

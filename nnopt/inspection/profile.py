@@ -102,14 +102,14 @@ def measure(program: Program, feeds: Feeds, parameters: int | None, seconds: flo
     repeat(lambda: samples.append(executable.profile(arrays)), seconds)
     times = np.median(samples, axis=0).tolist()
     total = sum(times)
-    flops = [dims.evaluate(step.flops, sizes) for step in program.steps]
+    flops = [dims.evaluate(step.flops, sizes) for step in program.launches]
 
     def rates(indices: list[int]) -> tuple[float, float, float]:
         time = sum(times[i] for i in indices)
         return (time, time / total, sum(flops[i] for i in indices) / time / 1e9) if time else (0.0, 0.0, 0.0)
 
     kernels, by_kind = [], defaultdict(list)
-    for i, step in enumerate(program.steps):
+    for i, step in enumerate(program.launches):
         gbytes = dims.evaluate(step.nbytes, sizes) / times[i] / 1e9 if times[i] else 0.0
         kernels.append(KernelTime(i, step.kernel, step.kind, *rates([i]), gbytes, step.sources))
         by_kind[step.kind].append(i)

@@ -24,11 +24,12 @@ from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import INDEX, Builder, itemsize_of
 from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.schedule.loops import typical
+from nnopt.schedule.memory import suits_slot
 
 BYTES = MemRefType(i8, [DYNAMIC_INDEX])
 
@@ -200,7 +201,7 @@ def _share(sizes: Sequence[Dim], lives: Sequence[tuple[int, int]]) -> tuple[list
     for i in sorted(range(len(sizes)), key=lives.__getitem__):
         needed = typical(sizes[i])
         free = [number for number, slot in enumerate(slots) if slot.free_after < lives[i][0]]
-        fitting = [number for number in free if needed <= slots[number].typical <= 8 * needed + 4096]
+        fitting = [number for number in free if suits_slot(needed, slots[number].typical)]
         if fitting:
             chosen[i] = max(fitting, key=lambda number: slots[number].free_after)
         elif free:

@@ -17,8 +17,8 @@ from nnopt.core.errors import Error
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
-from nnopt.lowering import attributes as labels
 from nnopt.lowering.conventions import functions, nests, require, values
+from nnopt.lowering.emit import attributes as labels
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC
 from nnopt.lowering.emit.numbers import LANEWISE
 

@@ -17,6 +17,7 @@ from nnopt.transforms.declutter.axes import CHANGE_AXES
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 from nnopt.transforms.declutter.duplicates import PUSH_SPLIT_DOWN
 from nnopt.transforms.declutter.products import CONCAT_THEN_EINSUM
+from nnopt.transforms.declutter.quantized import USE_INTEGERS
 from nnopt.transforms.declutter.recognize import RECOGNIZE
 from nnopt.transforms.declutter.scale_and_bias import FUSE_AFFINE
 from nnopt.transforms.declutter.simplify import SIMPLIFY
@@ -25,6 +26,7 @@ from nnopt.transforms.declutter.slices import PUSH_SLICE_UP
 
 def declutter_passes() -> list[Pass]:
     return [
+        USE_INTEGERS,
         FOLD_CONSTANTS,
         RECOGNIZE,
         SIMPLIFY,

@@ -1,12 +1,11 @@
 """All that a model is compiled from. It looks in the cache first, and imports the compiler only on a miss."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from nnopt.core.collector import paused_gc
 from nnopt.core.dtypes import Array
@@ -16,8 +15,7 @@ from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
-from nnopt.pipeline.fingerprint import compiler_fingerprint, passes_fingerprint
-from nnopt.runtime.cache import store as cache
+from nnopt.pipeline.caching import CachedVersions
 from nnopt.runtime.image import Image
 from nnopt.runtime.memory import trim_heap
 from nnopt.runtime.model import Model
@@ -26,13 +24,19 @@ from nnopt.sources.snapshot import Snapshot, restore_snapshot
 
 PICKLE_FORMAT = 1
 
-Content = TypeVar("Content", Image, Signature)
-
 _log = logging.getLogger("nnopt")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to compile one model, at any time and as often as its calls need.
+
+    A `Model` holds no compiler, but only its recipe: a snapshot of what it was given, and the caller's choices. It asks
+    the recipe for a `first` version, which serves as many sizes as it can, and for `another` when a call comes that no
+    version admits. A model that cannot be compiled without an example gets only its signature at first. A pickle is
+    this recipe as plain data, so it holds no machine code and opens on any CPU.
+    """
+
     snapshot: Snapshot
     shapes: Mapping[str, tuple[int, ...]]
     settings: Settings
@@ -49,31 +53,30 @@ class Recipe:
         return self.target.threads
 
     @cached_property
-    def key(self) -> str | None:
-        """None if the cache is not to be used."""
-        if not self.use_cache:
-            return None
-        digests = self.snapshot.digest(), passes_fingerprint(self.passes), compiler_fingerprint()
-        if None in digests:
-            _log.info("%s is not cached, since its source or its passes cannot be fingerprinted", self.snapshot.name)
-            return None
-        everything = digests, sorted(self.shapes.items()), self.settings, self.target
-        return hashlib.sha256(repr(everything).encode()).hexdigest()[:40]
+    def cached(self) -> CachedVersions:
+        """What a user's code does may depend on anything, so a compile that it takes part in is not cached."""
+        if not self.use_cache or self.passes:
+            return CachedVersions(self.snapshot.name)
+        choices = sorted(self.shapes.items()), self.settings, self.target
+        return CachedVersions.of(self.snapshot.name, self.snapshot.digest(), *choices)
 
     def first(self, store: WeightStore) -> Image | Signature:
-        if self.key and (found := cache.load(self.key, store)):
+        if found := self.cached.first(store):
             return found
         try:
-            return self._save(self._build(None, store), is_first=True)
+            found = self._build(None, store)
         except NeedsExample as need:
-            declared = Signature(need.inputs, need.outputs)
-            return self._save(declared, is_first=True) if self.snapshot.is_intact() else declared
+            found = Signature(need.inputs, need.outputs)
+            if not self.snapshot.is_intact():
+                return found
+        self.cached.keep(found, is_first=True)
+        return found
 
     def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
-        arrays = list(example.values())
-        if self.key and isinstance(found := cache.load(self.key, store, lambda s: s.admits(arrays)), Image):
-            return found
-        return self._save(self._build(example, store), is_first=False)
+        if (image := self.cached.admitting(example, store)) is None:
+            image = self._build(example, store)
+            self.cached.keep(image, is_first=False)
+        return image
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
         start, was_intact = time.perf_counter(), self.snapshot.is_intact()
@@ -99,11 +102,6 @@ class Recipe:
         if example is not None:
             signature.bind_for_code(list(example.values()))
         return program
-
-    def _save(self, content: Content, *, is_first: bool) -> Content:
-        if self.key:
-            cache.save(self.key, self.snapshot.name, content, is_first=is_first)
-        return content
 
     def reduce(self) -> tuple[Any, ...]:
         """Plain data, but for users' passes. Settings at their defaults are left out, so older releases can read it."""

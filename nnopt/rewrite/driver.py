@@ -178,7 +178,7 @@ class _Run:
         for patch in one.patches(block, self.session):
             patch.rule = patch.rule or one.name
             if reason := self._reason_to_skip(patch):
-                logger.debug("skipped, as %s: %s", reason, self.session.next_step(patch.rule, patch.sources))
+                logger.debug("skipped, as %s: %s", reason, self.session.next_step(patch.rule, patch.source_nodes))
                 continue
             self._apply(patch)
             if self._is_stopped:
@@ -195,7 +195,7 @@ class _Run:
             if actual != expected:
                 if new.types and _may_be_equal(expected, new.type):
                     return "its type spells an open dimension differently"
-                raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.sources)
+                raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.source_nodes)
         if self._rounds_a_sensitive_value(patch):
             self.session.rules[patch.rule].refusals[REFUSAL] += 1
             return f"it would round {REFUSAL} differently"
@@ -212,12 +212,12 @@ class _Run:
         with collecting_guards() as needed:
             for expr in nn.post_order(patch.replacements.values()):
                 if isinstance(expr, nn.Apply):
-                    nn.result_types(expr.operator, [operand.type for operand in expr.operands], expr.regions)
+                    expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
         return all(guard in self.guards for guard in needed)
 
     def _apply(self, patch: Patch) -> None:
         session, start = self.session, perf_counter()
-        step = session.next_step(patch.rule, patch.sources)
+        step = session.next_step(patch.rule, patch.source_nodes)
         if step.number > self.budget:
             recent = Counter(earlier.rule for earlier in session.steps[-BASE_BUDGET // 2 :])
             cycle = ", ".join(rule for rule, count in recent.items() if count > 1)
@@ -244,7 +244,7 @@ class _Run:
         try:
             verify(self.function)
         except InvalidOp as error:
-            raise self.session.error(error, rule, sources or nn.sources_of(error.op)) from None
+            raise self.session.error(error, rule, sources or nn.source_nodes_of(error.op)) from None
 
     def _keep_guards(self) -> None:
         """An op that is gone may have been the only one to require something of the inputs."""

@@ -66,7 +66,7 @@ class RuleSet(RewritePattern):
             try:
                 new = rule.replacement(op, self.trace)
             except Exception as error:
-                raise self.trace.error(f"{type(error).__name__}: {error}", rule.name, nn.sources_of(op)) from error
+                raise self.trace.error(f"{type(error).__name__}: {error}", rule.name, nn.source_nodes_of(op)) from error
             tally.seconds += perf_counter() - start
             if new is not None:
                 yield Patch({op.results[0]: new}, rule.name, numerics=rule.numerics)
@@ -81,7 +81,7 @@ class RuleSet(RewritePattern):
             patch = next(filter(is_allowed, self.offers(op)), None) if isinstance(op, nn.Op) else None
         if patch is not None:
             created: list[Operation] = []
-            values = nn.emit(list(patch.replacements.values()), created.append, sources=patch.sources)
+            values = nn.emit(list(patch.replacements.values()), created.append, source_nodes=patch.source_nodes)
             rewriter.replace(op, created, values)
 
 

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from nnopt.core.settings import Settings
 from nnopt.dialects import nn
 
-MOST_SOURCES = 32
+MOST_SOURCE_NODES = 32
 """An op remembers this many source nodes, so that folding a long chain takes linear time."""
 
 
@@ -45,9 +45,9 @@ class Patch:
     """The new ops in order, once the driver has applied the patch; None if it was skipped."""
 
     @property
-    def sources(self) -> tuple[str, ...]:
+    def source_nodes(self) -> tuple[str, ...]:
         """The source nodes of the values to be replaced."""
-        return nn.sources_of(*(old.op for old in self.replacements if isinstance(old, OpResult)))
+        return nn.source_nodes_of(*(old.op for old in self.replacements if isinstance(old, OpResult)))
 
     def is_held_back(self, settings: Settings) -> bool:
         """Whether it must leave sensitive values alone."""
@@ -74,9 +74,9 @@ class Patch:
                 new.name_hint = old.name_hint
         removed = remove_unused([old.op for old in self.replacements if isinstance(old, OpResult)])[::-1]
         computing = [op for op in removed if op.operands] or removed
-        _inherit_sources(created, computing)
+        _inherit_source_nodes(created, computing)
         self.created = created
-        return values, nn.sources_of(*computing)
+        return values, nn.source_nodes_of(*computing)
 
 
 def remove_unused(ops: Iterable[Operation]) -> list[Operation]:
@@ -93,10 +93,10 @@ def remove_unused(ops: Iterable[Operation]) -> list[Operation]:
     return removed
 
 
-def _inherit_sources(created: Sequence[Operation], removed: Sequence[Operation]) -> None:
+def _inherit_source_nodes(created: Sequence[Operation], removed: Sequence[Operation]) -> None:
     """An op that was only rebuilt keeps its own sources. Those of the ops that vanished go to the ones that are new."""
     heirs = [op for op in created if op.operands] or created
-    heirs = [op for op in heirs if not nn.sources_of(op)]
+    heirs = [op for op in heirs if not nn.source_nodes_of(op)]
     if not heirs:
         return
     by_name: dict[str, list[Operation]] = {op.name: [] for op in heirs}
@@ -106,4 +106,4 @@ def _inherit_sources(created: Sequence[Operation], removed: Sequence[Operation])
     fresh = {op for op in heirs if not by_name[op.name]} or {heirs[-1]}
     for op in heirs:
         ancestors = [*by_name[op.name], *vanished] if op in fresh else by_name[op.name]
-        op.location = nn.location_of(nn.sources_of(*(ancestors or removed))[:MOST_SOURCES])
+        op.location = nn.location_of(nn.source_nodes_of(*(ancestors or removed))[:MOST_SOURCE_NODES])

@@ -64,6 +64,15 @@ class Rewrite:
 
 
 class Rule(Rewrite):
+    """An equation, read from left to right.
+
+    The left side is a `pattern`: an expression with variables, which is data. Matching it at an op binds the variables.
+    The `guards` then say whether the rule is right and worthwhile there, and the `body` builds the right side; both
+    take the variables by name. A rule changes nothing itself. It gives an expression, which its pass offers to the
+    driver as a patch. Unless it is `shared`, it fires only where the pattern's inner values have no other users and so
+    will go.
+    """
+
     def __init__(
         self, pattern: nn.Expr, body: Body, when: Sequence[Guard], numerics: Numerics, setting: str | None, shared: bool
     ) -> None:

@@ -47,14 +47,14 @@ class Sensitivity:
         self._reach_back(value for op in patch.created or () for inner in op.walk() for value in _at_risk(inner))
 
     def _forbids(self, old: SSAValue, new: nn.Expr) -> bool:
-        core = _behind_views(new)
-        if isinstance(core.operator, nn.Attention):  # it ends in a product, so it has no last bit to keep
+        made = nn.post_order([new])
+        if any(map(_sums_anew, made)):
             return False
         if old in self:
             return True
-        if _is_recognition(core):  # the composite answers for the roots and divisors inside it
+        if _is_recognition(_behind_views(new)):  # the composite answers for the roots and divisors inside it
             return False
-        kept = {expr.value for expr in nn.post_order([new]) if isinstance(expr, nn.Value)}
+        kept = {expr.value for expr in made if isinstance(expr, nn.Value)}
         return any(value in self for value in _computed_between(kept, old))
 
     def _reach_back(self, values: Iterable[SSAValue]) -> None:
@@ -64,6 +64,13 @@ class Sensitivity:
             if value not in self._values and dtypes.is_float(nn.type_of(value).dtype):
                 self._values.add(value)
                 pending += _feeding(value)
+
+
+def _sums_anew(expr: nn.Expr) -> bool:
+    """A sum of products may always be taken in another way: inside attention, or exactly, in integers."""
+    return isinstance(expr, nn.Apply) and (
+        isinstance(expr.operator, nn.Attention) or expr.operator.parameters.get("widen", False)
+    )
 
 
 def _behind_views(expr: nn.Expr) -> nn.Expr:

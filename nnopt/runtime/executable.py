@@ -52,7 +52,7 @@ class Executable:
     def profile(self, values: Sequence[object]) -> list[float]:
         """Run code that was built for profiling, and give the seconds that each of the program's steps took."""
         arrays = self._accept(values)
-        times = _table([0] * len(self.program.steps))
+        times = _table([0] * len(self.program.launches))
         self.bind(arrays).run(arrays, ctypes.addressof(times))
         return [nanoseconds / 1e9 for nanoseconds in times]
 

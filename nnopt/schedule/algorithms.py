@@ -1,5 +1,6 @@
-"""Choices for the kernels that have loops of their own: Winograd convolution, attention and normalization."""
+"""Choices for the kernels that have loops of their own: Winograd convolution, attention, norms and sorting."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,15 +8,89 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
 from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, even_block, typical
-from nnopt.schedule.products import ACCUMULATORS_IN_FLIGHT, lanes_of, panel_width, tallest
+from nnopt.schedule.products import (
+    ACCUMULATORS_IN_FLIGHT,
+    MULTIPLY_ADDS_PER_CYCLE,
+    REGISTERS_PER_VECTOR,
+    lanes_of,
+    panel_width,
+    tallest,
+)
 
 MEMORY_BYTES_PER_CYCLE = 5
 """For each core: how fast weights arrive when they are in no cache."""
+USUAL_LANES = 8
+"""Work is weighed against the cost of starting threads as if vectors had so many lanes."""
+ROW_COPIES = 3
+"""A norm's rows are in L1 so many times: as its input, its output and one temporary."""
+SHARED_BORDER = 2048
+"""A border of fewer elements is filled by one thread."""
+FLAT_SORT = 128
+"""Up to this length, looking at every element at each step is faster than keeping an offer from each group."""
+SORT_GROUP_STEP = 16
+"""A group is a whole number of pairs of vectors."""
+
+# Winograd
+TYPICAL_SIDE = 224
+"""What an open height or width of the model's input is taken to be."""
+UNHIDDEN_SHARE = 0.25
+"""Multiplying and fetching weights overlap, but this share of the shorter of the two still shows."""
+INPUT_CYCLES, OUTPUT_CYCLES = 4, 6
+"""For each position of a tile and each vector of channels: to transform it, and to transform it back and finish it."""
+FEW_TILES, TYPICAL_TILES = 12, 24
+"""From the first number on, panels are chosen as for the second, which fills tiles of every usual height."""
+WIDEST_CHUNK = 6
+"""In vectors: three panels are transformed back together only if they are no wider, and otherwise two."""
+BLOCK_SHARE_OF_L2 = 5 / 8
+"""The rest is for the weights that pass through."""
+FEWEST_FIXED, FEWEST_OPEN, FEWEST_PER_THREAD = 3, 6, 4
+"""In register tiles: the least block for a known and an open image, and what a thread needs for one of its own."""
+SHARED_WEIGHTS = 96**2
+"""With more channels times filters, an open image's threads share the filters, so that each reads only its part."""
+TRANSFORMED_CHANNELS = (64, 96, 80, 48)
+"""The first of these that divides the channels are transformed at a time, and stay in L1."""
+ALIASING_ROW, ROW_GAP = 64, 16
+"""Rows of a multiple of so many channels would compete for a few sets of the L1 cache, and so get a gap."""
+ROUTINE_REPEATS = 64
+"""What a routine, which cannot know its callers, takes for the number of its calls."""
+
+# Attention
+MOST_QUERIES = 64
+"""When the keys do not fit in L1, so many queries share each pass over them."""
+FEWEST_TASKS = 16
+"""For each thread. With fewer, wider blocks of queries would leave the threads uneven."""
+MOST_PADDING = 0.03
+"""The share of queries that may be added to fill the last block."""
+SCORES_SHARE_OF_L1, FEWEST_KEY_TILES = 3 / 4, 8
+"""A block of scores takes that share, but is never so short that rescaling the totals after it would show."""
+
+
+def _cycles(multiply_adds: Dim) -> int:
+    return typical(multiply_adds) // (MULTIPLY_ADDS_PER_CYCLE * USUAL_LANES)
+
+
+def sorts_in_groups(size: Dim, count: int) -> bool:
+    """One or two steps cannot repay the first pass over the groups."""
+    return count > 2 and not dims.is_at_least(FLAT_SORT, size)
+
+
+def sorting_group(size: Dim) -> int:
+    """A step looks at one group and at all the offers, so the best group is about the root of the length."""
+    return max(math.isqrt(size) // SORT_GROUP_STEP, 1) * SORT_GROUP_STEP if isinstance(size, int) else FLAT_SORT
+
+
+def winograd_channels(channels: int) -> int:
+    return next((some for some in TRANSFORMED_CHANNELS if channels % some == 0), channels)
+
+
+def winograd_row(channels: int) -> int:
+    """The elements from one row of transformed data to the next."""
+    return channels + ROW_GAP * (channels % ALIASING_ROW == 0)
 
 
 def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, target: Target) -> tuple[int, bool]:
     """How many rows a normalization takes at a time, and whether threads share the blocks."""
-    rows = max(L1_BYTES // 3 // typical(row_bytes), 1)
+    rows = max(L1_BYTES // ROW_COPIES // typical(row_bytes), 1)
     last = leading[-1]
     parallel = target.threads > 1 and typical(dims.product(leading) * row_bytes) // 4 >= PARALLEL_CYCLES
     return even_block(max(last, 1), rows) if isinstance(last, int) else rows, parallel
@@ -27,7 +102,7 @@ def border_shares(shape: Sequence[Dim], elements: Dim, target: Target) -> tuple[
     Filling one is little work, but each thread's part lies in the cache lines that it will read next.
     """
     axis = next((axis for axis, size in enumerate(shape) if size != 1), 0)
-    return axis, target.threads if typical(elements) >= 2048 else 1
+    return axis, target.threads if typical(elements) >= SHARED_BORDER else 1
 
 
 def winograd_tile(batch: int, height: int, width: int, channels: int, filters: int, target: Target) -> int:
@@ -41,10 +116,11 @@ def winograd_tile(batch: int, height: int, width: int, channels: int, filters: i
     def cycles(tile: int) -> float:
         positions = (tile + 2) ** 2 if tile else 9
         rows = batch * ceil_div(height, tile or 1) * ceil_div(width, tile or 1)
-        multiplying = positions * channels * max(rows * vectors / 2, ACCUMULATORS_IN_FLIGHT / 4 * vectors)
+        multiplying = positions * channels * max(rows, ACCUMULATORS_IN_FLIGHT / 2) * vectors / MULTIPLY_ADDS_PER_CYCLE
         streaming = positions * channels * filters * 4 / MEMORY_BYTES_PER_CYCLE
-        transforming = rows * positions * (4 * ceil_div(channels, lanes) + 6 * vectors) if tile else 0
-        return max(multiplying, streaming) + 0.25 * min(multiplying, streaming) + transforming
+        per_position = INPUT_CYCLES * ceil_div(channels, lanes) + OUTPUT_CYCLES * vectors
+        transforming = rows * positions * per_position if tile else 0
+        return max(multiplying, streaming) + UNHIDDEN_SHARE * min(multiplying, streaming) + transforming
 
     return min((0, 2, 4), key=cycles) if min(channels, filters) >= lanes else 0
 
@@ -63,16 +139,23 @@ class WinogradBlocks:
 
 def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, target: Target) -> WinogradBlocks:
     count = tiles if isinstance(tiles, int) else None
-    panel = panel_width(tiles if count is not None and count < 12 else 24, filters, 4, target, padded=True)
+    panel = panel_width(
+        tiles if count is not None and count < FEW_TILES else TYPICAL_TILES, filters, 4, target, padded=True
+    )
     height = tallest(panel // lanes_of(4, target), target)
     panels = ceil_div(filters, panel)
-    chunk = panel * max(n for n in (1, 2, 3) if panels % n == 0 and (n < 3 or n * panel <= 6 * lanes_of(4, target)))
-    parallel = target.threads > 1 and typical(tiles) * positions * channels * filters // 16 >= PARALLEL_CYCLES
+    chunk = panel * max(
+        n for n in (1, 2, 3) if panels % n == 0 and (n < 3 or n * panel <= WIDEST_CHUNK * lanes_of(4, target))
+    )
+    parallel = target.threads > 1 and _cycles(tiles * positions * channels * filters) >= PARALLEL_CYCLES
     threads = target.threads if parallel else 1
-    fitting = max(target.l2_bytes * 5 // 8 // (positions * 4 * (channels + chunk)), 3 * height)
+    fitting = max(
+        int(target.l2_bytes * BLOCK_SHARE_OF_L2) // (positions * 4 * (channels + chunk)), FEWEST_FIXED * height
+    )
     if count is None:
-        return WinogradBlocks(max(fitting // height, 6) * height, channels * filters > 96**2, chunk, panel, parallel)
-    if count < 4 * height * threads and (count <= fitting or threads > 1):
+        most = max(fitting // height, FEWEST_OPEN) * height
+        return WinogradBlocks(most, channels * filters > SHARED_WEIGHTS, chunk, panel, parallel)
+    if count < FEWEST_PER_THREAD * height * threads and (count <= fitting or threads > 1):
         return WinogradBlocks(count, True, chunk, panel, parallel)
     return WinogradBlocks(even_block(count, fitting, threads), False, chunk, panel, parallel)
 
@@ -91,15 +174,15 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Ta
     if isinstance(queries, int):
         panel = panel_width(depth, queries, 4, target, padded=True)
         panels = ceil_div(queries, panel)
-        is_long = typical(keys * depth) * 4 > L1_BYTES and typical(heads) * panels >= 16 * target.threads
-        most = max(64 // panel, 1) if is_long else 1  # more queries for each pass over the keys
-        width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= 1.03 * panels)
+        is_long = typical(keys * depth) * 4 > L1_BYTES and typical(heads) * panels >= FEWEST_TASKS * target.threads
+        most = max(MOST_QUERIES // panel, 1) if is_long else 1
+        width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= (1 + MOST_PADDING) * panels)
     else:
-        width = panel = lanes * (target.registers // 8)
+        width = panel = lanes * (target.registers // REGISTERS_PER_VECTOR)
     height = tallest(panel // lanes, target)
-    block = max(L1_BYTES * 3 // 4 // (4 * width) // height, 8) * height
+    block = max(int(L1_BYTES * SCORES_SHARE_OF_L1) // (4 * width) // height, FEWEST_KEY_TILES) * height
     if isinstance(keys, int):
         divisors = (size for size in range(min(keys, block * 3 // 2), block // 2, -1) if keys % size == 0)
         block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
-    work = typical(heads * dims.round_up(queries, width) * keys * depth) // 8
+    work = _cycles(2 * heads * dims.round_up(queries, width) * keys * depth)
     return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES)

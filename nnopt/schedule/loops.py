@@ -11,11 +11,37 @@ from nnopt.core.target import Target
 
 CACHE_LINE = 64
 L1_BYTES = 32 * 1024
+"""The smallest that current CPUs have."""
 TYPICAL_EXTENT = 128
 """What an open dimension is taken to be when choosing a schedule. Any size is right under any schedule."""
 PARALLEL_CYCLES = 12_000
 """Below this much work, starting the other threads and moving the data between caches costs more than it saves."""
 TASK_CYCLES = 3_000
+"""A task of this length makes the cost of claiming it small, and still leaves enough tasks to even the threads out."""
+SHORTEST_TASK_CYCLES = 500
+"""Loops are merged into the rows until one step of the remaining ones takes this long."""
+TASKS_PER_ROW = 4
+"""A row of tiles that is worth more tasks than this is cut into blocks of columns."""
+CHEAP_BODY = 8
+"""A body with fewer operations gains from being written out more often; a longer one hides its own latency."""
+COSTLIEST_TRANSPOSE = 30
+"""With more operations than this, the strided loads no longer matter, and four copies of the body would."""
+TRANSPOSE_HEIGHT, SHORTEST_TRANSPOSE = 4, 8
+"""A transpose works on blocks of four rows, and needs two such blocks to pay."""
+TRANSPOSE_COLUMNS, TRANSPOSE_TILES = 64, 16
+"""A block of so many columns touches few enough cache lines to keep them, and one of so many tiles uses them up."""
+LARGEST_UNROLLED_WINDOW = 11
+"""The longest row of a window that is written out, so that neighbouring outputs share its loads."""
+MOST_VECTORS, TOTALS_PER_TILE = 4, 8
+"""Eight independent totals hide the latency of adding. They lie side by side where they can, up to two cache lines."""
+STEP_OVERHEAD = 2
+"""The operations that each step of a loop costs beside its body."""
+WIDEST_SPAN = 3
+"""Lanes that lie within so many vectors are loaded together and shuffled, and any others one by one."""
+LONG_REDUCTION = 2048
+"""Up to this many float32 additions in a row are accurate to a few parts in 100,000 at worst."""
+FEWEST_TOTALS = 16
+"""A sum along the vectors has at least so many totals, one in each lane of each vector."""
 MOST_IN_A_TILE = 64
 """No CPU has use for more lanes, vectors, rows or unrolled steps than this."""
 
@@ -156,18 +182,19 @@ def schedule_loops(loops: Loops, target: Target) -> Schedule:
     is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
     is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
     if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= lanes):
-        return _blocked(loops, target, along, lanes, vectors=4 if loops.cost < 8 else 2, height=1)
+        return _blocked(loops, target, along, lanes, vectors=MOST_VECTORS if loops.cost < CHEAP_BODY else 2, height=1)
     columns = loops.merged(parallel)
     if not reduction:
-        down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= 8]
+        down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE]
         crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
-        if crossing and loops.cost < 30:  # a transpose, done in registers four rows at a time
-            return _blocked(loops, target, columns, lanes, vectors=1, height=4, rows=crossing[:1])
-        return _blocked(loops, target, columns, lanes, vectors=2 if loops.cost < 8 else 1, height=1)
-    if len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along) and loops.size(along) <= 11:
+        if crossing and loops.cost < COSTLIEST_TRANSPOSE:  # a transpose, done in registers
+            return _blocked(loops, target, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
+        return _blocked(loops, target, columns, lanes, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
+    is_window = len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along)
+    if is_window and loops.size(along) <= LARGEST_UNROLLED_WINDOW:
         return _blocked(loops, target, columns, lanes, vectors=1, height=target.registers // 2, unrolled=along)
-    vectors = min(ceil_div(loops.size(columns), lanes), 4)
-    return _blocked(loops, target, columns, lanes, vectors, height=8 // vectors)
+    vectors = min(ceil_div(loops.size(columns), lanes), MOST_VECTORS)
+    return _blocked(loops, target, columns, lanes, vectors, height=TOTALS_PER_TILE // vectors)
 
 
 def _blocked(
@@ -183,7 +210,7 @@ def _blocked(
     """Choose the rows, and blocks that are worth a task each."""
     others = [loop for loop in loops.parallel_loops if loop not in columns]
     is_across = bool(columns) and columns[0] in loops.parallel_loops
-    tile_cycles = max(loops.size(loops.reduction_loops) * (loops.cost + 2) * height // 2, 1)
+    tile_cycles = max(loops.size(loops.reduction_loops) * (loops.cost + STEP_OVERHEAD) * height // 2, 1)
     tile_cycles = tile_cycles * vectors if is_across else ceil_div(tile_cycles, lanes)
     column_tiles = ceil_div(loops.size(columns), lanes * vectors) if is_across else 1
     is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
@@ -192,16 +219,20 @@ def _blocked(
     threaded = loops.threads > 1 and total >= PARALLEL_CYCLES
 
     rows = rows or others[-1:]
-    while threaded and height == 1 and len(rows) < len(others) and total * loops.size(rows) < 500 * loops.size(others):
+    while threaded and height == 1 and len(rows) < len(others):
+        if total * loops.size(rows) >= SHORTEST_TASK_CYCLES * loops.size(others):
+            break
         rows = others[-len(rows) - 1 :]
     row_block = column_block = 0
-    if is_transposing and rows and column_tiles * lanes * vectors > 64:
-        column_block = max(64 // (lanes * vectors), 1)  # few enough cache lines to stay until the next row needs them
-    elif threaded and tile_cycles * column_tiles > 4 * TASK_CYCLES:
+    if is_transposing and rows and column_tiles * lanes * vectors > TRANSPOSE_COLUMNS:
+        column_block = max(TRANSPOSE_COLUMNS // (lanes * vectors), 1)
+    elif threaded and tile_cycles * column_tiles > TASKS_PER_ROW * TASK_CYCLES:
         column_block = even_block(column_tiles, ceil_div(TASK_CYCLES, tile_cycles))
     if threaded and rows:
         wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
-        row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, 16 if is_transposing else 1))
+        row_block = even_block(
+            ceil_div(loops.size(rows), height), max(wanted, TRANSPOSE_TILES if is_transposing else 1)
+        )
     return Schedule(
         columns,
         lanes,
@@ -210,7 +241,7 @@ def _blocked(
         height if rows else 1,
         depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
         unrolled=unrolled,
-        unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= 8 and not is_transposing,
+        unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= CHEAP_BODY and not is_transposing,
         row_block=row_block,
         column_block=column_block,
         parallel=threaded,

@@ -12,13 +12,13 @@ import mmap
 import os
 import stat
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, TypeAlias
 
 from nnopt.core.errors import Error
-from nnopt.onnx.format.external import external_path, is_plainly_inside
+from nnopt.onnx.format.external import external_path, is_plainly_inside, locations_in
 from nnopt.runtime.background import in_background
 from nnopt.sources.formats import Source, kind_of
 
@@ -30,8 +30,6 @@ Buffer: TypeAlias = bytes | mmap.mmap
 
 LARGEST_COPIED = 8 << 20
 _HASHED_PARTS = 4
-_LOCATION = b"\x0a\x08location\x12"
-"""How protobuf spells the start of the entry that names a tensor's external file."""
 
 
 class Snapshot(Protocol):
@@ -170,6 +168,9 @@ class _HeldFile:
         except OSError:
             return None
 
+    def stream(self) -> BinaryIO:
+        return io.BytesIO(self._copy) if self._copy is not None else open(self._descriptor, "rb", closefd=False)
+
     def data(self) -> Buffer:
         if self._copy is not None:
             return self._copy
@@ -178,20 +179,10 @@ class _HeldFile:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
 
 
-def _locations(data: Buffer) -> Iterator[str]:
-    """Every external file that serialized ONNX names, and perhaps a few strings that only look like one."""
-    found = len(data)
-    while (found := data.rfind(_LOCATION, 0, found)) >= 0:  # twice as fast as `find` in CPython
-        position = found + len(_LOCATION)
-        low, high = data[position : position + 2].ljust(2, b"\0")  # a varint, and no path needs more of one
-        start, length = (position + 1, low) if low < 128 else (position + 2, low - 128 + (high << 7))
-        yield os.fsdecode(data[start : start + length])
-
-
 class FileSnapshot(Snapshot):
     def __init__(self, path: Path) -> None:
         self.name, self._file = path.name, _HeldFile(path)
-        locations = sorted(location for location in set(_locations(self._file.data())) if external_path(path, location))
+        locations = sorted(location for location in locations_in(self._file.stream()) if external_path(path, location))
         paths = {location: path.parent / location for location in locations}
         self._external = {location: _HeldFile(file) for location, file in paths.items() if os.path.isfile(file)}
         self._restored: Snapshot | None = None

@@ -227,22 +227,22 @@ def optimize(options: Namespace) -> int:
 
 
 def cache(options: Namespace) -> int:
-    from nnopt.runtime.cache import store as cache
+    from nnopt.runtime.cache import store
 
-    freed = cache.clear() if options.clear else 0
-    entries = cache.entries()
+    freed = store.clear() if options.clear else 0
+    entries = store.entries()
     total = sum(entry.nbytes for entry in entries)
     if options.json:
         print_json(
-            {"folder": cache.folder(), "limit": cache.limit(), "nbytes": total, "freed": freed, "entries": entries}
+            {"folder": store.folder(), "limit": store.limit(), "nbytes": total, "freed": freed, "entries": entries}
         )
     elif options.clear:
-        say(f"freed {size(freed)} in {cache.folder()}")
+        say(f"freed {size(freed)} in {store.folder()}")
     else:
         if entries:
             used = [time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used)) for entry in entries]
             rows = [[e.name, size(e.nbytes), when, ", ".join(e.inputs)] for e, when in zip(entries, used)]
             print_table(["~model", ">size", "last used", "~inputs"], rows)
             say()
-        say(f"{size(total)} of at most {size(cache.limit())} in {cache.folder()}")
+        say(f"{size(total)} of at most {size(store.limit())} in {store.folder()}")
     return OK

@@ -15,9 +15,8 @@ import nnopt
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline import recipe
-from nnopt.pipeline.fingerprint import passes_fingerprint
-from nnopt.rewrite import Pass, rule, variables
-from nnopt.runtime.cache import store as cache
+from nnopt.rewrite import rule, variables
+from nnopt.runtime.cache import store
 from nnopt.sources.snapshot import take_snapshot
 
 
@@ -30,7 +29,7 @@ def test_every_version_comes_back(layer, compiles):
         model = nnopt.compile(layer.proto)
         layer.check(model)
         layer.check(model, batch=0)
-    assert compiles() == len(cache.entries()) == 2
+    assert compiles() == len(store.entries()) == 2
 
 
 def test_two_processes_at_once_and_then_a_start_without_the_compiler(layer, tmp_path):
@@ -42,7 +41,7 @@ print(nnopt.compile(sys.argv[1])([[1] * 37]).sum(), "xdsl" in sys.modules or "on
     reports = [process.communicate()[0].split() for process in cold] + [python(script, path).communicate()[0].split()]
     assert [float(total) for total, _ in reports] == pytest.approx([np.tanh(layer.w.sum(0)).sum()] * 3, abs=1e-4)
     assert "True" in (reports[0][1], reports[1][1]) and reports[2][1] == "False"
-    assert [entry.name for entry in cache.entries()] == ["model.onnx"]
+    assert [entry.name for entry in store.entries()] == ["model.onnx"]
 
 
 def test_it_can_be_turned_off(layer, cache_folder):
@@ -52,7 +51,7 @@ def test_it_can_be_turned_off(layer, cache_folder):
 
 def test_the_key_holds_all_that_decides_the_code(layer, other_layer, monkeypatch):
     def key(source=layer.proto, **options):
-        return nnopt.compile(source, **{"threads": 1, **options})._compiler.key
+        return nnopt.compile(source, **{"threads": 1, **options})._compiler.cached.key
 
     monkeypatch.setattr(nnopt.Model, "_start", lambda model: None)
     keys = [
@@ -63,7 +62,6 @@ def test_the_key_holds_all_that_decides_the_code(layer, other_layer, monkeypatch
         key(shapes={"x": (5, 37)}),
         key(threads=2),
         key(settings=nnopt.Settings(fast_math=True)),
-        key(passes=[scale_tanh(2.0)]),
     ]
     assert key() == keys[0]
     with monkeypatch.context() as patch:
@@ -74,7 +72,7 @@ def test_the_key_holds_all_that_decides_the_code(layer, other_layer, monkeypatch
 
 def test_the_key_follows_the_source_of_nnopt(tmp_path):
     shutil.copytree(Path(nnopt.__file__).parent, tmp_path / "nnopt")
-    script = "from nnopt.pipeline.fingerprint import *; print(compiler_fingerprint())"
+    script = "from nnopt.pipeline.caching import *; print(compiler_fingerprint())"
     before = python(script, cwd=tmp_path).communicate()[0]
     with (tmp_path / "nnopt/runtime/pool.ll").open("a") as file:
         file.write("; edited\n")
@@ -98,40 +96,11 @@ def scale_tanh(factor):
     return scale
 
 
-def test_a_rule_is_cached_by_what_it_does(layer, compiles):
+def test_a_compile_with_a_rule_of_the_users_is_not_cached(layer, compiles):
     for factor in 2.0, 3.0, 2.0:
         model = nnopt.compile(layer.proto, passes=[scale_tanh(factor)])
         np.testing.assert_allclose(model(layer.x), layer.x @ layer.w * factor, atol=1e-4)
-    assert compiles() == 2
-
-
-USER_CODE = """
-import types
-LIMIT = 1
-helpers = types.ModuleType("helpers")
-helpers.STEP = 2
-def even(n): return n == 0 or odd(n - 1)
-def odd(n): return n > LIMIT and even(n - helpers.STEP)
-class Mine(Pass):
-    priority = 3
-    def __init__(self, depth=4): self.depth = depth
-    @staticmethod
-    def twice(n): return [even(i * 5) for i in range(n)]
-    def patches(self, block, trace): return self.twice(super().priority + 6)
-"""
-
-
-def test_a_pass_is_known_by_everything_that_it_refers_to():
-    def fingerprint(code):
-        scope = {"Pass": Pass, "__name__": "user"}
-        exec(code, scope)
-        return passes_fingerprint([scope["Mine"]()])
-
-    prints = [fingerprint(USER_CODE), *(fingerprint(USER_CODE.replace(digit, "9")) for digit in "123456")]
-    assert len(set(prints)) == 7 and None not in prints
-    assert fingerprint(USER_CODE) == prints[0]
-    assert fingerprint(USER_CODE.replace("LIMIT = 1", "LIMIT = (i for i in [])")) is None
-    assert fingerprint(USER_CODE.replace("def odd(n):", "def odd(n): import elsewhere;")) is None
+    assert (compiles(), store.entries()) == (3, [])
 
 
 def flip(data, index):
@@ -155,9 +124,9 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_costs_one_compile(layer, damage, compiles):
     nnopt.compile(layer.proto)
-    (entry,) = cache.entries()
+    (entry,) = store.entries()
     entry.path.write_bytes(DAMAGE[damage](entry.path.read_bytes()))
-    assert len(cache.entries()) == 1
+    assert len(store.entries()) == 1
     for _ in range(2):
         layer.check(nnopt.compile(layer.proto))
     assert compiles() == 2
@@ -165,7 +134,7 @@ def test_a_damaged_entry_costs_one_compile(layer, damage, compiles):
 
 def test_an_entry_under_another_name_is_ignored(layer, other_layer):
     nnopt.compile(layer.proto), nnopt.compile(other_layer.proto)
-    a, b = (entry.path for entry in cache.entries())
+    a, b = (entry.path for entry in store.entries())
     contents = a.read_bytes(), b.read_bytes()
     b.write_bytes(contents[0]), a.write_bytes(contents[1])
     layer.check(nnopt.compile(layer.proto))
@@ -175,7 +144,7 @@ def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, mon
     cache_folder.mkdir(parents=True)
     cache_folder.chmod(0o777)
     nnopt.compile(layer.proto)
-    (entry,) = cache.entries()
+    (entry,) = store.entries()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry.path)] == [0o700, 0o600]
     entry.path.chmod(0o666)
     nnopt.compile(layer.proto)
@@ -187,7 +156,7 @@ def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, mon
 def test_a_folder_that_cannot_be_made(layer, cache_folder):
     cache_folder.parent.write_text("a file")
     layer.check(nnopt.compile(layer.proto))
-    assert cache.entries() == [] and cache.clear() == 0
+    assert store.entries() == [] and store.clear() == 0
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS], ids=errno.errorcode.get)
@@ -196,7 +165,7 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
         stream.write(b"part")
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(cache, "write_cache_file", fail)
+    monkeypatch.setattr(store, "write_cache_file", fail)
     layer.check(nnopt.compile(layer.proto))
     assert list(cache_folder.iterdir()) == []
 
@@ -204,16 +173,16 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
 def test_a_kill_in_mid_write_leaves_a_draft_that_is_later_removed(layer, other_layer, tmp_path):
     path = layer.save(tmp_path / "model.onnx")
     script = """
-import os, sys, nnopt, nnopt.runtime.cache.store as cache
-cache.write_cache_file = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
+import os, sys, nnopt, nnopt.runtime.cache.store as store
+store.write_cache_file = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
 nnopt.compile(sys.argv[1])"""
     with python(script, path) as process:
         assert process.wait() == -9
-    (draft,) = cache.entries()
+    (draft,) = store.entries()
     assert draft.name == "(unfinished)"
     os.utime(draft.path, (0, 0))
     layer.check(nnopt.compile(path))
-    assert [entry.name for entry in cache.entries()] == ["model.onnx"]
+    assert [entry.name for entry in store.entries()] == ["model.onnx"]
 
 
 def test_the_least_recently_used_go_first(onnx_model, tmp_path, monkeypatch):
@@ -221,16 +190,16 @@ def test_the_least_recently_used_go_first(onnx_model, tmp_path, monkeypatch):
         w = np.arange(size, dtype=np.float32) + ord(name)
         proto = onnx_model(f"g (float[{size}] x) => (float[{size}] y) {{ y = Add(x, w) }}", w=w)
         (tmp_path / name).write_bytes(proto.SerializeToString())
-        for entry in cache.entries():  # clocks are coarse
+        for entry in store.entries():  # clocks are coarse
             os.utime(entry.path, (0, entry.last_used - 10))
         return nnopt.compile(tmp_path / name), w
 
-    monkeypatch.setenv(cache.LIMIT_VARIABLE, "1")
+    monkeypatch.setenv(store.LIMIT_VARIABLE, "1")
     use("a"), use("b")
     model, w = use("a")
     use("c"), use("d", size=300_000)
-    assert [entry.name for entry in cache.entries()] == ["c", "a"]
-    assert cache.clear() > 800_000 and cache.entries() == []
+    assert [entry.name for entry in store.entries()] == ["c", "a"]
+    assert store.clear() > 800_000 and store.entries() == []
     assert np.array_equal(model(w), 2 * w)
 
 

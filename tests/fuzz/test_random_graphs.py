@@ -28,9 +28,13 @@ def first_fault(seeds, stages, generate=generate):
 
 
 def seeds_with(kind):
-    return (
-        seed for seed in range(500) if any(isinstance(getattr(x, "operator", 0), kind) for x in generate(seed).exprs)
-    )
+    """Of graphs without regions, inside which nothing can be shrunk."""
+    for seed in range(500):
+        operators = [x.operator for x in generate(seed).exprs]
+        if any(isinstance(each, kind) for each in operators) and not any(
+            isinstance(each, nn.Structured) for each in operators
+        ):
+            yield seed
 
 
 def ops_in(text):

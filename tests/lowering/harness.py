@@ -63,4 +63,4 @@ def check(results, *sizes, given=None, optimize=True, target=HOST, tolerance=2e-
 
 
 def kinds(program):
-    return [step.kind for step in program.steps]
+    return [step.kind for step in program.launches]

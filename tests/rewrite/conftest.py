@@ -15,7 +15,7 @@ def build():
         outputs = outputs if isinstance(outputs, list) else [outputs]
         for index, expr in enumerate(nn.post_order(outputs)):
             if isinstance(expr, nn.Apply):
-                expr.sources = (f"{expr.operator.name}{index}",)
+                expr.source_nodes = (f"{expr.operator.name}{index}",)
         return nn.build_module(list(zip("xyz", inputs)), [(f"out{i}", expr) for i, expr in enumerate(outputs)])
 
     return build

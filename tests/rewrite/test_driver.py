@@ -156,7 +156,7 @@ def test_log_and_statistics(build, caplog):
 
 def test_sources_are_carried_over(build):
     module = nnopt.optimize(build(lambda a: nn.exp(nn.tanh(nn.transpose(a, [1, 0]))) ** 2, (2, 3)))
-    sources = [nn.sources_of(op) for op in nn.ops_of(nn.entry_of(module).body.block)]
+    sources = [nn.source_nodes_of(op) for op in nn.ops_of(nn.entry_of(module).body.block)]
     assert sources == [("tanh2",), ("exp3",), ("pow5",), ("transpose1",)]
 
 

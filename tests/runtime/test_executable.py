@@ -16,7 +16,7 @@ import pytest
 
 from nnopt.core.dtypes import F32, I64
 from nnopt.core.errors import Error
-from nnopt.core.program import FENCE_BYTES, Program, Step, Weight
+from nnopt.core.program import FENCE_BYTES, Launch, Program, Weight
 from nnopt.core.shapes.dims import round_up, symbol
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import PRESETS, target_named
@@ -85,9 +85,9 @@ def counting(threads, arena_bytes=24):
     signature = Signature(
         (Port("x", I64, (N,)), Port("rounds", I64, ())), (Port("y", I64, (N,)), Port("who", I64, (N,)))
     )
-    steps = tuple(Step(name, name, (), 0, 0) for name in ("copy", "count"))
+    launches = tuple(Launch(name, name, (), 0, 0) for name in ("copy", "count"))
     weights = (Weight.of(np.array([3])),)
-    return Program(signature, target_named(threads=threads), COUNTING, weights, arena_bytes, ("no rounds",), steps)
+    return Program(signature, target_named(threads=threads), COUNTING, weights, arena_bytes, ("no rounds",), launches)
 
 
 def check_counts(executable, n, rounds):

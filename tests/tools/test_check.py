@@ -1,5 +1,6 @@
 """`nnopt check` finds planted faults, and its reproducers show them again."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnopt.dialects import nn
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.subject import load_passes
+from nnopt.lowering.nn_to_linalg import placement
 from nnopt.pipeline import compiler
 from nnopt.tools import opt
 
@@ -34,7 +36,7 @@ def folder(tmp_path, monkeypatch):
 
 def plant(monkeypatch, is_wrong):
     """Compile tanh as sin, in the modules for which `is_wrong` holds."""
-    to_linalg = compiler.to_linalg
+    to_linalg = placement.to_linalg
 
     def miscompile(module, target):
         for op in module.walk() if is_wrong(module) else ():
@@ -42,7 +44,8 @@ def plant(monkeypatch, is_wrong):
                 op.properties["operator"] = nn.OperatorAttr(nn.sin)
         to_linalg(module, target)
 
-    monkeypatch.setattr(compiler, "to_linalg", miscompile)
+    phases = [replace(each, convert=miscompile) if each.name == "nn-to-linalg" else each for each in compiler.PIPELINE]
+    monkeypatch.setattr(compiler, "PIPELINE", tuple(phases))
 
 
 def ops_of(reproduce):

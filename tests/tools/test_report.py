@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from tools.command_line import call, model_of, network, saved
 
-from nnopt.inspection.flow import Flow, Node
+from nnopt.inspection.flow import Flow, Vertex
 from nnopt.inspection.profile import KernelTime
 from nnopt.tools import opt, report
 
@@ -142,6 +142,6 @@ def test_a_model_of_1400_nodes_can_be_searched(show, tmp_path):
 
 
 def test_the_time_of_merged_products_is_not_given_to_their_slices():
-    product = Node("op", "einsum", (), sources=("q", "k"))
+    product = Vertex("op", "einsum", (), sources=("q", "k"))
     flow = Flow([product, replace(product, title="slice", is_view=True), replace(product, sources=("q", "y"))], [])
     assert report._own_times(flow, [KernelTime(0, "matmul_0", "matmul", 2.0, 1, 0, 0, ("k", "q"))]) == [2, 0, 0]

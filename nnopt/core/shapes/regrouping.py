@@ -12,7 +12,7 @@ from nnopt.core.shapes.dims import Shape, is_static
 T = TypeVar("T")
 
 
-class Group(NamedTuple):
+class AxisRuns(NamedTuple):
     """Runs of axes that hold the same elements. A unit axis that comes or goes is a group with one empty side."""
 
     old: range
@@ -22,11 +22,11 @@ class Group(NamedTuple):
 class Regrouping:
     def __init__(self, old: Shape, new: Shape) -> None:
         self.old, self.new = old, new
-        self.groups: list[Group] = []
+        self.groups: list[AxisRuns] = []
         i = j = 0
         while i < len(old) or j < len(new):
             a, b = (len(old), len(new)) if 0 in old else _first_group(old[i:], new[j:])
-            self.groups.append(Group(range(i, i + a), range(j, j + b)))
+            self.groups.append(AxisRuns(range(i, i + a), range(j, j + b)))
             i, j = i + a, j + b
 
     @property
@@ -46,7 +46,7 @@ class Regrouping:
             for old, new in self.solid_groups
         )
 
-    def group_of(self, axis: int) -> Group:
+    def group_of(self, axis: int) -> AxisRuns:
         return next(group for group in self.groups if axis in group.new)
 
     def old_axis(self, axis: int) -> int | None:
@@ -85,7 +85,7 @@ class Regrouping:
         None if the reshape merges axes that only the transpose brought together.
         """
         solid = sorted(perm[axis] for axis, dim in enumerate(self.old) if dim != 1)
-        starts: dict[Group, int] = {}
+        starts: dict[AxisRuns, int] = {}
         for group in self.groups:
             places = [solid.index(perm[axis]) for axis in group.old if self.old[axis] != 1]
             if any(b != a + 1 for a, b in pairwise(places)):

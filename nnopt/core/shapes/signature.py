@@ -81,6 +81,14 @@ class NeedsExample(Error):
 
 @dataclass(frozen=True)
 class Signature:
+    """The contract between a compiled version and its callers.
+
+    Each port has a dtype and a shape, whose open dimensions are expressions of *symbols*. Every symbol is a whole
+    dimension of some input, so a call's arrays *bind* them all, and that gives the outputs' shapes. The code may assume
+    more than the shapes say: that each *guard* holds, and that each `fixed` input has the value it was compiled with. A
+    call that breaks those is not wrong; this version merely does not *admit* it, and another is compiled.
+    """
+
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     guards: tuple[Guard, ...] = ()

@@ -10,6 +10,9 @@ from typing import BinaryIO, TextIO
 
 from nnopt.core.errors import Error
 
+DRAFT = ".draft"
+"""The suffix of a file that is still being written."""
+
 
 def require_writable(path: Path) -> None:
     """Refuse the usual slips before the work that is to be saved, not after it."""
@@ -20,25 +23,32 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path`, all at once, when the block ends without an error."""
+    draft = path.with_name(f".nnopt-{os.urandom(6).hex()}{DRAFT}")
+    try:
+        with open(draft, "xb", opener=lambda file, flags: os.open(file, flags, mode)) as stream:
+            yield stream
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose content takes the place of `path` when the block ends without an error."""
+    """The same for a file that a user named, which keeps its permissions and its links, and is safe on the disk."""
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             with path.open("wb") as stream:
                 yield stream
             return
         final = Path(os.path.realpath(path))
-        draft = final.with_name(f".nnopt-{os.urandom(6).hex()}.tmp")
-        try:
-            with draft.open("xb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
+        with replacing(final) as stream:
             if final.exists():
-                shutil.copymode(final, draft)
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
+                shutil.copymode(final, stream.name)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
     except BrokenPipeError:
         raise
     except OSError as error:

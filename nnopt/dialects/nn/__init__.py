@@ -4,14 +4,14 @@ The names in `__all__` are public: they are what rules and passes are written in
 """
 
 from nnopt.dialects.nn.attributes import *
+from nnopt.dialects.nn.axes import *
 from nnopt.dialects.nn.contraction import *
 from nnopt.dialects.nn.control import *
 from nnopt.dialects.nn.elementwise import *
+from nnopt.dialects.nn.emission import *
 from nnopt.dialects.nn.expansion import *
-from nnopt.dialects.nn.expr import *
 from nnopt.dialects.nn.indexing import *
 from nnopt.dialects.nn.ir import *
-from nnopt.dialects.nn.leaves import *
 from nnopt.dialects.nn.module import *
 from nnopt.dialects.nn.movement import *
 from nnopt.dialects.nn.normalization import *

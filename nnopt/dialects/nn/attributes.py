@@ -23,7 +23,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.text.literals import format_dense, is_broadcast_scalar, parse_dim
+from nnopt.dialects.literals import format_dense, is_broadcast_scalar, parse_dim
 
 T = TypeVar("T")
 

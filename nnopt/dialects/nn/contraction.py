@@ -11,9 +11,9 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.expr import Expr, Operand, apply
+from nnopt.dialects.nn.axes import AxisMap, broadcast_shapes, check, check_same_dtype
 from nnopt.dialects.nn.movement import reshape
-from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_shapes, check, check_same_dtype
+from nnopt.dialects.nn.operator import Expr, Operand, Operator, apply
 
 LETTERS = string.ascii_letters
 
@@ -32,6 +32,7 @@ class Einsum(Operator):
 
     name = "einsum"
     arity = 2
+    computes = has_loops = takes_epilogue = rereads = True
     equation: str
     widen: bool = False
 
@@ -84,6 +85,7 @@ class MatMul(Operator):
 
     name = "matmul"
     arity = 2
+    takes_epilogue = rereads = True
     widen: bool = False
 
     def infer(self, *operands: Type) -> Type:

@@ -12,11 +12,12 @@ from nnopt.core.shapes.dims import Dim, evaluate
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import tensor_type
-from nnopt.dialects.nn.expr import Expr, emit
+from nnopt.dialects.nn.axes import check
+from nnopt.dialects.nn.emission import emit
 from nnopt.dialects.nn.ir import Body, Structured, Yield
-from nnopt.dialects.nn.operator import check
+from nnopt.dialects.nn.operator import Expr
 
-Run = Callable[[list[Array]], list[Array]]
+RunRegion = Callable[[list[Array]], list[Array]]
 FLAG = Type((), BOOL)
 
 
@@ -42,7 +43,7 @@ class If(Structured):
         _check_types(bodies[1].results, bodies[0].results, "the second branch's results")
         return bodies[0].results
 
-    def run(self, operands: list[Array], bodies: Sequence[Run]) -> list[Array]:
+    def run(self, operands: list[Array], bodies: Sequence[RunRegion]) -> list[Array]:
         return bodies[0 if operands[0] else 1](operands[1:])
 
 
@@ -67,7 +68,7 @@ class Scan(Structured):
         stacked = (Type((self.length, *type.shape), type.dtype) for type in body.results[self.carried :])
         return (*operands[: self.carried], *stacked)
 
-    def run(self, operands: list[Array], bodies: Sequence[Run]) -> list[Array]:
+    def run(self, operands: list[Array], bodies: Sequence[RunRegion]) -> list[Array]:
         state, steps = operands[: self.carried], []
         for step in range(evaluate(self.length, {})):
             results = bodies[0]([np.array(step, I64), *state, *operands[self.carried :]])
@@ -94,7 +95,7 @@ class While(Structured):
         _check_types(body.results, operands[: self.carried], "the carried values")
         return operands[: self.carried]
 
-    def run(self, operands: list[Array], bodies: Sequence[Run]) -> list[Array]:
+    def run(self, operands: list[Array], bodies: Sequence[RunRegion]) -> list[Array]:
         state = operands[: self.carried]
         while state[0]:
             state = bodies[0]([*state, *operands[self.carried :]])
@@ -103,7 +104,12 @@ class While(Structured):
 
 @dataclass(frozen=True)
 class Kernel(Structured):
-    """Made by code generation: ops that become one function, whose inner values never reach memory in full."""
+    """Made by code generation: ops that become one function, whose inner values never reach memory in full.
+
+    Its region holds at most one op that has loops of its own or is a norm, with the views and the elementwise work
+    before it and the *epilogue* after it. The rules leave the inside alone. Kernels that compute the same from operands
+    of the same layouts share one function.
+    """
 
     name = "kernel"
 
@@ -111,7 +117,7 @@ class Kernel(Structured):
         _check_types(bodies[0].arguments, operands, "the region's arguments")
         return bodies[0].results
 
-    def run(self, operands: list[Array], bodies: Sequence[Run]) -> list[Array]:
+    def run(self, operands: list[Array], bodies: Sequence[RunRegion]) -> list[Array]:
         return bodies[0](operands)
 
 
@@ -129,7 +135,7 @@ class Opaque(Structured):
     def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
         return self.types
 
-    def run(self, operands: list[Array], bodies: Sequence[Run]) -> list[Array]:
+    def run(self, operands: list[Array], bodies: Sequence[RunRegion]) -> list[Array]:
         raise Error(f"the op {self.kind} is not supported: it can be exported, but not run")
 
 

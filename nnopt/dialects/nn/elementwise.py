@@ -11,23 +11,16 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, Array, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, lift
-from nnopt.dialects.nn.operator import (
-    OPERATORS,
-    Axes,
-    AxisMap,
-    Operator,
-    broadcast_axes,
-    broadcast_shapes,
-    check,
-    check_same_dtype,
-)
+from nnopt.dialects.nn.axes import Axes, AxisMap, broadcast_axes, broadcast_shapes, check, check_same_dtype
+from nnopt.dialects.nn.operator import OPERATORS, Apply, Expr, Operand, Operator, apply, lift
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = "f", "i", "fi", "ib", "fib"
 
 
 @dataclass(frozen=True)
 class Elementwise(Operator):
+    computes = True
+
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         return broadcast_axes(result, operands)
 
@@ -202,6 +195,7 @@ class Bitcast(Elementwise):
     """The same bits as another type of the same width."""
 
     name = "bitcast"
+    computes = False
     dtype: DType
 
     def infer(self, *operands: Type) -> Type:

@@ -7,11 +7,9 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.elementwise import Bitcast, Elementwise, cast
-from nnopt.dialects.nn.expr import Apply, Expr, Placeholder, post_order
-from nnopt.dialects.nn.operator import Operator
-from nnopt.dialects.nn.reduction import Cumulative, Reduce
-from nnopt.dialects.nn.window import Windowed
+from nnopt.dialects.nn.elementwise import cast
+from nnopt.dialects.nn.emission import post_order
+from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder
 
 
 def is_composite(operator: Operator) -> bool:
@@ -36,8 +34,7 @@ def evaluate_operator(operator: Operator, operands: Sequence[Array]) -> Array:
         expansion = expand(operator, arguments)
         assert expansion is not None
         return evaluate_expression(expansion, dict(zip(arguments, operands)))
-    computes = isinstance(operator, Elementwise | Reduce | Cumulative | Windowed) or operator.name == "einsum"
-    if computes and not isinstance(operator, Bitcast):
+    if operator.computes:
         operands = [operand.astype(dtypes.working(operand.dtype), copy=False) for operand in operands]
     dtype = operator.infer(*types).dtype
     with np.errstate(all="ignore"):

@@ -9,8 +9,8 @@ from nnopt.core.dtypes import I64, Array, is_integer
 from nnopt.core.errors import Error
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.expr import Apply, Expr, plain
-from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_axes, check, check_axes, check_same_dtype, with_dim
+from nnopt.dialects.nn.axes import AxisMap, broadcast_axes, check, check_axes, check_same_dtype, with_dim
+from nnopt.dialects.nn.operator import Apply, Expr, Operator, plain
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
@@ -27,6 +27,7 @@ class Gather(Operator):
 
     name = "gather"
     arity = 2
+    rereads = True
     axis: int
 
     def infer(self, *operands: Type) -> Type:
@@ -56,6 +57,7 @@ class Scatter(Operator):
 
     name = "scatter"
     arity = 3
+    has_loops = True
     axis: int
     combine: str = "replace"
 
@@ -86,6 +88,7 @@ class ArgSort(Operator):
     """The positions of the first `count` elements in sorted order. Ties keep their order; NaN is the largest."""
 
     name = "arg_sort"
+    has_loops = True
     axis: int
     count: int
     descending: bool = False

@@ -32,8 +32,8 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import per_attribute, tensor_type, type_of
-from nnopt.dialects.nn.leaves import Constant
-from nnopt.dialects.nn.operator import OPERATORS, Operator, check
+from nnopt.dialects.nn.axes import check
+from nnopt.dialects.nn.operator import OPERATORS, Constant, Operator
 from nnopt.dialects.nn.parameters import parse_parameters, parse_weights, print_parameters
 
 
@@ -58,21 +58,17 @@ class Structured(Operator):
     def run(self, operands: list[Array], bodies: Sequence[Callable[[list[Array]], list[Array]]]) -> list[Array]:
         raise NotImplementedError
 
-
-def result_types(operator: Operator, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
-    if operator.arity is not None and len(operands) != operator.arity:
-        raise ShapeError(f"expected {operator.arity} operands, got {len(operands)}")
-    expected = operator.regions if isinstance(operator, Structured) else 0
-    check(len(regions) == expected, f"expected {expected} regions")
-    if not isinstance(operator, Structured):
-        return (operator.infer(*operands),)
-    bodies = []
-    for region in regions:
-        check(len(region.blocks) == 1 and isinstance(region.block.last_op, Yield), "a region must end with nn.yield")
-        bodies.append(Body(tuple(map(type_of, region.block.args)), tuple(map(type_of, yielded(region.block)))))
-    types = operator.infer_all(tuple(operands), bodies)
-    check(types, "expected at least one result")
-    return types
+    def result_types(self, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
+        check(len(regions) == self.regions, f"expected {self.regions} regions")
+        bodies = []
+        for region in regions:
+            check(
+                len(region.blocks) == 1 and isinstance(region.block.last_op, Yield), "a region must end with nn.yield"
+            )
+            bodies.append(Body(tuple(map(type_of, region.block.args)), tuple(map(type_of, yielded(region.block)))))
+        types = self.infer_all(tuple(operands), bodies)
+        check(types, "expected at least one result")
+        return types
 
 
 def yielded(block: Block) -> Sequence[SSAValue]:
@@ -126,14 +122,14 @@ class Op(Operation, metaclass=_Concrete):
         operands: Sequence[SSAValue],
         types: Sequence[Type],
         regions: Sequence[Region] = (),
-        sources: tuple[str, ...] = (),
+        source_nodes: tuple[str, ...] = (),
     ) -> Op:
         return op_class(operator.name).create(
             operands=operands,
             result_types=[tensor_type(type) for type in types],
             properties={"operator": OperatorAttr(operator)},
             regions=regions,
-            location=location_of(sources),
+            location=location_of(source_nodes),
         )
 
     @property
@@ -144,7 +140,7 @@ class Op(Operation, metaclass=_Concrete):
         if not isinstance(self.properties.get("operator"), OperatorAttr) or f"nn.{self.operator.name}" != self.name:
             raise VerifyException(f"{self.name} needs its own operator as a property")
         try:
-            inferred = result_types(self.operator, [type_of(operand) for operand in self.operands], self.regions)
+            inferred = self.operator.result_types([type_of(operand) for operand in self.operands], self.regions)
             written = tuple(type_of(result) for result in self.results)
         except ShapeError as error:
             raise VerifyException(str(error)) from None
@@ -229,14 +225,14 @@ def constant_of(value: SSAValue) -> Array | None:
 
 
 @lru_cache(maxsize=4096)
-def location_of(sources: tuple[str, ...]) -> LocationAttr:
+def location_of(source_nodes: tuple[str, ...]) -> LocationAttr:
     """Source node names travel as MLIR locations."""
-    if len(sources) > 1:
-        return FusedLoc(ArrayAttr([location_of((source,)) for source in sources]), NoneAttr())
-    return NameLoc(StringAttr(sources[0]), NoneAttr()) if sources else UnknownLoc()
+    if len(source_nodes) > 1:
+        return FusedLoc(ArrayAttr([location_of((source,)) for source in source_nodes]), NoneAttr())
+    return NameLoc(StringAttr(source_nodes[0]), NoneAttr()) if source_nodes else UnknownLoc()
 
 
-def sources_of(*ops: Operation) -> tuple[str, ...]:
+def source_nodes_of(*ops: Operation) -> tuple[str, ...]:
     """The names of the source nodes that these ops came from, each once."""
 
     return tuple(dict.fromkeys(name for op in ops for name in _names_in(op.location)))

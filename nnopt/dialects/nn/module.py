@@ -15,8 +15,8 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import GuardsAttr, WeightsAttr, tensor_type, type_of
 from nnopt.dialects.nn.control import build_block
-from nnopt.dialects.nn.expr import Expr
-from nnopt.dialects.nn.ir import Op, OperatorAttr, result_types, yielded
+from nnopt.dialects.nn.ir import Op, OperatorAttr, yielded
+from nnopt.dialects.nn.operator import Expr
 
 NAME = "nn.name"
 FIXED = "nn.fixed"
@@ -90,7 +90,7 @@ def guards_of(function: FuncOp) -> tuple[Guard, ...]:
         if not all(type_of(argument).is_static for argument in function.args):
             for op in function.walk():
                 if isinstance(op, Op):
-                    result_types(op.operator, [type_of(operand) for operand in op.operands], op.regions)
+                    op.operator.result_types([type_of(operand) for operand in op.operands], op.regions)
     return tuple(guards)
 
 

@@ -6,17 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from nnopt.core.dtypes import Array
+from nnopt.core.dtypes import I64, Array
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim, static
+from nnopt.core.shapes.dims import Dim, evaluate, static
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.expr import Apply, Expr, Operand, Var, apply, plain
-from nnopt.dialects.nn.leaves import Iota
-from nnopt.dialects.nn.operator import (
+from nnopt.dialects.nn.axes import (
     Axes,
     AxisMap,
-    Operator,
     broadcast_axes,
     check,
     check_axes,
@@ -24,6 +21,7 @@ from nnopt.dialects.nn.operator import (
     check_shape,
     with_dim,
 )
+from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, Var, apply, plain
 
 
 @dataclass(frozen=True)
@@ -183,6 +181,22 @@ class Pad(Operator):
 
     def permuted(self, perm: Axes) -> Self:
         return type(self)(tuple(self.low[axis] for axis in perm), tuple(self.high[axis] for axis in perm))
+
+
+@dataclass(frozen=True)
+class Iota(Operator):
+    """0, 1, ..., size - 1."""
+
+    name = "iota"
+    arity = 0
+    size: Dim
+
+    def infer(self, *operands: Type) -> Type:
+        check_shape((self.size,))
+        return Type((self.size,), I64)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.arange(evaluate(self.size, {}))
 
 
 def reshape(x: Expr, shape: Sequence[Dim]) -> Expr:

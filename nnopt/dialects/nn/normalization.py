@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from nnopt.core import dtypes
 from nnopt.core.shapes.guards import require_equal
 from nnopt.core.shapes.types import Type
+from nnopt.dialects.nn.axes import AxisMap, broadcast_axes, check, check_axes, check_same_dtype
 from nnopt.dialects.nn.contraction import MatMul, matmul
 from nnopt.dialects.nn.elementwise import cast, equal, exp, is_nan, log1p, rsqrt, select, sqrt, square
-from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, plain
 from nnopt.dialects.nn.movement import reshape, slice_axis, transpose
-from nnopt.dialects.nn.operator import AxisMap, Operator, broadcast_axes, check, check_axes, check_same_dtype
+from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, plain
 from nnopt.dialects.nn.reduction import AlongAxes, reduce_max, reduce_mean, reduce_sum
 
 
@@ -127,6 +127,7 @@ class Attention(Operator):
 
     name = "attention"
     arity = 4
+    computes = has_loops = takes_epilogue = rereads = True
     scale: float
     zero_nan: bool = False
     """Replace NaN by 0 after the softmax, so that a fully masked row gives zeros."""

@@ -1,22 +1,25 @@
-"""What an op means, stated once and apart from the IR that carries it."""
+"""What an op means, stated once and apart from the IR that carries it, and the expressions that are built of ops.
+
+The two are defined by each other: calling an operator gives an expression, and a composite's meaning is one. The
+importer, the composites' expansions, and both sides of a rewrite rule are all written in this vocabulary. An expression
+is typed as it is built, unless it holds a variable, which makes it a pattern.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
-from nnopt.core.dtypes import Array
+import numpy as np
+from xdsl.ir import Region
+
+from nnopt.core.dtypes import I64, Array, DType
 from nnopt.core.errors import ShapeError
-from nnopt.core.shapes.dims import Dim, Shape, Symbolic, open_in, substitute
-from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, substitute
 from nnopt.core.shapes.types import Type
-
-if TYPE_CHECKING:
-    from nnopt.dialects.nn.expr import Expr, Operand
-
-Axes: TypeAlias = tuple[int, ...]
-AxisMap: TypeAlias = dict[int, tuple[int | None, ...]]
+from nnopt.dialects.nn.attributes import WeightsAttr
+from nnopt.dialects.nn.axes import Axes, AxisMap, check
 
 OPERATORS: dict[str, Operator | type[Operator]] = {}
 """By name: the class of an operator with parameters, or the one instance of a scalar function."""
@@ -30,6 +33,16 @@ class Operator:
     arity: ClassVar[int | None] = 1
     """None for any number of operands."""
     commutative: ClassVar[bool] = False
+    computes: ClassVar[bool] = False
+    """Whether it does arithmetic on its operands, and so works in float32 on 16-bit floats."""
+    has_loops: ClassVar[bool] = False
+    """Whether it needs loops of its own, and so an algorithm. Any other primitive is computed where it is used."""
+    takes_epilogue: ClassVar[bool] = False
+    """Whether its kernel can go on to do the elementwise work that follows it."""
+    rereads: ClassVar[bool] = False
+    """Whether it reads an element many times, so that the work which gives its operands is best done apart."""
+    reads_views: ClassVar[bool] = True
+    """Whether it can read through a transpose or a broadcast, with no copy."""
 
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:
@@ -37,13 +50,17 @@ class Operator:
 
     def __call__(self, *operands: Operand) -> Expr:
         """This operator on operands, as an expression."""
-        from nnopt.dialects.nn.expr import apply  # expressions are built on operators
-
         return apply(self, *operands)
 
     def infer(self, *operands: Type) -> Type:
         """The result's type, or a ShapeError. It gives both the builder and the verifier."""
         raise NotImplementedError
+
+    def result_types(self, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
+        if self.arity is not None and len(operands) != self.arity:
+            raise ShapeError(f"expected {self.arity} operands, got {len(operands)}")
+        check(not regions, "expected 0 regions")
+        return (self.infer(*operands),)
 
     def evaluate(self, *operands: Array) -> Array:
         """The result in NumPy. 16-bit floats arrive as float32, and the caller rounds the result to its type."""
@@ -87,58 +104,193 @@ class Operator:
         return replace(self, **{name: bind(value) for name, value in parameters.items()}) if parameters else self
 
 
-def check(condition: object, message: str) -> None:
-    if not condition:
-        raise ShapeError(message)
+@dataclass(frozen=True)
+class Constant(Operator):
+    name = "constant"
+    arity = 0
+    value: WeightsAttr
+
+    def infer(self, *operands: Type) -> Type:
+        return self.value.type
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.value.array
 
 
-def check_axes(axes: Sequence[int], rank: int) -> None:
-    if not all(0 <= axis < rank for axis in axes) or list(axes) != sorted(set(axes)):
-        raise ShapeError(f"axes {list(axes)} must be distinct, ascending and below the rank, {rank}")
+@dataclass(frozen=True)
+class DimValue(Operator):
+    """The size of an open dimension, as a scalar."""
+
+    name = "dim"
+    arity = 0
+    value: Dim
+    dtype: DType = I64
+
+    def infer(self, *operands: Type) -> Type:
+        return Type((), self.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.array(evaluate(self.value, {}))
 
 
-def check_same_dtype(*operands: Type) -> None:
-    if any(operand.dtype != operands[0].dtype for operand in operands):
-        raise ShapeError(f"the operands' dtypes differ: {', '.join(operand.dtype.name for operand in operands)}")
+Operand: TypeAlias = "Expr | Array | np.generic | int | float | Symbolic"
+"""Anything but an expression becomes a constant, with the dtype of the expression beside it."""
 
 
-def check_shape(shape: Shape) -> None:
-    for dim in shape:
-        require_at_least(dim, 0, "the dimension {0} is negative")
+class Expr:
+    """A tensor. The subclasses say where it comes from."""
+
+    __array_ufunc__ = None  # makes `array * expr` come here
+
+    operator: Operator | None = None
+    operands: tuple[Expr, ...] = ()
+    types: tuple[Type, ...] | None = None
+    """Of all the results; None in a pattern."""
+
+    @property
+    def type(self) -> Type:
+        assert self.types is not None, "a pattern has no type"
+        return self.types[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def array(self) -> Array | None:
+        """Its contents, if it is a constant."""
+        return self.operator.value.array if isinstance(self.operator, Constant) else None
+
+    def __add__(self, other: Operand) -> Expr:
+        return _scalar("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return _scalar("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return _scalar("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return _scalar("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return _scalar("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return _scalar("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return _scalar("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return _scalar("div", other, self)
+
+    def __pow__(self, other: Operand) -> Expr:
+        return _scalar("pow", self, other)
+
+    def __neg__(self) -> Expr:
+        return _scalar("neg", self)
 
 
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's rule, where only a literal 1 stretches: a symbol must equal the dimension that it meets."""
-    result = max(shapes, key=len)
-    for shape in shapes:
-        if shape != result and shape:
-            padded = (1,) * (len(result) - len(shape)) + shape
-            result = tuple(
-                b if a == 1 else a if b == 1 else require_equal(a, b, "dimensions {0} and {1} do not broadcast")
-                for a, b in zip(result, padded)
-            )
-    return result
+class Var(Expr):
+    """In a pattern, stands for any operand or any parameter."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
-def broadcast_axes(result: Type, operands: Sequence[Type], skip: Sequence[int] = ()) -> AxisMap:
-    """The axis map of operands that are aligned with the result at their last axes."""
+class Placeholder(Expr):
+    """An argument of a function or a region that is being built."""
 
-    def partner(operand: Type, axis: int) -> int | None:
-        own = axis - (result.rank - operand.rank)
-        return None if own < 0 or (operand.shape[own] == 1 and result.shape[axis] != 1) else own
-
-    return {a: tuple(partner(operand, a) for operand in operands) for a in range(result.rank) if a not in skip}
+    def __init__(self, type: Type) -> None:
+        self.types = (type,)
 
 
-def inverse(perm: Sequence[int]) -> Axes:
-    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+class Apply(Expr):
+    """An operator on operands. As an expression it is the first result; see `results` for the others."""
+
+    operator: Operator
+
+    def __init__(self, operator: Operator, operands: Sequence[Expr], regions: Sequence[Region] = ()) -> None:
+        self.operator = operator
+        self.operands = tuple(operands)
+        self.regions = tuple(regions)
+        self.source_nodes: tuple[str, ...] = ()
+        """The names of the source nodes that this came from."""
+        if any(isinstance(getattr(operator, field.name), Var) for field in fields(operator)):
+            return
+        if all(operand.types is not None for operand in operands):
+            types = [operand.type for operand in operands]
+            try:
+                self.types = operator.result_types(types, regions)
+            except ShapeError as error:
+                raise ShapeError(f"nn.{operator.name}({', '.join(map(str, types))}): {error}") from None
+
+    @property
+    def results(self) -> list[Expr]:
+        return [Result(self, index) for index in range(len(self.types or ()))]
 
 
-def moved(axes: Sequence[int], perm: Axes) -> Axes:
-    """Where `axes` are after a transpose by `perm`."""
-    return tuple(sorted(perm.index(axis) for axis in axes))
+class Result(Expr):
+    """One result of an op that has several."""
+
+    def __init__(self, owner: Apply, index: int) -> None:
+        assert owner.types is not None
+        self.operands, self.index, self.types = (owner,), index, (owner.types[index],)
 
 
-def with_dim(shape: Shape, axis: int, *dims: Dim) -> Shape:
-    """`shape` with one axis replaced by any number of others."""
-    return (*shape[:axis], *dims, *shape[axis + 1 :])
+def plain(parameter: Any) -> Any:
+    """A parameter in the hashable form that operators hold: tuples of Python numbers."""
+    if isinstance(parameter, list | tuple | range | np.ndarray):
+        return tuple(map(plain, parameter))
+    return parameter.item() if isinstance(parameter, np.generic) else parameter
+
+
+def constant(value: Any, dtype: DType | None = None) -> Expr:
+    """The array is shared, not copied, and must not change afterwards. In a pattern, `value` is a variable."""
+    if isinstance(value, Var):
+        return Apply(Constant(value), [])  # type: ignore[arg-type]
+    with np.errstate(all="ignore"):
+        return Apply(Constant(WeightsAttr.of(np.asarray(value, dtype))), [])
+
+
+def stored(array: Array) -> Array:
+    """What is behind an array that may be a broadcast view."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def dim_value(dim: Dim, dtype: DType) -> Expr:
+    """A scalar that holds a dimension."""
+    return Apply(DimValue(dim, dtype), []) if isinstance(dim, Symbolic | Var) else constant(dim, dtype)
+
+
+def lift(*operands: Operand) -> list[Expr]:
+    """Make constants of the numbers and arrays among operands that share a dtype."""
+    dtype = next((x.dtype for x in operands if isinstance(x, Expr) and x.types is not None), None)
+    if any(isinstance(x, Expr) and x.types is None for x in operands):
+        dtype = None
+
+    def one(x: Operand) -> Expr:
+        if isinstance(x, Symbolic):
+            return dim_value(x, dtype or np.dtype(np.int64))
+        return x if isinstance(x, Expr) else constant(x, dtype)
+
+    return [one(x) for x in operands]
+
+
+def apply(operator: Operator, *operands: Operand) -> Expr:
+    return Apply(operator, lift(*operands))
+
+
+def _scalar(name: str, *operands: Operand) -> Expr:
+    function = OPERATORS[name]
+    assert isinstance(function, Operator)
+    return apply(function, *operands)

@@ -12,8 +12,8 @@ from nnopt.core import dtypes
 from nnopt.core.errors import suggestion
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
+from nnopt.dialects.literals import format_float, parse_dim, parse_number
 from nnopt.dialects.nn.attributes import WeightsAttr, dtype_of, tensor_type, type_of
-from nnopt.dialects.text.literals import format_float, parse_dim, parse_number
 
 
 def print_parameters(printer: Printer, record: Any) -> None:

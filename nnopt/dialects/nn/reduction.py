@@ -1,7 +1,7 @@
 """Reductions, which keep their axes with size 1, and running totals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,9 +11,9 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import elementwise
+from nnopt.dialects.nn.axes import Axes, AxisMap, broadcast_axes, check, check_axes, moved
 from nnopt.dialects.nn.elementwise import Function
-from nnopt.dialects.nn.expr import Apply, Expr, plain
-from nnopt.dialects.nn.operator import Axes, AxisMap, Operator, broadcast_axes, check, check_axes, moved
+from nnopt.dialects.nn.operator import Apply, Expr, Operator, plain
 
 
 def neutral(function: Function, dtype: DType) -> int | float:
@@ -31,7 +31,10 @@ def summing_dtype(dtype: DType) -> DType:
 class AlongAxes(Operator):
     """An operator that mixes the elements along some axes of its one operand."""
 
+    takes_epilogue = True
     over: Axes
+    staged: bool = field(default=False, kw_only=True)
+    """Set by code generation: reduce along all but the first of the axes, and then along that one."""
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         return broadcast_axes(result, operands, skip=self.over)
@@ -42,6 +45,7 @@ class AlongAxes(Operator):
 
 @dataclass(frozen=True)
 class Reduce(AlongAxes):
+    computes = has_loops = True
     function: ClassVar[Function]
 
     def infer(self, *operands: Type) -> Type:
@@ -101,6 +105,7 @@ class Cumulative(Operator):
     """The running sum or product along an axis, each element included."""
 
     name = "cumulative"
+    computes = has_loops = True
     axis: int
     combine: str = "add"
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from nnopt.core.shapes.dims import Dim
-from nnopt.dialects.nn.expr import Expr, Value, constant
+from nnopt.dialects.nn.emission import Value
 from nnopt.dialects.nn.movement import Broadcast, Reshape, Slice, Transpose, broadcast, concat
-from nnopt.dialects.nn.operator import Operator
+from nnopt.dialects.nn.operator import Expr, Operator, constant
 
 VIEWS = (Reshape, Transpose, Broadcast, Slice)
 """The operators whose result can be read in their operand's memory."""

@@ -13,17 +13,21 @@ from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import elementwise
+from nnopt.dialects.nn.axes import Axes, AxisMap, check, check_shape, with_dim
 from nnopt.dialects.nn.contraction import product_dtype
 from nnopt.dialects.nn.elementwise import Function
-from nnopt.dialects.nn.expr import Apply, Expr, Operand, apply, plain
-from nnopt.dialects.nn.operator import Axes, AxisMap, Operator, check, check_shape, with_dim
+from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, plain
 from nnopt.dialects.nn.reduction import neutral, summing_dtype
+
+WINOGRAD_TILES = (2, 4)
 
 
 @dataclass(frozen=True)
 class Windowed(Operator):
     """Each parameter has one entry for each axis that the window slides along."""
 
+    computes = has_loops = takes_epilogue = rereads = True
+    reads_views = False  # it wants its operand in memory, with the border around it
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     low: tuple[Dim, ...]
@@ -94,9 +98,10 @@ class Conv(Windowed):
         result = total.reshape(batch, filters, *space)
         return np.moveaxis(result, 1, -1) if self.channels_last else result
 
-    def suits_winograd(self, w: Type) -> bool:
+    def suits_winograd(self, x: Type, w: Type) -> bool:
         geometry = (w.shape[2:], self.strides, self.dilations, self.groups)
-        return geometry == ((3, 3), (1, 1), (1, 1), 1) and self.channels_last and w.dtype == dtypes.F32
+        is_plain = geometry == ((3, 3), (1, 1), (1, 1), 1) and self.channels_last
+        return is_plain and w.dtype == dtypes.F32 and 0 not in (x.size, w.size)
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         filters: AxisMap = {result.rank - 1 if self.channels_last else 1: (None, 0)}

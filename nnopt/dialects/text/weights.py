@@ -14,8 +14,8 @@ from nnopt.core.dtypes import BOOL, I64, Array
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes.dims import static
 from nnopt.core.shapes.types import Type
+from nnopt.dialects.literals import parse_dense_elements, read_elements
 from nnopt.dialects.nn.attributes import WeightsAttr, dtype_of, type_of
-from nnopt.dialects.text.literals import parse_dense_elements, read_elements
 from nnopt.dialects.xdsl_compat.fixes import TrackingParser
 
 _RESOURCE = re.compile(r'([\w$.]+)"?\s*:\s*"0x([^"]*)"')

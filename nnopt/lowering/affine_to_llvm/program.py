@@ -3,10 +3,10 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 
-from nnopt.core.program import Program, Step, Weight
+from nnopt.core.program import Launch, Program, Weight
 from nnopt.dialects import nn
-from nnopt.lowering import attributes
 from nnopt.lowering.affine_to_llvm.walk import FunctionWalk, Translation
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.indices import ForOp, Indices
 
 
@@ -27,12 +27,14 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
         weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
         arena_bytes=(attributes.dims_in(labels[-1], attributes.ARENA) or (0,))[0],
         failures=tuple(translation.failures),
-        steps=tuple(_step(call, by_name[call.callee.root_reference.data], walk.indices) for call in translation.calls),
+        launches=tuple(
+            _launch(call, by_name[call.callee.root_reference.data], walk.indices) for call in translation.calls
+        ),
         fences=attributes.dims_in(entry.attributes, attributes.FENCES) or (),
     )
 
 
-def _step(call: CallOp, kernel: FuncOp, indices: Indices) -> Step:
+def _launch(call: CallOp, kernel: FuncOp, indices: Indices) -> Launch:
     flops, nbytes = attributes.dims_in(kernel.attributes, attributes.COST) or (0, 0)
     loop = call.parent_op()
     while loop is not None:  # the steps of a while loop cannot be counted
@@ -42,4 +44,4 @@ def _step(call: CallOp, kernel: FuncOp, indices: Indices) -> Step:
             flops, nbytes = flops * count, nbytes * count
         loop = loop.parent_op()
     kind = attributes.text_in(kernel.attributes, attributes.KIND) or ""
-    return Step(kernel.sym_name.data, kind, nn.sources_of(call), flops, nbytes)
+    return Launch(kernel.sym_name.data, kind, nn.source_nodes_of(call), flops, nbytes)

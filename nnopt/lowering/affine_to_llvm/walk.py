@@ -15,9 +15,9 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
-from nnopt.lowering import attributes
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, translate, type_text
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import itemsize_of
 from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
 from nnopt.lowering.emit.layouts import unflatten
@@ -89,9 +89,9 @@ class FunctionWalk:
         parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %team"
         self.translation.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
 
-    def _mark(self, step: int) -> None:
+    def _mark(self, launch: int) -> None:
         if self.translation.profile:
-            self.code.call("void", MARK, _CONTEXT[0], ("i64", str(step)))
+            self.code.call("void", MARK, _CONTEXT[0], ("i64", str(launch)))
 
     def _value(self, value: SSAValue) -> str:
         if isinstance(value.type, MemRefType):
@@ -194,7 +194,7 @@ class FunctionWalk:
     def _call(self, op: CallOp) -> None:
         arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
         self.code.do(f'call void @"{op.callee.root_reference.data}"({_listed([*_CONTEXT, *arguments])})')
-        if self.function.sym_visibility is None:  # only the entry function's calls are steps
+        if self.function.sym_visibility is None:  # only the entry function's calls are launches
             self._mark(len(self.translation.calls))
             self.translation.calls.append(op)
 

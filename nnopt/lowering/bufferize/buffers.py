@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Shape
-from nnopt.lowering.emit.indices import Window
+from nnopt.lowering.emit.indices import Slicing
 from nnopt.lowering.emit.layouts import Layout
 
 Destination: TypeAlias = tuple[Operation, int]
@@ -36,12 +36,12 @@ class Cut(NamedTuple):
     """One of the slices that lead from an allocation to a buffer in it."""
 
     whole: Layout
-    window: Window
+    window: Slicing
 
     def misses(self, other: Cut) -> bool:
         """Whether the two are cut from the same tensor, and along some axis one ends before the other starts."""
 
-        def ends_before(a: Window, b: Window) -> bool:
+        def ends_before(a: Slicing, b: Slicing) -> bool:
             ends = (start + (size - 1) * step + 1 for start, size, step in zip(*a))
             return any(map(dims.is_at_least, b.starts, ends))
 
@@ -61,7 +61,7 @@ class Buffer:
     def whole(memref: SSAValue, layout: Layout) -> Buffer:
         return Buffer(Allocation(memref), layout, (0,) * len(layout.shape))
 
-    def sliced(self, window: Window) -> Buffer:
+    def sliced(self, window: Slicing) -> Buffer:
         is_plain = self.origin is not None and all(step == 1 for step in window.steps)
         origin = tuple(a + b for a, b in zip(self.origin or (), window.starts)) if is_plain else None
         return Buffer(self.allocation, self.layout.sliced(*window), origin, (*self.cuts, Cut(self.layout, window)))
@@ -85,7 +85,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Stored:
+class Held:
     """A tensor in its buffer."""
 
     buffer: Buffer
@@ -99,8 +99,8 @@ class Stored:
     """Whether its contents are undefined, so that nothing can spoil them."""
 
     @staticmethod
-    def now_in(buffer: Buffer, owner: Operation | None, inherited: tuple[Write, ...] = ()) -> Stored:
-        return Stored(buffer, owner, len(buffer.allocation.writes), inherited)
+    def now_in(buffer: Buffer, owner: Operation | None, inherited: tuple[Write, ...] = ()) -> Held:
+        return Held(buffer, owner, len(buffer.allocation.writes), inherited)
 
     @property
     def spoilers(self) -> list[Write]:

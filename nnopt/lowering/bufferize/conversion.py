@@ -22,9 +22,9 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import yielded
-from nnopt.lowering import attributes
-from nnopt.lowering.bufferize.buffers import Buffer, Destination, Stored, Write
+from nnopt.lowering.bufferize.buffers import Buffer, Destination, Held, Write
 from nnopt.lowering.bufferize.in_place import InPlaceRebuilder, starts_totals
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.indices import ForOp, apply_map
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.structured import emit_fill, loop_counters, reduction_loops
@@ -64,7 +64,7 @@ class _Bufferizer(InPlaceRebuilder):
     def convert_block(self, block: Block) -> None:
         super().convert_block(block)
         if block is self.function.body.block:
-            self.deliver(yielded(block), [self.stored[output].buffer for output in self.outputs])
+            self.deliver(yielded(block), [self.held[output].buffer for output in self.outputs])
 
     def convert(self, op: Operation) -> None:
         if op.dialect_name() in ("arith", "math") and not isinstance(op.results[0].type, TensorType):
@@ -77,18 +77,18 @@ class _Bufferizer(InPlaceRebuilder):
                 self._call(op)
             case tensor.EmptyOp():
                 buffer = self.allocate(op.tensor, Layout.dense(self.indices.sizes(op, op.dynamic_sizes)))
-                self.stored[op.tensor] = Stored(buffer, self.owner, is_blank=True)
+                self.held[op.tensor] = Held(buffer, self.owner, is_blank=True)
             case tensor.ExtractSliceOp():
-                source = self.stored[op.source]
-                self.stored[op.result] = replace(source, buffer=source.buffer.sliced(self.indices.window(op)))
+                source = self.held[op.source]
+                self.held[op.result] = replace(source, buffer=source.buffer.sliced(self.indices.window(op)))
             case tensor.InsertSliceOp():
                 self._insert_slice(op)
             case tensor.ReshapeOp():
                 self._reshape(op)
             case tensor.CastOp():
-                self.stored[op.dest] = self.stored[op.source]
+                self.held[op.dest] = self.held[op.source]
             case tensor.DimOp():
-                self.indices[op.result] = self.stored[op.source].buffer.layout.shape[
+                self.indices[op.result] = self.held[op.source].buffer.layout.shape[
                     dims.evaluate(self.indices[op.index], {})
                 ]
             case tensor.FromElementsOp() | arith.ConstantOp():
@@ -102,7 +102,7 @@ class _Bufferizer(InPlaceRebuilder):
                 )
                 self.define(op.results, buffers)
             case FillOp() if starts_totals(op):
-                self.stored[op.results[0]] = Stored(self.stored[op.outputs[0]].buffer, None, is_blank=True)
+                self.held[op.results[0]] = Held(self.held[op.outputs[0]].buffer, None, is_blank=True)
             case FillOp():
                 buffers = self.claim(op, [1])
                 emit_fill(self.builder, self.value(op.inputs[0]), self.memref(buffers[0]))
@@ -121,12 +121,12 @@ class _Bufferizer(InPlaceRebuilder):
         count, counters = len(op.inputs), loop_counters(op)
 
         def element(number: int) -> tuple[object, Dim]:
-            buffer = self.stored[op.operands[number]].buffer
+            buffer = self.held[op.operands[number]].buffer
             return buffer.allocation, buffer.layout.address(apply_map(op.indexing_maps.data[number], counters))
 
         outputs = _last(op, len(op.outputs))
-        written = {self.stored[output].buffer.allocation for output in op.outputs}
-        shared = [number for number in range(count) if self.stored[op.operands[number]].buffer.allocation in written]
+        written = {self.held[output].buffer.allocation for output in op.outputs}
+        shared = [number for number in range(count) if self.held[op.operands[number]].buffer.allocation in written]
         updated = [i for i in shared if not reduction_loops(op) and element(i) in map(element, outputs)]
         early = {number: self.read(op.operands[number]) for number in updated}
         buffers = self.claim(op, outputs)
@@ -167,24 +167,24 @@ class _Bufferizer(InPlaceRebuilder):
         self.define(op.results, buffers)
 
     def _insert_slice(self, op: tensor.InsertSliceOp) -> None:
-        whole, source, window = self.stored[op.dest], self.read(op.source), self.indices.window(op)
+        whole, source, window = self.held[op.dest], self.read(op.source), self.indices.window(op)
         part = whole.buffer.sliced(window)
         if not source.coincides_with(part):
             if not self.may_overwrite((op, 1)) or source.may_overlap(part):
-                whole = Stored(self.duplicate(op.dest), self.owner)
+                whole = Held(self.duplicate(op.dest), self.owner)
                 part = whole.buffer.sliced(window)
             self.move(source, part)
             part.allocation.writes.append(Write(part, (op, 1)))
         spoilers = tuple(write for write in whole.spoilers if not write.buffer.lies_in(part))
-        self.stored[op.result] = Stored.now_in(whole.buffer, whole.owner, spoilers)
+        self.held[op.result] = Held.now_in(whole.buffer, whole.owner, spoilers)
 
     def _reshape(self, op: tensor.ReshapeOp) -> None:
-        source, sizes = self.stored[op.source], op.shape.owner
+        source, sizes = self.held[op.source], op.shape.owner
         is_listed = isinstance(sizes, tensor.FromElementsOp)
         shape = tuple(self.indices.all(sizes.elements)) if is_listed else self.indices.sizes(op, ())  # type: ignore[union-attr]
         if source.buffer.reshaped(shape) is None:
-            source = Stored(self.duplicate(op.source), self.owner)
-        self.stored[op.result] = replace(source, buffer=source.buffer.reshaped(shape))  # type: ignore[arg-type]
+            source = Held(self.duplicate(op.source), self.owner)
+        self.held[op.result] = replace(source, buffer=source.buffer.reshaped(shape))  # type: ignore[arg-type]
 
     @contextmanager
     def _carrying(self, loop: Operation, arguments: Sequence[SSAValue]) -> Iterator[list[Buffer]]:
@@ -225,20 +225,20 @@ class _Bufferizer(InPlaceRebuilder):
     def _branch(self, op: scf.IfOp) -> None:
         """A result stays where both branches leave it. If they disagree, both copy it into a new buffer."""
         olds = [region.block for region in op.regions if region.blocks]
-        news, left = [Block() for _ in olds], list[list[Stored]]()
+        news, left = [Block() for _ in olds], list[list[Held]]()
         for old, new in zip(olds, news):
             with self.builder.inside(new, barrier=True):
                 self.convert_block(old)
-                left.append([Stored.now_in(self.read(value), self.stored[value].owner) for value in yielded(old)])
+                left.append([Held.now_in(self.read(value), self.held[value].owner) for value in yielded(old)])
         results = []
         for result, (first, second) in zip(op.results, zip(*left)):
             is_settled = first.buffer.coincides_with(second.buffer) and first.owner is second.owner is self.owner
             results.append(
                 first.buffer if is_settled else self.allocate(result, Layout.dense(first.buffer.layout.shape))
             )
-        for new, stored in zip(news, left):
+        for new, held in zip(news, left):
             with self.builder.inside(new, barrier=True):
-                for source, target in zip(stored, results):
+                for source, target in zip(held, results):
                     if not source.buffer.coincides_with(target):
                         self.move(source.buffer, target)
                 self.builder.op("scf.yield")

@@ -11,8 +11,8 @@ from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes import dims
-from nnopt.lowering import attributes
-from nnopt.lowering.bufferize.buffers import Buffer, Destination, Stored, Write
+from nnopt.lowering.bufferize.buffers import Buffer, Destination, Held, Write
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import element_of
 from nnopt.lowering.emit.layouts import Layout, memref_type
 from nnopt.lowering.emit.rebuilder import Rebuilder
@@ -27,7 +27,7 @@ class InPlaceRebuilder(Rebuilder):
         """These write into a copy of their destination."""
         self.spoilers: set[Destination] = set()
         """The writes that were found to spoil a tensor that is still read."""
-        self.stored: dict[SSAValue, Stored] = {}
+        self.held: dict[SSAValue, Held] = {}
         self.outputs = attributes.outputs_of(function)
         self.owner: Operation = function
         """The innermost loop that is being converted, or else the function."""
@@ -36,17 +36,17 @@ class InPlaceRebuilder(Rebuilder):
     def argument(self, old: SSAValue, labels: attributes.Labels) -> None:
         memref = self.builder.argument(attributes.memref_for(old, labels), labels)
         buffer = Buffer.whole(memref, attributes.layout_of(old, labels))
-        self.stored[old] = Stored(buffer, self.function if old in self.outputs else None)
+        self.held[old] = Held(buffer, self.function if old in self.outputs else None)
 
     def value(self, old: SSAValue) -> SSAValue:
         return self.memref(self.read(old)) if isinstance(old.type, TensorType) else super().value(old)
 
     def read(self, old: SSAValue) -> Buffer:
-        self.spoilers.update(write.destination for write in self.stored[old].spoilers)
-        return self.stored[old].buffer
+        self.spoilers.update(write.destination for write in self.held[old].spoilers)
+        return self.held[old].buffer
 
     def define(self, olds: Iterable[SSAValue], buffers: Iterable[Buffer]) -> None:
-        self.stored.update({old: Stored.now_in(buffer, self.owner) for old, buffer in zip(olds, buffers, strict=True)})
+        self.held.update({old: Held.now_in(buffer, self.owner) for old, buffer in zip(olds, buffers, strict=True)})
 
     def memref(self, buffer: Buffer) -> SSAValue:
         root, layout = buffer.allocation.memref, buffer.layout
@@ -73,10 +73,10 @@ class InPlaceRebuilder(Rebuilder):
 
     def duplicate(self, old: SSAValue, layout: Layout | None = None) -> Buffer:
         """A new buffer with the tensor's contents: a dense one, or one with this layout."""
-        copy = self.allocate(old, layout or Layout.dense(self.stored[old].buffer.layout.shape))
+        copy = self.allocate(old, layout or Layout.dense(self.held[old].buffer.layout.shape))
         if isinstance(fill := old.owner, FillOp) and starts_totals(fill):
             emit_fill(self.builder, self.value(fill.inputs[0]), self.memref(copy))
-        elif not self.stored[old].is_blank:
+        elif not self.held[old].is_blank:
             self.move(self.read(old), copy)
         return copy
 
@@ -85,14 +85,14 @@ class InPlaceRebuilder(Rebuilder):
 
     def may_overwrite(self, destination: Destination) -> bool:
         op, number = destination
-        return destination not in self.displaced and self.stored[op.operands[number]].owner is self.owner
+        return destination not in self.displaced and self.held[op.operands[number]].owner is self.owner
 
     def claim(self, op: Operation, numbers: Iterable[int], layouts: Sequence[Layout | None] = ()) -> list[Buffer]:
         """The buffers in which an op writes these of its operands, which it may need in certain layouts."""
         writes: list[Write] = []
         for i, number in enumerate(numbers):
             old, layout = op.operands[number], layouts[i] if layouts else None
-            buffer = self.stored[old].buffer
+            buffer = self.held[old].buffer
             is_free = self.may_overwrite((op, number)) and not any(buffer.may_overlap(each.buffer) for each in writes)
             is_usable = is_free and (layout is None or buffer.layout.suits(layout))
             writes.append(Write(self.read(old) if is_usable else self.duplicate(old, layout), (op, number)))

@@ -8,9 +8,9 @@ from xdsl.traits import SymbolTable
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
-from nnopt.lowering import attributes
-from nnopt.lowering.attributes import ARENA, ENTRY, INPUT, OUTPUT, SYMBOL, TYPE, WEIGHT, Labels
 from nnopt.lowering.conventions import require
+from nnopt.lowering.emit import attributes
+from nnopt.lowering.emit.attributes import ARENA, ENTRY, INPUT, OUTPUT, SYMBOL, TYPE, WEIGHT, Labels
 from nnopt.lowering.emit.builder import element_of, shape_of
 from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.layouts import storage

@@ -10,10 +10,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr
 
 from nnopt.dialects.lowered import ThreadOp
-from nnopt.lowering import attributes
-from nnopt.lowering.attributes import PARALLEL
 from nnopt.lowering.conventions import require
 from nnopt.lowering.conventions.functions import calls_in
+from nnopt.lowering.emit import attributes
+from nnopt.lowering.emit.attributes import PARALLEL
 from nnopt.lowering.emit.builder import element_of
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC, ForOp
 from nnopt.lowering.emit.memrefs import VIEW_OPS, root_of

@@ -24,7 +24,7 @@ from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.arena import largest
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit.builder import shape_of
-from nnopt.lowering.emit.indices import ForOp, Indices, WindowOp, is_index_arithmetic
+from nnopt.lowering.emit.indices import ForOp, Indices, SlicingOp, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.lowering.emit.numbers import LANEWISE
 
@@ -105,7 +105,7 @@ def views_keep_their_axes(function: FuncOp) -> None:
         if isinstance(op, memref.ReinterpretCastOp):
             is_whole = not isinstance(op.source.owner, VIEW_OPS) or isinstance(op.source.owner, memref.ViewOp)
             require(is_whole, op, "its operand must be an argument or a whole allocation")
-        elif isinstance(op, WindowOp):
+        elif isinstance(op, SlicingOp):
             ranks = {len(shape_of(value)) for value in (op.source, op.result)}
             require(len(ranks) == 1, op, "a slice must keep all its axes, also those of size 1")
         elif isinstance(op, tensor.ReshapeOp):

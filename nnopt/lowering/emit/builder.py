@@ -31,8 +31,8 @@ from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial, Symbolic
 from nnopt.dialects.xdsl_compat.upstream import op_named
-from nnopt.lowering.attributes import PARALLEL, SYMBOL, Labels
 from nnopt.lowering.emit.affine_maps import affine_map
+from nnopt.lowering.emit.attributes import PARALLEL, SYMBOL, Labels
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import Layout, memref_type
 

@@ -16,10 +16,10 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects.nn import per_attribute
-from nnopt.lowering.attributes import PARALLEL, symbols_of
+from nnopt.lowering.emit.attributes import PARALLEL, symbols_of
 
 ForOp: TypeAlias = affine.ForOp | scf.ForOp
-WindowOp: TypeAlias = tensor.ExtractSliceOp | tensor.InsertSliceOp | memref.SubviewOp | memref.ReinterpretCastOp
+SlicingOp: TypeAlias = tensor.ExtractSliceOp | tensor.InsertSliceOp | memref.SubviewOp | memref.ReinterpretCastOp
 
 _BINARY: dict[str, Callable[[Dim, Dim], Dim]] = {
     "arith.addi": operator.add,
@@ -93,7 +93,7 @@ class Range(NamedTuple):
         return position if (self.base, self.step) == (0, 1) else self.base + self.step * position
 
 
-class Window(NamedTuple):
+class Slicing(NamedTuple):
     """The part of a tensor or a memref that an op names."""
 
     starts: Shape
@@ -132,9 +132,9 @@ class Indices(dict[SSAValue, Dim]):
         rest = iter(dynamic)
         return tuple(self[next(rest)] if entry == DYNAMIC_INDEX else entry for entry in static)
 
-    def window(self, op: WindowOp) -> Window:
+    def window(self, op: SlicingOp) -> Slicing:
         parts = (op.static_offsets, op.offsets), (op.static_sizes, op.sizes), (op.static_strides, op.strides)
-        return Window(*(self._mixed(static.get_values(), dynamic) for static, dynamic in parts))
+        return Slicing(*(self._mixed(static.get_values(), dynamic) for static, dynamic in parts))
 
     def sizes(self, op: Operation, dynamic: Sequence[SSAValue]) -> Shape:
         """The shape of the result of an op that allocates."""

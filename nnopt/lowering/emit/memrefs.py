@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import itemsize_of
 from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.layouts import Layout

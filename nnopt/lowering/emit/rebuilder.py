@@ -5,7 +5,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.indices import ForOp, Indices, is_index_arithmetic
 

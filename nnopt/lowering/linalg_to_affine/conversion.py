@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import element_of
 from nnopt.lowering.emit.indices import apply_map
 from nnopt.lowering.emit.layouts import Layout

@@ -17,10 +17,10 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.emit.approximations import APPROXIMATIONS
 from nnopt.lowering.emit.builder import INDEX, Builder, element_of, itemsize_of, width_of
-from nnopt.lowering.emit.indices import Indices, Window, compute_index, is_index_arithmetic
+from nnopt.lowering.emit.indices import Indices, Slicing, compute_index, is_index_arithmetic
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import LANEWISE, Number
-from nnopt.schedule.loops import CACHE_LINE
+from nnopt.schedule.loops import CACHE_LINE, WIDEST_SPAN
 
 LANE = "%lane"
 _KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.muli": "mul", "arith.andi": "and"}
@@ -32,11 +32,11 @@ class Box(NamedTuple):
     memref: SSAValue
     layout: Layout
     """Of the whole memref."""
-    window: Window
+    window: Slicing
 
     @staticmethod
     def whole(memref: SSAValue, layout: Layout) -> Box:
-        return Box(memref, layout, Window((0,) * len(layout.shape), layout.shape, (1,) * len(layout.shape)))
+        return Box(memref, layout, Slicing((0,) * len(layout.shape), layout.shape, (1,) * len(layout.shape)))
 
     @property
     def shape(self) -> Shape:
@@ -46,9 +46,9 @@ class Box(NamedTuple):
         """Where one of its elements lies in the whole memref."""
         return tuple(start + i * step for start, i, step in zip(self.window.starts, index, self.window.steps))
 
-    def sliced(self, window: Window) -> Box:
+    def sliced(self, window: Slicing) -> Box:
         steps = tuple(a * b for a, b in zip(self.window.steps, window.steps))
-        return self._replace(window=Window(self.locate(window.starts), window.sizes, steps))
+        return self._replace(window=Slicing(self.locate(window.starts), window.sizes, steps))
 
 
 class Reference(NamedTuple):
@@ -234,7 +234,7 @@ class Evaluator:
 
         def vector() -> SSAValue:
             offsets = self._offsets(box, index, width)
-            if offsets is None or max(offsets) - min(offsets) >= 3 * width:
+            if offsets is None or max(offsets) - min(offsets) >= WIDEST_SPAN * width:
                 return builder.assemble([run(self._in_lane(index, lane), 1) for lane in range(width)])
             first = min(offsets)
             span = run(self._in_lane(index, offsets.index(first)), max(offsets) - first + 1)

@@ -1,7 +1,11 @@
 """Cutting the rows and the columns of a nest into register tiles. Each shape of tile is code of its own."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
@@ -24,6 +28,36 @@ class Run:
     def position(self, tile: Dim) -> Dim:
         overlap = tile * self.excess // (self.stop - 1) if self.excess else 0
         return self.start + (tile - self.first) * sum(self.parts) - overlap
+
+
+class TileAt(NamedTuple):
+    """A tile's position along one axis."""
+
+    run: Run
+    number: Dim
+    """Counted from the start of the axis."""
+    in_block: Dim
+    """Counted from the start of its block."""
+
+    @property
+    def starts(self) -> list[int]:
+        """Where each of the tile's vectors starts, counted from the tile's first column."""
+        return list(itertools.accumulate(self.run.parts[:-1], initial=0))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One of the passes that a block of tiles makes over a long reduction, each over a part that fits the L1 cache."""
+
+    number: Dim
+    stops: Sequence[Dim]
+    """The extents of the loops that the sweeps stand for: the outer reduction loops, and the parts of the last."""
+    partial: SSAValue
+    """The totals so far, by tile, row and column. Tile 0 stays at the value that totals start from."""
+
+    @property
+    def count(self) -> Dim:
+        return dims.product(self.stops)
 
 
 def _runs(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Run]:

@@ -1,54 +1,36 @@
-"""The register-tile generator: one scheduled loop nest to affine loops and vector ops.
-
-It serves products, convolutions, pooling, reductions and elementwise work alike. A tile is a few rows by a few vectors
-of the nest's body; the builder shares the loads that its elements have in common. The totals of a reduction stay in
-registers, and its epilogue runs before they are stored.
-"""
+"""The register-tile generator: one scheduled loop nest to affine loops and vector ops."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.dialects.nn import yielded
-from nnopt.lowering.emit.builder import Builder, Cell, element_of, itemsize_of, width_of
+from nnopt.lowering.emit.builder import Builder, Cell, element_of, width_of
 from nnopt.lowering.emit.layouts import flatten, unflatten
 from nnopt.lowering.linalg_to_affine.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
-from nnopt.lowering.linalg_to_affine.runs import Run, column_runs, row_runs
-from nnopt.schedule.loops import CACHE_LINE, Schedule, typical
-
-
-class Place(NamedTuple):
-    """A tile along one axis."""
-
-    run: Run
-    number: Dim
-    in_block: Dim
-
-    @property
-    def starts(self) -> list[int]:
-        """Of its parts, within the tile."""
-        return list(itertools.accumulate(self.run.parts[:-1], initial=0))
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """One of the passes that a block of tiles makes over a long reduction, each over a part that fits the L1 cache."""
-
-    number: Dim
-    count: Dim
-    partial: SSAValue
-    """The totals so far, by tile, row and column. Tile 0 stays at the value that totals start from."""
+from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
+from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt, column_runs, row_runs
+from nnopt.schedule.loops import TRANSPOSE_HEIGHT, Schedule
+from nnopt.schedule.products import is_rare_tile
 
 
 class Tiler:
+    """Writes one nest as loops over register tiles. It serves products, windows, reductions and elementwise work alike.
+
+    The schedule merges some of the nest's loops into *rows* and some into *columns*, which run along the vectors. A
+    *tile* is a few rows by a few vectors: the body is written out once for each of them, and the builder shares the
+    loads that they have in common. Tiles are grouped into *blocks*, which stay in a cache and are the tasks of threads.
+    From the outside in, the loops are: the other parallel loops, the blocks, the tiles of a block, and the reduction.
+    The totals stay in registers, and the epilogue runs on them before anything is stored. An axis that is no whole
+    number of tiles is several *runs*, each with code of its own.
+    """
+
     def __init__(
         self, builder: Builder, schedule: Schedule, body: Evaluator, start: SSAValue | None, epilogue: Evaluator | None
     ) -> None:
@@ -71,6 +53,9 @@ class Tiler:
             self.row_block = dims.maximum(ceil_div(tiles, ceil_div(tiles, schedule.row_block)), 1)
         lanes = (schedule.lanes, schedule.vectors) if self.columns else (1, 1)
         self.column_runs = column_runs(self._extent(self.columns), *lanes)
+        self.prefetcher = Prefetcher(
+            builder, nest, schedule, self.row_runs[-1].stop if self.row_runs else 0, self.stops
+        )
 
     def _extent(self, loops: Sequence[int]) -> Dim:
         return dims.product(self.nest.extents[loop] for loop in loops)
@@ -82,9 +67,9 @@ class Tiler:
     def _name(self, loops: Sequence[int], index: Sequence[Dim]) -> dict[str, Dim]:
         return {self.nest.loops[loop]: position for loop, position in zip(loops, index)}
 
-    def _vectors(self, loops: Sequence[int], place: Place) -> list[Point]:
-        first = place.run.position(place.number)
-        parts = zip(place.starts, place.run.parts)
+    def _vectors(self, loops: Sequence[int], tile: TileAt) -> list[Point]:
+        first = tile.run.position(tile.number)
+        parts = zip(tile.starts, tile.run.parts)
         return [Point(self._split(loops, first + start + lane_symbol(width)), width) for start, width in parts]
 
     # The loops around the tiles
@@ -101,22 +86,22 @@ class Tiler:
                 at = self._name(self.outer, outer)
                 for sweep in self._sweeps():
                     if schedule.rows_first:
-                        for row in self._places(*axes[0], row_block):
-                            for column in self._places(*axes[1], column_block):
+                        for row in self._tiles_along(*axes[0], row_block):
+                            for column in self._tiles_along(*axes[1], column_block):
                                 self._tile(at, row, column, sweep)
                     else:
-                        for column in self._places(*axes[1], column_block):
-                            for row in self._places(*axes[0], row_block):
+                        for column in self._tiles_along(*axes[1], column_block):
+                            for row in self._tiles_along(*axes[0], row_block):
                                 self._tile(at, row, column, sweep)
 
-    def _places(self, runs: Sequence[Run], size: Dim, block: Dim) -> Iterator[Place]:
+    def _tiles_along(self, runs: Sequence[Run], size: Dim, block: Dim) -> Iterator[TileAt]:
         for run in runs:
             first, stop = run.first, run.stop
             if size:
                 first, stop = dims.maximum(first, block * size), dims.minimum(stop, (block + 1) * size)
             for counter in self.builder.loop(first, stop):
                 number = run.first if run.stop - run.first == 1 else counter
-                yield Place(run, number, number - block * size)
+                yield TileAt(run, number, number - block * size)
 
     def _sweeps(self) -> Iterator[Sweep | None]:
         schedule, builder = self.schedule, self.builder
@@ -127,17 +112,13 @@ class Tiler:
         partial = builder.allocate([tiles, schedule.height, schedule.vectors * schedule.lanes], self.start.type)
         for row, vector in builder.loops([schedule.height, schedule.vectors]):
             builder.store(self._fresh(schedule.lanes).value, partial, [0, row, vector * schedule.lanes])
-        count = dims.product(self._sweep_stops)
-        for number in builder.loop(0, count):
-            yield Sweep(number, count, partial)
-
-    @property
-    def _sweep_stops(self) -> list[Dim]:
-        return [*self.stops[:-1], ceil_div(self.stops[-1], self.schedule.depth_block)]
+        stops = [*self.stops[:-1], ceil_div(self.stops[-1], schedule.depth_block)]
+        for number in builder.loop(0, dims.product(stops)):
+            yield Sweep(number, stops, partial)
 
     # One tile
 
-    def _tile(self, at: dict[str, Dim], row: Place, column: Place, sweep: Sweep | None) -> None:
+    def _tile(self, at: dict[str, Dim], row: TileAt, column: TileAt, sweep: Sweep | None) -> None:
         schedule, builder = self.schedule, self.builder
         first, height = row.run.position(row.number), len(row.run.parts)
         vectors = self._vectors(self.columns, column)
@@ -149,7 +130,7 @@ class Tiler:
 
         tile = [points(dims.minimum(first + i, self.rows - 1) if is_ragged and i else first + i) for i in range(height)]
         if self.epilogue is None:
-            for rows in zip(*tile) if height == 4 else ():
+            for rows in zip(*tile) if height == TRANSPOSE_HEIGHT else ():
                 self.body.load_transposed(rows)
             for point in itertools.chain(*tile):
                 self.body.store_results(point, {})
@@ -203,20 +184,18 @@ class Tiler:
         return op
 
     def _reduce_across(
-        self, totals: Sequence[Cell], points: Sequence[Point], row: Place, column: Place, sweep: Sweep | None
+        self, totals: Sequence[Cell], points: Sequence[Point], row: TileAt, column: TileAt, sweep: Sweep | None
     ) -> None:
         schedule, extents = self.schedule, self.nest.extents
         if sweep is None:
             origin: list[Dim] = [0] * len(self.stops)
             stops = self.stops
         else:
-            *origin, part = unflatten(sweep.number, self._sweep_stops)
+            *origin, part = unflatten(sweep.number, sweep.stops)
             origin.append(part * schedule.depth_block)
             stops = [*[1] * len(self.steps), dims.minimum(schedule.depth_block, self.stops[-1] - origin[-1])]
         taps = list(itertools.product(*map(range, dims.static(extents[loop] for loop in schedule.unrolled))))
-        is_rare = any(
-            typical(place.run.stop - place.run.first) * 4 < typical(place.run.stop) for place in (row, column)
-        )
+        is_rare = any(is_rare_tile(tile.run.stop - tile.run.first, tile.run.stop) for tile in (row, column))
         unroll = schedule.depth_unroll if stops[-1] % schedule.depth_unroll == 0 and not is_rare else 1
         is_streaming = schedule.streams > 1 and len(row.run.parts) == 1
         unroll = schedule.streams if is_streaming else unroll
@@ -224,7 +203,9 @@ class Tiler:
         for *counters, group in self.builder.loops([*stops[:-1], groups], totals):
             *outer, first = (a + b for a, b in zip(origin, [*counters, 0]))
             if schedule.prefetch and not is_streaming:
-                self._prefetch(points[0], row, column, sweep, flatten([*counters, group * unroll], stops), unroll)
+                self.prefetcher.fetch(
+                    points[0], row, column, sweep, flatten([*counters, group * unroll], stops), unroll
+                )
             for step in range(unroll):
                 depth = first + (step * groups + group if is_streaming else group * unroll + step)
                 at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth)}
@@ -244,30 +225,6 @@ class Tiler:
         pairs = builder.lanewise("arith.addi", halves, element_of(products))
         total.value = builder.lanewise("arith.addi", [total.value, pairs], element_of(products))
 
-    def _prefetch(self, point: Point, row: Place, column: Place, sweep: Sweep | None, step: Dim, unroll: int) -> None:
-        """The tiles of a column each fetch a share of the weights that come next, so that memory is never idle."""
-        view, position = self.nest.inputs[-1]
-        schedule, tiles, depth = self.schedule, self.row_runs[-1].stop, dims.product(self.stops)
-        steps, ahead = depth, depth
-        if sweep is not None:
-            order = [1, sweep.count, schedule.column_block]
-            block, number, beside = unflatten(flatten([0, sweep.number, column.in_block], order) + 1, order)
-            *outer, part = unflatten(number, self._sweep_stops)
-            start = flatten([*outer, part * schedule.depth_block], self.stops)
-            steps, ahead = schedule.depth_block, (block * order[2] + beside - column.in_block) * depth + start
-        width = schedule.lanes * schedule.vectors * (2 if schedule.paired else 1)
-        if isinstance(tiles, int):
-            sharing = min(schedule.row_block or tiles, tiles, width)
-        else:
-            sharing = 4  # a pace that depended on the rows would cost registers
-            ahead *= dims.minimum(tiles - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
-        pace = ceil_div(width, sharing)
-        at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
-        *panel, last = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
-        share = row.in_block % sharing * (steps * width // sharing)
-        for line in range(0, pace * unroll, CACHE_LINE // itemsize_of(view.memref)):
-            self.builder.prefetch(view.memref, [*panel, last + ahead * width + share + step * pace + line])
-
     def _reduce_along(self, totals: Sequence[Cell], points: Sequence[Point]) -> None:
         """Each vector has totals of its own, which hides the latency of adding and keeps long sums accurate."""
         schedule, builder = self.schedule, self.builder
@@ -279,7 +236,7 @@ class Tiler:
                 used = [line[slot] for line in partials for slot in enumerate(run.parts)]
                 for number in builder.loop(run.first, run.stop, used):
                     for point, line in zip(points, partials):
-                        for i, vector in enumerate(self._vectors(schedule.columns, Place(run, number, 0))):
+                        for i, vector in enumerate(self._vectors(schedule.columns, TileAt(run, number, 0))):
                             at = {**point.at, **self._name(self.steps, counters), **vector.at}
                             self._step(line[i, vector.width], Point(at, vector.width))
         name = self._combiner().name.replace("math.fma", "arith.addf")

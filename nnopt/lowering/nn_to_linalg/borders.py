@@ -7,7 +7,7 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.nn_to_linalg.groups import Padding
-from nnopt.lowering.nn_to_linalg.kernel import Kernel
+from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import roots
 from nnopt.schedule.algorithms import border_shares
 
@@ -23,7 +23,7 @@ def _boxes(shape: Shape, padding: Padding) -> Iterator[tuple[Shape, Shape]]:
         starts[axis], sizes[axis] = low, size - low - high
 
 
-def fill_border(kernel: Kernel, padding: Padding, value: Expr) -> None:
+def fill_border(kernel: KernelBuilder, padding: Padding, value: Expr) -> None:
     (out,) = kernel.outputs
     boxes = list(_boxes(out.shape, padding))
     axis, shares = border_shares(out.shape, sum(dims.product(sizes) for _, sizes in boxes), kernel.target)

@@ -1,4 +1,4 @@
-"""A group as a sequence of loop nests: one for each op that needs its own, and one for what is left."""
+"""A group as a sequence of loop nests: one for each *anchor*, which is an op with loops, and one for the rest."""
 
 from __future__ import annotations
 
@@ -9,26 +9,24 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
-from nnopt.lowering.emit.approximations import COMPOSITES
-from nnopt.lowering.nn_to_linalg.algorithms import attention, products, sequential, sorting, winograd
-from nnopt.lowering.nn_to_linalg.algorithms.reductions import Rows, lower_reduction
-from nnopt.lowering.nn_to_linalg.epilogue import Epilogue, follow
+from nnopt.lowering.nn_to_linalg import algorithms  # noqa: F401 (registers them)
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue, Rows, follow
 from nnopt.lowering.nn_to_linalg.generics import loop_symbols
-from nnopt.lowering.nn_to_linalg.groups import ANCHORS, CONTRACTIONS
-from nnopt.lowering.nn_to_linalg.kernel import Kernel
+from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
+from nnopt.lowering.nn_to_linalg.registry import algorithm_for
 from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
 from nnopt.schedule.algorithms import rows_per_block
+from nnopt.schedule.costs import WORTH_STORING
 
 Targets = list[tuple[Expr, Tensor]]
-_COSTLY = {"exp", "log", "erf", "tanh", "pow", "sin", "cos", *COMPOSITES}
 
 
-def lower_group(kernel: Kernel, results: Sequence[Expr]) -> None:
+def lower_group(kernel: KernelBuilder, results: Sequence[Expr]) -> None:
     order = [expr for expr in nn.post_order(results) if isinstance(expr, Apply)]
-    anchors = [expr for expr in order if isinstance(expr.operator, ANCHORS)]
+    anchors = [expr for expr in order if expr.operator.has_loops]
     outputs = list(zip(results, kernel.outputs))
     if len(anchors) == 1 and _is_epilogue(anchors[0], results):
-        _lower_anchor(Epilogue(kernel, anchors[0], outputs), Rows())
+        _lower_anchor(Epilogue(kernel, anchors[0], outputs))
         return
     builder = kernel.builder
     leading = _independent_axes(order, anchors, results)
@@ -45,13 +43,11 @@ def lower_group(kernel: Kernel, results: Sequence[Expr]) -> None:
 
 
 def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
-    if isinstance(anchor.operator, nn.Scatter | nn.ArgSort | nn.Cumulative):
+    if not anchor.operator.takes_epilogue:
         return list(targets) == [anchor]
     indices = follow(anchor, loop_symbols(anchor.shape), targets)
-    is_tiled = isinstance(anchor.operator, nn.Attention) or anchor.operator.parameters.get("winograd")
-    if indices is None or not is_tiled:
+    if indices is None or not algorithm_for(anchor.operator).stores_tiles:
         return indices is not None
-    # These store tile by tile, and no indexing map can divide the sum of a tile's start and a position in it.
     terms = (term for target in targets for position in indices[target] for term in dims.terms_of(position))
     return all(atom.kind != "floordiv" for term in terms for atom in term)
 
@@ -75,7 +71,7 @@ def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results:
     return list(leading) if is_aligned else []
 
 
-def _lower_in_turn(kernel: Kernel, order: Sequence[Apply], outputs: Targets, rows: Rows) -> None:
+def _lower_in_turn(kernel: KernelBuilder, order: Sequence[Apply], outputs: Targets, rows: Rows) -> None:
     uses = Counter([*(x for expr in order for x in set(expr.operands)), *(expr for expr, _ in outputs)])
     user = {x: expr for expr in order for x in expr.operands}
     derived: set[Expr] = set()
@@ -84,18 +80,18 @@ def _lower_in_turn(kernel: Kernel, order: Sequence[Apply], outputs: Targets, row
         return [(expr, kernel.empty(rows.capacity(expr.shape), expr.dtype).seen_through(rows.in_box))]
 
     for expr in order:
-        if isinstance(expr.operator, ANCHORS):
+        if expr.operator.has_loops:
             last: Expr = expr
             while uses[last] == 1 and last in user and _finishes(user[last], last):
                 last = user[last]
             targets = temporary(last if _is_epilogue(expr, [last]) else expr)
-            _lower_anchor(Epilogue(kernel, expr, targets), rows)
-        elif not derived.isdisjoint(expr.operands) and expr.operator.name in _COSTLY and uses[expr] > 1:
+            _lower_anchor(Epilogue(kernel, expr, targets, rows))
+        elif not derived.isdisjoint(expr.operands) and expr.operator.name in WORTH_STORING and uses[expr] > 1:
             targets = [] if kernel.is_stored(expr) else temporary(expr)
             _map(kernel, targets, rows)
         else:
             targets = []
-        if isinstance(expr.operator, ANCHORS) or not derived.isdisjoint(expr.operands):
+        if expr.operator.has_loops or not derived.isdisjoint(expr.operands):
             derived.add(expr)
         kernel.stored.update(targets)
     _map(kernel, outputs, rows)
@@ -108,7 +104,7 @@ def _finishes(step: Apply, total: Expr) -> bool:
     return isinstance(step.operator, nn.Elementwise) and is_simple
 
 
-def _map(kernel: Kernel, targets: Targets, rows: Rows) -> None:
+def _map(kernel: KernelBuilder, targets: Targets, rows: Rows) -> None:
     for shape in dict.fromkeys(expr.shape for expr, _ in targets):
         with kernel.generic(rows.extents(shape)) as g:
             index = rows.in_tensor(g.index)
@@ -117,28 +113,11 @@ def _map(kernel: Kernel, targets: Targets, rows: Rows) -> None:
                 g.store(tensor[index], value)
 
 
-def _lower_anchor(epilogue: Epilogue, rows: Rows) -> None:
-    kernel, anchor = epilogue.kernel, epilogue.anchor
-    if isinstance(anchor.operator, (*CONTRACTIONS, nn.Pool, nn.Attention)):  # these read each element many times
-        for operand in anchor.operands:
-            if not kernel.is_view(operand) and products.constant_behind(kernel, operand) is None:
-                targets = [(operand, kernel.empty(operand.shape, operand.dtype))]
-                _map(kernel, targets, Rows())
-                kernel.stored.update(targets)
-    match anchor.operator:
-        case nn.Conv() if anchor.operator.winograd:
-            winograd.lower_winograd(epilogue, anchor.operator.winograd)
-        case nn.Conv():
-            products.lower_conv(epilogue, anchor.operator)
-        case nn.Einsum():
-            products.lower_einsum(epilogue, anchor.operator)
-        case nn.Attention():
-            attention.lower_attention(epilogue, anchor.operator)
-        case nn.Reduce() | nn.Pool():
-            lower_reduction(epilogue, anchor.operator, rows)
-        case nn.Scatter(axis, combine):
-            sequential.lower_scatter(kernel, epilogue.targets[0][1], axis, combine, *anchor.operands)
-        case nn.Cumulative(axis, combine):
-            sequential.lower_cumulative(kernel, epilogue.targets[0][1], axis, combine, *anchor.operands)
-        case nn.ArgSort():
-            sorting.lower_arg_sort(kernel, epilogue.targets[0][1], anchor.operator, *anchor.operands)
+def _lower_anchor(epilogue: Epilogue) -> None:
+    kernel, operator = epilogue.kernel, epilogue.anchor.operator
+    for operand in epilogue.anchor.operands if operator.rereads else ():
+        if not kernel.is_view(operand) and kernel.constant_behind(operand) is None:
+            targets = [(operand, kernel.empty(operand.shape, operand.dtype))]
+            _map(kernel, targets, Rows())
+            kernel.stored.update(targets)
+    algorithm_for(operator).lower(epilogue, operator)

@@ -16,14 +16,14 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.layouts import Layout, storage
 from nnopt.lowering.nn_to_linalg.borders import fill_border
 from nnopt.lowering.nn_to_linalg.composition import lower_group
 from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
-from nnopt.lowering.nn_to_linalg.groups import Group, Operand, Padding
-from nnopt.lowering.nn_to_linalg.kernel import Input, Kernel, Packing
+from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
+from nnopt.lowering.nn_to_linalg.kernel import Input, KernelBuilder, Packing
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 
 
@@ -37,7 +37,7 @@ class Entry(FunctionBuilder):
     def __init__(self, signature: Signature, target: Target) -> None:
         super().__init__(Unit(signature.symbols, target))
         self.signature = signature
-        self.sources: tuple[str, ...] = ()
+        self.source_nodes: tuple[str, ...] = ()
         """Of the op whose calls are being made."""
         self._kernels: dict[Hashable, Built] = {}
         self._weights: dict[Hashable, Tensor] = {}
@@ -71,7 +71,7 @@ class Entry(FunctionBuilder):
             return
         layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
 
-        def build(kernel: Kernel) -> tuple[str, Dim]:
+        def build(kernel: KernelBuilder) -> tuple[str, Dim]:
             lower_group(kernel, group.results)
             return kind_of(group.results), flops_of(group.results)
 
@@ -81,15 +81,15 @@ class Entry(FunctionBuilder):
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
         argument = nn.Placeholder(Type(source.shape, source.dtype))
-        self.call(Group({Operand(source.root.value): argument}, [argument]), [source], [destination])
+        self.call(Group({Argument(source.root.value): argument}, [argument]), [source], [destination])
 
     def fill_border(self, tensor: Tensor, padding: Padding, value: Tensor | None) -> None:
         """With `value`, a scalar known only at run time, or else with the padding's own."""
         argument = nn.Placeholder(Type((), tensor.dtype))
         operands = [] if value is None else [value]
-        group = Group({Operand(x.root.value): argument for x in operands}, [argument])
+        group = Group({Argument(x.root.value): argument for x in operands}, [argument])
 
-        def build(kernel: Kernel) -> tuple[str, Dim]:
+        def build(kernel: KernelBuilder) -> tuple[str, Dim]:
             fill_border(kernel, padding, argument if operands else nn.constant(padding.value, tensor.dtype))
             return "border", 0
 
@@ -97,12 +97,12 @@ class Entry(FunctionBuilder):
         self._invoke(self._kernel(key, group, [x.layout for x in (*operands, tensor)], build), operands, [tensor])
 
     def _kernel(
-        self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[Kernel], tuple[str, Dim]]
+        self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[KernelBuilder], tuple[str, Dim]]
     ) -> Built:
         layouts = [layout.as_parameter() for layout in layouts]
         key = (key, *layouts)
         if key not in self._kernels:
-            kernel = Kernel(group, layouts, self.unit)
+            kernel = KernelBuilder(group, layouts, self.unit)
             kind, flops = build(kernel)
             cost = nn.DimsAttr((flops, traffic_of(group)))
             labels = {attributes.KIND: StringAttr(kind), attributes.COST: cost}
@@ -111,7 +111,7 @@ class Entry(FunctionBuilder):
         return self._kernels[key]
 
     def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self.invoke(built.name, inputs, results).location = nn.location_of(self.sources)
+        self.invoke(built.name, inputs, results).location = nn.location_of(self.source_nodes)
 
 
 def _as_stored(weight: Weight) -> Weight:

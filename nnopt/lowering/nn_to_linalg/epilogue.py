@@ -3,22 +3,53 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.generics import Generic
-from nnopt.lowering.nn_to_linalg.kernel import Kernel, reshaped_index
+from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder, reshaped_index
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A box along the leading axes of a tensor; by default, the whole tensor."""
+
+    starts: Sequence[Dim] = ()
+    sizes: Sequence[Dim] = ()
+    most: Sequence[Dim] = ()
+    """The sizes of the largest such box, which scratch memory must hold."""
+
+    def extents(self, shape: Sequence[Dim]) -> list[Dim]:
+        return [*self.sizes, *shape[len(self.sizes) :]]
+
+    def capacity(self, shape: Sequence[Dim]) -> list[Dim]:
+        return [*self.most, *shape[len(self.most) :]]
+
+    def in_tensor(self, index: Index) -> Index:
+        return [*(i + start for i, start in zip(index, self.starts)), *index[len(self.starts) :]]
+
+    def in_box(self, index: Index) -> Index:
+        return [*(i - start for i, start in zip(index, self.starts)), *index[len(self.starts) :]]
 
 
 @dataclass(frozen=True)
 class Epilogue:
     """What becomes of each element of an op's result: values that follow from it alone are stored in its place."""
 
-    kernel: Kernel
+    kernel: KernelBuilder
     anchor: Apply
     targets: Sequence[tuple[Expr, Tensor]]
+    rows: Rows = Rows()
+    """The part of the result that is wanted now. Only reductions are ever asked for less than all."""
+
+    @property
+    def result(self) -> Tensor:
+        """For an op that takes no epilogue: where its own result goes."""
+        ((_, tensor),) = self.targets
+        return tensor
 
     def destination(self, index: Index) -> Access:
         expr, tensor = self.targets[0]

@@ -14,7 +14,7 @@ from nnopt.core.dtypes import DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.target import Target
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import generics

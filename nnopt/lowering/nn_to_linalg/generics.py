@@ -27,8 +27,8 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.xdsl_compat.upstream import op_named
-from nnopt.lowering.attributes import SCHEDULE
 from nnopt.lowering.emit.affine_maps import affine_map
+from nnopt.lowering.emit.attributes import SCHEDULE
 from nnopt.lowering.emit.builder import INDEX, Builder, segments
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import storage
@@ -36,25 +36,20 @@ from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+from nnopt.schedule.costs import body_cost
 from nnopt.schedule.loops import Loops, Schedule, schedule_loops
-
-_COSTS = {
-    "math.sin": 80,
-    "math.cos": 80,
-    "math.powf": 100,
-    "math.expm1": 26,
-    "math.log1p": 32,
-    "math.exp": 18,
-    "math.erf": 20,
-    "math.tanh": 18,
-    "math.log": 24,
-    "arith.divf": 4,
-    "math.sqrt": 8,
-}
 
 
 @dataclass
 class Generic:
+    """One `linalg.generic` while its body is written.
+
+    The writer sees only `index`, a symbol for each loop, and loads and stores at any expressions of those. Each load
+    becomes an operand with an indexing map and an argument of the body, and each store an output. Nothing is decided
+    until `emit`, when all the accesses are known: the op is then put together, and `describe` tells the scheduler how
+    each access moves along each loop. The last `reductions` loops are reductions.
+    """
+
     builder: Builder
     extents: list[Dim]
     reductions: int
@@ -173,7 +168,7 @@ class Generic:
 
     @property
     def cost(self) -> int:
-        return sum(_COSTS.get(op.name, 1) for op in self.block.ops) + len(self.inputs) // 2
+        return body_cost((op.name for op in self.block.ops), len(self.inputs))
 
     def describe(self, target: Target, epilogue: Generic | None = None) -> Loops:
         written = [access for access, _ in (epilogue or self).outputs]

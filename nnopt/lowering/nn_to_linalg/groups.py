@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from xdsl.ir import SSAValue
 
-from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
@@ -15,15 +14,7 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
-from nnopt.lowering.emit.approximations import COMPOSITES
-from nnopt.schedule.loops import typical
-
-LONG_REDUCTION = 2048
-"""Up to this many float32 additions in a row are accurate to a few parts in 100,000 at worst."""
-CONTRACTIONS = (nn.Einsum, nn.Conv)
-REDUCTIONS = (nn.Reduce, nn.Pool)
-ANCHORS = (*CONTRACTIONS, *REDUCTIONS, nn.Attention, nn.Scatter, nn.ArgSort, nn.Cumulative)
-"""The operators that need loops of their own. All others are computed element by element, where they are used."""
+from nnopt.lowering.nn_to_linalg.legalize import legalized
 
 
 @dataclass(frozen=True)
@@ -34,7 +25,7 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Operand:
+class Argument:
     value: SSAValue
     padding: Padding | None = None
     """Windows never test for the border: their operand comes with it."""
@@ -42,15 +33,22 @@ class Operand:
 
 @dataclass
 class Group:
-    operands: dict[Operand, Placeholder] = field(default_factory=dict)
+    """What one kernel computes, as expressions over placeholders for what it is passed.
+
+    Composites are written out and 16-bit floats widened, so that only primitives are left. A scalar constant or an
+    `iota` is no operand but part of the expressions. A window's padding has moved into its operand: the kernel is
+    passed a tensor that already has its border. Groups with the same `structure` can share one function.
+    """
+
+    operands: dict[Argument, Placeholder] = field(default_factory=dict)
     results: list[Expr] = field(default_factory=list)
-    _sources: dict[Expr, SSAValue] = field(default_factory=dict)
+    _values: dict[Expr, SSAValue] = field(default_factory=dict)
 
     @staticmethod
     def of(op: nn.Op) -> Group:
         group = Group()
         operands = [group._operand(value) for value in op.operands]
-        group._sources = dict(zip(operands, op.operands))
+        group._values = dict(zip(operands, op.operands))
         if not isinstance(op.operator, nn.Kernel):
             group.results = [group._lower(op.operator, operands)]
         else:
@@ -87,48 +85,16 @@ class Group:
         if array is not None and array.size and (array.size == 1 or not any(array.strides)):
             scalar = nn.constant(array.flat[0], array.dtype)
             return nn.broadcast(scalar, array.shape) if array.ndim else scalar
-        return self.operands.setdefault(Operand(value), Placeholder(nn.type_of(value)))
+        return self.operands.setdefault(Argument(value), Placeholder(nn.type_of(value)))
 
     def _lower(self, operator: nn.Operator, operands: Sequence[Expr]) -> Expr:
         if isinstance(operator, nn.Structured | nn.Concat | nn.Pad):
             raise Error(f"nn.{operator.name} cannot be inside a kernel")
         if isinstance(operator, nn.Pool) and operands[0].type.size == 0:  # padding would give it elements to write
             return nn.broadcast(nn.constant(0, operands[0].dtype), Apply(operator, operands).shape)
-        if isinstance(operator, nn.Conv) and not _can_use_winograd(operator, operands[1] in self.constants, *operands):
-            operator = replace(operator, winograd=0)
         if isinstance(operator, nn.Windowed) and (operator.is_padded or operator.parameters.get("winograd")):
             operator, operands = self._unpadded(operator, operands)
-        return self._primitive(operator, operands)
-
-    def _primitive(self, operator: nn.Operator, operands: Sequence[Expr]) -> Expr:
-        dtype = operands[0].dtype if operands else None
-        if isinstance(operator, (*CONTRACTIONS, *REDUCTIONS, nn.Cumulative, nn.Attention)) and dtype is not None:
-            wide = dtypes.I8 if dtype == dtypes.BOOL else dtypes.working(dtype)
-            if wide != dtype:
-                result = self._primitive(operator, [nn.cast(x, wide) for x in operands])
-                return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
-        if isinstance(operator, nn.Reduce) and (staged := self._in_stages(operator, operands[0])) is not None:
-            return staged
-        if dtype == dtypes.F32 and _is_long_sum(operator, operands[0].shape):
-            return nn.cast(Apply(operator, [nn.cast(operands[0], dtypes.F64)]), dtype)
-        has_lowering = isinstance(operator, nn.Attention) or operator.name in COMPOSITES
-        is_kept = has_lowering and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
-        expansion = None if is_kept else nn.expand(operator, operands)
-        if expansion is None:
-            return Apply(operator, operands)
-        done: dict[Expr, Expr] = {operand: operand for operand in operands}
-        for expr in nn.post_order([expansion], done):
-            assert isinstance(expr, Apply)
-            done[expr] = self._primitive(expr.operator, [done[operand] for operand in expr.operands])
-        return done[expansion]
-
-    def _in_stages(self, operator: nn.Reduce, x: Expr) -> Expr | None:
-        """A long reduction over several axes takes two steps, so that threads can share the first."""
-        over = tuple(axis for axis in operator.over if x.shape[axis] != 1)
-        if len(over) < 2 or typical(dims.product(x.shape[axis] for axis in over)) <= LONG_REDUCTION:
-            return None
-        inner = self._primitive(replace(operator, over=over[1:]), [x])
-        return self._primitive(replace(operator, over=over[:1]), [inner])
+        return legalized(operator, operands)
 
     def _unpadded(self, operator: nn.Windowed, operands: Sequence[Expr]) -> tuple[nn.Operator, Sequence[Expr]]:
         x = operands[0]
@@ -144,25 +110,9 @@ class Group:
             value = nn.neutral(operator.function, x.dtype)
         padding = Padding(low, tuple(a + b for a, b in zip(high, beyond)), value)
         shape = tuple(a + dim + b for a, dim, b in zip(low, x.shape, high))
-        if x not in self._sources:
+        if x not in self._values:
             raise Error(f"in a kernel, the data of a padded nn.{operator.name} must be an argument")
         # For Winograd's algorithm the tensor goes on beyond this type, to a whole number of tiles.
-        padded = self.operands.setdefault(Operand(self._sources[x], padding), Placeholder(Type(shape, x.dtype)))
+        padded = self.operands.setdefault(Argument(self._values[x], padding), Placeholder(Type(shape, x.dtype)))
         zeros = (0,) * len(operator.low)
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]
-
-
-def _is_long_sum(operator: nn.Operator, shape: Shape) -> bool:
-    if isinstance(operator, nn.SumPool):
-        return not dims.is_at_least(LONG_REDUCTION, dims.product(operator.window))
-    if not isinstance(operator, nn.ReduceSum):
-        return False
-    over = [axis for axis in operator.over if shape[axis] != 1]
-    totals = 16 if over and dims.product(shape[over[-1] + 1 :]) == 1 else 1  # each lane has its own
-    return not dims.is_at_least(LONG_REDUCTION * totals, dims.product(shape[axis] for axis in over))
-
-
-def _can_use_winograd(conv: nn.Conv, has_constant_filter: bool, x: Expr, w: Expr) -> bool:
-    """The choice is only a hint: a convolution that does not qualify is computed directly."""
-    is_empty = x.type.size == 0 or w.type.size == 0
-    return conv.winograd in (2, 4) and conv.suits_winograd(w.type) and has_constant_filter and not is_empty

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nnopt.core.dtypes import Array, DType
+from nnopt.core.errors import Error
 from nnopt.core.program import Weight
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.regrouping import Regrouping
@@ -39,7 +40,15 @@ class Input:
     packing: Packing | None
 
 
-class Kernel(FunctionBuilder):
+class KernelBuilder(FunctionBuilder):
+    """The function of one `nn.kernel` while it is written.
+
+    An algorithm asks it for any `element` of any expression of the kernel's group, and gets a number in the body of
+    the `linalg.generic` at hand. What is `stored` is loaded; a view only changes the index; elementwise work is done
+    on the spot, once for each element in a body. That is all there is to fusion. An operand becomes an argument when it
+    is first read, either as it is or `packed`, so weights that are only read packed are never passed plain.
+    """
+
     def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit) -> None:
         """`layouts` are those of the group's operands and then of its results."""
         super().__init__(unit)
@@ -69,6 +78,12 @@ class Kernel(FunctionBuilder):
         while not self.is_stored(expr) and isinstance(expr.operator, nn.VIEWS):
             expr = expr.operands[0]
         return self.is_stored(expr) or not expr.operands
+
+    def constant_behind(self, expr: Expr) -> Expr | None:
+        """The constant argument that `expr` is, or is a widening of."""
+        is_widened = isinstance(expr.operator, nn.Cast) and expr.operands[0].dtype.itemsize == 2
+        narrow = expr.operands[0] if is_widened and expr.dtype.name == "float32" else expr
+        return narrow if narrow in self.constants else None
 
     def access(self, expr: Expr, index: Index) -> Access | None:
         """Where an element lies, if it is in memory."""
@@ -112,6 +127,8 @@ class Kernel(FunctionBuilder):
         operands = [self.element(g, x, operand_index(expr, i, index)) for i, x in enumerate(expr.operands)]
         if isinstance(expr.operator, nn.VIEWS):
             return operands[0]
+        if not isinstance(expr.operator, nn.Elementwise):
+            raise Error(f"nn.{expr.operator.name} has neither an expansion nor loops of its own")
         return scalars.compute(expr.operator, operands, expr.operands[-1].dtype, expr.dtype)
 
 

@@ -17,16 +17,15 @@ from nnopt.core.errors import Error
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr
-from nnopt.lowering import attributes
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.entry import Entry
-from nnopt.lowering.nn_to_linalg.groups import Group, Operand, Padding
+from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
+from nnopt.schedule.memory import DEEPEST_VIEW
 
 Place = Callable[[], Tensor | None]
 """Where a value should be written. It is made on demand, just before its first writer."""
-DEEPEST_VIEW = 16
-"""Each use of a view walks all the views that it came from, so a longer chain of them is cut by a copy."""
 
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
@@ -49,8 +48,8 @@ class _BlockLowering:
         self.places: dict[SSAValue, Place] = {}
         self.depths: dict[SSAValue, int] = {}
         """How many views lead to each place."""
-        self.padded: dict[Operand, Callable[[], Tensor]] = {}
-        self.filled: set[Operand] = set()
+        self.padded: dict[Argument, Callable[[], Tensor]] = {}
+        self.filled: set[Argument] = set()
         self.groups: dict[nn.Op, Group] = {}
 
     def lower(self) -> None:
@@ -67,7 +66,7 @@ class _BlockLowering:
                 needed.append(op)
                 self._plan(op)
         for op in reversed(needed):
-            self.entry.sources = nn.sources_of(op)
+            self.entry.source_nodes = nn.source_nodes_of(op)
             self._lower(op)
         for value, destination in results:
             self._put(value, destination)
@@ -102,7 +101,7 @@ class _BlockLowering:
                     if each.padding is not None and each not in self.padded:
                         self._plan_padding(each, each.padding)
 
-    def _plan_padding(self, operand: Operand, padding: Padding) -> None:
+    def _plan_padding(self, operand: Argument, padding: Padding) -> None:
         type = nn.type_of(operand.value)
         shape = tuple(a + dim + b for a, dim, b in zip(padding.low, type.shape, padding.high))
         whole = self.padded[operand] = cache(lambda: self.entry.empty(shape, type.dtype))
@@ -146,7 +145,7 @@ class _BlockLowering:
         if source.root is not destination.root or not source.layout.matches(destination.layout):
             self.entry.copy(source, destination)
 
-    def _operand(self, operand: Operand) -> Tensor | nn.WeightsAttr:
+    def _operand(self, operand: Argument) -> Tensor | nn.WeightsAttr:
         if operand.padding is None:
             operator = nn.operator_of(operand.value)
             return operator.value if isinstance(operator, nn.Constant) else self._tensor(operand.value)

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from nnopt.core.dtypes import DType
 from nnopt.core.shapes.dims import Dim, Shape
-from nnopt.lowering.attributes import Labels, layout_labels
+from nnopt.lowering.emit.attributes import Labels, layout_labels
 from nnopt.lowering.emit.builder import INDEX, Builder, Cell
 from nnopt.lowering.emit.layouts import Layout, tensor_type
 
@@ -33,6 +33,14 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A tensor that an algorithm treats as memory, or a view of one.
+
+    Its `root` is a variable that holds the whole tensor's latest SSA value. A view holds no value at all: `read` slices
+    or reshapes the root's anew, and `write` puts the result back, through each `parent`, as the root's next value. So
+    no stale value is ever used, and a loop has only to carry the roots. `layout` says where the elements will lie once
+    the tensor is a buffer, counted in elements from the start of its root.
+    """
+
     builder: Builder
     root: Cell
     dtype: DType

@@ -9,7 +9,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.export.graph import Graph, Inexpressible, Node, writes
+from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode, writes
 
 
 @writes("matmul")
@@ -17,7 +17,7 @@ def matmul(graph: Graph, operator: nn.MatMul, type: Type, a: Expr, b: Expr) -> E
     """Gemm reads a transposed matrix as it is."""
     if operator.widen:
         raise Inexpressible("ONNX has no product of int16 that sums in int32")
-    flips = [int(isinstance(x, Node) and x.kind == "Transpose") for x in (a, b)]
+    flips = [int(isinstance(x, NewNode) and x.kind == "Transpose") for x in (a, b)]
     if not (any(flips) and a.rank == b.rank == 2 and dtypes.is_float(type.dtype) and graph.opset >= 11):
         return graph.node("MatMul", type, a, b)
     a, b = (x.operands[0] if flip else x for x, flip in zip((a, b), flips))

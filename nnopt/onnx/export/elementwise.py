@@ -10,7 +10,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, Function
-from nnopt.onnx.export.graph import Graph, Node, is_all, writes
+from nnopt.onnx.export.graph import Graph, NewNode, is_all, writes
 
 _SAME_NAME = "sub div pow neg abs floor ceil round sqrt exp log erf sin cos tan asin acos atan sinh cosh tanh asinh"
 _KINDS = {
@@ -118,7 +118,7 @@ def _along(c: Expr, type: Type, first: int, last: int) -> Expr | None:
     return nn.constant(np.broadcast_to(array.reshape(sizes[first : last + 1]), dims.static(shape)))
 
 
-def _across_norm(c: Expr, norm: Node) -> Expr | None:
+def _across_norm(c: Expr, norm: NewNode) -> Expr | None:
     return _along(c, norm.type, norm.attributes["axis"], norm.rank - 1)
 
 
@@ -141,7 +141,7 @@ def add(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
     return graph.node("Add", type, a, b)
 
 
-def _with_bias(graph: Graph, node: Node, c: Expr) -> Expr | None:
+def _with_bias(graph: Graph, node: NewNode, c: Expr) -> Expr | None:
     match node.kind:
         case "Mul":
             return _batch_norm(graph, node, c)
@@ -157,7 +157,7 @@ def _with_bias(graph: Graph, node: Node, c: Expr) -> Expr | None:
     return bias and graph.node(node.kind, node.type, *node.operands, bias, **node.attributes)
 
 
-def _batch_norm(graph: Graph, product: Node, c: Expr) -> Expr | None:
+def _batch_norm(graph: Graph, product: NewNode, c: Expr) -> Expr | None:
     """A scale and a bias per channel, unless they end a norm that is spelt out, which engines look for whole."""
     (x, factor), type = product.operands, product.type
     if type.rank < 2 or type.dtype != dtypes.F32 or x.type != type or graph.fusible(x, "Div"):

@@ -24,12 +24,12 @@ class Inexpressible(Error):
     """An op that this opset has no good way to say."""
 
 
-class Node(Expr):
+class NewNode(Expr):
     """An ONNX node with one result."""
 
     def __init__(self, kind: str, operands: Sequence[Expr], type: Type, attributes: Mapping[str, Any]) -> None:
         self.kind, self.operands, self.types, self.attributes = kind, tuple(operands), (type,), attributes
-        self.source = ""
+        self.source_node = ""
 
 
 Writer = TypeVar("Writer", bound=Callable[..., Expr])
@@ -73,7 +73,7 @@ class Graph:
         self.opset, self.inputs = opset, inputs
         self.shared: set[Expr] = set()
         """The values with several users, which a fusion would have to compute again."""
-        self.source = ""
+        self.source_node = ""
         """The source node that new nodes are named after."""
         self._made: dict[Hashable, Expr] = {}
 
@@ -81,19 +81,19 @@ class Graph:
         """Whether the opset has this op for operands of these dtypes."""
         return _has(kind, self.opset, tuple(operand.dtype for operand in operands))
 
-    def node(self, kind: str, type: Type, *operands: Expr, **attributes: Any) -> Node:
+    def node(self, kind: str, type: Type, *operands: Expr, **attributes: Any) -> NewNode:
         operands = tuple(map(self.write, operands))
         if not _has(kind, self.opset, tuple(operand.dtype for operand in operands), type.dtype):
             raise Inexpressible(f"opset {self.opset} has no {kind} for {', '.join(x.dtype.name for x in operands)}")
-        node = Node(kind, operands, type, attributes)
-        node.source = self.source
+        node = NewNode(kind, operands, type, attributes)
+        node.source_node = self.source_node
         found = self._made.setdefault((kind, operands, type, repr(attributes)), node)
-        assert isinstance(found, Node)
+        assert isinstance(found, NewNode)
         return found
 
-    def fusible(self, x: Expr, *kinds: str) -> Node | None:
+    def fusible(self, x: Expr, *kinds: str) -> NewNode | None:
         """`x`, if it is a node of one of these kinds that has no other user."""
-        return x if isinstance(x, Node) and x.kind in kinds and x not in self.shared else None
+        return x if isinstance(x, NewNode) and x.kind in kinds and x not in self.shared else None
 
     def write(self, root: Expr, leaves: Mapping[Expr, Expr] | None = None) -> Expr:
         """The same value, made of nodes and constants. `leaves` gives parts of it that are written already."""

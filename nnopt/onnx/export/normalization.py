@@ -12,7 +12,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.export.graph import Graph, Inexpressible, Node, int64s, is_all, writes
+from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode, int64s, is_all, writes
 
 REDUCTIONS = {f"reduce_{name}": f"Reduce{name.capitalize()}" for name in ("sum", "prod", "max", "min", "mean")}
 
@@ -27,7 +27,7 @@ def _reduce(graph: Graph, kind: str, x: Expr, over: tuple[int, ...]) -> Expr:
     return graph.node(kind, type, x, axes=axes, keepdims=1)
 
 
-def reduced_axes(node: Node) -> list[int]:
+def reduced_axes(node: NewNode) -> list[int]:
     axes = node.attributes.get("axes") or node.operands[1].array
     assert axes is not None
     return [int(axis) % node.operands[0].rank for axis in axes]

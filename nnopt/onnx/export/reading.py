@@ -25,7 +25,7 @@ from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.export.graph import Graph, Inexpressible, Node
+from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
 from nnopt.onnx.format.files import read_model
 from nnopt.onnx.format.tensors import TensorReader, dtype_coded
 from nnopt.onnx.importer import sizes, structure
@@ -125,7 +125,7 @@ class _CarryingWalker(Walker):
         payload = base64.b64encode(node.SerializeToString()).decode()
         kind = qualified(structure.domain_of(node), node.op_type)
         carried = nn.Apply(nn.Opaque(kind, payload, tuple(types)), operands)
-        carried.sources = (scope.name_of(node),)
+        carried.source_nodes = (scope.name_of(node),)
         return carried.results
 
     def _imported(self, node: NodeProto, scope: Scope, operands: list[Expr]) -> list[Expr] | None:
@@ -160,7 +160,7 @@ class _CarryingWalker(Walker):
             return False
         count = 0
         for expr in nn.post_order(written):
-            if isinstance(expr, Node) and not (expr.type.is_static and data.isdisjoint(expr.operands)):
+            if isinstance(expr, NewNode) and not (expr.type.is_static and data.isdisjoint(expr.operands)):
                 data.add(expr)
                 count += 1
         return count <= 1

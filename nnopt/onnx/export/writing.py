@@ -18,7 +18,7 @@ from nnopt.core.shapes.types import Type
 from nnopt.core.system.files import atomic_output
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.export.graph import Graph, Inexpressible, Node
+from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
 from nnopt.onnx.export.reading import STORED, UNTYPED, Original
 from nnopt.onnx.importer import structure
 
@@ -54,7 +54,7 @@ def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
     values: dict[SSAValue, Expr] = dict(zip(block.args, inputs))
     graph = Graph(opset, inputs)
     for op in nn.ops_of(block):
-        graph.source, operands = next(reversed(nn.sources_of(op)), ""), [values[x] for x in op.operands]
+        graph.source_node, operands = next(reversed(nn.source_nodes_of(op)), ""), [values[x] for x in op.operands]
         if isinstance(op.operator, nn.Opaque):
             carried = _Carried(op.operator, operands)
             values.update((result, nn.Result(carried, i)) for i, result in enumerate(op.results))
@@ -149,8 +149,8 @@ class Export:
     def _add_nodes(self, order: list[Expr]) -> None:
         used = {(x.operands[0], x.index): x for x in order if isinstance(x, nn.Result)}
         for x in order:
-            if isinstance(x, Node):
-                name = self._fresh(x.source or x.kind)
+            if isinstance(x, NewNode):
+                name = self._fresh(x.source_node or x.kind)
                 inputs = [self._name(operand, f"{name}_constant") for operand in x.operands]
                 outputs = [self._name(x, f"{name}_output")]
                 self._graph.node.append(helper.make_node(x.kind, inputs, outputs, name, **x.attributes))

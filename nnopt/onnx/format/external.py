@@ -1,7 +1,42 @@
-"""Where an ONNX model's external data may lie."""
+"""Which files an ONNX model names as its external data, and where they may lie."""
 
+import io
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
+
+from nnopt.core.limits import LimitError
+from nnopt.onnx.format import wire
+
+_LOCATION = b"location"
+_SEARCHED_WHOLE = 4096
+"""A message up to this size is walked only if that key occurs in it, which spares most nodes."""
+
+
+def locations_in(stream: BinaryIO) -> set[str]:
+    """What is wrong with a file that is no valid ONNX is left for the importer to say."""
+    found: set[str] = set()
+    end = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    with suppress(wire.Malformed, EOFError, LimitError):
+        found.update(_locations(stream, "model", end, 0))
+    return found
+
+
+def _locations(stream: BinaryIO, kind: str, end: int, depth: int) -> Iterator[str]:
+    for field in wire.fields(stream, end, depth):
+        start, inner = stream.tell(), wire.TO_TENSORS.get((kind, field.number))
+        if not field.is_delimited:
+            continue
+        if (kind, field.number) == ("tensor", wire.EXTERNAL_DATA):
+            entry = {each.number: stream.read(each.size) for each in wire.fields(stream, start + field.size, depth + 1)}
+            if entry.get(1) == _LOCATION:
+                yield os.fsdecode(entry.get(2, b""))
+        elif inner and (field.size > _SEARCHED_WHOLE or _LOCATION in stream.read(field.size)):
+            stream.seek(start)
+            yield from _locations(stream, inner, start + field.size, depth + 1)
 
 
 def is_plainly_inside(location: str) -> bool:

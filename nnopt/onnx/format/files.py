@@ -15,23 +15,13 @@ from onnx import ModelProto, TensorProto
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.limits import MAX_NESTING, LimitError
 from nnopt.core.mistaken import mistaken_file
+from nnopt.onnx.format import wire
 
 DETACHED = "nnopt.detached"
 """The key of an `external_data` entry whose value is a position in `ModelFile.detached`."""
 
 _LARGE = 4096
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_RAW_DATA = 9
-_TO_INITIALIZERS = {("model", 7): "graph", ("graph", 5): "tensor"}
-_TO_ALL_TENSORS = {
-    **_TO_INITIALIZERS,
-    ("graph", 1): "node",
-    ("node", 5): "attribute",
-    ("attribute", 5): "tensor",
-    ("attribute", 6): "graph",
-}
 
 
 @dataclass
@@ -44,7 +34,7 @@ class ModelFile:
 
 def read_model(source: Path | bytes | ModelProto, *, whole_nodes: bool = False) -> ModelFile:
     """With `whole_nodes`, tensors in the attributes of nodes stay in the message."""
-    routes = _TO_INITIALIZERS if whole_nodes else _TO_ALL_TENSORS
+    routes = wire.TO_INITIALIZERS if whole_nodes else wire.TO_TENSORS
     if isinstance(source, ModelProto):
         if not source.HasField("graph"):
             raise Error("the model has no graph")
@@ -71,7 +61,7 @@ def _parse(stream: BinaryIO, path: Path | None, routes: dict[tuple[str, int], st
         cause = "it has no graph"
     except EOFError:
         cause = "it ends too early, so it may be truncated"
-    except DecodeError:
+    except (DecodeError, wire.Malformed):
         cause = "it does not parse"
     raise Error(mistaken_file(head) or f"not an ONNX model: {cause}")
 
@@ -83,26 +73,15 @@ class _Splitter:
 
     def message(self, kind: str, end: int, depth: int) -> bytes:
         """The message that runs from here to `end`, without the data of its large tensors."""
-        if depth > 3 * MAX_NESTING + 4:
-            raise LimitError(f"subgraphs nest deeper than the limit of {MAX_NESTING}")
         kept = bytearray()
-        while self.stream.tell() < end:
-            tag = self._varint()
-            number, wire = tag >> 3, tag & 7
-            if number == 0 or wire not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
-                raise DecodeError
-            if wire == _VARINT:
-                kept += _encoded(tag) + _encoded(self._varint())
-                continue
-            size = self._varint() if wire == _DELIMITED else 8 if wire == _FIXED64 else 4
-            if self.stream.tell() + size > end:
-                raise DecodeError if depth else EOFError
-            if size >= _LARGE and (kind, number) == ("tensor", _RAW_DATA):
-                kept += self._detach(size)
-                continue
-            inner = self.routes.get((kind, number)) if size >= _LARGE else None
-            body = self.message(inner, self.stream.tell() + size, depth + 1) if inner else self.stream.read(size)
-            kept += _encoded(tag) + (_encoded(len(body)) if wire == _DELIMITED else b"") + body
+        for each in wire.fields(self.stream, end, depth):
+            inner = self.routes.get((kind, each.number)) if each.size >= _LARGE else None
+            if each.size >= _LARGE and (kind, each.number) == ("tensor", wire.RAW_DATA):
+                kept += self._detach(each.size)
+            elif inner:
+                kept += each.encoded(self.message(inner, self.stream.tell() + each.size, depth + 1))
+            else:
+                kept += each.encoded(self.stream.read(each.size))
         return bytes(kept)
 
     def _detach(self, size: int) -> bytes:
@@ -113,22 +92,3 @@ class _Splitter:
         note.external_data.add(key=DETACHED, value=str(len(self.detached)))
         self.detached.append(data)
         return note.SerializeToString()
-
-    def _varint(self) -> int:
-        value = 0
-        for shift in range(0, 70, 7):
-            if not (byte := self.stream.read(1)):
-                raise EOFError
-            value |= (byte[0] & 127) << shift
-            if byte[0] < 128:
-                return value
-        raise DecodeError
-
-
-def _encoded(value: int) -> bytes:
-    digits = bytearray()
-    while value > 127:
-        digits.append(value & 127 | 128)
-        value >>= 7
-    digits.append(value)
-    return bytes(digits)

@@ -237,8 +237,8 @@ class Walker:
         for expr in nn.post_order(_tensors_in(value), self._named):
             self._named.add(expr)
             check_limits(expr.type)
-            if isinstance(expr, nn.Apply) and not expr.sources:
-                expr.sources = (name,)
+            if isinstance(expr, nn.Apply) and not expr.source_nodes:
+                expr.source_nodes = (name,)
         return value
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnopt.core.dtypes import dtype_spelled, spelling
-from nnopt.core.program import Program, Step
+from nnopt.core.program import Launch, Program
 from nnopt.core.shapes.dims import from_data, to_data
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.signature import Port, Signature
@@ -46,14 +46,14 @@ def write_program(program: Program) -> dict[str, Any]:
         "target": asdict(program.target),
         "arena_bytes": to_data(program.arena_bytes),
         "failures": program.failures,
-        "steps": [[s.kernel, s.kind, s.sources, to_data(s.flops), to_data(s.nbytes)] for s in program.steps],
+        "launches": [[s.kernel, s.kind, s.sources, to_data(s.flops), to_data(s.nbytes)] for s in program.launches],
     }
 
 
 def read_program(data: dict[str, Any], signature: Signature) -> Program:
-    steps = tuple(
-        Step(kernel, kind, tuple(sources), from_data(flops), from_data(nbytes))
-        for kernel, kind, sources, flops, nbytes in data["steps"]
+    launches = tuple(
+        Launch(kernel, kind, tuple(sources), from_data(flops), from_data(nbytes))
+        for kernel, kind, sources, flops, nbytes in data["launches"]
     )
     target, arena_bytes = Target(**data["target"]), from_data(data["arena_bytes"])
-    return Program(signature, target, "", (), arena_bytes, tuple(data["failures"]), steps)
+    return Program(signature, target, "", (), arena_bytes, tuple(data["failures"]), launches)

@@ -7,15 +7,17 @@ afterwards, so processes need no locks.
 import hashlib
 import logging
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
 from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import Signature
+from nnopt.core.system.files import DRAFT, replacing
 from nnopt.runtime.cache.entry import CacheFile, Damaged, write_cache_file
 from nnopt.runtime.cache.serialize import write_signature
 from nnopt.runtime.image import Image
@@ -25,7 +27,7 @@ LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
 DEFAULT_LIMIT_MB = 4096
 MAX_ENTRIES = 1000
 
-_SUFFIX, _DRAFT = ".nnopt", ".draft"
+_SUFFIX = ".nnopt"
 _FIRST = "first"
 _ABANDONED_SECONDS = 3600
 
@@ -33,9 +35,7 @@ _log = logging.getLogger("nnopt.cache")
 
 
 def folder() -> Path:
-    if os.path.isabs(chosen := os.environ.get("XDG_CACHE_HOME", "")):
-        return Path(chosen, "nnopt")
-    return Path(os.path.expanduser("~"), "Library/Caches" if sys.platform == "darwin" else ".cache", "nnopt")
+    return platformdirs.user_cache_path("nnopt", appauthor=False)
 
 
 def limit() -> int:
@@ -99,15 +99,9 @@ def save(key: str, name: str, content: Image | Signature, *, is_first: bool) -> 
     if isinstance(content, Image) and content.nbytes > room:
         return
     try:
-        path = _private_folder() / f"{key}{_SUFFIX}"
-        draft = path.with_name(f"{key}.{os.urandom(6).hex()}{_DRAFT}")
-        try:
-            # No fsync: after a crash, the checksum tells whether everything reached the disk.
-            with open(draft, "xb", opener=lambda file, flags: os.open(file, flags, 0o600)) as stream:
-                write_cache_file(stream, key, name, content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        # It is not synced: after a crash, the checksum tells whether everything reached the disk.
+        with replacing(_private_folder() / f"{key}{_SUFFIX}", 0o600) as stream:
+            write_cache_file(stream, key, name, content)
         _evict(room)
     except OSError as error:
         _log.info("could not write to the cache: %s", error)
@@ -118,7 +112,7 @@ def _files() -> list[tuple[Path, os.stat_result]]:
 
     def each() -> Iterator[tuple[Path, os.stat_result]]:
         for path in folder().glob("*"):
-            if path.suffix in (_SUFFIX, _DRAFT):
+            if path.suffix in (_SUFFIX, DRAFT):
                 with suppress(FileNotFoundError):  # another process is evicting too
                     yield path, path.stat()
 
@@ -128,7 +122,7 @@ def _files() -> list[tuple[Path, os.stat_result]]:
 def _evict(room: int) -> None:
     """A process that has an entry mapped keeps it, even once it is unlinked."""
     for count, (path, status) in enumerate(_files()):
-        is_abandoned = path.suffix == _DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
+        is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
         if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
             path.unlink(missing_ok=True)
         else:
@@ -136,7 +130,7 @@ def _evict(room: int) -> None:
 
 
 @dataclass(frozen=True)
-class Listing:
+class CacheEntry:
     path: Path
     name: str
     """Of the model's file, or a word in brackets."""
@@ -146,7 +140,7 @@ class Listing:
     """As from `time.time`."""
 
 
-def entries() -> list[Listing]:
+def entries() -> list[CacheEntry]:
     """The most recently used first."""
     listings = []
     for path, status in _files():
@@ -155,8 +149,8 @@ def entries() -> list[Listing]:
             name, inputs = entry.name, tuple(map(str, entry.signature.inputs))
         except (Damaged, OSError):
             name, inputs = "(damaged)", ()
-        name = "(unfinished)" if path.suffix == _DRAFT else name
-        listings.append(Listing(path, name, inputs, status.st_size, status.st_mtime))
+        name = "(unfinished)" if path.suffix == DRAFT else name
+        listings.append(CacheEntry(path, name, inputs, status.st_size, status.st_mtime))
     return listings
 
 

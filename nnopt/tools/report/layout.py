@@ -20,7 +20,7 @@ class NoLayout(Exception):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Drawing:
     width: int
     height: int
     boxes: list[tuple[int, int, int, int]]
@@ -29,7 +29,7 @@ class Layout:
     """The two nodes, and x and y in turn for the points of a Bézier spline; none for an edge that is left undrawn."""
 
 
-def lay_out(flow: Flow) -> Layout:
+def lay_out(flow: Flow) -> Drawing:
     if (dot := shutil.which("dot")) is None:
         raise NoLayout("The graphs need Graphviz: apt install graphviz, brew install graphviz, or see graphviz.org.")
     if len(flow.nodes) > MOST_NODES:
@@ -57,7 +57,7 @@ def lay_out(flow: Flow) -> Layout:
     return layout
 
 
-def _read_plain(text: str) -> Layout:
+def _read_plain(text: str) -> Drawing:
     """Graphviz's plain format, in which lengths are inches and y points up."""
 
     def pixels(inches: str) -> int:
@@ -71,4 +71,4 @@ def _read_plain(text: str) -> Layout:
     for row in (row for row in rows if row[0] == "edge"):
         points = map(pixels, row[4 : 4 + 2 * int(row[3])])
         edges.append((int(row[1]), int(row[2]), [height - p if i % 2 else p for i, p in enumerate(points)]))
-    return Layout(width, height, boxes, edges)
+    return Drawing(width, height, boxes, edges)

@@ -13,7 +13,7 @@ from nnopt.dialects.nn import Axes, Expr
 from nnopt.rewrite import Patch, analysis
 
 
-class Stored(NamedTuple):
+class Permuted(NamedTuple):
     """A value, and `expr`, which is that value transposed by `perm`."""
 
     expr: Expr
@@ -31,7 +31,7 @@ def keep_channels_last(block: Block) -> Iterator[Patch]:
 
     Each op that can follow is rewritten with a transpose back behind it, which dies when its users follow in turn.
     """
-    stored: dict[SSAValue, Stored] = {}
+    stored: dict[SSAValue, Permuted] = {}
 
     def operand(value: SSAValue, perm: Axes) -> Expr:
         x = nn.Value(value)
@@ -41,12 +41,12 @@ def keep_channels_last(block: Block) -> Iterator[Patch]:
             return _permute(stored[value].expr, [stored[value].perm.index(axis) for axis in perm])
         return _permute(x if x.rank == len(perm) else nn.reshape(x, (1,) * (len(perm) - x.rank) + x.shape), perm)
 
-    def follow(op: nn.Op) -> Stored | None:
+    def follow(op: nn.Op) -> Permuted | None:
         operator, result = op.operator, nn.type_of(op.results[0])
         if isinstance(operator, nn.Conv) and not operator.channels_last:
             perm = (0, *range(2, result.rank), 1)
             operands = [operand(op.operands[0], perm), nn.Value(op.operands[1])]
-            return Stored(nn.Apply(replace(operator, channels_last=True), operands), perm)
+            return Permuted(nn.Apply(replace(operator, channels_last=True), operands), perm)
         known = [value for value in op.operands if value in stored and nn.type_of(value).size != 0]
         if not known or isinstance(operator, nn.Structured):
             return None
@@ -54,17 +54,19 @@ def keep_channels_last(block: Block) -> Iterator[Patch]:
         x, perm = stored[leader]
         match operator:
             case nn.Transpose(order):
-                return Stored(x, tuple(order.index(axis) for axis in perm))
+                return Permuted(x, tuple(order.index(axis) for axis in perm))
             case nn.Reshape(shape):
                 return _reshaped(stored[leader], nn.type_of(leader).shape, shape)
             case nn.BatchNorm():
                 statistics = [nn.Value(value) for value in op.operands[1:]]
-                return Stored(operator.along(perm.index(1), x, *statistics), perm) if leader is op.operands[0] else None
+                return (
+                    Permuted(operator.along(perm.index(1), x, *statistics), perm) if leader is op.operands[0] else None
+                )
             case nn.Gather(axis) if leader is op.operands[0] and nn.type_of(op.operands[1]).rank == 1:
-                return Stored(nn.gather(x, nn.Value(op.operands[1]), perm.index(axis)), perm)
+                return Permuted(nn.gather(x, nn.Value(op.operands[1]), perm.index(axis)), perm)
         if len(perm) != result.rank or (permuted := operator.permuted(perm)) is None:
             return None
-        return Stored(nn.Apply(permuted, [operand(value, perm) for value in op.operands]), perm)
+        return Permuted(nn.Apply(permuted, [operand(value, perm) for value in op.operands]), perm)
 
     for op in nn.ops_of(block):
         if op.parent is None or (new := follow(op)) is None:
@@ -73,10 +75,10 @@ def keep_channels_last(block: Block) -> Iterator[Patch]:
         yield patch
         if patch.created:
             back = patch.created[-1]
-            stored[back.results[0]] = Stored(nn.Value(back.operands[0]), new.perm)
+            stored[back.results[0]] = Permuted(nn.Value(back.operands[0]), new.perm)
 
 
-def _reshaped(x: Stored, old: Shape, new: Shape) -> Stored | None:
+def _reshaped(x: Permuted, old: Shape, new: Shape) -> Permuted | None:
     """A reshape can follow if the axes that it merges are still neighbours, in order."""
     order = [axis for axis in x.perm if old[axis] != 1]
     groups = Regrouping(old, new).solid_groups
@@ -86,4 +88,4 @@ def _reshaped(x: Stored, old: Shape, new: Shape) -> Stored | None:
         return None
     moving = [axis for _, after in sorted(groups, key=lambda group: order.index(group[0][0])) for axis in after]
     perm = (*(axis for axis in range(len(new)) if axis not in moving), *moving)
-    return Stored(nn.reshape(x.expr, [new[axis] for axis in perm]), perm)
+    return Permuted(nn.reshape(x.expr, [new[axis] for axis in perm]), perm)

@@ -10,9 +10,7 @@ from xdsl.ir import Block, SSAValue
 from nnopt.core.dtypes import Array
 from nnopt.dialects import nn
 from nnopt.rewrite import Patch, analysis
-
-MOST_BYTES = 4 << 20
-"""Larger products gain nothing from being merged, and their weights would be copied."""
+from nnopt.schedule.graphs import MOST_MERGED_BYTES
 
 
 class Projection(NamedTuple):
@@ -55,7 +53,7 @@ def merge_products(block: Block) -> Iterator[Patch]:
             sharing[op.operands[0]].append((op, projection))
     for members in sharing.values():
         first, parts = members[0][0], [projection for _, projection in members]
-        if len(parts) < 2 or sum(part.weights.nbytes for part in parts) > MOST_BYTES:
+        if len(parts) < 2 or sum(part.weights.nbytes for part in parts) > MOST_MERGED_BYTES:
             continue
         x = nn.Value(first.operands[0])
         rows = nn.LETTERS[2 : x.rank + 1]

@@ -16,20 +16,19 @@ from nnopt.core.target import PRESETS, Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables
-from nnopt.schedule.algorithms import winograd_tile
+from nnopt.schedule.algorithms import TYPICAL_SIDE, winograd_tile
+from nnopt.schedule.loops import LONG_REDUCTION, typical
 from nnopt.transforms.codegen.layout import keep_channels_last
 from nnopt.transforms.codegen.merge_products import merge_products
 
 x, w, grouped, shape, epsilon = variables("x w grouped shape epsilon")
-conv, f = one_of("conv", nn.Conv), one_of("f", nn.Elementwise)
+conv, f, along = one_of("conv", nn.Conv), one_of("f", nn.Elementwise), one_of("along", nn.AlongAxes)
 
-TYPICAL_SIDE = 224
-"""What an open height or width of the model's input is taken to be."""
 LARGEST_WINOGRAD_WEIGHT = 1e6
 
 
-def is_plain_3x3(conv: nn.Conv, w: Array) -> bool:
-    return conv.suits_winograd(Type(w.shape, w.dtype)) and not conv.winograd
+def is_plain_3x3(conv: nn.Conv, x: nn.Expr, w: Array) -> bool:
+    return conv.suits_winograd(x.type, Type(w.shape, w.dtype)) and not conv.winograd
 
 
 def has_moderate_weights(w: Array) -> bool:
@@ -49,6 +48,30 @@ def use_winograd(
     batch, height, width = (max(dims.evaluate(dim, sizes), 1) for dim in result.shape[:3])
     tile = winograd_tile(batch, height, width, w.shape[1], len(w), target)
     return replace(conv, winograd=tile)(x, w) if tile else None
+
+
+def cannot_use_its_tile(conv: nn.Conv, x: nn.Expr, w: nn.Expr) -> bool:
+    """Text may name a tile that was never possible, or that no longer is once its sizes are pinned."""
+    is_possible = conv.winograd in nn.WINOGRAD_TILES and conv.suits_winograd(x.type, w.type) and w.array is not None
+    return bool(conv.winograd) and not is_possible
+
+
+@rule(conv(x, w), when=cannot_use_its_tile)
+def convolve_directly(conv: nn.Conv, x: nn.Expr, w: nn.Expr) -> nn.Expr:
+    """conv(x, w, winograd = 0)"""
+    return replace(conv, winograd=0)(x, w)
+
+
+def is_long_over_several_axes(along: nn.AlongAxes, x: nn.Expr) -> bool:
+    """Threads cannot share one total, but they can share the many of a first stage."""
+    sizes = [x.shape[axis] for axis in along.over if x.shape[axis] != 1]
+    return not along.staged and len(sizes) > 1 and typical(dims.product(sizes)) > LONG_REDUCTION
+
+
+@rule(along(x), when=is_long_over_several_axes)
+def reduce_in_stages(along: nn.AlongAxes, x: nn.Expr) -> nn.Expr:
+    """along(x, staged = true)"""
+    return replace(along, staged=True)(x)
 
 
 @analysis()
@@ -111,5 +134,6 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 
 
 def select_pass(target: Target) -> Pass:
-    rules = [use_winograd.given(target=target), pair_up_channels, normalize_groups_by_channel]
+    convolutions = [use_winograd.given(target=target), convolve_directly, pair_up_channels]
+    rules = [*convolutions, normalize_groups_by_channel, reduce_in_stages]
     return RulePass("nn-select", [*rules, precompute_weights, merge_products, keep_channels_last])

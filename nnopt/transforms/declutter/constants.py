@@ -10,10 +10,8 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import stored
 from nnopt.rewrite import Patch, RulePass, analysis, each, known, named, one_of, rule, variables
+from nnopt.schedule.graphs import SMALL_BYTES
 from nnopt.transforms.declutter.duplicates import share_equal_constants
-
-SMALL_BYTES = 4 << 20
-"""A constant up to this size is not worth a thought."""
 
 c, x = variables("c x")
 f = one_of("f", nn.Operator)

@@ -26,13 +26,12 @@ from nnopt.dialects.nn import (
     transposed,
 )
 from nnopt.rewrite import one_of, rule, variables
+from nnopt.schedule.graphs import MOST_MERGED_PARTS
 
 x, p, q, shape, axis, indices, fill, _ = variables("x p q shape axis indices fill _")
 start, size, step, low, high, parts, before, after = variables("start size step low high parts before after")
 inner_start, inner_step, inner_low, inner_high = variables("inner_start inner_step inner_low inner_high")
 resize = one_of("f", nn.Reshape, nn.Broadcast, nn.Pad, nn.Concat)
-
-MOST_MERGED_PARTS = 32
 
 
 def keeps_shape(x: Expr, result: Expr) -> bool:
@@ -105,7 +104,6 @@ def drop_empty_parts(parts: list[Expr], axis: int) -> Expr:
 
 
 def has_few_parts(before: list[Expr], parts: list[Expr], after: list[Expr]) -> bool:
-    """Each merge lists all the parts again, so a result that grows one at a time would take quadratic time."""
     return len(before) + len(parts) + len(after) <= MOST_MERGED_PARTS
 
 

@@ -13,14 +13,12 @@ from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, broadcast, concat, constant, pad, reshaped, sliced, transpose
 from nnopt.rewrite import ROUNDING, RulePass, named, one_of, other_than, rule, variables
+from nnopt.schedule.graphs import MOST_PIECES, NARROWEST_PIECE
 
 T = TypeVar("T")
 
 x, w, p, shape, low, high, axis, parts, before, after, _ = variables("x w p shape low high axis parts before after _")
 matmul, einsum, conv = one_of("matmul", nn.MatMul), one_of("einsum", nn.Einsum), one_of("conv", nn.Conv)
-
-MOST_PIECES, NARROWEST_PIECE = 8, 16
-"""Beyond these, a product that is cut into pieces spends its time starting and finishing kernels."""
 
 
 def with_terms(einsum: nn.Einsum, left: str, right: str, result: str) -> nn.Einsum:

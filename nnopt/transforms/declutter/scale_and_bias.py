@@ -13,6 +13,7 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, variables
+from nnopt.schedule.graphs import LARGEST_BIAS
 from nnopt.transforms.declutter.constants import is_cheap_to_copy
 from nnopt.transforms.declutter.floats import (
     has_normal_reciprocal,
@@ -21,9 +22,6 @@ from nnopt.transforms.declutter.floats import (
     largest_cancellation,
     survives_beside,
 )
-
-LARGEST_PART = 1 << 23
-"""The most elements in a bias that is worth rewriting."""
 
 x, b, c, w, f, g, weights, _ = variables("x b c w f g weights _")
 gain, mean, variance, epsilon = variables("gain mean variance epsilon")
@@ -45,7 +43,7 @@ class Affine:
         """None unless the constants are finite and leave the shape of x as it is."""
         parts = [np.asarray(part) for part in (scale, bias)]
         if not dtypes.is_float(x.dtype) or any(
-            part.ndim > x.rank or not 0 < part.size <= LARGEST_PART for part in parts
+            part.ndim > x.rank or not 0 < part.size <= LARGEST_BIAS for part in parts
         ):
             return None
         parts = [part.reshape((1,) * (x.rank - part.ndim) + part.shape) for part in parts]
@@ -93,7 +91,7 @@ def _shift(x: nn.Expr, b: Array) -> Affine | None:
 
 @affine.case(x - constant(b))
 def _subtract(x: nn.Expr, b: Array) -> Affine | None:
-    return Affine.of(x, 1, -b) if dtypes.is_float(b.dtype) and b.size <= LARGEST_PART else None
+    return Affine.of(x, 1, -b) if dtypes.is_float(b.dtype) and b.size <= LARGEST_BIAS else None
 
 
 @affine.case(constant(b) - x)
@@ -103,7 +101,7 @@ def _subtract_from(x: nn.Expr, b: Array) -> Affine | None:
 
 @affine.case(x / constant(c), setting="div_to_mul")
 def _divide(x: nn.Expr, c: Array) -> Affine | None:
-    return Affine.of(x, 1 / c.astype(np.float64), 0) if c.size <= LARGEST_PART and has_normal_reciprocal(c) else None
+    return Affine.of(x, 1 / c.astype(np.float64), 0) if c.size <= LARGEST_BIAS and has_normal_reciprocal(c) else None
 
 
 CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean), constant(variance), epsilon)

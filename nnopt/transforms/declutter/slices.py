@@ -12,9 +12,9 @@ from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, broadcast, concat, gather, joined, reshape, reshaped, sliced, stretched, viewed
 from nnopt.rewrite import Patch, RulePass, Trace, analysis, named, one_of, rule, variables
-from nnopt.transforms.declutter.constants import SMALL_BYTES
+from nnopt.schedule.graphs import MOST_PIECES, SMALL_BYTES
 from nnopt.transforms.declutter.movement import merge_slices
-from nnopt.transforms.declutter.products import MOST_PIECES, is_portable
+from nnopt.transforms.declutter.products import is_portable
 
 x, w, whole, operands, parts, indices, axis, shape, _ = variables("x w whole operands parts indices axis shape _")
 cut, inner, conv = one_of("cut", nn.Slice), one_of("inner", nn.Slice), one_of("conv", nn.Conv)

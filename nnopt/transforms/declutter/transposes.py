@@ -12,10 +12,8 @@ from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Axes, Expr, constant, inverse, reshape, reshaped, transpose, transposed
 from nnopt.rewrite import Patch, analysis, each, either, named, one_of, rule, variables
+from nnopt.schedule.graphs import LONGEST_DETOUR
 from nnopt.transforms.declutter.products import along_axes, is_portable, with_terms
-
-LONGEST_DETOUR = 32
-"""The most ops between a fork and its join that a transpose is carried past."""
 
 x, y, c, w, p, q, shape, before, after, fill, _ = variables("x y c w p q shape before after fill _")
 f = one_of("f", nn.Elementwise, nn.AlongAxes, nn.Cumulative, nn.Pool, nn.Slice, nn.Concat, nn.Pad)

@@ -12,7 +12,7 @@ from xdsl.parser import Parser
 
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes import dims
-from nnopt.dialects.text.literals import parse_dim
+from nnopt.dialects.literals import parse_dim
 
 NAMES = ("a", "b", "c")
 ON_INTEGERS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}

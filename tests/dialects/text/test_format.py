@@ -55,7 +55,7 @@ def test_the_stored_file_keeps_its_names_guards_and_sources():
     assert [port.name for port in signature.outputs] == ["weights", "special", "output2"]
     assert [str(guard) for guard in signature.guards] == ["512 - length >= 0", 'length - "batch size" == 0']
     assert signature.fixed == {"axis": 1}
-    assert nn.sources_of(*function.body.ops) == ("/layer/Constant", "a", "b", "%3")
+    assert nn.source_nodes_of(*function.body.ops) == ("/layer/Constant", "a", "b", "%3")
 
 
 def test_the_manual_has_every_op():

@@ -29,7 +29,7 @@ def again(module, generic=False):
 def assert_round_trips(*arrays):
     outputs = [(f"y{i}", nn.constant(array)) for i, array in enumerate(arrays)]
     for _, expr in outputs:
-        expr.sources = ("weights",)
+        expr.source_nodes = ("weights",)
     for array, got in zip(arrays, evaluate(again(nn.build_module([], outputs)), {}), strict=True):
         assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, array.shape, array.tobytes())
 
@@ -74,18 +74,18 @@ def test_odd_names_round_trip(input, output, symbol, source, generic):
     size = dims.symbol(symbol)
     x = nn.Placeholder(Type((size, 3), dtypes.F32))
     y = nn.reshape(x, [3 * size])
-    y.sources = (source,)
+    y.source_nodes = (source,)
     module = nn.build_module([(input, x)], [(output, y)], [Guard(9 - size, ">=")])
     function = nn.entry_of(again(module, generic))
     assert nn.signature_of(function) == nn.signature_of(nn.entry_of(module))
-    assert nn.sources_of(*function.body.ops) == (source,)
+    assert nn.source_nodes_of(*function.body.ops) == (source,)
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_a_float_parameter_round_trips(epsilon):
     x = nn.Placeholder(Type((3,), dtypes.F32))
     y = nn.layer_norm(x, [0], epsilon)
-    y.sources = ("norm",)
+    y.source_nodes = ("norm",)
     op = nn.entry_of(again(nn.build_module([("x", x)], [("y", y)]))).body.block.first_op
     assert op.operator.epsilon.hex() == epsilon.hex()
 

@@ -75,7 +75,7 @@ def test_normalizations(shape, data, normalize):
     over = sorted(data.draw(st.sets(st.sampled_from(range(len(shape))), min_size=1)))
     x = tensor(*shape) + tensor(*shape)
     y = normalize(x, over) if normalize is nn.softmax else normalize(x, over, 1e-2)
-    assert len(check(y * random(shape[-1]) + 1).steps) == 1
+    assert len(check(y * random(shape[-1]) + 1).launches) == 1
 
 
 def test_normalizations_in_blocks_with_open_sizes():

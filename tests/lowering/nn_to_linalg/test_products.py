@@ -21,7 +21,7 @@ targets = st.sampled_from(SHAPES)
 def test_matmul_with_an_epilogue(m, n, k, is_constant, target):
     w = nn.constant(random(k, n)) if is_constant else tensor(k, n)
     program = check(nn.gelu(nn.matmul(tensor(m, k), w) + random(n)) + tensor(m, n), target=target)
-    assert len(program.steps) == 1
+    assert len(program.launches) == 1
 
 
 @pytest.mark.parametrize(

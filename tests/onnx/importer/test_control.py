@@ -131,4 +131,4 @@ def test_local_functions_with_attributes_and_defaults():
         <domain: "local", opset_import: ["" : 21, "local" : 1]> Twice <slope> (x) => (y) {
             [first] t = local.Leak<slope: float = @slope>(x)  y = local.Leak<slope: float = @slope>(t) }""")
     module = agree(model, {"x": floats(rng, 19)})
-    assert "outer/first/leak" in nn.sources_of(*module.walk())
+    assert "outer/first/leak" in nn.source_nodes_of(*module.walk())

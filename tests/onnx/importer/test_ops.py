@@ -145,7 +145,7 @@ def test_a_product_of_dequantized_tensors_is_summed_in_integers(op, shape, filte
         <int8{list(filter_shape)} w = {{{values}}},
          float[3] ws = {{0.5, 0.01, 0.3}}, float s = {{0.02}}, uint8 z = {{131}}> {{
         a = DequantizeLinear(x, s, z)  b = DequantizeLinear<axis = {axis}>(w, ws)  y = {op}(a, b) }}""")
-    module = agree(model, {"x": rng.integers(0, 256, shape, np.uint8)})
+    module = nnopt.optimize(agree(model, {"x": rng.integers(0, 256, shape, np.uint8)}))
     assert any(getattr(op.operator, "widen", False) for op in module.walk() if isinstance(op, nn.Op)) == is_integer
 
 

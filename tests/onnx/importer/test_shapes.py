@@ -27,7 +27,7 @@ def test_shape_arithmetic_leaves_only_the_types():
     module = agree(model, {"x": floats(rng, 2, 5, 12)}, {"x": floats(rng, 1, 1, 12)}, {"x": floats(rng, 3, 7, 12)})
     assert ports(module) == ["x: float32[b, n, 12]", "y: float32[b, n, 3, 4]"]
     assert (op_names(module), signature(module).guards) == (["nn.reshape"], ())
-    assert nn.sources_of(nn.entry_of(module).body.block.first_op) == ("split",)
+    assert nn.source_nodes_of(nn.entry_of(module).body.block.first_op) == ("split",)
 
 
 def test_a_fixed_size_taken_from_an_open_shape_is_a_constant():

@@ -15,6 +15,7 @@ from nnopt.lowering.emit.approximations import softmax_weight
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
 from nnopt.schedule.algorithms import attention_blocks
 from nnopt.schedule.loops import Loops, Schedule, typical
@@ -24,6 +25,12 @@ MOST_KEYS = 1 << 20
 """What an open number of keys is taken to stay below."""
 
 
+def _flops(op: nn.Apply) -> Dim:
+    keys, depth = op.operands[1].shape[-2:]
+    return 2 * dims.product(op.shape[:-1]) * keys * (depth + op.shape[-1])
+
+
+@algorithm(nn.Attention, flops=_flops, stores_tiles=True)
 def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     kernel, builder = epilogue.kernel, epilogue.kernel.builder
     q, k, v, mask = epilogue.anchor.operands

@@ -18,10 +18,11 @@ from nnopt.lowering.nn_to_linalg.tensors import Index
 class Panels:
     """`[outer..., columns / width, depth..., width]`: each tile of columns is one run of memory.
 
-    The source is seen with one axis for each loop that it varies along. With a width of 0 the columns simply come last.
+    The operand is seen with one axis for each loop that it varies along. With a width of 0 the columns simply come
+    last.
     """
 
-    source: Shape
+    unpacked: Shape
     outer: nn.Axes
     columns: nn.Axes
     depth: nn.Axes
@@ -37,30 +38,30 @@ class Panels:
 
     @property
     def shape(self) -> Shape:
-        columns = [self.source[axis] for axis in self.columns]
+        columns = [self.unpacked[axis] for axis in self.columns]
         if not self.width:
-            return self._arrange(self.source, [], columns)
-        return self._arrange(self.source, [dims.ceil_div(dims.product(columns), self.width)], [self.width])
+            return self._arrange(self.unpacked, [], columns)
+        return self._arrange(self.unpacked, [dims.ceil_div(dims.product(columns), self.width)], [self.width])
 
     def locate(self, index: Index) -> Index:
         columns = [index[axis] for axis in self.columns]
         if not self.width:
             return self._arrange(index, [], columns)
-        column = flatten(columns, [self.source[axis] for axis in self.columns])
+        column = flatten(columns, [self.unpacked[axis] for axis in self.columns])
         return self._arrange(index, [column // self.width], [column % self.width])
 
     def pack(self, array: Array) -> Weight:
         def write(out: Array) -> None:
-            order = static(self._arrange(range(len(self.source)), [], self.columns))
-            source = array.reshape(static(self.source)).transpose(order)
+            order = static(self._arrange(range(len(self.unpacked)), [], self.columns))
+            unpacked = array.reshape(static(self.unpacked)).transpose(order)
             if not self.width:
-                out[...] = source
+                out[...] = unpacked
                 return
             first = len(order) - self.paired - len(self.columns)
-            source = source.reshape(*source.shape[:first], -1, *source.shape[len(order) - self.paired :])
+            unpacked = unpacked.reshape(*unpacked.shape[:first], -1, *unpacked.shape[len(order) - self.paired :])
             before = (slice(None),) * first
             for panel in range(out.shape[len(self.outer)]):
-                part = source[(*before, slice(panel * self.width, (panel + 1) * self.width))]
+                part = unpacked[(*before, slice(panel * self.width, (panel + 1) * self.width))]
                 np.moveaxis(out, len(self.outer), 0)[panel][(*before, slice(part.shape[first]))] = part
 
         return Weight(static(self.shape), self.dtype, write)

@@ -14,17 +14,24 @@ from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols, stride_along
-from nnopt.lowering.nn_to_linalg.kernel import Kernel
+from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor
 from nnopt.schedule.loops import Loops, Schedule, typical
-from nnopt.schedule.products import lanes_of, panel_width, schedule_product
+from nnopt.schedule.products import (
+    FEW_ROWS,
+    FEWEST_PACKED_COLUMNS,
+    GROUPS_PER_TILE,
+    MOST_DOT_ROWS,
+    NARROWEST_VECTOR,
+    lanes_of,
+    panel_width,
+    schedule_product,
+)
 
 Loop = str
-Point = Mapping[Loop, Dim]
+Counters = Mapping[Loop, Dim]
 
 PAIR = "pair"
-FEW_ROWS = 24
-"""A right factor that is read by no more rows than this is not worth packing at run time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +39,20 @@ class Factor:
     expr: Expr
     loops: Sequence[Loop]
     """Those that it varies along. For a factor that can be packed they are, in order, the axes of a reshape of it."""
-    index: Callable[[Point], Index]
+    index: Callable[[Counters], Index]
     can_pack: bool
 
 
+def _einsum_flops(op: nn.Apply) -> Dim:
+    assert isinstance(op.operator, nn.Einsum)
+    return 2 * dims.product(op.operator.sizes(*(x.type for x in op.operands)).values())
+
+
+def conv_flops(op: nn.Apply) -> Dim:
+    return 2 * op.type.size * dims.product(op.operands[1].shape[1:])
+
+
+@algorithm(nn.Einsum, kind="matmul", flops=_einsum_flops)
 def lower_einsum(epilogue: Epilogue, einsum: nn.Einsum) -> None:
     operands = epilogue.anchor.operands
     *terms, output = einsum.terms
@@ -50,6 +67,8 @@ def lower_einsum(epilogue: Epilogue, einsum: nn.Einsum) -> None:
     Contraction(epilogue, extents, output, summed, (left, right), lambda at: [at[letter] for letter in output]).lower()
 
 
+@algorithm(nn.Conv, flops=conv_flops, when=lambda conv: not conv.winograd and conv.groups == 1)
+@algorithm(nn.Conv, kind="grouped_conv", flops=conv_flops, when=lambda conv: not conv.winograd and conv.groups > 1)
 def lower_conv(epilogue: Epilogue, conv: nn.Conv) -> None:
     x, w = epilogue.anchor.operands
     shape = epilogue.anchor.shape
@@ -61,27 +80,20 @@ def lower_conv(epilogue: Epilogue, conv: nn.Conv) -> None:
     def arranged(batch: Dim, channel: Dim, position: Index) -> Index:
         return [batch, *position, channel] if conv.channels_last else [batch, channel, *position]
 
-    def x_index(at: Point) -> Index:
+    def x_index(at: Counters) -> Index:
         geometry = zip(space, conv.strides, taps, conv.dilations)
         return arranged(at["n"], at["g"] * depth + at["c"], [at[o] * s + at[t] * d for o, s, t, d in geometry])
 
-    def w_index(at: Point) -> Index:
+    def w_index(at: Counters) -> Index:
         return [at["g"] * filters + at["k"], at["c"], *(at[t] for t in taps)]
 
-    def y_index(at: Point) -> Index:
+    def y_index(at: Counters) -> Index:
         return arranged(at["n"], at["g"] * filters + at["k"], [at[o] for o in space])
 
     left = Factor(x, ["n", "g", "c", *space, *taps], x_index, can_pack=False)
     right = Factor(w, ["g", "k", "c", *taps], w_index, can_pack=True)
     summed = [*taps, "c"] if conv.channels_last else ["c", *taps]
     Contraction(epilogue, extents, ["n", *space, "g", "k"], summed, (left, right), y_index).lower()
-
-
-def constant_behind(kernel: Kernel, expr: Expr) -> Expr | None:
-    """The constant argument that `expr` is, or is a widening of."""
-    is_widened = isinstance(expr.operator, nn.Cast) and expr.operands[0].dtype.itemsize == 2
-    source = expr.operands[0] if is_widened and expr.dtype.name == "float32" else expr
-    return source if source in kernel.constants else None
 
 
 class Contraction:
@@ -94,20 +106,20 @@ class Contraction:
         parallel: Sequence[Loop],
         summed: Sequence[Loop],
         factors: tuple[Factor, Factor],
-        result: Callable[[Point], Index],
+        result: Callable[[Counters], Index],
     ) -> None:
         self.epilogue, self.kernel, self.dtype = epilogue, epilogue.kernel, epilogue.anchor.dtype
         self.extents, self.parallel, self.summed, self.result = dict(extents), list(parallel), list(summed), result
         self.probe = dict(zip(extents, loop_symbols(list(extents.values()))))
         # Looking at weights would make them an argument, beside their packed form.
-        seen = [factor for factor in factors if constant_behind(self.kernel, factor.expr) is None]
+        seen = [factor for factor in factors if self.kernel.constant_behind(factor.expr) is None]
         accesses = {factor: self.kernel.access(factor.expr, factor.index(self.probe)) for factor in seen}
         self.addresses: dict[Factor | None, Dim | None] = {
             f: access and access.address for f, access in accesses.items()
         }
         self.addresses[None] = epilogue.destination(result(self.probe)).address
         self.left, self.right = max(factors, factors[::-1], key=lambda pair: self._merit(*pair))
-        self.weights = constant_behind(self.kernel, self.right.expr) if self.right.can_pack else None
+        self.weights = self.kernel.constant_behind(self.right.expr) if self.right.can_pack else None
         self.rows, self.columns = self._own(self.left, self.right), self._choose_columns()
         self.paired: Loop | None = None
         """The reduction loop that was halved, leaving the loop PAIR."""
@@ -126,7 +138,9 @@ class Contraction:
     def _merit(self, left: Factor, right: Factor) -> tuple[bool, ...]:
         """The right factor's own loops run along the vectors. Weights are best, being packed for nothing."""
         loops = self._own(right, left)
-        is_weights = constant_behind(self.kernel, right.expr) is not None and typical(self._size(loops)) >= 8
+        is_weights = (
+            self.kernel.constant_behind(right.expr) is not None and typical(self._size(loops)) >= FEWEST_PACKED_COLUMNS
+        )
         return right.can_pack, is_weights, any(self._stride(None, loop) == 1 for loop in loops), bool(loops)
 
     def _choose_columns(self) -> list[Loop]:
@@ -149,11 +163,11 @@ class Contraction:
             # Narrow groups lie side by side in a tile, so that it covers whole cache lines. Each has its own vector,
             # unless they are so narrow that spreading the left factor over the lanes is cheaper.
             self.columns = [*groups, *self.columns]
-            lanes = typical(columns) if typical(columns) >= 4 else lanes
-            self._reduce(self._pack(self.columns, 2 * lanes), 2 * lanes, lanes)
+            lanes = typical(columns) if typical(columns) >= NARROWEST_VECTOR else lanes
+            self._reduce(self._pack(self.columns, GROUPS_PER_TILE * lanes), GROUPS_PER_TILE * lanes, lanes)
             return
         is_dense_in_depth = any(self._stride(self.right, loop) == 1 for loop in self.summed)
-        is_dot = self.weights is None and typical(rows) <= 4 and is_dense_in_depth
+        is_dot = self.weights is None and typical(rows) <= MOST_DOT_ROWS and is_dense_in_depth
         if is_depthwise or is_dot or not self.right.can_pack or not self.columns or self._size(self.extents) == 0:
             can_transpose = is_depthwise and self.weights is not None
             self._reduce(self._pack(shared, 0) if can_transpose else None, 0, lanes)
@@ -182,7 +196,7 @@ class Contraction:
             loops = [part for loop in self.right.loops for part in ([loop, PAIR] if loop == last else [loop])]
             self.right = replace(self.right, loops=loops)
 
-    def _point(self, loops: Sequence[Loop], index: Index) -> Point:
+    def _point(self, loops: Sequence[Loop], index: Index) -> Counters:
         at: dict[Loop, Dim] = {**dict.fromkeys(self.extents, 0), **dict(zip(loops, index))}
         return at if self.paired is None else {**at, self.paired: at[self.paired] * 2 + at[PAIR]}
 

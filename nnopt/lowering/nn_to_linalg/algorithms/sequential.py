@@ -4,20 +4,21 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import I64
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.layouts import unflatten
 from nnopt.lowering.nn_to_linalg import scalars
-from nnopt.lowering.nn_to_linalg.kernel import Kernel
-from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
+from nnopt.lowering.nn_to_linalg.registry import algorithm
+from nnopt.lowering.nn_to_linalg.tensors import Index, roots
 
 
 def _at(index: Index, axis: int, *positions: Dim) -> Index:
     return nn.with_dim(tuple(index), axis, *positions)
 
 
-def lower_scatter(kernel: Kernel, out: Tensor, axis: int, combine: str, *operands: Expr) -> None:
-    data, indices, updates = operands
-    builder = kernel.builder
+@algorithm(nn.Scatter)
+def lower_scatter(epilogue: Epilogue, scatter: nn.Scatter) -> None:
+    kernel, out, (data, indices, updates) = epilogue.kernel, epilogue.result, epilogue.anchor.operands
+    builder, axis, combine = kernel.builder, scatter.axis, scatter.combine
     with kernel.generic(data.shape) as g:
         g.store(out[g.index], kernel.element(g, data, g.index))
     if updates.type.size == 0:
@@ -41,8 +42,11 @@ def lower_scatter(kernel: Kernel, out: Tensor, axis: int, combine: str, *operand
             g.store(here, value)
 
 
-def lower_cumulative(kernel: Kernel, out: Tensor, axis: int, combine: str, x: Expr) -> None:
+@algorithm(nn.Cumulative)
+def lower_cumulative(epilogue: Epilogue, cumulative: nn.Cumulative) -> None:
     """Floats run in float64, since a long running total would otherwise stop growing."""
+    kernel, out, (x,) = epilogue.kernel, epilogue.result, epilogue.anchor.operands
+    axis, combine = cumulative.axis, cumulative.combine
     plane, wide = nn.with_dim(x.shape, axis, 1), dtypes.F64 if x.dtype.kind == "f" else x.dtype
     totals = kernel.empty(plane, wide)
     with kernel.generic(plane) as g:

@@ -1,6 +1,5 @@
 """Sorting, and finding the first few in order."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,15 +12,19 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
-from nnopt.lowering.nn_to_linalg.kernel import Kernel
+from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
+from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
+from nnopt.schedule.algorithms import sorting_group, sorts_in_groups
 
 
-def lower_arg_sort(kernel: Kernel, out: Tensor, operator: nn.ArgSort, x: Expr) -> None:
-    is_long = operator.count > 2 and not dims.is_at_least(128, x.shape[operator.axis])
-    sort = _sort_in_groups if is_long else _sort_rows_together
-    sort(kernel, out, operator.axis, operator.count, _sort_key(x, operator.descending))
+@algorithm(nn.ArgSort)
+def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
+    (x,) = epilogue.anchor.operands
+    sort = _sort_in_groups if sorts_in_groups(x.shape[operator.axis], operator.count) else _sort_rows_together
+    sort(epilogue.kernel, epilogue.result, operator.axis, operator.count, _sort_key(x, operator.descending))
 
 
 def _sort_key(x: Expr, descending: bool) -> Expr:
@@ -42,7 +45,7 @@ def _sort_key(x: Expr, descending: bool) -> Expr:
 class _Selection:
     """Sorting by selection: each step takes the least key after the last one taken, at its first position."""
 
-    def __init__(self, kernel: Kernel, key: Expr, plane: Shape) -> None:
+    def __init__(self, kernel: KernelBuilder, key: Expr, plane: Shape) -> None:
         self.kernel, self.dtype = kernel, key.dtype
         self.key, self.place = kernel.empty(plane, key.dtype), kernel.empty(plane, I64)
         """Of the last one taken."""
@@ -80,7 +83,7 @@ class _Selection:
             yield g, g.load(least[g.index]), total
 
 
-def _sort_rows_together(kernel: Kernel, out: Tensor, axis: int, count: int, key: Expr) -> None:
+def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: int, key: Expr) -> None:
     """Each step looks at every element."""
     plane = nn.with_dim(key.shape, axis, 1)
     selection = _Selection(kernel, key, plane)
@@ -95,10 +98,10 @@ def _sort_rows_together(kernel: Kernel, out: Tensor, axis: int, count: int, key:
             g.store(out[nn.with_dim(tuple(g.index), axis, step)], place)
 
 
-def _sort_in_groups(kernel: Kernel, out: Tensor, axis: int, count: int, key: Expr) -> None:
+def _sort_in_groups(kernel: KernelBuilder, out: Tensor, axis: int, count: int, key: Expr) -> None:
     """A row is cut into groups that each offer their next element, and a step renews only the offer that it took."""
     builder, size = kernel.builder, key.shape[axis]
-    width = max(math.isqrt(size) // 16, 1) * 16 if isinstance(size, int) else 128
+    width = sorting_group(size)
     groups = dims.ceil_div(size, width)
 
     def sort(row: Index) -> None:

@@ -11,27 +11,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnopt.core.dtypes import F32, I64, Array, DType
+from nnopt.core.errors import Error
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.dialects import nn
 from nnopt.lowering.emit.layouts import unflatten
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
+from nnopt.lowering.nn_to_linalg.algorithms.products import conv_flops
 from nnopt.lowering.nn_to_linalg.algorithms.uneven_tiles import ChannelShares, convolve_patch, judge_patch
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder
 from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
-from nnopt.schedule.algorithms import winograd_blocks
+from nnopt.schedule.algorithms import ROUTINE_REPEATS, winograd_blocks, winograd_channels, winograd_row
 from nnopt.schedule.loops import Loops, Schedule
 from nnopt.schedule.products import lanes_of, schedule_product
 
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 """Nearly reciprocal points keep F(4x4) about as accurate as the direct sum; 1 and 2 lose a further digit."""
-ROW_GAP = 16
-"""Rows a multiple of 4 KB apart would compete for one set of the L1 cache."""
-REPEATS = 64
-"""What a routine, which cannot know its callers, takes for the number of its calls."""
 
 
 def transform_input(d: Sequence[Number]) -> list[Number]:
@@ -112,7 +112,9 @@ def multiply_tiles(function: FunctionBuilder, inputs: Tensor, weights: Tensor, p
 
     def plan(g: Generic, loops: Loops) -> Schedule:
         down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
-        return schedule_product(loops, target, down, across, panel, lanes_of(4, target), streamed=True, repeats=REPEATS)
+        return schedule_product(
+            loops, target, down, across, panel, lanes_of(4, target), streamed=True, repeats=ROUTINE_REPEATS
+        )
 
     with function.reduction([side, side, rows, products.shape[3]], [channels], (0, F32), step, plan) as (g, total):
         i, j, t, k = g.index
@@ -131,9 +133,12 @@ def transform_back(function: FunctionBuilder, products: Tensor, half: Tensor, wh
             g.store(whole[down, across, k], value)
 
 
-def lower_winograd(epilogue: Epilogue, tile: int) -> None:
-    kernel, builder = epilogue.kernel, epilogue.kernel.builder
+@algorithm(nn.Conv, kind="winograd", flops=conv_flops, stores_tiles=True, when=lambda conv: conv.winograd)
+def lower_winograd(epilogue: Epilogue, conv: nn.Conv) -> None:
+    kernel, builder, tile = epilogue.kernel, epilogue.kernel.builder, conv.winograd
     x, w = epilogue.anchor.operands
+    if not (conv.suits_winograd(x.type, w.type) and tile in nn.WINOGRAD_TILES and w in kernel.constants):
+        raise Error(f"this nn.conv cannot have winograd = {tile}; the rule convolve_directly takes that away")
     batch, height, width, _ = epilogue.anchor.shape
     filters, channels = static(w.shape[:2])
     side = tile + 2
@@ -158,7 +163,7 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
 
     def transformed(count: Dim, depth: int) -> Tensor:
         """By tile, row and column in the tile, and channel."""
-        return kernel.empty([count, side, side, depth + ROW_GAP * (depth % 64 == 0)], F32).along(3, 0, depth)
+        return kernel.empty([count, side, side, winograd_row(depth)], F32).along(3, 0, depth)
 
     def patch_of(number: Dim) -> Tensor:
         n, top, left = unflatten(number, grid)
@@ -170,7 +175,7 @@ def lower_winograd(epilogue: Epilogue, tile: int) -> None:
         down, across = (dims.minimum(i * tile + tile // 2, dim - 1) for i, dim in ((top, height), (left, width)))
         patch, middle = patch_of(number), image.tensor.sliced([n, down, across, 0], [1, 2, 2, channels])
         kernel.routine(judge_patch, [patch, middle, shares], [kernel.empty([2, 2], F32), is_uneven.along(0, row, 1)])
-        step = next((some for some in (64, 96, 80, 48) if channels % some == 0), channels)
+        step = winograd_channels(channels)
         kernel.routine(transform_patch, [patch], [kernel.empty([side, side, step], F32), inputs.along(0, row, 1)])
 
     def finish_tile(number: Dim, products: Tensor, is_uneven: Dim, part: Dim) -> None:

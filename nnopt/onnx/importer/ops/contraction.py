@@ -7,7 +7,6 @@ from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.ops.quantization import product
 from nnopt.onnx.importer.registry import op
 
 Term = tuple[Expr, str]
@@ -15,8 +14,7 @@ Term = tuple[Expr, str]
 
 @op("MatMul")
 def matmul(a: Expr, b: Expr) -> Expr:
-    nn.check(a.rank, "scalars have no matrix product")
-    return product(a, b, nn.matmul, a.shape[-1], (-1, -1))
+    return nn.matmul(a, b)
 
 
 @op("Gemm", widens=True)
@@ -24,8 +22,7 @@ def gemm(a: Expr, b: Expr, c: Expr | None = None, *, alpha: float, beta: float, 
     """As in BLAS, `c` is not read if `beta` is 0."""
     rows = "".join(letter for letter in nn.LETTERS if letter not in "kmn")[: max(a.rank - 2, 0)] + "m" * (a.rank > 1)
     equation = f"{rows[:-1] + 'km' if transA and rows else rows + 'k'},{'nk' if transB else 'kn'}->{rows}n"
-    terms, columns = (b.shape[1], -2) if transB else (b.shape[0], -1)
-    y = product(a, b, lambda a, b, widen: nn.einsum(a, b, equation, widen), terms, (columns, -1))
+    y = nn.einsum(a, b, equation)
     exact = dtypes.is_float(a.dtype) or (alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0)
     dtype = a.dtype if exact else dtypes.F64
     y = forms.cast(y, dtype) if alpha == 1 else forms.cast(y, dtype) * alpha

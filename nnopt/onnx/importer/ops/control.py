@@ -78,17 +78,19 @@ def scan(
     scan_output_directions: Ints = (),
 ) -> tuple[Expr, ...]:
     nn.check(0 < num_scan_inputs <= len(inputs), "num_scan_inputs does not fit its inputs")
-    initial, sources = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
-    axes = [forms.axis_in(a, x.rank) for a, x in zip(scan_input_axes or [0] * len(sources), sources, strict=True)]
-    length = sources[0].shape[axes[0]]
-    for x, axis in zip(sources, axes):
+    initial, source_nodes = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    axes = [
+        forms.axis_in(a, x.rank) for a, x in zip(scan_input_axes or [0] * len(source_nodes), source_nodes, strict=True)
+    ]
+    length = source_nodes[0].shape[axes[0]]
+    for x, axis in zip(source_nodes, axes):
         require_equal(length, x.shape[axis], "it scans axes of both {0} and {1}")
 
     def step(number: Expr, *state: Expr) -> list[Expr]:
-        plan = zip(sources, axes, scan_input_directions or [0] * len(sources), strict=True)
+        plan = zip(source_nodes, axes, scan_input_directions or [0] * len(source_nodes), strict=True)
         return tensors(body(*state, *(nn.gather(x, length - 1 - number if back else number, a) for x, a, back in plan)))
 
-    results = scanned(node, length, initial, step, outer=sources)
+    results = scanned(node, length, initial, step, outer=source_nodes)
     for index, backwards in enumerate(scan_output_directions, len(initial)):
         results[index] = forms.flip(results[index], 0) if backwards else results[index]
     for index, axis in enumerate(scan_output_axes, len(initial)):

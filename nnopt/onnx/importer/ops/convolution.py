@@ -13,7 +13,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.indexing import flat_index
-from nnopt.onnx.importer.ops.quantization import centered, product, requantized, spread
+from nnopt.onnx.importer.ops.quantization import centered, requantized, spread
 from nnopt.onnx.importer.ops.windows import Window, explicit_windows, geometry, windows
 from nnopt.onnx.importer.registry import Dims, Ints, op
 
@@ -47,13 +47,7 @@ def conv(
     if group > 1:
         sizes.number(w.shape[0])
     axes = windows(x.shape[2:], kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-
-    def convolved(x: Expr, w: Expr, widen: bool) -> Expr:
-        return nn.conv(x, w, *geometry(axes), group, widen)
-
-    if x.dtype == dtypes.I16:
-        return biased(convolved(x, w, True), bias)
-    return biased(product(x, w, convolved, dims.product(w.shape[1:]), (-w.rank, 1 - w.rank)), bias)
+    return biased(nn.conv(x, w, *geometry(axes), group, widen=x.dtype == dtypes.I16), bias)
 
 
 @op("ConvInteger")

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -10,6 +12,9 @@ from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.reduction import arg_extreme
 from nnopt.onnx.importer.registry import Ints, Node, op
+
+_DEVIATION_EPSILON = float(np.float32(1e-9))
+"""What MeanVarianceNormalization added before it had an attribute for it."""
 
 
 def _variance(x: Expr, over: Ints) -> Expr:
@@ -87,7 +92,7 @@ def group_normalization(node: Node, x: Expr, scale: Expr, bias: Expr, *, num_gro
 
 
 @op("MeanVarianceNormalization", widens=True)
-def mean_variance_normalization(x: Expr, *, axes: Ints, epsilon: float = 1e-9) -> Expr:
+def mean_variance_normalization(x: Expr, *, axes: Ints, epsilon: float = _DEVIATION_EPSILON) -> Expr:
     over = sorted({forms.axis_in(axis, x.rank) for axis in axes or range(x.rank)})
     centred = nn.deviations(x, over)
     return centred / (nn.sqrt(nn.reduce_mean(nn.square(centred), over)) + epsilon)

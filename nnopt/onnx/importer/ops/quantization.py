@@ -1,42 +1,17 @@
 """Quantized tensors and their products, which are summed exactly, in int32."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from onnx import TensorProto
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
-from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.arithmetic import computed
 from nnopt.onnx.importer.registry import Dims, Stored, op
-
-_LONGEST_EXACT_SUM = (2**31 - 1) // 255**2
-
-
-class Dequantized(nn.Apply):
-    """The product of 8-bit integers, less their zero point, and a scale. It remembers both, for `product`."""
-
-    def __init__(self, integers: Expr, scale: Expr) -> None:
-        super().__init__(nn.mul, [nn.cast(integers, scale.dtype), scale])
-        self.integers, self.scale = integers, scale
-
-
-def product(a: Expr, b: Expr, multiply: Callable[[Expr, Expr, bool], Expr], terms: Dim, axes: tuple[int, int]) -> Expr:
-    """`multiply(a, b, widen)`, on the integers where both were dequantized and the scales can wait until after the sum.
-
-    Each sum has `terms` terms, and axis `axes[0]` of `b` becomes axis `axes[1]` of the result, counted from the end.
-    """
-    if isinstance(a, Dequantized) and isinstance(b, Dequantized) and dims.is_at_least(_LONGEST_EXACT_SUM, terms):
-        per_channel = b.rank > 1 and b.scale.rank == -axes[0] and b.scale.type.size == b.scale.shape[0]
-        if a.scale.rank == 0 and (b.scale.rank == 0 or per_channel):
-            scale = a.scale * (forms.along(b.scale, 0, -axes[1]) if per_channel else b.scale)
-            return nn.cast(multiply(a.integers, b.integers, True), a.dtype) * scale
-    return multiply(a, b, False)
 
 
 def centered(x: Expr, zero_point: Expr | None) -> Expr:
@@ -99,8 +74,6 @@ def dequantize_linear(
     dtype = dtype_coded(output_dtype) if output_dtype else scale.dtype
     integers = centered(x, None if zero_point is None else spread(computed(zero_point), x.shape, axis, block_size))
     scale = forms.cast(spread(scale, x.shape, axis, block_size), dtypes.working(dtype))
-    if integers.dtype == dtypes.I16:
-        return forms.cast(Dequantized(integers, scale), dtype)
     return forms.cast(forms.cast(integers, scale.dtype) * scale, dtype)
 
 

@@ -89,11 +89,11 @@ def _lstm_step(cell: _Cell, x: Expr, h: Expr, c: Expr, *, input_forget: int) -> 
     return [gate(1, c) * cell.functions[2](c), c]
 
 
-Step = Callable[..., list[Expr]]
+Recurrence = Callable[..., list[Expr]]
 
 
 def _run(
-    node: Node, step: Step, inputs: Expr, initial: list[Expr], lengths: Expr | None, backwards: bool
+    node: Node, step: Recurrence, inputs: Expr, initial: list[Expr], lengths: Expr | None, backwards: bool
 ) -> list[Expr]:
     """The last states, then every step's output. Past its length, a sequence keeps its state and gives zeros."""
     time = inputs.shape[0]
@@ -117,7 +117,7 @@ def _run(
     return [*states, turned(outputs)]
 
 
-def _declare(name: str, gates: int, usual: list[str], step: Step) -> None:
+def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> None:
     @op(name, widens=True)
     def recurrent(
         node: Node,

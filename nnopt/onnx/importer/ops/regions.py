@@ -37,8 +37,8 @@ def enclosed(
     used = set(results)
     for expr in nn.post_order(results, available):
         used.update(expr.operands)
-        if isinstance(expr, nn.Apply) and not expr.sources:
-            expr.sources = (node.name,)
+        if isinstance(expr, nn.Apply) and not expr.source_nodes:
+            expr.source_nodes = (node.name,)
     captured = [x for x in available if x in used]
     return captured, [nn.build_region([*arguments, *captured], body) for body in bodies]
 

@@ -1,0 +1,50 @@
+"""An op as expressions of the primitives that the lowering has code for, in the types that they compute in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Shape
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering.emit.approximations import COMPOSITES
+from nnopt.schedule.loops import FEWEST_TOTALS, LONG_REDUCTION
+
+
+def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False) -> Expr:
+    """The reductions inside a composite are `staged` if the composite is."""
+    staged = staged or (isinstance(operator, nn.AlongAxes) and operator.staged)
+    dtype = operands[0].dtype if operands else None
+    if operator.has_loops and operator.computes and dtype is not None:
+        wide = dtypes.I8 if dtype == dtypes.BOOL else dtypes.working(dtype)
+        if wide != dtype:
+            result = legalized(operator, [nn.cast(x, wide) for x in operands], staged=staged)
+            return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
+    if staged and isinstance(operator, nn.Reduce):
+        over = tuple(axis for axis in operator.over if operands[0].shape[axis] != 1)
+        inner = legalized(replace(operator, over=over[1:], staged=False), operands)
+        return legalized(replace(operator, over=over[:1], staged=False), [inner])
+    if dtype == dtypes.F32 and _is_long_sum(operator, operands[0].shape):
+        return nn.cast(Apply(operator, [nn.cast(operands[0], dtypes.F64)]), dtype)
+    has_code = operator.has_loops or operator.name in COMPOSITES
+    is_kept = has_code and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
+    expansion = None if is_kept else nn.expand(operator, operands)
+    if expansion is None:
+        return Apply(operator, operands)
+    done: dict[Expr, Expr] = {operand: operand for operand in operands}
+    for expr in nn.post_order([expansion], done):
+        assert isinstance(expr, Apply)
+        done[expr] = legalized(expr.operator, [done[operand] for operand in expr.operands], staged=staged)
+    return done[expansion]
+
+
+def _is_long_sum(operator: nn.Operator, shape: Shape) -> bool:
+    """Whether float32 could lose too much in it."""
+    if isinstance(operator, nn.SumPool):
+        return not dims.is_at_least(LONG_REDUCTION, dims.product(operator.window))
+    if not isinstance(operator, nn.ReduceSum):
+        return False
+    over = [axis for axis in operator.over if shape[axis] != 1]
+    totals = FEWEST_TOTALS if over and dims.product(shape[over[-1] + 1 :]) == 1 else 1
+    return not dims.is_at_least(LONG_REDUCTION * totals, dims.product(shape[axis] for axis in over))

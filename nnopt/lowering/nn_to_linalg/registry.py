@@ -1,0 +1,53 @@
+"""The algorithm of each operator that has loops of its own: one record, which its file in `algorithms/` registers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
+
+Lower = TypeVar("Lower", bound=Callable[[Epilogue, Any], None])
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    family: type[nn.Operator]
+    lower: Callable[[Epilogue, Any], None]
+    """Writes the loops, given the operator. One that takes no epilogue has a single target, its own result."""
+    kind: str | None
+    """What a profile calls its kernels; by default, the operator's name."""
+    flops: Callable[[nn.Apply], Dim]
+    """Of the plain way to compute it: two for each multiply-add, and one for any other operation on an element."""
+    stores_tiles: bool
+    """Whether it stores at a tile's start plus a position in the tile, a sum that no indexing map can divide."""
+    when: Callable[[Any], object]
+
+
+_ALGORITHMS: list[Algorithm] = []
+
+
+def algorithm(
+    family: type[nn.Operator],
+    *,
+    kind: str | None = None,
+    flops: Callable[[nn.Apply], Dim] = lambda op: 0,
+    stores_tiles: bool = False,
+    when: Callable[[Any], object] = lambda operator: True,
+) -> Callable[[Lower], Lower]:
+    """Registers a function for the operators of a class, or for those of them of which `when` holds."""
+
+    def register(lower: Lower) -> Lower:
+        _ALGORITHMS.append(Algorithm(family, lower, kind, flops, stores_tiles, when))
+        return lower
+
+    return register
+
+
+def algorithm_for(operator: nn.Operator) -> Algorithm:
+    for each in _ALGORITHMS:
+        if isinstance(operator, each.family) and each.when(operator):
+            return each
+    raise Error(f"nn.{operator.name} has loops of its own, but no algorithm")
