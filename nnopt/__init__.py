@@ -6,8 +6,9 @@
 The names in `__all__` are public, and each is imported on first use. The modules behind them are internal.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from nnopt.core.system.forks import import_whole as _import_whole
 
 if TYPE_CHECKING:
     from nnopt.api import compile, evaluate, load, optimize, save
@@ -32,7 +33,7 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'nnopt' has no attribute '{name}'")
-        return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
+        return globals().setdefault(name, getattr(_import_whole(_HOMES[name]), name))
 
 
 def __dir__() -> list[str]:

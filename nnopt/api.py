@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
+from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.files import atomic_text
-from nnopt.sources.formats import Source, kind_of
+from nnopt.core.system.forks import import_whole
+from nnopt.sources.formats import Source, is_module
 from nnopt.sources.snapshot import take_snapshot
 
 if TYPE_CHECKING:
@@ -23,6 +26,14 @@ if TYPE_CHECKING:
 MAX_THREADS = 1024
 
 
+@contextmanager
+def _with_compiler() -> Iterator[None]:
+    with apart_from_caller():
+        import_whole("nnopt.pipeline.compiler")
+        import_whole("nnopt.sources.loading")
+        yield
+
+
 def compile(
     source: Source,
     *,
@@ -30,7 +41,8 @@ def compile(
     threads: int | None = None,
     settings: Settings | None = None,
     passes: Iterable[Any] = (),
-    cache: bool = True,
+    cache: bool | None = None,
+    trusted: bool = False,
 ) -> Model:
     """Compile a model for this CPU.
 
@@ -40,17 +52,22 @@ def compile(
         threads: The most threads that one call uses; by default, as many as this process has CPUs.
         settings: What the optimizer may do.
         passes: Rules and passes of your own, which run together with the built-in ones.
-        cache: Whether to read and write the on-disk cache.
+        cache: Whether to read and write the on-disk cache; by default, only for a model that is a file itself.
+        trusted: Whether the source may be lowered IR, which can do all that native code can.
     """
     if os.name != "posix":
         raise Error("compiled models run on Linux and macOS; on Windows, use WSL")
+    import_whole("nnopt.pipeline.recipe")
     from nnopt.pipeline.recipe import Recipe
     from nnopt.runtime.model import Model
 
-    options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads), bool(cache)
-    return Model(Recipe(take_snapshot(source), *options))
+    options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads)
+    with apart_from_caller():
+        snapshot, trusted = take_snapshot(source), _flag("trusted", trusted)
+    return Model(Recipe(snapshot, *options, snapshot.is_on_disk if cache is None else _flag("cache", cache), trusted))
 
 
+@_with_compiler()
 def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -> ModuleOp:
     """Read a model into a new xDSL module, unoptimized."""
     from nnopt.dialects import nn
@@ -62,11 +79,12 @@ def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -
     return module
 
 
+@_with_compiler()
 def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Write a module as MLIR text that stands alone, with its weights and the names of its source nodes."""
     from nnopt.dialects.text.modules import write_module
 
-    if kind_of(module) != "module" or not isinstance(path, str | os.PathLike):
+    if not is_module(module) or not isinstance(path, str | os.PathLike):
         raise Error(f"save takes a module and a path; got {type(module).__name__} and {type(path).__name__}")
     if Path(path).suffix.lower() == ".onnx":
         raise Error(f"save writes MLIR text, which {path} would hide; the command nnopt optimize writes ONNX")
@@ -74,6 +92,7 @@ def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
         write_module(module, stream, locations=True)
 
 
+@_with_compiler()
 def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:
     """A new, independent module with the same inputs and outputs, simplified and still portable."""
     from nnopt.pipeline.presets import declutter_with
@@ -83,6 +102,7 @@ def optimize(module: Source, settings: Settings | None = None, *, passes: Iterab
     return result
 
 
+@_with_compiler()
 def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Array]:
     """Run a model op by op in NumPy. This is the reference that compiled code is checked against."""
     from nnopt import reference
@@ -104,6 +124,12 @@ def _shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, 
         raise Error(f"the shape of '{name}' must be a sequence of sizes, each 0 or more; got {shape!r}")
 
     return {name: sizes(name, shape) for name, shape in (shapes or {}).items()}
+
+
+def _flag(name: str, value: bool) -> bool:
+    if value not in (True, False):  # the string "false" would count as true
+        raise Error(f"{name} must be True or False; got {value!r}")
+    return bool(value)
 
 
 def _threads(threads: int | None) -> int | None:

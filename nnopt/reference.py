@@ -51,4 +51,5 @@ def evaluate_op(op: Operation, operands: list[Array], sizes: Mapping[str, int]) 
     try:
         return [nn.evaluate_operator(operator, operands)]
     except Error as error:
-        raise Error(f"{', '.join(nn.source_nodes_of(op)) or op.name}: {error}") from None
+        names = nn.source_nodes_of(op)
+        raise Error(f"{f'node {names[0]!r}' if names else op.name}: {error}") from None

@@ -12,8 +12,9 @@ from nnopt.onnx.importer.model import import_model
 
 
 def parse(graph, opset=21):
-    """A model from ONNX's text syntax. It may use the domains `local` and `acme`."""
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1, "acme" : 1]> {graph}')
+    """A model from ONNX's text syntax. It may use the domains `local`, `acme` and `com.microsoft`."""
+    domains = '"local" : 1, "acme" : 1, "com.microsoft" : 1'
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, {domains}]> {graph}')
 
 
 def floats(rng, *shape):

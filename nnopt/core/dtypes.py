@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnopt.core.system.forks import import_whole
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 
@@ -25,9 +27,7 @@ _SPELLINGS = {numpy: mlir for mlir, numpy in NUMPY_NAMES.items()}
 @cache
 def dtype_spelled(spelling: str) -> DType:
     if spelling == "bf16":
-        import ml_dtypes  # on demand, to keep it out of a warm start
-
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(import_whole("ml_dtypes").bfloat16)  # on demand, to keep it out of a warm start
     return np.dtype(NUMPY_NAMES[spelling])
 
 
@@ -70,6 +70,4 @@ def limits(dtype: DType) -> tuple[int | float, int | float]:
 @cache
 def float_info(dtype: DType) -> Any:
     """NumPy's `finfo`, for bfloat16 too."""
-    import ml_dtypes
-
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return import_whole("ml_dtypes").finfo(dtype)

@@ -9,6 +9,18 @@ def mistaken_file(head: bytes) -> str | None:
         return "this is a zip or pickle file, such as a PyTorch checkpoint; export the model with torch.onnx.export"
     if head[4:9] == b"\0\0\0\0{":
         return "this is a safetensors file, which holds weights but no graph; export the model to ONNX"
+    if head.startswith(b"\x1f\x8b"):
+        return "this is a gzip file; unpack it first, with gunzip or tar"
+    if head.startswith((b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"BZh", b"7z\xbc\xaf")) or head[257:262] == b"ustar":
+        return "this is a compressed file or an archive; unpack it first"
+    if head[4:8] == b"ORTM":
+        return "this is an .ort file, in ONNX Runtime's own format; give the .onnx file that it was converted from"
+    if head[4:8] == b"TFL3" or head.startswith(b"\x89HDF"):
+        return "this is a TensorFlow Lite or Keras model; convert it to ONNX with tf2onnx"
+    if head.startswith(b"\x93NUMPY"):
+        return "this is a NumPy array, not a model"
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "this is UTF-16 text; save it as UTF-8"
     if head.startswith(b"GGUF"):
         return "this is a GGUF file, not ONNX or MLIR"
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):

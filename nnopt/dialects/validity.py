@@ -75,6 +75,8 @@ def _verify_op(op: Operation, known: set[str], depth: int) -> None:
     blocks = [block for region in op.regions for block in region.blocks]
     values = [*op.results, *(argument for block in blocks for argument in block.args)]
     types = [_checked_type(op, value.type) for value in values]
+    if isinstance(op.operator, nn.Opaque):  # its results may have sizes that only running it can tell
+        known.update(name for type in types for dim in type.shape if (name := dims.symbol_name(dim)))
     _verify_symbols(op, (*types, *op.operator.parameters.values()), known)
     for block in blocks:
         for child in block.ops:

@@ -1,8 +1,9 @@
-"""Named arrays: reading and writing .npz files, summaries, and how far two results are apart."""
+"""Named arrays: reading and writing NumPy's files, summaries, and how far two results are apart."""
 
+import io
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,17 +18,23 @@ TOLERANCE, HALF_TOLERANCE = 1e-4, 2e-2
 """Of an output's largest magnitude: the numerical contract, and a few roundings of a 16-bit float."""
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path, names: Callable[[], Sequence[str]]) -> dict[str, Array]:
+    """`names` gives those of the arrays that are needed, since the one array of a .npy file has none."""
     try:
-        with path.open("rb") as stream:
-            if stream.read(2) != b"PK":
-                raise Error(f"{path} is not a .npz file; write one with numpy.savez(file, name=array)")
+        with path.open("rb") as file:
+            stream = file if file.seekable() else io.BytesIO(file.read())
+            if not stream.read(6).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
+                raise Error(f"{path} is not a .npz or .npy file; write one with numpy.savez(file, name=array)")
             stream.seek(0)
-            arrays = dict(np.load(stream))
+            arrays = content if isinstance(content := np.load(stream), np.ndarray) else dict(content)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(f"cannot read {path}: {error}") from None
+    if isinstance(arrays, np.ndarray):
+        if len(needed := names()) != 1:
+            raise Error(f"{path} holds one array, but {list(needed)} are needed; write them with numpy.savez")
+        return {needed[0]: arrays}
     if others := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
         raise Error(f"{path} is a zip file, but its entry '{others[0]}' is not an array")
     return arrays

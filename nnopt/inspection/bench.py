@@ -1,6 +1,5 @@
 """`nnopt run` and `nnopt bench`: a model's outputs, and what a call costs."""
 
-import os
 import resource
 import sys
 from collections.abc import Callable
@@ -14,13 +13,15 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.onnx.format.bundle import Bundle
+from nnopt.sources.formats import is_mlir, opened
 
 FEWEST_RUNS = 5
 WARM_UP = 0.2
 """As a share of the time to measure for."""
 
 
-def run(subject: Subject, feeds: Feeds, *, cache: bool = True) -> dict[str, Array]:
+def run(subject: Subject, feeds: Feeds, *, cache: bool | None = None) -> dict[str, Array]:
     progress.info("compiling")
     model = subject.compile(cache=cache)
     model.prepare(feeds)
@@ -100,7 +101,7 @@ def bench(subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxrunt
 
 
 def _require_onnxruntime(subject: Subject) -> None:
-    if not isinstance(subject.source, str | os.PathLike) or os.fspath(subject.source).lower().endswith(".mlir"):
+    if is_mlir(opened(subject.source)):
         raise Error("onnxruntime can be compared only on a .onnx file")
     if find_spec("onnxruntime") is None:
         raise Error("onnxruntime is not installed; install it with: pip install onnxruntime")
@@ -109,11 +110,16 @@ def _require_onnxruntime(subject: Subject) -> None:
 def _time_onnxruntime(subject: Subject, feeds: Feeds, seconds: float) -> tuple[Timing, list[Array]]:
     import onnxruntime
 
+    model = opened(subject.source)
+    if isinstance(model, Bundle):
+        source = model.main.path if model.main.is_on_disk else model.main.read()
+    else:
+        source = model.SerializeToString()  # type: ignore[union-attr]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = subject.target.threads, 4
     try:
         start = perf_counter()
-        session = onnxruntime.InferenceSession(subject.source, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         loaded = perf_counter() - start
         outputs = session.run(None, feeds)
     except Exception as error:  # its errors have no common base

@@ -1,15 +1,10 @@
 """`nnopt optimize`: the declutter pipeline, from ONNX to ONNX."""
 
-import os
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-from onnx import ModelProto
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from typing import Any
 
 from nnopt import api
 from nnopt.core.errors import Error
@@ -17,12 +12,11 @@ from nnopt.dialects import nn
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.subject import Feeds, Subject, progress
-from nnopt.onnx.export.reading import Original, read_for_export
-from nnopt.onnx.export.writing import Export, is_expressible
+from nnopt.onnx.export.reading import read_for_export
+from nnopt.onnx.export.restraint import Restraint
+from nnopt.onnx.export.writing import draft_of
 from nnopt.pipeline.presets import declutter_with
-from nnopt.rewrite import Pass, Patch
-from nnopt.rewrite.trace import Trace
-from nnopt.sources.formats import Source
+from nnopt.sources.formats import Source, is_mlir, opened
 
 _FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
 """These rules add ops that cost nothing once fused, but that are nodes to another engine."""
@@ -40,49 +34,30 @@ class Exported:
     """The difference from the original's results, if there were inputs to try."""
 
 
-class _Expressible(Pass):
-    """Another pass, less the patches that the model's opset could not say."""
-
-    def __init__(self, inner: Pass, module: ModuleOp, original: Original) -> None:
-        self.inner, self.module, self.original = inner, module, original
-        self.name, self.waits = inner.name, inner.waits
-
-    def is_applicable(self, module: ModuleOp) -> bool:
-        return self.inner.is_applicable(module)
-
-    def reset(self) -> None:
-        self.inner.reset()
-
-    def patches(self, block: Block, trace: Trace) -> Iterator[Patch]:
-        for patch in self.inner.patches(block, trace):
-            if is_expressible(patch.replacements.values(), self.module, self.original):
-                yield patch
-
-
 def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) -> Exported:
     """Writes ONNX, or nn-stage text to a .mlir file. With `feeds`, nothing is written unless the results agree."""
     if output.suffix.lower() == ".mlir":
         return _to_text(subject, output, feeds)
-    source = Path(subject.source) if isinstance(subject.source, str | os.PathLike) else subject.source
-    if not isinstance(source, Path | bytes | ModelProto) or (
-        isinstance(source, Path) and source.suffix.lower() == ".mlir"
-    ):
+    source: Any = opened(subject.source)
+    if is_mlir(source):
         raise Error("ONNX is written only for an ONNX model; name the output .mlir to get the optimized text")
     progress.info("reading the model")
     module, original = read_for_export(source, subject.shapes)
     progress.info("optimizing")
     settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
     optimizer = declutter_with(subject.passes, settings)
-    optimizer.passes = [_Expressible(one, module, original) for one in optimizer.passes]
+    optimizer.passes = list(map(Restraint(module, original).on, optimizer.passes))
     optimizer.optimize(module)
     progress.info("writing")
-    export = Export(module, original)
-    before, after = (Counter(node.op_type for node in nodes) for nodes in (original.proto.graph.node, export.nodes))
+    draft = draft_of(module, original)
+    before, after = (
+        Counter(node.op_type for node in nodes) for nodes in (original.proto.graph.node, draft.model.graph.node)
+    )
     error = None
     if feeds is not None:
         with TemporaryDirectory(prefix="nnopt-") as folder:
-            error = _agreement(subject, Export(module, original).save(Path(folder, "draft.onnx"))[0], feeds)
-    return Exported(before, after, export.save(output), original.undecided, error)
+            error = _agreement(subject, draft.save(Path(folder, "draft.onnx"))[0], feeds)
+    return Exported(before, after, draft.save(output), original.undecided, error)
 
 
 def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:

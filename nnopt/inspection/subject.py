@@ -11,6 +11,7 @@ from nnopt import api
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.sources.formats import Source
@@ -38,23 +39,27 @@ class Subject:
     threads: int | None = None
     settings: Settings = field(default_factory=Settings)
     passes: Sequence[Any] = ()
+    trusted: bool = False
 
     @property
     def target(self) -> Target:
         return target_named("host", self.threads or available_cpus())
 
-    def compile(self, *, cache: bool = False) -> "Model":
+    def compile(self, *, cache: bool | None = False) -> "Model":
         options: dict[str, Any] = {"shapes": self.shapes, "threads": self.threads, "settings": self.settings}
-        return api.compile(self.source, passes=self.passes, cache=cache, **options)
+        return api.compile(self.source, passes=self.passes, cache=cache, trusted=self.trusted, **options)
 
     def module(self, feeds: Feeds) -> "ModuleOp":
         """A new module: the one that `compile` would start from to serve these feeds."""
-        from nnopt.sources.loading import read_for_call, read_module
+        from nnopt.sources.loading import read_for_call, read_module, require_trust
 
-        if not self.shapes:
-            module = read_for_call(self.source, feeds)
-            return module.clone() if module is self.source else module
-        return read_module(self.source, self.shapes, feeds)
+        module = read_module(self.source, self.shapes, feeds) if self.shapes else read_for_call(self.source, feeds)
+        return require_trust(module.clone() if module is self.source else module, self.trusted)
+
+    def signature(self) -> Signature:
+        from nnopt.sources.loading import read_signature
+
+        return read_signature(self.source)
 
     @property
     def options(self) -> "Options":

@@ -2,9 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from nnopt.core.collector import paused_gc
@@ -13,14 +12,16 @@ from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import NeedsExample, Signature
+from nnopt.core.system.forks import cached_property, import_whole
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
+from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.caching import CachedVersions
 from nnopt.runtime.image import Image
 from nnopt.runtime.memory import trim_heap
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
-from nnopt.sources.snapshot import Snapshot, restore_snapshot
+from nnopt.sources.snapshot import Snapshot, take_snapshot
 
 PICKLE_FORMAT = 1
 
@@ -43,6 +44,9 @@ class Recipe:
     passes: tuple[Any, ...]
     chosen_threads: int | None
     use_cache: bool
+    trusted: bool
+    fed: tuple[str, ...] = ()
+    """The inputs whose defaults the calls override."""
 
     @cached_property
     def target(self) -> Target:
@@ -57,43 +61,49 @@ class Recipe:
         """What a user's code does may depend on anything, so a compile that it takes part in is not cached."""
         if not self.use_cache or self.passes:
             return CachedVersions(self.snapshot.name)
-        choices = sorted(self.shapes.items()), self.settings, self.target
+        choices = sorted(self.shapes.items()), self.settings, self.target, self.trusted, self.fed
         return CachedVersions.of(self.snapshot.name, self.snapshot.digest(), *choices)
+
+    @cached_property
+    def defaults(self) -> frozenset[str]:
+        return import_whole("nnopt.sources.loading").read_defaults(self.snapshot.source)
+
+    def feeding(self, names: Iterable[str]) -> "Recipe":
+        return replace(self, fed=tuple(sorted(names)))
 
     def first(self, store: WeightStore) -> Image | Signature:
         if found := self.cached.first(store):
             return found
         try:
-            found = self._build(None, store)
+            return self._build(None, store)
         except NeedsExample as need:
-            found = Signature(need.inputs, need.outputs)
-            if not self.snapshot.is_intact():
-                return found
-        self.cached.keep(found, is_first=True)
-        return found
+            self.cached.keep(signature := Signature(need.inputs, need.outputs), is_first=True)
+            return signature
 
     def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
-        if (image := self.cached.admitting(example, store)) is None:
-            image = self._build(example, store)
-            self.cached.keep(image, is_first=False)
-        return image
+        return self.cached.admitting(example, store) or self._build(example, store)
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
-        start, was_intact = time.perf_counter(), self.snapshot.is_intact()
+        start, users_ops = time.perf_counter(), set[str]()
         with paused_gc():
-            image = Image.build(self._compile(example), store)
-        if was_intact and not self.snapshot.is_intact():  # the file changed while it was being read
-            return self._build(example, store)
+            image = Image.build(self._compile(example, users_ops), store)
         trim_heap()
         inputs = ", ".join(map(str, image.program.signature.inputs))
         _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
+        if not users_ops:
+            self.cached.keep(image, is_first=example is None)
         return image
 
-    def _compile(self, example: Mapping[str, Array] | None) -> Program:
+    def _compile(self, example: Mapping[str, Array] | None, users_ops: set[str]) -> Program:
+        """It adds to `users_ops` the names of the ops in the model that a user has defined."""
+        import_whole("nnopt.pipeline.compiler")
+        import_whole("nnopt.sources.loading")
+        from nnopt.dialects import nn
         from nnopt.pipeline.compiler import Options, compile_module
-        from nnopt.sources.loading import read_module
+        from nnopt.sources.loading import read_module, require_trust
 
-        module = read_module(self.snapshot.source(), self.shapes, example)
+        module = require_trust(read_module(self.snapshot.source, self.shapes, example, self.fed), self.trusted)
+        users_ops |= {op.operator.name for op in module.walk() if isinstance(op, nn.Op)} - nn.BUILT_IN
         program = compile_module(module, Options(self.target, self.settings, self.passes))
         # Lowered text was not specialised, so this is where it meets the shapes.
         signature = program.signature
@@ -116,6 +126,7 @@ class Recipe:
             "passes": self.passes,
             "threads": self.chosen_threads,
             "cache": self.use_cache,
+            "trusted": self.trusted,
         }
         return unpickle, (state,)
 
@@ -129,7 +140,7 @@ def unpickle(state: dict[str, Any]) -> Model:
         raise Error(f"this model was pickled in format {state['format']}, which needs a newer nnopt")
     if unknown := state["settings"].keys() - asdict(Settings()).keys():
         raise Error(f"this model was pickled with the setting '{min(unknown)}', which needs a newer nnopt")
-    snapshot = restore_snapshot(state["model"], state["external"])
-    settings = Settings(**state["settings"])
-    recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"])
+    snapshot = take_snapshot(Bundle.of(state["model"], state["external"]))
+    settings, trusted = Settings(**state["settings"]), state.get("trusted", True)  # a pickle can run any code anyway
+    recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"], trusted)
     return Model(recipe, lazily=True)

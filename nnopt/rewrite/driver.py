@@ -132,6 +132,8 @@ class _Run:
         self.checker = Checker(function) if driver.checks >= Checks.PARANOID else None
         self.sensitivity: Sensitivity | None = None
         self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * sum(1 for _ in function.walk())
+        constants = (nn.constant_of(op.results[0]) for op in function.walk() if op.results)
+        session.allowance.credit(sum(nn.stored(array).size for array in constants if array is not None))
 
     def run(self) -> bool:
         steps, first = self.session.steps, len(self.session.steps)

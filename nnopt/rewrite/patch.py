@@ -93,12 +93,27 @@ def remove_unused(ops: Iterable[Operation]) -> list[Operation]:
     return removed
 
 
+def _is_view(op: Operation) -> bool:
+    return op.name in ("nn.transpose", "nn.reshape")
+
+
+def _has_borrowed_names(view: Operation) -> bool:
+    producer = view.operands[0].owner
+    return isinstance(producer, Operation) and not set(nn.source_nodes_of(view)).isdisjoint(
+        nn.source_nodes_of(producer)
+    )
+
+
 def _inherit_source_nodes(created: Sequence[Operation], removed: Sequence[Operation]) -> None:
     """An op that was only rebuilt keeps its own sources. Those of the ops that vanished go to the ones that are new."""
     heirs = [op for op in created if op.operands] or created
     heirs = [op for op in heirs if not nn.source_nodes_of(op)]
     if not heirs:
         return
+    # A view that has moved past other ops takes their names for its own, and leaves them behind when it moves on.
+    has_moved = any(map(_is_view, heirs))
+    if not all(map(_is_view, removed)):
+        removed = [op for op in removed if not (_is_view(op) and (has_moved or _has_borrowed_names(op)))]
     by_name: dict[str, list[Operation]] = {op.name: [] for op in heirs}
     vanished: list[Operation] = []
     for op in removed:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from xdsl.ir import Block
 
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
+from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.rewrite.equations import spell, spell_families
 from nnopt.rewrite.matching import Match, Matcher, matcher
@@ -22,8 +22,8 @@ Guard: TypeAlias = Callable[..., object]
 Body: TypeAlias = Callable[..., "nn.Operand | None"]
 Algorithm: TypeAlias = Callable[..., Iterator[Patch]]
 
-RESULT = "result"
-"""Guards and bodies may ask for the matched value under this name."""
+RESULT, TRACE = "result", "trace"
+"""Guards and bodies may ask for the matched value, and for the session's `Trace`, under these names."""
 
 RULE_NAMES: set[str] = set()
 """Of every rule defined so far, users' included: the names that `Settings.disabled_rules` may hold."""
@@ -79,7 +79,7 @@ class Rule(Rewrite):
         super().__init__(body, numerics, setting)
         self.pattern, self.body, self.guards, self.shared = pattern, ByName(body), list(map(ByName, when)), shared
         self.extras: dict[str, object] = {}
-        available = {*variables_of(pattern), RESULT}
+        available = {*variables_of(pattern), RESULT, TRACE}
         for function in (*self.guards, self.body):
             for name, parameter in function.parameters.items():
                 if name not in available and parameter.default is parameter.empty:
@@ -104,7 +104,7 @@ class Rule(Rewrite):
         for match in self._matcher(root, Match({}, (), trace.settings)):
             if not (shared or self.shared or match.is_exclusive):
                 continue
-            bindings = {RESULT: nn.Value(root), **self.extras, **match.bindings}
+            bindings = {RESULT: nn.Value(root), TRACE: trace, **self.extras, **match.bindings}
             if refusing := next((guard for guard in self.guards if not guard(bindings)), None):
                 trace.rules[self.name].refusals[refusing.name] += 1
             elif (new := self.body(bindings)) is not None:

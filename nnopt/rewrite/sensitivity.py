@@ -103,7 +103,7 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
         return ()
     operator, operands = op.operator, op.operands
     match operator:
-        case nn.ArgSort() | nn.Bitcast() | nn.Opaque():
+        case nn.ArgSort() | nn.Bitcast() | nn.Opaque(is_smooth=False):
             return operands
         case nn.Cast(dtype):
             return () if dtypes.is_float(dtype) else operands

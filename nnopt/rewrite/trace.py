@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
+from nnopt.dialects import nn
 
 
 class RewriteError(Error):
@@ -43,6 +44,8 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     passes: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     rules: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    allowance: nn.Allowance = field(default_factory=nn.Allowance)
+    """For computing with constants."""
     round: int = 0
     pass_name: str = ""
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.program import ENTRY, Program
+from nnopt.core.program import ENTRY, STOPPED, Program
 from nnopt.core.shapes.dims import evaluate
+from nnopt.core.system.caller import out_of_memory
 from nnopt.core.system.machine import available_cpus, require_memory
 from nnopt.runtime import fences, pool
 from nnopt.runtime.image import Image
@@ -70,12 +71,8 @@ class Workspace:
     def __init__(self, executable: Executable) -> None:
         program, signature = executable.program, executable.signature
         self.buffers = _table([0] * (len(signature.inputs) + len(signature.outputs)))
-        self.frame = pool.Frame(
-            entry=executable.library.address_of(ENTRY),
-            buffers=ctypes.addressof(self.buffers),
-            weights=ctypes.addressof(executable.weights),
-            teams=pool.teams_of(executable.threads),
-        )
+        buffers, weights = ctypes.addressof(self.buffers), ctypes.addressof(executable.weights)
+        self.frame = pool.new_frame(executable.library.address_of(ENTRY), buffers, weights, executable.threads)
         self.pointer = ctypes.byref(self.frame)
         self.last_need = program.arena_bytes if isinstance(program.arena_bytes, int) else 0
         self.use(allocate(self.last_need))
@@ -121,8 +118,11 @@ class Call:
         if workspace.capacity < self.arena_bytes:
             workspace.use(allocate(self.arena_bytes + self.arena_bytes // 4))  # for requests that keep growing
         outputs = []
-        for shape, dtype in self._outputs:
-            outputs.append(self._empty(shape, dtype))
+        try:
+            for shape, dtype in self._outputs:
+                outputs.append(self._empty(shape, dtype))
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         try:
             self._launch(workspace, inputs + outputs, times)
         finally:
@@ -137,7 +137,9 @@ class Call:
             buffers[index] = address_of(array)
         frame.sizes, frame.times = self._address, times
         if status := self._invoke(workspace.pointer):
-            raise Error(self.executable.program.failures[status - 1])
+            if status == STOPPED:
+                frame.raise_interruption()
+            raise Error(self.executable.program.describe_failure(*frame.failure))
 
     def run_fenced(self, inputs: list[Array]) -> list[Array]:
         """Runs twice, since a buffer can touch only one of its two guard pages at a time."""

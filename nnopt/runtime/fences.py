@@ -13,7 +13,8 @@ from math import prod
 from nnopt.core.dtypes import U8, Array, DType
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
 from nnopt.core.shapes.dims import round_up
-from nnopt.runtime.memory import address_of, allocate, libc
+from nnopt.core.system.caller import libc
+from nnopt.runtime.memory import address_of, allocate
 
 _NO_ACCESS = 0
 

@@ -6,7 +6,7 @@ from threading import Event
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
-from nnopt.runtime.background import in_background
+from nnopt.core.system.background import in_background
 from nnopt.runtime.jit import check_runs_here, emit_object
 from nnopt.runtime.weights import WeightStore
 

@@ -4,21 +4,19 @@ Only LLVM's code generator runs. Tiles, vectors, sharing and hoisting are all de
 LLVM's own optimizer would double the compile time without making the code faster.
 """
 
-import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache
 
 import llvmlite.binding as llvm
 
 from nnopt.core.errors import Error
+from nnopt.core.system.forks import wait_at_fork
 from nnopt.core.target import Target, target_named
 
-# A child forked while another thread is inside LLVM would inherit a lock that nobody releases.
 _lock = llvm.ffi.lib._lock
-_unlock = partial(_lock.__exit__, None, None, None)
-os.register_at_fork(before=_lock.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
+wait_at_fork(_lock)
 
 
 @cache

@@ -9,8 +9,9 @@ from math import prod
 import numpy as np
 
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.errors import Error
+from nnopt.core.errors import Transient
 from nnopt.core.shapes.dims import round_up
+from nnopt.core.system.caller import libc
 
 HUGE_PAGE = 2 << 20
 LARGE_OUTPUT = 1 << 20
@@ -18,8 +19,6 @@ LARGE_OUTPUT = 1 << 20
 KEPT_BYTES = 32 << 20
 """A region up to this size is kept for the next call even if the last one did not need it."""
 _SPARE_BYTES = 2 * KEPT_BYTES
-
-libc = ctypes.CDLL(None, use_errno=True)
 
 _pointer_at = ctypes.c_size_t.from_address
 _DATA_OFFSET = object.__basicsize__
@@ -37,7 +36,7 @@ def allocate(nbytes: int) -> Array:
     try:
         mapping = mmap.mmap(-1, length + HUGE_PAGE * is_large, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
-        raise Error(f"cannot allocate {nbytes / 2**20:,.0f} MiB: {error}") from None
+        raise Transient(f"cannot allocate {nbytes / 2**20:,.0f} MiB: {error}") from None
     region = np.frombuffer(mapping, np.uint8)
     start = -address_of(region) % HUGE_PAGE if is_large else 0
     if is_large and hasattr(mmap, "MADV_HUGEPAGE"):

@@ -3,15 +3,16 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
 
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.errors import Error
+from nnopt.core.errors import Error, Transient
 from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.system.caller import apart_from_caller
 from nnopt.runtime.executable import Call, Executable
 from nnopt.runtime.image import Image
 from nnopt.runtime.weights import WeightStore
@@ -28,6 +29,13 @@ class Compiler(Protocol):
 
     @property
     def threads(self) -> int: ...
+
+    @property
+    def defaults(self) -> frozenset[str]:
+        """The inputs that are constants unless they are fed."""
+
+    def feeding(self, names: Iterable[str]) -> "Compiler":
+        """For calls that feed these of them."""
 
     def first(self, store: WeightStore) -> Image | Signature:
         """The version for the declared shapes, or only those shapes if it takes a call to tell more."""
@@ -53,6 +61,7 @@ class Model:
         self._versions: tuple[Executable, ...] = ()
         self._by_value: tuple[int, ...] = ()
         self._calls: dict[Hashable, Call] = {}
+        self._variants: dict[frozenset[str], Model] = {}
         self._refusals: deque[tuple[Hashable, str]] = deque(maxlen=_MAX_REFUSALS)
         _models.add(self)
         if not lazily:
@@ -74,11 +83,14 @@ class Model:
     @property
     def versions(self) -> int:
         """How many compiled versions are loaded."""
-        return len(self._versions)
+        return len(self._versions) + sum(variant.versions for variant in self._variants.values())
 
     def run(self, feeds: Mapping[str, object]) -> list[Array]:
         """The outputs as fresh arrays, in the graph's order."""
-        arrays = self._ready(feeds) or self._start().accept(feeds)
+        if not (arrays := self._ready(feeds)):
+            if variant := self._variant(feeds):
+                return variant.run(feeds)
+            arrays = self._start().accept(feeds)
         return (self._calls.get(self._key(arrays)) or self._bind(arrays)).run(arrays)
 
     def __call__(self, /, *values: object, **feeds: object) -> Any:
@@ -95,7 +107,8 @@ class Model:
 
     def prepare(self, feeds: Mapping[str, object]) -> int:
         """Compile whatever this call needs, without running it. Gives the bytes of working memory it will take."""
-        return self._bind(self._start().accept(feeds)).arena_bytes
+        model = self._variant(feeds) or self
+        return model._bind(model._start().accept(feeds)).arena_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._compiler.reduce()
@@ -109,12 +122,26 @@ class Model:
     def _start(self) -> Signature:
         if self._declared is not None:
             return self._declared
-        with self._compiling:
+        with apart_from_caller(), self._compiling:
             if self._declared is None:
                 first = self._compiler.first(self._store)
                 self._declared = self._add(first).signature if isinstance(first, Image) else first
                 self._expected = tuple((port.name, port.dtype) for port in self._declared.inputs)
             return self._declared
+
+    def _variant(self, feeds: Mapping[str, object]) -> "Model | None":
+        """A model of its own serves the calls that override defaults, so that all others keep them as constants."""
+        if not isinstance(feeds, Mapping) or len(feeds) <= len(inputs := self._start().inputs):
+            return None
+        names = frozenset(feeds).difference(port.name for port in inputs)
+        if (variant := self._variants.get(names)) is None:
+            with apart_from_caller(), self._compiling:
+                if not (known := names & self._compiler.defaults):
+                    return None
+                variant = self._variants.get(known) or Model(self._compiler.feeding(known), lazily=True)
+                variant._store = self._store
+                self._variants = dict([*self._variants.items(), (known, variant)][-MAX_VERSIONS:])
+        return variant
 
     def _ready(self, feeds: Mapping[str, object]) -> list[Array] | None:
         """The short way for the usual call, whose inputs need no conversion."""
@@ -154,6 +181,7 @@ class Model:
             return Call(version, sizes)
         return None
 
+    @apart_from_caller()
     def _compile(self, arrays: list[Array]) -> Call:
         for port, array in zip(self.inputs, arrays):
             port.check_shape(array.shape)
@@ -167,7 +195,8 @@ class Model:
             try:
                 image = self._compiler.another(dict(zip((port.name for port in self.inputs), arrays)), self._store)
             except Error as error:
-                self._refusals.append((request, str(error)))
+                if not isinstance(error, Transient):
+                    self._refusals.append((request, str(error)))
                 raise
             return self._add(image).bind(arrays)
 

@@ -1,4 +1,4 @@
-; The thread pool. pool.py lays out its memory and supplies @clock and @pause.
+; The thread pool. pool.py lays out its memory and supplies the few functions that differ between systems.
 ;
 ; A team is the calling thread and its workers. A call takes a free team at its first parallel loop and holds it to the
 ; end; while none is free, the call works alone. Each thread has a share of a loop's indices, `end << 32 | next` in one
@@ -10,7 +10,9 @@
   ptr, ptr, ptr, ptr, ptr,  ; 0-4: the entry function, and its buffers, weights, sizes and arena
   ptr,                      ; 5: the first team of the right size, or null
   ptr,                      ; 6: the team that this call holds, or null
-  ptr, i64                  ; 7, 8: nanoseconds per step or null, and the time of the last mark
+  ptr, i64,                 ; 7, 8: nanoseconds per launch or null, and the time of the last mark
+  [4 x i64],                ; 9: the failure
+  ptr, i64, [3 x ptr]       ; 10-12: the function that says whether to stop, when to ask it next, and its reason
 }
 
 ; Words that different threads write are 128 bytes apart, since CPUs fetch cache lines in pairs.
@@ -21,10 +23,12 @@
   i64, ptr, ptr, i64, [12 x i64],  ; 9-12: the number of the current loop, its task, closure and first index
   %Line,                           ; 14: the count of unfinished indices
   %Line, %Line,                    ; 15, 16: the mutex and the condition that workers sleep on
-  [0 x %Line]                      ; 17: the shares
+  %Line, i64, [15 x i64],          ; 17, 18: the CPUs that the last caller may run on, and how often they have changed
+  [0 x %Line]                      ; 20: the shares
 }
 
 declare i32 @clock_gettime(i32, ptr)
+declare i32 @memcmp(ptr, ptr, i64)
 declare i32 @sched_yield()
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
@@ -34,8 +38,22 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 
-; One inference.
+; One inference. It runs in the default float mode, whatever the caller's, and workers inherit that as they start.
 define i64 @nnopt_call(ptr %frame) nounwind {
+  %mode = call i64 @float_mode()
+  %usual = icmp eq i64 %mode, 0
+  br i1 %usual, label %plain, label %switch
+plain:
+  %result = call i64 @infer(ptr %frame)
+  ret i64 %result
+switch:
+  call void @set_float_mode(i64 0)
+  %status = call i64 @infer(ptr %frame)
+  call void @set_float_mode(i64 %mode)
+  ret i64 %status
+}
+
+define internal i64 @infer(ptr %frame) nounwind {
   %call = load [5 x ptr], ptr %frame
   %entry = extractvalue [5 x ptr] %call, 0
   %buffers = extractvalue [5 x ptr] %call, 1
@@ -43,8 +61,11 @@ define i64 @nnopt_call(ptr %frame) nounwind {
   %sizes = extractvalue [5 x ptr] %call, 3
   %arena = extractvalue [5 x ptr] %call, 4
   %team.at = getelementptr %Frame, ptr %frame, i64 0, i32 6
+  %failure = getelementptr %Frame, ptr %frame, i64 0, i32 9
+  %due.at = getelementptr %Frame, ptr %frame, i64 0, i32 11
   store ptr null, ptr %team.at
-  %status = call i64 %entry(ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %frame)
+  store i64 0, ptr %due.at
+  %status = call i64 %entry(ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %frame, ptr %failure)
   %team = load ptr, ptr %team.at
   %alone = icmp eq ptr %team, null
   br i1 %alone, label %done, label %release
@@ -56,8 +77,31 @@ done:
   ret i64 %status
 }
 
+; Whether the call must stop. It asks only every 0.2 s, since that may mean waiting for the interpreter.
+define i1 @nnopt_poll(ptr %frame) nounwind {
+start:
+  %ask.at = getelementptr %Frame, ptr %frame, i64 0, i32 10
+  %due.at = getelementptr %Frame, ptr %frame, i64 0, i32 11
+  %reason = getelementptr %Frame, ptr %frame, i64 0, i32 12
+  %now = call i64 @now(ptr @quick_clock)
+  %due = load i64, ptr %due.at
+  %early = icmp slt i64 %now, %due
+  br i1 %early, label %done, label %renew
+renew:
+  %next = add i64 %now, 200000000
+  store i64 %next, ptr %due.at
+  %first = icmp eq i64 %due, 0
+  br i1 %first, label %done, label %question
+question:
+  %ask = load ptr, ptr %ask.at
+  %answer = call i1 %ask(ptr %reason)
+  ret i1 %answer
+done:
+  ret i1 false
+}
+
 define void @nnopt_mark(ptr %frame, i64 %step) nounwind {
-  %now = call i64 @now()
+  %now = call i64 @now(ptr @clock)
   %last.at = getelementptr %Frame, ptr %frame, i64 0, i32 8
   %last = load i64, ptr %last.at
   store i64 %now, ptr %last.at
@@ -125,11 +169,34 @@ try:
   br i1 %free, label %take, label %search
 take:
   store ptr %team, ptr %own.at
+  call void @note_cpus(ptr %team)
   call void @hire(ptr %team)
   br label %done
 done:
   %result = phi ptr [%own, %start], [null, %search], [%team, %take]
   ret ptr %result
+}
+
+; Workers run where their present caller may, not where the one that started them could.
+define internal void @note_cpus(ptr %team) nounwind {
+start:
+  %own = alloca %Line
+  %cpus.at = getelementptr %Team, ptr %team, i64 0, i32 17
+  %changes.at = getelementptr %Team, ptr %team, i64 0, i32 18
+  %status = call i32 @sched_getaffinity(i32 0, i64 128, ptr %own)
+  %known = icmp eq i32 %status, 0
+  br i1 %known, label %compare, label %done
+compare:
+  %order = call i32 @memcmp(ptr %own, ptr %cpus.at, i64 128)
+  %same = icmp eq i32 %order, 0
+  br i1 %same, label %done, label %change
+change:
+  %cpus = load %Line, ptr %own
+  store %Line %cpus, ptr %cpus.at
+  atomicrmw add ptr %changes.at, i64 1 release
+  br label %done
+done:
+  ret void
 }
 
 ; Starts a team's workers on its first use. If the system refuses a thread, the others steal that thread's share.
@@ -189,7 +256,7 @@ deal:  ; share t ends at ceil(count * (t + 1) / size)
   %end = add i64 %last, 1
   %high = shl i64 %end, 32
   %share = or i64 %high, %begin
-  %share.at = getelementptr %Team, ptr %team, i64 0, i32 17, i64 %thread
+  %share.at = getelementptr %Team, ptr %team, i64 0, i32 20, i64 %thread
   store atomic i64 %share, ptr %share.at release, align 8
   %more = icmp slt i64 %dealt, %size
   br i1 %more, label %deal, label %publish
@@ -236,7 +303,7 @@ start:
   br label %visit
 visit:
   %owner = phi i64 [%thread, %start], [%neighbour, %move]
-  %share.at = getelementptr %Team, ptr %team, i64 0, i32 17, i64 %owner
+  %share.at = getelementptr %Team, ptr %team, i64 0, i32 20, i64 %owner
   %own = icmp eq i64 %owner, %thread
   %bite = select i1 %own, i64 1, i64 -4294967296
   br label %peek
@@ -284,11 +351,21 @@ define internal ptr @serve(ptr %team) nounwind {
 start:
   %workers.at = getelementptr %Team, ptr %team, i64 0, i32 6
   %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
+  %cpus.at = getelementptr %Team, ptr %team, i64 0, i32 17
+  %changes.at = getelementptr %Team, ptr %team, i64 0, i32 18
   %earlier = atomicrmw add ptr %workers.at, i64 1 monotonic
   %thread = add i64 %earlier, 1
   br label %loop
 loop:
+  %followed = phi i64 [0, %start], [%changes, %join]
   %number = load atomic i64, ptr %number.at acquire, align 8
+  %changes = load atomic i64, ptr %changes.at acquire, align 8
+  %placed = icmp eq i64 %changes, %followed
+  br i1 %placed, label %join, label %move
+move:
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %cpus.at)
+  br label %join
+join:
   call void @work(ptr %team, i64 %thread)
   call void @await(ptr %team, i64 %number)
   br label %loop
@@ -299,7 +376,7 @@ define internal void @await(ptr %team, i64 %number) nounwind {
 start:
   %held.at = getelementptr %Team, ptr %team, i64 0, i32 4
   %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
-  %began = call i64 @now()
+  %began = call i64 @now(ptr @clock)
   br label %look
 look:
   %spins = phi i64 [0, %start], [%spun, %spin], [0, %yield]
@@ -316,7 +393,7 @@ yield:  ; costs little on a free core, and on a crowded one lets the threads wit
   %held = load atomic i64, ptr %held.at monotonic, align 8
   %during = icmp ne i64 %held, 0
   %limit = select i1 %during, i64 2000000, i64 200000
-  %now = call i64 @now()
+  %now = call i64 @now(ptr @clock)
   %waited = sub i64 %now, %began
   %soon = icmp slt i64 %waited, %limit
   br i1 %soon, label %look, label %rest
@@ -349,9 +426,9 @@ done:
 }
 
 ; In nanoseconds.
-define internal i64 @now() nounwind {
+define internal i64 @now(ptr %which) nounwind {
   %time = alloca [2 x i64]
-  %clock = load i32, ptr @clock
+  %clock = load i32, ptr %which
   call i32 @clock_gettime(i32 %clock, ptr %time)
   %parts = load [2 x i64], ptr %time
   %seconds = extractvalue [2 x i64] %parts, 0

@@ -5,52 +5,57 @@ Workers are native threads that never touch the interpreter. They start on first
 
 import ctypes
 import os
-import time
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
 from nnopt.core.dtypes import Array
-from nnopt.core.program import MARK, PARALLEL
+from nnopt.core.program import MARK, PARALLEL, POLL
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import target_named
 from nnopt.runtime.jit import Library, emit_object
 from nnopt.runtime.memory import address_of, allocate
+from nnopt.runtime.systems import system_functions
 
 T = TypeVar("T")
 
-_CALL = "nnopt_call"
+_CALL, _RUN_HANDLERS, _MAIN_THREAD = "nnopt_call", "nnopt_run_handlers", "nnopt_main_thread"
+_IMPORTS = (PARALLEL, MARK, POLL)
 _LINE_WORDS = 16
-_LINES_BEFORE_SHARES = 6
-
-_PAUSES = {
-    "x86_64": "@llvm.x86.sse2.pause()",
-    "aarch64": "@llvm.aarch64.isb(i32 15)",
-    "arm64": "@llvm.aarch64.isb(i32 15)",
-}
+_LINES_BEFORE_SHARES = 8
 
 
 class Frame(ctypes.Structure):
     """The state of one call: `%Frame` in pool.ll."""
 
-    _fields_ = tuple(
-        (name, ctypes.c_uint64)
-        for name in ("entry", "buffers", "weights", "sizes", "arena", "teams", "team", "times", "last_mark")
+    _fields_ = (
+        *(
+            (name, ctypes.c_uint64)
+            for name in ("entry", "buffers", "weights", "sizes", "arena", "teams", "team", "times", "last_mark")
+        ),
+        ("failure", ctypes.c_int64 * 4),
+        ("ask", ctypes.c_uint64),
+        ("due", ctypes.c_uint64),
+        ("raised", ctypes.c_void_p * 3),
     )
+
+    def raise_interruption(self) -> NoReturn:
+        """Raise what the signal handler that stopped the call raised."""
+        ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))(*self.raised)
+        raise AssertionError("the call stopped for no reason")
+
+
+def new_frame(entry: int, buffers: int, weights: int, threads: int) -> Frame:
+    ask = _library().address_of(_RUN_HANDLERS)
+    return Frame(entry=entry, buffers=buffers, weights=weights, teams=_teams_of(threads), ask=ask)
 
 
 def pool_ir(triple: str) -> str:
-    pause = _PAUSES.get(triple.split("-")[0], "@llvm.donothing()")
-    return f"""{Path(__file__).with_suffix(".ll").read_text()}
-@clock = internal constant i32 {time.CLOCK_MONOTONIC}
-define internal void @pause() nounwind {{
-  call void {pause}
-  ret void
-}}
-"""
+    return Path(__file__).with_suffix(".ll").read_text() + system_functions(triple)
 
 
 def _immortal(value: T) -> T:
@@ -62,12 +67,17 @@ def _immortal(value: T) -> T:
 @cache
 def _library() -> Library:
     host = target_named()
-    return _immortal(Library(emit_object(pool_ir(host.triple), host), [_CALL, PARALLEL, MARK]))
+    code = emit_object(pool_ir(host.triple) + Path(__file__).with_name("signals.ll").read_text(), host)
+    library = _immortal(Library(code, [_CALL, _RUN_HANDLERS, _MAIN_THREAD, *_IMPORTS]))
+    main_thread = ctypes.c_uint64.from_address(library.address_of(_MAIN_THREAD))
+    main_thread.value = threading.main_thread().ident or 0
+    os.register_at_fork(after_in_child=lambda: setattr(main_thread, "value", threading.get_ident()))
+    return library
 
 
 def imports() -> dict[str, int]:
     """The functions that compiled code may call."""
-    return {name: _library().address_of(name) for name in (PARALLEL, MARK)}
+    return {name: _library().address_of(name) for name in _IMPORTS}
 
 
 @cache
@@ -80,7 +90,7 @@ _teams: dict[int, Array] = {}
 """By size. Each row is a `%Team` of pool.ll, in lines of words."""
 
 
-def teams_of(size: int) -> int:
+def _teams_of(size: int) -> int:
     """The address of a list of teams, as many as fit the CPUs side by side; null for a single thread."""
     if size == 1:
         return 0

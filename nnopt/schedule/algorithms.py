@@ -64,14 +64,19 @@ MOST_PADDING = 0.03
 SCORES_SHARE_OF_L1, FEWEST_KEY_TILES = 3 / 4, 8
 """A block of scores takes that share, but is never so short that rescaling the totals after it would show."""
 
+LARGEST_RADIX = 32
+"""A Fourier transform is factored into products with tables of up to so many rows. Smaller ones take more passes."""
+LONGEST_DENSE_TRANSFORM = 256
+"""Up to this length, one product with the whole table is quicker than a convolution of three transforms."""
+
 
 def _cycles(multiply_adds: Dim) -> int:
     return typical(multiply_adds) // (MULTIPLY_ADDS_PER_CYCLE * USUAL_LANES)
 
 
-def sorts_in_groups(size: Dim, count: int) -> bool:
+def sorts_in_groups(size: Dim, count: Dim) -> bool:
     """One or two steps cannot repay the first pass over the groups."""
-    return count > 2 and not dims.is_at_least(FLAT_SORT, size)
+    return typical(count) > 2 and not dims.is_at_least(FLAT_SORT, size)
 
 
 def sorting_group(size: Dim) -> int:

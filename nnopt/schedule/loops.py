@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
@@ -39,9 +39,15 @@ STEP_OVERHEAD = 2
 WIDEST_SPAN = 3
 """Lanes that lie within so many vectors are loaded together and shuffled, and any others one by one."""
 LONG_REDUCTION = 2048
-"""Up to this many float32 additions in a row are accurate to a few parts in 100,000 at worst."""
+"""A plain sum with more terms than this for each total is taken in float64, and is worth sharing between threads."""
 FEWEST_TOTALS = 16
 """A sum along the vectors has at least so many totals, one in each lane of each vector."""
+TERMS_PER_BLOCK, PRODUCTS_PER_BLOCK = 64, 2048
+"""A float32 total takes up to twice so many terms in a row, and more in blocks of so many.
+
+Equal terms, whose roundings never cancel, are then within 3e-6 of their sum, and equal products within 1e-4. Products
+have the longer blocks since they keep the multipliers busy, where a plain sum waits for memory anyway.
+"""
 MOST_IN_A_TILE = 64
 """No CPU has use for more lanes, vectors, rows or unrolled steps than this."""
 
@@ -75,6 +81,8 @@ class Schedule:
     column_block: int = 0
     depth_block: int = 0
     """In steps of the innermost reduction loop. If not 0, a block makes one sweep for each such part."""
+    sum_block: int = 0
+    """If not 0, a long float32 sum is taken in blocks of so many terms, whose sums are added in float64."""
     rows_first: bool = True
     """Whether, inside a block, the loop over rows is the outer one."""
     prefetch: bool = False
@@ -100,7 +108,7 @@ class Schedule:
             "only reductions can be its depth, unrolled or paired": set(inner) <= reductions,
             "columns that are reductions take no other inner loops": not (is_along and (inner or self.depth_block)),
             "a count is out of range": 1 <= min(counts) <= max(counts) <= MOST_IN_A_TILE,
-            "a block cannot be negative": min(self.row_block, self.column_block, self.depth_block) >= 0,
+            "a block cannot be negative": min(self.row_block, self.column_block, self.depth_block, self.sum_block) >= 0,
             "sweeps need blocks of rows and columns": not self.depth_block or (self.row_block and self.column_block),
         }
         return next((fault for fault, holds in checks.items() if not holds), None)
@@ -168,6 +176,20 @@ def even_block(count: int, most: int, multiple: int = 1) -> int:
     """A block size of at most `most` that splits `count` evenly, into a number of blocks that `multiple` divides."""
     blocks = ceil_div(count, max(most, 1))
     return ceil_div(count, ceil_div(blocks, multiple) * multiple)
+
+
+def is_long_sum(terms: Dim, block: int) -> bool:
+    return block > 0 and dims.bounds(terms)[1] > 2 * block
+
+
+def in_blocks(schedule: Schedule, loops: Loops, *, is_product: bool) -> Schedule:
+    """For a float32 sum. Sweeps add up their parts in float32, so there must not be too many of those."""
+    block = PRODUCTS_PER_BLOCK if is_product else TERMS_PER_BLOCK
+    terms = dims.product(loops.extents[loop] for loop in loops.reduction_loops)
+    if not is_long_sum(terms, block):
+        return schedule
+    has_few_sweeps = schedule.depth_block and not is_long_sum(ceil_div(terms, schedule.depth_block), TERMS_PER_BLOCK)
+    return replace(schedule, sum_block=block, depth_block=schedule.depth_block if has_few_sweeps else 0)
 
 
 def schedule_loops(loops: Loops, target: Target) -> Schedule:

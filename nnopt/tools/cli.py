@@ -44,16 +44,21 @@ def _seed(text: str) -> int:
 
 
 def _add_model_options(parser: argparse.ArgumentParser, *, needs_inputs: bool) -> None:
-    parser.add_argument("model", type=Path, help="a .onnx or .mlir file")
+    parser.add_argument("model", type=Path, help="an ONNX or MLIR file, or - for standard input")
     group = parser.add_argument_group("inputs")
     purpose = "(default: random ones)" if needs_inputs else "to check the result on"
-    group.add_argument("--inputs", type=Path, metavar="FILE.npz", help=f"arrays by input name {purpose}")
+    group.add_argument(
+        "--inputs", type=Path, metavar="FILE.npz", help=f"arrays by input name, or one in a .npy {purpose}"
+    )
     if needs_inputs:
         group.add_argument("--seed", type=_seed, default=0, metavar="N", help="for the random inputs (default: 0)")
     command.add_shape_option(group)
 
     add = parser.add_argument_group("compiling").add_argument
     add("--threads", type=command.positive, metavar="N", help="(default: as many as this process has CPUs)")
+    add(
+        "--trusted", action="store_true", help="run the model even if it is lowered IR, which is as good as native code"
+    )
     for setting in fields(Settings):
         if isinstance(setting.default, bool):
             action = "store_false" if setting.default else "store_true"
@@ -144,7 +149,10 @@ def build_parser() -> argparse.ArgumentParser:
 def _run(options: argparse.Namespace) -> int:
     from nnopt.tools import verbs  # after the arguments, so that --help is instant
 
-    return getattr(verbs, options.verb)(options)
+    if options.verb == "cache":
+        return verbs.cache(options)
+    with verbs.subject_of(options) as subject:
+        return getattr(verbs, options.verb)(options, subject)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

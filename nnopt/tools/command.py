@@ -1,16 +1,22 @@
 """What both commands share: the options they have in common, and how they end."""
 
 import argparse
+import io
 import os
 import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import Field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import nnopt
 from nnopt.core.errors import Error
 
+if TYPE_CHECKING:
+    from nnopt.onnx.format.bundle import Bundle
+
+STANDARD_INPUT = Path("-")
 OK, FAILED, MISMATCH, INTERRUPTED, CLOSED_PIPE = 0, 1, 3, 130, 141
 
 
@@ -37,11 +43,24 @@ def positive(text: str) -> int:
 
 
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    """`x=1x3x224x224`, or with commas. The name may hold any character."""
+    """`x=1x3x224x224`, or as Python prints a shape. The name may hold any character."""
     name, _, sizes = text.rpartition("=")
-    if not name or not re.fullmatch(r"([0-9]+([x,][0-9]+)*)?", sizes):
+    bare = sizes[1:-1] if (sizes := sizes.strip())[:1] + sizes[-1:] in ("[]", "()") else sizes
+    if not name or not re.fullmatch(r" *([0-9]+ *([x,] *[0-9]+ *)*(, *)?)?", bare):
         raise argparse.ArgumentTypeError(f"expected a name and sizes, as in x=1x3x224x224, got '{text}'")
     return name, tuple(map(int, re.findall("[0-9]+", sizes)))
+
+
+def open_model(path: Path) -> "Bundle":
+    """`-` is standard input."""
+    from nnopt.onnx.format.bundle import Bundle
+
+    return Bundle.of(sys.stdin.buffer.read()) if path == STANDARD_INPUT else Bundle.at(path)
+
+
+def files_of(model: "Bundle") -> list[Path]:
+    """The model's own file first. Standard input may be a file too."""
+    return [file.path or Path("/dev/stdin") for file in model.files]
 
 
 def add_shape_option(parser: argparse._ActionsContainer) -> None:
@@ -69,10 +88,16 @@ def run_command(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None, action: Callable[[argparse.Namespace], int]
 ) -> int:
     """The exit code. Whatever a user can cause ends without a traceback."""
+    if sys.stdout is None:
+        print_error(parser.prog, Error("standard output is closed"))
+        return FAILED
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = action(parser.parse_args(argv))
-        sys.stdout.flush()
-        return code
+        try:
+            return action(parser.parse_args(argv))
+        finally:
+            sys.stdout.flush()
     except Error as error:
         print_error(parser.prog, error)
         return FAILED
@@ -81,6 +106,9 @@ def run_command(
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        return CLOSED_PIPE
+        if isinstance(error, BrokenPipeError):
+            return CLOSED_PIPE
+        print_error(parser.prog, Error(f"{error.filename or 'cannot write to standard output'}: {error.strerror}"))
+        return FAILED

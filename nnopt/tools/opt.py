@@ -18,14 +18,15 @@ from xdsl.passes import ModulePass
 
 import nnopt
 from nnopt.core.errors import Error
-from nnopt.core.system.files import atomic_text
+from nnopt.core.system.files import atomic_text, sparing
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text.modules import context, decode, parse_module, write_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 from nnopt.lowering import stages
+from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.compiler import PIPELINE, Options, compile_module, lower
 from nnopt.pipeline.optimizer_passes import rule_table
-from nnopt.sources.formats import text_in
+from nnopt.sources.formats import is_mlir
 from nnopt.tools import command
 from nnopt.tools.dot import format_dot
 from nnopt.tools.expectations import complaints, read_expectations
@@ -45,7 +46,7 @@ EXAMPLES = """
 def build_parser() -> argparse.ArgumentParser:
     description = "Read a model or IR, run passes on it, and print it.\nWith no passes, it only verifies."
     parser = command.new_parser("nnopt-opt", description, EXAMPLES)
-    parser.add_argument("file", nargs="?", default="-", help="a .onnx or .mlir file; - is MLIR on standard input")
+    parser.add_argument("file", nargs="?", default="-", type=Path, help="an ONNX or MLIR file, or - for standard input")
     parser.add_argument("-o", "--output", default="-", metavar="FILE", help="write here, not to standard output")
     command.add_shape_option(parser)
 
@@ -153,14 +154,12 @@ class Job:
             return complaints(expected, error, file)
         return complaints(expected, None, file)
 
-    def process_file(self, out: IO[str]) -> list[Error]:
-        path = Path(self.options.file)
-        is_stdin = self.options.file == "-"
-        if (data := sys.stdin.buffer.read() if is_stdin else text_in(path)) is None:
-            self.process(nnopt.load(path, shapes=dict(self.options.shape) or None), out)
+    def process_file(self, model: Bundle, out: IO[str]) -> list[Error]:
+        if not _is_text(model):
+            self.process(nnopt.load(model, shapes=dict(self.options.shape) or None), out)
             return []
-        file = "<stdin>" if is_stdin else self.options.file
-        text = decode(data, file)
+        file = str(model.main.path or "<stdin>")
+        text = decode(model.main.read(), file)
         errors, line = [], 1
         for i, part in enumerate(_SPLIT.split(text) if self.options.split_input_file else [text]):
             out.write(f"{SEPARATOR}\n" if i else "")
@@ -173,6 +172,21 @@ class Job:
         print(f"{'seconds':>9} {'share':>6}  pass", file=sys.stderr)
         for name, seconds in [*self.seconds.items(), ("total", total)]:
             print(f"{seconds:9.4f} {seconds / total:6.1%}  {name}", file=sys.stderr)
+
+
+def _is_text(model: Bundle) -> bool:
+    """On standard input, what is plain text is MLIR unless it starts as a text form of ONNX does."""
+    if is_mlir(model) or model.main.path is not None:
+        return is_mlir(model)
+    return not re.search(rb"[\0-\x08]", model.main.read(4096)) and model.text_form is None
+
+
+def _keeps_the_model(options: argparse.Namespace, model: Bundle) -> bool:
+    """Whether the output is all of the model, and in the format of the input."""
+    is_partial = options.elide_constants or options.shape or options.verify_diagnostics
+    conversions = {phase.name for phase in PIPELINE if phase.gives.is_lowered}
+    lowers = options.emit not in (None, "nn") or any(p.name in conversions for p in parse_passes(options.pass_pipeline))
+    return is_mlir(model) and not is_partial and not lowers
 
 
 def _output(name: str) -> AbstractContextManager[IO[str]]:
@@ -204,9 +218,9 @@ def _run(options: argparse.Namespace) -> int:
     if options.print_patches:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("nnopt.rewrite").setLevel(logging.DEBUG)
-    job = Job(options)
-    with _output(options.output) as out:
-        if errors := job.process_file(out):
+    job, model = Job(options), command.open_model(options.file)
+    with sparing(command.files_of(model)[_keeps_the_model(options, model) :]), _output(options.output) as out:
+        if errors := job.process_file(model, out):
             for error in errors[:-1]:
                 command.print_error("nnopt-opt", error)
             raise errors[-1]  # leaves an existing output file as it was

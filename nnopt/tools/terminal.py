@@ -16,16 +16,12 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from nnopt.core.errors import printable
 from nnopt.inspection.subject import progress
 
 PATIENCE = 1.0
 """Seconds before progress is shown."""
 _UNLIMITED = 100_000
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not reach the terminal as control sequences."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _console() -> Console:

@@ -3,19 +3,21 @@
 import shlex
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
-from nnopt.core.system.files import atomic_text, require_writable
+from nnopt.core.system.files import atomic_text, require_writable, sparing
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
 from nnopt.inspection.subject import Feeds, Subject, load_passes
-from nnopt.tools.command import MISMATCH, OK, flag_of
+from nnopt.onnx.format.bundle import Bundle
+from nnopt.sources.formats import is_mlir
+from nnopt.tools.command import MISMATCH, OK, files_of, flag_of, open_model
 from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, showing_progress, size
 
 if TYPE_CHECKING:
@@ -24,19 +26,29 @@ if TYPE_CHECKING:
 _MOST_NAMES = 3
 
 
-def _subject(options: Namespace) -> Subject:
-    if (output := options.output) is not None:
-        require_writable(output)
-        if options.verb != "optimize" and output.resolve() == options.model.resolve():
-            raise Error(f"the output {output} would replace the model")
-    settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
-    passes = [each for path in options.rules for each in load_passes(path)]
-    return Subject(options.model, dict(options.shape), options.threads, settings, passes)
+@contextmanager
+def subject_of(options: Namespace) -> Iterator[Subject]:
+    """In the block, no file that the verb reads can be written, but for a model that is optimized in place."""
+    model = open_model(options.model)
+    own, *external = files_of(model)
+    others = filter(None, [*external, options.inputs, getattr(options, "expect", None), *options.rules])
+    is_same_model = options.verb == "optimize" and not options.shape and _is_written_as_given(model, options.output)
+    with sparing(others if is_same_model else [own, *others]):
+        if options.output is not None:
+            require_writable(options.output)
+        settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
+        passes = [each for path in options.rules for each in load_passes(path)]
+        yield Subject(model, dict(options.shape), options.threads, settings, passes, options.trusted)
+
+
+def _is_written_as_given(model: Bundle, output: Path) -> bool:
+    """Whether `optimize` would write this output in the model's own format."""
+    return is_mlir(model) if output.suffix.lower() == ".mlir" else not is_mlir(model) and model.text_form is None
 
 
 def _feeds(options: Namespace, subject: Subject) -> Feeds:
     if options.inputs:
-        return read_arrays(options.inputs)
+        return read_arrays(options.inputs, lambda: [port.name for port in subject.signature().inputs])
     from nnopt.inspection.inputs import random_inputs
 
     return random_inputs(subject, options.seed)
@@ -58,12 +70,12 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def run(options: Namespace) -> int:
+def run(options: Namespace, subject: Subject) -> int:
     from nnopt.inspection.bench import run
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options))
-        outputs = run(subject, feeds, cache=options.cache)
+        feeds = _feeds(options, subject)
+        outputs = run(subject, feeds, cache=None if options.cache else False)
         if options.output:
             write_arrays(options.output, outputs)
     summaries = [summarise(name, array) for name, array in outputs.items()]
@@ -80,11 +92,11 @@ def run(options: Namespace) -> int:
     return OK
 
 
-def bench(options: Namespace) -> int:
+def bench(options: Namespace, subject: Subject) -> int:
     from nnopt.inspection.bench import bench
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options))
+        feeds = _feeds(options, subject)
         result = bench(subject, feeds, seconds=options.seconds, with_onnxruntime=bool(options.compare))
     figures = {"inputs": _shapes(feeds), **asdict(result)}
     if options.output:
@@ -106,11 +118,11 @@ def bench(options: Namespace) -> int:
     return OK
 
 
-def profile(options: Namespace) -> int:
+def profile(options: Namespace, subject: Subject) -> int:
     from nnopt.inspection.profile import profile, write_trace
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options))
+        feeds = _feeds(options, subject)
         result = profile(subject, feeds, seconds=options.seconds)
     if options.output:
         write_trace(result, options.output)
@@ -137,12 +149,12 @@ def profile(options: Namespace) -> int:
     return OK
 
 
-def check(options: Namespace) -> int:
+def check(options: Namespace, subject: Subject) -> int:
     from nnopt.inspection.check import check
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options))
-        expected = read_arrays(options.expect) if options.expect else None
+        feeds = _feeds(options, subject)
+        expected = options.expect and read_arrays(options.expect, lambda: [p.name for p in subject.signature().outputs])
         verdict = check(subject, feeds, expected=expected, tolerance=options.tolerance, find_nan=options.nan)
     cause, nan = verdict.cause, verdict.first_nan
     if not options.json:
@@ -176,7 +188,7 @@ def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> li
 
     if cause.reproducer is None:
         return None
-    path = options.output or Path(f"{options.model.stem}.repro.mlir")
+    path = options.output or Path(f"{options.model.stem.lstrip('-') or 'model'}.repro.mlir")
     words = ["nnopt", "check", path, "--inputs", write_reproducer(cause.reproducer, path)]
     words += ["--threads", subject.target.threads]
     settings = subject.settings if cause.kind == "rule" else Settings(optimize=False)
@@ -187,12 +199,12 @@ def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> li
     return list(map(str, words))
 
 
-def report(options: Namespace) -> int:
+def report(options: Namespace, subject: Subject) -> int:
     from nnopt.inspection.explain import explain
     from nnopt.tools.report import write_report
 
     with showing_progress():
-        feeds = _feeds(options, subject := _subject(options))
+        feeds = _feeds(options, subject)
         warning = write_report(explain(subject, feeds, seconds=options.seconds), options.model.name, options.output)
     if options.json:
         print_json({"files": [options.output], "warning": warning})
@@ -203,12 +215,11 @@ def report(options: Namespace) -> int:
     return OK
 
 
-def optimize(options: Namespace) -> int:
+def optimize(options: Namespace, subject: Subject) -> int:
     from nnopt.inspection.export import optimize_file
 
     with showing_progress():
-        subject = _subject(options)
-        result = optimize_file(subject, options.output, read_arrays(options.inputs) if options.inputs else None)
+        result = optimize_file(subject, options.output, _feeds(options, subject) if options.inputs else None)
     if options.json:
         print_json({name: getattr(result, name) for name in ("before", "after", "files", "undecided", "error")})
         return OK
@@ -218,8 +229,8 @@ def optimize(options: Namespace) -> int:
     print_table(["op", ">before", ">after"], [*rows, totals])
     say()
     if result.undecided:
-        say(f"What {_some(result.undecided)} does depends on open sizes, so it and what follows stay as they are.")
-        say("Pin the sizes with --shape, or give equal dimensions one name.")
+        say(f"What {_some(result.undecided)} does depends on open sizes, so it stays as it is.")
+        say("Pin the sizes with --shape to simplify more.")
     if result.error is not None:
         say(f"on these inputs, the results differ from the original's by {result.error:.1e}")
     say(f"wrote {' and '.join(map(str, result.files))}")

@@ -26,7 +26,7 @@ def python(script, *arguments, **options):
 
 def test_every_version_comes_back(layer, compiles):
     for _ in range(2):
-        model = nnopt.compile(layer.proto)
+        model = nnopt.compile(layer.proto, cache=True)
         layer.check(model)
         layer.check(model, batch=0)
     assert compiles() == len(store.entries()) == 2
@@ -51,7 +51,7 @@ def test_it_can_be_turned_off(layer, cache_folder):
 
 def test_the_key_holds_all_that_decides_the_code(layer, other_layer, monkeypatch):
     def key(source=layer.proto, **options):
-        return nnopt.compile(source, **{"threads": 1, **options})._compiler.cached.key
+        return nnopt.compile(source, **{"threads": 1, "cache": True, **options})._compiler.cached.key
 
     monkeypatch.setattr(nnopt.Model, "_start", lambda model: None)
     keys = [
@@ -98,7 +98,7 @@ def scale_tanh(factor):
 
 def test_a_compile_with_a_rule_of_the_users_is_not_cached(layer, compiles):
     for factor in 2.0, 3.0, 2.0:
-        model = nnopt.compile(layer.proto, passes=[scale_tanh(factor)])
+        model = nnopt.compile(layer.proto, cache=True, passes=[scale_tanh(factor)])
         np.testing.assert_allclose(model(layer.x), layer.x @ layer.w * factor, atol=1e-4)
     assert (compiles(), store.entries()) == (3, [])
 
@@ -123,39 +123,39 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_costs_one_compile(layer, damage, compiles):
-    nnopt.compile(layer.proto)
+    nnopt.compile(layer.proto, cache=True)
     (entry,) = store.entries()
     entry.path.write_bytes(DAMAGE[damage](entry.path.read_bytes()))
     assert len(store.entries()) == 1
     for _ in range(2):
-        layer.check(nnopt.compile(layer.proto))
+        layer.check(nnopt.compile(layer.proto, cache=True))
     assert compiles() == 2
 
 
 def test_an_entry_under_another_name_is_ignored(layer, other_layer):
-    nnopt.compile(layer.proto), nnopt.compile(other_layer.proto)
+    nnopt.compile(layer.proto, cache=True), nnopt.compile(other_layer.proto, cache=True)
     a, b = (entry.path for entry in store.entries())
     contents = a.read_bytes(), b.read_bytes()
     b.write_bytes(contents[0]), a.write_bytes(contents[1])
-    layer.check(nnopt.compile(layer.proto))
+    layer.check(nnopt.compile(layer.proto, cache=True))
 
 
 def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, monkeypatch):
     cache_folder.mkdir(parents=True)
     cache_folder.chmod(0o777)
-    nnopt.compile(layer.proto)
+    nnopt.compile(layer.proto, cache=True)
     (entry,) = store.entries()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry.path)] == [0o700, 0o600]
     entry.path.chmod(0o666)
-    nnopt.compile(layer.proto)
+    nnopt.compile(layer.proto, cache=True)
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    layer.check(nnopt.compile(layer.proto))
+    layer.check(nnopt.compile(layer.proto, cache=True))
     assert compiles() == 3
 
 
 def test_a_folder_that_cannot_be_made(layer, cache_folder):
     cache_folder.parent.write_text("a file")
-    layer.check(nnopt.compile(layer.proto))
+    layer.check(nnopt.compile(layer.proto, cache=True))
     assert store.entries() == [] and store.clear() == 0
 
 
@@ -166,7 +166,7 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
         raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(store, "write_cache_file", fail)
-    layer.check(nnopt.compile(layer.proto))
+    layer.check(nnopt.compile(layer.proto, cache=True))
     assert list(cache_folder.iterdir()) == []
 
 

@@ -198,12 +198,12 @@ def lowered_text(source, stage, target):
 def test_lowered_text_is_a_source_that_cannot_be_specialised(layer, stage):
     text = lowered_text(layer.proto, stage, target_named(threads=2))
     for threads in 1, 3:
-        layer.check(model := nnopt.compile(text, shapes={"x": (5, 37)}, threads=threads))
+        layer.check(model := nnopt.compile(text, trusted=True, shapes={"x": (5, 37)}, threads=threads))
     with pytest.raises(nnopt.Error, match="batch to be at least 1"):
         layer.check(model, batch=0)
     assert model.versions == 1
     with pytest.raises(nnopt.Error, match=re.escape("expected [batch, 37]")):
-        nnopt.compile(text, shapes={"x": (5, 3)})
+        nnopt.compile(text, trusted=True, shapes={"x": (5, 3)})
     for use in nnopt.optimize, lambda text: nnopt.evaluate(text, {"x": layer.x}):
         with pytest.raises(nnopt.Error, match="already lowered"):
             use(text)
@@ -212,7 +212,7 @@ def test_lowered_text_is_a_source_that_cannot_be_specialised(layer, stage):
 def test_text_lowered_for_another_cpu_is_refused(layer):
     foreign = target_named("neon" if target_named().is_x86 else "avx2")
     with pytest.raises(nnopt.Error, match="cannot run on"):
-        nnopt.compile(lowered_text(layer.proto, "affine", foreign))
+        nnopt.compile(lowered_text(layer.proto, "affine", foreign), trusted=True)
 
 
 @pytest.mark.parametrize(
@@ -236,3 +236,15 @@ def test_every_listed_rule_can_be_disabled_in_a_new_process():
     names = [entry.name for entry in rule_table()]
     script = f"import nnopt; nnopt.optimize(b'func.func @main() {{ return }}', nnopt.Settings(disabled_rules={names}))"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_index_out_of_range_names_its_node_and_its_value(onnx_model):
+    graph = """g (int64[n] i, int32[n] j, int64[n] k) => (float[n, 9] y, float[n, 9] z) {
+        a = Gather(t, i)  b = Gather(u, j)  y = Add(a, b)  c = Gather(t, k)  d = Gather(u, j)  z = Mul(c, d) }"""
+    proto = onnx_model(graph, t=np.ones((5, 9), np.float32), u=np.ones((7, 9), np.float32))
+    model, good = nnopt.compile(proto), dict.fromkeys("ijk", (0, 1, -2))
+    for name, value, node, size in ("i", 5, "a", 5), ("j", -8, "b", 7), ("k", 2**40, "c", 5):
+        for run in model.run, lambda feeds: nnopt.evaluate(proto, feeds):
+            with pytest.raises(nnopt.Error) as error:
+                run({**good, name: (0, value, 1)})
+            assert str(error.value) == f"node '{node}': the index {value} is out of range for an axis of {size}"

@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,15 +39,11 @@ def test_a_module_pickles_and_copies(layer):
     layer.check(copy.deepcopy(model))
 
 
-def test_external_data_travels_and_is_cleaned_up(layer, tmp_path, monkeypatch):
+def test_external_data_travels(layer, tmp_path):
     path = layer.save_with_external_data(tmp_path / "m")
     data = pickle.dumps(nnopt.compile(path, cache=False))
     (path.parent / "w.bin").unlink()
-    (tmp_path / "temp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
     layer.check(pickle.loads(pickle.dumps(pickle.loads(data))))
-    gc.collect()
-    assert list((tmp_path / "temp").iterdir()) == []
 
 
 def test_a_pickle_never_takes_a_file_from_outside_the_folder(layer, tmp_path):

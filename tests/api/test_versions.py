@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import nnopt
+from nnopt.core.system import held
 from nnopt.runtime import model as runtime
-from nnopt.sources import loading, snapshot
+from nnopt.sources import loading
 
 RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
 X = np.arange(12, dtype=np.float32)
@@ -49,7 +50,7 @@ def test_an_open_dimension_that_turns_out_to_broadcast(onnx_model):
 
 def test_values_that_decide_a_shape_are_guarded_and_versions_bounded(onnx_model, monkeypatch, compiles):
     monkeypatch.setattr(runtime, "MAX_VERSIONS", 2)
-    model = nnopt.compile(onnx_model(RESHAPE))
+    model = nnopt.compile(onnx_model(RESHAPE), cache=True)
     assert [port.name for port in model.inputs + model.outputs] == ["x", "shape", "y"]
     shape = np.zeros(2, np.int64)
     for shape[:] in [(3, 4), (4, 3), (3, 4), (2, 6), (4, 3), (2, 6)]:
@@ -73,7 +74,7 @@ def test_a_plainly_wrong_or_repeated_bad_call_does_not_reach_the_importer(onnx_m
 def test_versions_share_their_weights(layer, onnx_model, cached):
     graph = "g (float[5, 37] x, int64[2] s) => (float[a, b] y) { h = MatMul(x, w) y = Reshape(h, s) }"
     for _ in range(1 + cached):
-        model = nnopt.compile(onnx_model(graph, w=layer.w))
+        model = nnopt.compile(onnx_model(graph, w=layer.w), cache=True)
         for shape in (7, 15), (3, 35):
             np.testing.assert_allclose(model(layer.x, shape), (layer.x @ layer.w).reshape(shape), atol=1e-5)
     first, second = (max(version.image.weights, key=len) for version in model._versions)
@@ -91,7 +92,7 @@ def test_threads_that_race_for_a_version_compile_it_once(onnx_model, compiles):
 @pytest.fixture(params=["copied", "held open"])
 def file_size(request, monkeypatch):
     if request.param == "held open":
-        monkeypatch.setattr(snapshot, "LARGEST_COPIED", 0)
+        monkeypatch.setattr(held, "LARGEST_COPIED", 0)
 
 
 @pytest.mark.parametrize("external", [False, True])
@@ -116,7 +117,7 @@ def test_a_file_replaced_in_mid_compile_is_neither_run_nor_cached(layer, other_l
 
 
 def test_a_large_file_overwritten_in_place_is_noticed(layer, other_layer, tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "LARGEST_COPIED", 0)
+    monkeypatch.setattr(held, "LARGEST_COPIED", 0)
     path = layer.save(tmp_path / "model.onnx")
     os.utime(path, (0, 0))
     model = nnopt.compile(path)

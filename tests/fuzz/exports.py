@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_reduce_mean import ReduceMean_18
+from onnx.reference.ops.op_reduce_sum import ReduceSum_13
 
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
@@ -36,7 +38,7 @@ def export_of(module, opset):
 
     graph = helper.make_graph([], "random", list(map(info, signature.inputs)), list(map(info, signature.outputs)))
     frame = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    return Export(module, Original(frame, None, opset, ()))
+    return Export(module, Original(frame, None, opset, (), frame, 0)).draft
 
 
 def exported(module):
@@ -80,6 +82,17 @@ def suits_onnx_reference(module, calls):
     return is_small and all(_is_specified(op) for op in module.walk() if isinstance(op, nn.Op))
 
 
+def _in_float64(kind):
+    """NumPy adds along an outer axis term by term in float32, which is less accurate than what is being checked."""
+
+    def run(self, data, *rest, **attributes):
+        wide = data.astype(dtypes.F64) if data.dtype == dtypes.F32 else data
+        return (np.asarray(kind._run(self, wide, *rest, **attributes)[0], data.dtype),)
+
+    return type(kind.__name__.partition("_")[0], (kind,), {"op_domain": "", "_run": run})
+
+
 def run_onnx_reference(model, feeds):
+    sums = [_in_float64(ReduceSum_13), _in_float64(ReduceMean_18)]
     with np.errstate(all="ignore"):
-        return list(map(np.asarray, ReferenceEvaluator(model).run(None, feeds)))
+        return list(map(np.asarray, ReferenceEvaluator(model, new_ops=sums).run(None, feeds)))

@@ -97,3 +97,8 @@ def test_an_access_out_of_bounds_is_found(monkeypatch):
     fault, text = first_fault(seeds_with(nn.Elementwise), STAGES)
     assert (fault.stage, fault.kind) == ("optimized", "SIGSEGV")
     assert len(ops_in(text)) <= 1  # even the copy of an input strays
+
+
+def test_graphs_that_sum_equal_terms():
+    found = first_fault([22572, 23592], STAGES)
+    assert found is None, found[1]

@@ -26,7 +26,7 @@ def text_of(stage, body, result=(4, 40)):
 
 
 def run(*parts, **options):
-    return nnopt.compile(text_of(*parts, **options).encode(), cache=False).run({"x": X})[0]
+    return nnopt.compile(text_of(*parts, **options).encode(), trusted=True).run({"x": X})[0]
 
 
 def doubled(source, target, type):
@@ -130,4 +130,4 @@ def test_linalg_from_another_compiler_is_named_as_such(size):
     body = f"%y = {doubled('%x', '%x', [type] * 2)} -> {type}"
     text = f"func.func @main(%x: {type}) -> {type} {{\n  {body}\n  return %y : {type}\n}}"
     with pytest.raises(nnopt.Error, match=":2:8: error: this is linalg from another compiler"):
-        nnopt.compile(text.encode(), cache=False)
+        nnopt.compile(text.encode(), trusted=True)

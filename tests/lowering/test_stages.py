@@ -20,7 +20,7 @@ def case(request):
 
 def test_every_stage_compiles_again_to_the_same_results(case):
     texts = case.texts.values()
-    first, *others = (nnopt.compile(text.encode(), threads=3, cache=False).run(case.feeds) for text in texts)
+    first, *others = (nnopt.compile(text.encode(), threads=3, trusted=True).run(case.feeds) for text in texts)
     for got, expected in zip(first, case.expected, strict=True):
         assert_close(got, expected)
     for results in others:
@@ -43,7 +43,7 @@ def test_plain_loops_give_the_same_values(case):
     plain = nnopt.load(case.texts["memref"].encode())
     lower(plain, "loops", Options(HOST, plain=True))
     assert "vector<" not in format_module(plain, elide=True)
-    for got, expected in zip(nnopt.compile(plain, cache=False).run(case.feeds), case.expected, strict=True):
+    for got, expected in zip(nnopt.compile(plain, trusted=True).run(case.feeds), case.expected, strict=True):
         assert_close(got, expected)
 
 
@@ -52,4 +52,4 @@ def test_lowered_text_of_another_version_is_refused():
     lower(module, "linalg", Options(HOST))
     text = format_module(module).replace('nn.compiler = "', 'nn.compiler = "0')
     with pytest.raises(nnopt.Error, match="another version of nnopt"):
-        nnopt.compile(text.encode(), cache=False)
+        nnopt.compile(text.encode(), trusted=True)

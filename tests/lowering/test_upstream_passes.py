@@ -58,7 +58,7 @@ def through(tool, text, flags):
 
 
 def assert_runs(text, case):
-    for got, expected in zip(nnopt.compile(text.encode(), cache=False).run(case.feeds), case.expected, strict=True):
+    for got, expected in zip(nnopt.compile(text.encode(), trusted=True).run(case.feeds), case.expected, strict=True):
         assert_close(got, expected)
 
 
@@ -97,4 +97,4 @@ def test_random_graphs_run_after_upstream_has_tidied_them(tool, seed):
     expected, _ = analyse(module, arrays, winograd=True)
     lower(module, stage, Options(HOST))
     text = through(tool, format_module(module), "--cse --canonicalize --cse")
-    compare(nnopt.compile(text.encode(), cache=False).run({f"x{i}": x for i, x in enumerate(arrays)}), expected, stage)
+    compare(nnopt.compile(text.encode(), trusted=True).run({f"x{i}": x for i, x in enumerate(arrays)}), expected, stage)

@@ -275,11 +275,11 @@ def test_the_pool_compiles_for_macos():
 ARM_HOST = """
 #include <stdint.h>
 extern int64_t nnopt_main(), nnopt_call(void *);
-static _Alignas(128) int64_t team[6 + 3][16] = {{0, 3, 64}};
+static _Alignas(128) int64_t team[8 + 3][16] = {{0, 3, 64}};
 static int64_t x[999], y[999], who[999], rounds = 20, step = 3, n = 999, arena[3];
 int main(void) {
   void *buffers[] = {x, &rounds, y, who}, *weights[] = {&step};
-  void *frame[9] = {nnopt_main, buffers, weights, &n, arena, team};
+  void *frame[18] = {nnopt_main, buffers, weights, &n, arena, team};
   for (int helped = 0; helped < 50;) {
     if (nnopt_call(frame)) return 1;
     for (int i = 0; i < n; i++) if (y[i] != 60 || who[i] > 2) return 2;

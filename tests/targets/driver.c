@@ -11,7 +11,9 @@
 
 enum { GUARD = 65536, MOST = 256 };
 
-int64_t nnopt_main(void **buffers, void **weights, int64_t *sizes, void *arena, void *team);
+int64_t nnopt_main(void **buffers, void **weights, int64_t *sizes, void *arena, void *team, int64_t *failure);
+
+_Bool nnopt_poll(void *team) { return 0; }
 
 /* The tasks run in turn, each as another thread, so that every thread's scratch memory is used. */
 void nnopt_parallel(int64_t *threads, void (*task)(void *, int64_t, int64_t), void *closure, int64_t count) {
@@ -51,13 +53,13 @@ static void *blob(int64_t alignment) {
 
 int main(void) {
     void *weights[MOST], *buffers[2 * MOST];
-    int64_t lengths[MOST], threads = number(), *sizes = blob(8);
+    int64_t failure[4], lengths[MOST], threads = number(), *sizes = blob(8);
     for (int64_t i = 0, n = count(); i < n; i++) weights[i] = blob(64);
     int64_t inputs = count();
     for (int64_t i = 0; i < inputs; i++) buffers[i] = blob(1);
     int64_t outputs = count();
     for (int64_t i = 0; i < outputs; i++) buffers[inputs + i] = guarded(lengths[i] = number(), 1);
-    int64_t status = nnopt_main(buffers, weights, sizes, guarded(number(), 64), &threads);
+    int64_t status = nnopt_main(buffers, weights, sizes, guarded(number(), 64), &threads, failure);
     for (int64_t i = 0; i < outputs; i++) fwrite(buffers[inputs + i], 1, lengths[i], stdout);
     return status;
 }

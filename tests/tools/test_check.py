@@ -111,8 +111,10 @@ def test_expected_values():
 def test_lowered_text_needs_expected_values():
     call("m.onnx", "--emit=linalg", "-o", "low.mlir", main=opt.main)
     call("run", "m.onnx", "-o", "y.npz")
-    assert "--expect" in call("check", "low.mlir").err
-    assert call("check", "low.mlir", "--expect", "y.npz").code == 0
+    for verb in "run", "bench", "profile", "check", "report":
+        assert "--trusted" in call(verb, "low.mlir", "-o", "out").err
+    assert "--expect" in call("check", "low.mlir", "--trusted").err
+    assert call("check", "low.mlir", "--trusted", "--expect", "y.npz").code == 0
 
 
 def test_the_first_nan_is_named_even_if_it_is_hidden():

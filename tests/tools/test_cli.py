@@ -97,7 +97,7 @@ def test_cache_shows_and_clears(model, tmp_path, monkeypatch):
     ("arguments", "code", "message"),
     [
         ("run missing.onnx", 1, "missing.onnx: No such file"),
-        ("run m.onnx --inputs m.onnx", 1, "is not a .npz file"),
+        ("run m.onnx --inputs m.onnx", 1, "is not a .npz or .npy file"),
         ("run m.onnx --inputs cut.npz", 1, "cannot read cut.npz"),
         ("run m.onnx --inputs objects.npz", 1, "cannot read objects.npz"),
         ("run m.onnx --inputs other.npz", 1, "unknown input 'xx'"),
@@ -107,7 +107,7 @@ def test_cache_shows_and_clears(model, tmp_path, monkeypatch):
         ("run m.onnx --shape 2x7", 2, "as in x=1x3x224x224"),
         ("run m.onnx --threads 0", 2, "positive"),
         ("run m.onnx -o nowhere/out.npz", 1, "the folder nowhere does not exist"),
-        ("run m.onnx -o m.onnx", 1, "would replace the model"),
+        ("run m.onnx -o m.onnx", 1, "would replace m.onnx"),
         ("run m.onnx --disable-rule merge_reshaps", 1, "did you mean 'merge_reshapes'?"),
         ("run m.onnx --rules missing.py", 1, "cannot run missing.py"),
         ("bench m.onnx --seconds nan", 2, "expected a number"),

@@ -26,7 +26,9 @@ def model(tmp_path):
 def test_each_stage_compiles_again(stage, model, tmp_path):
     assert nnopt_opt(model, f"--emit={stage}", "--threads", 2, "-o", tmp_path / "m.mlir") == (0, "", "")
     feeds = {"x": np.random.default_rng(0).normal(size=(5, 7))}
-    np.testing.assert_allclose(nnopt.compile(tmp_path / "m.mlir")(**feeds), nnopt.evaluate(model, feeds)[0], atol=1e-5)
+    np.testing.assert_allclose(
+        nnopt.compile(tmp_path / "m.mlir", trusted=True)(**feeds), nnopt.evaluate(model, feeds)[0], atol=1e-5
+    )
 
 
 def test_a_file_without_a_suffix_is_known_by_its_content(model, tmp_path):

@@ -14,6 +14,7 @@ import nnopt
 from nnopt.dialects import nn
 from nnopt.onnx.export.reading import read_for_export
 from nnopt.onnx.export.writing import Export
+from nnopt.onnx.format.bundle import Bundle
 
 OPSETS = (9, 11, 13, 17, 20, 23)
 
@@ -234,7 +235,7 @@ def test_any_einsum_is_written(equation, fixed, tmp_path):
     module, original = read_for_export(model_of(f"g ({inputs}) => (float[] y) {{ y = Identity({min(feeds)}) }}"), {})
     ports = {port.name: nn.Placeholder(port.type) for port in nn.signature_of(nn.entry_of(module)).inputs}
     y = nn.einsum(*(ports.get(name, array) for name, array in arrays.items()), equation)
-    Export(nn.build_module(list(ports.items()), [("y", y)]), original).save(tmp_path / "m.onnx")
+    Export(nn.build_module(list(ports.items()), [("y", y)]), original).draft.save(tmp_path / "m.onnx")
     assert_same(run(tmp_path / "m.onnx", feeds), [np.einsum(equation, *arrays.values())])
     assert ("Einsum" in kinds(onnx.load(tmp_path / "m.onnx"))) == (equation == "mm,mk->k")
 
@@ -270,7 +271,7 @@ def test_external_data_is_read_and_past_the_limit_written(tmp_path):
     (tmp_path / "in").mkdir()
     onnx.save(model, tmp_path / "in/m.onnx", save_as_external_data=True, location="weights")
     for name, largest, count in ("whole.onnx", 20_000, 1), ("parts.onnx", 9_000, 2):
-        paths = Export(*read_for_export(tmp_path / "in/m.onnx", {})).save(tmp_path / name, largest)
+        paths = Export(*read_for_export(Bundle.at(tmp_path / "in/m.onnx"), {})).draft.save(tmp_path / name, largest)
         assert len(paths) == count and paths[0].stat().st_size <= largest
         onnx.checker.check_model(paths[0], full_check=True)
         for each, wanted in zip(feeds, expected):

@@ -42,8 +42,8 @@ def show(browser):
     assert trouble == []
 
 
-def report_of(model):
-    assert call("report", model, "-o", model.with_suffix(".html"), "--seconds", 0).code == 0
+def report_of(model, *options):
+    assert call("report", model, "-o", model.with_suffix(".html"), "--seconds", 0, *options).code == 0
     return model.with_suffix(".html")
 
 
@@ -89,6 +89,58 @@ def test_a_rewrite_says_where_it_fired(show, small):
     expect(page.locator("#graphs .node.lit .title").first).to_have_text("matmul")
 
 
+def test_the_search_finds_every_kind_of_thing_and_steps_through_it(show, small):
+    page = show(small)
+    search, status = page.get_by_role("searchbox"), page.get_by_role("status")
+    search.fill("no such thing")
+    expect(status).to_have_text("Nothing matches")
+    search.fill("input x")
+    expect(page.locator(".node.port.lit")).to_have_count(2)
+    search.fill("softmax")
+    expect(page.locator("#graphs .node.lit .title").first).to_have_text("softmax")
+    search.fill("matmul_1")
+    search.press("Enter")
+    expect(page.locator("#kernels tr.lit")).to_contain_text("matmul_1")
+    search.fill("vector.fma")
+    first = page.locator(".line.found").get_attribute("data-number")
+    search.press("Enter")
+    expect(status).to_contain_text("IR at affine, 2 of")
+    expect(page.locator(".line.found")).to_be_in_viewport()
+    expect(page.locator(".line.found")).not_to_have_attribute("data-number", first)
+    search.press("Shift+Enter")
+    expect(page.locator(".line.found")).to_have_attribute("data-number", first)
+
+
+def test_a_rule_in_the_panel_leads_to_its_equation(show, small):
+    page = show(small)
+    page.get_by_role("searchbox").fill("make_e")
+    page.locator("aside").get_by_title("Show its equation").first.click()
+    expect(page.locator("details[open] summary")).to_contain_text("matmul(")
+    expect(page.locator("details[open] summary")).to_be_in_viewport()
+
+
+def test_a_shared_kernel_keeps_the_layer_and_no_line_is_cut(show, tmp_path):
+    name = "x" * 500
+    graph = f"g (float[2, 8] {name}) => (float[2, 8] c) {{ a = MatMul({name}, u) b = MatMul(a, v) c = MatMul(b, w) }}"
+    page = show(report_of(saved(model_of(graph, u=(8, 8), v=(8, 8), w=(8, 8)), tmp_path / "m.onnx")))
+    page.get_by_role("searchbox").fill("make_b")
+    open_tab(page, "IR")
+    page.locator("[data-stage=affine] .line.lit", has_text="func.func private").click(position={"x": 80, "y": 5})
+    expect(page.locator("aside button.mono")).to_have_text(["make_b"])
+    expect(page.locator("[data-stage=source]")).to_contain_text(f'"{name}"')
+
+
+@pytest.mark.parametrize("between", ["Relu", "Transpose<perm = [0, 1, 3, 2]>"])
+def test_each_kernel_lists_its_own_layer_alone(between, tmp_path):
+    layers = " ".join(f"c{i} = Conv(x{i}, w{i}) t{i} = {between}(c{i}) x{i + 1} = Tanh(t{i})" for i in range(3))
+    weights = {f"w{i}": (8, 8, 2, 2) for i in range(3)}
+    model = model_of(f"g (float[1, 8, 9, 9] x0) => (float[1, 8, 6, 6] x3) {{ {layers} }}", **weights)
+    kernels = call("profile", saved(model, tmp_path / "m.onnx"), "--seconds", 0, "--json").json["kernels"]
+    layers = [[name for name in k["sources"] if "_c" in name] for k in kernels if k["kind"] == "conv"]
+    assert layers == [["make_c0"], ["make_c1"], ["make_c2"]]
+    assert sum("make_c0" in kernel["sources"] for kernel in kernels[2:]) == 0
+
+
 def test_colour_follows_time(show, small):
     nodes = show(small).evaluate("data.graphs[1].nodes.map((node) => node.seconds)")
     page = show(small)
@@ -122,7 +174,7 @@ def test_without_graphviz_the_rest_is_there(show, tmp_path, monkeypatch):
 
 def test_lowered_text_has_a_profile_and_its_stages(show, tmp_path):
     call(saved(network(), tmp_path / "m.onnx"), "--emit=linalg", "-o", tmp_path / "m.mlir", main=opt.main)
-    page = show(report_of(tmp_path / "m.mlir"))
+    page = show(report_of(tmp_path / "m.mlir", "--trusted"))
     expect(page.locator("#kernels")).to_contain_text("matmul")
     assert page.evaluate("data.listings.map((each) => each.stage)") == ["source", "memref", "affine", "llvm"]
 

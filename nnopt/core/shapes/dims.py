@@ -31,6 +31,8 @@ class Atom(str):
     low: float
     high: float
     symbols: frozenset[str]
+    parts: int = 0
+    """The functions and the factors of products in it."""
 
 
 class Symbolic:
@@ -176,8 +178,13 @@ def open_in(values: Iterable[object]) -> list[Symbolic]:
 def _call(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Symbolic:
     atom = Atom(f"{kind}({', '.join(map(str, args))})")
     atom.kind, atom.name, atom.args, atom.symbols = kind, "", args, symbols_of(*args)
-    atom.low, atom.high = low, high
+    atom.low, atom.high, atom.parts = low, high, 1 + sum(map(parts_in, args))
     return Symbolic({(atom,): 1})
+
+
+def parts_in(dim: Dim) -> int:
+    """How intricate a formula is. A sum of symbols counts for nothing, since it grows only with the model."""
+    return sum(len(monomial) - 1 + sum(atom.parts for atom in monomial) for monomial in terms_of(dim) if monomial)
 
 
 def bounds(dim: Dim) -> tuple[float, float]:

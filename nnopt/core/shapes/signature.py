@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,8 @@ from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes.dims import Shape, substitute, symbol_name, symbols_of
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.types import Type
+from nnopt.core.system.caller import default_float_mode, out_of_memory
+from nnopt.core.system.forks import cached_property
 from nnopt.core.system.machine import require_memory
 
 
@@ -55,8 +56,18 @@ class Port:
         require_memory(array.size * self.dtype.itemsize, f"a dense copy of input '{self.name}'")
         if array.dtype != self.dtype and array.size:
             self._check_conversion(array)
-        with np.errstate(over="ignore"):
-            return np.require(array, self.dtype, ("C", "A"))
+        try:
+            with np.errstate(over="ignore"), default_float_mode():
+                converted = np.require(array, self.dtype, ("C", "A"))
+            if is_float(self.dtype) and not np.can_cast(array.dtype, self.dtype):
+                self._check_finite(array, converted)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+        return converted
+
+    def _check_finite(self, array: Array, converted: Array) -> None:
+        if (is_lost := np.isinf(converted)).any() and (lost := array[is_lost & np.isfinite(array)]).size:
+            raise Error(f"input '{self.name}' holds {lost[0]!s}, which does not fit {self.dtype.name}")
 
     def _check_conversion(self, array: Array) -> None:
         if is_integer(array.dtype) and is_integer(self.dtype):

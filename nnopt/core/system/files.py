@@ -1,10 +1,12 @@
-"""Writing a file so that a failure never damages the one that was there."""
+"""Users' files: reading text, and writing so that neither a failure nor a slip damages what was there."""
 
+import codecs
 import io
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -14,12 +16,39 @@ DRAFT = ".draft"
 """The suffix of a file that is still being written."""
 
 
+_UTF8 = codecs.lookup("utf-8-sig")  # now, since it is an import; see `forks`
+_spared: ContextVar[tuple[Path, ...]] = ContextVar("spared", default=())
+
+
+def decoded(data: bytes) -> str:
+    """UTF-8, with or without a byte-order mark, and with any system's line ends."""
+    return io.TextIOWrapper(io.BytesIO(data), _UTF8.name).read()
+
+
+def is_same_file(a: Path, b: Path) -> bool:
+    """Whether both lead to one file on the disk, under whatever names and links."""
+    return os.path.isfile(a) and os.path.isfile(b) and a.samefile(b)
+
+
+@contextmanager
+def sparing(inputs: Iterable[Path]) -> Iterator[None]:
+    """In the block, no output may take the place of one of these files."""
+    token = _spared.set((*_spared.get(), *inputs))
+    try:
+        yield
+    finally:
+        _spared.reset(token)
+
+
 def require_writable(path: Path) -> None:
     """Refuse the usual slips before the work that is to be saved, not after it."""
-    if path.is_dir():
+    if os.path.isdir(path):
         raise Error(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise Error(f"cannot write {path}: the folder {path.parent} does not exist")
+    for spared in _spared.get():
+        if is_same_file(path, spared):
+            raise Error(f"cannot write {path}: it would replace {spared}, which this command reads")
 
 
 @contextmanager
@@ -37,6 +66,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 @contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
     """The same for a file that a user named, which keeps its permissions and its links, and is safe on the disk."""
+    require_writable(path)
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             with path.open("wb") as stream:

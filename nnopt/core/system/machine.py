@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -9,18 +10,33 @@ from pathlib import Path
 from nnopt.core.errors import Error
 
 
+def _lines(file: Path) -> list[str]:
+    """The names in the kernel's files are bytes, as those of files are."""
+    try:
+        return os.fsdecode(file.read_bytes()).split("\n")[:-1]
+    except OSError:
+        return []
+
+
+def _mounts(root: Path) -> Iterator[tuple[list[str], Path, Path]]:
+    """For each mount of a cgroup hierarchy: its controllers, the group at its top, and its folder.
+
+    The hierarchy of version 2 has one controller without a name, as in /proc/self/cgroup.
+    """
+    for line in _lines(root / "proc/self/mountinfo"):
+        fields = [re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field) for field in line.split(" ")]
+        if (kind := fields[-3]) in ("cgroup", "cgroup2"):
+            yield fields[-1].split(",") if kind == "cgroup" else [""], Path(fields[3]), root / fields[4].lstrip("/")
+
+
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """This process's cgroup folders and their ancestors, whose limits all apply. Not all of them need exist."""
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for line in lines:
-        _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controllers and controller)
-            path = Path(group.lstrip("/"))
-            yield from (mount / folder for folder in (path, *path.parents))
+    entries = (line.split(":", 2) for line in _lines(root / "proc/self/cgroup"))
+    groups = {name: Path(group) for _, names, group in entries for name in names.split(",")}
+    for controllers, top, mount in _mounts(root):
+        for name in groups.keys() & controllers & {controller, ""}:
+            inside = groups[name].relative_to(top) if groups[name].is_relative_to(top) else Path()
+            yield from (mount / folder for folder in (inside, *inside.parents))
 
 
 def _numbers(*files: Path) -> list[int]:

@@ -19,6 +19,9 @@ from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *
 from nnopt.dialects.nn.views import *
 from nnopt.dialects.nn.window import *
+from nnopt.dialects.nn.work import *
+
+BUILT_IN.update(OPERATORS)
 
 __all__ = [  # noqa: RUF022
     # Expressions, and the ops of a function

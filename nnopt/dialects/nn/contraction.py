@@ -1,5 +1,6 @@
 """Sums of products: einsum, and matmul as its shorthand."""
 
+import math
 import re
 import string
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import AxisMap, broadcast_shapes, check, check_same_dtype
 from nnopt.dialects.nn.movement import reshape
 from nnopt.dialects.nn.operator import Expr, Operand, Operator, apply
+from nnopt.dialects.nn.reduction import summing_dtype
+
+_LONGEST_NARROW_SUM = 1 << 14
+"""The reference takes a longer one in float64, which for every usual product would double its time and memory."""
 
 LETTERS = string.ascii_letters
 
@@ -68,6 +73,8 @@ class Einsum(Operator):
 
         if not set(left) ^ set(right) <= set(result):
             (a, left), (b, right) = spanning(a, left), spanning(b, right)
+        if math.prod(size for letter, size in sizes.items() if letter not in result) > _LONGEST_NARROW_SUM:
+            a, b = a.astype(summing_dtype(a.dtype)), b.astype(summing_dtype(b.dtype))
         return np.einsum(f"{left},{right}->{result}", a, b, optimize=True)
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:

@@ -131,6 +131,8 @@ class Opaque(Structured):
     payload: str
     """The node, in an encoding that its importer and exporter agree on."""
     types: tuple[Type, ...]
+    is_smooth: bool = False
+    """Whether it is known to be neither a step nor the edge of a domain for any float operand."""
 
     def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
         return self.types

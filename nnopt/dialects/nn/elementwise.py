@@ -12,7 +12,7 @@ from nnopt.core.dtypes import BOOL, Array, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import Axes, AxisMap, broadcast_axes, broadcast_shapes, check, check_same_dtype
-from nnopt.dialects.nn.operator import OPERATORS, Apply, Expr, Operand, Operator, apply, lift
+from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, lift, register
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = "f", "i", "fi", "ib", "fib"
 
@@ -44,7 +44,7 @@ class Function(Elementwise):
     ) -> None:
         self.__dict__.update(name=name, arity=arity, commutative=commutative)
         self.accepts, self.numpy, self.expansion, self.predicate = accepts, numpy, expansion, predicate
-        OPERATORS[name] = self
+        register(name, self)
 
     def __eq__(self, other: object) -> bool:
         return self is other

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnopt.core.dtypes import I64, Array, is_integer
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Dim, evaluate
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import AxisMap, broadcast_axes, check, check_axes, check_same_dtype, with_dim
@@ -17,7 +18,8 @@ _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.ma
 
 def _checked(indices: Array, size: int) -> Array:
     if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
-        raise Error(f"an index is out of range for an axis of {size}: got {indices.min()} to {indices.max()}")
+        culprit = next(index for index in indices.ravel().tolist() if not -size <= index < size)
+        raise Error(f"the index {culprit} is out of range for an axis of {size}")
     return indices.astype(np.int64)
 
 
@@ -90,13 +92,13 @@ class ArgSort(Operator):
     name = "arg_sort"
     has_loops = True
     axis: int
-    count: int
+    count: Dim
     descending: bool = False
 
     def infer(self, *operands: Type) -> Type:
         (x,) = operands
         check_axes([self.axis], x.rank)
-        check(self.count >= 0, "the count is negative")
+        require_at_least(self.count, 0, "the count is negative")
         require_at_least(x.shape[self.axis], self.count, "an axis of {0} has no {1} elements")
         return Type(with_dim(x.shape, self.axis, self.count), I64)
 
@@ -107,7 +109,7 @@ class ArgSort(Operator):
             order = x.shape[self.axis] - 1 - np.flip(backwards, self.axis)
         else:
             order = np.argsort(x, self.axis, kind="stable")
-        return order[(*[slice(None)] * self.axis, slice(self.count))]
+        return order[(*[slice(None)] * self.axis, slice(evaluate(self.count, {})))]
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         return broadcast_axes(result, operands, skip=[self.axis])
@@ -121,5 +123,5 @@ def scatter(data: Expr, indices: Expr, updates: Expr, axis: int, combine: str = 
     return Apply(Scatter(plain(axis), combine), [data, indices, updates])
 
 
-def arg_sort(x: Expr, axis: int, count: int, descending: bool = False) -> Expr:
+def arg_sort(x: Expr, axis: int, count: Dim, descending: bool = False) -> Expr:
     return Apply(ArgSort(plain(axis), plain(count), descending), [x])

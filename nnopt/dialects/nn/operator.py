@@ -15,7 +15,7 @@ import numpy as np
 from xdsl.ir import Region
 
 from nnopt.core.dtypes import I64, Array, DType
-from nnopt.core.errors import ShapeError
+from nnopt.core.errors import Error, ShapeError
 from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, substitute
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
@@ -23,6 +23,14 @@ from nnopt.dialects.nn.axes import Axes, AxisMap, check
 
 OPERATORS: dict[str, Operator | type[Operator]] = {}
 """By name: the class of an operator with parameters, or the one instance of a scalar function."""
+BUILT_IN: set[str] = set()
+"""The names of nnopt's own operators, once all are defined."""
+
+
+def register(name: str, operator: Operator | type[Operator]) -> None:
+    if name in BUILT_IN:
+        raise Error(f"the name of the op nn.{name} is taken")
+    OPERATORS[name] = operator
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class Operator:
 
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:
-            OPERATORS[cls.name] = cls
+            register(cls.name, cls)
 
     def __call__(self, *operands: Operand) -> Expr:
         """This operator on operands, as an expression."""

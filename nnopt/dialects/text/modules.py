@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from importlib import import_module
 from itertools import islice
 from typing import IO
 
@@ -18,7 +17,10 @@ from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_OPS
 from nnopt.core.mistaken import mistaken_file
+from nnopt.core.system.files import decoded
+from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
+from nnopt.dialects.lowered import ATTRIBUTES, OPS
 from nnopt.dialects.text.weights import ExactParser, ExactPrinter
 from nnopt.dialects.validity import verify_module, verify_outline
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
@@ -49,8 +51,6 @@ class TextError(Error):
 @cache
 def context() -> Context:
     """All the dialects that nnopt reads. Those of the lowered stages load on first use."""
-    from nnopt.dialects.lowered import ATTRIBUTES, OPS
-
     result = Context()
     ops: list[type[Operation]] = [*map(nn.op_class, nn.OPERATORS), nn.Yield, *OPS]
     for dialect in Builtin, Func, Dialect("nn", ops, [nn.DimsAttr, nn.GuardsAttr, nn.OperatorAttr, *ATTRIBUTES]):
@@ -58,17 +58,16 @@ def context() -> Context:
     for name in LOWERED_DIALECTS:
         result.register_dialect(
             name,
-            lambda name=name: import_module("nnopt.dialects.xdsl_compat.upstream").dialect(name),  # type: ignore[misc]
+            lambda name=name: import_whole("nnopt.dialects.xdsl_compat.upstream").dialect(name),  # type: ignore[misc]
         )
     return result
 
 
 def decode(data: bytes, file: str) -> str:
-    """UTF-8, with or without a byte-order mark, and with any system's line ends."""
-    if mistake := mistaken_file(data[:64]):
+    if mistake := mistaken_file(data[:512]):
         raise TextError(file, 1, 1, mistake)
     try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+        return decoded(data)
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
         line, column = before.count(b"\n") + 1, len(before) - before.rfind(b"\n")

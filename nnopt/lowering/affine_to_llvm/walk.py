@@ -15,6 +15,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
+from nnopt.lowering.affine_to_llvm import failures
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, translate, type_text
 from nnopt.lowering.emit import attributes
@@ -34,6 +35,8 @@ class Translation:
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
+    fallible: set[str] = field(default_factory=set)
+    """The functions in which a check can fail."""
     calls: list[CallOp] = field(default_factory=list)
 
 
@@ -43,7 +46,7 @@ class FunctionWalk:
     It goes through the ops in order. Arithmetic becomes an instruction at once. An `index` value or a memref becomes
     none: it is read as an expression of the open dimensions and the loop counters, and `Code` computes each address
     where it is needed, a term at a time, in the outermost loop that has the term's variables. Every function takes the
-    team of threads and the place for a failure's number, and then its own arguments.
+    team of threads and the place for a failure, and then its own arguments.
     """
 
     def __init__(self, translation: Translation, function: FuncOp) -> None:
@@ -80,13 +83,12 @@ class FunctionWalk:
             table = next((table for label, table in tables.items() if label in labels), "%buffers")
             counts[table] = counts.get(table, -1) + 1
             code.do(f"{parameter} = load {type}, ptr {code.address(table, 8 * counts[table])}")
-        code.stack.append("%failure = alloca i64")
-        code.do("store i64 0, ptr %failure")
+        failures.clear(code)
         self._mark(-1)
         self._block(self.function.body.block)
         code.do(f"ret i64 {code.let('load i64, ptr %failure')}")
         # It is only calls, so optimizing it would take long and gain nothing.
-        parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %team"
+        parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %team, ptr %failure"
         self.translation.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
 
     def _mark(self, launch: int) -> None:
@@ -183,20 +185,26 @@ class FunctionWalk:
             self.values[result] = value
 
     def _assert(self, op: cf.AssertOp) -> None:
-        """A failure is noted and the code goes on, so it must not depend on the condition for its safety."""
-        label = self.code.fresh("check")
         number = self.translation.failures.setdefault(op.msg.data, len(self.translation.failures) + 1)
-        self.code.do(f"br i1 {self._value(op.arg)}, label %{label}.end, label %{label}", f"{label}:")
-        self.code.do(
-            f"store atomic i64 {number}, ptr %failure monotonic, align 8", f"br label %{label}.end", f"{label}.end:"
-        )
+        self.translation.fallible.add(self.function.sym_name.data)
+        failures.check(self.code, op.arg, number, self._value)
 
     def _call(self, op: CallOp) -> None:
+        translation, callee = self.translation, op.callee.root_reference.data
         arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
-        self.code.do(f'call void @"{op.callee.root_reference.data}"({_listed([*_CONTEXT, *arguments])})')
-        if self.function.sym_visibility is None:  # only the entry function's calls are launches
-            self._mark(len(self.translation.calls))
-            self.translation.calls.append(op)
+        self.code.do(f'call void @"{callee}"({_listed([*_CONTEXT, *arguments])})')
+        if callee in translation.fallible:
+            translation.fallible.add(self.function.sym_name.data)
+        if self._is_in_charge:
+            self._mark(len(translation.calls))
+            if callee in translation.fallible:
+                failures.return_if_failed(self.code, len(translation.calls))
+            translation.calls.append(op)
+
+    @property
+    def _is_in_charge(self) -> bool:
+        """Whether this is the entry function's own code, whose calls are launches and whose loops are the graph's."""
+        return self.function.sym_visibility is None and self.thread == "0"
 
     def _lines(self, block: Block) -> tuple[list[str], list[str]]:
         with self.code.nested() as level:
@@ -216,7 +224,10 @@ class FunctionWalk:
         code.do(f"br label %{label}", f"{label}:", *before)
         is_sound = code.let(f"icmp eq i64 {code.let('load i64, ptr %failure')}, 0")
         code.do(f"br i1 {code.let(f'and i1 {condition}, {is_sound}')}, label %{label}.body, label %{label}.end")
-        code.do(f"{label}.body:", *body, f"br label %{label}", f"{label}.end:")
+        code.do(f"{label}.body:", *body)
+        if self._is_in_charge:
+            failures.return_if_stopped(code)
+        code.do(f"br label %{label}", f"{label}.end:")
 
     def _loop(self, op: ForOp) -> None:
         code, block = self.code, op.body.block
@@ -228,6 +239,8 @@ class FunctionWalk:
         with code.nested(f"%{label}.i" if is_innermost else "") as level:
             self.indices[block.args[0]] = self._symbol(f"%{label}.i", steps)
             yielded = self._block(block)
+            if self._is_in_charge:
+                failures.return_if_stopped(code)
         strides = {"1": f"%{label}.i", **level.multiples}
         counters = [
             (name, "i64", "0" if start == 0 else code.let(f"mul i64 {first}, {stride}"))

@@ -1,7 +1,7 @@
 """What lowered IR records in attributes, so that its text compiles with nothing beside it.
 
-Every function takes the model's open dimensions first, as `index` arguments, and then its tensors or memrefs, whose
-symbolic shapes and strides are attributes. Results are written into arguments.
+Every function takes the open dimensions that it needs first, as `index` arguments, and then its tensors or memrefs,
+whose symbolic shapes and strides are attributes. Results are written into arguments.
 """
 
 from collections.abc import Mapping, Sequence

@@ -257,7 +257,7 @@ class Builder:
         def compute() -> SSAValue:
             if isinstance(dim, int):
                 return self.constant(dim, INDEX)
-            if dim.atom is None and (form := self.affine([dim])):
+            if dim.atom is None and len(dim.terms) <= _MOST_MAP_TERMS and (form := self.affine([dim])):
                 return self.pure("affine.apply", form[1], INDEX, {"map": form[0]})
             terms = [self._product(monomial, factor) for monomial, factor in dim.terms.items()]
             return self._binary("arith.addi", sorted(terms, key=self.depth_of))
@@ -363,6 +363,8 @@ class Builder:
                 yield [position, *rest]
 
 
+_MOST_MAP_TERMS = 16
+"""A longer sum is a chain of additions, whose start it can share with other sums."""
 _ONE: Attribute = IntegerAttr(1, INDEX)
 _ALIGNED: Attribute = IntegerAttr(ALIGNMENT, i64)
 

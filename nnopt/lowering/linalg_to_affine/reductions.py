@@ -7,7 +7,7 @@
 import math
 
 from xdsl.dialects import arith, memref
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32
 from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineMap
@@ -90,6 +90,8 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
     neutral = _neutral(combiner)
     joined = combiner.operands[2:] if combiner.name == "math.fma" else combiner.operands
     if neutral is None or total not in joined or (schedule.paired and combiner.name != "arith.addi"):
+        return False
+    if schedule.sum_block and (combiner.name not in ("arith.addf", "math.fma") or total.type != f32):
         return False
     return not set(schedule.columns) & set(reduction_loops(op)) or _number_in(fill.inputs[0]) == neutral
 

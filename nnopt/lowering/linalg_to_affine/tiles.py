@@ -16,6 +16,7 @@ from nnopt.lowering.emit.layouts import flatten, unflatten
 from nnopt.lowering.linalg_to_affine.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
 from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
 from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt, column_runs, row_runs
+from nnopt.lowering.linalg_to_affine.sums import summing_loops
 from nnopt.schedule.loops import TRANSPOSE_HEIGHT, Schedule
 from nnopt.schedule.products import is_rare_tile
 
@@ -144,17 +145,27 @@ class Tiler:
                 self.epilogue.prefetch(points(first + number), schedule.rows)
 
         slots = [(i, start, width) for i in range(height) for start, width in zip(column.starts, column.run.parts)]
+        flat = list(itertools.chain(*tile))
+        slot = 1 + column.in_block * schedule.row_block + row.in_block
+
+        def so_far(sweep: Sweep) -> list[SSAValue]:
+            source = slot * dims.minimum(sweep.number, 1)
+            return [builder.load(sweep.partial, [source, i, start], width) for i, start, width in slots]
+
         if sweep is None:
             totals = [self._fresh(width) for _, _, width in slots]
+        elif schedule.sum_block:  # each sweep is a block of the sum
+            totals = [Cell(builder.widen(builder.constant(0, argument.type), width)) for _, _, width in slots]
         else:
-            slot = 1 + column.in_block * schedule.row_block + row.in_block
-            source = slot * dims.minimum(sweep.number, 1)
-            totals = [Cell(builder.load(sweep.partial, [source, i, start], width)) for i, start, width in slots]
-        flat = list(itertools.chain(*tile))
+            totals = list(map(Cell, so_far(sweep)))
         if self.is_along:
             self._reduce_along(totals, flat)
         else:
             self._reduce_across(totals, flat, row, column, sweep)
+        if sweep is not None and schedule.sum_block:
+            totals = [
+                Cell(builder.lanewise("arith.addf", [a, b.value], argument.type)) for a, b in zip(so_far(sweep), totals)
+            ]
 
         if sweep is None and (height == 1 or (schedule.unroll_epilogue and not is_ragged)):
             for point, total in zip(flat, totals):
@@ -200,7 +211,8 @@ class Tiler:
         is_streaming = schedule.streams > 1 and len(row.run.parts) == 1
         unroll = schedule.streams if is_streaming else unroll
         groups = stops[-1] // unroll
-        for *counters, group in self.builder.loops([*stops[:-1], groups], totals):
+        block, terms = schedule.sum_block, unroll * len(taps)
+        for *counters, group in summing_loops(self.builder, [*stops[:-1], groups], totals, block, terms):
             *outer, first = (a + b for a, b in zip(origin, [*counters, 0]))
             if schedule.prefetch and not is_streaming:
                 self.prefetcher.fetch(
@@ -231,12 +243,13 @@ class Tiler:
         runs = column_runs(self._extent(schedule.columns), schedule.lanes, schedule.vectors)
         slots = dict.fromkeys(slot for run in runs for slot in enumerate(run.parts))
         partials = [{slot: self._fresh(slot[1]) for slot in slots} for _ in points]
-        for counters in builder.loops(self.stops[:-1], [cell for line in partials for cell in line.values()]):
+        cells, block = [cell for line in partials for cell in line.values()], schedule.sum_block
+        for counters in summing_loops(builder, self.stops[:-1], cells, block, runs[-1].stop if runs else 0):
             for run in runs:
                 used = [line[slot] for line in partials for slot in enumerate(run.parts)]
-                for number in builder.loop(run.first, run.stop, used):
+                for (step,) in summing_loops(builder, [run.stop - run.first], used, block):
                     for point, line in zip(points, partials):
-                        for i, vector in enumerate(self._vectors(schedule.columns, TileAt(run, number, 0))):
+                        for i, vector in enumerate(self._vectors(schedule.columns, TileAt(run, run.first + step, 0))):
                             at = {**point.at, **self._name(self.steps, counters), **vector.at}
                             self._step(line[i, vector.width], Point(at, vector.width))
         name = self._combiner().name.replace("math.fma", "arith.addf")

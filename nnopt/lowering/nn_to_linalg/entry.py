@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
@@ -21,7 +22,7 @@ from nnopt.lowering.emit.layouts import Layout, storage
 from nnopt.lowering.nn_to_linalg.borders import fill_border
 from nnopt.lowering.nn_to_linalg.composition import lower_group
 from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
-from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
+from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit, symbols_in
 from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.kernel import Input, KernelBuilder, Packing
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
@@ -29,13 +30,13 @@ from nnopt.lowering.nn_to_linalg.tensors import Tensor
 
 @dataclass(frozen=True)
 class Built:
-    name: SymbolRefAttr
+    function: FuncOp
     inputs: Sequence[Input]
 
 
 class Entry(FunctionBuilder):
     def __init__(self, signature: Signature, target: Target) -> None:
-        super().__init__(Unit(signature.symbols, target))
+        super().__init__(Unit(target), signature.symbols)
         self.signature = signature
         self.source_nodes: tuple[str, ...] = ()
         """Of the op whose calls are being made."""
@@ -94,24 +95,33 @@ class Entry(FunctionBuilder):
             return "border", 0
 
         key = (padding.low, padding.high, repr(padding.value), tensor.dtype)
-        self._invoke(self._kernel(key, group, [x.layout for x in (*operands, tensor)], build), operands, [tensor])
+        built = self._kernel(key, group, [x.layout for x in (*operands, tensor)], build, padding.low + padding.high)
+        self._invoke(built, operands, [tensor])
 
     def _kernel(
-        self, key: Hashable, group: Group, layouts: Sequence[Layout], build: Callable[[KernelBuilder], tuple[str, Dim]]
+        self,
+        key: Hashable,
+        group: Group,
+        layouts: Sequence[Layout],
+        build: Callable[[KernelBuilder], tuple[str, Dim]],
+        sizes: Sequence[Dim] = (),
     ) -> Built:
+        """`sizes` are those that it uses beside its group's and its layouts'."""
         layouts = [layout.as_parameter() for layout in layouts]
         key = (key, *layouts)
         if key not in self._kernels:
-            kernel = KernelBuilder(group, layouts, self.unit)
+            kernel = KernelBuilder(
+                group, layouts, self.unit, {*group.symbols, *symbols_in(layouts), *dims.symbols_of(*sizes)}
+            )
             kind, flops = build(kernel)
             cost = nn.DimsAttr((flops, traffic_of(group)))
             labels = {attributes.KIND: StringAttr(kind), attributes.COST: cost}
             function = kernel.define(f"{kind}_{len(self.unit.functions)}", kernel.outputs, labels)
-            self._kernels[key] = Built(SymbolRefAttr(function.sym_name), kernel.inputs)
+            self._kernels[key] = Built(function, kernel.inputs)
         return self._kernels[key]
 
     def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self.invoke(built.name, inputs, results).location = nn.location_of(self.source_nodes)
+        self.invoke(built.function, inputs, results).location = nn.location_of(self.source_nodes)
 
 
 def _as_stored(weight: Weight) -> Weight:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.target import Target
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import generics
 from nnopt.lowering.nn_to_linalg.generics import Generic
@@ -27,15 +28,20 @@ from nnopt.schedule.loops import Loops, Schedule
 class Unit:
     """What all the functions of a module share."""
 
-    symbols: Sequence[str]
     target: Target
     functions: list[FuncOp] = field(default_factory=list)
-    routines: dict[Hashable, SymbolRefAttr] = field(default_factory=dict)
+    routines: dict[Hashable, FuncOp] = field(default_factory=dict)
+
+
+def symbols_in(layouts: Iterable[Layout]) -> frozenset[str]:
+    return dims.symbols_of(*(dim for layout in layouts for dim in (*layout.shape, *layout.strides)))
 
 
 class FunctionBuilder:
-    def __init__(self, unit: Unit) -> None:
-        self.unit, self.target, self.builder = unit, unit.target, Builder(unit.symbols)
+    def __init__(self, unit: Unit, symbols: Iterable[str]) -> None:
+        """`symbols` are the open dimensions that it needs."""
+        self.symbols = sorted(symbols)
+        self.unit, self.target, self.builder = unit, unit.target, Builder(self.symbols)
 
     def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
         return Tensor.empty(self.builder, shape, dtype)
@@ -59,11 +65,12 @@ class FunctionBuilder:
         self.unit.functions.append(attributes.make_function(name, builder.block, builder.labels, results, labels))
         return self.unit.functions[-1]
 
-    def invoke(self, callee: SymbolRefAttr, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operation:
-        symbols = self.builder.block.args[: len(self.unit.symbols)]
+    def invoke(self, callee: FuncOp, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operation:
+        symbols = [self.builder.index(dims.symbol(name)) for name in attributes.symbols_of(callee).values()]
         destinations = [output.read() for output in outputs]
         operands = [*symbols, *(tensor.read() for tensor in inputs), *destinations]
-        call = self.builder.op("func.call", operands, [value.type for value in destinations], {"callee": callee})
+        types = [value.type for value in destinations]
+        call = self.builder.op("func.call", operands, types, {"callee": SymbolRefAttr(callee.sym_name)})
         for output, value in zip(outputs, call.results):
             output.write(value)
         return call
@@ -75,15 +82,14 @@ class FunctionBuilder:
         the body is written in place instead.
         """
         tensors, unit = [*inputs, *outputs], self.unit
-        if not dims.symbols_of(*(dim for tensor in tensors for dim in tensor.shape)) <= set(unit.symbols):
+        if not dims.symbols_of(*(dim for tensor in tensors for dim in tensor.shape)) <= set(self.symbols):
             body(self, *tensors)
             return
         types = [(tensor.layout.as_parameter(), tensor.dtype) for tensor in tensors]
         if (key := (body, self.builder.in_loop, *types)) not in unit.routines:
-            callee = FunctionBuilder(unit)
+            callee = FunctionBuilder(unit, symbols_in(layout for layout, _ in types))
             callee.builder.in_loop = self.builder.in_loop
             arguments = [Tensor.argument(callee.builder, *type) for type in types]
             body(callee, *arguments)
-            function = callee.define(f"{body.__name__}_{len(unit.functions)}", arguments[len(inputs) :])
-            unit.routines[key] = SymbolRefAttr(function.sym_name)
+            unit.routines[key] = callee.define(f"{body.__name__}_{len(unit.functions)}", arguments[len(inputs) :])
         self.invoke(unit.routines[key], inputs, outputs)

@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
@@ -23,6 +22,7 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.system.forks import cached_property
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
@@ -37,7 +37,7 @@ from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 from nnopt.schedule.costs import body_cost
-from nnopt.schedule.loops import Loops, Schedule, schedule_loops
+from nnopt.schedule.loops import Loops, Schedule, in_blocks, schedule_loops
 
 
 @dataclass
@@ -92,12 +92,16 @@ class Generic:
         """An index as an int64."""
         return Number(self.builder, self.builder.index(self._at_run_time(position))).convert("index_cast", i64)
 
-    def checked(self, index: Number, dtype: DType, size: Dim, what: str) -> Dim:
-        """An index from data, where negative ones count from the end. One out of range fails the call and reads 0."""
+    def checked(self, index: Number, dtype: DType, size: Dim, node: int) -> Dim:
+        """An index from data, where negative ones count from the end. One out of range fails the call and reads 0.
+
+        `node` is the position of the op's source node among the kernel's.
+        """
         index, limit = scalars.cast(index, dtype, dtypes.I64), self.integer(size)
-        index = (index < 0).choose(index + limit, index) if dtype.kind == "i" else index
+        if dtype.kind == "i":
+            index = (from_end := index + limit).compare("ult", limit).choose(from_end, index)
         is_valid = index.compare("ult", limit)
-        message = StringAttr(f"{what}: an index is out of range for an axis of {size}")
+        message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
         self.builder.op("cf.assert", [is_valid.value], [], {"msg": message})
         return self.builder.name(is_valid.choose(index, 0).convert("index_cast", INDEX).value, from_data=True)
 
@@ -246,4 +250,7 @@ def reduction(
         yield epilogue, epilogue.load(here)
     epilogue.emit()
     loops = g.describe(target, epilogue)
-    op.attributes[SCHEDULE] = ScheduleAttr(plan(g, loops) if plan else schedule_loops(loops, target))
+    schedule = plan(g, loops) if plan else schedule_loops(loops, target)
+    if dtype == dtypes.F32 and (combiner := g.outputs[0][1].value.owner.name) in ("arith.addf", "math.fma"):  # type: ignore[union-attr]
+        schedule = in_blocks(schedule, loops, is_product=combiner == "math.fma")
+    op.attributes[SCHEDULE] = ScheduleAttr(schedule)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -42,6 +43,8 @@ class Group:
 
     operands: dict[Argument, Placeholder] = field(default_factory=dict)
     results: list[Expr] = field(default_factory=list)
+    nodes: dict[Expr, int] = field(default_factory=lambda: defaultdict(int))
+    """For each op that checks an index, the position of its source node among those of the whole kernel."""
     _values: dict[Expr, SSAValue] = field(default_factory=dict)
 
     @staticmethod
@@ -56,6 +59,10 @@ class Group:
             values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
             for inner in nn.ops_of(block):
                 values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
+                if isinstance(inner.operator, nn.Gather | nn.Scatter):
+                    own = nn.source_nodes_of(inner)
+                    position = next((i for i, name in enumerate(nn.source_nodes_of(op)) if name in own), 0)
+                    group.nodes[values[inner.results[0]]] = position
             group.results = [values[value] for value in nn.yielded(block)]
         used = set(nn.post_order(group.results))
         group.operands = {operand: argument for operand, argument in group.operands.items() if argument in used}
@@ -67,12 +74,18 @@ class Group:
         return {argument: array for argument, array in arrays.items() if array is not None}
 
     @property
+    def symbols(self) -> frozenset[str]:
+        exprs = nn.post_order(self.results)
+        parameters = [value for x in exprs if x.operator for value in x.operator.parameters.values()]
+        return dims.symbols_of(*dims.open_in([*parameters, *(x.shape for x in exprs)]))
+
+    @property
     def structure(self) -> Hashable:
         """Equal for groups that compute the same from their operands."""
         numbers: dict[Expr, int] = {argument: i for i, argument in enumerate(self.operands.values())}
         nodes = []
         for expr in nn.post_order(self.results, numbers):
-            nodes.append((expr.operator, *(numbers[operand] for operand in expr.operands)))
+            nodes.append((expr.operator, self.nodes.get(expr, 0), *(numbers[operand] for operand in expr.operands)))
             numbers[expr] = len(numbers)
         arguments = [(argument.type, argument in self.constants) for argument in self.operands.values()]
         return *arguments, *nodes, *(numbers[result] for result in self.results)

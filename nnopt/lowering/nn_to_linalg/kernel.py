@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -49,10 +49,10 @@ class KernelBuilder(FunctionBuilder):
     is first read, either as it is or `packed`, so weights that are only read packed are never passed plain.
     """
 
-    def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit) -> None:
+    def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit, symbols: Iterable[str]) -> None:
         """`layouts` are those of the group's operands and then of its results."""
-        super().__init__(unit)
-        self.constants = set(group.constants)
+        super().__init__(unit, symbols)
+        self.constants, self.nodes = set(group.constants), group.nodes
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
         """The values that are in memory."""
@@ -66,7 +66,7 @@ class KernelBuilder(FunctionBuilder):
         return self._input(argument, Layout.dense(packing.shape), packing.dtype, packing)
 
     def _input(self, argument: Expr, layout: Layout, dtype: DType, packing: Packing | None) -> Tensor:
-        tensor = Tensor.argument(self.builder, layout, dtype, position=len(self.unit.symbols) + len(self.inputs))
+        tensor = Tensor.argument(self.builder, layout, dtype, position=len(self.symbols) + len(self.inputs))
         self.inputs.append(Input(self._arguments[argument][0], packing))
         return tensor
 
@@ -118,9 +118,8 @@ class KernelBuilder(FunctionBuilder):
             case nn.Gather(axis):
                 data, indices = expr.operands
                 end = axis + indices.rank
-                position = g.checked(
-                    self.element(g, indices, index[axis:end]), indices.dtype, data.shape[axis], "gather"
-                )
+                chosen = self.element(g, indices, index[axis:end])
+                position = g.checked(chosen, indices.dtype, data.shape[axis], self.nodes[expr])
                 if data.shape[axis] == 0:
                     return scalars.literal(self.builder, 0, expr.dtype)
                 return self.element(g, data, [*index[:axis], position, *index[end:]])

@@ -35,9 +35,9 @@ def _among(letters: Iterable[str], *terms: str, without: str = "") -> str:
     return "".join(c for c in letters if all(c in term for term in terms) and c not in without)
 
 
-def _as_matmul(a: Expr, left: str, b: Expr, right: str, result: str) -> Iterator[tuple[int, Expr]]:
+def _as_matmul(graph: Graph, a: Expr, left: str, b: Expr, right: str, result: str) -> Iterator[tuple[int, Expr]]:
     """The ways to put `a` on the left, each with the number of transposes of data that it takes."""
-    is_a_fixed, is_b_fixed = a.array is not None, b.array is not None  # and so free to take any order
+    is_a_fixed, is_b_fixed = graph.is_free_to_copy(a), graph.is_free_to_copy(b)  # and so free to take any order
     batch = _among(result, left, right)
     inner = _among(right if is_a_fixed else left, left, right, without=result)
     rows = _among(result if is_a_fixed else left, left, without=right)
@@ -65,7 +65,7 @@ def einsum(graph: Graph, operator: nn.Einsum, type: Type, a: Expr, b: Expr) -> E
         raise Inexpressible("ONNX has no product of int16 that sums in int32")
     if any(len(set(term)) < len(term) for term in (left, right)) or not set(left) ^ set(right) <= set(result):
         return graph.node("Einsum", type, a, b, equation=operator.equation)
-    choices = [*_as_matmul(a, left, b, right, result), *_as_matmul(b, right, a, left, result)]
+    choices = [*_as_matmul(graph, a, left, b, right, result), *_as_matmul(graph, b, right, a, left, result)]
     return min(choices, key=lambda choice: choice[0])[1]
 
 

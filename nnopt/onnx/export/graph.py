@@ -5,7 +5,7 @@ written in turn. To fuse, it looks at the node that gives an operand and makes a
 user never reaches the file.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,10 +14,11 @@ from onnx import TensorProto, defs, helper
 
 from nnopt.core.dtypes import I64, DType
 from nnopt.core.errors import Error
-from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.dims import Dim, symbol_name
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.limits import SMALL_CONSTANT
 
 
 class Inexpressible(Error):
@@ -69,13 +70,34 @@ def _has(kind: str, opset: int, operands: tuple[DType, ...], result: DType | Non
 class Graph:
     """Turns `nn` expressions into nodes. Equal nodes are made once."""
 
-    def __init__(self, opset: int, inputs: Sequence[Expr]) -> None:
-        self.opset, self.inputs = opset, inputs
+    def __init__(self, opset: int, inputs: Iterable[Expr] = ()) -> None:
+        self.opset = opset
+        self.sizes: dict[str, tuple[Expr, int]] = {}
+        """For each symbol, a tensor and an axis that has that size."""
+        for x in inputs:
+            self.measure(x)
         self.shared: set[Expr] = set()
         """The values with several users, which a fusion would have to compute again."""
         self.source_node = ""
         """The source node that new nodes are named after."""
         self._made: dict[Hashable, Expr] = {}
+
+    def measure(self, x: Expr) -> bool:
+        """Make it the source of those of its symbols that have none yet, and tell whether there were any."""
+        named = {name: axis for axis, dim in enumerate(x.shape) if (name := symbol_name(dim))}
+        new = {name: (x, axis) for name, axis in named.items() if name not in self.sizes}
+        self.sizes.update(new)
+        return bool(new)
+
+    def empty_copy(self) -> "Graph":
+        """One without nodes that has the same sources of sizes, which count as written."""
+        other = Graph(self.opset)
+        other.sizes = self.sizes
+        return other
+
+    def is_free_to_copy(self, x: Expr) -> bool:
+        """Whether it is a constant that can be written in another shape without the file's holding it twice."""
+        return x.array is not None and (x not in self.shared or x.array.nbytes <= SMALL_CONSTANT)
 
     def has(self, kind: str, *operands: Expr) -> bool:
         """Whether the opset has this op for operands of these dtypes."""
@@ -107,7 +129,7 @@ class Graph:
         if isinstance(operator, nn.Constant):
             return self._made.setdefault(operator.value, nn.Apply(operator, []))
         is_view = isinstance(operator, nn.Reshape | nn.Transpose) and type.is_static
-        if is_view and (array := operands[0].array) is not None:
+        if is_view and self.is_free_to_copy(operands[0]) and (array := operands[0].array) is not None:
             return self.write(nn.constant(operator.evaluate(array)))
         if (writer := _WRITERS.get(operator.name)) is not None:
             return self.write(writer(self, operator, type, *operands))

@@ -11,6 +11,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.graph import Graph, Inexpressible, int64s, writes
 from nnopt.onnx.export.normalization import REDUCTIONS, reduced_axes
 from nnopt.onnx.export.sizes import vector
+from nnopt.onnx.limits import SMALL_CONSTANT
 
 _END = 2**63 - 1
 
@@ -148,6 +149,6 @@ def dim(graph: Graph, operator: nn.DimValue, type: Type) -> Expr:
 
 @writes("iota")
 def iota(graph: Graph, operator: nn.Iota, type: Type) -> Expr:
-    if isinstance(operator.size, int) and (operator.size <= 1 << 16 or graph.opset < 11):
+    if isinstance(operator.size, int) and (8 * operator.size <= SMALL_CONSTANT or graph.opset < 11):
         return nn.constant(np.arange(operator.size, dtype=type.dtype))
     return graph.node("Range", type, *(nn.dim_value(value, type.dtype) for value in (0, operator.size, 1)))

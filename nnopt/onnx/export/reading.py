@@ -1,48 +1,58 @@
 """Importing a model in order to write it back.
 
-A node becomes `nn` ops only if that assumes nothing about open sizes, and if they can be written back as well as it
-was. Any other node is carried through the optimizer as an `nn.opaque`. Its operands are the node's inputs that are not
-omitted, then the values that its subgraphs capture; its payload is the node, in base64.
+An exported file has no guards, so nothing is assumed. Every open dimension of an input is a symbol of its own, whatever
+the file calls it, and may be 0. A node becomes `nn` ops only if they hold for all such sizes, and if they can be
+written back as well as it was. Any other node is carried through the optimizer as an `nn.opaque`. Its operands are the
+node's inputs that are not omitted, then the values that its subgraphs capture; its payload is the node, in base64.
+
+A size of a carried node's result that is not known becomes a new symbol, so that what follows can still be optimized.
+Such a result is an extra output of the module, ahead of the model's own, since its size may be needed when it is not.
 """
 
 import base64
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, NodeProto, ValueInfoProto, inliner
+from onnx import ModelProto, NodeProto, SparseTensorProto
 from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
-from nnopt.core import dtypes
 from nnopt.core.errors import Error
-from nnopt.core.limits import MAX_RANK
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.export.carried import UNTYPED, inferred_types
+from nnopt.onnx.export.functions import inlined
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
+from nnopt.onnx.format.bundle import Bundle, naming_file
 from nnopt.onnx.format.files import read_model
 from nnopt.onnx.format.tensors import TensorReader, dtype_coded
 from nnopt.onnx.importer import sizes, structure
-from nnopt.onnx.importer.inputs import Inputs, declared_shape
+from nnopt.onnx.importer.inputs import Inputs
 from nnopt.onnx.importer.known import Known
 from nnopt.onnx.importer.registry import Value
 from nnopt.onnx.importer.schemas import qualified
 from nnopt.onnx.importer.walker import Lost, Scope, Walker
+from nnopt.onnx.limits import SMALL_CONSTANT
 
-UNTYPED = Type((1,) * MAX_RANK, dtypes.U8)
-"""Stands for a type that is not known. Only opaque ops ever see a value that has it."""
 STORED = "(initializer)"
-"""The kind of an opaque op that stands for an initializer, named by its payload, whose dtype `nn` does not have."""
+"""The kind of an opaque op that stands for an initializer that is sparse or of a dtype that `nn` lacks, by its name."""
 
 _QUANTIZING = {"DequantizeLinear", "QuantizeLinear"}
 """Engines look for these, even on constants, to choose their integer kernels."""
 _NOT_BROADCASTING = {"BatchNormalization", "Concat", "Conv", "Reshape", "Split", "Squeeze"}
+_NEEDING_ROOM = {"ArgMax", "ArgMin", "Conv", "Split"}
+"""What their `nn` ops require of a size's range, the nodes require too."""
+_SMOOTH = {"Add", "Concat", "Expand", "Gather", "MatMul", "Mul", "Reshape", "Slice", "Squeeze", "Sub", "Where"}
+"""Those of the ops that open sizes often leave undecided which need not make their operands sensitive."""
 _SIZES_TRIED = range(1, 1025)
 
 
@@ -55,47 +65,58 @@ class Original:
     opset: int
     undecided: tuple[str, ...]
     """The nodes that are carried because what they do depends on open sizes."""
+    source: ModelProto
+    """With its functions as they were."""
+    nbytes: int
+    """Of its files."""
 
 
-def read_for_export(
-    source: Path | bytes | ModelProto, shapes: Mapping[str, Sequence[int]]
-) -> tuple[ModuleOp, Original]:
-    try:
+def read_for_export(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> tuple[ModuleOp, Original]:
+    with naming_file(source):
         return _read(source, shapes)
-    except Error as error:
-        raise Error(f"{source}: {error}" if isinstance(source, Path) else str(error)) from None
 
 
-def _read(source: Path | bytes | ModelProto, shapes: Mapping[str, Sequence[int]]) -> tuple[ModuleOp, Original]:
+def _read(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> tuple[ModuleOp, Original]:
     file = read_model(source, whole_nodes=True)
     model, reader = file.proto, TensorReader(file)
-    structure.check_size(model.graph, structure.functions_of(model))
-    if model.functions:
-        model = inliner.inline_local_functions(model)
+    structure.checked_size(model.graph, structure.functions_of(model))
+    model = inlined(model) if model.functions else model
     if not model.graph.output:
         raise Error("the graph has no outputs")
-    declared = Inputs(model.graph, shapes, None)
-    inputs = {name: nn.Placeholder(declared.types.get(name, UNTYPED)) for name in declared.names}
-    scope = Scope(structure.opsets_of(model), values=dict(inputs))
-    walker = _CarryingWalker(model, reader, inputs, scope.opsets.get("", 0))
+    walker = _CarryingWalker(model, reader, Inputs(model.graph, shapes, None))
     with sizes.never_guessing():
-        values = walker.graph(model.graph, scope)
+        values = walker.graph(model.graph, Scope(structure.opsets_of(model), values=dict(walker.inputs)))
     outputs = [(info.name, walker.tensor(info.name, value)) for info, value in zip(model.graph.output, values)]
-    original = Original(model, reader, walker.opset, tuple(walker.undecided))
-    return nn.build_module(list(inputs.items()), outputs), original
+    measured = [(f"(measured {number})", x) for number, x in enumerate(walker.measured)]
+    nbytes = sum(each.size for each in file.bundle.files) or file.proto.ByteSize()
+    original = Original(model, reader, walker.opset, tuple(walker.undecided), file.proto, nbytes)
+    return nn.build_module(list(walker.inputs.items()), [*measured, *outputs]), original
 
 
 class _CarryingWalker(Walker):
-    def __init__(self, model: ModelProto, reader: TensorReader, inputs: Mapping[str, Expr], opset: int) -> None:
-        super().__init__(reader, {}, Known({expr: name for name, expr in inputs.items()}, None))
-        self.opset, self.undecided = opset, list[str]()
-        self._inputs = list(inputs.values())
-        self._symbols = dims.symbols_of(*(dim for x in self._inputs for dim in x.shape))
-        self._annotations = {info.name: info for info in (*model.graph.value_info, *model.graph.output)}
-        self._initializers = {tensor.name for tensor in model.graph.initializer}
+    def __init__(self, model: ModelProto, reader: TensorReader, declared: Inputs) -> None:
+        self._numbers = itertools.count()
+        self.inputs: dict[str, Expr] = {name: self._input(declared.types.get(name)) for name in declared.names}
+        known = Known({expr: name for name, expr in self.inputs.items()}, None)
+        super().__init__(reader, {}, known, structure.checked_size(model.graph, structure.functions_of(model)))
+        self.opset, self.undecided = structure.opsets_of(model).get("", 0), list[str]()
+        self.measured: list[Expr] = []
+        """The results of carried nodes that brought in a symbol."""
+        self._sources = Graph(self.opset, list(self.inputs.values()))
+        self._initializers = structure.initializers_of(model.graph)
         self._stored: dict[str, Expr] = {}
 
+    def _fresh(self) -> Dim:
+        return dims.symbol(f"size{next(self._numbers)}", 0)
+
+    def _input(self, type: Type | None) -> Expr:
+        if type is None:
+            return nn.Placeholder(UNTYPED)
+        return nn.Placeholder(Type(tuple(d if isinstance(d, int) else self._fresh() for d in type.shape), type.dtype))
+
     def look_up(self, name: str, scope: Scope) -> Value | Lost | None:
+        if not scope.depth and isinstance(self._initializers.get(name), SparseTensorProto):
+            return self.tensor(name, None)
         try:
             return super().look_up(name, scope)
         except Unsupported:
@@ -106,9 +127,11 @@ class _CarryingWalker(Walker):
     def tensor(self, name: str, value: object) -> Expr:
         if isinstance(value, Expr):
             return value
-        if name not in self._initializers:
-            raise Error(f"the sparse tensor {name!r} has an element type that is not supported")
-        return self._stored.setdefault(name, nn.Apply(nn.Opaque(STORED, name, (UNTYPED,)), []))
+        type = UNTYPED
+        if isinstance(tensor := self._initializers[name], SparseTensorProto):
+            with suppress(Error):
+                type = Type(tuple(tensor.dims), dtype_coded(tensor.values.data_type))
+        return self._stored.setdefault(name, nn.Apply(nn.Opaque(STORED, name, (type,)), []))
 
     def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
         if scope.depth:
@@ -117,16 +140,17 @@ class _CarryingWalker(Walker):
         operands = [self.tensor(name, self.look_up(name, scope)) for name in names]
         results = None if any(x.type == UNTYPED for x in operands) else self._imported(node, scope, operands)
         if results is None:
-            types = [self._annotated(self._annotations.get(name)) for name in node.output]
+            types = inferred_types(node, self.opset, dict(zip(names, operands)), self.known, self._fresh)
         elif self._is_worth_keeping(node, operands, [x for x, name in zip(results, node.output) if name]):
             return results
         else:
             types = [x.type for x in results] + [UNTYPED] * (len(node.output) - len(results))
         payload = base64.b64encode(node.SerializeToString()).decode()
         kind = qualified(structure.domain_of(node), node.op_type)
-        carried = nn.Apply(nn.Opaque(kind, payload, tuple(types)), operands)
-        carried.source_nodes = (scope.name_of(node),)
-        return carried.results
+        carried = nn.Apply(nn.Opaque(kind, payload, tuple(types), kind in _SMOOTH), operands)
+        carried.source_nodes, results = (scope.name_of(node),), carried.results
+        self.measured += [x for x, name in zip(results, node.output) if name and self._sources.measure(x)]
+        return results
 
     def _imported(self, node: NodeProto, scope: Scope, operands: list[Expr]) -> list[Expr] | None:
         """None if even the types of its results are in doubt."""
@@ -139,20 +163,23 @@ class _CarryingWalker(Walker):
             self.undecided.append(scope.name_of(node))
             return None
         results = [value for value in values if isinstance(value, Expr)]
-        if node.op_type not in _NOT_BROADCASTING and any(_could_broadcast(g, operands + results) for g in guards):
+        if not all(_is_required_by(node, guard, operands + results) for guard in guards):
             self.undecided.append(scope.name_of(node))
             return None
         return results if len(results) == len(values) else None
 
     def _is_worth_keeping(self, node: NodeProto, operands: list[Expr], results: list[Expr]) -> bool:
         """Whether the ops go back to one node, or are constants or shape arithmetic, which folding removes."""
-        made = [x.operator for x in nn.post_order(results, set(operands)) if isinstance(x, nn.Apply)]
-        if node.op_type in _QUANTIZING or any(isinstance(operator, nn.Structured) for operator in made):
+        made = nn.post_order(results, set(operands))
+        if node.op_type in _QUANTIZING or any(isinstance(x.operator, nn.Structured) for x in made):
+            return False
+        is_plain_constant = node.op_type == "Constant" and not node.attribute[0].HasField("sparse_tensor")
+        if not is_plain_constant and sum(x.array.nbytes for x in made if x.array is not None) > SMALL_CONSTANT:
             return False
         leaves: dict[Expr, Expr] = {x: nn.Placeholder(x.type) for x in operands if self.known.varies(x)}
         data = set(leaves.values())
         leaves |= {x: self._folded(x) for x in operands if x not in leaves}
-        graph = Graph(self.opset, self._inputs)
+        graph = self._sources.empty_copy()
         try:
             with collecting_guards():
                 written = [graph.write(x, leaves) for x in results]
@@ -169,25 +196,15 @@ class _CarryingWalker(Walker):
         value = self.known.certain(x)
         return nn.constant(value) if value is not None and value.dtype != np.object_ else nn.Placeholder(x.type)
 
-    def _annotated(self, info: ValueInfoProto | None) -> Type:
-        shape = None if info is None else declared_shape(info)
-        if info is None or shape is None or not all(isinstance(dim, int) or dim in self._symbols for dim in shape):
-            return UNTYPED
-        try:
-            dtype = dtype_coded(info.type.tensor_type.elem_type)
-        except Error:
-            return UNTYPED
-        return Type(tuple(dim if isinstance(dim, int) else dims.symbol(dim) for dim in shape), dtype)
 
-
-def _could_broadcast(guard: Guard, tensors: Iterable[Expr]) -> bool:
-    """Whether ONNX might accept sizes that break the guard, because one of two unequal dimensions is 1.
-
-    Any other guard is something that the original node requires too.
-    """
-    symbols = dims.symbols_of(guard.value)
-    if guard.relation != "==" or len(symbols) != 1:
-        return guard.relation == "=="
+def _is_required_by(node: NodeProto, guard: Guard, tensors: Iterable[Expr]) -> bool:
+    """Whether ONNX too refuses the sizes that break the guard. It takes unequal ones if a 1 broadcasts."""
+    if guard.relation == ">=":
+        return node.op_type in _NEEDING_ROOM or node.op_type.endswith("Pool")
+    if node.op_type in _NOT_BROADCASTING:
+        return True
+    if len(symbols := dims.symbols_of(guard.value)) != 1:
+        return False
     involved = {dim for x in tensors for dim in x.shape if dims.symbols_of(dim) == symbols}
     tried = (dict.fromkeys(symbols, size) for size in _SIZES_TRIED)
-    return any(not guard.holds(size) and any(dims.evaluate(dim, size) == 1 for dim in involved) for size in tried)
+    return all(guard.holds(size) or all(dims.evaluate(dim, size) != 1 for dim in involved) for size in tried)

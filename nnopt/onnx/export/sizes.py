@@ -1,4 +1,4 @@
-"""Open dimensions as tensors, computed from the shapes of the inputs."""
+"""Open dimensions as tensors, computed from the shapes of the tensors that have them."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -16,13 +16,17 @@ from nnopt.onnx.export.graph import Graph, Inexpressible, int64s
 def vector(graph: Graph, values: Sequence[Dim]) -> Expr:
     if dims.is_static(values):
         return int64s(values)
-    if whole := next((x for x in graph.inputs if x.shape == tuple(values)), None):
+    if whole := next((x for x in _sources(graph, values) if x.shape == tuple(values)), None):
         return _shape_of(graph, whole)
     parts = []
     for is_number, group in groupby(values, lambda dim: isinstance(dim, int)):
         run = list(group)
         parts += [int64s(run)] if is_number else [_size(graph, dim) for dim in run]
     return nn.concat(parts, 0) if len(parts) > 1 else parts[0]
+
+
+def _sources(graph: Graph, values: Sequence[Dim]) -> list[Expr]:
+    return [graph.sizes[name][0] for name in sorted(dims.symbols_of(*values)) if name in graph.sizes]
 
 
 def _shape_of(graph: Graph, x: Expr) -> Expr:
@@ -40,10 +44,10 @@ def _size(graph: Graph, dim: Dim) -> Expr:
 
 def _atom(graph: Graph, atom: Atom) -> Expr:
     if atom.kind == "symbol":
-        for x in graph.inputs:
-            if (symbol := dims.symbol(atom.name)) in x.shape:
-                return nn.gather(_shape_of(graph, x), int64s([x.shape.index(symbol)]), 0)
-        raise Inexpressible(f"no input gives the size of {atom.name}")
+        if atom.name not in graph.sizes:
+            raise Inexpressible(f"no input gives the size of {atom.name}")
+        x, axis = graph.sizes[atom.name]
+        return nn.gather(_shape_of(graph, x), int64s([axis]), 0)
     args = [_size(graph, arg) for arg in atom.args]
     if atom.kind != "floordiv":
         return reduce(nn.minimum if atom.kind == "min" else nn.maximum, args)

@@ -1,13 +1,10 @@
-"""From a module to an ONNX file: names, initializers, and the nodes that were carried along."""
+"""From a module to an ONNX model: names, initializers, and the nodes that were carried along."""
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from copy import deepcopy
-from pathlib import Path
-from typing import BinaryIO
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -15,24 +12,24 @@ from nnopt.core.dtypes import Array
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import collecting_guards
 from nnopt.core.shapes.types import Type
-from nnopt.core.system.files import atomic_output
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.export.carried import UNTYPED
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
-from nnopt.onnx.export.reading import STORED, UNTYPED, Original
+from nnopt.onnx.export.reading import STORED, Original
+from nnopt.onnx.export.saving import Draft
 from nnopt.onnx.importer import structure
+from nnopt.onnx.limits import EXPORT_GROWTH, EXPORT_MARGIN
 
-LARGEST_FILE = 2**31 - 1
-"""Protobuf's limit."""
-_SMALLEST_EXTERNAL = 1024
-_EXTERNAL_ALIGNMENT = 4096
 _FREE_INITIALIZERS = 4
 """The first IR version in which an initializer need not be an input too."""
 
 
 def is_expressible(roots: Iterable[Expr], module: ModuleOp, original: Original) -> bool:
     """Whether these expressions, over values of the module, could be written."""
-    graph = Graph(original.opset, [nn.Value(argument) for argument in nn.entry_of(module).args])
+    block = nn.entry_of(module).body.block
+    measured = nn.yielded(block)[: -len(original.proto.graph.output)]
+    graph = Graph(original.opset, map(nn.Value, [*block.args, *measured]))
     try:
         with collecting_guards():
             for root in roots:
@@ -58,6 +55,8 @@ def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
         if isinstance(op.operator, nn.Opaque):
             carried = _Carried(op.operator, operands)
             values.update((result, nn.Result(carried, i)) for i, result in enumerate(op.results))
+            for result in op.results:
+                graph.measure(values[result])
         elif op.regions:
             raise Inexpressible(f"{op.name} cannot be written in ONNX")
         else:
@@ -92,15 +91,17 @@ def _rename_captures(node: NodeProto, names: Mapping[str, str]) -> None:
 
 
 def _info(name: str, type: Type) -> ValueInfoProto:
-    shape = [dim if isinstance(dim, int) else dims.symbol_name(dim) for dim in type.shape]
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(type.dtype), shape)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(type.dtype), dims.static(type.shape))
 
 
 class Export:
-    """A module as an ONNX model, with all that the original said beside its nodes. Weights are copied in last."""
+    """A module as an ONNX model, with all that the original said beside its nodes."""
 
-    def __init__(self, module: ModuleOp, original: Original) -> None:
-        self._original, old = original, original.proto.graph
+    def __init__(self, module: ModuleOp, original: Original, *, is_terse: bool = False) -> None:
+        """New nodes and their results are named after their source nodes, unless it `is_terse`."""
+        self._original, self._is_terse, old = original, is_terse, original.proto.graph
+        self._initializers = structure.initializers_of(old)
+        self._annotations = {info.name: info for info in old.value_info}
         self._model = ModelProto()
         self._model.CopyFrom(original.proto)
         self._model.ir_version = max(self._model.ir_version, _FREE_INITIALIZERS)
@@ -116,6 +117,7 @@ class Export:
 
         with collecting_guards():
             inputs, outputs = _written(module, original.opset)
+        outputs = outputs[-len(old.output) :]
         self._names = dict(zip(inputs, (port.name for port in nn.signature_of(nn.entry_of(module)).inputs)))
         declared = {info.name: info for info in old.input}
         self._graph.input.extend(declared[name] for name in self._names.values())
@@ -130,8 +132,8 @@ class Export:
                 self._graph.node.append(helper.make_node("Identity", [self._names[x]], [name], self._fresh(name)))
 
     @property
-    def nodes(self) -> Iterable[NodeProto]:
-        return self._graph.node
+    def draft(self) -> Draft:
+        return Draft(self._model, self._weights, self._original.reader)
 
     def _fresh(self, stem: str) -> str:
         name = stem
@@ -143,22 +145,24 @@ class Export:
 
     def _name(self, x: Expr, stem: str) -> str:
         if x not in self._names:
-            self._names[x] = self._fresh(stem)
+            self._names[x] = self._fresh("v" if self._is_terse else stem)
         return self._names[x]
 
     def _add_nodes(self, order: list[Expr]) -> None:
         used = {(x.operands[0], x.index): x for x in order if isinstance(x, nn.Result)}
         for x in order:
             if isinstance(x, NewNode):
-                name = self._fresh(x.source_node or x.kind)
+                name = "" if self._is_terse else self._fresh(x.source_node or x.kind)
                 inputs = [self._name(operand, f"{name}_constant") for operand in x.operands]
                 outputs = [self._name(x, f"{name}_output")]
                 self._graph.node.append(helper.make_node(x.kind, inputs, outputs, name, **x.attributes))
             elif isinstance(x, _Carried) and x.operator.kind == STORED:
                 name = self._name(used[x, 0], x.operator.payload)
-                self._weights[name] = next(
-                    t for t in self._original.proto.graph.initializer if t.name == x.operator.payload
-                )
+                if isinstance(tensor := self._initializers[x.operator.payload], TensorProto):
+                    self._weights[name] = tensor
+                else:
+                    self._graph.sparse_initializer.append(tensor)
+                    self._graph.sparse_initializer[-1].values.name = name
             elif isinstance(x, _Carried):
                 self._add_carried(x, [used.get((x, i)) for i in range(len(x.operator.types))])
         self._weights |= {self._names[x]: array for x in order if (array := x.array) is not None}
@@ -166,60 +170,36 @@ class Export:
     def _add_carried(self, carried: _Carried, results: list[nn.Result | None]) -> None:
         node = NodeProto.FromString(base64.b64decode(carried.operator.payload))
         node.name = node.name and self._fresh(node.name)
-        old = [*filter(None, node.input), *structure.captured_names(node)]
+        captured = structure.captured_names(node)
+        old = [*filter(None, node.input), *captured]
         names = {name: self._name(x, name) for name, x in zip(old, carried.operands, strict=True)}
         node.input[:] = [name and names[name] for name in node.input]
-        _rename_captures(node, names)
-        node.output[:] = [n and (self._name(x, n) if x else self._fresh(n)) for n, x in zip(node.output, results)]
+        inner = set[str]().union(*map(_defined_in, _graphs_in([node])))
+        _rename_captures(
+            node, {name: self._alias(new) if new in inner else new for name, new in names.items() if name in captured}
+        )
+        outputs = list(node.output)
+        node.output[:] = [n and (self._name(x, n) if x else self._fresh(n)) for n, x in zip(outputs, results)]
         self._graph.node.append(node)
-        if structure.domain_of(node):  # so that tools can infer types past an op that they do not know
-            outputs = {info.name for info in self._graph.output}
-            typed = zip(node.output, carried.operator.types)
-            self._graph.value_info.extend(_info(n, t) for n, t in typed if n and t != UNTYPED and n not in outputs)
+        for name, new in zip(outputs, node.output) if structure.domain_of(node) else ():
+            if name in self._annotations:  # other tools have nothing else to go by past an op that they do not know
+                self._graph.value_info.append(ValueInfoProto(name=new, type=self._annotations[name].type))
 
-    def _inner_tensors(self) -> list[TensorProto]:
-        graphs = list(_graphs_in(self._graph.node))
-        attributes = [a for graph in (self._graph, *graphs) for node in graph.node for a in node.attribute]
-        return [*(t for graph in graphs for t in graph.initializer), *(a.t for a in attributes if a.HasField("t"))]
-
-    def save(self, path: Path, largest: int = LARGEST_FILE) -> list[Path]:
-        """The files written. Past `largest` bytes, the weights go to a file beside the model."""
-        inner = self._inner_tensors()
-        size = self._model.ByteSize() + sum(map(_size_of, (*inner, *self._weights.values())))
-        size += sum(len(name) + 128 for name in self._weights)
-        paths = [path, path.with_name(f"{path.name}.data")] if size > largest else [path]
-        with ExitStack() as stack:
-            main, *external = (stack.enter_context(atomic_output(file)) for file in paths)
-
-            def place(tensor: TensorProto) -> TensorProto:
-                if tensor.external_data:  # it still refers to the original's files
-                    tensor.CopyFrom(numpy_helper.from_array(self._original.reader.read(tensor), tensor.name))
-                if external and len(tensor.raw_data) >= _SMALLEST_EXTERNAL:
-                    _move_out(tensor, external[0], paths[1].name)
-                return tensor
-
-            for tensor in inner:
-                place(tensor)
-            # One at a time and apart from the model, since a message keeps the memory of whatever it once held.
-            for name, weight in self._weights.items():
-                tensor = deepcopy(weight) if isinstance(weight, TensorProto) else numpy_helper.from_array(weight)
-                tensor.name = name
-                self._graph.initializer.append(place(tensor))
-            main.write(self._model.SerializeToString())
-        return paths
+    def _alias(self, name: str) -> str:
+        """For a subgraph that has a value of that name itself."""
+        self._graph.node.append(helper.make_node("Identity", [name], [alias := self._fresh(name)]))
+        return alias
 
 
-def _size_of(weight: Array | TensorProto) -> int:
-    if not isinstance(weight, TensorProto):
-        return weight.nbytes
-    itemsize = helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
-    return max(weight.ByteSize(), dims.evaluate(dims.product(weight.dims), {}) * itemsize)
-
-
-def _move_out(tensor: TensorProto, stream: BinaryIO, location: str) -> None:
-    stream.write(bytes(-stream.tell() % _EXTERNAL_ALIGNMENT))
-    entries = {"location": location, "offset": stream.tell(), "length": stream.write(tensor.raw_data)}
-    tensor.ClearField("raw_data")
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in entries.items():
-        tensor.external_data.add(key=key, value=str(value))
+def draft_of(module: ModuleOp, original: Original) -> Draft:
+    """The first that is small enough of: the module, the module with short names, and the source as it was."""
+    for is_terse in False, True:
+        draft = Export(module, original, is_terse=is_terse).draft
+        if draft.nbytes <= original.nbytes * (1 + EXPORT_GROWTH) + EXPORT_MARGIN:
+            return draft
+    model = deepcopy(original.source)
+    model.graph.ClearField("initializer")
+    declared = {info.name: info for info in draft.model.graph.input}  # with the shapes that were pinned
+    for info in model.graph.input:
+        info.type.CopyFrom(deepcopy(declared.get(info.name, info).type))
+    return Draft(model, {tensor.name: tensor for tensor in original.source.graph.initializer}, original.reader)

@@ -39,13 +39,9 @@ def _locations(stream: BinaryIO, kind: str, end: int, depth: int) -> Iterator[st
             yield from _locations(stream, inner, start + field.size, depth + 1)
 
 
-def is_plainly_inside(location: str) -> bool:
-    return not os.path.isabs(location) and ".." not in Path(location).parts and "\0" not in location
-
-
 def external_path(model: Path, location: str) -> Path | None:
     """The real path of a model's data file, or None if that leaves the model's folder."""
-    if not is_plainly_inside(location):
+    if os.path.isabs(location) or ".." in Path(location).parts or "\0" in location:
         return None
     path = Path(os.path.realpath(model.parent / location))
     # A download cache makes both the model and its data links into one other folder.

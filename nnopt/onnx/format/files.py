@@ -4,9 +4,7 @@ Protobuf would hold the weights three times over: as the file's bytes, inside th
 hands out. So the few kinds of message that lead to a tensor are walked here, and protobuf parses what is left.
 """
 
-import io
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -17,6 +15,8 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.mistaken import mistaken_file
 from nnopt.onnx.format import wire
+from nnopt.onnx.format.bundle import Bundle
+from nnopt.onnx.format.text import parse_text
 
 DETACHED = "nnopt.detached"
 """The key of an `external_data` entry whose value is a position in `ModelFile.detached`."""
@@ -27,43 +27,40 @@ _LARGE = 4096
 @dataclass
 class ModelFile:
     proto: ModelProto
-    path: Path | None = None
+    bundle: Bundle
     detached: list[Array] = field(default_factory=list)
     """The bytes of the large tensors."""
+    is_text: bool = False
 
 
-def read_model(source: Path | bytes | ModelProto, *, whole_nodes: bool = False) -> ModelFile:
+def read_model(source: Bundle | ModelProto, *, whole_nodes: bool = False) -> ModelFile:
     """With `whole_nodes`, tensors in the attributes of nodes stay in the message."""
-    routes = wire.TO_INITIALIZERS if whole_nodes else wire.TO_TENSORS
     if isinstance(source, ModelProto):
-        if not source.HasField("graph"):
-            raise Error("the model has no graph")
-        return ModelFile(source)
-    if not isinstance(source, Path):
-        return _parse(io.BytesIO(source), None, routes)
-    try:
-        with source.open("rb") as stream:
-            return _parse(stream if stream.seekable() else io.BytesIO(stream.read()), source, routes)
-    except OSError as error:
-        raise Error(f"cannot be read: {error.strerror}") from None
+        file = ModelFile(source, Bundle.of(b""))
+    else:
+        file = _parse(source, wire.TO_INITIALIZERS if whole_nodes else wire.TO_TENSORS)
+    if not file.proto.HasField("graph"):
+        raise Error("the model has no graph")
+    return file
 
 
-def _parse(stream: BinaryIO, path: Path | None, routes: dict[tuple[str, int], str]) -> ModelFile:
-    head, size = stream.read(64), stream.seek(0, io.SEEK_END)
-    if not size:
+def _parse(bundle: Bundle, routes: dict[tuple[str, int], str]) -> ModelFile:
+    if not (head := bundle.main.read(_LARGE)):
         raise Error("the file is empty")
-    stream.seek(0)
-    splitter = _Splitter(stream, routes)
-    try:
-        proto = ModelProto.FromString(splitter.message("model", size, 0))
-        if proto.HasField("graph"):
-            return ModelFile(proto, path, splitter.detached)
-        cause = "it has no graph"
-    except EOFError:
-        cause = "it ends too early, so it may be truncated"
-    except (DecodeError, wire.Malformed):
-        cause = "it does not parse"
-    raise Error(mistaken_file(head) or f"not an ONNX model: {cause}")
+    with bundle.main.reading() as stream:
+        splitter = _Splitter(stream, routes)
+        try:
+            proto = ModelProto.FromString(splitter.message("model", bundle.main.size, 0))
+            if proto.HasField("graph"):
+                return ModelFile(proto, bundle, splitter.detached)
+            cause = "it has no graph"
+        except EOFError:
+            cause = "it ends too early, so it may be truncated"
+        except (DecodeError, wire.Malformed):
+            cause = "it does not parse"
+    if (mistake := mistaken_file(head)) is None and (form := bundle.text_form):
+        return ModelFile(parse_text(bundle.main.read(), form), bundle, is_text=True)
+    raise Error(mistake or f"not an ONNX model: {cause}")
 
 
 class _Splitter:

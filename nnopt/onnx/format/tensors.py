@@ -1,9 +1,6 @@
 """ONNX's tensors as arrays, wherever their data is stored."""
 
 import math
-import mmap
-import os
-from pathlib import Path
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
@@ -13,8 +10,9 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error
 from nnopt.core.limits import check_limits
 from nnopt.core.shapes.types import Type
+from nnopt.core.system.held import HeldFile
+from nnopt.core.system.machine import require_memory
 from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.format.external import external_path
 from nnopt.onnx.format.files import DETACHED, ModelFile
 
 
@@ -39,17 +37,18 @@ def dtype_coded(code: int) -> DType:
 
 
 class TensorReader:
-    """The arrays keep no message alive, and only external data stays tied to a file."""
+    """The arrays keep no message alive, and are tied to no file."""
 
     def __init__(self, file: ModelFile) -> None:
         self._file = file
-        self._mapped: dict[Path, Array] = {}
+        self._parts: dict[tuple[HeldFile, int, int], Array] = {}
+        self._bytes_read = 0
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
             return self._densified(tensor)
         type = _checked(Type(tuple(tensor.dims), stored_dtype(tensor.data_type)), tensor.name)
-        shape, data = tuple(tensor.dims), self._bytes(tensor)
+        shape, data = tuple(tensor.dims), self.raw_data(tensor)
         if data is not None and dtypes.is_supported(type.dtype):
             if data.size != type.nbytes:
                 raise Error(f"the tensor {tensor.name!r} has {data.size} bytes, but {type} takes {type.nbytes}")
@@ -63,7 +62,7 @@ class TensorReader:
             pass
         raise Error(f"the data of the tensor {tensor.name!r} does not fill its shape, {type}")
 
-    def _bytes(self, tensor: TensorProto) -> Array | None:
+    def raw_data(self, tensor: TensorProto) -> Array | None:
         """None if the elements are in one of the typed fields."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         try:
@@ -77,28 +76,18 @@ class TensorReader:
 
     def _external(self, tensor: TensorProto, entries: dict[str, str]) -> Array:
         location, offset = entries["location"], int(entries.get("offset", 0))
-        data = self._map(location)
+        if self._file.is_text:
+            raise Error(f"a model in text form cannot have external data, such as {location!r}; save it in binary")
+        file = self._file.bundle.data_at(location)
         needed = math.prod(tensor.dims) * stored_dtype(tensor.data_type).itemsize
-        length = int(entries.get("length", min(needed, data.size - offset)))
-        if not 0 <= offset <= offset + length <= data.size:
-            raise Error(f"the external data {location!r} has {data.size} bytes, too few for {tensor.name!r}")
-        return data[offset : offset + length]
-
-    def _map(self, location: str) -> Array:
-        if (model := self._file.path) is None:
-            raise Error(f"the model has external data, {location!r}; give the model's path so that it can be found")
-        if (path := external_path(model, location)) is None:
-            raise Error(f"the external data {location!r} is outside the model's folder")
-        if path not in self._mapped:
-            if not os.path.isfile(path):
-                raise Error(f"the external data {location!r} is missing from the model's folder")
-            try:
-                with path.open("rb") as file:
-                    data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
-            except OSError as error:
-                raise Error(f"the external data {location!r} cannot be read: {error.strerror}") from None
-            self._mapped[path] = np.frombuffer(data, np.uint8)
-        return self._mapped[path]
+        length = int(entries.get("length", min(needed, file.size - offset)))
+        if not 0 <= offset <= offset + length <= file.size:
+            raise Error(f"the external data {location!r} has {file.size} bytes, too few for {tensor.name!r}")
+        if (key := (file, offset, length)) not in self._parts:
+            self._bytes_read += length
+            require_memory(self._bytes_read, "the external data")
+            self._parts[key] = file.part(offset, length)
+        return self._parts[key]
 
     def _densified(self, tensor: SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)
@@ -106,7 +95,7 @@ class TensorReader:
         try:
             dense = np.zeros(tuple(tensor.dims), values.dtype)
             dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
-        except (ValueError, TypeError, IndexError, MemoryError):
+        except (ValueError, TypeError, IndexError):
             raise Error(f"the sparse tensor {tensor.values.name!r} does not fit its shape") from None
         return dense
 

@@ -1,6 +1,6 @@
 """The types of a model's inputs: a symbol for each open dimension, until it proves to be something else."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from onnx import GraphProto, TensorProto, ValueInfoProto
@@ -15,6 +15,7 @@ from nnopt.core.shapes.signature import NeedsExample, Port
 from nnopt.core.shapes.types import Type
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded
+from nnopt.onnx.importer import structure
 
 Declared = Sequence[int | str]
 
@@ -48,10 +49,17 @@ def declared_port(info: ValueInfoProto) -> Port:
 
 class Inputs:
     def __init__(
-        self, graph: GraphProto, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None
+        self,
+        graph: GraphProto,
+        shapes: Mapping[str, Sequence[int]],
+        example: Mapping[str, Array] | None,
+        fed: Collection[str] = (),
     ) -> None:
-        weights = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-        infos = [info for info in graph.input if info.name not in weights]
+        """An input that has an initializer is a constant, unless it is among those that are `fed`."""
+        weights = structure.initializers_of(graph)
+        infos = [
+            info for info in graph.input if info.name not in weights or info.name in fed or info.name in (example or ())
+        ]
         self.names = [info.name for info in infos]
         self.types: dict[str, Type] = {}
         self.unusable: dict[str, Unsupported | NeedsExample] = {}

@@ -17,6 +17,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import collecting_guards
 from nnopt.core.shapes.signature import NeedsExample, Port
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits
@@ -46,6 +47,7 @@ class Known:
         self._varying: dict[Expr, bool] = {}
         self._measured: set[Expr] = set()
         """The expressions that depend on an open dimension but on no data."""
+        self._allowance = nn.Allowance()
         self.fixed: dict[str, Array] = {}
         """The inputs whose values were used."""
 
@@ -132,17 +134,21 @@ class Known:
                 dim = expr.operator.value
                 values[expr] = np.array(Ratio(dim) if dtypes.is_float(expr.dtype) else dim, object)
             else:
-                values[expr] = _apply(expr, [values[operand] for operand in expr.operands])
+                values[expr] = _apply(expr, [values[operand] for operand in expr.operands], self._allowance)
 
 
 def _is_short(leaf: Expr) -> bool:
     return leaf.rank <= 1 and sizes.at_least(limits.FIXED_ELEMENTS, leaf.type.size)
 
 
-def _apply(expr: nn.Apply, operands: list[Array]) -> Array:
+def _apply(expr: nn.Apply, operands: list[Array], allowance: nn.Allowance) -> Array:
     sizes.numbers([*expr.shape, *dims.open_in(expr.operator.parameters.values())])
     if dims.evaluate(expr.type.size, {}) > limits.KNOWN_ELEMENTS:
         raise Unsupported(f"a size or an axis comes from a tensor of more than {limits.KNOWN_ELEMENTS} elements")
+    if not allowance.spend(
+        nn.work_to_evaluate(expr.operator, [Type(x.shape, y.dtype) for x, y in zip(operands, expr.operands)])
+    ):
+        raise Unsupported("a size or an axis takes too long to compute")
     if any(operand.dtype == object for operand in operands):
         return evaluate_symbolic(expr, operands)
     return nn.evaluate_operator(expr.operator, operands)

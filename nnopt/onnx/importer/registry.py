@@ -16,7 +16,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
@@ -26,6 +25,7 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
@@ -119,12 +119,14 @@ class Converter:
     def __call__(self, node: Node, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Sequence[Any]:
         if unknown := [name for name in attributes if not self.accepts(name)]:
             raise Unsupported(f"the attribute {unknown[0]} is not supported")
-        arguments = []
+        arguments: list[Any] = []
         for position, value in enumerate(inputs):
             parameter, kind = self.inputs[min(position, len(self.inputs) - 1)]
-            if value is None and parameter.default is parameter.empty:
+            has_default = parameter.default is not parameter.empty
+            if value is None and not has_default and NoneType not in get_args(parameter.annotation):
                 raise Error(f"input {position} is missing")
-            arguments.append(parameter.default if value is None else _argument(value, kind, node.known))
+            default = parameter.default if has_default else None
+            arguments.append(default if value is None else _argument(value, kind, node.known))
         half = next((x.dtype for x in arguments if _is_half(x)), None) if self.widens else None
         if half is not None:
             arguments = [nn.cast(x, dtypes.F32) if _is_half(x) else x for x in arguments]

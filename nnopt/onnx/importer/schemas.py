@@ -104,9 +104,10 @@ def qualified(domain: str, op_type: str) -> str:
 def schema_of(domain: str, op_type: str, opset: int) -> Schema:
     """Raises Unsupported for an op that cannot be compiled, whatever its inputs."""
     name = qualified(domain, op_type)
-    newest = min(limits.NEWEST_OPSET, defs.onnx_opset_version())
-    if not domain and opset > newest:
-        raise Unsupported(f"the newest opset that is supported is {newest}")
+    if not domain and opset > limits.NEWEST_OPSET:
+        raise Unsupported(f"the newest opset that is supported is {limits.NEWEST_OPSET}")
+    if not domain and opset > (known := defs.onnx_opset_version()):
+        raise Unsupported(f"the installed onnx knows opsets up to {known}; upgrade it with: pip install --upgrade onnx")
     converter = converter_for(name, opset)
     try:
         definition = defs.get_schema(op_type, opset, domain)

@@ -13,7 +13,8 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
-from nnopt.onnx.importer.sizes import at_least, need_numbers, same
+from nnopt.onnx.importer.scaling import scaled_size
+from nnopt.onnx.importer.sizes import at_least, keep_simple, need_numbers, same
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Ratio:
 
     numerator: Dim
     denominator: int = 1
+    is_floor: bool = False
+    """It stands for a rounded product, of which only the floor is known."""
 
 
 class _Inexpressible(Exception):
@@ -34,7 +37,7 @@ def exact_ratio(x: Any) -> Ratio | None:
         if not np.isfinite(x) or abs((fraction := Fraction(float(x))).numerator) > 1024:
             return None
         x = Ratio(fraction.numerator, fraction.denominator)
-    return x if x.denominator <= 1024 and x.denominator.bit_count() == 1 else None
+    return x if not x.is_floor and x.denominator <= 1024 and x.denominator.bit_count() == 1 else None
 
 
 def _on_ratios(function: Callable[[Dim, int, Dim, int], Ratio | bool]) -> Callable[[Any, Any], Ratio | bool]:
@@ -51,6 +54,20 @@ def _ratio_quotient(a: Dim, b: int, c: Dim, d: int) -> Ratio:
     if not isinstance(c, int) or c <= 0:
         raise _Inexpressible
     return Ratio(a * d, b * c)
+
+
+def _ceiling(x: Ratio) -> Ratio:
+    if x.is_floor:
+        raise _Inexpressible
+    return Ratio(dims.ceil_div(x.numerator, x.denominator))
+
+
+def _rounded_product(a: Any, b: Any) -> Ratio | None:
+    """Of a size and a scale such as 0.6, in float32."""
+    size, scale = (a, b) if isinstance(a, Ratio) else (b, a)
+    if isinstance(scale, Ratio) or not 0 < scale < np.inf or exact_ratio(scale) or size != Ratio(size.numerator):
+        return None
+    return Ratio(scaled_size(size.numerator, float(scale)), is_floor=True) if at_least(size.numerator, 0) else None
 
 
 def _sign(a: Dim) -> int:
@@ -89,11 +106,13 @@ _ON_FLOATS: dict[nn.Operator, Callable[..., Any]] = {
     nn.div: _on_ratios(_ratio_quotient),
     nn.less: _on_ratios(lambda a, b, c, d: _ON_INTEGERS[nn.less](a * d, c * b)),
     nn.floor: lambda x: Ratio(x.numerator // x.denominator),
-    nn.ceil: lambda x: Ratio(dims.ceil_div(x.numerator, x.denominator)),
+    nn.ceil: _ceiling,
 }
 
 
 def _cast(x: Symbolic | Ratio, dtype: DType) -> Any:
+    if isinstance(x, Ratio) and x.is_floor and not dtypes.is_integer(dtype):
+        raise _Inexpressible
     if dtype == dtypes.BOOL:
         return not same(x.numerator if isinstance(x, Ratio) else x, 0)
     if dtype.itemsize < 4 or dtype.kind == "u":
@@ -109,9 +128,13 @@ def _element(operator: nn.Operator, elements: Sequence[Any], dtype: DType) -> An
         return nn.evaluate_operator(operator, [np.array(x, dtype) for x in elements]).item()
     if isinstance(operator, nn.Cast):
         return _cast(elements[0], operator.dtype)
+    if operator is nn.mul and dtype == dtypes.F32 and (product := _rounded_product(*elements)):
+        return product
     if (function := (_ON_FLOATS if dtypes.is_float(dtype) else _ON_INTEGERS).get(operator)) is None:
         raise _Inexpressible
     result = function(*elements)
+    if isinstance(size := result.numerator if isinstance(result, Ratio) else result, Symbolic):
+        keep_simple((size,))
     constant = isinstance(result, Ratio) and isinstance(result.numerator, int)
     return result.numerator / result.denominator if constant else result
 

@@ -3,6 +3,7 @@
 What cannot be proved is answered by the example call, or else by what is likeliest, and the answer becomes a guard.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, is_at_least
 from nnopt.core.shapes.guards import Guard, assume, collecting_guards
 from nnopt.core.shapes.signature import NeedsExample
+from nnopt.onnx import limits
 
 _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""
@@ -48,6 +50,10 @@ def never_guessing() -> Iterator[None]:
         yield
     finally:
         _may_guess.reset(token)
+
+
+def may_guess() -> bool:
+    return _may_guess.get()
 
 
 def _answer(guard: Guard) -> None:
@@ -99,6 +105,13 @@ def need_numbers(*open_dims: Dim) -> Exception:
     if _example.get() is None:
         return NeedsExample(f"it needs the size of {', '.join(sorted(symbols))}")
     return Pin(symbols)
+
+
+def keep_simple(shape: Shape) -> None:
+    """A formula can double with each op, as can the terms of a product of sums with each axis."""
+    terms = math.prod(len(dims.terms_of(dim)) or 1 for dim in shape if not isinstance(dim, int))
+    if terms > limits.FORMULA_PARTS**2 or any(dims.parts_in(dim) > limits.FORMULA_PARTS for dim in shape):
+        raise need_numbers(*shape)
 
 
 def number(dim: Dim) -> int:

@@ -2,7 +2,16 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+)
 
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError
@@ -20,6 +29,10 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
 
 def functions_of(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
     return {(domain_of(function), function.name, function.overload): function for function in model.functions}
+
+
+def initializers_of(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
+    return {**{t.name: t for t in graph.initializer}, **{t.values.name: t for t in graph.sparse_initializer}}
 
 
 def callee(node: NodeProto) -> FunctionKey:
@@ -86,8 +99,8 @@ def needed_in_order(
     return order
 
 
-def check_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]) -> None:
-    """A few functions that each call the next twice make a small file and an endless model."""
+def checked_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]) -> int:
+    """The number of nodes. A few functions that each call the next twice make a small file and an endless model."""
     counts: dict[tuple[FunctionKey, int], int] = {}
 
     def count(nodes: Sequence[NodeProto], depth: int) -> int:
@@ -106,4 +119,4 @@ def check_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]
             raise LimitError(f"the model has more nodes than the limit of {MAX_OPS}")
         return total
 
-    count(graph.node, 0)
+    return count(graph.node, 0)

@@ -15,13 +15,17 @@ from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError, check_limits
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Refused, Unsupported
+from nnopt.onnx import limits
+from nnopt.onnx.errors import Refusal, Refused, Unsupported
 from nnopt.onnx.format.tensors import TensorReader
 from nnopt.onnx.importer import sizes, structure
 from nnopt.onnx.importer.known import Known
 from nnopt.onnx.importer.registry import REFUSALS, Node, UseFunctionBody, Value
 from nnopt.onnx.importer.schemas import qualified, schema_of
 from nnopt.onnx.importer.structure import FunctionKey
+
+_VISITS_PER_NODE = 8
+"""The body of a loop is read up to three times, and those of loops inside it more often."""
 
 
 @dataclass(frozen=True)
@@ -60,31 +64,47 @@ class Subgraph:
 
     def __init__(self, walker: Walker, graph: GraphProto, parent: Scope) -> None:
         self._walker, self._graph, self._parent = walker, graph, parent
+        self._last_visits = 0
 
     def __call__(self, *inputs: Value) -> list[Value]:
         weights = {tensor.name for tensor in self._graph.initializer}
-        names = [info.name for info in self._graph.input if info.name not in weights]
-        if len(names) != len(inputs):
-            raise Error(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
-        parent = self._parent
-        values: dict[str, Value | Lost | None] = dict(zip(names, inputs))
+        infos = [info for info in self._graph.input if info.name not in weights]
+        if len(infos) != len(inputs):
+            raise Error(f"its subgraph takes {len(infos)} inputs, not {len(inputs)}")
+        parent, before = self._parent, self._walker.visits
+        values: dict[str, Value | Lost | None] = {info.name: x for info, x in zip(infos, inputs)}
         scope = replace(parent, parent=parent, values=values, depth=parent.depth + 1)
-        return self._walker.graph(self._graph, scope)
+        results = self._walker.graph(self._graph, scope)
+        self._last_visits = self._walker.visits - before
+        return results
+
+    def declares_a_vector(self, position: int) -> bool:
+        return any(len(info.type.tensor_type.shape.dim) == 1 for info in self._graph.input[position : position + 1])
+
+    def expect_calls(self, count: int) -> None:
+        """Refuse at once if so many more calls like the last would pass the limit."""
+        self._walker.check_visits(count * self._last_visits)
 
 
 class Walker:
     """One attempt at importing a model."""
 
-    def __init__(self, reader: TensorReader, functions: Mapping[FunctionKey, FunctionProto], known: Known) -> None:
+    def __init__(
+        self, reader: TensorReader, functions: Mapping[FunctionKey, FunctionProto], known: Known, nodes: int
+    ) -> None:
+        """`nodes` is how many the model has, with its functions written out."""
         self.reader, self.functions, self.known = reader, functions, known
         self._named: set[Expr] = set()
-        self._count = 0
+        self.visits = 0
+        self._most_visits = min(_VISITS_PER_NODE * nodes + limits.UNROLLED_NODES, MAX_OPS)
+
+    def check_visits(self, more: int = 0) -> None:
+        if self.visits + more > self._most_visits:
+            raise LimitError(f"with its loops unrolled, the model has more nodes than the limit of {self._most_visits}")
 
     def graph(self, graph: GraphProto, scope: Scope, problems: Iterable[Error] = ()) -> list[Value]:
         """The outputs. `problems` are the causes of the values in `scope` that are lost already."""
-        scope.initializers = {t.name: t for t in graph.initializer} | {
-            t.values.name: t for t in graph.sparse_initializer
-        }
+        scope.initializers = structure.initializers_of(graph)
         return self._nodes(graph.node, [output.name for output in graph.output], scope, list(problems))
 
     def _nodes(
@@ -102,7 +122,7 @@ class Walker:
                 raise _located(error, node, scope) from error.__cause__
             scope.values.update(zip(node.output, results))
         values = [self.look_up(name, scope) for name in outputs]
-        if refusals := [line for error in problems if isinstance(error, Refused) for line in error.lines]:
+        if refusals := [each for error in problems if isinstance(error, Refused) for each in error.refusals]:
             raise Refused(refusals)
         if problems:
             raise problems[0]
@@ -122,9 +142,8 @@ class Walker:
         return self.look_up(name, scope.parent)
 
     def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
-        self._count += 1
-        if self._count > MAX_OPS:
-            raise LimitError(f"with its loops unrolled, the model has more nodes than {MAX_OPS}")
+        self.visits += not scope.is_standard
+        self.check_visits()
         inputs = [self.look_up(name, scope) if name else None for name in node.input]
         captured = [self.look_up(name, scope) for name in structure.captured_names(node)]
         if lost := [value for value in (*inputs, *captured) if isinstance(value, Lost)]:
@@ -199,14 +218,14 @@ class Walker:
         else:
             domain, opset = _opset(node, scope)
             schema_of(domain, node.op_type, opset)
-        lines: list[str] = []
+        refusals: list[Refusal] = []
         for nested in inner:
             try:
                 self._survey(nested, scope)
             except Unsupported as error:
-                lines += _refusal(error, nested, scope).lines
-        if lines:
-            raise Refused(lines)
+                refusals += _refused(error, nested, scope).refusals
+        if refusals:
+            raise Refused(refusals)
 
     def _decoded(self, attribute: AttributeProto, scope: Scope) -> Any:
         match attribute.type:
@@ -236,6 +255,7 @@ class Walker:
             value = self.known.simplified(value)
         for expr in nn.post_order(_tensors_in(value), self._named):
             self._named.add(expr)
+            sizes.keep_simple(expr.shape)
             check_limits(expr.type)
             if isinstance(expr, nn.Apply) and not expr.source_nodes:
                 expr.source_nodes = (name,)
@@ -262,17 +282,18 @@ def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
     }
 
 
-def _described(node: NodeProto, scope: Scope) -> str:
+def _refusal(error: Error, node: NodeProto, scope: Scope) -> Refusal:
     domain = structure.domain_of(node)
-    return f"node {scope.name_of(node)!r} ({qualified(domain, node.op_type)}, opset {scope.opsets.get(domain, 1)})"
+    op = f"{qualified(domain, node.op_type)}, opset {scope.opsets.get(domain, 1)}"
+    return Refusal("node", scope.name_of(node), str(error), op)
 
 
-def _refusal(error: Unsupported, node: NodeProto, scope: Scope) -> Refused:
-    return error if isinstance(error, Refused) else Refused([f"{_described(node, scope)}: {error}"])
+def _refused(error: Unsupported, node: NodeProto, scope: Scope) -> Refused:
+    return error if isinstance(error, Refused) else Refused([_refusal(error, node, scope)])
 
 
 def _located(error: Error, node: NodeProto, scope: Scope) -> Error:
     """The error, saying which node it is about."""
     if isinstance(error, Unsupported):
-        return _refusal(error, node, scope)
-    return error if scope.is_standard else type(error)(f"{_described(node, scope)}: {error}")
+        return _refused(error, node, scope)
+    return error if scope.is_standard else type(error)(str(_refusal(error, node, scope)))

@@ -23,8 +23,7 @@ from nnopt.inspection.subject import progress
 from nnopt.pipeline.optimizer_passes import rule_table
 from nnopt.tools.report.layout import NoLayout, lay_out
 
-_SCRIPTS = ("page.js", "graph.js", "tables.js", "listings.js", "start.js")
-_LONGEST_LINE = 400
+_SCRIPTS = ("page.js", "graph.js", "tables.js", "listings.js", "search.js", "start.js")
 
 
 def write_report(explanation: Explanation, title: str, path: Path) -> str | None:
@@ -69,7 +68,7 @@ class _Data:
             "listings": [
                 {
                     "stage": listing.stage,
-                    "lines": [line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE) for line in listing.lines],
+                    "lines": listing.lines,
                     "spans": [[span.start, span.end, self.numbered(span.sources)] for span in listing.spans],
                 }
                 for listing in explanation.listings

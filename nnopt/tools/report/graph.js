@@ -119,6 +119,12 @@ function graphColumn(graph, title, note) {
     if (node) centre(node);
   });
 
+  finders.push((holds) =>
+    graph.nodes
+      .filter((node) => node.role === "op" && holds(node.title))
+      .map((node) => ({ kind: `Op ${title.toLowerCase()}`, sources: node.sources, tab: "graphs", show: () => centre(node) })),
+  );
+
   const bar = html(
     "div",
     { class: "bar" },

@@ -15,7 +15,12 @@ function coloured(line) {
   return [...parts, line.slice(end)];
 }
 
-function listingColumn({ stage, lines, spans }) {
+/** A function may serve many layers. Of those, the ones that are being followed stay the only ones. */
+function selectSpan([start, end, sources], origin) {
+  select(end - start > 1 && isLit(sources) ? sources.filter((source) => selection.has(source)) : sources, origin);
+}
+
+function listingColumn({ stage, lines, spans }, showStage) {
   // Spans come innermost first, and a line belongs to the innermost one around it.
   const owners = new Array(lines.length);
   for (const span of spans.toReversed()) owners.fill(span, span[0], span[1]);
@@ -26,6 +31,7 @@ function listingColumn({ stage, lines, spans }) {
   let lit = new Set();
   let places = [];
   let current = 0;
+  let found = -1;
 
   const draw = () => {
     const first = Math.max(Math.floor(code.scrollTop / LINE_HEIGHT) - 20, 0);
@@ -33,10 +39,10 @@ function listingColumn({ stage, lines, spans }) {
     const elements = visible.map((line, i) => {
       const span = owners[first + i];
       const attributes = {
-        class: `line${span ? " known" : ""}${lit.has(span) ? " lit" : ""}`,
+        class: `line${span ? " known" : ""}${lit.has(span) ? " lit" : ""}${first + i === found ? " found" : ""}`,
         style: `top: ${(first + i) * LINE_HEIGHT}px`,
         "data-number": first + i + 1,
-        click: () => span && getSelection().isCollapsed && select(span[2], code),
+        click: () => span && getSelection().isCollapsed && selectSpan(span, code),
       };
       return html("div", attributes, coloured(line));
     });
@@ -48,6 +54,7 @@ function listingColumn({ stage, lines, spans }) {
     draw();
   };
   const light = () => {
+    found = -1;
     lit = new Set(spans.filter((span) => isLit(span[2])));
     places = [...lines.keys()].filter((i) => lit.has(owners[i]) && !lit.has(owners[i - 1]));
     note.textContent = selection.size ? `lit in ${count(places.length, "place")}` : count(lines.length, "line");
@@ -55,14 +62,27 @@ function listingColumn({ stage, lines, spans }) {
   };
   code.addEventListener("scroll", draw);
   new ResizeObserver(draw).observe(code);
-  follow(code, light, () => goTo(0));
+  const showFound = () => {
+    code.scrollTop = (found - 3) * LINE_HEIGHT;
+    draw();
+  };
+  follow(code, light, () => (found < 0 ? goTo(0) : showFound()));
+  const match = (number) => {
+    const show = () => {
+      showStage();
+      found = number;
+      showFound();
+    };
+    return { kind: `IR at ${stage}`, sources: owners[number]?.[2] ?? [], tab: "listings", show };
+  };
+  finders.push((holds) => [...lines.keys()].filter((number) => holds(lines[number])).map(match));
 
   const keys = [key("↑", "Previous lit place", () => goTo(current - 1)), key("↓", "Next lit place", () => goTo(current + 1))];
   return html("div", { class: "column", "data-stage": stage }, html("div", { class: "bar" }, html("h2", {}, stage), note, keys), code);
 }
 
 function showListings(section) {
-  const columns = data.listings.map(listingColumn);
+  const columns = data.listings.map((listing, i) => listingColumn(listing, () => columns[i].hidden && toggles[i].click()));
   const toggles = data.listings.map(({ stage }, i) => {
     const show = (isShown) => {
       columns[i].hidden = !isShown;

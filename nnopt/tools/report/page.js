@@ -4,6 +4,25 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const kernels = data.profile.kernels;
 
+// Inputs and outputs come from no node, so they are selected under names of their own.
+for (const node of data.graphs.flatMap((graph) => graph.nodes).filter(({ role }) => role !== "op")) {
+  const name = `${node.role} ${node.title}`;
+  node.sources = [data.sources.includes(name) ? data.sources.indexOf(name) : data.sources.push(name) - 1];
+}
+
+const tabs = [...document.querySelectorAll("[role=tab]")];
+
+function openTab(id) {
+  for (const tab of tabs) {
+    const own = tab.getAttribute("aria-controls");
+    tab.setAttribute("aria-selected", own === id);
+    document.getElementById(own).hidden = own !== id;
+  }
+}
+
+/** Each takes a test of a text, and gives matches: a kind, source nodes, and perhaps a tab and a way to show it there. */
+const finders = [];
+
 /** The selection is a set of source nodes. Whatever came from one of them is lit, in every view. */
 let selection = new Set();
 const watchers = [];

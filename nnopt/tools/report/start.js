@@ -1,4 +1,4 @@
-// The page's frame: the heading, the tabs and the search.
+// The page's frame: the heading and the tabs.
 
 function showHeading() {
   const { seconds, flops, parameters, arena_bytes: arena, threads } = data.profile;
@@ -19,31 +19,8 @@ function showHeading() {
 }
 
 function setUpTabs() {
-  const tabs = [...document.querySelectorAll("[role=tab]")];
-  const open = (chosen) => {
-    for (const tab of tabs) {
-      tab.setAttribute("aria-selected", tab === chosen);
-      document.getElementById(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
-    }
-  };
-  for (const tab of tabs) tab.addEventListener("click", () => open(tab));
-  open(tabs[data.noGraphs ? 1 : 0]);
-}
-
-function setUpSearch() {
-  const search = document.getElementById("search");
-  search.addEventListener("input", () => {
-    const words = search.value.trim().toLowerCase();
-    select([...data.sources.keys()].filter((i) => words && data.sources[i].toLowerCase().includes(words)), search);
-  });
-  watchers.push((origin) => origin === search || (search.value = ""));
-  document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") select([]);
-    if (event.key === "/" && event.target !== search) {
-      event.preventDefault();
-      search.focus();
-    }
-  });
+  for (const tab of tabs) tab.addEventListener("click", () => openTab(tab.getAttribute("aria-controls")));
+  openTab(data.noGraphs ? "profile" : "graphs");
 }
 
 showHeading();

@@ -71,8 +71,20 @@ function showProfile(section) {
     html("h2", {}, "By kernel"),
     table(kernelColumns, [...kernels].sort((a, b) => b.seconds - a.seconds), { id: "kernels" }),
   );
+  finders.push((holds) =>
+    kernels.filter(({ kernel }) => holds(kernel)).map(({ sources }) => ({ kind: "Kernel", sources, tab: "profile" })),
+  );
   const light = () => blocks.forEach((block, i) => block.classList.toggle("lit", isLit(kernels[i].sources)));
   follow(section, light, () => section.querySelector("tr.lit")?.scrollIntoView({ block: "center" }));
+}
+
+const ruleEntries = new Map();
+
+function goToRule({ pass_name: pass, rule }) {
+  const entry = ruleEntries.get(`${pass} ${rule}`);
+  openTab("rules");
+  entry.open = true;
+  entry.scrollIntoView({ block: "start" });
 }
 
 function showRules(section) {
@@ -92,6 +104,7 @@ function showRules(section) {
       );
       const entry = html("details", { toggle: () => entry.children.length > 1 || entry.append(table(columns, steps)) }, summary);
       watchers.push(() => entry.classList.toggle("lit", steps.some((step) => isLit(step.sources))));
+      ruleEntries.set(`${pass} ${rule}`, entry);
       section.append(entry);
     }
   }
@@ -102,7 +115,8 @@ const MOST_LISTED = 12;
 function listed(title, items, show) {
   const more = items.length - MOST_LISTED;
   const heading = html("h2", {}, `${title} `, html("span", { class: "faint" }, String(items.length)));
-  const rest = more > 0 && html("p", {}, `and ${more} more`);
+  const showRest = () => rest.replaceWith(...items.slice(MOST_LISTED).map(show));
+  const rest = more > 0 && html("button", { class: "item faint", click: showRest }, `and ${more} more`);
   return items.length ? [heading, ...items.slice(0, MOST_LISTED).map(show), rest] : [];
 }
 
@@ -114,7 +128,7 @@ function kernelItem(kernel) {
     html("b", {}, duration(kernel.seconds)),
     swatch(kernel.kind),
     kernel.kernel,
-    html("span", { class: "mono faint" }, selection.size ? about : tail(names(kernel.sources.slice(0, 1)), 42)),
+    html("span", { class: "mono faint" }, selection.size ? about : names(kernel.sources.slice(0, 1))),
   );
 }
 
@@ -129,7 +143,8 @@ function describeSelection(panel) {
   const breakable = (name) => name.split(/(?<=[/.])/).flatMap((part) => [part, html("wbr")]);
   const sourceItem = (source) =>
     html("button", { class: "item mono", click: () => select([source]) }, breakable(data.sources[source]));
-  const ruleItem = ([rule, steps]) => html("div", { class: "item" }, html("b", {}, `${steps.length} ×`), rule);
+  const ruleItem = ([rule, steps]) =>
+    html("button", { class: "item", title: "Show its equation", click: () => goToRule(steps[0]) }, html("b", {}, `${steps.length} ×`), rule);
   const own = slowestFirst(kernels.filter((kernel) => isLit(kernel.sources)));
   fill(panel, {}, [
     key("Clear", "Clear the selection (Esc)", () => select([])),

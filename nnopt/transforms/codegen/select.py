@@ -16,6 +16,7 @@ from nnopt.core.target import PRESETS, Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables
+from nnopt.rewrite.trace import Trace
 from nnopt.schedule.algorithms import TYPICAL_SIDE, winograd_tile
 from nnopt.schedule.loops import LONG_REDUCTION, typical
 from nnopt.transforms.codegen.layout import keep_channels_last
@@ -75,11 +76,16 @@ def reduce_in_stages(along: nn.AlongAxes, x: nn.Expr) -> nn.Expr:
 
 
 @analysis()
-def precompute_weights(block: Block) -> Iterator[Patch]:
+def precompute_weights(block: Block, trace: Trace) -> Iterator[Patch]:
     """product(x, f(constants)) -> product(x, constant)
 
     Folding leaves a large result alone, such as widened weights. A product would build it on every call.
     """
+
+    def is_affordable(weights: nn.Expr) -> bool:
+        steps = [step for step in nn.post_order([weights]) if isinstance(step, nn.Apply)]
+        return trace.allowance.spend(sum(nn.work_to_evaluate(s.operator, [x.type for x in s.operands]) for s in steps))
+
     fixed: dict[SSAValue, nn.Expr] = {}
     for op in nn.ops_of(block):
         if op.parent is None or isinstance(op.operator, nn.Structured | nn.Gather | nn.Scatter):
@@ -88,7 +94,7 @@ def precompute_weights(block: Block) -> Iterator[Patch]:
             fixed[op.results[0]] = op.operator(*(fixed[operand] for operand in op.operands))
         elif isinstance(op.operator, nn.Einsum | nn.Conv):
             for operand in op.operands:
-                if operand in fixed and nn.constant_of(operand) is None:
+                if operand in fixed and nn.constant_of(operand) is None and is_affordable(fixed[operand]):
                     yield Patch({operand: constant(nn.evaluate_expression(fixed[operand], {}))})
 
 

@@ -10,6 +10,7 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import stored
 from nnopt.rewrite import Patch, RulePass, analysis, each, known, named, one_of, rule, variables
+from nnopt.rewrite.trace import Trace
 from nnopt.schedule.graphs import SMALL_BYTES
 from nnopt.transforms.declutter.duplicates import share_equal_constants
 
@@ -36,7 +37,12 @@ def takes_no_more_memory(f: nn.Operator, x: list[nn.Value], c: list[Array], resu
     return dims.evaluate(result.type.nbytes, {}) <= max(freed, SMALL_BYTES)
 
 
-@rule(f(each(named(x, known(c)))), when=[is_computation, takes_no_more_memory])
+def is_affordable(f: nn.Operator, x: list[nn.Value], trace: Trace) -> bool:
+    """It spends from the session's allowance, and so is the last guard."""
+    return trace.allowance.spend(nn.work_to_evaluate(f, [operand.type for operand in x]))
+
+
+@rule(f(each(named(x, known(c)))), when=[is_computation, takes_no_more_memory, is_affordable])
 def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
     """constant(f(*c))"""
     try:

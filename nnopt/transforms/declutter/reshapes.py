@@ -114,7 +114,9 @@ def with_optional_bias(x: Expr, bias: nn.Var) -> Expr:
 
 
 def unflattens_rows(x: Expr, shape: Shape, product: Expr, bias: Expr | None = None) -> bool:
-    return len(shape) > x.rank and _keeps_rows(product.shape, shape) and (not bias or bias.shape == bias.shape[-1:])
+    return (
+        len(shape) > x.rank and _keeps_rows(product.shape, shape) and (not bias or bias.shape in ((), (1,), shape[-1:]))
+    )
 
 
 @rule(

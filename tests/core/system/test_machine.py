@@ -4,11 +4,19 @@ import pytest
 
 from nnopt.core.system.machine import available_cpus, memory_limit
 
+UNIFIED = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw"
+HYBRID = """\
+25 1 8:1 / / rw - ext4 /dev/sda1 rw
+30 25 0:26 / /sys/fs/cgroup/unified\\040v2 rw - cgroup2 cgroup2 rw
+31 25 0:27 /docker/abc /sys/fs/cgroup/cpu rw master:9 - cgroup cgroup rw,cpu,cpuacct
+32 25 0:28 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"""
+
 
 def system(root, cgroup, files):
-    for name, text in {"proc/self/cgroup": cgroup, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+    own = {"proc/self/cgroup": cgroup, "proc/self/mountinfo": UNIFIED if cgroup.startswith("0") else HYBRID}
+    for name, text in {**own, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text + "\n")
+        (root / name).write_bytes(os.fsencode(text + "\n"))
     return root
 
 
@@ -22,6 +30,9 @@ def system(root, cgroup, files):
         ("0::/", {"cpu.max": "6400000 100000"}, 12),
         ("0::/pod/app", {"pod/cpu.max": "400000 100000", "pod/app/cpu.max": "800000 100000"}, 4),
         ("3:cpu,cpuacct:/docker/abc", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ("3:cpu:/docker/abc/job", {"cpu/job/cpu.cfs_quota_us": "300000", "cpu/job/cpu.cfs_period_us": "100000"}, 3),
+        ("4:memory:/docker/abc\n0::/app", {"unified v2/app/cpu.max": "500000 100000"}, 5),
+        ("0::/caf\udce9", {"caf\udce9/cpu.max": "200000 100000"}, 2),
         ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 12),
     ],
 )

@@ -73,3 +73,44 @@ def test_a_pool_with_a_large_window_does_not_drift(padding, optimize):
     np.testing.assert_allclose(evaluate(module, feeds)[0], expected, 2e-7)
     compiled = nnopt.compile(module, settings=nnopt.Settings(optimize=optimize), cache=False)
     np.testing.assert_allclose(compiled.run(feeds)[0], expected, 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [
+        ("mk,nk->mn", (5, 3_000_000), (5, 3_000_000)),
+        ("mk,nk->mn", (5, "k"), (5, "k")),
+        ("mk,mk->m", (1, 30_000_000), (1, 30_000_000)),
+        ("mk,mk->m", (2, "k"), (2, "k")),
+        ("mk,kn->mn", (30, 100_003), (100_003, 19)),
+        ("mk,kn->mn", (25, 700_001), (700_001, 16)),
+        ("mjk,kjn->mn", (3, 700, 900), (900, 700, 9)),
+        ("mjk,mjk->m", (2, 200_000, "j"), (2, 200_000, "j")),
+    ],
+)
+def test_a_long_product_of_equal_terms_does_not_drift(equation, left, right):
+    a, b = tensor(*left), tensor(*right)
+    for sizes in [{"k": 1_000_003, "j": 5}, {"k": 3, "j": 1}][: 1 + (not a.type.is_static)]:
+        given = {x: np.full(x.type.bound(sizes).shape, value, np.float32) for x, value in ((a, 0.7), (b, 1.1))}
+        check(nn.einsum(a, b, equation), sizes, given=given, tolerance=5e-5)
+
+
+def test_blocks_of_a_sum_take_each_term_once_and_keep_infinity():
+    a, b = tensor(7, "k"), tensor("k", 21)
+    check(nn.matmul(a, b), *({"k": k} for k in (1, 2047, 2048, 2049, 4097, 9000)))
+    x = tensor(1100, 13)
+    check(
+        nn.reduce_sum(x, [0]),
+        given={x: np.where(np.eye(1100, 13) * np.arange(13) > 9, np.inf, random(1100, 13)).astype(np.float32)},
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "over"), [((101, 3, 3, 49, 3), [0, 2]), ((17, 9, 9, 4), [0, 1, 2]), ((3, 30_000), [1])]
+)
+def test_some_hundred_equal_terms_do_not_drift(shape, over):
+    x, ones, zeros = tensor(*shape), [1] * len(shape), [0] * len(shape)
+    window = [size if axis in over else 1 for axis, size in enumerate(shape)]
+    for value in 0.56031424, 1.0114676:
+        for total in nn.reduce_sum(x, over), nn.sum_pool(x, window, ones, ones, zeros, zeros):
+            check(total, given={x: np.full(shape, value, np.float32)}, tolerance=2e-6)

@@ -146,7 +146,7 @@ def test_an_index_out_of_range_is_an_error(index, scatter):
     y = nn.scatter(x, indices, tensor(17), 0) if scatter else nn.gather(x, indices, 0)
     feeds = {"x": random(5), "i": np.array([0] * 11 + [index] + [0] * 5), "u": random(17)}
     inputs = dict(zip(feeds, (x, indices, y.operands[-1] if scatter else tensor(17))))
-    with pytest.raises(nnopt.Error, match="out of range for an axis of 5"):
+    with pytest.raises(nnopt.Error, match=f"the index {index} is out of range for an axis of 5"):
         nnopt.compile(nn.build_module(list(inputs.items()), [("y", y)]), cache=False).run(feeds)
 
 

@@ -11,7 +11,6 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_models import agree, floats, parse, single
 
 import nnopt
-from nnopt.onnx.importer.model import import_model
 
 rng = np.random.default_rng(3)
 X, W = floats(rng, 3, 50), floats(rng, 50, 41)
@@ -27,7 +26,7 @@ def assert_is_product(module):
 
 def refusal(source, **options):
     with pytest.raises(nnopt.Error) as caught:
-        import_model(source, **options)
+        nnopt.load(source, **options)
     return str(caught.value)
 
 
@@ -129,7 +128,7 @@ def test_external_data_at_any_offset(tmp_path):
     assert_is_product(nnopt.load(path))
     (tmp_path / "odd.bin").write_bytes(b"abc" + W.tobytes())
     relocate(path, location="odd.bin", offset="3")
-    assert_is_product(import_model(path))
+    assert_is_product(nnopt.load(path))
     assert "give the model's path" in refusal(path.read_bytes())
 
 
@@ -148,7 +147,7 @@ def test_external_data_that_is_missing_short_or_elsewhere(tmp_path):
 
 def test_a_module_outlives_its_file(tmp_path):
     onnx.save(product(), path := tmp_path / "model.onnx")
-    module = import_model(path)
+    module = nnopt.load(path)
     path.write_bytes(bytes(100))
     assert_is_product(module)
 
@@ -161,7 +160,7 @@ def test_weights_are_held_once(tmp_path):
     onnx.save(model, path := tmp_path / "model.onnx")
     tracemalloc.start()
     try:
-        import_model(path)
+        nnopt.load(path)
         assert tracemalloc.get_traced_memory()[1] < 2.2 * big.nbytes
     finally:
         tracemalloc.stop()
@@ -212,7 +211,7 @@ def test_limits(text, message):
 
 def test_depth_costs_no_stack():
     chain = "  ".join(f"v{i + 1} = Neg(v{i})" for i in reversed(range(3000)))
-    (y,) = nnopt.evaluate(import_model(parse(f"g (float[1] v0) => (v3000) {{ {chain} }}")), {"v0": [2.0]})
+    (y,) = nnopt.evaluate(nnopt.load(parse(f"g (float[1] v0) => (v3000) {{ {chain} }}")), {"v0": [2.0]})
     assert y.tolist() == [2]
 
 
@@ -234,7 +233,7 @@ def mutate(seed):
     for at in random.integers(len(data), size=random.integers(1, 3)):
         data[at] = random.choice([0, 1, 2, 3, 127, 255, data[at] ^ 1, data[at] ^ 8, random.integers(256)])
     with contextlib.suppress(nnopt.Error):
-        import_model(bytes(data)).verify()
+        nnopt.load(bytes(data)).verify()
         return True
     return False
 

@@ -41,7 +41,7 @@ def test_branches_of_different_shapes_fix_their_flag():
 
 def test_a_branch_that_needs_a_size_pins_it_and_leaves_the_data_free():
     model = parse("""g (float[n] x) => (y) <float level = {0}> { t = ReduceSum(x)  c = Less(t, level)  y = If(c) <
-        then_branch = a () => (float[] p) { s = Shape(x)  p, order = TopK(x, s) },
+        then_branch = a () => (float[] p) { s = SplitToSequence(x)  p = ConcatFromSequence<axis = 0>(s) },
         else_branch = b () => (float[] q) { q = Neg(x) }> }""")
     module = agree(model, {"x": np.float32([-3, 1, -2])}, {"x": np.float32([3, 1, 2])}, compiled=False)
     assert (signature(module).symbols, signature(module).fixed) == ((), {})

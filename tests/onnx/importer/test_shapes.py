@@ -73,7 +73,10 @@ def test_an_open_dimension_broadcasts_when_it_is_one():
     assert ports(import_model(model))[2] == "c: float32[k]"
 
 
-@pytest.mark.parametrize(("step", "is_open"), [("Mul(f, half)", True), ("Div(f, three)", True), ("Mul(f, odd)", False)])
+@pytest.mark.parametrize(
+    ("step", "is_open"),
+    [("Mul(f, half)", True), ("Div(f, three)", True), ("Mul(f, odd)", True), ("Add(f, odd)", False)],
+)
 def test_sizes_that_go_through_floats(step, is_open):
     model = parse(f"""g (float[n] x) => (y) <float half = {{1.5}}, float three = {{3}}, float odd = {{0.7}}> {{
         s = Shape(x)  f = Cast<to = 1>(s)  g = {step}  h = Floor(g)  t = Cast<to = 7>(h)  y = ConstantOfShape(t) }}""")

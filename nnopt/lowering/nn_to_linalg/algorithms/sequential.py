@@ -26,7 +26,9 @@ def lower_scatter(epilogue: Epilogue, scatter: nn.Scatter) -> None:
     places = kernel.empty([indices.type.size], I64)
     with kernel.generic(places.shape) as g:
         index = kernel.element(g, indices, unflatten(g.index[0], indices.shape))
-        g.store(places[g.index], g.integer(g.checked(index, indices.dtype, data.shape[axis], "scatter")))
+        g.store(
+            places[g.index], g.integer(g.checked(index, indices.dtype, data.shape[axis], kernel.nodes[epilogue.anchor]))
+        )
     if data.shape[axis] == 0:
         return
     for number in builder.loop(0, indices.type.size, roots(out)):

@@ -83,7 +83,7 @@ class _Selection:
             yield g, g.load(least[g.index]), total
 
 
-def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: int, key: Expr) -> None:
+def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr) -> None:
     """Each step looks at every element."""
     plane = nn.with_dim(key.shape, axis, 1)
     selection = _Selection(kernel, key, plane)
@@ -98,7 +98,7 @@ def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: in
             g.store(out[nn.with_dim(tuple(g.index), axis, step)], place)
 
 
-def _sort_in_groups(kernel: KernelBuilder, out: Tensor, axis: int, count: int, key: Expr) -> None:
+def _sort_in_groups(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr) -> None:
     """A row is cut into groups that each offer their next element, and a step renews only the offer that it took."""
     builder, size = kernel.builder, key.shape[axis]
     width = sorting_group(size)

@@ -21,6 +21,14 @@ def thresholded_relu(x: Expr, *, alpha: float) -> Expr:
     return nn.select(nn.less(alpha, x), x, 0)
 
 
+@op("Shrink", widens=True)
+def shrink(x: Expr, *, bias: float, lambd: float) -> Expr:
+    """The attributes keep their fractions even for integers."""
+    real = x if dtypes.is_float(x.dtype) else nn.cast(x, dtypes.F64)
+    shrunk = nn.select(nn.less(real, -lambd), real + bias, nn.select(nn.less(lambd, real), real - bias, 0))
+    return forms.cast(shrunk, x.dtype)
+
+
 @op("Elu", widens=True)
 def elu(x: Expr, *, alpha: float) -> Expr:
     return nn.elu(x, alpha)

@@ -9,7 +9,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Stored, op
+from nnopt.onnx.importer.registry import Node, Stored, op
 
 _UNARY = {
     **{"Abs": nn.absolute, "Neg": nn.neg, "Floor": nn.floor, "Ceil": nn.ceil, "Round": nn.round_even},
@@ -45,12 +45,15 @@ def erf(x: Expr) -> Expr:
 
 
 @op("Pow")
-def power(x: Expr, y: Expr) -> Expr:
+def power(node: Node, x: Expr, y: Expr) -> Expr:
     """The exponent may have a type of its own, and the result has the base's."""
     if x.dtype == y.dtype:
         return x**y
     if dtypes.is_float(x.dtype):
-        common = dtypes.working(x.dtype)
+        common, value = dtypes.working(x.dtype), node.known.certain(y)
+        fits = y.dtype.itemsize <= 2 or y.dtype == common
+        if not fits and (value is None or value.dtype == object or np.any(value.astype(common) != value)):
+            common = dtypes.F64  # a rounded exponent may be whole, or even, where the true one is not
     else:
         common = dtypes.F64 if dtypes.is_float(y.dtype) else dtypes.I64
     return forms.cast(forms.cast(x, common) ** forms.cast(y, common), x.dtype)

@@ -25,7 +25,7 @@ def _split_heads(x: Expr, heads: int | None) -> Expr:
 
 
 def _bias(mask: Expr | None, allowed: list[Expr], keys: Dim, dtype: DType) -> Expr:
-    """What is added to the scores. A mask that is too short hides the keys that it does not reach."""
+    """What is added to the scores. A mask that is shorter than `keys` hides those that it does not reach."""
     bias = nn.constant(0, dtype)
     if mask is not None:
         missing = 0 if sizes.same(mask.shape[-1], keys) else keys - mask.shape[-1]
@@ -74,7 +74,9 @@ def attention(
         allowed.append(nn.less_equal(keys, position if is_causal else position + right_window_size))
     if left_window_size >= 0:
         allowed.append(nn.less_equal(position - left_window_size, keys))
-    bias = _bias(mask, allowed, k.shape[2], q.dtype)
+    mask = mask if mask is None or mask.rank else nn.broadcast(mask, k.shape[2:3])
+    broadcasts = mask is not None and node.opset < 24 and sizes.same(mask.shape[-1], 1)
+    bias = _bias(mask, allowed, 1 if broadcasts else k.shape[2], q.dtype)
 
     def grouped(x: Expr) -> Expr:
         """The query heads that share a key head get an axis of their own, along which the keys broadcast."""

@@ -10,7 +10,7 @@ from nnopt.core.shapes.guards import require_equal
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Refused, Unsupported
+from nnopt.onnx.errors import Refusal, Refused, Unsupported
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.regions import enclosed, scanned, tensors
@@ -20,12 +20,12 @@ from nnopt.onnx.importer.walker import Subgraph
 
 def _both_branches(node: Node, condition: Expr, branches: Sequence[Subgraph]) -> list[Expr]:
     results: list[list[Expr]] = []
-    refusals: list[str] = []
+    refusals: list[Refusal] = []
     for branch in branches:
         try:
             results.append(tensors(branch()))
         except Refused as error:
-            refusals += error.lines
+            refusals += error.refusals
     if refusals:
         raise Refused(refusals)
     for a, b in zip(*results, strict=True):
@@ -78,19 +78,17 @@ def scan(
     scan_output_directions: Ints = (),
 ) -> tuple[Expr, ...]:
     nn.check(0 < num_scan_inputs <= len(inputs), "num_scan_inputs does not fit its inputs")
-    initial, source_nodes = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
-    axes = [
-        forms.axis_in(a, x.rank) for a, x in zip(scan_input_axes or [0] * len(source_nodes), source_nodes, strict=True)
-    ]
-    length = source_nodes[0].shape[axes[0]]
-    for x, axis in zip(source_nodes, axes):
+    initial, sequences = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    axes = [forms.axis_in(a, x.rank) for a, x in zip(scan_input_axes or [0] * len(sequences), sequences, strict=True)]
+    length = sequences[0].shape[axes[0]]
+    for x, axis in zip(sequences, axes):
         require_equal(length, x.shape[axis], "it scans axes of both {0} and {1}")
 
     def step(number: Expr, *state: Expr) -> list[Expr]:
-        plan = zip(source_nodes, axes, scan_input_directions or [0] * len(source_nodes), strict=True)
+        plan = zip(sequences, axes, scan_input_directions or [0] * len(sequences), strict=True)
         return tensors(body(*state, *(nn.gather(x, length - 1 - number if back else number, a) for x, a, back in plan)))
 
-    results = scanned(node, length, initial, step, outer=source_nodes)
+    results = scanned(node, length, initial, step, outer=sequences)
     for index, backwards in enumerate(scan_output_directions, len(initial)):
         results[index] = forms.flip(results[index], 0) if backwards else results[index]
     for index, axis in enumerate(scan_output_axes, len(initial)):

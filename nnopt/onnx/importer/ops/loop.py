@@ -19,6 +19,12 @@ from nnopt.onnx.importer.registry import Node, Value, op
 from nnopt.onnx.importer.walker import Subgraph
 
 
+def _step(body: Subgraph, number: Expr, state: Sequence[Value]) -> list[Value]:
+    """The counter and the condition are scalars, unless the body declares them as vectors of one element."""
+    own = [nn.reshape(x, [1]) if body.declares_a_vector(i) else x for i, x in enumerate((number, nn.constant(True)))]
+    return body(*own, *state)
+
+
 def _bare(x: Expr) -> Expr:
     """A scalar without the reshapes, and the casts that keep a counter's value, that exporters put around it."""
     while isinstance(x.operator, nn.Reshape | nn.Cast) and dtypes.is_integer(inner := x.operands[0].dtype):
@@ -51,14 +57,14 @@ def _steps_until(known: Known, goes_on: Expr, counters: Mapping[Expr, Expr]) -> 
 
 def _rolled(node: Node, trips: Expr | None, condition: Expr | None, initial: list[Expr], body: Subgraph) -> list[Expr]:
     """A value that the body only hands on, as TensorFlow does with weights, is not carried, so it can be constant."""
-    true, number = nn.constant(True), step_number()
+    number = step_number()
     state: list[Expr] = [nn.Placeholder(x.type) for x in initial]
-    goes_on, *results = tensors(body(number, true, *state))
+    goes_on, *results = tensors(_step(body, number, state))
     check_carried(initial, results)
     changing = [i for i, x in enumerate(state) if results[i] is not x]
     if len(changing) < len(state) and (changing or results[len(state) :]):
         given = [state[i] if i in changing else x for i, x in enumerate(initial)]
-        goes_on, *results = tensors(body(number, true, *given))
+        goes_on, *results = tensors(_step(body, number, given))
     else:
         changing = list(range(len(state)))
     first, arguments = [initial[i] for i in changing], [number, *(state[i] for i in changing)]
@@ -111,10 +117,15 @@ def _unrolled(
     while (count is None or len(steps) < count) and (condition is None or node.known.numbers(condition)):
         if len(steps) == limits.UNROLLED:
             raise Unsupported(f"its shapes change from step to step, for more than {limits.UNROLLED} steps")
-        goes_on, *results = body(nn.constant(len(steps), dtypes.I64), nn.constant(True), *state)
+        goes_on, *results = _step(body, nn.constant(len(steps), dtypes.I64), state)
         condition = None if condition is None and count is not None else tensors([goes_on])[0]
         state = results[: len(state)]
         steps.append(tensors(results[len(state) :]))
+        if len(steps) == 1 and count is not None and node.known.is_all(condition or nn.constant(True), True):
+            body.expect_calls(min(count, limits.UNROLLED) - 1)
+    if not steps and len(node.outputs) > len(state):  # only the body can tell the types of what it would have stacked
+        rows = tensors(_step(body, nn.constant(0, dtypes.I64), state)[1 + len(state) :])
+        return [*state, *(forms.full((0, *row.shape), 0, row.dtype) for row in rows)]
     return [*state, *(forms.stack(column, 0) for column in zip(*steps))]
 
 

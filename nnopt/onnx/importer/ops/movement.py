@@ -11,7 +11,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.registry import Dims, Ints, Node, Value, op
-from nnopt.onnx.importer.sizes import at_least, at_most, same
+from nnopt.onnx.importer.sizes import at_least, at_most, may_guess, same
 
 _FAR = 1 << 20
 """A slice bound beyond this is likelier to mean "to the end" than a position."""
@@ -30,9 +30,10 @@ def reshape(x: Expr, shape: Dims, *, allowzero: int = 0) -> Expr:
             nn.check(axis < x.rank, f"the 0 at position {axis} of the shape has no dimension to copy")
             result[axis] = x.shape[axis]
     if inferred := [axis for axis, dim in enumerate(result) if same(dim, -1)]:
-        rest = dims.product(nn.with_dim(tuple(result), inferred[0]))
+        kept = {axis for axis, dim in enumerate(result) if (dim,) == x.shape[axis : axis + 1]}  # these may be 0
+        rest = dims.product(dim for axis, dim in enumerate(result) if axis not in {*kept, inferred[0]})
         nn.check(len(inferred) == 1 and not same(rest, 0), f"the shape {list(shape)} does not decide its -1")
-        result[inferred[0]] = x.type.size // rest
+        result[inferred[0]] = dims.product(dim for axis, dim in enumerate(x.shape) if axis not in kept) // rest
     return nn.reshaped(x, result)
 
 
@@ -122,7 +123,8 @@ def slice_(x: Expr, starts: Dims, ends: Dims, axes: Ints | None = None, steps: I
         else:
             start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
         span = end - start if step > 0 else start - end
-        if not at_least(span, 1):
+        may_be_empty = not may_guess() and step == 1 and dims.is_at_least(span, 0)  # either way it is one op
+        if not may_be_empty and not at_least(span, 1):
             x = nn.sliced(x, axis, 0, 0)
         elif abs(step) > _FAR and at_least(abs(step), span):
             x = nn.sliced(x, axis, start, 1)

@@ -116,6 +116,8 @@ def local_response_normalization(x: Expr, *, size: int, alpha: float, beta: floa
 
 
 def _hardmax(x: Expr, over: Ints) -> Expr:
+    if x.type.size == 0:
+        return x
     axis = over[0]
     rows = forms.merge_axes(x, axis, over[-1] + 1)
     is_first = nn.equal(arg_extreme(rows, axis, largest=True), forms.positions(rows.shape[axis], axis, rows.rank))

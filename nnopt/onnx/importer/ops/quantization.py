@@ -93,6 +93,10 @@ def requantized(total: Expr, scales: Sequence[Expr], zero_point: Expr) -> Expr:
 def q_linear_matmul(
     a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, b_scale: Expr, b_zero: Expr, y_scale: Expr, y_zero: Expr
 ) -> Expr:
+    if 1 in (a.rank, b.rank):  # as matrices, so that scales for each row or column meet their axis
+        left, right = (x if x.rank > 1 else forms.unsqueeze(x, axis) for axis, x in enumerate((a, b)))
+        y = q_linear_matmul(left, a_scale, a_zero, right, b_scale, b_zero, y_scale, y_zero)
+        return forms.squeeze(y, [axis for axis, x in enumerate((a, b), y.rank - 2) if x.rank == 1])
     total = matmul_integer(a, b, a_zero, b_zero)
     scales = [spread(a_scale, a.shape, -2), spread(b_scale, b.shape, -1), spread(y_scale, total.shape, -2)]
     return requantized(total, scales, spread(y_zero, total.shape, -2))

@@ -19,19 +19,25 @@ def _like(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
     return quantized(y / forms.scalar(scale), zero and forms.scalar(zero), x.dtype)
 
 
+def _rounded_last(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
+    """The same for the kernels that add the zero point before they round, where an odd one turns ties around."""
+    y = y / forms.scalar(scale)
+    return quantized(y if zero is None else y + nn.cast(forms.scalar(zero), y.dtype), None, x.dtype)
+
+
 def _declare_binary(name: str, function: nn.Function) -> None:
     @op(f"{_DOMAIN}.{name}")
     def binary(
         a: Expr,
         a_scale: Expr,
-        a_zero: Expr,
+        a_zero: Expr | None,
         b: Expr,
         b_scale: Expr,
-        b_zero: Expr,
+        b_zero: Expr | None,
         scale: Expr,
         zero: Expr | None = None,
     ) -> Expr:
-        return _like(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
+        return _rounded_last(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
 
 
 _declare_binary("QLinearAdd", nn.add)
@@ -39,20 +45,20 @@ _declare_binary("QLinearMul", nn.mul)
 
 
 @op(f"{_DOMAIN}.QLinearSigmoid")
-def sigmoid(x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+def sigmoid(x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr | None = None) -> Expr:
     return _like(x, nn.sigmoid(_real(x, x_scale, x_zero)), scale, zero)
 
 
 @op(f"{_DOMAIN}.QLinearLeakyRelu")
 def leaky_relu(
-    x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr | None = None, *, alpha: float = 0.01
+    x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr | None = None, *, alpha: float = 0.01
 ) -> Expr:
     return _like(x, activation.leaky_relu(_real(x, x_scale, x_zero), alpha=alpha), scale, zero)
 
 
 @op(f"{_DOMAIN}.QLinearGlobalAveragePool")
 def global_average_pool(
-    x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr, *, channels_last: int = 0
+    x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr, *, channels_last: int = 0
 ) -> Expr:
     over = range(1, x.rank - 1) if channels_last else range(2, x.rank)
     return _like(x, nn.reduce_mean(_real(x, x_scale, x_zero), over), scale, zero)
@@ -62,7 +68,7 @@ def global_average_pool(
 def average_pool(
     x: Expr,
     x_scale: Expr,
-    x_zero: Expr,
+    x_zero: Expr | None,
     scale: Expr,
     zero: Expr | None = None,
     *,
@@ -84,11 +90,14 @@ def average_pool(
         pads=pads,
         ceil_mode=ceil_mode,
     )
-    return _like(x, forms.move_axis(y, 1, channels), scale, zero)
+    is_global = not any(pads) and nn.with_dim(x.shape, channels)[1:] == tuple(kernel_shape)  # which has another kernel
+    return (_like if is_global else _rounded_last)(x, forms.move_axis(y, 1, channels), scale, zero)
 
 
 @op(f"{_DOMAIN}.QLinearSoftmax")
-def softmax(x: Expr, x_scale: Expr, x_zero: Expr, scale: Expr, zero: Expr, *, opset: int, axis: int = -1) -> Expr:
+def softmax(
+    x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr, *, opset: int, axis: int = -1
+) -> Expr:
     axis = forms.axis_in(axis, x.rank)
     return _like(x, nn.softmax(_real(x, x_scale, x_zero), range(axis, x.rank if opset < 13 else axis + 1)), scale, zero)
 
@@ -115,9 +124,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Expr:
-    """Without a scale of its own, the result is in floats."""
+    """Without a zero point of its own, the result is in floats."""
     left, right = centered(a, forms.scalar(a_zero)), centered(b, spread(b_zero, b.shape, 0 if transB else 1))
     total = nn.einsum(left, right, f"{'km' if transA else 'mk'},{'nk' if transB else 'kn'}->mn", widen=True)
     factor = forms.scalar(a_scale) * spread(b_scale, total.shape, 1) * alpha
     y = nn.cast(total if c is None else total + c, dtypes.F32) * factor
-    return y if scale is None else _like(zero or a, y, scale, zero)
+    y = y if scale is None else y / forms.scalar(scale)
+    return y if zero is None else quantized(y, forms.scalar(zero), zero.dtype)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnopt.core import dtypes
+from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_at_least
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -78,7 +79,7 @@ _declare_arg("ArgMin", largest=False)
 
 
 @op("TopK", ignores=("sorted",))
-def top_k(x: Expr, k: int, *, axis: int, largest: int = 1) -> tuple[Expr, Expr]:
+def top_k(x: Expr, k: Dim, *, axis: int, largest: int = 1) -> tuple[Expr, Expr]:
     axis = forms.axis_in(axis, x.rank)
     order = nn.arg_sort(x, axis, k, bool(largest))
     return take_along(x, order, axis), order

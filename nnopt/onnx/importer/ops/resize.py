@@ -3,18 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
-
-import numpy as np
 
 from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes as questions
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.registry import Dims, Floats, Ints, op
-from nnopt.onnx.importer.shape_arithmetic import exact_ratio
+from nnopt.onnx.importer.scaling import scaled_size
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "round_prefer_floor": lambda x: nn.ceil(x - 0.5),
@@ -66,18 +64,21 @@ class _Axis:
 
 def _by_scale(index: int, old: Dim, scale: float) -> _Axis:
     nn.check(0 < scale < math.inf, f"the scale {scale} is not positive")
-    if not isinstance(old, int) and (ratio := exact_ratio(scale)) is not None:
-        return _Axis(index, old, old * ratio.numerator // ratio.denominator, (scale, 1))
-    return _Axis(index, old, math.floor(np.float32(questions.number(old)) * np.float32(scale)), (scale, 1))
+    return _Axis(index, old, scaled_size(old, scale), (scale, 1))
 
 
 def _by_sizes(axes: Ints, old: Dims, new: Dims, policy: str) -> list[_Axis]:
     if policy == "stretch":
         return [_Axis(index, a, b, (b, a)) for index, a, b in zip(axes, old, new, strict=True)]
-    pick = forms.chosen("keep_aspect_ratio_policy", policy, {"not_larger": min, "not_smaller": max})
-    old = questions.numbers(old)
-    scale = pick(Fraction(b, a) for a, b in zip(old, questions.numbers(new), strict=True))
-    return [_Axis(i, a, math.floor(a * scale + Fraction(1, 2)), scale.as_integer_ratio()) for i, a in zip(axes, old)]
+    is_largest = forms.chosen("keep_aspect_ratio_policy", policy, {"not_larger": False, "not_smaller": True})
+    (top, bottom), *others = zip(new, old, strict=True)
+    for b, a in others:
+        if questions.at_least(b * bottom, top * a) == is_largest:
+            top, bottom = b, a
+    return [
+        _Axis(i, a, top if a == bottom else (2 * a * top + bottom) // (2 * bottom), (top, bottom))
+        for i, a in zip(axes, old)
+    ]
 
 
 def _nearest(x: Expr, axis: _Axis, at: Expr, transform: str, rounding: str) -> Expr:
@@ -105,21 +106,22 @@ def cubic_weight(distance: Expr, a: float) -> Expr:
 
 def _filtered(x: Expr, axis: _Axis, at: Expr, cubic_a: float | None, antialias: int, exclude_outside: int) -> Expr:
     """Linear without `cubic_a`. Antialiasing stretches the kernel by as much as the axis shrinks."""
-    stretch = 1.0
-    if antialias:
-        top, bottom = (n if isinstance(n, float) else questions.number(n) for n in axis.scale)
-        stretch = max(bottom / top, 1.0)
-    radius = math.ceil((1 if cubic_a is None else 2) * stretch)
+    (top, bottom), reach = axis.scale if antialias else (1, 1), 1 if cubic_a is None else 2
+    if isinstance(top, float):
+        top, bottom = top.as_integer_ratio()
+    radius = dims.maximum(dims.ceil_div(reach * bottom, top), reach)
+    is_stretched = not dims.is_at_least(top, bottom)
+    stretch = nn.maximum(nn.dim_value(bottom, dtypes.F64) / top, 1) if is_stretched else 1.0
     at = forms.unsqueeze(at, 1)
     taps = nn.floor(at) + nn.cast(nn.iota(2 * radius) - (radius - 1), dtypes.F64)
     distance = nn.absolute(taps - at) / stretch
     weights = nn.relu(1 - distance) if cubic_a is None else cubic_weight(distance, cubic_a)
     if exclude_outside:
         weights = nn.select(nn.equal(nn.clamp(taps, 0, axis.old - 1), taps), weights, 0)
-    if exclude_outside or stretch > 1:
+    if exclude_outside or is_stretched:
         weights = weights / nn.reduce_sum(weights, [1])
     indices, weights = axis.clamped(taps), forms.cast(weights, x.dtype)
-    if radius > 2:
+    if not isinstance(radius, int) or radius > 2:
         weights = nn.reshape(weights, (*weights.shape, *[1] * (x.rank - axis.index - 1)))
         total = nn.reduce_sum(nn.gather(x, indices, axis.index) * weights, [axis.index + 1])
         return forms.squeeze(total, [axis.index + 1])

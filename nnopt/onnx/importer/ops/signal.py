@@ -1,44 +1,36 @@
-"""Fourier transforms, as products with a table in float64, and mel filters."""
-
-import math
+"""Fourier transforms and mel filters."""
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_at_least
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.ops.fourier import Complex, transform
 from nnopt.onnx.importer.registry import op
-
-_LONGEST = 8192
-_NOTE = f"up to {_LONGEST} points, in quadratic time"
 
 
 def _transform(x: Expr, length: Dim, inverse: int, onesided: int) -> Expr:
     """Along the axis before the last, which holds the real part and perhaps the imaginary one."""
     if (parts := sizes.number(x.shape[-1])) not in (1, 2):
         raise Error("the last axis must have the size 1 or 2")
-    if not sizes.at_least(_LONGEST, length):
-        raise Unsupported(f"transforms of more than {_LONGEST} points are not supported")
-    axis, half = x.rank - 2, length // 2 + 1
-    taken, given = (half if onesided and inverse else length), (half if onesided and not inverse else length)
-    taken = taken if sizes.at_least(x.shape[axis], taken) else x.shape[axis]
-    source = forms.positions(taken, 0, 2)
-    angle = nn.cast(nn.rem(source * nn.iota(given), length), dtypes.F64) * (2 * math.pi) / length
-    cos, sin = nn.cos(angle), nn.sin(angle if inverse else -angle)
-    table = forms.stack([forms.stack([cos, sin], 2), forms.stack([-sin, cos], 2)][:parts], 1)
+    require_at_least(length, 1, "a transform needs at least one point, not {0}")
+    half, rows = length // 2 + 1, forms.merge_axes(forms.cast(x, dtypes.F64), 0, x.rank - 2)
+    taken = sizes.at_most(rows.shape[1], half if onesided and inverse else length)
+    rows = forms.pad_axis(nn.sliced(rows, 1, 0, taken), 1, 0, length - taken)
+    signal = Complex(forms.item(rows, 2, 0), forms.item(rows, 2, 1) if parts == 2 else None)
     if onesided and inverse:  # each frequency stands for its mirror image too, unless it is its own
-        has_twin = nn.less(0, nn.rem(forms.along(source, 0, 4) * 2, length))
-        table = nn.sliced(table, 3, 0, 1) * (nn.cast(has_twin, dtypes.F64) + 1)
-    rows = forms.merge_axes(forms.cast(nn.sliced(x, axis, 0, taken), dtypes.F64), axis, axis + 2)
-    y = nn.matmul(rows, nn.reshape(table, (rows.shape[-1], given * table.shape[3])))
-    return nn.reshape(y / length if inverse else y, (*x.shape[:axis], *table.shape[2:]))
+        count = nn.cast(nn.less(0, nn.rem(nn.iota(length) * 2, length)), dtypes.F64) + 1
+        signal = signal.map(lambda part: part * count)
+    y = forms.stack(transform(signal, 1 if inverse else -1).parts[: 1 if onesided and inverse else 2], 2)
+    y = y / length if inverse else nn.sliced(y, 1, 0, half if onesided else length)
+    return nn.reshaped(y, (*x.shape[:-2], *y.shape[1:]))
 
 
-@op("DFT", note=_NOTE)
+@op("DFT")
 def dft(x: Expr, length: Dim | None = None, axis: int = -2, *, inverse: int, onesided: int) -> Expr:
     axis = forms.axis_in(axis, x.rank)
     nn.check(axis < x.rank - 1, "the last axis holds the parts of a complex number")
@@ -48,7 +40,7 @@ def dft(x: Expr, length: Dim | None = None, axis: int = -2, *, inverse: int, one
     return forms.cast(forms.move_axis(y, x.rank - 2, axis), x.dtype)
 
 
-@op("STFT", note=_NOTE)
+@op("STFT")
 def stft(x: Expr, step: int, window: Expr | None = None, length: Dim | None = None, *, onesided: int) -> Expr:
     x = forms.unsqueeze(x, 2) if x.rank == 2 else x
     if length is None:

@@ -166,3 +166,14 @@ func.func @inside_regions(%c: tensor<i1>, %x: tensor<2xf32>) -> tensor<2xf32> {
   }) : tensor<2xf32>
   return %0 : tensor<2xf32>
 }
+
+// -----
+
+// A few bytes of text must not cost minutes of folding.
+// CHECK-LABEL: @too_much_work
+// CHECK: nn.reduce_sum
+func.func @too_much_work() -> tensor<1xf32> {
+  %0 = nn.constant dense<1.0> : tensor<10000000000xf32>
+  %1 = nn.reduce_sum %0 {over = [0]} : tensor<1xf32>
+  return %1 : tensor<1xf32>
+}

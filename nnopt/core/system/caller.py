@@ -1,0 +1,91 @@
+"""Keeping what the calling thread has set up apart from nnopt's work: its float mode and its signal handlers."""
+
+import ctypes
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from nnopt.core.errors import Transient
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_Saved = ctypes.c_uint64 * 64
+"""Room for a `fenv_t` or a `struct sigaction` of any system."""
+
+
+@contextmanager
+def apart_from_caller() -> Iterator[None]:
+    """For all the work that users ask for in Python: compiling, optimizing and evaluating."""
+    try:
+        with _passing_on_signals(), default_float_mode():
+            yield
+    except MemoryError as error:
+        raise out_of_memory(error) from None
+
+
+def out_of_memory(error: MemoryError) -> Transient:
+    return Transient(f"out of memory: {error}" if str(error) else "out of memory")
+
+
+@contextmanager
+def default_float_mode() -> Iterator[None]:
+    """Round to nearest and keep denormal numbers.
+
+    PyTorch, or a library built with -ffast-math, may have set otherwise.
+    """
+    saved = _Saved()
+    libc.fegetenv(saved)
+    try:
+        libc.fesetenv(libc._FE_DFL_ENV if sys.platform == "darwin" else ctypes.c_void_p(-1))
+        yield
+    finally:
+        libc.fesetenv(saved)
+
+
+class _Interruption(BaseException):
+    """Stands in for a signal handler's exception, which an `except` on the way might take for its own."""
+
+
+@contextmanager
+def _passing_on_signals() -> Iterator[None]:
+    """What a handler raises, such as a TimeoutError, ends the block and reaches the caller as it was."""
+    raised: list[Exception] = []
+
+    def carry(handler: Callable[..., Any], *arguments: object) -> None:
+        try:
+            handler(*arguments)
+        except Exception as error:
+            raised.append(error)
+            raise _Interruption from None
+
+    numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    carriers = {
+        n: partial(carry, h) for n, h in handlers.items() if callable(h) and h is not signal.default_int_handler
+    }
+    try:
+        try:
+            for number, carrier in carriers.items():
+                _set_python_handler(number, carrier)
+            yield
+        finally:
+            for number, carrier in carriers.items():
+                if signal.getsignal(number) is carrier:
+                    _set_python_handler(number, handlers[number])
+    except BaseException:
+        if not raised:
+            raise
+    if raised:
+        raise raised[0]
+
+
+def _set_python_handler(number: int, handler: Any) -> None:
+    """`signal.signal` alone would also reset the system's side, such as whether system calls restart."""
+    saved = _Saved()
+    libc.sigaction(number, None, saved)
+    signal.signal(number, handler)
+    libc.sigaction(number, saved, None)

@@ -1,0 +1,126 @@
+"""A file as it was when it was opened.
+
+A small file is copied. A large one is held open instead, which outlasts its being deleted or replaced, and each reading
+ends with a check that it has not changed in place. It is never mapped: a mapping changes with its file, and kills the
+process if the file shrinks.
+"""
+
+import hashlib
+import io
+import os
+import stat
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnopt.core.errors import Error, Transient
+from nnopt.core.system.background import in_background
+
+LARGEST_COPIED = 8 << 20
+_HASHED_PARTS = 4
+_HASHED_AT_ONCE = 1 << 18
+
+
+class HeldFile:
+    def __init__(self, source: Path | bytes) -> None:
+        self.path = source if isinstance(source, Path) else None
+        self.is_on_disk = False
+        """False for bytes, and for a pipe."""
+        self._copy = source if isinstance(source, bytes) else None
+        if self.path is not None:
+            try:
+                self._open(self.path)
+            except (OSError, ValueError) as error:
+                raise Error(f"cannot read {self.path}: {getattr(error, 'strerror', error)}") from None
+        self.size = self._seen.st_size if self._copy is None else len(self._copy)
+
+    def _open(self, path: Path) -> None:
+        with path.open("rb") as stream:
+            self._seen = os.fstat(stream.fileno())
+            self.is_on_disk = stat.S_ISREG(self._seen.st_mode)
+            if self._seen.st_size > LARGEST_COPIED:
+                self._descriptor = os.dup(stream.fileno())
+                weakref.finalize(self, os.close, self._descriptor)
+                return
+            self._copy = stream.read()
+            if self.is_on_disk:
+                self._require_unchanged(stream.fileno())
+
+    def _require_unchanged(self, descriptor: int) -> None:
+        now, seen = os.fstat(descriptor), self._seen
+        if (now.st_size, now.st_mtime_ns) != (seen.st_size, seen.st_mtime_ns):
+            raise Error(f"{self.path} was overwritten after nnopt had opened it; read the model again")
+
+    @contextmanager
+    def reading(self) -> Iterator[BinaryIO]:
+        """A stream from the start. If the file has changed, that is the error, whatever else it led to."""
+        if self._copy is not None:
+            yield io.BytesIO(self._copy)
+            return
+        try:
+            yield io.BufferedReader(_Cursor(self._descriptor, self.size))
+        except OSError as error:
+            raise Transient(f"cannot read {self.path}: {error.strerror}") from None
+        finally:
+            self._require_unchanged(self._descriptor)
+
+    def read(self, count: int = -1) -> bytes:
+        """Its first `count` bytes, or all."""
+        with self.reading() as stream:
+            return stream.read(count)
+
+    def part(self, offset: int, length: int) -> NDArray[np.uint8]:
+        if self._copy is not None:
+            return np.frombuffer(self._copy, np.uint8)[offset : offset + length]
+        data = np.empty(length, np.uint8)
+        with self.reading() as stream:
+            stream.seek(offset)
+            stream.readinto(data.data)  # type: ignore[attr-defined]
+        return data
+
+    def digest(self) -> str:
+        """A large file is hashed in parts side by side, as this is much of a warm start."""
+        if self.size <= LARGEST_COPIED:
+            return self._digest_of(0, self.size)
+        step = self.size // _HASHED_PARTS + 1
+        parts = [in_background(partial(self._digest_of, start, start + step)) for start in range(0, self.size, step)]
+        return "".join(part() for part in parts)
+
+    def _digest_of(self, start: int, stop: int) -> str:
+        digest = hashlib.sha256()
+        with self.reading() as stream:
+            stream.seek(start)
+            for position in range(start, stop, _HASHED_AT_ONCE):
+                digest.update(stream.read(min(_HASHED_AT_ONCE, stop - position)))
+        return digest.hexdigest()
+
+
+class _Cursor(io.RawIOBase):
+    """A position of its own in an open file, whose offset other threads and forked processes share."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self._descriptor, self._size, self._position = descriptor, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = os.preadv(self._descriptor, [buffer], self._position)
+        self._position += count
+        return count

@@ -1,0 +1,63 @@
+"""What it costs to evaluate an op in NumPy. A few bytes of a model can ask for hours of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.types import Type
+from nnopt.dialects.nn.contraction import Einsum
+from nnopt.dialects.nn.elementwise import erf
+from nnopt.dialects.nn.emission import post_order
+from nnopt.dialects.nn.expansion import expand, is_composite
+from nnopt.dialects.nn.indexing import ArgSort
+from nnopt.dialects.nn.movement import Broadcast, Slice, Transpose
+from nnopt.dialects.nn.operator import Apply, Operator, Placeholder
+from nnopt.dialects.nn.window import Conv, Pool
+
+# Work is counted in elements that a plain op reads or writes, each a few nanoseconds.
+_MULTIPLY_ADDS_PER_ELEMENT = 16
+_SLOW_ELEMENT = 32
+"""Of a sort, and of a function that is called from Python."""
+_WINDOW_TAP = 2048
+"""Each is a step of a loop in Python."""
+_NEGLIGIBLE = 4096
+
+
+@dataclass
+class Allowance:
+    """How much a compile may still compute ahead of time. What it cannot afford is left to the compiled code."""
+
+    work: int = 1 << 26
+
+    def credit(self, elements: int) -> None:
+        """Weights that the model really holds pay for being worked on."""
+        self.work += 32 * elements
+
+    def spend(self, work: int) -> bool:
+        """Whether there was enough left."""
+        if work > max(self.work, _NEGLIGIBLE):
+            return False
+        self.work -= work
+        return True
+
+
+def work_to_evaluate(operator: Operator, operands: Sequence[Type]) -> int:
+    """For an operator and operands without symbols."""
+    if is_composite(operator):
+        expansion = expand(operator, list(map(Placeholder, operands)))
+        steps = [x for x in post_order([expansion] if expansion else []) if isinstance(x, Apply)]
+        return sum(work_to_evaluate(x.operator, [operand.type for operand in x.operands]) for x in steps)
+    if not operands or isinstance(operator, Transpose | Slice | Broadcast):
+        return 0 if operands else dims.evaluate(operator.infer().size, {}) * (operator.name != "constant")
+    result = operator.infer(*operands)
+    work = result.size + sum(operand.size for operand in operands)
+    if isinstance(operator, Einsum):
+        work += dims.product(operator.sizes(*operands).values()) // _MULTIPLY_ADDS_PER_ELEMENT
+    elif isinstance(operator, Conv):
+        per_tap = result.size * (1 + operands[1].shape[1] // _MULTIPLY_ADDS_PER_ELEMENT)
+        work += dims.product(operands[1].shape[2:]) * (per_tap + _WINDOW_TAP)
+    elif isinstance(operator, Pool):
+        work += dims.product(operator.window) * (result.size + _WINDOW_TAP)
+    elif isinstance(operator, ArgSort) or operator is erf:
+        work *= _SLOW_ELEMENT
+    return dims.evaluate(work, {})

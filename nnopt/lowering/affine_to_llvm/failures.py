@@ -1,0 +1,65 @@
+"""How generated code notes a failure and ends early. `core/program.py` has the layout of the note."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import OpResult, SSAValue
+
+from nnopt.core.program import POLL, STOPPED
+from nnopt.lowering.affine_to_llvm.code import Code
+from nnopt.lowering.affine_to_llvm.instructions import lanes_in, type_text
+
+_VALUE, _LIMIT, _LAUNCH = 1, 2, 3
+
+
+def _note(code: Code, field: int, value: object) -> None:
+    code.do(f"store i64 {value}, ptr {code.address('%failure', 8 * field)}")
+
+
+def clear(code: Code) -> None:
+    code.do("store i64 0, ptr %failure")
+    _note(code, _LAUNCH, -1)
+
+
+def check(code: Code, condition: SSAValue, number: int, text_of: Callable[[SSAValue], str]) -> None:
+    """The first thread to fail notes it. The kernel goes on, so it must not depend on the condition for its safety."""
+    label = code.fresh("check")
+    code.do(f"br i1 {text_of(condition)}, label %{label}.end, label %{label}", f"{label}:")
+    outcome = code.let(f"cmpxchg ptr %failure, i64 0, i64 {number} monotonic monotonic")
+    is_first = code.let(f"extractvalue {{i64, i1}} {outcome}, 1")
+    code.do(f"br i1 {is_first}, label %{label}.note, label %{label}.end", f"{label}.note:")
+    for field, value in zip((_VALUE, _LIMIT), _compared(code, condition, text_of)):
+        _note(code, field, value)
+    code.do(f"br label %{label}.end", f"{label}.end:")
+
+
+def _compared(code: Code, condition: SSAValue, text_of: Callable[[SSAValue], str]) -> list[str]:
+    """The two int64 values that a false condition has compared, if it has; of vectors, the first lane that failed."""
+    reduced = _operands(condition, "vector.reduction")
+    lanes = reduced[0] if reduced else condition
+    if not (pair := _operands(lanes, "arith.cmpi")) or "i64" not in (type := type_text(pair[0].type)):
+        return []
+    if not reduced:
+        return list(map(text_of, pair))
+    bits = f"i{lanes_in(type)}"
+    passed = code.let(f"bitcast {type_text(lanes.type)} {text_of(lanes)} to {bits}")
+    lane = code.call(bits, f"llvm.cttz.{bits}", (bits, code.let(f"xor {bits} {passed}, -1")), ("i1", "true"))
+    return [code.let(f"extractelement {type} {text_of(x)}, {bits} {lane}") for x in pair]
+
+
+def _operands(value: SSAValue, name: str) -> Sequence[SSAValue]:
+    """Those of the op that gives the value, if it has this name."""
+    return value.op.operands if isinstance(value, OpResult) and value.op.name == name else ()
+
+
+def return_if_failed(code: Code, launch: int) -> None:
+    label, number = code.fresh("failed"), code.let("load i64, ptr %failure")
+    code.do(f"br i1 {code.let(f'icmp eq i64 {number}, 0')}, label %{label}.not, label %{label}", f"{label}:")
+    _note(code, _LAUNCH, launch)
+    code.do(f"ret i64 {number}", f"{label}.not:")
+
+
+def return_if_stopped(code: Code) -> None:
+    label, must_stop = code.fresh("stopped"), code.call("i1", POLL, ("ptr", "%team"))
+    code.do(
+        f"br i1 {must_stop}, label %{label}, label %{label}.not", f"{label}:", f"ret i64 {STOPPED}", f"{label}.not:"
+    )

@@ -1,0 +1,45 @@
+"""`floor(size * scale)` in float32, as a formula of an open size."""
+
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.onnx.importer import sizes
+
+_DIGITS = 24
+"""Of a float32, in bits."""
+_TRIED = 1 << 17
+
+
+def scaled_size(size: Dim, scale: float) -> Dim:
+    """For a scale that is a positive float32. The product is rounded before the floor, which may give one more."""
+    top, bottom = scale.as_integer_ratio()
+    if not isinstance(size, int):
+        if top <= 1024 and bottom <= 1024:  # its products are exact
+            return size * top // bottom
+        if (simple := _simple_fraction(scale)) and sizes.at_least(_TRIED, size):
+            return size * simple.numerator // simple.denominator
+        largest = int(2 ** (_DIGITS - 1) / max(scale, 1))
+        if bottom < 2**40 and sizes.at_least(largest, size):
+            return (size * top + _half_a_rounding(size, top, largest)) // bottom
+    return int(np.float32(sizes.number(size)) * np.float32(scale))
+
+
+@lru_cache(maxsize=64)
+def _simple_fraction(scale: float) -> Fraction | None:
+    """One such as 3/5 for 0.6, if it gives the same for every size that is tried."""
+    simple, tried = Fraction(scale).limit_denominator(1000), np.arange(_TRIED + 1)
+    rounded = np.floor(tried.astype(np.float32) * np.float32(scale))
+    return simple if np.array_equal(tried * simple.numerator // simple.denominator, rounded) else None
+
+
+def _half_a_rounding(size: Dim, top: int, largest: int) -> Dim:
+    """Half the last place of `size * top` in float32. It doubles wherever the product passes a power of two."""
+    total: Dim = 0
+    for bits in range(_DIGITS, (largest * top).bit_length()):
+        has_passed = dims.minimum(size // dims.ceil_div(2**bits, top), 1)
+        total += has_passed * 2 ** max(bits - _DIGITS - 1, 0)
+    return total
