@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-shapes bench-architectures bench-serving clean
+.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-serving clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -38,6 +38,9 @@ bench-architectures: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/architectures.py build/architectures
 	.venv-bench/bin/python benchmarks/race.py build/architectures $(FLOAT_MODELS)
 	.venv-bench/bin/python benchmarks/race.py build/architectures $(QUANTIZED_MODELS) --tolerance 0.1
+
+bench-published: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/published.py build/published
 
 bench-serving: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo mlp minilm16 resnet50

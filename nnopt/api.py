@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.caller import apart_from_caller
@@ -37,6 +36,7 @@ def _with_compiler() -> Iterator[None]:
 def compile(
     source: Source,
     *,
+    outputs: Sequence[str] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     threads: int | None = None,
     settings: Settings | None = None,
@@ -47,7 +47,8 @@ def compile(
     """Compile a model for this CPU.
 
     Args:
-        source: The path of an ONNX or MLIR file, the bytes of one, an `onnx.ModelProto`, or a module.
+        source: The path of an ONNX or MLIR file, its bytes, a binary file object, an `onnx.ModelProto`, or a module.
+        outputs: The values to give, in this order. In an ONNX graph any named value will do.
         shapes: Shapes to pin, by input name. Dimensions that stay open are served by the same code at any size.
         threads: The most threads that one call uses; by default, as many as this process has CPUs.
         settings: What the optimizer may do.
@@ -64,7 +65,8 @@ def compile(
     options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads)
     with apart_from_caller():
         snapshot, trusted = take_snapshot(source), _flag("trusted", trusted)
-    return Model(Recipe(snapshot, *options, snapshot.is_on_disk if cache is None else _flag("cache", cache), trusted))
+    use_cache = snapshot.is_on_disk if cache is None else _flag("cache", cache)
+    return Model(Recipe(snapshot, *options, use_cache, trusted, _outputs(outputs)))
 
 
 @_with_compiler()
@@ -103,12 +105,14 @@ def optimize(module: Source, settings: Settings | None = None, *, passes: Iterab
 
 
 @_with_compiler()
-def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Array]:
+def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Any]:
     """Run a model op by op in NumPy. This is the reference that compiled code is checked against."""
     from nnopt import reference
+    from nnopt.dialects import nn
     from nnopt.sources.loading import read_for_call
 
-    return reference.evaluate(read_for_call(module, feeds), feeds)
+    tensors = reference.evaluate(module := read_for_call(module, feeds), feeds)
+    return nn.interface_of(nn.entry_of(module)).wrapped(tensors)
 
 
 def _shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
@@ -124,6 +128,15 @@ def _shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, 
         raise Error(f"the shape of '{name}' must be a sequence of sizes, each 0 or more; got {shape!r}")
 
     return {name: sizes(name, shape) for name, shape in (shapes or {}).items()}
+
+
+def _outputs(outputs: Sequence[str] | None) -> tuple[str, ...] | None:
+    if outputs is None:
+        return None
+    names = tuple(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise Error(f"outputs must be a list of one or more names; got {outputs!r}")
+    return names
 
 
 def _flag(name: str, value: bool) -> bool:

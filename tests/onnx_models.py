@@ -1,5 +1,7 @@
 """Small ONNX models, and the comparison of nnopt with unoptimized ONNX Runtime on them."""
 
+from typing import NamedTuple
+
 import numpy as np
 import onnx.parser
 import onnxruntime
@@ -42,6 +44,24 @@ def single(op, feeds, constants=(), *, opset=21, outputs=1, open_axes=(), **attr
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
 
 
+class Fed(NamedTuple):
+    array: np.ndarray | None
+
+
+def one_node(op, inputs, domain="", outputs=1, opset=21, **attributes):
+    """A model and its feeds. The inputs are constants unless `Fed`. A domain may end in a colon and its version."""
+    domain, _, version = domain.partition(":")
+    arrays = {f"x{i}": x.array if isinstance(x, Fed) else x for i, x in enumerate(inputs)}
+    feeds = {name: arrays[name] for name, x in zip(arrays, inputs) if isinstance(x, Fed) and x.array is not None}
+    model = single(op, feeds, outputs=outputs, opset=opset, **attributes)
+    constants = {name: np.asarray(x) for name, x in arrays.items() if x is not None and name not in feeds}
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in constants.items())
+    model.graph.node[0].input[:] = ["" if x is None else name for name, x in arrays.items()]
+    model.graph.node[0].domain = domain
+    model.opset_import.extend([helper.make_opsetid(domain, int(version or 1))] if domain else [])
+    return model, feeds
+
+
 def peer(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -65,7 +85,7 @@ def signature(module):
 
 def accepts(module, feeds):
     try:
-        signature(module).bind(signature(module).accept(feeds))
+        signature(module).check(signature(module).accept(feeds))
     except nnopt.Error:
         return False
     return True
@@ -82,7 +102,7 @@ def agree(model, *calls, compiled=True, oracle=peer):
         own.verify()
         expected = oracle(model, feeds)
         for module in modules:
-            if module is own or (all(x.size for x in feeds.values()) and accepts(module, feeds)):
+            if module is own or accepts(module, feeds):
                 assert_close(reference.evaluate(module, feeds), expected, model)
         if runnable is not None:
             assert_close(runnable.run(feeds), expected, model)

@@ -2,6 +2,7 @@ import os
 import runpy
 import subprocess
 import sys
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,16 @@ def test_batches_run_on_two_dask_worker_processes():
 @pytest.mark.download
 def test_sentence_search_finds_the_meaning():
     assert "Knead the dough" in output_of("sentence_search.py", "how do I bake a loaf?").splitlines()[0]
+
+
+@pytest.mark.download
+def test_piper_speaks_sentences_of_any_length_from_one_version(tool, tmp_path):
+    tool("espeak-ng")
+    output = output_of("speak.py", tmp_path / "speech.wav", "Hello.", "A compiler can speak, and at any length.")
+    assert "from 1 compiled version" in output
+    with wave.open(str(tmp_path / "speech.wav")) as file:
+        sound = np.frombuffer(file.readframes(-1), np.int16)
+        assert 2 < sound.size / file.getframerate() < 6 and sound.std() > 500
 
 
 @pytest.mark.download

@@ -21,13 +21,20 @@ NUMPY_NAMES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
 }
-_SPELLINGS = {numpy: mlir for mlir, numpy in NUMPY_NAMES.items()}
+NARROW_NAMES = {
+    **{f"{sign}i{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4)},
+    **{f"f8{kind}": f"float8_{kind.lower()}" for kind in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ", "E8M0FNU")},
+    **{f"f6{kind}": f"float6_{kind.lower()}" for kind in ("E2M3FN", "E3M2FN")},
+    "f4E2M1FN": "float4_e2m1fn",
+}
+"""These take a byte each, and are only stored and moved. They count neither as floats nor as integers."""
+_SPELLINGS = {numpy: mlir for mlir, numpy in (NUMPY_NAMES | NARROW_NAMES).items()}
 
 
 @cache
 def dtype_spelled(spelling: str) -> DType:
-    if spelling == "bf16":
-        return np.dtype(import_whole("ml_dtypes").bfloat16)  # on demand, to keep it out of a warm start
+    if spelling == "bf16" or spelling in NARROW_NAMES:  # imported on demand, to keep it out of a warm start
+        return np.dtype(getattr(import_whole("ml_dtypes"), NARROW_NAMES.get(spelling, "bfloat16")))
     return np.dtype(NUMPY_NAMES[spelling])
 
 
@@ -41,8 +48,13 @@ def spelling(dtype: DType) -> str:
     return _SPELLINGS[dtype.name]
 
 
+@cache
+def is_narrow(dtype: DType) -> bool:
+    return dtype.name in NARROW_NAMES.values()
+
+
 def is_float(dtype: DType) -> bool:
-    return "f" in spelling(dtype)
+    return "f" in spelling(dtype) and not is_narrow(dtype)
 
 
 def is_integer(dtype: DType) -> bool:

@@ -1,24 +1,33 @@
 """What the compiler hands to the runtime, and the calling convention between the two.
 
-The code defines one function:
+The code defines two functions:
 
-    i64 nnopt_main(ptr buffers, ptr weights, ptr sizes, ptr arena, ptr team, ptr failure)
+    i64 nnopt_plan(ptr shapes, ptr sizes)
+    i64 nnopt_main(ptr buffers, ptr weights, ptr sizes, ptr team, ptr failure)
 
-`buffers` is a table of pointers to the inputs and then the outputs, all dense, row-major and apart from each other.
-`weights` is a table of pointers to the weights, and `sizes` holds an i64 for each of the signature's symbols, all at
-least 1. The arena and the weights should be aligned to 64 bytes. The result is 0, or STOPPED, or the number of a check
-that failed, from 1. `failure` then holds four i64: that number, the two values that were compared, and the launch.
+The first reads the inputs' shapes, as one list of i64, and checks them against the signature and its guards. It gives
+MISFIT, TOO_LARGE or 0. After a 0, `sizes` holds each symbol that the inputs bind, then the bytes of the first region of
+working memory, and then the shapes of the outputs that are not late.
 
-The code may call three functions of the runtime, passing `team` along untouched:
+The second is one inference. `buffers` is a table of pointers to the arguments and then to the outputs that are not
+late, all dense, row-major and apart from each other. After them the code itself writes, for each late output, a pointer
+into its working memory and the shape, and last the value of each computed symbol. `weights` is a table of pointers to
+the weights, which should be aligned to 64 bytes. The result is 0, or STOPPED, TOO_LARGE or NO_MEMORY, or the number of
+a check that failed, from 1. `failure` then holds four i64: that number, the two values that were compared, and the
+launch.
 
+The code may call four functions of the runtime, passing `team` along untouched:
+
+    ptr nnopt_reserve(ptr team, i64 region, i64 bytes)
     void nnopt_parallel(ptr team, ptr task, ptr closure, i64 count)
     void nnopt_mark(ptr team, i64 launch)
     i1 nnopt_poll(ptr team)
 
-The first runs `void task(ptr closure, i64 index, i64 thread)` once for each index below `count`, and returns when all
+The first gives working memory, aligned to 64 bytes, or null. It lasts until the same region is asked for again.
+The second runs `void task(ptr closure, i64 index, i64 thread)` once for each index below `count`, and returns when all
 are done. Threads are numbered below `target.threads`, and run best on consecutive indices. Calls do not nest.
-The second is called only by code built for profiling: with -1 at the start, and with a launch's index after it.
-The third is called at each step of a loop of the graph, and tells whether to stop.
+The third is called only by code built for profiling: with -1 at the start, and with a launch's index after it.
+The fourth is called at each step of a loop of the graph, and tells whether to stop.
 """
 
 import re
@@ -33,14 +42,17 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
 
+PLAN = "nnopt_plan"
 ENTRY = "nnopt_main"
+RESERVE = "nnopt_reserve"
 PARALLEL = "nnopt_parallel"
 MARK = "nnopt_mark"
 POLL = "nnopt_poll"
-STOPPED = -1
+STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
 ALIGNMENT = 64
 FENCE_BYTES = 64 * 1024
 """A multiple of every common page size."""
+_FIELD = re.compile(r"\{\{|\{(value|limit|\d+)\}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +98,26 @@ class Program:
     llvm_ir: str
     weights: tuple[Weight, ...]
     arena_bytes: Dim
+    """Of the first region, which holds all that the inputs' shapes give a size to."""
     failures: tuple[str, ...]
-    """Messages, in which `{value}` and `{limit}` are what was compared and `{0}` is the launch's first source node."""
+    """Messages, in which `{value}` and `{limit}` are what was compared and `{0}` is the launch's first source node.
+    Any other opening brace is doubled.
+    """
     launches: tuple[Launch, ...]
     fences: tuple[Dim, ...] = ()
     """Only in a fenced arena: offsets of the gaps of FENCE_BYTES after each buffer, which no code may touch."""
+    regions: int = 1
+    computed: tuple[str, ...] = ()
+    """The symbols that the code computes."""
+
+    @property
+    def buffer_words(self) -> int:
+        signature = self.signature
+        shapes = sum(len(port.shape) for port in signature.outputs if signature.is_late(port))
+        return len(signature.arguments) + len(signature.outputs) + shapes + len(self.computed)
 
     def describe_failure(self, number: int, value: int, limit: int, launch: int) -> str:
-        fields = {"value": str(value), "limit": str(limit)}
+        fields = {"{{": "{", "{value}": str(value), "{limit}": str(limit)}
         names = self.launches[launch].sources if launch >= 0 else ()
-        fields |= {str(position): f"node {name!r}" for position, name in enumerate(names)}
-        return re.sub(r"\{(value|limit|\d+)\}", lambda field: fields.get(field[1], "a node"), self.failures[number - 1])
+        fields |= {f"{{{position}}}": f"node {name!r}" for position, name in enumerate(names)}
+        return _FIELD.sub(lambda field: fields.get(field[0], "a node"), self.failures[number - 1])

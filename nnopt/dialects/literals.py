@@ -96,10 +96,10 @@ def format_dense(array: Array) -> str:
     def element(x: Array) -> str:
         if array.dtype == dtypes.BOOL:
             return "true" if x else "false"
-        if not dtypes.is_float(array.dtype):
+        if "f" not in dtypes.spelling(array.dtype):
             return str(x)
         with np.errstate(invalid="ignore"):
-            wide = x.astype(dtypes.working(array.dtype))[()]
+            wide = x.astype(dtypes.F32 if array.itemsize < 4 else array.dtype)[()]
         if np.isfinite(wide):
             # Readers round to float64 first, and rounding twice takes a few shortest decimals to a neighbour.
             return format_float(wide if wide.dtype.type(float(str(wide))) == wide else float(wide))
@@ -133,8 +133,10 @@ def read_elements(texts: list[str], dtype: DType) -> Array:
             array[i] = ("false", "true", "0", "1").index(text) % 2
         elif text.lower().startswith("0x"):
             array.view(f"u{dtype.itemsize}")[i] = int(text, 16)
-        elif dtypes.is_integer(dtype):
+        elif "f" not in dtypes.spelling(dtype):
             array[i] = int(text)
+            if int(array[i]) != int(text):
+                raise OverflowError(text)
         else:
             with np.errstate(over="ignore"):
                 array[i] = float(text)

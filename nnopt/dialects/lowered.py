@@ -3,9 +3,9 @@
 from io import StringIO
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import IndexType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerAttr, MemRefType, StringAttr, i8, i64
 from xdsl.ir import Attribute, Data, Operation
-from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, result_def
+from xdsl.irdl import IRDLOperation, attr_def, irdl_attr_definition, irdl_op_definition, operand_def, result_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -48,5 +48,34 @@ class ThreadOp(IRDLOperation):
     result = result_def(IndexType)
 
 
-OPS: list[type[Operation]] = [ThreadOp]
+@irdl_op_definition
+class SizeOp(IRDLOperation):
+    """Gives a computed size its symbol, by which attributes and the arguments of kernels know it."""
+
+    name = "nn.size"
+    value = operand_def(i64)
+    symbol = attr_def(StringAttr)
+    result = result_def(IndexType)
+
+
+@irdl_op_definition
+class ReserveOp(IRDLOperation):
+    """One of the regions of working memory, with at least so many bytes. What it held before is lost."""
+
+    name = "nn.reserve"
+    nbytes = operand_def(IndexType)
+    region = attr_def(IntegerAttr)
+    memref = result_def(MemRefType(i8, [DYNAMIC_INDEX]))
+
+
+@irdl_op_definition
+class ResultOp(IRDLOperation):
+    """Hands the caller an output whose size was computed, so that no argument could have been made for it."""
+
+    name = "nn.result"
+    value = operand_def()
+    position = attr_def(IntegerAttr)
+
+
+OPS: list[type[Operation]] = [ThreadOp, SizeOp, ReserveOp, ResultOp]
 ATTRIBUTES: list[type[Attribute]] = [ScheduleAttr, TargetAttr]

@@ -7,7 +7,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 
-from nnopt.core.errors import ShapeError, suggestion
+from nnopt.core.errors import Error, ShapeError, suggestion
 from nnopt.core.limits import MAX_NESTING, LimitError, check_limits
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
@@ -45,17 +45,16 @@ def _verify_function(function: FuncOp) -> None:
     inputs = [_checked_type(function, argument.type) for argument in block.args]
     outputs = [_checked_type(function, type) for type in function.function_type.outputs]
     known = {name for type in inputs for dim in type.shape if (name := dims.symbol_name(dim)) is not None}
-    guards = function.attributes.get(nn.GUARDS, nn.GuardsAttr(()))
-    if not isinstance(guards, nn.GuardsAttr):
-        raise InvalidOp(function, f"{nn.GUARDS} must be #nn.guards<...>")
-    verify_attributes(function, function.attributes, [nn.GUARDS])
-    _verify_symbols(function, (*inputs, *(guard.value for guard in guards.data)), known)
+    verify_attributes(function, function.attributes, [nn.GUARDS, nn.INTERFACE])
+    _verify_symbols(function, tuple(inputs), known)
     _verify_labels(function, inputs, len(outputs))
     if not isinstance(end := block.last_op, ReturnOp):
         raise InvalidOp(end or function, "a function must end with return")
     for op in block.ops:
         if op is not end:
             _verify_op(op, known, depth=0)
+    _verify_guards(function, known)
+    verify_interface(function, len(outputs))
     if (returned := [_checked_type(end, operand.type) for operand in end.operands]) != outputs:
         got, declared = (", ".join(str(nn.tensor_type(type)) for type in types) for types in (returned, outputs))
         raise InvalidOp(end, f"it returns ({got}), but the function declares ({declared})")
@@ -63,6 +62,8 @@ def _verify_function(function: FuncOp) -> None:
 
 def _verify_op(op: Operation, known: set[str], depth: int) -> None:
     if isinstance(op, nn.Yield) and depth and op.next_op is None:
+        verify_attributes(op, op.attributes, [nn.GUARDS])
+        _verify_guards(op, known)
         return
     if isinstance(op, nn.Yield | ReturnOp):
         raise InvalidOp(op, f"it can only end a {'region' if isinstance(op, nn.Yield) else 'function'}")
@@ -78,9 +79,33 @@ def _verify_op(op: Operation, known: set[str], depth: int) -> None:
     if isinstance(op.operator, nn.Opaque):  # its results may have sizes that only running it can tell
         known.update(name for type in types for dim in type.shape if (name := dims.symbol_name(dim)))
     _verify_symbols(op, (*types, *op.operator.parameters.values()), known)
+    if (name := nn.symbol_defined_by(op)) is not None:
+        if name in known:
+            raise InvalidOp(op, f"the symbol '{name}' has a value already")
+        known.add(name)
     for block in blocks:
+        inside = set(known)
         for child in block.ops:
-            _verify_op(child, known, depth + 1)
+            _verify_op(child, inside, depth + 1)
+
+
+def _verify_guards(holder: Operation, known: set[str]) -> None:
+    guards = holder.attributes.get(nn.GUARDS, nn.GuardsAttr(()))
+    if not isinstance(guards, nn.GuardsAttr):
+        raise InvalidOp(holder, f"{nn.GUARDS} must be #nn.guards<...>")
+    _verify_symbols(holder, tuple(guard.value for guard in guards.data), known)
+
+
+def verify_interface(function: FuncOp, outputs: int) -> None:
+    if not isinstance(function.attributes.get(nn.INTERFACE), StringAttr | None):
+        raise InvalidOp(function, f"{nn.INTERFACE} must be a string")
+    try:
+        wrappings = nn.interface_of(function).outputs
+    except Error as error:
+        raise InvalidOp(function, str(error)) from None
+    are_whole = all(each.count == 1 or each.is_sequence or each.count is None for each in wrappings)
+    if wrappings and not (are_whole and sum(each.count or 0 for each in wrappings) == outputs):
+        raise InvalidOp(function, f"its {nn.INTERFACE} does not fit its {outputs} results")
 
 
 def _checked_type(op: Operation, attribute: Attribute) -> Type:
@@ -96,7 +121,9 @@ def _checked_type(op: Operation, attribute: Attribute) -> Type:
 def _verify_symbols(op: Operation, values: tuple[object, ...], known: set[str]) -> None:
     if unbound := dims.symbols_of(*dims.open_in(values)) - known:
         name = min(unbound)
-        raise InvalidOp(op, f"no input has '{name}' as a whole dimension, to give its size{suggestion(name, known)}")
+        raise InvalidOp(
+            op, f"no input has '{name}' as a whole dimension, and no earlier op defines it{suggestion(name, known)}"
+        )
 
 
 def verify_attributes(op: Operation, attributes: Mapping[str, Attribute], known: Collection[str]) -> None:

@@ -41,11 +41,12 @@ def read_arrays(path: Path, names: Callable[[], Sequence[str]]) -> dict[str, Arr
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """As `numpy.savez`, which cannot take every name. The format has no bfloat16, which goes as float32."""
+    """As `numpy.savez`, which cannot take every name. The types that the format lacks go as float32."""
     with atomic_output(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array.astype(dtypes.F32) if array.dtype.name == "bfloat16" else array)
+                is_lacking = array.dtype.name == "bfloat16" or dtypes.is_narrow(array.dtype)
+                np.lib.format.write_array(entry, array.astype(dtypes.F32) if is_lacking else array)
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,13 @@ class Summary:
 
 
 def summarise(name: str, array: Array) -> Summary:
-    values = array.astype(np.float64)
+    is_text = array.dtype.kind == "U"
+    values = np.empty(0) if is_text else array.astype(np.float64)
     finite = values[np.isfinite(values)]
     with np.errstate(over="ignore"):
         low, high, mean, std = (float(f(finite)) if finite.size else None for f in (np.min, np.max, np.mean, np.std))
     nan, inf = int(np.isnan(values).sum()), int(np.isinf(values).sum())
-    return Summary(name, array.dtype.name, array.shape, low, high, mean, std, nan, inf)
+    return Summary(name, "str" if is_text else array.dtype.name, array.shape, low, high, mean, std, nan, inf)
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,17 @@ class Difference:
 
 
 def compare(name: str, got: Array, expected: Array, tolerance: float | None = None) -> Difference:
-    """Integers must be equal, whatever the tolerance."""
-    is_float = dtypes.is_float(got.dtype)
+    """Integers and labels must be equal, whatever the tolerance."""
+    got, expected = (x.astype(dtypes.F32) if dtypes.is_narrow(x.dtype) else x for x in (got, expected))
+    is_text = "U" in (got.dtype.kind, expected.dtype.kind)
+    is_float = not is_text and dtypes.is_float(got.dtype)
     if tolerance is None or not is_float:
-        tolerance = HALF_TOLERANCE if dtypes.is_half(got.dtype) else TOLERANCE if is_float else 0.0
+        tolerance = HALF_TOLERANCE if is_float and dtypes.is_half(got.dtype) else TOLERANCE if is_float else 0.0
     if got.shape != expected.shape:
         return Difference(name, np.inf, tolerance, False, f"shape {list(got.shape)}, expected {list(expected.shape)}")
-    a, b = got.astype(np.float64), expected.astype(np.float64)
+    if is_text:
+        got, expected = got.astype(str), expected.astype(str)
+    a, b = (np.zeros(x.shape) if is_text else x.astype(np.float64) for x in (got, expected))
     same = (a == b) | (np.isnan(a) & np.isnan(b)) if is_float else got == expected
     if np.all(same):
         return Difference(name, 0.0, tolerance, True, "")

@@ -2,10 +2,11 @@
 
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nnopt.core.errors import Error
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.onnx.format.bundle import Bundle
+from nnopt.runtime.model import tensors_of
 from nnopt.sources.formats import is_mlir, opened
 
 FEWEST_RUNS = 5
@@ -26,7 +28,7 @@ def run(subject: Subject, feeds: Feeds, *, cache: bool | None = None) -> dict[st
     model = subject.compile(cache=cache)
     model.prepare(feeds)
     progress.info("running")
-    return {port.name: array for port, array in zip(model.outputs, model.run(feeds))}
+    return dict(tensors_of(model, feeds))
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,26 @@ def bench(subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxrunt
     model = subject.compile()
     arena = model.prepare(feeds)
     compiled = perf_counter() - start
-    arrays = {port.name: port.accept(feeds[port.name]) for port in model.inputs}
+    arrays: dict[str, object] = {**feeds}
+    arrays.update({port.name: port.accept(feeds[port.name]) for port in model.inputs if port.kind == "tensor"})
     ours = _timing("nnopt", compiled, lambda: model.run(arrays), seconds)
     peak = _peak_bytes()
     if not with_onnxruntime:
         return Benchmark(model.threads, [ours], arena, peak)
     theirs, expected = _time_onnxruntime(subject, arrays, seconds)
-    difference = max(compare("", *pair).error for pair in zip(model.run(arrays), expected))
+    pairs = zip(_numbers_in(model.run(arrays)), _numbers_in(expected))
+    difference = max((compare("", *pair).error for pair in pairs), default=0.0)
     return Benchmark(model.threads, [ours, theirs], arena, peak, ours.p50 / theirs.p50, difference)
+
+
+def _numbers_in(outputs: list[Any]) -> Iterator[Array]:
+    """As either engine gives them: arrays, sequences, lists of maps, labels and empty optionals."""
+    for output in outputs:
+        if isinstance(output, list):
+            is_maps = bool(output) and isinstance(output[0], dict)
+            yield from [np.array([[row[key] for key in sorted(row)] for row in output])] if is_maps else output
+        elif output is not None:
+            yield output.astype(str) if output.dtype == object else output
 
 
 def _require_onnxruntime(subject: Subject) -> None:
@@ -107,7 +121,7 @@ def _require_onnxruntime(subject: Subject) -> None:
         raise Error("onnxruntime is not installed; install it with: pip install onnxruntime")
 
 
-def _time_onnxruntime(subject: Subject, feeds: Feeds, seconds: float) -> tuple[Timing, list[Array]]:
+def _time_onnxruntime(subject: Subject, feeds: Mapping[str, object], seconds: float) -> tuple[Timing, list[Any]]:
     import onnxruntime
 
     model = opened(subject.source)

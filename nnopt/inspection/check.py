@@ -15,17 +15,20 @@ from xdsl.ir import SSAValue
 
 from nnopt import reference
 from nnopt.core import dtypes
+from nnopt.core.dice import loaded_dice
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.system.files import atomic_text
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import write_module
-from nnopt.inspection.arrays import Difference, compare, write_arrays
+from nnopt.inspection.arrays import TOLERANCE, Difference, compare, write_arrays
 from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
 from nnopt.inspection.flow import title_of
+from nnopt.inspection.leeway import compare_outputs, reference_outputs
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.pipeline.compiler import optimizers_of
 from nnopt.rewrite import Patch, Step
+from nnopt.runtime.model import tensors_of
 
 _DEPTHS = (1, 2, 3, 4, 8, 16, 32)
 """How far back from the fault a reproducer may reach, before the whole graph is taken."""
@@ -61,6 +64,7 @@ class Verdict:
         return all(output.agrees for output in self.outputs)
 
 
+@loaded_dice()
 def check(
     subject: Subject,
     feeds: Feeds,
@@ -72,15 +76,14 @@ def check(
     """`expected` may name only some of the outputs."""
     progress.info("compiling")
     model = subject.compile()
-    results, names = model.run(feeds), [port.name for port in model.outputs]
-    got = dict(zip(names, results))
+    named = tensors_of(model, feeds)
+    got, names, results = dict(named), [name for name, _ in named], [array for _, array in named]
     whole = Case(subject.module(feeds), feeds)
     if nn.is_lowered(whole.module) and (expected is None or find_nan):
         raise Error("a lowered module has no reference; check it with --expect, or check the model that it came from")
     if expected is None:
         progress.info("running the reference")
-        wanted = reference.evaluate(whole.module, feeds)
-        outputs = [compare(name, a, b, tolerance) for name, a, b in zip(names, results, wanted)]
+        outputs = compare_outputs(whole.module, feeds, results, _reference(whole), tolerance)
     else:
         _check_expected(expected, names)
         outputs = [compare(name, got[name], array, tolerance) for name, array in expected.items()]
@@ -89,7 +92,14 @@ def check(
         return verdict
     if find_nan or any(map(_has_nan, results)):
         verdict = replace(verdict, first_nan=first_nan(whole))
-    return verdict if verdict.agrees else replace(verdict, cause=_Search(subject, whole, tolerance).cause(results))
+    if verdict.agrees:
+        return verdict
+    widened = [each.tolerance for each in outputs if not each.agrees and each.tolerance > TOLERANCE]
+    return replace(verdict, cause=_Search(subject, whole, min(widened, default=tolerance)).cause(results))
+
+
+def _reference(case: Case) -> list[Array]:
+    return reference_outputs(case.module, case.feeds)
 
 
 def _check_expected(expected: Feeds, names: list[str]) -> None:
@@ -98,12 +108,12 @@ def _check_expected(expected: Feeds, names: list[str]) -> None:
     for name, array in expected.items():
         if name not in names:
             raise Error(f"an expected array is named '{name}', but the outputs are {names}{suggestion(name, names)}")
-        if array.dtype.kind not in "biuf" and not dtypes.is_supported(array.dtype):
+        if array.dtype.kind not in "biufU" and not dtypes.is_supported(array.dtype):
             raise Error(f"the expected array '{name}' holds {array.dtype}, not numbers")
 
 
 def _has_nan(array: Array) -> bool:
-    return dtypes.is_float(array.dtype) and bool(np.isnan(array).any())
+    return array.dtype.kind != "U" and dtypes.is_float(array.dtype) and bool(np.isnan(array).any())
 
 
 def first_nan(case: Case) -> FirstNan | None:
@@ -123,7 +133,7 @@ def first_nan(case: Case) -> FirstNan | None:
 class _Search:
     def __init__(self, subject: Subject, whole: Case, tolerance: float | None) -> None:
         self.subject, self.whole, self.tolerance = replace(subject, shapes={}), whole, tolerance
-        self.right = reference.evaluate(whole.module, whole.feeds)
+        self.right = _reference(whole)
 
     def differ(self, got: Sequence[Array], expected: Sequence[Array]) -> bool:
         return not all(compare("", a, b, self.tolerance).agrees for a, b in zip(got, expected, strict=True))
@@ -149,7 +159,7 @@ class _Search:
 
     def is_wrong(self, case: Case) -> bool:
         try:
-            return self.differ(reference.evaluate(case.module, case.feeds), self.right)
+            return self.differ(_reference(case), self.right)
         except Error:  # as when a wrong rule puts an index out of range
             return True
 
@@ -191,9 +201,10 @@ class _Search:
         return Cause("kernel", description, title_of(culprit), nn.source_nodes_of(culprit), reproducer)
 
     def miscompiles(self, case: Case, subject: Subject) -> bool:
-        expected = reference.evaluate(case.module, case.feeds)
+        expected = _reference(case)
         try:
-            return self.differ(replace(subject, source=case.module).compile().run(case.feeds), expected)
+            got = tensors_of(replace(subject, source=case.module).compile(), case.feeds)
+            return self.differ([array for _, array in got], expected)
         except Error:
             return True
 

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from nnopt import reference
 from nnopt.core import dtypes
+from nnopt.core.dice import Dice
 from nnopt.core.dtypes import Array
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
@@ -53,6 +54,7 @@ def excerpt(whole: Case, ops: Iterable[nn.Op]) -> Case:
     exprs: dict[SSAValue, nn.Expr] = {}
     inputs: dict[SSAValue, nn.Expr] = {}
     outputs: list[nn.Expr] = []
+    definitions: dict[str, nn.Expr] = {}
     for op in filter(chosen.__contains__, computing_ops(whole.module)):
         for operand in op.operands:
             if operand not in exprs and (array := nn.constant_of(operand)) is not None:
@@ -60,20 +62,31 @@ def excerpt(whole: Case, ops: Iterable[nn.Op]) -> Case:
             elif operand not in exprs:
                 exprs[operand] = inputs[operand] = nn.Placeholder(nn.type_of(operand))
         exprs.update(zip(op.results, nn.copy_of(op, [exprs[operand] for operand in op.operands]).results))
-        outputs += [exprs[result] for result in op.results if any(use.operation not in chosen for use in result.uses)]
+        if (symbol := nn.symbol_defined_by(op)) is not None:
+            definitions[symbol] = exprs[op.results[0]]
+        outputs += [
+            exprs[result]
+            for result in op.results
+            if symbol is None and any(use.operation not in chosen for use in result.uses)
+        ]
 
     arrays = signature.accept(whole.feeds)
-    values = _values_of(whole, inputs) | dict(zip(function.args, arrays))
+    computed = {name: op.results[0] for op in function.body.ops if (name := nn.symbol_defined_by(op))}
+    values = _values_of(whole, [*inputs, *computed.values()]) | dict(zip(function.args, [*arrays, Dice().throw()]))
+    sizes = signature.bind(arrays) | {name: int(values[value]) for name, value in computed.items()}
+    given = dims.symbols_of(*(dim for x in inputs.values() for dim in x.shape))
+    definitions = {name: definition for name, definition in definitions.items() if name not in given}
     feeds, ports = {}, []
     for i, (value, placeholder) in enumerate(inputs.items()):
         feeds[name := names.get(value, f"value {i}")] = values[value]
         ports.append((name, placeholder))
     # The dimensions stay open, since a fault may lie in the code for them, and each needs an input to give its size.
-    for name, size in signature.bind(arrays).items():
-        if not any(dims.symbol(name) in placeholder.shape for _, placeholder in ports):
+    for name, size in sizes.items():
+        if name not in definitions and not any(dims.symbol(name) in placeholder.shape for _, placeholder in ports):
             feeds[f"size of {name}"] = np.zeros(size, dtypes.U8)
             ports.append((f"size of {name}", nn.Placeholder(Type((dims.symbol(name),), dtypes.U8))))
-    return Case(nn.build_module(ports, [(f"result {i}", x) for i, x in enumerate(outputs)], signature.guards), feeds)
+    results = [(f"result {i}", x) for i, x in enumerate(outputs)]
+    return Case(nn.build_module(ports, results, signature.guards, definitions=list(definitions.values())), feeds)
 
 
 def _values_of(whole: Case, wanted: Iterable[SSAValue]) -> dict[SSAValue, Array]:

@@ -7,16 +7,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from nnopt import api
+from nnopt.core.dice import loaded_dice
 from nnopt.core.errors import Error
-from nnopt.dialects import nn
-from nnopt.inspection.arrays import compare
 from nnopt.inspection.excerpts import computing_ops
+from nnopt.inspection.leeway import compare_outputs, reference_outputs
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.onnx.export.reading import read_for_export
 from nnopt.onnx.export.restraint import Restraint
 from nnopt.onnx.export.writing import draft_of
 from nnopt.pipeline.presets import declutter_with
 from nnopt.sources.formats import Source, is_mlir, opened
+from nnopt.sources.loading import read_for_call
 
 _FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
 """These rules add ops that cost nothing once fused, but that are nodes to another engine."""
@@ -73,11 +74,12 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
     return Exported(before, counts(), [output], (), error)
 
 
+@loaded_dice()
 def _agreement(subject: Subject, optimized: Source, feeds: Feeds) -> float:
     progress.info("running the reference")
     module = subject.module(feeds)
-    names = [port.name for port in nn.signature_of(nn.entry_of(module)).outputs]
-    differences = list(map(compare, names, api.evaluate(optimized, feeds), api.evaluate(module, feeds)))
+    after, before = (reference_outputs(read_for_call(source, feeds), feeds) for source in (optimized, module))
+    differences = compare_outputs(module, feeds, after, before)
     for difference in differences:
         if not difference.agrees:
             problem = f"'{difference.name}' would become {difference.detail}"

@@ -44,7 +44,7 @@ def flow_of(function: FuncOp, sizes: Mapping[str, int] | None = None) -> Flow:
         return tuple(str(nn.type_of(value).bound(sizes or {})) for value in values)
 
     signature, block = nn.signature_of(function), function.body.block
-    nodes = [Vertex("input", port.name, types_of([value])) for port, value in zip(signature.inputs, block.args)]
+    nodes = [Vertex("input", port.name, types_of([value])) for port, value in zip(signature.arguments, block.args)]
     edges: list[tuple[int, int]] = []
     numbers: dict[SSAValue, int] = {argument: i for i, argument in enumerate(block.args)}
     returned = nn.yielded(block)

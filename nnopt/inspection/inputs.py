@@ -42,7 +42,7 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     limits = {name: limit for name, (limit, _) in found.items() if limit is not None}
     if all(is_exact for _, is_exact in found.values()):
         return _draw(signature, sizes, limits, seed)
-    for most in (2**62, 2, 1):  # indices that are computed: only a run can tell whether they are in range
+    for most in (2**62, 2, 1):  # only a run can tell whether computed indices and sizes are valid
         feeds = _draw(signature, sizes, {name: min(limit, most) for name, limit in limits.items()}, seed)
         try:
             reference.evaluate(module, feeds)
@@ -57,8 +57,10 @@ def _module_of(subject: Subject, seed: int) -> ModuleOp:
     try:
         return read_module(subject.source, subject.shapes)
     except NeedsExample as need:
-        declared = Signature(need.inputs, need.outputs)
+        declared = need.declared
         advice = Error(f"{str(need).rpartition('; ')[0]}; random inputs will not do, so give some with --inputs")
+    if declared.interface.inputs:
+        raise advice
     if not all(port.ranked for port in declared.inputs):
         raise Error(f"{advice}, or give every input's --shape")
     try:
@@ -105,9 +107,11 @@ def _index_limit(argument: SSAValue, sizes: Mapping[str, int]) -> tuple[int | No
             if not isinstance(op := use.operation, nn.Op):
                 continue
             if isinstance(op.operator, nn.Gather | nn.Scatter) and use.index == 1:
-                limits.append(dims.evaluate(nn.type_of(op.operands[0]).shape[op.operator.axis], sizes))
-                is_exact = is_exact and is_same
+                size = dims.substitute(nn.type_of(op.operands[0]).shape[op.operator.axis], sizes)
+                limits += [size] if isinstance(size, int) else []
+                is_exact = is_exact and is_same and isinstance(size, int)
                 continue
+            is_exact = is_exact and not isinstance(op.operator, nn.Define)
             stays = is_same and isinstance(op.operator, _KEEPING_VALUES)
             # A region's last arguments are the op's last operands.
             inner = [region.block.args[::-1][len(op.operands) - 1 - use.index :][:1] for region in op.regions]
@@ -126,7 +130,7 @@ def _draw(signature: Signature, sizes: Mapping[str, int], limits: Mapping[str, i
         require_memory(8 * dims.evaluate(dims.product(shape), {}), f"drawing input '{port.name}'")
         if port.name in signature.fixed:
             return signature.fixed[port.name]
-        if dtypes.is_float(port.dtype):
+        if dtypes.is_float(port.dtype) or dtypes.is_narrow(port.dtype):
             return random.standard_normal(shape)
         if "mask" in port.name.lower() and limits.get(port.name, 2) > 1:
             return np.ones(shape)  # a random mask would leave out half of the input

@@ -100,6 +100,7 @@ def measure(program: Program, feeds: Feeds, parameters: int | None, seconds: flo
     repeat(lambda: executable.profile(arrays), seconds * WARM_UP, fewest=1)
     samples: deque[list[float]] = deque(maxlen=_MOST_SAMPLES)
     repeat(lambda: samples.append(executable.profile(arrays)), seconds)
+    sizes |= executable.last_sizes()
     times = np.median(samples, axis=0).tolist()
     total = sum(times)
     flops = [dims.evaluate(step.flops, sizes) for step in program.launches]

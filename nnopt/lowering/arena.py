@@ -1,19 +1,33 @@
-"""Planning memory: every allocation becomes a view of one arena.
+"""Planning memory: every allocation becomes a view of the arena, which is a few regions.
 
 Buffers whose lives do not overlap share a slot, the most recently freed one first, because it is still in the cache.
 A slot is as large as its largest buffer, which may depend on the open dimensions. What a kernel allocates is its
 workspace, which lives for one call; what it allocates in a parallel loop is there once for each thread.
+
+The first region holds all that the inputs' shapes give a size to. Each computed symbol has another, which is reserved
+once the symbol is known, for the buffers whose sizes it completes.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DictionaryAttr, FunctionType, MemRefType, ModuleOp, i8
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    IntegerAttr,
+    MemRefType,
+    ModuleOp,
+    i8,
+    i64,
+)
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -22,7 +36,7 @@ from nnopt.core.program import ALIGNMENT, FENCE_BYTES
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
-from nnopt.dialects.lowered import ThreadOp
+from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp, ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import INDEX, Builder, itemsize_of
@@ -65,6 +79,7 @@ class Space:
     fences: list[Dim] = field(default_factory=list)
 
     def take(self, size: Dim) -> Dim:
+        size = dims.maximum(size, 0)  # in a branch that is not taken, the formula need not make sense
         if not self.fenced:
             start, self.size = self.size, self.size + dims.round_up(size, ALIGNMENT)
             return start
@@ -75,12 +90,12 @@ class Space:
     def include(self, other: Space) -> Dim:
         start = self.size
         self.fences += [start + fence for fence in other.fences]
-        self.size += other.size
+        self.size += dims.maximum(other.size, 0)
         return start
 
 
 class _Editor:
-    """Replaces the allocations of one function by views of a new argument."""
+    """Replaces the allocations of one function by views."""
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
@@ -97,7 +112,8 @@ class _Editor:
         return [(call, name) for call, name in calls if name in workspaces]
 
     @contextmanager
-    def memory(self, size: Dim) -> Iterator[SSAValue]:
+    def workspace(self, size: Dim) -> Iterator[SSAValue]:
+        """A new argument."""
         function, block = self.function, self.function.body.block
         labels = [
             *(entry for _, entry in attributes.arguments_of(function)),
@@ -106,8 +122,12 @@ class _Editor:
         function.arg_attrs = ArrayAttr([DictionaryAttr(dict(entry)) for entry in labels])
         yield block.insert_arg(BYTES, len(block.args))
         function.function_type = FunctionType.from_lists(block.arg_types, [])
-        for op in reversed(list(self.prelude.block.ops)):
-            block.insert_op_before(self.prelude.block.detach_op(op), next(iter(block.ops)))
+        _move_before(next(iter(block.ops)), self.prelude)
+
+
+def _move_before(position: Operation, builder: Builder) -> None:
+    assert position.parent is not None
+    position.parent.insert_ops_before([builder.block.detach_op(op) for op in list(builder.block.ops)], position)
 
 
 def _insert(before: Operation, op: type[Operation] | str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
@@ -149,7 +169,7 @@ def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: in
         own = _insert(op, "arith.muli", [_insert(op, ThreadOp, [], INDEX), index(private.size)], INDEX)
         return _insert(op, "arith.addi", [own, index(first + offset)], INDEX)
 
-    with editor.memory(shared.size) as memory:
+    with editor.workspace(shared.size) as memory:
         for alloc, offset in zip(allocs, offsets):
             _view(alloc, memory, place(alloc, offset))
         for (call, name), start in zip(calls, starts):
@@ -186,7 +206,8 @@ def _lives(block: Block) -> dict[Operation, tuple[int, int]]:
                 clock = start = clock + 1
                 inner = [alloc for region in op.regions for alloc in walk(region.block)]
                 for alloc in used + [alloc for alloc in inner if not op.is_ancestor(alloc)]:
-                    lives[alloc] = min(lives.get(alloc, (start,))[0], start), clock
+                    first, last = lives.get(alloc, (start, clock))
+                    lives[alloc] = min(first, start), sys.maxsize if isinstance(op, ResultOp) else max(last, clock)
                     yield alloc
 
     for _ in walk(block):
@@ -213,22 +234,84 @@ def _share(sizes: Sequence[Dim], lives: Sequence[tuple[int, int]]) -> tuple[list
     return slots, chosen
 
 
+@dataclass
+class _Region:
+    """What lies in one region, by the op that needs it: an allocation, or a call with a workspace."""
+
+    definitions: Sequence[SizeOp]
+    """Those that are in scope, of which the last completes its sizes."""
+    sizes: dict[Operation, Dim] = field(default_factory=dict)
+
+
+def _regions_of(entry: FuncOp, sizes: Mapping[Operation, Dim], fenced: bool) -> list[_Region]:
+    """When fenced, each buffer of a computed size has a region to itself."""
+    regions: dict[Operation | None, _Region] = {None: _Region(())}
+
+    def visit(block: Block, definitions: tuple[SizeOp, ...]) -> None:
+        for op in block.ops:
+            if isinstance(op, SizeOp):
+                definitions += (op,)
+            elif op in sizes:
+                symbols = dims.symbols_of(sizes[op])
+                count = max((i for i, each in enumerate(definitions, 1) if each.symbol.data in symbols), default=0)
+                key = None if not count else op if fenced else definitions[count - 1]
+                regions.setdefault(key, _Region(definitions[:count])).sizes[op] = sizes[op]
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                visit(inner, definitions)
+
+    visit(entry.body.block, ())
+    return list(regions.values())
+
+
+def _shared_offsets(
+    space: Space, sizes: Mapping[Operation, Dim], lives: Mapping[Operation, tuple[int, int]]
+) -> list[Dim]:
+    """No two calls run at once, so all their workspaces are one."""
+    allocs = [op for op in sizes if not isinstance(op, CallOp)]
+    slots, chosen = _share([sizes[op] for op in allocs], [lives.get(op, (0, 0)) for op in allocs])
+    places = [space.take(dims.maximum(*slot.sizes)) for slot in slots]
+    offsets = {op: places[slot] for op, slot in zip(allocs, chosen)}
+    workspace = space.take(dims.maximum(0, *dict.fromkeys(size for op, size in sizes.items() if op not in offsets)))
+    return [offsets.get(op, workspace) for op in sizes]
+
+
 def _plan_entry(entry: FuncOp, needs: Mapping[str, Space], fenced: bool) -> None:
-    editor, arena = _Editor(entry), Space(fenced)
-    lives = _lives(entry.body.block)
-    allocs, sizes, index = editor.allocs, editor.sizes, editor.prelude.index
-    if fenced:
-        offsets = [arena.take(size) for size in sizes]
-        starts = {name: arena.include(space) for name, space in needs.items()}
-    else:
-        slots, chosen = _share(sizes, [lives.get(alloc, (0, 0)) for alloc in allocs])
-        places = [arena.take(dims.maximum(*slot.sizes)) for slot in slots]
-        offsets = [places[slot] for slot in chosen]
-        starts = dict.fromkeys(needs, arena.take(dims.maximum(0, *(space.size for space in needs.values()))))
-    if fenced:
-        entry.attributes[attributes.FENCES] = nn.DimsAttr(tuple(arena.fences))
-    with editor.memory(arena.size) as memory:
-        for alloc, offset in zip(allocs, offsets):
-            _view(alloc, memory, index(offset))
-        for call, name in editor.calls_into(needs):
-            _pass_workspace(call, memory, index(starts[name]), index(needs[name].size))
+    editor, lives = _Editor(entry), _lives(entry.body.block)
+    callees: dict[Operation, Space] = {call: needs[name] for call, name in editor.calls_into(needs)}
+    sizes: dict[Operation, Dim] = dict(zip(editor.allocs, editor.sizes))
+    sizes.update({call: space.size for call, space in callees.items()})
+    for number, region in enumerate(_regions_of(entry, sizes, fenced)):
+        space = Space(fenced)
+        if not fenced:
+            offsets = _shared_offsets(space, region.sizes, lives)
+        elif number:
+            offsets, space.size = [0], dims.maximum(0, *region.sizes.values())
+        else:
+            offsets = [space.include(callees[op]) if op in callees else space.take(sizes[op]) for op in region.sizes]
+            entry.attributes[attributes.FENCES] = nn.DimsAttr(tuple(space.fences))
+        if region.sizes:
+            _reserve(entry, number, region, space.size, offsets)
+
+
+def _reserve(entry: FuncOp, number: int, region: _Region, nbytes: Dim, offsets: Sequence[Dim]) -> None:
+    """The first region is reserved at the start, and any other just before its first use, after the checks."""
+    builder, top = Builder(), entry.body.block
+    for argument, name in attributes.symbols_of(entry).items():
+        builder.bind(name, argument)
+    for each in region.definitions:
+        builder.bind(each.symbol.data, each.result, is_nested=each.parent is not top)
+    labels = {"region": IntegerAttr(number, i64)}
+    (memory,) = builder.add(
+        ReserveOp.create(operands=[builder.index(nbytes)], result_types=[BYTES], attributes=labels)
+    ).results
+    starts = [builder.index(offset) for offset in offsets]
+    workspaces = {op: builder.index(size) for op, size in region.sizes.items() if isinstance(op, CallOp)}
+    block = region.definitions[-1].parent if region.definitions else None
+    position = block.find_ancestor_op_in_block(next(iter(region.sizes))) if block else top.first_op
+    assert position is not None
+    _move_before(position, builder)
+    for op, start in zip(region.sizes, starts):
+        if isinstance(op, CallOp):
+            _pass_workspace(op, memory, start, workspaces[op])
+        else:
+            _view(op, memory, start)

@@ -17,7 +17,7 @@ from nnopt.core.errors import Error
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
-from nnopt.lowering.conventions import functions, nests, require, values
+from nnopt.lowering.conventions import functions, nests, require, sizes, values
 from nnopt.lowering.emit import attributes as labels
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -45,7 +45,7 @@ def _of(dialect: str, names: str) -> frozenset[str]:
 _EVERYWHERE = (
     LANEWISE
     | INDEX_ARITHMETIC
-    | {"arith.index_cast", "cf.assert"}
+    | {"arith.index_cast", "cf.assert", "nn.size", "nn.result"}
     | _of("func", "func call return")
     | _of("affine", "for yield")
     | _of("scf", "for if while condition yield")
@@ -61,17 +61,18 @@ _TILES = (
 
 _LABELS = frozenset(
     {labels.KIND, labels.COST, nn.GUARDS, labels.PARALLEL, labels.SYMBOL, labels.DIMS, labels.STRIDES}
-    | {labels.INPUT, labels.OUTPUT, labels.TYPE, labels.WEIGHT, nn.FIXED}
+    | {labels.INPUT, labels.OUTPUT, labels.TYPE, labels.WEIGHT, nn.FIXED, labels.BRANCH_GUARDS, nn.INTERFACE}
 )
 
 _ALWAYS = (
     values.types_are_plain,
     functions.arguments_say_their_layout,
     functions.entry_takes_the_signature,
+    sizes.sizes_are_defined_once,
     functions.calls_pass_the_open_dimensions,
 )
 _ON_INDICES = (values.arithmetic_is_on_numbers, values.views_keep_their_axes, nests.threads_keep_apart)
-_ON_MEMREFS = (functions.nothing_is_returned, functions.calls_pass_the_right_layouts)
+_ON_MEMREFS = (functions.nothing_is_returned, functions.calls_pass_the_right_layouts, sizes.results_are_dense)
 _ON_NESTS = (values.there_are_no_vectors, nests.generics_are_loop_nests)
 _ON_TILES = (values.vectors_have_fixed_lanes, values.allocations_are_bounded)
 
@@ -96,7 +97,7 @@ LOOPS = Stage(
 )
 AFFINE = Stage(
     "affine",
-    _EVERYWHERE | _MEMREFS | _TILES | {"memref.view", "nn.thread"},
+    _EVERYWHERE | _MEMREFS | _TILES | {"memref.view", "nn.thread", "nn.reserve"},
     _LABELS | {labels.ARENA, labels.FENCES},
     LOOPS.conventions,
 )

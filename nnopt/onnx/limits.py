@@ -6,7 +6,7 @@ UNROLLED = 1024
 UNROLLED_NODES = 1 << 17
 """How many nodes all such loops together may add to a model."""
 FIXED_ELEMENTS = 64
-"""An input whose values decide a shape or an axis is a scalar or a vector of at most this length."""
+"""An input whose values the code is made for, such as an axis, is a scalar or a vector of at most this length."""
 KNOWN_ELEMENTS = 1 << 20
 """Of any tensor that is computed on the way to a shape."""
 FORMULA_PARTS = 256
@@ -15,3 +15,6 @@ EXPORT_GROWTH, EXPORT_MARGIN = 0.1, 64_000
 """An exported file exceeds its source by at most that share and so many bytes."""
 SMALL_CONSTANT = 4096
 """In bytes: the most that one rewrite may add to an exported file."""
+
+COMPUTED_ELEMENTS = 1024
+"""Of a tensor whose elements come from data and are sizes, such as the parts of a split."""

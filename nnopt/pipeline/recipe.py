@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from nnopt.core.collector import paused_gc
@@ -11,6 +11,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
+from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.system.forks import cached_property, import_whole
 from nnopt.core.system.machine import available_cpus
@@ -23,7 +24,11 @@ from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
 from nnopt.sources.snapshot import Snapshot, take_snapshot
 
-PICKLE_FORMAT = 1
+PICKLE_FORMAT = 2
+"""The newest that can be read.
+
+It adds `outputs` to format 1, which is written for a model that does not choose them.
+"""
 
 _log = logging.getLogger("nnopt")
 
@@ -45,8 +50,9 @@ class Recipe:
     chosen_threads: int | None
     use_cache: bool
     trusted: bool
-    fed: tuple[str, ...] = ()
-    """The inputs whose defaults the calls override."""
+    outputs: tuple[str, ...] | None = None
+    fed: Counts = field(default_factory=dict)
+    """The inputs whose defaults the calls override, and those that are sequences or optionals."""
 
     @cached_property
     def target(self) -> Target:
@@ -61,15 +67,16 @@ class Recipe:
         """What a user's code does may depend on anything, so a compile that it takes part in is not cached."""
         if not self.use_cache or self.passes:
             return CachedVersions(self.snapshot.name)
-        choices = sorted(self.shapes.items()), self.settings, self.target, self.trusted, self.fed
+        choices: tuple[object, ...] = sorted(self.shapes.items()), self.settings, self.target, self.trusted
+        choices += self.outputs, sorted(self.fed.items())
         return CachedVersions.of(self.snapshot.name, self.snapshot.digest(), *choices)
 
     @cached_property
     def defaults(self) -> frozenset[str]:
         return import_whole("nnopt.sources.loading").read_defaults(self.snapshot.source)
 
-    def feeding(self, names: Iterable[str]) -> "Recipe":
-        return replace(self, fed=tuple(sorted(names)))
+    def feeding(self, fed: Counts) -> "Recipe":
+        return replace(self, fed={**self.fed, **fed})
 
     def first(self, store: WeightStore) -> Image | Signature:
         if found := self.cached.first(store):
@@ -77,8 +84,8 @@ class Recipe:
         try:
             return self._build(None, store)
         except NeedsExample as need:
-            self.cached.keep(signature := Signature(need.inputs, need.outputs), is_first=True)
-            return signature
+            self.cached.keep(need.declared, is_first=True)
+            return need.declared
 
     def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
         return self.cached.admitting(example, store) or self._build(example, store)
@@ -102,7 +109,8 @@ class Recipe:
         from nnopt.pipeline.compiler import Options, compile_module
         from nnopt.sources.loading import read_module, require_trust
 
-        module = require_trust(read_module(self.snapshot.source, self.shapes, example, self.fed), self.trusted)
+        module = read_module(self.snapshot.source, self.shapes, example, self.fed, self.outputs)
+        require_trust(module, self.trusted)
         users_ops |= {op.operator.name for op in module.walk() if isinstance(op, nn.Op)} - nn.BUILT_IN
         program = compile_module(module, Options(self.target, self.settings, self.passes))
         # Lowered text was not specialised, so this is where it meets the shapes.
@@ -110,7 +118,7 @@ class Recipe:
         signature.check_names(self.shapes)
         signature.sizes_in(self.shapes)
         if example is not None:
-            signature.bind_for_code(list(example.values()))
+            signature.check(list(example.values()))
         return program
 
     def reduce(self) -> tuple[Any, ...]:
@@ -118,7 +126,7 @@ class Recipe:
         model, external = self.snapshot.contents()
         defaults = asdict(Settings())
         state = {
-            "format": PICKLE_FORMAT,
+            "format": 1,
             "model": model,
             "external": external,
             "shapes": dict(self.shapes),
@@ -128,6 +136,8 @@ class Recipe:
             "cache": self.use_cache,
             "trusted": self.trusted,
         }
+        if self.outputs is not None:
+            state |= {"format": 2, "outputs": self.outputs}
         return unpickle, (state,)
 
 
@@ -143,4 +153,4 @@ def unpickle(state: dict[str, Any]) -> Model:
     snapshot = take_snapshot(Bundle.of(state["model"], state["external"]))
     settings, trusted = Settings(**state["settings"]), state.get("trusted", True)  # a pickle can run any code anyway
     recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"], trusted)
-    return Model(recipe, lazily=True)
+    return Model(replace(recipe, outputs=state.get("outputs")), lazily=True)

@@ -19,6 +19,8 @@ from nnopt.rewrite.patch import Numerics, Patch
 ULPS = {Numerics.EXACT: 32, Numerics.ROUNDING: 1024, Numerics.ASSUMES_FINITE: 1024}
 """The difference allowed, in rounding errors of the largest finite result."""
 HALF_ULPS = 8
+MOST_COMPUTED = 4096
+"""Random inputs that compute a larger size are not used."""
 
 
 class Sample:
@@ -28,6 +30,7 @@ class Sample:
         self.random = np.random.default_rng(seed)
         self.integers, self.special = integers, special
         signature = nn.signature_of(function)
+        self.definitions = {name: op.results[0] for op in function.walk() if (name := nn.symbol_defined_by(op))}
         self.values: dict[SSAValue, Array] = {
             argument: signature.fixed[port.name]
             for argument, port in zip(function.args, signature.inputs)
@@ -48,6 +51,13 @@ class Sample:
             value = pending[-1]
             if value in self.values:
                 pending.pop()
+            elif unknown := self._undefined_in(value):
+                if (size := self.values.get(self.definitions[unknown[0]])) is None:
+                    pending.append(self.definitions[unknown[0]])
+                elif size > MOST_COMPUTED:
+                    return None
+                else:
+                    self.sizes[unknown[0]] = int(size)
             elif not isinstance(value, OpResult) or isinstance(nn.operator_of(value), nn.Opaque | nn.While):
                 self.values[value] = self._draw(value)  # a loop need not end on random data
             elif missing := [operand for operand in value.op.operands if operand not in self.values]:
@@ -59,6 +69,14 @@ class Sample:
                     return None
                 self.values.update(zip(value.op.results, results))
         return [self.values[value] for value in wanted]
+
+    def _undefined_in(self, value: SSAValue) -> list[str]:
+        """The computed symbols that it needs, but for those that are defined inside its own regions."""
+        if not self.definitions:
+            return []
+        ops = [op for op in value.op.walk() if isinstance(op, nn.Op)] if isinstance(value, OpResult) else []
+        used = dims.symbols_of(*nn.type_of(value).shape).union(*map(nn.symbols_used_by, ops))
+        return sorted(used & self.definitions.keys() - self.sizes.keys() - set(map(nn.symbol_defined_by, ops)))
 
     def forget_users(self, changed: Iterable[SSAValue]) -> None:
         pending = list(changed)

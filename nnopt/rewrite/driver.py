@@ -15,12 +15,13 @@ from typing import Self
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 
 from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.settings import Settings
-from nnopt.core.shapes.guards import collecting_guards
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
@@ -127,8 +128,11 @@ class _Run:
 
     def __init__(self, driver: Driver, session: Session, module: ModuleOp, function: FuncOp) -> None:
         self.driver, self.session, self.module, self.function = driver, session, module, function
-        self.guards = nn.guards_of(function)
-        self.is_static = all(nn.type_of(argument).is_static for argument in function.args)
+        self.definitions = {name for op in function.walk() if (name := nn.symbol_defined_by(op))}
+        self.is_static = not self.definitions and all(nn.type_of(argument).is_static for argument in function.args)
+        body = function.body.block
+        self.guards = {body: dict.fromkeys([*nn.guards_of(function), *nn.guards_in(body)])}
+        """What each block required when it was first met."""
         self.checker = Checker(function) if driver.checks >= Checks.PARANOID else None
         self.sensitivity: Sensitivity | None = None
         self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * sum(1 for _ in function.walk())
@@ -168,6 +172,8 @@ class _Run:
         tally, start, first = self.session.passes[one.name], perf_counter(), len(self.session.steps)
         one.reset()
         for block in self._blocks():
+            if block not in self.guards:
+                self.guards[block] = dict.fromkeys(nn.guards_in(block))
             while not self._is_stopped and self._sweep(one, block):
                 pass
         tally.hits += len(self.session.steps) - first
@@ -201,6 +207,8 @@ class _Run:
         if self._rounds_a_sensitive_value(patch):
             self.session.rules[patch.rule].refusals[REFUSAL] += 1
             return f"it would round {REFUSAL} differently"
+        if self.definitions and patch.before is not None and _precedes_a_definition(patch):
+            return "it would use a symbol before that is defined"
         return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
 
     def _rounds_a_sensitive_value(self, patch: Patch) -> bool:
@@ -215,7 +223,11 @@ class _Run:
             for expr in nn.post_order(patch.replacements.values()):
                 if isinstance(expr, nn.Apply):
                     expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
-        return all(guard in self.guards for guard in needed)
+        known, block = set[Guard](), patch.position.parent
+        while needed and block in self.guards:
+            known.update(self.guards[block])
+            block = block.parent_block()
+        return all(guard.follows_from(known) for guard in needed)
 
     def _apply(self, patch: Patch) -> None:
         session, start = self.session, perf_counter()
@@ -250,8 +262,21 @@ class _Run:
 
     def _keep_guards(self) -> None:
         """An op that is gone may have been the only one to require something of the inputs."""
-        if self.guards and not set(self.guards) <= set(nn.guards_of(self.function)):
-            self.function.attributes[nn.GUARDS] = nn.GuardsAttr(self.guards)
+        for block in self._blocks():
+            if guards := self.guards.get(block):
+                present = nn.guards_in(block)
+                if not all(guard.follows_from(present) for guard in guards):
+                    nn.record_guards(block, guards)
+
+
+def _precedes_a_definition(patch: Patch) -> bool:
+    exprs = nn.post_order(patch.replacements.values())
+    parameters = [value for expr in exprs if expr.operator for value in expr.operator.parameters.values()]
+    symbols = dims.symbols_of(*dims.open_in([*parameters, *(expr.shape for expr in exprs)]))
+    op: Operation | None = patch.position
+    while symbols and op is not None and nn.symbol_defined_by(op) not in symbols:
+        op = op.next_op
+    return bool(symbols) and op is not None
 
 
 def _may_be_equal(a: Type, b: Type) -> bool:

@@ -85,7 +85,8 @@ def remove_unused(ops: Iterable[Operation]) -> list[Operation]:
     pending = list(ops)
     while pending:
         op = pending.pop()
-        if isinstance(op, nn.Op) and op.parent is not None and not any(result.uses for result in op.results):
+        is_unused = isinstance(op, nn.Op) and not any(result.uses for result in op.results)
+        if is_unused and op.parent is not None and nn.symbol_defined_by(op) is None:
             pending += [operand.op for operand in op.operands if isinstance(operand, OpResult)]
             op.parent.erase_op(op)
             op.properties = {}  # an op is a reference cycle, which would hold its weights until the next collection

@@ -2,48 +2,78 @@
 
 import ctypes
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import prod
+from typing import NoReturn
 
 import numpy as np
 
-from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error
-from nnopt.core.program import ENTRY, STOPPED, Program
+from nnopt.core.dice import Dice
+from nnopt.core.dtypes import Array, DType
+from nnopt.core.errors import Error, Transient
+from nnopt.core.program import ENTRY, MISFIT, NO_MEMORY, PLAN, STOPPED, TOO_LARGE, Program
 from nnopt.core.shapes.dims import evaluate
 from nnopt.core.system.caller import out_of_memory
 from nnopt.core.system.machine import available_cpus, require_memory
 from nnopt.runtime import fences, pool
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import Library, check_runs_here
-from nnopt.runtime.memory import KEPT_BYTES, LARGE_OUTPUT, OutputPool, address_of, allocate
+from nnopt.runtime.memory import KEPT_BYTES, LARGE_OUTPUT, OutputPool, address_of
 from nnopt.runtime.weights import WeightStore
+from nnopt.runtime.workspace import Workspace, table
 
-
-def _table(values: Sequence[int]) -> "ctypes.Array[ctypes.c_uint64]":
-    return (ctypes.c_uint64 * len(values))(*values)
+_Plan = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_BEYOND_64_BITS = "the sizes of this call need more memory than 64 bits can count"
 
 
 class Executable:
     """Safe to call from many threads: each call in flight has a workspace of its own."""
 
-    def __init__(self, image: Image, *, threads: int | None = None, fenced: bool = False) -> None:
-        self.image, self.program, self.signature, self.fenced = image, image.program, image.program.signature, fenced
+    def __init__(
+        self, image: Image, *, threads: int | None = None, fenced: bool = False, dice: Dice | None = None
+    ) -> None:
+        self.image, self.program, self.fenced, self.dice = image, image.program, fenced, dice or Dice()
+        self.signature = signature = image.program.signature
         check_runs_here(self.program.target)
         self.threads = min(threads or self.program.target.threads, self.program.target.threads)
-        self.library = Library(image.code, [ENTRY], pool.imports())
-        self.weights = _table([address_of(weight) for weight in image.weights])
+        self.library = Library(image.code, [ENTRY, PLAN], pool.imports())
+        self.weights = table([address_of(weight) for weight in image.weights])
         self.outputs = OutputPool()
         self.workspaces: deque[Workspace] = deque(maxlen=4 * available_cpus())
+        self.early = [port for port in signature.outputs if not signature.is_late(port)]
+        self.late = [(i, port) for i, port in enumerate(signature.outputs) if signature.is_late(port)]
+        self._plan = _Plan(self.library.address_of(PLAN))
+        self._ranks = [len(port.shape) for port in signature.inputs]
+        self._planned = ctypes.c_int64 * (len(signature.symbols) + 1 + sum(len(port.shape) for port in self.early))
 
     @staticmethod
     def from_program(program: Program, *, fenced: bool = False) -> "Executable":
         """`fenced` is for tests: code that strays from its buffers then kills the process; see `fences`."""
         return Executable(Image.build(program, WeightStore()), fenced=fenced)
 
+    def new_workspace(self) -> Workspace:
+        program, entry = self.program, self.library.address_of(ENTRY)
+        known = program.arena_bytes if isinstance(program.arena_bytes, int) else 0
+        weights, words = ctypes.addressof(self.weights), program.buffer_words
+        return Workspace(entry, weights, self.threads, words=words, regions=program.regions, known=known)
+
+    def plan(self, arrays: Sequence[Array]) -> "Call | None":
+        """The call for arrays of these shapes, if this code can take them."""
+        if [array.ndim for array in arrays] != self._ranks or self.signature.unfixed(arrays):
+            return None
+        sizes = self._planned()
+        status = self._plan(table([size for array in arrays for size in array.shape]), sizes)
+        if status == TOO_LARGE:
+            raise Error(_BEYOND_64_BITS)
+        return None if status == MISFIT else Call(self, sizes)
+
     def bind(self, arrays: Sequence[Array]) -> "Call":
-        """The call for arrays of these shapes, or an Error if this code cannot take them."""
-        return Call(self, self.signature.bind_for_code(arrays))
+        """The same, with an error that says why not."""
+        if (call := self.plan(arrays)) is None:
+            self.signature.bind(arrays)
+            raise AssertionError("the code refuses arrays that its signature admits")
+        return call
 
     def run(self, values: Sequence[object]) -> list[Array]:
         arrays = self._accept(values)
@@ -53,9 +83,14 @@ class Executable:
     def profile(self, values: Sequence[object]) -> list[float]:
         """Run code that was built for profiling, and give the seconds that each of the program's steps took."""
         arrays = self._accept(values)
-        times = _table([0] * len(self.program.launches))
+        times = table([0] * len(self.program.launches))
         self.bind(arrays).run(arrays, ctypes.addressof(times))
         return [nanoseconds / 1e9 for nanoseconds in times]
+
+    def last_sizes(self) -> dict[str, int]:
+        """The last value of each computed symbol, for a caller who is the only one."""
+        names = self.program.computed
+        return dict(zip(names, self.workspaces[-1].buffers[self.program.buffer_words - len(names) :]))
 
     def _accept(self, values: Sequence[object]) -> list[Array]:
         if len(values) != len(self.signature.inputs):
@@ -63,43 +98,17 @@ class Executable:
         return [port.accept(value) for port, value in zip(self.signature.inputs, values)]
 
 
-class Workspace:
-    """What a call in flight needs to itself: the arena and the native arguments."""
-
-    __slots__ = ("arena", "buffers", "capacity", "frame", "last_need", "pointer")
-
-    def __init__(self, executable: Executable) -> None:
-        program, signature = executable.program, executable.signature
-        self.buffers = _table([0] * (len(signature.inputs) + len(signature.outputs)))
-        buffers, weights = ctypes.addressof(self.buffers), ctypes.addressof(executable.weights)
-        self.frame = pool.new_frame(executable.library.address_of(ENTRY), buffers, weights, executable.threads)
-        self.pointer = ctypes.byref(self.frame)
-        self.last_need = program.arena_bytes if isinstance(program.arena_bytes, int) else 0
-        self.use(allocate(self.last_need))
-
-    def use(self, arena: Array) -> None:
-        self.arena, self.capacity, self.frame.arena = arena, arena.size, address_of(arena)
-
-    def trim(self, need: int) -> None:
-        """Keep a huge arena only while one call after another needs it."""
-        if 2 * min(need, self.last_need) < self.capacity:
-            self.use(allocate(0))
-        self.last_need = need
-
-
 class Call:
-    """An executable with its symbols bound. Whatever depends only on shapes is worked out here, once."""
+    """An executable with its symbols bound. Whatever depends only on the inputs' shapes is worked out here, once."""
 
-    __slots__ = ("_address", "_empty", "_invoke", "_outputs", "_sizes", "_table", "arena_bytes", "executable")
+    __slots__ = ("_address", "_empty", "_invoke", "_outputs", "_sizes", "arena_bytes", "executable")
 
-    def __init__(self, executable: Executable, sizes: Mapping[str, int]) -> None:
-        signature = executable.signature
-        self.executable, self._sizes = executable, sizes
-        self._table = _table([sizes[name] for name in signature.symbols])
-        self._address = ctypes.addressof(self._table)
-        self.arena_bytes = evaluate(executable.program.arena_bytes, sizes)
-        shapes = {shape: tuple(evaluate(dim, sizes) for dim in shape) for shape in {p.shape for p in signature.outputs}}
-        self._outputs = [(shapes[port.shape], port.dtype) for port in signature.outputs]
+    def __init__(self, executable: Executable, sizes: "ctypes.Array[ctypes.c_int64]") -> None:
+        """`sizes` is what the code's plan gave."""
+        self.executable, self._sizes, self._address = executable, sizes, ctypes.addressof(sizes)
+        needs = iter(sizes[len(executable.signature.symbols) :])
+        self.arena_bytes: int = next(needs)
+        self._outputs = [(tuple(islice(needs, len(port.shape))), port.dtype) for port in executable.early]
         output_bytes = sum(prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
         require_memory(self.arena_bytes + output_bytes, "this call")
         self._empty = executable.outputs.empty if output_bytes >= LARGE_OUTPUT else np.empty
@@ -110,25 +119,26 @@ class Call:
 
         The inputs must be as `Port.accept` leaves them. Code built for profiling adds to the table at `times`.
         """
-        workspaces = self.executable.workspaces
+        executable = self.executable
         try:
-            workspace = workspaces.pop()
+            workspace = executable.workspaces.pop()
         except IndexError:
-            workspace = Workspace(self.executable)
-        if workspace.capacity < self.arena_bytes:
-            workspace.use(allocate(self.arena_bytes + self.arena_bytes // 4))  # for requests that keep growing
+            workspace = executable.new_workspace()
+        if executable.signature.draws:
+            inputs = [*inputs, executable.dice.throw()]
         outputs = []
         try:
             for shape, dtype in self._outputs:
                 outputs.append(self._empty(shape, dtype))
+            self._launch(workspace, inputs + outputs, times)
+            if executable.late:
+                self._collect(workspace, outputs)
         except MemoryError as error:
             raise out_of_memory(error) from None
-        try:
-            self._launch(workspace, inputs + outputs, times)
         finally:
-            if workspace.capacity > KEPT_BYTES:
-                workspace.trim(self.arena_bytes)
-            workspaces.append(workspace)
+            if workspace.frame.held > KEPT_BYTES:
+                workspace.trim()
+            executable.workspaces.append(workspace)
         return outputs
 
     def _launch(self, workspace: Workspace, arrays: list[Array], times: int = 0) -> None:
@@ -137,20 +147,50 @@ class Call:
             buffers[index] = address_of(array)
         frame.sizes, frame.times = self._address, times
         if status := self._invoke(workspace.pointer):
-            if status == STOPPED:
-                frame.raise_interruption()
-            raise Error(self.executable.program.describe_failure(*frame.failure))
+            self._fail(workspace, status)
+
+    def _fail(self, workspace: Workspace, status: int) -> NoReturn:
+        frame = workspace.frame
+        if status == STOPPED:
+            frame.raise_interruption()
+        if status == NO_MEMORY:
+            asked = sum(region.asked for region in workspace.regions)
+            for region in workspace.regions:
+                region.asked = 0
+            require_memory(asked, "this call")
+            raise Transient(f"cannot allocate {frame.failure[1] / 2**20:,.0f} MiB")
+        program = self.executable.program
+        raise Error(_BEYOND_64_BITS if status == TOO_LARGE else program.describe_failure(*frame.failure))
+
+    def _collect(self, workspace: Workspace, outputs: list[Array]) -> None:
+        """Copy the late outputs from the working memory to their places among the others."""
+        executable = self.executable
+        words: Iterator[int] = iter(workspace.buffers[len(executable.signature.arguments) + len(executable.early) :])
+        for position, port in executable.late:
+            start, shape = next(words), tuple(islice(words, len(port.shape)))
+            outputs.insert(position, _copy_of(start, shape, port.dtype, executable.outputs))
 
     def run_fenced(self, inputs: list[Array]) -> list[Array]:
-        """Runs twice, since a buffer can touch only one of its two guard pages at a time."""
+        """Runs once to learn the regions' sizes, and then twice, since a buffer can touch only one guard page."""
         executable = self.executable
-        gaps = [evaluate(offset, self._sizes) for offset in executable.program.fences]
-        for at_end in (False, True):
+        sizes = dict(zip(executable.signature.symbols, self._sizes))
+        gaps = [evaluate(offset, sizes) for offset in executable.program.fences]
+        inputs = [*inputs, executable.dice.throw()] if executable.signature.draws else inputs
+        asked: list[int] = []
+        for at_end in (False, False, True)[executable.program.regions == 1 :]:
             weights = [fences.copy_weight(weight, at_end) for weight in executable.image.weights]
-            table = _table([address_of(weight) for weight in weights])
-            workspace = Workspace(executable)
-            workspace.frame.weights = ctypes.addressof(table)
-            workspace.use(fences.arena(self.arena_bytes, gaps))
+            pointers, workspace = table([address_of(weight) for weight in weights]), executable.new_workspace()
+            workspace.frame.weights = ctypes.addressof(pointers)
+            lent = [fences.arena(self.arena_bytes, gaps), *(fences.region(size, at_end) for size in asked[1:])]
             outputs = [fences.empty(shape, dtype, at_end) for shape, dtype in self._outputs]
-            self._launch(workspace, [fences.copy(array, at_end) for array in inputs] + outputs)
+            with fences.lending(lent, workspace):
+                self._launch(workspace, [fences.copy(array, at_end) for array in inputs] + outputs)
+                self._collect(workspace, outputs)
+            asked = [region.asked for region in workspace.regions]
         return [output.copy() for output in outputs]
+
+
+def _copy_of(start: int, shape: tuple[int, ...], dtype: DType, outputs: OutputPool) -> Array:
+    array = outputs.empty(shape, dtype)
+    ctypes.memmove(address_of(array), start, array.nbytes)
+    return array

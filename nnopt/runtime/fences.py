@@ -7,7 +7,8 @@ starts as 0xFF, which is NaN in all float types.
 import ctypes
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 
 from nnopt.core.dtypes import U8, Array, DType
@@ -15,6 +16,7 @@ from nnopt.core.program import ALIGNMENT, FENCE_BYTES
 from nnopt.core.shapes.dims import round_up
 from nnopt.core.system.caller import libc
 from nnopt.runtime.memory import address_of, allocate
+from nnopt.runtime.workspace import Workspace
 
 _NO_ACCESS = 0
 
@@ -60,3 +62,20 @@ def arena(nbytes: int, gaps: Iterable[int]) -> Array:
     for offset in gaps:
         _protect(data[offset : offset + FENCE_BYTES], _NO_ACCESS)
     return data
+
+
+def region(nbytes: int, at_end: bool) -> Array:
+    """In fenced code, each buffer whose size is computed has a region to itself."""
+    return _place(nbytes, at_end, 1)
+
+
+@contextmanager
+def lending(memory: Sequence[Array], workspace: Workspace) -> Iterator[None]:
+    """The workspace's first regions are these, which are large enough and which it must not free."""
+    for own, lent in zip(workspace.regions, memory):
+        own.start, own.capacity = address_of(lent), lent.size
+    try:
+        yield
+    finally:
+        for own in workspace.regions[: len(memory)]:
+            own.start, own.capacity = None, 0

@@ -3,14 +3,16 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
 
+from nnopt.core.dice import Dice
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error, Transient
+from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.system.caller import apart_from_caller
 from nnopt.runtime.executable import Call, Executable
@@ -34,8 +36,8 @@ class Compiler(Protocol):
     def defaults(self) -> frozenset[str]:
         """The inputs that are constants unless they are fed."""
 
-    def feeding(self, names: Iterable[str]) -> "Compiler":
-        """For calls that feed these of them."""
+    def feeding(self, fed: Counts) -> "Compiler":
+        """For calls that feed these of them, and that give sequences and optionals with so many tensors."""
 
     def first(self, store: WeightStore) -> Image | Signature:
         """The version for the declared shapes, or only those shapes if it takes a call to tell more."""
@@ -54,14 +56,14 @@ class Model:
         """It compiles at once, so that a fault in the model shows now, or else `lazily`, on first use."""
         self._compiler = compiler
         self._compiling = threading.RLock()
-        self._store = WeightStore()
+        self._store, self._dice = WeightStore(), Dice()
         self._declared: Signature | None = None
         self._expected: tuple[tuple[str, DType], ...] = ()
         # These three are replaced whole, so that calls need no lock.
         self._versions: tuple[Executable, ...] = ()
         self._by_value: tuple[int, ...] = ()
         self._calls: dict[Hashable, Call] = {}
-        self._variants: dict[frozenset[str], Model] = {}
+        self._variants: dict[Hashable, Model] = {}
         self._refusals: deque[tuple[Hashable, str]] = deque(maxlen=_MAX_REFUSALS)
         _models.add(self)
         if not lazily:
@@ -74,7 +76,12 @@ class Model:
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return self._start().outputs
+        return self._start().wrapped_outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The file's `metadata_props`."""
+        return dict(self._start().interface.metadata)
 
     @property
     def threads(self) -> int:
@@ -85,13 +92,25 @@ class Model:
         """How many compiled versions are loaded."""
         return len(self._versions) + sum(variant.versions for variant in self._variants.values())
 
-    def run(self, feeds: Mapping[str, object]) -> list[Array]:
+    def run(self, feeds: Mapping[str, object]) -> list[Any]:
         """The outputs as fresh arrays, in the graph's order."""
+        signature, tensors = self._run(feeds)
+        return signature.interface.wrapped(tensors) if signature.interface.outputs else tensors
+
+    def _run(self, feeds: Mapping[str, object]) -> tuple[Signature, list[Array]]:
+        """The tensors as the code gives them, with the signature of the version that ran."""
         if not (arrays := self._ready(feeds)):
             if variant := self._variant(feeds):
-                return variant.run(feeds)
+                return variant._run(feeds)
             arrays = self._start().accept(feeds)
-        return (self._calls.get(self._key(arrays)) or self._bind(arrays)).run(arrays)
+        call = self._calls.get(self._key(arrays)) or self._bind(arrays)
+        try:
+            return call.executable.signature, call.run(arrays)
+        except Error:
+            if call.executable.signature.admits(arrays):
+                raise
+        call = self._bind(arrays, in_every_branch=True)  # it has taken a branch whose guard it breaks
+        return call.executable.signature, call.run(arrays)
 
     def __call__(self, /, *values: object, **feeds: object) -> Any:
         """Takes inputs by position or by name. Gives one array, or a tuple of several."""
@@ -126,21 +145,29 @@ class Model:
             if self._declared is None:
                 first = self._compiler.first(self._store)
                 self._declared = self._add(first).signature if isinstance(first, Image) else first
-                self._expected = tuple((port.name, port.dtype) for port in self._declared.inputs)
+                if not self._declared.interface.inputs:
+                    self._expected = tuple((port.name, port.dtype) for port in self._declared.inputs)
             return self._declared
 
     def _variant(self, feeds: Mapping[str, object]) -> "Model | None":
-        """A model of its own serves the calls that override defaults, so that all others keep them as constants."""
-        if not isinstance(feeds, Mapping) or len(feeds) <= len(inputs := self._start().inputs):
+        """A model of its own serves the calls that override defaults, so that all others keep them as constants.
+
+        So does one for each length of the sequences, and each state of the optionals, that are given.
+        """
+        declared = self._start()
+        is_open = any(port.kind != "tensor" for port in declared.inputs)
+        if not isinstance(feeds, Mapping) or (len(feeds) <= len(declared.inputs) and not is_open):
             return None
-        names = frozenset(feeds).difference(port.name for port in inputs)
-        if (variant := self._variants.get(names)) is None:
+        counts = declared.interface.counts(feeds) if is_open else {}
+        names = frozenset(feeds).difference(port.name for port in declared.inputs)
+        if (variant := self._variants.get(frozenset({**dict.fromkeys(names, 1), **counts}.items()))) is None:
             with apart_from_caller(), self._compiling:
-                if not (known := names & self._compiler.defaults):
+                if not (fed := {**dict.fromkeys(names and names & self._compiler.defaults, 1), **counts}):
                     return None
-                variant = self._variants.get(known) or Model(self._compiler.feeding(known), lazily=True)
-                variant._store = self._store
-                self._variants = dict([*self._variants.items(), (known, variant)][-MAX_VERSIONS:])
+                key = frozenset(fed.items())
+                variant = self._variants.get(key) or Model(self._compiler.feeding(fed), lazily=True)
+                variant._store, variant._dice = self._store, self._dice
+                self._variants = dict([*self._variants.items(), (key, variant)][-MAX_VERSIONS:])
         return variant
 
     def _ready(self, feeds: Mapping[str, object]) -> list[Array] | None:
@@ -164,21 +191,18 @@ class Model:
             key.append(arrays[index].tobytes())
         return tuple(key)
 
-    def _bind(self, arrays: list[Array]) -> Call:
+    def _bind(self, arrays: list[Array], *, in_every_branch: bool = False) -> Call:
         calls = self._calls
-        call = self._find(arrays) or self._compile(arrays)
+        call = self._find(arrays, in_every_branch) or self._compile(arrays)
         if len(calls) >= _MAX_CALLS:
             calls.clear()
         calls[self._key(arrays)] = call
         return call
 
-    def _find(self, arrays: list[Array]) -> Call | None:
+    def _find(self, arrays: list[Array], in_every_branch: bool) -> Call | None:
         for version in self._versions:
-            try:
-                sizes = version.signature.bind_for_code(arrays)
-            except Error:
-                continue
-            return Call(version, sizes)
+            if (call := version.plan(arrays)) and (not in_every_branch or version.signature.admits(arrays)):
+                return call
         return None
 
     @apart_from_caller()
@@ -190,7 +214,7 @@ class Model:
             if refused == request:
                 raise Error(message)
         with self._compiling:
-            if call := self._find(arrays):  # another thread has just compiled it
+            if call := self._find(arrays, True):  # another thread has just compiled it
                 return call
             try:
                 image = self._compiler.another(dict(zip((port.name for port in self.inputs), arrays)), self._store)
@@ -201,7 +225,7 @@ class Model:
             return self._add(image).bind(arrays)
 
     def _add(self, image: Image) -> Executable:
-        version = Executable(image, threads=self.threads)
+        version = Executable(image, threads=self.threads, dice=self._dice)
         # The keys must tell values apart before any call can find a version that depends on them.
         fixed = [i for i, port in enumerate(version.signature.inputs) if port.name in version.signature.fixed]
         self._by_value = tuple(dict.fromkeys([*self._by_value, *fixed]))
@@ -210,6 +234,12 @@ class Model:
             del versions[1]  # the oldest but for the first, which is the most general
         self._versions, self._calls = tuple(versions), {}
         return version
+
+
+def tensors_of(model: Model, feeds: Mapping[str, object]) -> list[tuple[str, Array]]:
+    """The outputs of a call as plain arrays, each with its name."""
+    signature, tensors = model._run(feeds)
+    return list(zip((port.name for port in signature.outputs), signature.interface.with_labels(tensors)))
 
 
 def _summary(arrays: list[Array]) -> Hashable:

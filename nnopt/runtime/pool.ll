@@ -7,12 +7,13 @@
 ; loop, however late the thread is. Hence nobody ever waits for a worker, only for work.
 
 %Frame = type {
-  ptr, ptr, ptr, ptr, ptr,  ; 0-4: the entry function, and its buffers, weights, sizes and arena
+  ptr, ptr, ptr, ptr, ptr,  ; 0-4: the entry function, and its buffers, weights, sizes and regions
   ptr,                      ; 5: the first team of the right size, or null
   ptr,                      ; 6: the team that this call holds, or null
   ptr, i64,                 ; 7, 8: nanoseconds per launch or null, and the time of the last mark
   [4 x i64],                ; 9: the failure
-  ptr, i64, [3 x ptr]       ; 10-12: the function that says whether to stop, when to ask it next, and its reason
+  ptr, i64, [3 x ptr],      ; 10-12: the function that says whether to stop, when to ask it next, and its reason
+  i64, i64                  ; 13, 14: the bytes that the regions hold, and the most that they may
 }
 
 ; Words that different threads write are 128 bytes apart, since CPUs fetch cache lines in pairs.
@@ -54,18 +55,17 @@ switch:
 }
 
 define internal i64 @infer(ptr %frame) nounwind {
-  %call = load [5 x ptr], ptr %frame
-  %entry = extractvalue [5 x ptr] %call, 0
-  %buffers = extractvalue [5 x ptr] %call, 1
-  %weights = extractvalue [5 x ptr] %call, 2
-  %sizes = extractvalue [5 x ptr] %call, 3
-  %arena = extractvalue [5 x ptr] %call, 4
+  %call = load [4 x ptr], ptr %frame
+  %entry = extractvalue [4 x ptr] %call, 0
+  %buffers = extractvalue [4 x ptr] %call, 1
+  %weights = extractvalue [4 x ptr] %call, 2
+  %sizes = extractvalue [4 x ptr] %call, 3
   %team.at = getelementptr %Frame, ptr %frame, i64 0, i32 6
   %failure = getelementptr %Frame, ptr %frame, i64 0, i32 9
   %due.at = getelementptr %Frame, ptr %frame, i64 0, i32 11
   store ptr null, ptr %team.at
   store i64 0, ptr %due.at
-  %status = call i64 %entry(ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %frame, ptr %failure)
+  %status = call i64 %entry(ptr %buffers, ptr %weights, ptr %sizes, ptr %frame, ptr %failure)
   %team = load ptr, ptr %team.at
   %alone = icmp eq ptr %team, null
   br i1 %alone, label %done, label %release

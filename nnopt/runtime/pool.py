@@ -14,8 +14,8 @@ from typing import NoReturn, TypeVar
 import numpy as np
 
 from nnopt.core.dtypes import Array
-from nnopt.core.program import MARK, PARALLEL, POLL
-from nnopt.core.system.machine import available_cpus
+from nnopt.core.program import MARK, PARALLEL, POLL, RESERVE
+from nnopt.core.system.machine import available_cpus, memory_limit
 from nnopt.core.target import target_named
 from nnopt.runtime.jit import Library, emit_object
 from nnopt.runtime.memory import address_of, allocate
@@ -24,7 +24,7 @@ from nnopt.runtime.systems import system_functions
 T = TypeVar("T")
 
 _CALL, _RUN_HANDLERS, _MAIN_THREAD = "nnopt_call", "nnopt_run_handlers", "nnopt_main_thread"
-_IMPORTS = (PARALLEL, MARK, POLL)
+_IMPORTS = (RESERVE, PARALLEL, MARK, POLL)
 _LINE_WORDS = 16
 _LINES_BEFORE_SHARES = 8
 
@@ -35,12 +35,14 @@ class Frame(ctypes.Structure):
     _fields_ = (
         *(
             (name, ctypes.c_uint64)
-            for name in ("entry", "buffers", "weights", "sizes", "arena", "teams", "team", "times", "last_mark")
+            for name in ("entry", "buffers", "weights", "sizes", "regions", "teams", "team", "times", "last_mark")
         ),
         ("failure", ctypes.c_int64 * 4),
         ("ask", ctypes.c_uint64),
         ("due", ctypes.c_uint64),
         ("raised", ctypes.c_void_p * 3),
+        ("held", ctypes.c_int64),
+        ("limit", ctypes.c_int64),
     )
 
     def raise_interruption(self) -> NoReturn:
@@ -49,13 +51,14 @@ class Frame(ctypes.Structure):
         raise AssertionError("the call stopped for no reason")
 
 
-def new_frame(entry: int, buffers: int, weights: int, threads: int) -> Frame:
-    ask = _library().address_of(_RUN_HANDLERS)
-    return Frame(entry=entry, buffers=buffers, weights=weights, teams=_teams_of(threads), ask=ask)
+def new_frame(entry: int, buffers: int, regions: int, weights: int, threads: int) -> Frame:
+    ask, teams = _library().address_of(_RUN_HANDLERS), _teams_of(threads)
+    return Frame(entry, buffers, weights, regions=regions, teams=teams, ask=ask, limit=memory_limit())
 
 
 def pool_ir(triple: str) -> str:
-    return Path(__file__).with_suffix(".ll").read_text() + system_functions(triple)
+    written = (Path(__file__).with_name(name).read_text() for name in ("pool.ll", "regions.ll"))
+    return "".join(written) + system_functions(triple)
 
 
 def _immortal(value: T) -> T:

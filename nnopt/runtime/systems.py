@@ -51,9 +51,17 @@ _LINUX = """
 @quick_clock = internal constant i32 6  ; CLOCK_MONOTONIC_COARSE
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i32 @sched_setaffinity(i32, i64, ptr)
+declare i32 @madvise(ptr, i64, i32)
+define internal void @ask_for_huge_pages(ptr %start, i64 %length) nounwind {
+  %is.large = icmp sge i64 %length, 2097152
+  %advised = select i1 %is.large, i64 %length, i64 0
+  call i32 @madvise(ptr %start, i64 %advised, i32 14)  ; MADV_HUGEPAGE
+  ret void
+}
 """
 _OTHER_SYSTEM = f"""
 @quick_clock = internal constant i32 {time.CLOCK_MONOTONIC}
+define internal void @ask_for_huge_pages(ptr %start, i64 %length) nounwind {{ ret void }}
 define internal i32 @sched_getaffinity(i32 %thread, i64 %size, ptr %cpus) nounwind {{ ret i32 -1 }}
 define internal i32 @sched_setaffinity(i32 %thread, i64 %size, ptr %cpus) nounwind {{ ret i32 -1 }}
 """

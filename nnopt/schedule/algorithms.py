@@ -29,6 +29,8 @@ FLAT_SORT = 128
 """Up to this length, looking at every element at each step is faster than keeping an offer from each group."""
 SORT_GROUP_STEP = 16
 """A group is a whole number of pairs of vectors."""
+FEWEST_RADIX_STEPS, ELEMENTS_PER_SELECTION = 32, 16
+"""Sorting by digits costs as much as selecting so many elements, and one more for each so many in the row."""
 
 # Winograd
 TYPICAL_SIDE = 224
@@ -77,6 +79,11 @@ def _cycles(multiply_adds: Dim) -> int:
 def sorts_in_groups(size: Dim, count: Dim) -> bool:
     """One or two steps cannot repay the first pass over the groups."""
     return typical(count) > 2 and not dims.is_at_least(FLAT_SORT, size)
+
+
+def fewest_for_radix(size: Dim) -> Dim:
+    """From this many wanted elements on, it is quicker to sort the whole row than to select them."""
+    return FEWEST_RADIX_STEPS + size // ELEMENTS_PER_SELECTION
 
 
 def sorting_group(size: Dim) -> int:
@@ -191,3 +198,7 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Ta
         block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
     work = _cycles(2 * heads * dims.round_up(queries, width) * keys * depth)
     return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES)
+
+
+WALKING_ROWS = 64
+"""So many rows go down a tree together: enough to repay fetching it, and few enough that their keys stay in L1."""

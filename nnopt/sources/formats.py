@@ -1,9 +1,10 @@
 """What kind of thing a source is, told without importing xdsl or onnx."""
 
+import io
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from nnopt.core.errors import Error
 from nnopt.onnx.format.bundle import Bundle
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
 Opened: TypeAlias = "Bundle | ModelProto | ModuleOp"
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Opened"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Opened"
 
 _MLIR = re.compile(rb'(\xef\xbb\xbf)?\s*(//|[#!][\w$.]+\s*=|"?(builtin\.)?module\b|"?func\.)')
 
@@ -28,7 +29,19 @@ def opened(source: Any) -> Opened:
         return Bundle.of(bytes(source))
     if isinstance(source, Bundle) or is_module(source) or type(source).__name__ == "ModelProto":
         return source
-    raise Error(f"expected a path, bytes, an onnx.ModelProto or a module, got {type(source).__name__}")
+    if callable(getattr(source, "read", None)):
+        return Bundle.of(_contents_of(source))
+    raise Error(f"expected a path, bytes, a binary file, an onnx.ModelProto or a module, got {type(source).__name__}")
+
+
+def _contents_of(file: IO[bytes]) -> bytes:
+    """From its position to its end."""
+    if isinstance(file, io.TextIOBase):
+        raise Error('a model is read as bytes; open the file with "rb"')
+    try:
+        return bytes(file.read())
+    except (OSError, TypeError, ValueError) as error:
+        raise Error(f"cannot read the model from this {type(file).__name__}: {error}") from None
 
 
 def is_module(source: object) -> bool:

@@ -1,12 +1,13 @@
 """From any source to a module of the caller's own."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
@@ -21,23 +22,30 @@ Shapes = Mapping[str, Sequence[int]]
 
 
 def read_module(
-    source: Any, shapes: Shapes, example: Mapping[str, Array] | None = None, fed: Collection[str] = ()
+    source: Any,
+    shapes: Shapes,
+    example: Mapping[str, Array] | None = None,
+    fed: Counts | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> ModuleOp:
     """`shapes` pins inputs. With an `example`, the module is one that code for that call can be compiled from.
 
-    `fed` names inputs whose defaults are overridden. A lowered module can no longer be specialised, and is given as it
-    is.
+    `fed` counts the tensors of the inputs whose defaults are overridden, and of the sequences and optionals. A lowered
+    module can no longer be specialised, and is given as it is.
     """
     source = opened(source)
     if not is_mlir(source):
         importer = import_whole("nnopt.onnx.importer.model")
-        return importer.import_model(source, shapes=shapes or None, example=example, fed=fed)
+        return importer.import_model(source, shapes=shapes or None, example=example, fed=fed, outputs=outputs)
     if isinstance(source, Bundle):
         file = str(source.main.path or "<bytes>")
         module = parse_module(decode(source.main.read(), file), file, verify=stages.verify)
     else:
         module = source.clone()
         _verify(module, "the module is invalid")
+    if outputs is not None:
+        nn.require_nn_stage(module, "given other outputs")
+        nn.keep_outputs(nn.entry_of(module), outputs)
     if not nn.is_lowered(module):
         _specialise(module, shapes, example)
     return module
@@ -47,25 +55,30 @@ def read_for_call(source: Any, feeds: Mapping[str, object]) -> ModuleOp:
     """A module that takes these feeds, if the source has one. A module is given as it is, not copied."""
     if isinstance(source := opened(source), ModuleOp):
         return source
+    if is_mlir(source):
+        return read_module(source, {})
+    module, signature = _read_or_declare(source, None)
+    if isinstance(feeds, Mapping):
+        others = set(feeds).difference(port.name for port in signature.inputs)
+        fed = {**dict.fromkeys(others and others & read_defaults(source), 1), **signature.interface.counts(feeds)}
+        module, signature = _read_or_declare(source, fed) if fed else (module, signature)
+    arrays = signature.accept(feeds)
+    if module is not None and signature.admits(arrays):
+        return module
+    return read_module(source, {}, {port.name: array for port, array in zip(signature.inputs, arrays)}, fed)
+
+
+def _read_or_declare(source: Any, fed: Counts | None) -> tuple[ModuleOp | None, Signature]:
+    """Without a module, if it takes a call to make one."""
     try:
-        module = read_module(source, {}, fed=list(feeds) if isinstance(feeds, Mapping) else ())
+        module = read_module(source, {}, fed=fed)
     except NeedsExample as need:
-        signature = Signature(need.inputs, need.outputs)
-    else:
-        if nn.is_lowered(module):
-            return module
-        signature = nn.signature_of(nn.entry_of(module))
-        if signature.admits(signature.accept(feeds)):
-            return module
-    return read_module(source, {}, {port.name: array for port, array in zip(signature.inputs, signature.accept(feeds))})
+        return None, need.declared
+    return module, (attributes.signature_of if nn.is_lowered(module) else nn.signature_of)(nn.entry_of(module))
 
 
 def read_signature(source: Any) -> Signature:
-    try:
-        module = read_module(source, {})
-    except NeedsExample as need:
-        return Signature(need.inputs, need.outputs)
-    return (attributes.signature_of if nn.is_lowered(module) else nn.signature_of)(nn.entry_of(module))
+    return _read_or_declare(source, None)[1]
 
 
 def read_defaults(source: Opened) -> frozenset[str]:
@@ -90,14 +103,14 @@ def _verify(module: ModuleOp, problem: str) -> None:
 
 
 def _specialise(module: ModuleOp, shapes: Shapes, example: Mapping[str, Array] | None) -> None:
-    """Text cannot be imported again under other assumptions, so all that an example adds is the symbols that are 0."""
+    """Text cannot be imported again under other assumptions, so an example can only be refused."""
     if not shapes and example is None:
         return
     signature = nn.signature_of(nn.entry_of(module))
     signature.check_names(shapes)
     sizes = signature.sizes_in(shapes)
     if example is not None:
-        sizes |= {name: 0 for name, size in signature.bind(signature.accept(example)).items() if size == 0}
+        signature.check(signature.accept(example))
     if sizes:
         nn.bind_symbols(nn.entry_of(module), sizes)
         _verify(module, f"the model cannot take {', '.join(f'{name} = {size}' for name, size in sizes.items())}")

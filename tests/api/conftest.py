@@ -30,13 +30,17 @@ def onnx_model():
 
 
 class Layer:
-    """tanh(x @ w), with an open batch."""
+    """tanh(x[:1000] @ w), with an open batch. One of `LONGER` rows takes another version."""
+
+    LONGER = 1001
 
     def __init__(self, build, seed):
         random = np.random.default_rng(seed)
         self.w = random.standard_normal((37, 21), np.float32) / 6
         self.x = random.standard_normal((5, 37), np.float32)
-        self.proto = build("g (float[batch, 37] x) => (float[batch, 21] y) { h = MatMul(x, w) y = Tanh(h) }", w=self.w)
+        graph = """g (float[batch, 37] x) => (float[batch, 21] y) {
+            n = Shape<end = 1>(x)  e = Min(n, b)  r = Slice(x, a, e)  h = MatMul(r, w)  y = Tanh(h) }"""
+        self.proto = build(graph, w=self.w, a=np.int64([0]), b=np.int64([1000]))
 
     def save(self, path, **options):
         onnx.save(onnx.ModelProto.FromString(self.proto.SerializeToString()), path, format="protobuf", **options)
@@ -48,9 +52,9 @@ class Layer:
         return self.save(folder / "model.onnx", save_as_external_data=True, location="w.bin")
 
     def check(self, model, batch=5):
-        y = model(self.x[:batch])
-        assert y.dtype == np.float32 and y.shape == (batch, 21)
-        np.testing.assert_allclose(y, np.tanh(self.x[:batch] @ self.w), atol=1e-5)
+        y = model(x := np.resize(self.x, (batch, 37)))
+        assert y.dtype == np.float32 and y.shape == (min(batch, 1000), 21)
+        np.testing.assert_allclose(y, np.tanh(x[:1000] @ self.w), atol=1e-5)
 
 
 @pytest.fixture

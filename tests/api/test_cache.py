@@ -28,7 +28,7 @@ def test_every_version_comes_back(layer, compiles):
     for _ in range(2):
         model = nnopt.compile(layer.proto, cache=True)
         layer.check(model)
-        layer.check(model, batch=0)
+        layer.check(model, layer.LONGER)
     assert compiles() == len(store.entries()) == 2
 
 

@@ -1,6 +1,7 @@
 """Sources, options and inputs, right and wrong."""
 
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -68,7 +69,7 @@ def test_a_module_is_neither_changed_nor_followed(layer):
     model, better = nnopt.compile(module), nnopt.optimize(module)
     assert format_module(module) == text and "#nn.dims<batch, 21>" in format_module(better)
     module.body.block.detach_op(module.body.block.first_op)
-    layer.check(model, batch=0)
+    layer.check(pickle.loads(pickle.dumps(model)))
 
 
 def test_ports(model):
@@ -199,8 +200,8 @@ def test_lowered_text_is_a_source_that_cannot_be_specialised(layer, stage):
     text = lowered_text(layer.proto, stage, target_named(threads=2))
     for threads in 1, 3:
         layer.check(model := nnopt.compile(text, trusted=True, shapes={"x": (5, 37)}, threads=threads))
-    with pytest.raises(nnopt.Error, match="batch to be at least 1"):
-        layer.check(model, batch=0)
+    with pytest.raises(nnopt.Error, match="requires 1000 - batch >= 0"):
+        layer.check(model, layer.LONGER)
     assert model.versions == 1
     with pytest.raises(nnopt.Error, match=re.escape("expected [batch, 37]")):
         nnopt.compile(text, trusted=True, shapes={"x": (5, 3)})

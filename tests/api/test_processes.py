@@ -102,11 +102,11 @@ def test_a_child_forked_during_a_compile_can_run_and_compile(layer, monkeypatch)
         return read_module(*arguments)
 
     monkeypatch.setattr(loading, "read_module", stall)
-    compiling = threading.Thread(target=layer.check, args=(model, 0))
+    compiling = threading.Thread(target=layer.check, args=(model, layer.LONGER))
     compiling.start(), entered.wait()
     if (child := os.fork()) == 0:
         try:
-            layer.check(model), layer.check(model, batch=0)
+            layer.check(model), layer.check(model, layer.LONGER)
             os._exit(0)
         finally:
             os._exit(1)

@@ -26,7 +26,7 @@ ENDLESS = """g (float[1] x, bool go) => (float[1] y) {
 COUNTED = """g (float[1] x) => (float[1] y) <int64 n = {4611686018427387904}> {
     y = Loop(n, "", x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) { d = Identity(c) t = Sin(s) }>
 }"""
-RESHAPE = "g (float[6] x, int64[2] s) => (float[a, b] y) { r = Reshape(x, s) y = Softmax(r) }"
+UNSQUEEZE = "g (float[6] x, int64[1] axes) => (float[a, b] y) { r = Unsqueeze(x, axes) y = Softmax(r) }"
 
 
 @contextlib.contextmanager
@@ -58,8 +58,8 @@ def test_ctrl_c_ends_the_command(onnx_model, tmp_path):
 import os, signal, sys, threading
 from nnopt.runtime.model import Model
 from nnopt.tools import cli
-run = Model.run
-Model.run = lambda *arguments: threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start() or run(*arguments)
+run = Model._run
+Model._run = lambda *arguments: threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start() or run(*arguments)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(cli.main(["run", sys.argv[1]]))"""
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "m.onnx"], capture_output=True, timeout=120)
@@ -68,23 +68,23 @@ sys.exit(cli.main(["run", sys.argv[1]]))"""
 
 @pytest.mark.parametrize("error", [TimeoutError("late"), ValueError("late"), nnopt.Error("late"), KeyboardInterrupt()])
 def test_a_handlers_exception_goes_through_a_compile_and_is_forgotten(error, onnx_model, monkeypatch):
-    model, axis_in = nnopt.compile(onnx_model(RESHAPE)), forms.axis_in
+    model, axis_in = nnopt.compile(onnx_model(UNSQUEEZE)), forms.axis_in
     with monkeypatch.context() as patch, raising_on(signal.SIGUSR1, error) as handler:
         patch.setattr(forms, "axis_in", lambda *arguments: signal.raise_signal(signal.SIGUSR1) or axis_in(*arguments))
         with pytest.raises(type(error)) as caught:
-            model(np.ones(6), [2, 3])
+            model(np.ones(6), [0])
         assert caught.value is error and signal.getsignal(signal.SIGUSR1) is handler
-    assert model(np.ones(6), [3, 2]).shape == (3, 2) and model(np.ones(6), [2, 3]).shape == (2, 3)
+    assert model(np.ones(6), [1]).shape == (6, 1) and model(np.ones(6), [0]).shape == (1, 6)
 
 
 @pytest.mark.parametrize("how", ["python", "system"])
 def test_a_failed_allocation_is_an_error_and_is_forgotten(how, onnx_model, monkeypatch):
-    model, allocate = nnopt.compile(onnx_model(RESHAPE)), weights.allocate
+    model, allocate = nnopt.compile(onnx_model(UNSQUEEZE)), weights.allocate
     with monkeypatch.context() as patch:
         patch.setattr(weights, "allocate", lambda _: np.empty(2**60, np.uint8) if how == "python" else allocate(2**60))
         with pytest.raises(nnopt.Error, match=r"out of memory|cannot allocate"):
-            model(np.ones(6), [2, 3])
-    assert model(np.ones(6), [2, 3]).shape == (2, 3)
+            model(np.ones(6), [0])
+    assert model(np.ones(6), [0]).shape == (1, 6)
 
 
 def test_a_child_forked_while_the_compiler_is_imported_can_compile(layer, tmp_path):
@@ -92,12 +92,12 @@ def test_a_child_forked_while_the_compiler_is_imported_can_compile(layer, tmp_pa
 import os, signal, sys, threading, time, numpy, nnopt
 model = nnopt.compile(sys.argv[1])
 assert "xdsl" not in sys.modules
-threading.Thread(target=model, args=[numpy.ones((0, 37))]).start()
+threading.Thread(target=model, args=[numpy.ones((1001, 37))]).start()
 while sys.argv[2] not in sys.modules:
     time.sleep(0.001)
 if os.fork() == 0:
     signal.alarm(100)
-    os._exit(model(numpy.ones((0, 37))).shape != (0, 21))
+    os._exit(model(numpy.ones((1001, 37))).shape != (1000, 21))
 sys.exit(os.wait()[1] != 0)"""
     for package in "xdsl", "onnx":
         layer.proto.doc_string = package

@@ -14,7 +14,7 @@ from nnopt.core.system import held
 from nnopt.runtime import model as runtime
 from nnopt.sources import loading
 
-RESHAPE = "g (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
+UNSQUEEZE = "g (float[12] x, int64[2] axes) => (float[a, b, c] y) { y = Unsqueeze(x, axes) }"
 X = np.arange(12, dtype=np.float32)
 
 
@@ -25,13 +25,13 @@ def test_one_compile_serves_every_size(layer, compiles):
     assert compiles() == model.versions == 1
 
 
-def test_an_empty_input_gets_a_version_of_its_own(layer, compiles):
+def test_an_empty_input_needs_no_other_version(layer, compiles):
     for original in layer.proto, nnopt.load(layer.proto):
         model = nnopt.compile(original)
         for batch in 0, 3, 0:
             layer.check(model, batch)
-        assert model.versions == 2
-    assert compiles() == 4
+        assert model.versions == 1
+    assert compiles() == 2
 
 
 def test_one_name_for_unequal_sizes(onnx_model):
@@ -48,18 +48,18 @@ def test_an_open_dimension_that_turns_out_to_broadcast(onnx_model):
         model(X[:2], X[:3])
 
 
-def test_values_that_decide_a_shape_are_guarded_and_versions_bounded(onnx_model, monkeypatch, compiles):
+def test_values_that_decide_an_axis_are_guarded_and_versions_bounded(onnx_model, monkeypatch, compiles):
     monkeypatch.setattr(runtime, "MAX_VERSIONS", 2)
-    model = nnopt.compile(onnx_model(RESHAPE), cache=True)
-    assert [port.name for port in model.inputs + model.outputs] == ["x", "shape", "y"]
-    shape = np.zeros(2, np.int64)
-    for shape[:] in [(3, 4), (4, 3), (3, 4), (2, 6), (4, 3), (2, 6)]:
-        assert np.array_equal(model(X, shape), X.reshape(shape))
+    model = nnopt.compile(onnx_model(UNSQUEEZE), cache=True)
+    assert [port.name for port in model.inputs + model.outputs] == ["x", "axes", "y"]
+    axes = np.zeros(2, np.int64)
+    for axes[:] in [(0, 1), (0, 2), (0, 1), (1, 2), (0, 2), (1, 2)]:
+        assert np.array_equal(model(X, axes), np.expand_dims(X, tuple(axes)))
     assert model.versions == 2 and compiles() == 3
 
 
 def test_a_plainly_wrong_or_repeated_bad_call_does_not_reach_the_importer(onnx_model, monkeypatch):
-    model = nnopt.compile(onnx_model(RESHAPE))
+    model = nnopt.compile(onnx_model(UNSQUEEZE))
     with pytest.raises(nnopt.Error) as first:
         model(X, [5, 5])
     monkeypatch.delattr(loading, "read_module")
@@ -67,26 +67,25 @@ def test_a_plainly_wrong_or_repeated_bad_call_does_not_reach_the_importer(onnx_m
         model(X, [5, 5])
     assert str(first.value) == str(second.value)
     with pytest.raises(nnopt.Error, match=r"has shape \[11\], expected \[12\]"):
-        model(X[1:], [3, 4])
+        model(X[1:], [0, 1])
 
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_versions_share_their_weights(layer, onnx_model, cached):
-    graph = "g (float[5, 37] x, int64[2] s) => (float[a, b] y) { h = MatMul(x, w) y = Reshape(h, s) }"
+    graph = "g (float[5, 37] x, int64[1] s) => (float[a, b, c] y) { h = MatMul(x, w) y = Unsqueeze(h, s) }"
     for _ in range(1 + cached):
         model = nnopt.compile(onnx_model(graph, w=layer.w), cache=True)
-        for shape in (7, 15), (3, 35):
-            np.testing.assert_allclose(model(layer.x, shape), (layer.x @ layer.w).reshape(shape), atol=1e-5)
+        for axis in 0, 2:
+            np.testing.assert_allclose(model(layer.x, [axis]), np.expand_dims(layer.x @ layer.w, axis), atol=1e-5)
     first, second = (max(version.image.weights, key=len) for version in model._versions)
     assert first is second and len(first) >= layer.w.nbytes
 
 
 def test_threads_that_race_for_a_version_compile_it_once(onnx_model, compiles):
-    model = nnopt.compile(onnx_model(RESHAPE), cache=False)
-    shapes = [(3, 4), (6, 2)] * 50
+    model = nnopt.compile(onnx_model(UNSQUEEZE), cache=False)
     with ThreadPoolExecutor(8) as callers:
-        results = list(callers.map(lambda shape: model(X, shape), shapes))
-    assert [result.shape for result in results] == shapes and compiles() == 2
+        results = list(callers.map(lambda axes: model(X, axes), [(0, 1), (1, 2)] * 50))
+    assert [result.shape for result in results] == [(1, 1, 12), (12, 1, 1)] * 50 and compiles() == 2
 
 
 @pytest.fixture(params=["copied", "held open"])
@@ -104,7 +103,7 @@ def test_a_later_version_is_of_the_file_as_it_was(layer, other_layer, tmp_path, 
     model = nnopt.compile(path)
     path.unlink()
     save(other_layer)
-    layer.check(model, batch=0)
+    layer.check(model, layer.LONGER)
     layer.check(pickle.loads(pickle.dumps(model)))
 
 
@@ -124,14 +123,14 @@ def test_a_large_file_overwritten_in_place_is_noticed(layer, other_layer, tmp_pa
     other_layer.save(path)
     layer.check(model)
     with pytest.raises(nnopt.Error, match="was overwritten"):
-        layer.check(model, batch=0)
+        layer.check(model, layer.LONGER)
 
 
 def test_a_relative_path_outlasts_a_change_of_directory(layer, tmp_path, monkeypatch):
     monkeypatch.chdir(layer.save_with_external_data(tmp_path / "m").parent)
     model = nnopt.compile("model.onnx")
     monkeypatch.chdir(tmp_path)
-    layer.check(model, batch=0)
+    layer.check(model, layer.LONGER)
 
 
 def test_a_dropped_model_frees_its_code_and_weights_at_once(layer):

@@ -217,17 +217,28 @@ def _arg_sort(operator, value, x):
     return Ball.exact(value).opened(may_swap | np.isinf(reach))
 
 
+def _forest(operator, value, keys, nodes, values, walks):
+    def summed(array):
+        return _apply(replace(operator, combine="add"), keys.value, nodes.value, array, walks.value)
+
+    spread = summed(values.radius)
+    result = _summed(value, summed(values.size), _finite(spread), walks.value.shape[1], np.isinf(spread))
+    return result.opened(keys.is_open.any(1)[:, None, None])
+
+
 class Analysis:
     """Of one call. `is_finite` tells afterwards whether every value was an ordinary number."""
 
     def __init__(self, sizes, winograd):
-        self.sizes, self.winograd, self.is_finite = sizes, winograd, True
+        self.sizes, self.winograd, self.is_finite = dict(sizes), winograd, True
 
     def block(self, block, arguments):
         values = dict(zip(block.args, arguments))
         for op in list(block.ops)[:-1]:
             operator, operands = op.operator.bound(self.sizes), [values[operand] for operand in op.operands]
-            if op.regions:
+            if isinstance(operator, nn.Define):
+                self.sizes[operator.symbol], values[op.results[0]] = int(operands[0].value), operands[0]
+            elif op.regions:
                 values.update(
                     zip(op.results, self.control(operator, operands, [region.block for region in op.regions]))
                 )
@@ -296,6 +307,8 @@ class Analysis:
                 return Ball(value, _apply(operator, data.radius, indices.value)).opened(indices.is_open.any())
             case nn.Scatter():
                 return _scatter(operator, value, *operands).opened(operands[1].is_open.any())
+            case nn.Forest():
+                return _forest(operator, value, *operands)
             case nn.ArgSort():
                 return _arg_sort(operator, value, *operands)
         return Ball(value, _apply(operator, *(x.radius for x in operands)).clip(0))

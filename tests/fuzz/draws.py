@@ -41,6 +41,8 @@ class Draws(Random):
         for symbol in self.symbols:
             for binding, options in zip(self.bindings, self.shuffled(sizes)):
                 binding[str(symbol)] = self.choice(options)
+        if self.symbols and self.chance(0.4):
+            self.bindings.append({**self.bindings[0], str(self.choice(self.symbols)): 0})
         self.dtype = F32 if self.chance(0.6) else self.choice(FLOATS if self.chance(0.4) else DTYPES)
         self.feeds = {}
         """For each input, its array in each call."""

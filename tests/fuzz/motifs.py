@@ -11,6 +11,7 @@ from fuzz.draws import DTYPES, FLOATS, need
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, I16, I64, is_float
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import collecting_guards
 from nnopt.dialects import nn
 
 FUNCTIONS = [operator for operator in nn.OPERATORS.values() if isinstance(operator, nn.Function)]
@@ -39,7 +40,7 @@ def swapped(g, function, a, b):
     return function(b, a) if g.chance(0.3) else function(a, b)
 
 
-@motif(7)
+@motif(8)
 def function(g, x):
     kind = "f" if is_float(x.dtype) else "b" if x.dtype == BOOL else "i"
     f = g.choice([f for f in FUNCTIONS if kind in f.accepts])
@@ -303,3 +304,29 @@ def control(g, x):
         op = nn.Apply(nn.While(4), [g.operand((), BOOL), nn.constant(0, I64), x, y], [region])
     g.values.append(g.choice(op.results))
     return g.choice(op.results[-2:])
+
+
+@motif(2)
+def computed_size(g, x):
+    """Inside a branch, an axis is cut to a length that comes from data, worked on, and padded back."""
+    axis = g.axis(x)
+    mask, name = g.input(x.shape[axis : axis + 1], BOOL), f"k{len(g.feeds)}"
+    a, flags, size = nn.Placeholder(x.type), nn.Placeholder(mask.type), dims.symbol(name)
+    with collecting_guards():
+        count = nn.define(nn.reshape(nn.reduce_sum(nn.cast(flags, I64), [0]), ()), name)
+        part = nn.slice_axis(a, axis, 0, size)
+        part = step(g, part, nn.slice_axis(a, axis, x.shape[axis] - size, size))
+        whole = nn.pad(part, 1, [0] * x.rank, nn.with_dim((0,) * x.rank, axis, x.shape[axis] - size))
+    regions = [nn.build_region([a, flags], [whole], [count]), nn.build_region([a, flags], [a])]
+    return nn.Apply(nn.If(), [g.operand((), BOOL, constant=0.2), x, mask], regions)
+
+
+@motif(0.7, ranks=(2,))
+def forest(g, x):
+    """Its nodes are any numbers, so walks go in circles and out of range."""
+    need(x.rank == 2)
+    keys, count = nn.sort_key(x), g.randint(1, 40)
+    nodes = nn.constant(g.numbers.integers(-2, [7, 3, count + 1], (count, 3)), keys.dtype)
+    walks = nn.constant(g.numbers.integers(-1, count + 1, (g.randint(1, 3), g.randint(0, 5), 2)), dtypes.I32)
+    values = g.operand((count, g.size()), g.choice([dtypes.F32, dtypes.F64]), constant=0.7)
+    return nn.forest(keys, nodes, values, walks, g.choice(["add", "add", "min", "max"]))

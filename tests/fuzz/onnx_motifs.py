@@ -132,3 +132,31 @@ def loop(g, x):
     body = g.subgraph(lambda: [(g.node("Identity", going), BOOL), (g.node("Add", state, alias), FLOAT)], inputs)
     count = g.with_axes("Squeeze", 13, g.size(), [0]) if g.random() < 0.5 else np.int64(g.randint(0, 3))
     return g.node("Loop", count, np.array(True), g.node("Neg", x), body=body)
+
+
+def counted(g):
+    """A small number that comes from data, as a vector."""
+    is_positive = g.node("Cast", g.node("Greater", g.choice(list(g.declared)), np.float32(0.3)), to=INT64)
+    return g.node("Mod", g.node("Reshape", g.node("ReduceSum", is_positive), [1]), [g.choice([2, 3, 5])])
+
+
+@motif(5)
+def sized_by_data(g, x):
+    rank, kind, n = len(g.shape(x)), g.randrange(8), counted(g)
+    if kind == 0:
+        return g.node("Cast", g.node("NonZero", g.node("Greater", g.choice(list(g.declared)), np.float32(0))), to=FLOAT)
+    if kind == 1:
+        mask = g.node("Greater", g.node("Reshape", g.choice(list(g.declared)), [-1]), np.float32(0))
+        return g.node("Compress", x, mask, **g.choice([{}, {"axis": g.axis(x)}]))
+    if kind == 2:
+        return g.node("Unique", g.choice(list(g.declared)), sorted=g.randint(0, 1))
+    if kind == 3:
+        return g.node("Slice", x, *g.sample([n, g.choice([[0], [-1], [99]])], 2), [g.axis(x)], [g.choice([1, 1, 2])])
+    if kind == 4:
+        return g.node("Pad", x, g.node("Concat", *g.sample([n, *[[0]] * (2 * rank - 1)], 2 * rank), axis=0))
+    if kind == 5:
+        return g.node("Tile", x, g.node("Concat", *g.sample([n, *[[1]] * (rank - 1)], rank), axis=0))
+    if kind == 6:
+        return g.node("Expand", x, g.node("Concat", n, *[[1]] * rank, axis=0))
+    limit = g.node("Cast", g.with_axes("Squeeze", 13, n, [0]), to=FLOAT)
+    return g.node("Add", g.with_axes("Unsqueeze", 13, x, [-1]), g.node("Range", np.float32(0), limit, np.float32(0.5)))

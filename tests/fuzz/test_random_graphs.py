@@ -59,8 +59,9 @@ def test_steps_and_edges_see_the_values_that_the_graph_wrote(batch):
 
 
 def test_the_graphs_hold_every_op_and_dtype():
-    ops = [op for seed in range(1500) for op in generate(seed).exprs if isinstance(op, nn.Apply)]
-    assert {op.operator.name for op in ops} == set(nn.OPERATORS) - {"kernel", "opaque"}
+    ops = [op for seed in range(2000) for op in generate(seed).exprs if isinstance(op, nn.Apply)]
+    inner = [op for x in ops for region in x.regions for op in region.walk() if isinstance(op, nn.Op)]
+    assert {op.operator.name for op in (*ops, *inner)} == set(nn.OPERATORS) - {"kernel", "opaque"}
     assert len({op.dtype for op in ops}) == 13
 
 

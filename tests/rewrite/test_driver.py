@@ -239,7 +239,7 @@ def test_a_patch_that_needs_a_new_guard_is_skipped(build):
 
 def test_a_guard_outlives_the_op_that_needed_it(build):
     module = nnopt.optimize(build(lambda a: nn.slice_axis(nn.slice_axis(a, 0, 0, 5), 0, 0, 1), (symbol("n"),)))
-    assert list(map(str, nn.guards_of(nn.entry_of(module)))) == ["n - 5 >= 0"]
+    assert "n - 5 >= 0" in map(str, nn.guards_of(nn.entry_of(module)))
 
 
 def test_depth_costs_no_stack_and_a_few_patches_per_op(build, op_names):

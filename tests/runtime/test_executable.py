@@ -20,6 +20,7 @@ from nnopt.core.program import FENCE_BYTES, Launch, Program, Weight
 from nnopt.core.shapes.dims import round_up, symbol
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import PRESETS, target_named
+from nnopt.lowering.affine_to_llvm.plan import plan_function
 from nnopt.runtime import pool
 from nnopt.runtime.executable import Executable
 from nnopt.runtime.image import Image
@@ -31,6 +32,7 @@ N = symbol("n")
 
 # y = x + rounds * w[0], by one parallel loop per round; `who` is the thread that last ran each index.
 COUNTING = """
+declare ptr @nnopt_reserve(ptr, i64, i64)
 declare void @nnopt_parallel(ptr, ptr, ptr, i64)
 declare void @nnopt_mark(ptr, i64)
 define internal void @task(ptr %closure, i64 %index, i64 %thread) {
@@ -47,8 +49,11 @@ define internal void @task(ptr %closure, i64 %index, i64 %thread) {
   store i64 %thread, ptr %who.at
   ret void
 }
-define i64 @nnopt_main(ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %team) {
+define i64 @nnopt_main(ptr %buffers, ptr %weights, ptr %sizes, ptr %team) {
 start:
+  %bytes.at = getelementptr i64, ptr %sizes, i64 1
+  %needed = load i64, ptr %bytes.at
+  %arena = call ptr @nnopt_reserve(ptr %team, i64 0, i64 %needed)
   call void @nnopt_mark(ptr %team, i64 -1)
   %all = load [4 x ptr], ptr %buffers
   %x = extractvalue [4 x ptr] %all, 0
@@ -81,13 +86,19 @@ done:
 """
 
 
+def planned(llvm_ir, signature, arena_bytes):
+    declarations = {}
+    return "\n".join([llvm_ir, plan_function(signature, arena_bytes, declarations), *declarations])
+
+
 def counting(threads, arena_bytes=24):
     signature = Signature(
         (Port("x", I64, (N,)), Port("rounds", I64, ())), (Port("y", I64, (N,)), Port("who", I64, (N,)))
     )
     launches = tuple(Launch(name, name, (), 0, 0) for name in ("copy", "count"))
     weights = (Weight.of(np.array([3])),)
-    return Program(signature, target_named(threads=threads), COUNTING, weights, arena_bytes, ("no rounds",), launches)
+    llvm_ir = planned(COUNTING, signature, arena_bytes)
+    return Program(signature, target_named(threads=threads), llvm_ir, weights, arena_bytes, ("no rounds",), launches)
 
 
 def check_counts(executable, n, rounds):
@@ -173,15 +184,20 @@ def test_profile_sums_the_visits_to_each_step():
     assert sum(seconds) < time.monotonic() - start
 
 
-def test_an_empty_symbol_is_refused():
-    with pytest.raises(Error, match="n to be at least 1"):
-        Executable.from_program(counting(1)).run([np.arange(0), 1])
+def test_a_symbol_may_be_zero():
+    assert [y.shape for y in Executable.from_program(counting(1)).run([np.arange(0), 1])] == [(0,), (0,)]
+
+
+def test_sizes_that_overflow_are_refused():
+    executable = Executable.from_program(counting(1, arena_bytes=2**32 * N * N))
+    with pytest.raises(Error, match="more memory than 64 bits can count"):
+        executable.run([np.arange(2**16), 1])
 
 
 def test_a_call_past_the_memory_limit_is_refused():
     executable = Executable.from_program(counting(1, arena_bytes=24 * N * N * N))
     with pytest.raises(Error, match=r"this call would take [\d,.]+ GiB"):
-        executable.run([np.arange(10**6), 1])
+        executable.run([np.arange(10**5), 1])
     check_counts(executable, 5, 1)
 
 
@@ -190,7 +206,7 @@ def test_a_huge_arena_is_kept_only_while_it_is_needed():
     kept = []
     for n in 100, 100, 100, 2:
         check_counts(executable, n, 1)
-        kept.append(executable.workspaces[0].capacity > KEPT_BYTES)
+        kept.append(executable.workspaces[0].frame.held > KEPT_BYTES)
     assert kept == [False, True, True, False]
 
 
@@ -276,10 +292,10 @@ ARM_HOST = """
 #include <stdint.h>
 extern int64_t nnopt_main(), nnopt_call(void *);
 static _Alignas(128) int64_t team[8 + 3][16] = {{0, 3, 64}};
-static int64_t x[999], y[999], who[999], rounds = 20, step = 3, n = 999, arena[3];
+static int64_t x[999], y[999], who[999], rounds = 20, step = 3, n = 999, sizes[] = {999, 24}, region[3];
 int main(void) {
   void *buffers[] = {x, &rounds, y, who}, *weights[] = {&step};
-  void *frame[18] = {nnopt_main, buffers, weights, &n, arena, team};
+  void *frame[20] = {nnopt_main, buffers, weights, sizes, region, team, [19] = (void *)(1 << 20)};
   for (int helped = 0; helped < 50;) {
     if (nnopt_call(frame)) return 1;
     for (int i = 0; i < n; i++) if (y[i] != 60 || who[i] > 2) return 2;
@@ -302,7 +318,9 @@ def test_the_pool_runs_on_arm(tmp_path, tool):
 
 def run_straying(place, offset, writes=False):
     """Fenced code whose one output is the float at `offset` from one of its buffers, each of 16 floats."""
-    llvm_ir = f"""define i64 @nnopt_main(ptr %buffers, ptr %weights, ptr %sizes, ptr %base, ptr %team) {{
+    llvm_ir = f"""declare ptr @nnopt_reserve(ptr, i64, i64)
+    define i64 @nnopt_main(ptr %buffers, ptr %weights, ptr %sizes, ptr %team) {{
+      %base = call ptr @nnopt_reserve(ptr %team, i64 0, i64 0)
       %all = load [2 x ptr], ptr %buffers
       %input = extractvalue [2 x ptr] %all, 0
       %output = extractvalue [2 x ptr] %all, 1
@@ -317,6 +335,7 @@ def run_straying(place, offset, writes=False):
     data = np.arange(16, dtype=F32)
     signature = Signature((Port("x", F32, (N,)),), (Port("y", F32, (N,)),))
     gap = round_up(4 * N, FENCE_BYTES)
+    llvm_ir = planned(llvm_ir, signature, gap + FENCE_BYTES)
     program = Program(signature, target_named(), llvm_ir, (Weight.of(data),), gap + FENCE_BYTES, (), (), (gap,))
     return Executable.from_program(program, fenced=True).run([data])[0]
 

@@ -1,7 +1,7 @@
 /* Calls a compiled model once, as nnopt/core/program.py describes, with every buffer ending at a guard page.
  *
  * Standard input holds 64-bit counts and blobs, each blob after its length: the number of threads, the sizes, the
- * weights, the inputs, the outputs' lengths and the arena's. The outputs go to standard output.
+ * weights, the inputs and the outputs' lengths. The outputs go to standard output.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@
 
 enum { GUARD = 65536, MOST = 256 };
 
-int64_t nnopt_main(void **buffers, void **weights, int64_t *sizes, void *arena, void *team, int64_t *failure);
+int64_t nnopt_main(void **buffers, void **weights, int64_t *sizes, void *team, int64_t *failure);
 
 _Bool nnopt_poll(void *team) { return 0; }
 
@@ -44,6 +44,8 @@ static void *guarded(int64_t bytes, int64_t alignment) {
     return start + (inner - bytes) / alignment * alignment;
 }
 
+void *nnopt_reserve(void *team, int64_t region, int64_t bytes) { return guarded(bytes, 64); }
+
 static void *blob(int64_t alignment) {
     int64_t bytes = number();
     void *data = guarded(bytes, alignment);
@@ -59,7 +61,7 @@ int main(void) {
     for (int64_t i = 0; i < inputs; i++) buffers[i] = blob(1);
     int64_t outputs = count();
     for (int64_t i = 0; i < outputs; i++) buffers[inputs + i] = guarded(lengths[i] = number(), 1);
-    int64_t status = nnopt_main(buffers, weights, sizes, guarded(number(), 64), &threads, failure);
+    int64_t status = nnopt_main(buffers, weights, sizes, &threads, failure);
     for (int64_t i = 0; i < outputs; i++) fwrite(buffers[inputs + i], 1, lengths[i], stdout);
     return status;
 }

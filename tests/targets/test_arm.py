@@ -14,7 +14,6 @@ from lowering.harness import assert_close, kinds, module_of, random, tensor
 from targets.workloads import WORKLOADS
 
 from nnopt import reference
-from nnopt.core.shapes import dims
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline.compiler import Options, compile_module
@@ -38,7 +37,7 @@ def request(program, arrays):
         numbers(program.target.threads) + blobs([np.array([sizes[name] for name in program.signature.symbols], "<i8")]),
         numbers(len(program.weights)) + blobs(weight.compute() for weight in program.weights),
         numbers(len(arrays)) + blobs(arrays),
-        numbers(len(types), *(type.nbytes for type in types), dims.evaluate(program.arena_bytes, sizes)),
+        numbers(len(types), *(type.nbytes for type in types)),
     ]
     return b"".join(parts), types
 

@@ -153,3 +153,15 @@ def test_comparison(got, expected, agrees):
 def test_a_rules_file_may_hold_rules_and_pass_classes():
     passes = load_passes(Path(__file__).parents[2] / "examples/custom_rule.py")
     assert [one.name for one in passes] == ["double_the_angle", "drop-needless-abs"]
+
+
+def test_a_model_that_magnifies_rounding_is_allowed_what_it_does_to_the_reference():
+    saved(
+        model_of(
+            "g (float[9, 3000] x) => (y) { a = MatMul(x, w) b = Mul(a, k) y = Sin(b) }", w=(3000, 50), k=np.float32(99)
+        ),
+        "s.onnx",
+    )
+    (output,) = call("check", "s.onnx", "--json").json["outputs"]
+    assert output["agrees"] and 1e-4 < output["error"] < output["tolerance"] < 0.1
+    assert call("check", "s.onnx", "--tolerance", "1e-4").code == 3

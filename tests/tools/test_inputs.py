@@ -50,5 +50,7 @@ def test_open_sizes_are_the_usual_ones_unless_a_guard_forbids():
 
 
 def test_an_input_that_decides_a_shape_is_asked_for():
-    with pytest.raises(nnopt.Error, match=r"values of input 'shape'.*--inputs"):
-        random_inputs(Subject(model_of("g (float[6] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }")))
+    with pytest.raises(nnopt.Error, match=r"values of input 'axes'.*--inputs"):
+        random_inputs(Subject(model_of("g (float[6] x, int64[2] axes) => (float[] y) { y = Unsqueeze(x, axes) }")))
+    with pytest.raises(nnopt.Error, match=r"--inputs.*cannot take a shape"):
+        random_inputs(Subject(model_of("g (float[7] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }")))

@@ -148,11 +148,11 @@ def from_terms(terms: dict[Monomial, int]) -> Dim:
 
 
 @lru_cache(maxsize=4096)
-def symbol(name: str, least: float = 1, most: float = math.inf) -> Symbolic:
-    """An open dimension. It is at least 1: an empty input gets code of its own, with that symbol bound to 0."""
+def symbol(name: str, least: float = 0, most: float = math.inf) -> Symbolic:
+    """An open dimension, which may be 0."""
     plain = _PLAIN_NAME.fullmatch(name) and name not in (*FUNCTIONS, "true", "false")
     escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
-    limits = "" if (least, most) == (1, math.inf) else f"[{least}, {most}]"  # counters, which only the lowering makes
+    limits = "" if (least, most) == (0, math.inf) else f"[{least}, {most}]"  # counters, which only the lowering makes
     atom = Atom((name if plain else f'"{escaped}"') + limits)
     atom.kind, atom.name, atom.args, atom.symbols = "symbol", name, (), frozenset([name])
     atom.low, atom.high = least, most
@@ -213,6 +213,12 @@ def is_at_least(a: Dim, b: Dim) -> bool:
             rest = gap - Symbolic({monomial: factor})
             return any(is_at_least(rest + factor * arg, 0) for arg in atom.args)
     return False
+
+
+def is_usually_at_least(a: Dim, b: Dim) -> bool:
+    """Whether `a >= b` for all sizes but 0. It serves to judge what pays, and never what is right."""
+    gap = a - b
+    return is_at_least(substitute(gap, {name: symbol(name) + 1 for name in symbols_of(gap)}), 0)
 
 
 def _extreme(kind: str, dims: Iterable[Dim]) -> Dim:

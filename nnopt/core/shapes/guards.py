@@ -1,13 +1,31 @@
 """Guards: what was assumed about open dimensions, for each call to check."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from nnopt.core.errors import ShapeError
-from nnopt.core.shapes.dims import Dim, Symbolic, evaluate, is_at_least, terms_of
+from nnopt.core.shapes.dims import (
+    Dim,
+    Symbolic,
+    evaluate,
+    is_at_least,
+    substitute,
+    symbol,
+    symbol_name,
+    symbols_of,
+    terms_of,
+)
+
+
+class Reason(NamedTuple):
+    """What to say if a guard is broken. The message may refer to the two sides of the comparison as {0} and {1}."""
+
+    left: Dim
+    right: Dim
+    message: str
 
 
 @dataclass(frozen=True)
@@ -16,6 +34,20 @@ class Guard:
 
     value: Dim
     relation: Literal[">=", "=="]
+    reason: Reason | None = field(default=None, compare=False)
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return symbols_of(self.value)
+
+    def follows_from(self, others: Collection["Guard"]) -> bool:
+        """It may miss a proof. It knows the others as they are, and the least sizes that they give to symbols."""
+        if self in others or self.relation == "==":
+            return self in others
+        floors = [other.value for other in others if other.relation == ">=" and other.symbols & self.symbols]
+        offsets = [(floor, terms_of(floor).get((), 0)) for floor in floors]
+        raised = {name: symbol(name) - k for floor, k in offsets if k < 0 and (name := symbol_name(floor - k))}
+        return is_at_least(substitute(self.value, raised), 0) or any(is_at_least(self.value, x) for x in floors)
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         value = evaluate(self.value, sizes)
@@ -60,7 +92,7 @@ def require_at_least(a: Dim, b: Dim, message: str) -> None:
         return
     if is_at_least(b, a + 1):
         raise ShapeError(message.format(a, b))
-    assume(Guard(_without_division(a - b), ">="))
+    assume(Guard(_without_division(a - b), ">=", Reason(a, b, message)))
 
 
 def require_equal(a: Dim, b: Dim, message: str) -> Dim:
@@ -69,6 +101,7 @@ def require_equal(a: Dim, b: Dim, message: str) -> Dim:
         return a
     if is_at_least(a, b + 1) or is_at_least(b, a + 1):
         raise ShapeError(message.format(a, b))
+    reason = Reason(a, b, message)
     a, b = sorted((a, b), key=lambda dim: (not isinstance(dim, int), len(str(dim)), str(dim)))
-    assume(Guard(b - a, "=="))
+    assume(Guard(b - a, "==", reason))
     return a

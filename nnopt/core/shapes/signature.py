@@ -1,14 +1,17 @@
 """What a model takes and gives, and the checking of a call against it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
-from nnopt.core.dtypes import Array, DType, is_float, is_integer, is_supported
+from nnopt.core.dtypes import F32, Array, DType, is_float, is_integer, is_narrow, is_supported
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes.dims import Shape, substitute, symbol_name, symbols_of
 from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.types import Type
 from nnopt.core.system.caller import default_float_mode, out_of_memory
 from nnopt.core.system.forks import cached_property
@@ -24,6 +27,8 @@ class Port:
     shape: Shape
     ranked: bool = True
     """False where the file gives no shape at all, so that only a call can tell."""
+    kind: str = "tensor"
+    """Or what holds the tensors, as in `Wrapping`."""
 
     @property
     def type(self) -> Type:
@@ -35,7 +40,8 @@ class Port:
         return tuple((axis, symbol_name(dim)) for axis, dim in enumerate(self.shape) if not isinstance(dim, int))
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.type if self.ranked else f'{self.dtype.name}[...]'}"
+        tensor = self.type if self.ranked else f"{self.dtype.name}[...]"
+        return f"{self.name}: {tensor if self.kind == 'tensor' else f'{self.kind} of {tensor}'}"
 
     def check_shape(self, shape: Sequence[int]) -> None:
         """Refuse a shape that no sizes of the symbols could give."""
@@ -48,13 +54,15 @@ class Port:
     def accept(self, value: object) -> Array:
         """A contiguous, aligned array of this port's dtype, converted only where no meaning is lost."""
         try:
-            array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
+            array = _as_array(value)
+        except (BufferError, ValueError, TypeError, RuntimeError) as error:
             raise Error(f"input '{self.name}' is not an array: {error}") from None
         if array.dtype == self.dtype and array.flags.c_contiguous and array.flags.aligned:
             return array
         require_memory(array.size * self.dtype.itemsize, f"a dense copy of input '{self.name}'")
         if array.dtype != self.dtype and array.size:
+            if is_narrow(self.dtype):
+                raise Error(f"input '{self.name}' has dtype {array.dtype.name}, expected {self.dtype.name}")
             self._check_conversion(array)
         try:
             with np.errstate(over="ignore"), default_float_mode():
@@ -78,26 +86,34 @@ class Port:
             raise Error(f"input '{self.name}' has dtype {array.dtype.name}, expected {self.dtype.name}")
 
 
+def _as_array(value: Any) -> Array:
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError):
+            if not hasattr(value, "__array__"):  # which may convert what DLPack cannot describe
+                raise
+    return np.asarray(value)
+
+
 def _standard(dtype: DType) -> DType:
     """NumPy's casting rules do not know bfloat16."""
     return np.dtype(np.float32) if is_supported(dtype) and is_float(dtype) else dtype
 
 
-class NeedsExample(Error):
-    """A model cannot be read without the sizes or values of a call. It carries the ports that the file declares."""
-
-    inputs: tuple[Port, ...] = ()
-    outputs: tuple[Port, ...] = ()
+DRAWS = Port("(draws)", np.dtype(np.uint64), (2,))
+"""The last argument of a function that draws noise. The runtime supplies it; see `nnopt.core.dice`."""
 
 
 @dataclass(frozen=True)
 class Signature:
     """The contract between a compiled version and its callers.
 
-    Each port has a dtype and a shape, whose open dimensions are expressions of *symbols*. Every symbol is a whole
-    dimension of some input, so a call's arrays *bind* them all, and that gives the outputs' shapes. The code may assume
-    more than the shapes say: that each *guard* holds, and that each `fixed` input has the value it was compiled with. A
-    call that breaks those is not wrong; this version merely does not *admit* it, and another is compiled.
+    Each port has a dtype and a shape, whose open dimensions are expressions of *symbols*. A symbol is either a whole
+    dimension of some input, so that a call's arrays *bind* it, or *computed* while the model runs. An output whose
+    shape holds a computed symbol is *late*. The code may assume more than the shapes say: that each *guard* holds, and
+    that each `fixed` input has the value it was compiled with. A call that breaks those is not wrong; this version
+    merely does not *admit* it, and another is compiled.
     """
 
     inputs: tuple[Port, ...]
@@ -105,10 +121,42 @@ class Signature:
     guards: tuple[Guard, ...] = ()
     fixed: Mapping[str, Array] = field(default_factory=dict)
     """The inputs whose values decided a shape or an axis, with those values."""
+    branch_guards: tuple[Guard, ...] = ()
+    """These need hold only in a call that takes their branch, and the code checks them there."""
+    draws: bool = False
+    interface: Interface = field(default_factory=Interface)
+
+    @staticmethod
+    def of(arguments: Sequence[Port], outputs: Sequence[Port], *rest: Any, **others: Any) -> "Signature":
+        """For a function with these arguments."""
+        draws = list(arguments[-1:]) == [DRAWS]
+        inputs = tuple(arguments[: len(arguments) - draws])
+        return replace(Signature(inputs, tuple(outputs), *rest, **others), draws=draws)
+
+    @property
+    def arguments(self) -> tuple[Port, ...]:
+        return (*self.inputs, DRAWS) if self.draws else self.inputs
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
+        """Those that the inputs bind."""
         return tuple(sorted(symbols_of(*(dim for port in self.inputs for dim in port.shape))))
+
+    def is_late(self, output: Port) -> bool:
+        return not symbols_of(*output.shape).issubset(self.symbols)
+
+    @cached_property
+    def wrapped_outputs(self) -> tuple[Port, ...]:
+        """As callers get them."""
+
+        def port(wrapping: Wrapping, tensors: list[Port]) -> Port:
+            if wrapping.is_sequence or not tensors:
+                return Port(wrapping.name, tensors[0].dtype if tensors else F32, (), ranked=False, kind=wrapping.kind)
+            if wrapping.kind == "labels":
+                return replace(tensors[0], dtype=np.dtype(object))
+            return replace(tensors[0], kind=wrapping.kind)
+
+        return tuple(starmap(port, self.interface.grouped(self.outputs))) or self.outputs
 
     def check_names(self, given: Iterable[str]) -> None:
         names = [port.name for port in self.inputs]
@@ -120,7 +168,7 @@ class Signature:
         """Check names and dtypes, and put the arrays in order."""
         if not isinstance(feeds, Mapping):
             raise Error(f"expected a mapping from input names to arrays, got {type(feeds).__name__}")
-        self.check_names(feeds)
+        self.check_names(feeds := self.interface.flattened(feeds))
         if missing := [str(port) for port in self.inputs if port.name not in feeds]:
             raise Error(f"missing input {', '.join(missing)}; given {list(feeds)}")
         return [port.accept(feeds[port.name]) for port in self.inputs]
@@ -139,34 +187,44 @@ class Signature:
                 size = substitute(port.shape[axis], sizes) if name is None else sizes[name]
                 if isinstance(size, int) and size != shape[axis]:
                     raise _wrong_shape(port, shape, sizes)
-        for guard in self.guards:
-            if symbols_of(guard.value) <= sizes.keys() and not guard.holds(sizes):
-                raise Error(f"the model requires {guard}, but {_describe(sizes, symbols_of(guard.value))}")
+        check_guards(self.guards, sizes)
         return sizes
 
     def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
         """The size of each symbol. An error says which shape, guard or fixed value the arrays do not meet."""
-        named = {port.name: array for port, array in zip(self.inputs, arrays, strict=True)}
-        sizes = self.sizes_in({name: array.shape for name, array in named.items()})
-        for name, value in self.fixed.items():
-            if named[name].tobytes() != value.tobytes():
-                raise Error(f"input '{name}' is {named[name].tolist()}, expected {value.tolist()}")
+        sizes = self.sizes_in({port.name: array.shape for port, array in zip(self.inputs, arrays, strict=True)})
+        for name, array in self.unfixed(arrays).items():
+            raise Error(f"input '{name}' is {array.tolist()}, expected {self.fixed[name].tolist()}")
         return sizes
 
-    def bind_for_code(self, arrays: Sequence[Array]) -> dict[str, int]:
-        """Unlike the reference, compiled code counts on no symbol being 0."""
-        sizes = self.bind(arrays)
-        if empty := [name for name, size in sizes.items() if size == 0]:
-            raise Error(f"this code needs {' and '.join(empty)} to be at least 1")
-        return sizes
+    def unfixed(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        """Those that do not have the value that they were fixed to."""
+        given = {port.name: array for port, array in zip(self.inputs, arrays) if port.name in self.fixed}
+        return {name: array for name, array in given.items() if array.tobytes() != self.fixed[name].tobytes()}
+
+    def check(self, arrays: Sequence[Array]) -> None:
+        """Refuse arrays that code for this signature cannot take, in whichever branch."""
+        check_guards(self.branch_guards, self.bind(arrays))
 
     def admits(self, arrays: Sequence[Array]) -> bool:
-        """Whether code compiled for this signature can take the arrays."""
         try:
-            self.bind_for_code(arrays)
+            self.check(arrays)
         except Error:
             return False
         return True
+
+
+class NeedsExample(Error):
+    """A model cannot be read without the sizes or values of a call."""
+
+    declared = Signature((), ())
+    """The ports as the file gives them."""
+
+
+def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> None:
+    for guard in guards:
+        if guard.symbols <= sizes.keys() and not guard.holds(sizes):
+            raise Error(f"the model requires {guard}, but {_describe(sizes, guard.symbols)}")
 
 
 def _describe(sizes: Mapping[str, int], names: frozenset[str]) -> str:

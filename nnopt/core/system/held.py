@@ -55,7 +55,7 @@ class HeldFile:
     def _require_unchanged(self, descriptor: int) -> None:
         now, seen = os.fstat(descriptor), self._seen
         if (now.st_size, now.st_mtime_ns) != (seen.st_size, seen.st_mtime_ns):
-            raise Error(f"{self.path} was overwritten after nnopt had opened it; read the model again")
+            raise Transient(f"{self.path} was overwritten after nnopt had opened it; read the model again")
 
     @contextmanager
     def reading(self) -> Iterator[BinaryIO]:

@@ -17,6 +17,8 @@ from nnopt.dialects.nn.movement import *
 from nnopt.dialects.nn.normalization import *
 from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *
+from nnopt.dialects.nn.sizes import *
+from nnopt.dialects.nn.trees import *
 from nnopt.dialects.nn.views import *
 from nnopt.dialects.nn.window import *
 from nnopt.dialects.nn.work import *

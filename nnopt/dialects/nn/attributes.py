@@ -135,15 +135,15 @@ class WeightsAttr(BuiltinAttribute, Data[Any]):
 
 @cache
 def element_type(dtype: DType) -> Attribute:
-    if dtypes.is_float(dtype):
-        return getattr(builtin, dtypes.spelling(dtype))
-    signedness = builtin.Signedness.UNSIGNED if dtype.kind == "u" else builtin.Signedness.SIGNLESS
-    return builtin.IntegerType(1 if dtype == dtypes.BOOL else dtype.itemsize * 8, signedness)
+    if "f" in (spelling := dtypes.spelling(dtype)):
+        return getattr(builtin, spelling)
+    signedness = builtin.Signedness.UNSIGNED if spelling.startswith("u") else builtin.Signedness.SIGNLESS
+    return builtin.IntegerType(int(spelling.lstrip("ui")), signedness)
 
 
 @cache
 def dtype_of(element: Attribute) -> DType:
-    if str(element) not in dtypes.NUMPY_NAMES:
+    if str(element) not in dtypes.NUMPY_NAMES | dtypes.NARROW_NAMES:
         raise ShapeError(f"the element type {element} is not one of {', '.join(dtypes.NUMPY_NAMES)}")
     return dtypes.dtype_spelled(str(element))
 

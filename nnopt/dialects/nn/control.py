@@ -1,6 +1,6 @@
 """Ops with regions: branches, loops and fused kernels. A region sees only its arguments, so captures are operands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +9,14 @@ from xdsl.ir import Block, Region, SSAValue
 from nnopt.core.dtypes import BOOL, I64, Array
 from nnopt.core.errors import Error, ShapeError
 from nnopt.core.shapes.dims import Dim, evaluate
-from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.guards import Guard, require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import tensor_type
 from nnopt.dialects.nn.axes import check
 from nnopt.dialects.nn.emission import emit
 from nnopt.dialects.nn.ir import Body, Structured, Yield
 from nnopt.dialects.nn.operator import Expr
+from nnopt.dialects.nn.sizes import record_guards
 
 RunRegion = Callable[[list[Array]], list[Array]]
 FLAG = Type((), BOOL)
@@ -49,7 +50,7 @@ class If(Structured):
 
 @dataclass(frozen=True)
 class Scan(Structured):
-    """Runs `length` steps, at least one. The first `carried` operands change from step to step; the others do not.
+    """Runs `length` steps. The first `carried` operands change from step to step; the others do not.
 
     The region takes the step's number and all the operands, and yields the next carried values, then any others.
     The results are the last carried values, then the others stacked along a new first axis.
@@ -62,7 +63,7 @@ class Scan(Structured):
     def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
         (body,) = bodies
         check(0 <= self.carried <= len(operands), "more values are carried than given")
-        require_at_least(self.length, 1, "a scan needs at least one step")
+        require_at_least(self.length, 0, "a scan cannot have {0} steps")
         _check_types(body.arguments, [Type((), I64), *operands], "the region's arguments")
         _check_types(body.results[: self.carried], operands[: self.carried], "the carried values")
         stacked = (Type((self.length, *type.shape), type.dtype) for type in body.results[self.carried :])
@@ -141,14 +142,22 @@ class Opaque(Structured):
         raise Error(f"the op {self.kind} is not supported: it can be exported, but not run")
 
 
-def build_block(arguments: Sequence[Expr], results: Sequence[Expr]) -> tuple[Block, list[SSAValue]]:
-    """A block, without its terminator, that computes `results` from placeholders."""
+def build_block(
+    arguments: Sequence[Expr], results: Sequence[Expr], definitions: Sequence[Expr] = ()
+) -> tuple[Block, list[SSAValue]]:
+    """A block, without its terminator, that computes `results` from placeholders.
+
+    `definitions` are those of its symbols, each after any whose symbol it needs.
+    """
     block = Block(arg_types=[tensor_type(argument.type) for argument in arguments])
-    return block, emit(results, block.add_op, dict(zip(arguments, block.args)))
+    return block, emit([*definitions, *results], block.add_op, dict(zip(arguments, block.args)))[len(definitions) :]
 
 
-def build_region(arguments: Sequence[Expr], results: Sequence[Expr]) -> Region:
+def build_region(
+    arguments: Sequence[Expr], results: Sequence[Expr], definitions: Sequence[Expr] = (), guards: Iterable[Guard] = ()
+) -> Region:
     """A region for `Apply(operator, operands, regions)`."""
-    block, values = build_block(arguments, results)
+    block, values = build_block(arguments, results, definitions)
     block.add_op(Yield.create(operands=values))
+    record_guards(block, guards)
     return Region(block)

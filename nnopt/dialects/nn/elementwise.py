@@ -178,6 +178,7 @@ class Cast(Elementwise):
     dtype: DType
 
     def infer(self, *operands: Type) -> Type:
+        check(not dtypes.is_narrow(self.dtype), "a type that is only stored can be made only from its bits")
         return Type(operands[0].shape, self.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -195,6 +196,7 @@ class Bitcast(Elementwise):
     """The same bits as another type of the same width."""
 
     name = "bitcast"
+    takes_narrow = True
     computes = False
     dtype: DType
 

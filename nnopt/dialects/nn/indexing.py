@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from nnopt.core.dtypes import I64, Array, is_integer
+from nnopt.core.dtypes import I32, I64, Array, is_float, is_integer, is_narrow, working
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Dim, evaluate
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import AxisMap, broadcast_axes, check, check_axes, check_same_dtype, with_dim
+from nnopt.dialects.nn.elementwise import add, bit_xor, bitcast, cast, is_nan, less, maximum, minimum, mul, select
 from nnopt.dialects.nn.operator import Apply, Expr, Operator, plain
 
-_COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+COMBINERS = {function.name: function for function in (add, mul, minimum, maximum)}
 
 
 def _checked(indices: Array, size: int) -> Array:
@@ -28,6 +29,7 @@ class Gather(Operator):
     """NumPy's `take`: the indices' axes stand in for `axis`."""
 
     name = "gather"
+    takes_narrow = True
     arity = 2
     rereads = True
     axis: int
@@ -58,6 +60,7 @@ class Scatter(Operator):
     """A copy of `data` in which the elements that `gather(data, indices)` would read are updated, in order."""
 
     name = "scatter"
+    takes_narrow = True
     arity = 3
     has_loops = True
     axis: int
@@ -65,7 +68,8 @@ class Scatter(Operator):
 
     def infer(self, *operands: Type) -> Type:
         data, indices, updates = operands
-        check(self.combine in ("replace", *_COMBINERS), f"combine must be replace or one of {list(_COMBINERS)}")
+        check(self.combine in ("replace", *COMBINERS), f"combine must be replace or one of {list(COMBINERS)}")
+        check(self.combine == "replace" or not is_narrow(data.dtype), "a type that is only stored cannot be combined")
         check_same_dtype(data, updates)
         expected = Gather(self.axis).infer(data, indices)
         check(expected.rank == updates.rank, f"the updates must be {expected}")
@@ -81,7 +85,7 @@ class Scatter(Operator):
             if self.combine == "replace":
                 result[where] = updates
             else:
-                _COMBINERS[self.combine].at(result, where, updates)
+                COMBINERS[self.combine].numpy.at(result, where, updates)  # type: ignore[union-attr]
         return result
 
 
@@ -113,6 +117,19 @@ class ArgSort(Operator):
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         return broadcast_axes(result, operands, skip=[self.axis])
+
+
+def sort_key(x: Expr) -> Expr:
+    """Signed integers in the same order. The two zeros are equal, and so are all NaNs, which are the greatest."""
+    wide = I64 if x.dtype.itemsize == 8 else I32
+    low, high = np.iinfo(wide).min, np.iinfo(wide).max
+    if is_float(x.dtype):
+        x = cast(x, working(x.dtype))
+        bits = bitcast(x, wide)
+        return select(is_nan(x), high, select(less(bits, 0), low - bits, bits))
+    if x.dtype.kind == "u" and x.dtype.itemsize == wide.itemsize:
+        return bit_xor(bitcast(x, wide), low)
+    return cast(x, wide)
 
 
 def gather(data: Expr, indices: Expr, axis: int) -> Expr:

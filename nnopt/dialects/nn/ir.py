@@ -36,6 +36,8 @@ from nnopt.dialects.nn.axes import check
 from nnopt.dialects.nn.operator import OPERATORS, Constant, Operator
 from nnopt.dialects.nn.parameters import parse_parameters, parse_weights, print_parameters
 
+GUARDS = "nn.guards"
+
 
 @dataclass(frozen=True)
 class Body:
@@ -197,6 +199,7 @@ def op_class(name: str) -> type[Op]:
     known = OPERATORS[name]
     is_structured = isinstance(known, type) and issubclass(known, Structured)
     traits = traits_def(Pure(), IsolatedFromAbove()) if is_structured else Op.traits
+    traits = traits_def() if name == "define" else traits  # xDSL's own passes must not erase it either
     return type(f"Op_{name}", (Op,), {"name": f"nn.{name}", "traits": traits})
 
 
@@ -209,10 +212,11 @@ class Yield(IRDLOperation):
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_list(self.operands, printer.print_ssa_value)
+        printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls.create(operands=_parse_operands(parser))
+        return cls.create(operands=_parse_operands(parser), attributes=parser.parse_optional_attr_dict())
 
 
 def operator_of(value: SSAValue) -> Operator | None:

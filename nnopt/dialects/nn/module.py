@@ -1,26 +1,29 @@
 """A model as an xDSL module: one public function, with names on its arguments and results."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Region
+from xdsl.ir import Attribute, Block, Region
 from xdsl.rewriter import Rewriter
 
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error
-from nnopt.core.shapes.dims import substitute
-from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.errors import Error, suggestion
+from nnopt.core.shapes.dims import substitute, symbols_of
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.attributes import GuardsAttr, WeightsAttr, tensor_type, type_of
-from nnopt.dialects.nn.control import build_block
+from nnopt.dialects.nn.attributes import WeightsAttr, tensor_type, type_of
+from nnopt.dialects.nn.control import Kernel, build_block
 from nnopt.dialects.nn.ir import Op, OperatorAttr, yielded
 from nnopt.dialects.nn.operator import Expr
+from nnopt.dialects.nn.sizes import guards_in, record_guards, recorded_guards
 
 NAME = "nn.name"
 FIXED = "nn.fixed"
-GUARDS = "nn.guards"
+INTERFACE = "nn.interface"
 STAGE = "nn.stage"
 
 
@@ -29,9 +32,11 @@ def build_module(
     outputs: Sequence[tuple[str, Expr]],
     guards: Iterable[Guard] = (),
     fixed: Mapping[str, Array] | None = None,
+    definitions: Sequence[Expr] = (),
+    interface: Interface | None = None,
 ) -> ModuleOp:
     """The inputs are placeholders. `fixed` gives the values that some of them were assumed to have."""
-    block, results = build_block([expr for _, expr in inputs], [expr for _, expr in outputs])
+    block, results = build_block([expr for _, expr in inputs], [expr for _, expr in outputs], definitions)
     block.add_op(ReturnOp(*results))
     for (name, _), argument in zip(inputs, block.args):
         if name.isascii() and name.isidentifier():
@@ -48,8 +53,8 @@ def build_module(
         arg_attrs=ArrayAttr([labels(name, (fixed or {}).get(name)) for name, _ in inputs]) if inputs else None,
         res_attrs=ArrayAttr([labels(name, None) for name, _ in outputs]) if outputs else None,
     )
-    if guards := tuple(guards):
-        function.attributes[GUARDS] = GuardsAttr(guards)
+    record_guards(block, guards)
+    function.attributes.update(interface_labels(interface or Interface()))
     return ModuleOp([function])
 
 
@@ -82,16 +87,35 @@ def labels_of(attributes: ArrayAttr[DictionaryAttr] | None, count: int) -> list[
     return [{}] * count if attributes is None else [entry.data for entry in attributes]
 
 
+def interface_labels(interface: Interface) -> dict[str, Attribute]:
+    return {} if interface == Interface() else {INTERFACE: StringAttr(interface.to_json())}
+
+
+def interface_of(function: FuncOp) -> Interface:
+    text = function.attributes.get(INTERFACE)
+    return Interface.from_json(text.data) if isinstance(text, StringAttr) else Interface()
+
+
+def _input_guards(function: FuncOp) -> tuple[tuple[Guard, ...], tuple[Guard, ...]]:
+    """Those on the sizes of the inputs alone: what must always hold, and what must hold in a branch."""
+    symbols = symbols_of(*(dim for argument in function.args for dim in type_of(argument).shape))
+    always: dict[Guard, None] = {}
+    sometimes: dict[Guard, None] = {}
+
+    def visit(block: Block, found: dict[Guard, None]) -> None:
+        guards = [*recorded_guards(block), *(guards_in(block) if symbols else ())]
+        found.update({guard: None for guard in guards if guard.symbols <= symbols})
+        for op in block.ops:
+            for region in op.regions if isinstance(op, Op) and not isinstance(op.operator, Kernel) else ():
+                visit(region.block, sometimes if op.name == "nn.if" else found)
+
+    visit(function.body.block, always)
+    return tuple(always), tuple(guard for guard in sometimes if not guard.follows_from(always))
+
+
 def guards_of(function: FuncOp) -> tuple[Guard, ...]:
-    """The recorded guards, and whatever else the function's ops require of its open dimensions."""
-    recorded = function.attributes.get(GUARDS)
-    with collecting_guards() as guards:
-        guards.update(dict.fromkeys(recorded.data if isinstance(recorded, GuardsAttr) else ()))
-        if not all(type_of(argument).is_static for argument in function.args):
-            for op in function.walk():
-                if isinstance(op, Op):
-                    op.operator.result_types([type_of(operand) for operand in op.operands], op.regions)
-    return tuple(guards)
+    """What every call's sizes must satisfy: the recorded guards, and whatever else the function's ops require."""
+    return _input_guards(function)[0]
 
 
 def signature_of(function: FuncOp) -> Signature:
@@ -110,7 +134,26 @@ def signature_of(function: FuncOp) -> Signature:
     ]
     pinned = {port.name: labels.get(FIXED) for port, (labels, _) in zip(inputs, arguments)}
     fixed = {name: value.array for name, value in pinned.items() if isinstance(value, WeightsAttr)}
-    return Signature(tuple(inputs), tuple(outputs), guards_of(function), fixed)
+    guards, branch_guards = _input_guards(function)
+    return Signature.of(inputs, outputs, guards, fixed, branch_guards, interface=interface_of(function))
+
+
+def keep_outputs(function: FuncOp, names: Sequence[str]) -> None:
+    """In place: it gives only these of its outputs, in this order."""
+    signature, block = signature_of(function), function.body.block
+    interface, numbers = signature.interface, range(len(signature.outputs))
+    groups = list(interface.grouped(numbers)) or [(Wrapping(signature.outputs[i].name), [i]) for i in numbers]
+    known = {wrapping.name: (wrapping, own) for wrapping, own in groups}
+    for name in names:
+        if name not in known:
+            raise Error(f"there is no output {name!r}, but only {list(known)}{suggestion(name, known)}")
+    kept = [number for name in names for number in known[name][1]]
+    assert block.last_op is not None
+    block.last_op.operands = [block.last_op.operands[number] for number in kept]
+    function.function_type = FunctionType.from_lists(block.arg_types, block.last_op.operand_types)
+    function.res_attrs = ArrayAttr([DictionaryAttr({NAME: StringAttr(signature.outputs[i].name)}) for i in kept])
+    if interface.outputs:
+        function.attributes |= interface_labels(replace(interface, outputs=tuple(known[name][0] for name in names)))
 
 
 def bind_symbols(function: FuncOp, sizes: Mapping[str, int]) -> None:
@@ -124,7 +167,6 @@ def bind_symbols(function: FuncOp, sizes: Mapping[str, int]) -> None:
             op.properties["operator"] = OperatorAttr(op.operator.bound(sizes))
     block = function.body.block
     function.function_type = FunctionType.from_lists(block.arg_types, [value.type for value in yielded(block)])
-    if isinstance(recorded := function.attributes.pop(GUARDS, None), GuardsAttr):
-        guards = [Guard(substitute(guard.value, sizes), guard.relation) for guard in recorded.data]
-        if kept := [guard for guard in guards if not (isinstance(guard.value, int) and guard.holds({}))]:
-            function.attributes[GUARDS] = GuardsAttr(tuple(kept))
+    for block in (region.block for op in function.walk() for region in op.regions):
+        guards = [Guard(substitute(guard.value, sizes), guard.relation) for guard in recorded_guards(block)]
+        record_guards(block, (guard for guard in guards if guard.symbols or not guard.holds({})))

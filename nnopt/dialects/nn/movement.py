@@ -27,6 +27,7 @@ from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, Var, appl
 @dataclass(frozen=True)
 class Reshape(Operator):
     name = "reshape"
+    takes_narrow = True
     shape: tuple[Dim, ...]
 
     def infer(self, *operands: Type) -> Type:
@@ -51,6 +52,7 @@ class Transpose(Operator):
     """Axis i of the result is axis perm[i] of the operand."""
 
     name = "transpose"
+    takes_narrow = True
     perm: Axes
 
     def infer(self, *operands: Type) -> Type:
@@ -68,6 +70,7 @@ class Transpose(Operator):
 @dataclass(frozen=True)
 class Broadcast(Operator):
     name = "broadcast"
+    takes_narrow = True
     shape: tuple[Dim, ...]
 
     def infer(self, *operands: Type) -> Type:
@@ -94,6 +97,7 @@ class Slice(Operator):
     """`size` elements of one axis, from `start`, `step` apart. The step may be negative."""
 
     name = "slice"
+    takes_narrow = True
     axis: int
     start: Dim
     size: Dim
@@ -126,6 +130,7 @@ class Slice(Operator):
 @dataclass(frozen=True)
 class Concat(Operator):
     name = "concat"
+    takes_narrow = True
     arity = None
     axis: int
 
@@ -157,6 +162,7 @@ class Pad(Operator):
     """Surrounds the first operand with the second, a scalar."""
 
     name = "pad"
+    takes_narrow = True
     arity = 2
     low: tuple[Dim, ...]
     high: tuple[Dim, ...]

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from xdsl.ir import Region
 
-from nnopt.core.dtypes import I64, Array, DType
+from nnopt.core.dtypes import I64, Array, DType, is_narrow
 from nnopt.core.errors import Error, ShapeError
 from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, substitute
 from nnopt.core.shapes.types import Type
@@ -51,6 +51,8 @@ class Operator:
     """Whether it reads an element many times, so that the work which gives its operands is best done apart."""
     reads_views: ClassVar[bool] = True
     """Whether it can read through a transpose or a broadcast, with no copy."""
+    takes_narrow: ClassVar[bool] = False
+    """Whether it only moves bits, and so takes the types that are only stored."""
 
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:
@@ -68,6 +70,8 @@ class Operator:
         if self.arity is not None and len(operands) != self.arity:
             raise ShapeError(f"expected {self.arity} operands, got {len(operands)}")
         check(not regions, "expected 0 regions")
+        for operand in () if self.takes_narrow else operands:
+            check(not is_narrow(operand.dtype), "a type that is only stored can be moved, but not computed with")
         return (self.infer(*operands),)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -135,6 +139,7 @@ class DimValue(Operator):
     dtype: DType = I64
 
     def infer(self, *operands: Type) -> Type:
+        check(not is_narrow(self.dtype), "a size does not fit a type that is only stored")
         return Type((), self.dtype)
 
     def evaluate(self, *operands: Array) -> Array:

@@ -47,7 +47,8 @@ class Windowed(Operator):
         for size, taps, stride, dilation, low, high in zip(sizes, *geometry):
             require_at_least(taps, 1, "the window is empty")
             reach = (taps - 1) * dilation + 1
-            require_at_least(low + size + high, reach, "a window that spans {1} does not fit in {0}")
+            if (reach, low, high) != (1, 0, 0):  # an axis that only comes along may be empty
+                require_at_least(low + size + high, reach, "a window that spans {1} does not fit in {0}")
             result.append((low + size + high - reach) // stride + 1)
         return tuple(result)
 
@@ -119,6 +120,9 @@ class Pool(Windowed):
         (x,) = operands
         self.function.infer(x, x)
         shape = x.shape
+        for dim, low, high in zip(shape, self.low, self.high):
+            if dim != 0 and (low, high) != (0, 0):
+                require_at_least(dim, 1, "an open axis that is padded cannot be empty")
         for axis, dim in enumerate(self.slide(tuple(1 if dim == 0 else dim for dim in shape), self.window)):
             shape = shape if shape[axis] == 0 else with_dim(shape, axis, dim)
         return Type(shape, x.dtype)

@@ -12,6 +12,7 @@ from nnopt.dialects.nn.expansion import expand, is_composite
 from nnopt.dialects.nn.indexing import ArgSort
 from nnopt.dialects.nn.movement import Broadcast, Slice, Transpose
 from nnopt.dialects.nn.operator import Apply, Operator, Placeholder
+from nnopt.dialects.nn.trees import Forest
 from nnopt.dialects.nn.window import Conv, Pool
 
 # Work is counted in elements that a plain op reads or writes, each a few nanoseconds.
@@ -58,6 +59,8 @@ def work_to_evaluate(operator: Operator, operands: Sequence[Type]) -> int:
         work += dims.product(operands[1].shape[2:]) * (per_tap + _WINDOW_TAP)
     elif isinstance(operator, Pool):
         work += dims.product(operator.window) * (result.size + _WINDOW_TAP)
+    elif isinstance(operator, Forest):  # a walk may pass every node
+        work += operands[3].size * operands[1].shape[0] * (operands[0].shape[0] + _WINDOW_TAP)
     elif isinstance(operator, ArgSort) or operator is erf:
         work *= _SLOW_ELEMENT
     return dims.evaluate(work, {})

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from nnopt.core.program import TOO_LARGE
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial
 
@@ -30,6 +31,7 @@ class Code:
         """Allocas, which must come first."""
         self._levels = [Level()]
         self._symbols: dict[str, tuple[str, int]] = {}
+        self._homes: dict[str, int] = {}
         self.numbers = numbers or itertools.count()
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -70,6 +72,10 @@ class Code:
     def bind(self, name: str, value: str) -> None:
         self._symbols[name] = value, len(self._levels) - 1
 
+    def settle(self, pointer: str) -> None:
+        """Note that a pointer was defined at this level, so that no address from it is computed further out."""
+        self._homes[pointer] = len(self._levels) - 1
+
     @property
     def symbols(self) -> dict[str, str]:
         """The value of each one that is in scope."""
@@ -84,6 +90,9 @@ class Code:
             known[instruction] = self.let(instruction, depth)
         return known[instruction]
 
+    def _arithmetic(self, name: str, a: str, b: str, depth: int) -> str:
+        return self._once(f"{name} i64 {a}, {b}", depth)
+
     def _terms(self, dim: Dim) -> list[tuple[int, str]]:
         """The depth and the value of each term but the constant one, outermost first."""
         terms = [self._term(monomial, factor) for monomial, factor in sorted(dims.terms_of(dim).items()) if monomial]
@@ -96,20 +105,20 @@ class Code:
             if own == self._levels[depth].counter and outer < depth and value not in ("1", "2", "4", "8"):
                 value = self._levels[depth].multiples.setdefault(value, self.fresh())
             else:
-                value = own if value == "1" else self._once(f"mul i64 {own}, {value}", depth)
+                value = own if value == "1" else self._arithmetic("mul", own, value, depth)
         return depth, value
 
     def index(self, dim: Dim) -> str:
         value = str(dims.terms_of(dim).get((), 0))
         for depth, term in self._terms(dim):
-            value = term if value == "0" else self._once(f"add i64 {term}, {value}", depth)
+            value = term if value == "0" else self._arithmetic("add", term, value, depth)
         return value
 
     def address(self, pointer: str, offset: Dim) -> str:
-        """`pointer` must be defined at the outermost level. The constant comes last, where instructions can hold it."""
-        depth = 0
+        """The constant comes last, where instructions can hold it."""
+        home = self._homes.get(pointer, 0)
         for depth, term in self._terms(offset):
-            pointer = self._once(f"getelementptr i8, ptr {pointer}, i64 {term}", depth)
+            pointer = self._once(f"getelementptr i8, ptr {pointer}, i64 {term}", max(depth, home))
         constant = dims.terms_of(offset).get((), 0)
         return self.let(f"getelementptr i8, ptr {pointer}, i64 {constant}") if constant else pointer
 
@@ -140,3 +149,18 @@ class Code:
         sign = self.let(f"ashr i64 {top}, 63", depth)  # floor(a / b) is ~(~a / b) for negative a
         quotient = self.let(f"udiv i64 {self.let(f'xor i64 {top}, {sign}', depth)}, {bottom}", depth)
         return self.let(f"xor i64 {quotient}, {sign}", depth)
+
+
+class CheckedCode(Code):
+    """For the functions that compute sizes from what a caller or the data gave. An overflow is noted in `%failure`."""
+
+    def _arithmetic(self, name: str, a: str, b: str, depth: int) -> str:
+        level = self._levels[depth]
+        if (name, a, b) not in level.known:
+            pair = self.call("{i64, i1}", f"llvm.s{name}.with.overflow.i64", ("i64", a), ("i64", b), depth=depth)
+            value, is_lost = (self.let(f"extractvalue {{i64, i1}} {pair}, {part}", depth) for part in (0, 1))
+            before = self.let("load i64, ptr %failure", depth)
+            after = self.let(f"select i1 {is_lost}, i64 {TOO_LARGE}, i64 {before}", depth)
+            level.lines.append(f"store i64 {after}, ptr %failure")
+            level.known[name, a, b] = value
+        return level.known[name, a, b]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import OpResult, SSAValue
 
-from nnopt.core.program import POLL, STOPPED
+from nnopt.core.program import NO_MEMORY, POLL, RESERVE, STOPPED
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.instructions import lanes_in, type_text
 
@@ -63,3 +63,15 @@ def return_if_stopped(code: Code) -> None:
     code.do(
         f"br i1 {must_stop}, label %{label}, label %{label}.not", f"{label}:", f"ret i64 {STOPPED}", f"{label}.not:"
     )
+
+
+def reserve_or_return(code: Code, region: int, nbytes: str) -> str:
+    return_if_failed(code, -1)
+    label, start = (
+        code.fresh("denied"),
+        code.call("ptr", RESERVE, ("ptr", "%team"), ("i64", str(region)), ("i64", nbytes)),
+    )
+    code.do(f"br i1 {code.let(f'icmp eq ptr {start}, null')}, label %{label}, label %{label}.not", f"{label}:")
+    _note(code, _VALUE, nbytes)
+    code.do(f"ret i64 {NO_MEMORY}", f"{label}.not:")
+    return start

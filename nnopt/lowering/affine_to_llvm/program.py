@@ -5,6 +5,8 @@ from xdsl.dialects.func import CallOp, FuncOp
 
 from nnopt.core.program import Launch, Program, Weight
 from nnopt.dialects import nn
+from nnopt.lowering.affine_to_llvm.entry import EntryWalk
+from nnopt.lowering.affine_to_llvm.plan import plan_function
 from nnopt.lowering.affine_to_llvm.walk import FunctionWalk, Translation
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.indices import ForOp, Indices
@@ -12,25 +14,26 @@ from nnopt.lowering.emit.indices import ForOp, Indices
 
 def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     *kernels, entry = nn.functions_of(module)
-    translation = Translation(profile)
+    translation = Translation()
     for kernel in kernels:
-        FunctionWalk(translation, kernel).define_kernel()
-    walk = FunctionWalk(translation, entry)
-    walk.define_entry()
+        FunctionWalk(translation, kernel).define()
+    walk = EntryWalk(translation, entry, profile=profile)
+    walk.define()
+    translation.definitions.append(plan_function(walk.signature, walk.arena_bytes, translation.declarations))
     labels = [each for _, each in attributes.arguments_of(entry)]
     stored = [weights.data for each in labels if isinstance(weights := each.get(attributes.WEIGHT), nn.WeightsAttr)]
     by_name = {kernel.sym_name.data: kernel for kernel in kernels}
     return Program(
-        signature=attributes.signature_of(entry),
+        signature=walk.signature,
         target=attributes.target_of(module),
         llvm_ir="\n\n".join([*translation.definitions, "\n".join(translation.declarations)]) + "\n",
         weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
-        arena_bytes=(attributes.dims_in(labels[-1], attributes.ARENA) or (0,))[0],
+        arena_bytes=walk.arena_bytes,
         failures=tuple(translation.failures),
-        launches=tuple(
-            _launch(call, by_name[call.callee.root_reference.data], walk.indices) for call in translation.calls
-        ),
+        launches=tuple(_launch(call, by_name[call.callee.root_reference.data], walk.indices) for call in walk.calls),
         fences=attributes.dims_in(entry.attributes, attributes.FENCES) or (),
+        regions=walk.regions,
+        computed=tuple(walk.computed),
     )
 
 

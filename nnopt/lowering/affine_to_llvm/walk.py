@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from nnopt.core.program import ALIGNMENT, ENTRY, MARK, PARALLEL
+from nnopt.core.program import ALIGNMENT, PARALLEL
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.lowered import ThreadOp
@@ -24,20 +24,18 @@ from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counte
 from nnopt.lowering.emit.layouts import unflatten
 from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 
-_CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
+CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
 
 
 @dataclass
 class Translation:
     """What the functions of one module add up to."""
 
-    profile: bool
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
     fallible: set[str] = field(default_factory=set)
     """The functions in which a check can fail."""
-    calls: list[CallOp] = field(default_factory=list)
 
 
 class FunctionWalk:
@@ -51,7 +49,7 @@ class FunctionWalk:
 
     def __init__(self, translation: Translation, function: FuncOp) -> None:
         self.translation, self.function = translation, function
-        self.code = Code(translation.declarations)
+        self.code = self._new_code()
         self.indices = Indices(function)
         self.memrefs = Memrefs(function, self.indices)
         self.values: dict[SSAValue, str] = {argument: f"%a{argument.index}" for argument in function.args}
@@ -61,39 +59,19 @@ class FunctionWalk:
         symbols = attributes.symbols_of(function)
         for argument, name in symbols.items():
             self.code.bind(name, self.values[argument])
-        self.parameters = [*_CONTEXT, *(("i64" if x in symbols else "ptr", self.values[x]) for x in function.args)]
+        self.parameters = [*CONTEXT, *(("i64" if x in symbols else "ptr", self.values[x]) for x in function.args)]
 
-    def define_kernel(self) -> None:
+    def _new_code(self) -> Code:
+        return Code(self.translation.declarations)
+
+    def define(self) -> None:
         self._block(self.function.body.block)
         self.code.do("ret void")
         header = f'define internal void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
         self.translation.definitions.append(self.code.finish(header))
 
-    def define_entry(self) -> None:
-        """Each parameter comes from one of the caller's tables."""
-        code = self.code
-        tables = {attributes.SYMBOL: "%sizes", attributes.WEIGHT: "%weights"}
-        counts: dict[str, int] = {}
-        for (type, parameter), (_, labels) in zip(
-            self.parameters[len(_CONTEXT) :], attributes.arguments_of(self.function)
-        ):
-            if attributes.ARENA in labels:
-                code.do(f"{parameter} = getelementptr i8, ptr %arena, i64 0")
-                continue
-            table = next((table for label, table in tables.items() if label in labels), "%buffers")
-            counts[table] = counts.get(table, -1) + 1
-            code.do(f"{parameter} = load {type}, ptr {code.address(table, 8 * counts[table])}")
-        failures.clear(code)
-        self._mark(-1)
-        self._block(self.function.body.block)
-        code.do(f"ret i64 {code.let('load i64, ptr %failure')}")
-        # It is only calls, so optimizing it would take long and gain nothing.
-        parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %arena, ptr %team, ptr %failure"
-        self.translation.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
-
-    def _mark(self, launch: int) -> None:
-        if self.translation.profile:
-            self.code.call("void", MARK, _CONTEXT[0], ("i64", str(launch)))
+    def _end_step(self) -> None:
+        """At the end of a loop's body."""
 
     def _value(self, value: SSAValue) -> str:
         if isinstance(value.type, MemRefType):
@@ -105,7 +83,7 @@ class FunctionWalk:
         """For an index that is held in a variable: a loop's counter, or one that comes from data."""
         name = self.code.fresh("%n")
         self.code.bind(name, text)
-        return dims.symbol(name, 0) if steps is None else steps.value_at(counter(name, steps.start, steps.stop))
+        return dims.symbol(name) if steps is None else steps.value_at(counter(name, steps.start, steps.stop))
 
     def _block(self, block: Block) -> list[str]:
         """Gives the operands of the terminator."""
@@ -192,19 +170,9 @@ class FunctionWalk:
     def _call(self, op: CallOp) -> None:
         translation, callee = self.translation, op.callee.root_reference.data
         arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
-        self.code.do(f'call void @"{callee}"({_listed([*_CONTEXT, *arguments])})')
+        self.code.do(f'call void @"{callee}"({_listed([*CONTEXT, *arguments])})')
         if callee in translation.fallible:
             translation.fallible.add(self.function.sym_name.data)
-        if self._is_in_charge:
-            self._mark(len(translation.calls))
-            if callee in translation.fallible:
-                failures.return_if_failed(self.code, len(translation.calls))
-            translation.calls.append(op)
-
-    @property
-    def _is_in_charge(self) -> bool:
-        """Whether this is the entry function's own code, whose calls are launches and whose loops are the graph's."""
-        return self.function.sym_visibility is None and self.thread == "0"
 
     def _lines(self, block: Block) -> tuple[list[str], list[str]]:
         with self.code.nested() as level:
@@ -225,8 +193,7 @@ class FunctionWalk:
         is_sound = code.let(f"icmp eq i64 {code.let('load i64, ptr %failure')}, 0")
         code.do(f"br i1 {code.let(f'and i1 {condition}, {is_sound}')}, label %{label}.body, label %{label}.end")
         code.do(f"{label}.body:", *body)
-        if self._is_in_charge:
-            failures.return_if_stopped(code)
+        self._end_step()
         code.do(f"br label %{label}", f"{label}.end:")
 
     def _loop(self, op: ForOp) -> None:
@@ -239,8 +206,7 @@ class FunctionWalk:
         with code.nested(f"%{label}.i" if is_innermost else "") as level:
             self.indices[block.args[0]] = self._symbol(f"%{label}.i", steps)
             yielded = self._block(block)
-            if self._is_in_charge:
-                failures.return_if_stopped(code)
+            self._end_step()
         strides = {"1": f"%{label}.i", **level.multiples}
         counters = [
             (name, "i64", "0" if start == 0 else code.let(f"mul i64 {first}, {stride}"))
@@ -285,7 +251,7 @@ class FunctionWalk:
         caller.stack.append(f"{closure} = alloca [{offset // 8} x i64]")
         task.bind("%task", "%task")
         stops = [dims.maximum(steps.stop, 0) for steps in ranges]
-        for loop, steps, position in zip(nest, ranges, unflatten(dims.symbol("%task", 0), stops)):
+        for loop, steps, position in zip(nest, ranges, unflatten(dims.symbol("%task"), stops)):
             self.indices[loop.body.block.args[0]] = self._symbol(task.index(position), steps)
         self.thread = "%thread"
         self._block(nest[-1].body.block)
@@ -294,7 +260,7 @@ class FunctionWalk:
         self.translation.definitions.append(task.finish(header))
         self.code, self.thread = caller, "0"
         count = caller.index(dims.product(stops))
-        caller.call("void", PARALLEL, _CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
+        caller.call("void", PARALLEL, CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
 
     def _captured_by(self, loop: ForOp) -> list[tuple[str, str]]:
         """The variables from before a loop that its body uses: scalars, vectors, and memory on the stack."""

@@ -8,6 +8,8 @@ from xdsl.traits import SymbolTable
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
+from nnopt.dialects.lowered import SizeOp
+from nnopt.dialects.validity import verify_interface
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.attributes import ARENA, ENTRY, INPUT, OUTPUT, SYMBOL, TYPE, WEIGHT, Labels
@@ -16,7 +18,7 @@ from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.memrefs import Memrefs
 
-_ROLES = (SYMBOL, INPUT, OUTPUT, WEIGHT, ARENA)
+_ROLES = (SYMBOL, INPUT, OUTPUT, WEIGHT)
 
 
 def calls_in(function: FuncOp) -> list[tuple[CallOp, FuncOp]]:
@@ -45,7 +47,7 @@ def arguments_say_their_layout(function: FuncOp) -> None:
 
 
 def entry_takes_the_signature(function: FuncOp) -> None:
-    """The runtime passes the open dimensions, the inputs, the outputs, the weights and the arena, in that order."""
+    """The runtime passes the open dimensions, the inputs, the outputs and the weights, in that order."""
     if function.sym_name.data != ENTRY:
         return
     arguments = attributes.arguments_of(function)
@@ -58,16 +60,16 @@ def entry_takes_the_signature(function: FuncOp) -> None:
             function,
             f"argument {argument.index} is not of its {TYPE} or weights",
         )
-    symbols = tuple(attributes.symbols_of(function).values())
+    inputs = [nn.type_of(labels[TYPE]) for _, labels in arguments if INPUT in labels]
+    needed = sorted(dims.symbols_of(*(dim for type in inputs for dim in type.shape)))
     require(
-        symbols == tuple(attributes.signature_of(function).symbols),
-        function,
-        "it must take its inputs' open dimensions",
+        list(attributes.symbols_of(function).values()) == needed, function, "it must take its inputs' open dimensions"
     )
+    verify_interface(function, sum(OUTPUT in labels for _, labels in arguments) + len(attributes.results_of(function)))
 
 
 def _holds_what_it_says(argument: SSAValue, labels: Labels) -> bool:
-    if SYMBOL in labels or ARENA in labels:
+    if SYMBOL in labels:
         return True
     try:
         type = weights.type if isinstance(weights := labels.get(WEIGHT), nn.WeightsAttr) else nn.type_of(labels[TYPE])
@@ -97,6 +99,7 @@ def nothing_is_returned(function: FuncOp) -> None:
 
 def calls_pass_the_open_dimensions(function: FuncOp) -> None:
     symbols = attributes.symbols_of(function)
+    symbols |= {op.result: op.symbol.data for op in function.walk() if isinstance(op, SizeOp)}
     for call, callee in calls_in(function):
         wanted = list(attributes.symbols_of(callee).values())
         passed = [symbols.get(operand) for operand in call.operands[: len(wanted)]]

@@ -14,7 +14,7 @@ from nnopt.core.shapes.dims import Shape
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
+from nnopt.dialects.lowered import ResultOp, ScheduleAttr, TargetAttr
 from nnopt.lowering.emit.layouts import Layout, memref_type
 from nnopt.schedule.loops import Schedule
 
@@ -23,8 +23,8 @@ ENTRY = "main"
 # On the module
 COMPILER, TARGET = "nn.compiler", "nn.target"
 # On functions
-KIND, COST, FENCES = "nn.kind", "nn.cost", "nn.fences"
-# On arguments
+KIND, COST, FENCES, BRANCH_GUARDS = "nn.kind", "nn.cost", "nn.fences", "nn.branch_guards"
+# On arguments, and on the ops that give late outputs
 SYMBOL, DIMS, STRIDES = "nn.symbol", "nn.dims", "nn.strides"
 INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.weight", "nn.arena"
 # On linalg ops and loops
@@ -76,9 +76,25 @@ def signature_of(entry: FuncOp) -> Signature:
                 listed.append(Port(name, type.dtype, type.shape))
                 if isinstance(value := labels.get(nn.FIXED), nn.WeightsAttr):
                     fixed[name] = value.array
-    guards = entry.attributes.get(nn.GUARDS)
-    inputs, outputs = map(tuple, ports.values())
-    return Signature(inputs, outputs, guards.data if isinstance(guards, nn.GuardsAttr) else (), fixed)
+    for op in results_of(entry):
+        type = nn.type_of(op.attributes[TYPE])
+        ports[OUTPUT].insert(op.position.value.data, Port(text_in(op.attributes, OUTPUT) or "", type.dtype, type.shape))
+    always, in_branches = (
+        guards.data if isinstance(guards := entry.attributes.get(name), nn.GuardsAttr) else ()
+        for name in (nn.GUARDS, BRANCH_GUARDS)
+    )
+    return Signature.of(ports[INPUT], ports[OUTPUT], always, fixed, in_branches, interface=nn.interface_of(entry))
+
+
+def signature_labels(signature: Signature) -> Labels:
+    """What the entry function's arguments do not say."""
+    guards = {nn.GUARDS: signature.guards, BRANCH_GUARDS: signature.branch_guards}
+    labels: Labels = {name: nn.GuardsAttr(each) for name, each in guards.items() if each}
+    return {**labels, **nn.interface_labels(signature.interface)}
+
+
+def results_of(entry: FuncOp) -> list[ResultOp]:
+    return [op for op in entry.body.block.ops if isinstance(op, ResultOp)]
 
 
 def layout_labels(layout: Layout) -> dict[str, Attribute]:

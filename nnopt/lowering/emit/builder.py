@@ -30,6 +30,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial, Symbolic
+from nnopt.dialects.lowered import SizeOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
 from nnopt.lowering.emit.attributes import PARALLEL, SYMBOL, Labels
@@ -101,11 +102,19 @@ class Builder:
         """By `id`, since xDSL hashes values in Python."""
         self._symbols: dict[str, SSAValue] = {}
         self._affine_counters: set[str] = set()
+        self._nested: set[str] = set()
         for name in symbols:
             self.bind(name, self.argument(INDEX, {SYMBOL: StringAttr(name)}))
 
-    def bind(self, name: str, value: SSAValue) -> None:
+    def bind(self, name: str, value: SSAValue, *, is_nested: bool = False) -> None:
+        """An affine map cannot take a symbol that is defined inside a loop or a branch."""
         self._symbols[name] = value
+        (self._nested.add if is_nested else self._nested.discard)(name)
+
+    def define(self, name: str, size: SSAValue) -> None:
+        """Give a symbol the value of an i64, for the rest of the block."""
+        op = SizeOp.create(operands=[size], result_types=[INDEX], attributes={"symbol": StringAttr(name)})
+        self.bind(name, self.add(op).results[0], is_nested=self.depth > 0)
 
     def argument(self, type: Attribute, labels: Labels, position: int | None = None) -> SSAValue:
         position = len(self.labels) if position is None else position
@@ -234,7 +243,7 @@ class Builder:
         """A symbol for an `index` value that is not negative."""
         name = f"%{'data' * from_data}{len(self._symbols)}"
         self._symbols[name] = value
-        return dims.symbol(name, 0) if stop is None else counter(name, start, stop)
+        return dims.symbol(name) if stop is None else counter(name, start, stop)
 
     @staticmethod
     def comes_from_data(dim: Dim) -> bool:
@@ -246,7 +255,7 @@ class Builder:
 
         def position(term: Monomial) -> int | None:
             is_counter = len(term) == 1 and term[0].name in self._affine_counters
-            if is_counter or not any(name[0] == "%" for atom in term for name in atom.symbols):
+            if is_counter or not any(name[0] == "%" or name in self._nested for atom in term for name in atom.symbols):
                 return terms.setdefault(term, len(terms))
             return None
 
@@ -352,6 +361,23 @@ class Builder:
         if parallel:
             loop.attributes[PARALLEL] = UnitAttr()
         assign(carry, loop.results)
+
+    def unless_empty(self, size: Dim, carry: Sequence[Cell] = ()) -> Iterator[None]:
+        """Builds a body that is skipped if `size` is 0, and out of which no load is moved."""
+        if dims.is_at_least(size, 1):
+            yield
+            return
+        was_in_loop = self.in_loop
+        for _ in self.loop(0, dims.minimum(size, 1), carry, barrier=True):
+            self.in_loop = was_in_loop
+            yield
+
+    def either(self, size: Dim, threshold: Dim, carry: Sequence[Cell] = ()) -> Iterator[bool]:
+        """Builds a body for a size that reaches the threshold and one for a size that does not, where each can be."""
+        for reaches in False, True:
+            margin = size - threshold + 1 if reaches else threshold - size
+            if not dims.is_at_least(0, margin):
+                yield from (reaches for _ in self.unless_empty(margin, carry))
 
     def loops(self, stops: Sequence[Dim], carry: Sequence[Cell] = (), **options: bool) -> Iterator[list[Dim]]:
         """A nest of loops from 0."""

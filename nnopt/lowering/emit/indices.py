@@ -15,6 +15,7 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.dialects.lowered import SizeOp
 from nnopt.dialects.nn import per_attribute
 from nnopt.lowering.emit.attributes import PARALLEL, symbols_of
 
@@ -120,8 +121,10 @@ class Indices(dict[SSAValue, Dim]):
             self[value] = steps.value_at(counter(f"%counter{len(self)}", steps.start, steps.stop))
         elif is_index_arithmetic(op):
             self[value] = compute_index(op, self.all(op.operands))
+        elif isinstance(op, SizeOp):
+            self[value] = dims.symbol(op.symbol.data)
         else:
-            self[value] = dims.symbol(f"%unknown{len(self)}", 0)
+            self[value] = dims.symbol(f"%unknown{len(self)}")
         return self[value]
 
     def all(self, values: Sequence[SSAValue]) -> list[Dim]:

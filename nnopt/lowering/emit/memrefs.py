@@ -7,6 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes.dims import Dim
+from nnopt.dialects.lowered import ReserveOp
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import itemsize_of
@@ -39,6 +40,8 @@ class Memrefs(dict[SSAValue, Memory]):
     def _read(self, op: Operation, value: SSAValue) -> Memory:
         if isinstance(op, memref.AllocOp | memref.AllocaOp):
             return Memory(value, 0, Layout.dense(self.indices.sizes(op, op.dynamic_sizes)))
+        if isinstance(op, ReserveOp):
+            return Memory(value, 0, Layout.dense([self.indices[op.nbytes]]))
         root, offset, layout = self[op.operands[0]]
         match op:
             case memref.ViewOp():

@@ -5,6 +5,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
+from nnopt.dialects.lowered import SizeOp
+from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.indices import ForOp, Indices, is_index_arithmetic
@@ -52,8 +54,14 @@ class Rebuilder:
             self.convert_block(op.body.block)
 
     def copy(self, op: Operation, name: str | None = None) -> None:
+        if isinstance(op, SizeOp):
+            self.builder.define(op.symbol.data, self.value(op.value))
+            return
         operands, regions = [self.value(operand) for operand in op.operands], [self.region(r) for r in op.regions]
-        new = self.builder.op(name or op.name, operands, op.result_types, op.properties, regions)
+        kind, types = op_named(name) if name else type(op), op.result_types
+        new = self.builder.add(
+            kind.create(operands=operands, result_types=types, properties=op.properties, regions=regions)
+        )
         new.attributes.update(op.attributes)
         new.location = op.location
         for old, result in zip(op.results, new.results):

@@ -23,7 +23,7 @@ def loop_names(op: GenericOp) -> list[str]:
 
 
 def loop_counters(op: GenericOp) -> list[Dim]:
-    return [dims.symbol(name, 0) for name in loop_names(op)]
+    return [dims.symbol(name) for name in loop_names(op)]
 
 
 def reduction_loops(op: GenericOp) -> list[int]:

@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.system.forks import cached_property
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.emit.approximations import APPROXIMATIONS
 from nnopt.lowering.emit.builder import INDEX, Builder, element_of, itemsize_of, width_of
@@ -107,6 +108,13 @@ class Evaluator:
         self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in self._operands]
         self._positions: dict[tuple[object, ...], Shape] = {}
 
+    @cached_property
+    def may_stray(self) -> bool:
+        """Whether the body has a check or a load that could be moved out of a loop, and fail if that has no steps."""
+        axes = (axis for box, position in self.nest.inputs for axis in zip(position, box.layout.shape))
+        reads_nothing = any(isinstance(at, int) and not dims.is_at_least(size, at + 1) for at, size in axes)
+        return reads_nothing or any(isinstance(op, cf.AssertOp | memref.LoadOp) for op in self.nest.body.ops)
+
     def evaluate(
         self, point: Point, given: Mapping[SSAValue, SSAValue], until: Sequence[SSAValue] | None = None
     ) -> list[SSAValue]:
@@ -181,7 +189,7 @@ class Evaluator:
             return self.builder.name(self.builder.pure("arith.index_cast", [integers], INDEX), from_data=True)
         name = f"%lanes{len(self._lanes)}"
         self._lanes[name] = integers
-        return dims.symbol(name, 0)
+        return dims.symbol(name)
 
     def _in_lane(self, index: Sequence[Dim], lane: int) -> Shape:
         at: dict[str, Dim] = {LANE: lane}

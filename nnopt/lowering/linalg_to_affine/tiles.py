@@ -82,18 +82,25 @@ class Tiler:
         axes = [(self.row_runs, self.row_block), (self.column_runs, schedule.column_block)]
         blocks = [ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
         stops = [*(self.nest.extents[loop] for loop in self.outer), *blocks]
+        may_stray = self.body.may_stray or (self.epilogue is not None and self.epilogue.may_stray)
+        results = dims.product(self.nest.extents[: len(self.nest.loops) - self.nest.reductions])
         with builder.barrier():
-            for *outer, row_block, column_block in builder.loops(stops, parallel=schedule.parallel):
-                at = self._name(self.outer, outer)
-                for sweep in self._sweeps():
-                    if schedule.rows_first:
-                        for row in self._tiles_along(*axes[0], row_block):
-                            for column in self._tiles_along(*axes[1], column_block):
-                                self._tile(at, row, column, sweep)
-                    else:
-                        for column in self._tiles_along(*axes[1], column_block):
-                            for row in self._tiles_along(*axes[0], row_block):
-                                self._tile(at, row, column, sweep)
+            for _ in builder.unless_empty(results if may_stray else 1):
+                for *outer, row_block, column_block in builder.loops(stops, parallel=schedule.parallel):
+                    self._block(self._name(self.outer, outer), row_block, column_block)
+
+    def _block(self, at: dict[str, Dim], row_block: Dim, column_block: Dim) -> None:
+        rows = self.row_runs, self.row_block, row_block
+        columns = self.column_runs, self.schedule.column_block, column_block
+        for sweep in self._sweeps():
+            if self.schedule.rows_first:
+                for row in self._tiles_along(*rows):
+                    for column in self._tiles_along(*columns):
+                        self._tile(at, row, column, sweep)
+            else:
+                for column in self._tiles_along(*columns):
+                    for row in self._tiles_along(*rows):
+                        self._tile(at, row, column, sweep)
 
     def _tiles_along(self, runs: Sequence[Run], size: Dim, block: Dim) -> Iterator[TileAt]:
         for run in runs:
@@ -158,10 +165,12 @@ class Tiler:
             totals = [Cell(builder.widen(builder.constant(0, argument.type), width)) for _, _, width in slots]
         else:
             totals = list(map(Cell, so_far(sweep)))
-        if self.is_along:
-            self._reduce_along(totals, flat)
-        else:
-            self._reduce_across(totals, flat, row, column, sweep)
+        terms = dims.product(self.nest.extents[len(self.nest.loops) - self.nest.reductions :])
+        for _ in builder.unless_empty(terms if self.body.may_stray else 1, totals):
+            if self.is_along:
+                self._reduce_along(totals, flat)
+            else:
+                self._reduce_across(totals, flat, row, column, sweep)
         if sweep is not None and schedule.sum_block:
             totals = [
                 Cell(builder.lanewise("arith.addf", [a, b.value], argument.type)) for a, b in zip(so_far(sweep), totals)

@@ -12,7 +12,7 @@ from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.entry import Entry
 from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
 
-LowerBlock = Callable[[Entry, Block, Sequence[Tensor], Sequence[Tensor]], None]
+LowerBlock = Callable[[Block, Sequence[Tensor], Sequence[Tensor]], None]
 """Given a block's arguments, and the places for what it yields."""
 
 
@@ -30,7 +30,7 @@ def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor], lower_blo
     def step(first: Sequence[Tensor], rows: Sequence[Tensor]) -> None:
         """The next values go to buffers of their own, since the body may read the current ones to its end."""
         following = [entry.empty(variable.shape, variable.dtype) for variable in state]
-        lower_block(entry, op.regions[0].block, [*first, *state, *operands[carried:]], [*following, *rows])
+        lower_block(op.regions[0].block, [*first, *state, *operands[carried:]], [*following, *rows])
         for value, variable in zip(following, state):
             entry.copy(value, variable)
 
@@ -70,7 +70,7 @@ def _branch(
     for block, region in zip(blocks, op.regions):
         assign(cells, before)
         with builder.inside(block, barrier=True):
-            lower_block(entry, region.block, operands[1:], results)
+            lower_block(region.block, operands[1:], results)
             builder.op("scf.yield", [cell.value for cell in cells])
     types = [value.type for value in before]
     assign(cells, builder.op("scf.if", [condition], types, regions=[Region(block) for block in blocks]).results)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
@@ -17,6 +17,7 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
 from nnopt.core.target import Target
 from nnopt.dialects import nn
+from nnopt.dialects.lowered import ResultOp
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.layouts import Layout, storage
 from nnopt.lowering.nn_to_linalg.borders import fill_border
@@ -42,19 +43,25 @@ class Entry(FunctionBuilder):
         """Of the op whose calls are being made."""
         self._kernels: dict[Hashable, Built] = {}
         self._weights: dict[Hashable, Tensor] = {}
-        self.inputs = [self._port(attributes.INPUT, port) for port in signature.inputs]
-        self.outputs = [self._port(attributes.OUTPUT, port) for port in signature.outputs]
+        self.inputs = [self._port(attributes.INPUT, port) for port in signature.arguments]
+        self.outputs = [
+            self._port(attributes.OUTPUT, port) for port in signature.outputs if not signature.is_late(port)
+        ]
+        """Those that the caller makes."""
 
     def _port(self, kind: str, port: Port) -> Tensor:
-        labels: dict[str, Attribute] = {kind: StringAttr(port.name), attributes.TYPE: nn.tensor_type(port.type)}
+        labels = _labels(kind, port)
         if kind == attributes.INPUT and port.name in self.signature.fixed:
             labels[nn.FIXED] = nn.WeightsAttr.of(self.signature.fixed[port.name])
         return Tensor.argument(self.builder, Layout.dense(port.shape), port.dtype, labels)
 
-    def finish(self) -> list[FuncOp]:
-        """The kernels, and last the entry function."""
-        guards = {nn.GUARDS: nn.GuardsAttr(self.signature.guards)} if self.signature.guards else {}
-        self.define(attributes.ENTRY, self.outputs, guards)
+    def finish(self, outputs: Sequence[Tensor]) -> list[FuncOp]:
+        """The kernels, and last the entry function. `outputs` are all of them, dense."""
+        for position, (port, tensor) in enumerate(zip(self.signature.outputs, outputs)):
+            if self.signature.is_late(port):
+                labels = {"position": IntegerAttr(position, i64), **_labels(attributes.OUTPUT, port)}
+                self.builder.add(ResultOp.create(operands=[tensor.read()], attributes=labels))
+        self.define(attributes.ENTRY, self.outputs, attributes.signature_labels(self.signature))
         return self.unit.functions
 
     def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
@@ -122,6 +129,10 @@ class Entry(FunctionBuilder):
 
     def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         self.invoke(built.function, inputs, results).location = nn.location_of(self.source_nodes)
+
+
+def _labels(kind: str, port: Port) -> dict[str, Attribute]:
+    return {kind: StringAttr(port.name), attributes.TYPE: nn.tensor_type(port.type)}
 
 
 def _as_stored(weight: Weight) -> Weight:

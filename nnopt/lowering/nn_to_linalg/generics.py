@@ -103,7 +103,16 @@ class Generic:
         is_valid = index.compare("ult", limit)
         message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
         self.builder.op("cf.assert", [is_valid.value], [], {"msg": message})
-        return self.builder.name(is_valid.choose(index, 0).convert("index_cast", INDEX).value, from_data=True)
+        return self.position(is_valid.choose(index, 0))
+
+    def within(self, index: Number, size: Dim) -> Number:
+        """A signed integer as an int64 below `size`. One that is out of range becomes the last."""
+        wide = index if index.element == i64 else index.convert("extsi", i64)
+        return wide.apply("arith.minui", self.integer(size - 1))
+
+    def position(self, index: Number) -> Dim:
+        """An int64 from data, for a caller who knows it to be a valid index."""
+        return self.builder.name(index.convert("index_cast", INDEX).value, from_data=True)
 
     def _at_run_time(self, position: Dim) -> Dim:
         for number, loop in enumerate(self.loops):

@@ -10,66 +10,79 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Block, SSAValue
 
 from nnopt.core.errors import Error
+from nnopt.core.shapes.dims import Shape
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import TargetAttr
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.nn_to_linalg import control
+from nnopt.lowering.nn_to_linalg.checks import Checks
 from nnopt.lowering.nn_to_linalg.entry import Entry
 from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 from nnopt.schedule.memory import DEEPEST_VIEW
 
 Place = Callable[[], Tensor | None]
-"""Where a value should be written. It is made on demand, just before its first writer."""
+"""Where a value should be written. It is made on demand, just before its first writer.
+
+It is None if it cannot be used, as when its size is yet to be computed.
+"""
 
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
     function = nn.entry_of(module)
-    entry = Entry(nn.signature_of(function), target)
-    _lower_block(entry, function.body.block, entry.inputs, entry.outputs)
+    entry = Entry(signature := nn.signature_of(function), target)
+    early = iter(entry.outputs)
+    destinations = [None if signature.is_late(port) else next(early) for port in signature.outputs]
+    checks = Checks(entry.builder, signature.symbols, signature.guards, ())
+    outputs = _BlockLowering(entry, checks, function.body.block, entry.inputs).lower(destinations)
     module.attributes[attributes.TARGET] = TargetAttr(target)
-    attributes.replace_functions(module, entry.finish())
-
-
-def _lower_block(entry: Entry, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
-    _BlockLowering(entry, block, arguments, destinations).lower()
+    attributes.replace_functions(module, entry.finish(outputs))
 
 
 class _BlockLowering:
-    def __init__(self, entry: Entry, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
-        self.entry, self.block, self.destinations = entry, block, destinations
+    def __init__(self, entry: Entry, outer: Checks, block: Block, arguments: Sequence[Tensor]) -> None:
+        self.entry, self.block, self.checks = entry, block, outer.inside(block)
         self.ops = [op for op in block.ops if op is not block.last_op]
         self.tensors: dict[SSAValue, Tensor] = dict(zip(block.args, arguments))
         self.places: dict[SSAValue, Place] = {}
         self.depths: dict[SSAValue, int] = {}
         """How many views lead to each place."""
-        self.padded: dict[Argument, Callable[[], Tensor]] = {}
+        self.padded: dict[Argument, Place] = {}
         self.filled: set[Argument] = set()
         self.groups: dict[nn.Op, Group] = {}
 
-    def lower(self) -> None:
-        results = list(zip(nn.yielded(self.block), self.destinations, strict=True))
-        for value, destination in results:
-            self.places.setdefault(value, lambda destination=destination: destination)  # type: ignore[misc]
+    def lower(self, destinations: Sequence[Tensor | None]) -> list[Tensor]:
+        """Puts each result in its destination, and makes those that are None once their sizes are known."""
+        results = [
+            (value, self._once(value, None) if given is None else lambda given=given: given)
+            for value, given in zip(nn.yielded(self.block), destinations, strict=True)
+        ]
+        for value, place in results:
+            self.places.setdefault(value, place)
         live = {value for value, _ in results}
         needed = []
         for op in reversed(self.ops):
             if not isinstance(op, nn.Op):
                 raise Error(f"{op.name} is not an op of the nn dialect")
-            if not live.isdisjoint(op.results):
+            if not live.isdisjoint(op.results) or isinstance(op.operator, nn.Define):
                 live.update(op.operands)
                 needed.append(op)
                 self._plan(op)
         for op in reversed(needed):
             self.entry.source_nodes = nn.source_nodes_of(op)
             self._lower(op)
-        for value, destination in results:
+        tensors = [_made(place) for _, place in results]
+        for (value, _), destination in zip(results, tensors):
             self._put(value, destination)
+        return tensors
+
+    def _lower_region(self, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
+        _BlockLowering(self.entry, self.checks, block, arguments).lower(destinations)
 
     # Going backwards, users say where they would like their operands to be.
 
@@ -85,15 +98,17 @@ class _BlockLowering:
                     shape = nn.type_of(op.operands[0]).shape
                     self.places.setdefault(op.operands[0], cache(lambda: (x := place()) and x.reshaped(shape)))
             case nn.Concat(axis):
-                whole = self.places[result] = cache(lambda: (place and place()) or self._fresh(result))
+                whole = self.places[result] = self._once(result, place)
                 for operand, part in zip(op.operands, self._parts(op, axis, whole)):
                     self.places.setdefault(operand, part)
             case nn.Pad(low, high):
-                whole = self.places[result] = cache(lambda: (place and place()) or self._fresh(result))
-                self.places.setdefault(op.operands[0], cache(lambda: _inside(whole(), Padding(low, high, 0))))
+                whole = self.places[result] = self._once(result, place)
+                self.places.setdefault(op.operands[0], lambda: (x := whole()) and _inside(x, Padding(low, high, 0)))
             case nn.Slice(step=step) if step > 0:
                 pass
-            case nn.Constant() | nn.DimValue() | nn.Iota() | nn.If() | nn.Scan() | nn.While() | nn.Opaque():
+            case (
+                nn.Constant() | nn.DimValue() | nn.Iota() | nn.If() | nn.Scan() | nn.While() | nn.Opaque() | nn.Define()
+            ):
                 pass
             case _:
                 self.groups[op] = Group.of(op)
@@ -104,13 +119,21 @@ class _BlockLowering:
     def _plan_padding(self, operand: Argument, padding: Padding) -> None:
         type = nn.type_of(operand.value)
         shape = tuple(a + dim + b for a, dim, b in zip(padding.low, type.shape, padding.high))
-        whole = self.padded[operand] = cache(lambda: self.entry.empty(shape, type.dtype))
-        self.places.setdefault(operand.value, cache(lambda: _inside(whole(), padding)))
+        whole = self.padded[operand] = self._when_known(shape, lambda: self.entry.empty(shape, type.dtype))
+        self.places.setdefault(operand.value, lambda: (x := whole()) and _inside(x, padding))
 
-    def _parts(self, op: nn.Op, axis: int, whole: Callable[[], Tensor]) -> list[Callable[[], Tensor]]:
+    def _parts(self, op: nn.Op, axis: int, whole: Place) -> list[Place]:
         sizes = [nn.type_of(operand).shape[axis] for operand in op.operands]
         parts = zip(accumulate([0, *sizes]), sizes)
-        return [lambda part=part: whole().along(axis, *part) for part in parts]  # type: ignore[misc]
+        return [lambda part=part: (x := whole()) and x.along(axis, *part) for part in parts]  # type: ignore[misc]
+
+    def _once(self, value: SSAValue, wanted: Place | None) -> Place:
+        """The one place of a value that several ops write parts of."""
+        return self._when_known(nn.type_of(value).shape, lambda: (wanted and wanted()) or self._fresh(value))
+
+    def _when_known(self, shape: Shape, make: Callable[[], Tensor]) -> Place:
+        made = cache(make)
+        return lambda: made() if self.checks.knows(shape) else None
 
     # Going forwards, each value is computed in that place if it can be, and copied there if not.
 
@@ -149,7 +172,7 @@ class _BlockLowering:
         if operand.padding is None:
             operator = nn.operator_of(operand.value)
             return operator.value if isinstance(operator, nn.Constant) else self._tensor(operand.value)
-        whole = self.padded[operand]()
+        whole = _made(self.padded[operand])
         if operand not in self.filled:
             self.filled.add(operand)
             self._put(operand.value, _inside(whole, operand.padding))
@@ -171,7 +194,7 @@ class _BlockLowering:
             case nn.Concat(axis):
                 whole = self._destination(result)
                 for operand, part in zip(op.operands, self._parts(op, axis, lambda: whole)):
-                    self._put(operand, part())
+                    self._put(operand, _made(part))
             case nn.Pad(low, high):
                 value = nn.constant_of(op.operands[1])
                 padding = Padding(low, high, 0 if value is None else value.item())
@@ -179,15 +202,28 @@ class _BlockLowering:
                 self.entry.fill_border(
                     self.tensors[result], padding, self._tensor(op.operands[1]) if value is None else None
                 )
+            case nn.Define():
+                self.tensors[result] = self._tensor(op.operands[0])
+                self.checks.define(
+                    op, self.entry.builder.op("tensor.extract", [self.tensors[result].read()], [i64]).results[0]
+                )
             case nn.Opaque(kind):
                 raise Error(f"the op {kind} is not supported: it can be exported, but not compiled")
             case nn.If() | nn.Scan() | nn.While():
                 operands = [self._tensor(operand) for operand in op.operands]
-                self.tensors.update(zip(op.results, control.lower_control(self.entry, op, operands, _lower_block)))
+                self.tensors.update(
+                    zip(op.results, control.lower_control(self.entry, op, operands, self._lower_region))
+                )
             case _:
                 group = self.groups.pop(op)
                 inputs = [self._operand(operand) for operand in group.operands]
                 self.entry.call(group, inputs, [self._destination(value) for value in op.results])
+
+
+def _made(place: Place) -> Tensor:
+    tensor = place()
+    assert tensor is not None, "its sizes are known by now"
+    return tensor
 
 
 def _inside(whole: Tensor, padding: Padding) -> Tensor:

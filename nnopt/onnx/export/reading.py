@@ -20,6 +20,7 @@ from onnx import ModelProto, NodeProto, SparseTensorProto
 from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
+from nnopt.core import dtypes
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
@@ -38,8 +39,8 @@ from nnopt.onnx.format.tensors import TensorReader, dtype_coded
 from nnopt.onnx.importer import sizes, structure
 from nnopt.onnx.importer.inputs import Inputs
 from nnopt.onnx.importer.known import Known
-from nnopt.onnx.importer.registry import Value
 from nnopt.onnx.importer.schemas import qualified
+from nnopt.onnx.importer.values import Value
 from nnopt.onnx.importer.walker import Lost, Scope, Walker
 from nnopt.onnx.limits import SMALL_CONSTANT
 
@@ -84,7 +85,7 @@ def _read(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> t
     if not model.graph.output:
         raise Error("the graph has no outputs")
     walker = _CarryingWalker(model, reader, Inputs(model.graph, shapes, None))
-    with sizes.never_guessing():
+    with sizes.never_guessing(), sizes.noting_computed():
         values = walker.graph(model.graph, Scope(structure.opsets_of(model), values=dict(walker.inputs)))
     outputs = [(info.name, walker.tensor(info.name, value)) for info, value in zip(model.graph.output, values)]
     measured = [(f"(measured {number})", x) for number, x in enumerate(walker.measured)]
@@ -107,7 +108,7 @@ class _CarryingWalker(Walker):
         self._stored: dict[str, Expr] = {}
 
     def _fresh(self) -> Dim:
-        return dims.symbol(f"size{next(self._numbers)}", 0)
+        return dims.symbol(f"size{next(self._numbers)}")
 
     def _input(self, type: Type | None) -> Expr:
         if type is None:
@@ -118,7 +119,9 @@ class _CarryingWalker(Walker):
         if not scope.depth and isinstance(self._initializers.get(name), SparseTensorProto):
             return self.tensor(name, None)
         try:
-            return super().look_up(name, scope)
+            value = super().look_up(name, scope)
+            is_narrow = isinstance(value, Expr) and value.array is not None and dtypes.is_narrow(value.dtype)
+            return self.tensor(name, None) if is_narrow and not scope.depth else value
         except Unsupported:
             if name not in self._initializers:
                 raise
@@ -166,12 +169,16 @@ class _CarryingWalker(Walker):
         if not all(_is_required_by(node, guard, operands + results) for guard in guards):
             self.undecided.append(scope.name_of(node))
             return None
-        return results if len(results) == len(values) else None
+        return results if len(results) == len(values) and not any(dtypes.is_narrow(x.dtype) for x in results) else None
 
     def _is_worth_keeping(self, node: NodeProto, operands: list[Expr], results: list[Expr]) -> bool:
         """Whether the ops go back to one node, or are constants or shape arithmetic, which folding removes."""
         made = nn.post_order(results, set(operands))
-        if node.op_type in _QUANTIZING or any(isinstance(x.operator, nn.Structured) for x in made):
+        if (
+            node.op_type in _QUANTIZING
+            or structure.domain_of(node)
+            or any(isinstance(x.operator, nn.Structured) for x in made)
+        ):
             return False
         is_plain_constant = node.op_type == "Constant" and not node.attribute[0].HasField("sparse_tensor")
         if not is_plain_constant and sum(x.array.nbytes for x in made if x.array is not None) > SMALL_CONSTANT:

@@ -28,6 +28,8 @@ def locations_in(stream: BinaryIO) -> set[str]:
 def _locations(stream: BinaryIO, kind: str, end: int, depth: int) -> Iterator[str]:
     for field in wire.fields(stream, end, depth):
         start, inner = stream.tell(), wire.TO_TENSORS.get((kind, field.number))
+        if (kind, field.number) in wire.LISTS:
+            return
         if not field.is_delimited:
             continue
         if (kind, field.number) == ("tensor", wire.EXTERNAL_DATA):

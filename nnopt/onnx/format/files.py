@@ -79,6 +79,8 @@ class _Splitter:
                 kept += each.encoded(self.message(inner, self.stream.tell() + each.size, depth + 1))
             else:
                 kept += each.encoded(self.stream.read(each.size))
+                if (kind, each.number) in wire.LISTS:
+                    return bytes(kept) + self.stream.read(end - self.stream.tell())
         return bytes(kept)
 
     def _detach(self, size: int) -> bytes:

@@ -49,7 +49,8 @@ class TensorReader:
             return self._densified(tensor)
         type = _checked(Type(tuple(tensor.dims), stored_dtype(tensor.data_type)), tensor.name)
         shape, data = tuple(tensor.dims), self.raw_data(tensor)
-        if data is not None and dtypes.is_supported(type.dtype):
+        is_plain = dtypes.is_supported(type.dtype) and not dtypes.is_narrow(type.dtype)  # narrow ones are packed
+        if data is not None and is_plain:
             if data.size != type.nbytes:
                 raise Error(f"the tensor {tensor.name!r} has {data.size} bytes, but {type} takes {type.nbytes}")
             array = data != 0 if type.dtype == dtypes.BOOL else np.require(data.view(type.dtype), requirements="A")
@@ -61,6 +62,12 @@ class TensorReader:
         except (ValueError, TypeError, IndexError):
             pass
         raise Error(f"the data of the tensor {tensor.name!r} does not fill its shape, {type}")
+
+    @staticmethod
+    def texts(tensor: TensorProto) -> list[str]:
+        if min(tensor.dims, default=0) < 0 or math.prod(tensor.dims) != len(tensor.string_data):
+            raise Error(f"the strings of the tensor {tensor.name!r} do not fill its shape")
+        return [text.decode(errors="replace") for text in tensor.string_data]
 
     def raw_data(self, tensor: TensorProto) -> Array | None:
         """None if the elements are in one of the typed fields."""

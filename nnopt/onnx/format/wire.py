@@ -19,6 +19,8 @@ TO_TENSORS = {
 }
 RAW_DATA, EXTERNAL_DATA = 9, 13
 """Fields of a tensor."""
+LISTS = {("attribute", number) for number in (7, 8, 9)}
+"""An attribute that holds numbers or strings holds no tensor, and may have a field for each of a million elements."""
 
 
 class Malformed(Exception):

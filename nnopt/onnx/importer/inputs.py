@@ -1,9 +1,10 @@
 """The types of a model's inputs: a symbol for each open dimension, until it proves to be something else."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import copy
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
-from onnx import GraphProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
@@ -11,7 +12,8 @@ from nnopt.core.limits import check_limits
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.shapes.guards import Guard
-from nnopt.core.shapes.signature import NeedsExample, Port
+from nnopt.core.shapes.interface import Counts, Wrapping
+from nnopt.core.shapes.signature import DRAWS, NeedsExample, Port
 from nnopt.core.shapes.types import Type
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded
@@ -20,9 +22,20 @@ from nnopt.onnx.importer import structure
 Declared = Sequence[int | str]
 
 
-def check_is_tensor(info: ValueInfoProto) -> None:
-    if (kind := info.type.WhichOneof("value")) not in ("tensor_type", None):
-        raise Unsupported(f"only tensors can enter or leave a model, and this is of {kind.replace('_', ' ')}")
+def unwrapped(info: ValueInfoProto) -> tuple[str, ValueInfoProto]:
+    """Its kind, as in `Wrapping`, and the same for the tensors in it. Those of a sequence need not share a shape."""
+    kinds, type = list[str](), info.type
+    for kind in "optional", "sequence":
+        if type.WhichOneof("value") == f"{kind}_type":
+            kinds, type = [*kinds, kind], getattr(type, f"{kind}_type").elem_type
+    if kinds == ["sequence"] and type.WhichOneof("value") == "map_type":
+        return "maps", helper.make_tensor_value_info(info.name, TensorProto.FLOAT, None)
+    if (other := type.WhichOneof("value")) not in ("tensor_type", None):
+        raise Unsupported(f"a value of {other.replace('_', ' ')} cannot enter or leave a model here")
+    inner = ValueInfoProto(name=info.name, type=type) if kinds else info
+    if "sequence" in kinds:
+        inner.type.tensor_type.ClearField("shape")
+    return " ".join(kinds) or "tensor", inner
 
 
 def declared_shape(info: ValueInfoProto) -> Declared | None:
@@ -40,11 +53,13 @@ def declared_shape(info: ValueInfoProto) -> Declared | None:
 
 
 def declared_port(info: ValueInfoProto) -> Port:
-    """A tensor whose element type is not given is taken for float32."""
-    dtype = dtype_coded(info.type.tensor_type.elem_type or TensorProto.FLOAT)
+    """A tensor whose element type is not given is taken for float32, and one of strings for labels."""
+    kind, info = unwrapped(info)
+    code = info.type.tensor_type.elem_type or TensorProto.FLOAT
+    kind, code = ("labels", TensorProto.INT64) if code == TensorProto.STRING else (kind, code)
     shape = declared_shape(info)
     sizes = tuple(dim if isinstance(dim, int) else dims.symbol(dim) for dim in shape or ())
-    return Port(info.name, dtype, sizes, ranked=shape is not None)
+    return Port(info.name, dtype_coded(code), sizes, shape is not None, kind)
 
 
 class Inputs:
@@ -53,13 +68,23 @@ class Inputs:
         graph: GraphProto,
         shapes: Mapping[str, Sequence[int]],
         example: Mapping[str, Array] | None,
-        fed: Collection[str] = (),
+        fed: Counts | None = None,
     ) -> None:
-        """An input that has an initializer is a constant, unless it is among those that are `fed`."""
-        weights = structure.initializers_of(graph)
-        infos = [
-            info for info in graph.input if info.name not in weights or info.name in fed or info.name in (example or ())
-        ]
+        """An input that has an initializer is a constant, unless it is among those that are `fed`.
+
+        A sequence or an optional that is fed becomes the tensors that it holds.
+        """
+        weights, fed = structure.initializers_of(graph), fed or {}
+        self.wrappings: list[Wrapping] = []
+        infos = []
+        for info in graph.input:
+            if info.type.WhichOneof("value") in ("sequence_type", "optional_type") and info.name in fed:
+                kind, inner = unwrapped(info)
+                self.wrappings.append(Wrapping(info.name, kind, fed[info.name]))
+                infos += [ValueInfoProto(name=name, type=inner.type) for name in self.wrappings[-1].names]
+            elif info.name not in weights or info.name in fed or info.name in (example or ()):
+                infos.append(info)
+        infos = _with_own_sizes(infos, structure.read_only_if_true(graph))
         self.names = [info.name for info in infos]
         self.types: dict[str, Type] = {}
         self.unusable: dict[str, Unsupported | NeedsExample] = {}
@@ -69,6 +94,8 @@ class Inputs:
         self._order: dict[str, int] = {}
         if len(set(self.names)) < len(self.names) or not all(isinstance(name, str) for name in self.names):
             raise Error(f"the inputs need distinct names in UTF-8, not {self.names}")
+        if DRAWS.name in self.names:
+            raise Error(f"an input cannot be named {DRAWS.name!r}")
         for name in shapes:
             if name not in self.names:
                 raise Error(f"shapes names {name!r}, but the inputs are {self.names}{suggestion(name, self.names)}")
@@ -102,10 +129,14 @@ class Inputs:
         pinned: Mapping[str, int],
         example: Mapping[str, Array] | None,
     ) -> Type:
-        check_is_tensor(info)
+        kind, info = unwrapped(info)
+        if kind == "maps":
+            raise Unsupported("maps can only leave a model")
         if not info.type.tensor_type.elem_type:
             raise Error(f"input {info.name!r} has no type")
         dtype = dtype_coded(info.type.tensor_type.elem_type)
+        if kind != "tensor":
+            raise NeedsExample(f"only a call can tell what this {kind} holds")
         declared = declared_shape(info) if shape is None else [*_fitting(info, shape, "is pinned to")]
         if example is not None:
             if info.name not in example:
@@ -126,8 +157,6 @@ class Inputs:
             return declared
         if declared in pinned and size in (None, pinned[declared]):
             return pinned[declared]
-        if size == 0:
-            return 0
         if self.sizes is not None and size is not None:
             while self.sizes.setdefault(declared, size) != size:  # the file gives one name to unequal sizes
                 declared += "_"
@@ -142,7 +171,8 @@ class Inputs:
         """Replace each symbol that an equality gives in terms of others, so that the guard goes. True if any was."""
         solved: dict[str, Dim] = {}
         for guard in guards:
-            if guard.relation == "==" and (self.sizes is None or guard.holds(self.sizes)):
+            is_equality = guard.relation == "==" and guard.symbols <= self._order.keys()
+            if is_equality and (self.sizes is None or guard.holds(self.sizes)):
                 solution = self._solve(dims.substitute(guard.value, solved))
                 solved = {name: dims.substitute(dim, solution) for name, dim in solved.items()} | solution
         self._replace(solved)
@@ -157,12 +187,26 @@ class Inputs:
             value = dims.exact_quotient(dims.symbol(name) * factor - zero, factor)
             if value is None or (self.sizes is None and isinstance(value, int)):
                 continue  # a mere guess must not pass for a size that the file declares
-            if name not in dims.symbols_of(value) and dims.is_at_least(value, 1):
+            if name not in dims.symbols_of(value) and dims.is_at_least(value, 0):
                 return {name: value}
         return {}
 
     def _replace(self, values: Mapping[str, Dim]) -> None:
         self.types = {name: type.bound(values) for name, type in self.types.items()}
+
+
+def _with_own_sizes(infos: Sequence[ValueInfoProto], optional: Container[str]) -> list[ValueInfoProto]:
+    """An input that only a branch reads is a dummy when that is not taken, as a decoder's past is in its first step.
+
+    So past its first axis it shares no symbol with the other inputs, whatever their names for their sizes.
+    """
+    taken = {dim for info in infos if info.name not in optional for dim in declared_shape(info) or ()}
+    infos = [copy.deepcopy(info) if info.name in optional else info for info in infos]
+    for info in infos:
+        for dim in info.type.tensor_type.shape.dim[1:] if info.name in optional else ():
+            while isinstance(dim.dim_param, str) and dim.dim_param in taken:
+                dim.dim_param += "_"
+    return infos
 
 
 def _fitting(info: ValueInfoProto, shape: Sequence[int], verb: str) -> tuple[int, ...]:

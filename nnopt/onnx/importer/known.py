@@ -4,8 +4,10 @@ ONNX passes shapes and axes as tensors. Their nodes are imported like any others
 when an op needs it for its type. What was needed only for that never reaches the module.
 """
 
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections import ChainMap, Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +17,15 @@ from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_RANK
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.guards import collecting_guards
-from nnopt.core.shapes.signature import NeedsExample, Port
+from nnopt.core.shapes.guards import Guard, assume, collecting_guards
+from nnopt.core.shapes.signature import DRAWS, NeedsExample, Port
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.enclosures import Enclosure
 from nnopt.onnx.importer.shape_arithmetic import Ratio, evaluate_symbolic, open_dims
 
 _SHAPE_ELEMENTS = 2 * MAX_RANK
@@ -40,16 +43,67 @@ def tensor_of(elements: Iterable[Dim], shape: tuple[int, ...], dtype: DType = dt
     return vector if len(shape) == 1 else nn.reshape(vector, shape)
 
 
+class Matching:
+    """The expressions that pass a test, for `post_order` to stop at."""
+
+    def __init__(self, test: Callable[[Expr], bool]) -> None:
+        self._test = test
+
+    def __contains__(self, expr: Any) -> bool:
+        return self._test(expr)
+
+
 class Known:
-    def __init__(self, inputs: Mapping[Expr, str], example: Mapping[str, Array] | None) -> None:
-        self._inputs, self._example = inputs, example
-        self._values: dict[Expr, Array] = {}
+    def __init__(
+        self, inputs: Mapping[Expr, str], example: Mapping[str, Array] | None, fixing: Iterable[str] = ()
+    ) -> None:
+        """`fixing` names inputs whose values are to be used even where a size could be computed from them."""
+        self._inputs, self._example, self._fixing = inputs, example, set(fixing)
         self._varying: dict[Expr, bool] = {}
         self._measured: set[Expr] = set()
         """The expressions that depend on an open dimension but on no data."""
+        self._origins: dict[Expr, frozenset[str] | None] = {}
         self._allowance = nn.Allowance()
         self.fixed: dict[str, Array] = {}
         """The inputs whose values were used."""
+        self.symbols = dims.symbols_of(*(dim for expr in inputs for dim in expr.shape))
+        """Those of the inputs."""
+        self.enclosure = Enclosure()
+        self._homes: dict[Expr, Enclosure] = {}
+        """Where each varying expression was first seen."""
+        self.draws = nn.Placeholder(DRAWS.type)
+        self.draws_made = Counter[str]()
+        for expr in (*inputs, self.draws):
+            self.varies(expr)
+
+    @property
+    def _values(self) -> MutableMapping[Any, Array]:
+        return self.enclosure.memo
+
+    @contextmanager
+    def inside(self, arguments: Sequence[Expr], outer: Iterable[Expr]) -> Iterator[Enclosure]:
+        """For the body of a loop, whose first argument is the step, or for a branch, which has none.
+
+        A loop's guards on the inputs' sizes are those of the block around it. All others are the region's own.
+        """
+        for expr in outer:
+            self.varies(expr)
+        around, guards = self.enclosure, dict[Guard, None]()
+        self.enclosure = enclosure = around.child(arguments[0] if arguments else None)
+        self._varying.update(dict.fromkeys(arguments, True))
+        self._homes.update(dict.fromkeys(arguments, enclosure))
+        try:
+            with collecting_guards() as guards:
+                yield enclosure
+        finally:
+            self.enclosure = around
+            for guard in guards:
+                (assume if arguments and not sizes.is_computed(guard.value) else enclosure.guards.append)(guard)
+
+    def outside(self) -> Container[Expr]:
+        """The varying expressions that a region which starts here must be given."""
+        around = set(self.enclosure.outwards())
+        return Matching(lambda expr: self._homes.get(expr) in around)
 
     def varies(self, root: Expr) -> bool:
         """Whether it depends on the values of inputs, or on the step of a loop."""
@@ -57,9 +111,23 @@ class Known:
             simple = isinstance(expr, nn.Apply) and not isinstance(expr.operator, nn.Structured)
             self._varying[expr] = not simple or any(self._varying[operand] for operand in expr.operands)
             is_dim = isinstance(expr.operator, nn.DimValue)
-            if not self._varying[expr] and (is_dim or not self._measured.isdisjoint(expr.operands)):
+            if self._varying[expr]:
+                self._homes[expr] = self.enclosure
+            elif is_dim or not self._measured.isdisjoint(expr.operands):
                 self._measured.add(expr)
         return self._varying[root]
+
+    def origins(self, root: Expr) -> frozenset[str] | None:
+        """The inputs whose values decide it, if they are short enough to be fixed and nothing else has a say."""
+        for expr in nn.post_order([root], self._origins):
+            if isinstance(expr, nn.Apply) and not isinstance(expr.operator, nn.Structured):
+                symbols = dims.symbols_of(*dims.open_in(expr.operator.parameters.values()))
+                parts = [sizes.inputs_behind(symbols), *(self._origins[operand] for operand in expr.operands)]
+                self._origins[expr] = None if None in parts else frozenset().union(*filter(None, parts))
+            else:
+                is_short = expr in self._inputs and expr.rank <= 1 and expr.type.is_static and _is_short(expr)
+                self._origins[expr] = frozenset([self._inputs[expr]]) if is_short else None
+        return self._origins[root]
 
     def value(self, expr: Expr) -> Array:
         """An array, of objects if it holds open dimensions. The inputs that it depends on become fixed."""
@@ -67,25 +135,37 @@ class Known:
             order = nn.post_order([expr], self._values)
             if self.varies(expr):
                 self._fix(order)
-            self._evaluate(order, self._values)
+            with sizes.without_assuming():
+                self._evaluate(order, self._values)
         return self._values[expr]
 
+    def decided(self, expr: Expr) -> Array | None:
+        """The value, unless it is to be left to the compiled code."""
+        if self.varies(expr):
+            if not (self._fixing or self.fixed) or (origins := self.origins(expr)) is None:
+                return None
+            if not origins <= {*self._fixing, *self.fixed}:
+                return None
+        try:
+            return self.value(expr)
+        except sizes.Undecidable:
+            return None
+
     def numbers(self, expr: Expr) -> Array:
-        if symbolic := open_dims(value := self.value(expr)):
+        try:
+            symbolic = open_dims(value := self.value(expr))
+        except sizes.Undecidable as question:
+            raise sizes.need_numbers(*map(dims.symbol, question.symbols)) from None
+        if symbolic:
             raise sizes.need_numbers(*symbolic)
         return value
-
-    def dims(self, expr: Expr) -> tuple[Dim, ...]:
-        if not dtypes.is_integer(expr.dtype):
-            expr = nn.cast(expr, dtypes.I64)
-        return tuple(self.value(expr).ravel().tolist())
 
     def certain(self, expr: Expr) -> Array | None:
         """The value, if it takes no input and no assumption."""
         if self.varies(expr):
             return None
         found: dict[Expr, Array] = {}
-        with collecting_guards() as guards, sizes.answering_from(None):
+        with collecting_guards() as guards, sizes.answering_from(None), sizes.without_assuming():
             try:
                 self._evaluate(nn.post_order([expr], self._values), ChainMap(found, self._values))
             except Error:
@@ -116,7 +196,7 @@ class Known:
     def _fix(self, order: list[Expr]) -> None:
         leaves = [expr for expr in order if not isinstance(expr, nn.Apply) or isinstance(expr.operator, nn.Structured)]
         if not all(leaf in self._inputs and _is_short(leaf) for leaf in leaves):
-            raise Unsupported("a size or an axis depends on the data")
+            raise Unsupported("a number that the code depends on, such as an axis, comes from the data")
         for leaf in leaves:
             name = self._inputs[leaf]
             if self._example is None:

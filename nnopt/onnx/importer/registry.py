@@ -5,8 +5,9 @@ annotation of a parameter says what it receives, so an attribute that a later op
 
     Expr, list[Expr]            a tensor, or a sequence of them, as it is
     Ints, int, Floats, float    numbers, which must be known at import time
-    Dims, Dim                   the same, where open dimensions will do
-    Stored                      a tensor, or a constant of a type that is only stored, such as int4
+    Dims, Dim                   sizes, which may be open, or computed from data
+    Entries                     the same before they are taken for sizes: an entry from data is a scalar
+    Value                       anything, as it is
 
 A first parameter named `node` receives the `Node`. A tuple is returned for several outputs.
 """
@@ -19,25 +20,26 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
-import numpy as np
-
 from nnopt.core import dtypes
-from nnopt.core.dtypes import Array
+from nnopt.core.dtypes import DType
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.format.tensors import computable
-from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.computed import Computed, Entry
 from nnopt.onnx.importer.known import Known
+from nnopt.onnx.importer.values import Labels, Maps, Nothing, Value
 
 Dims: TypeAlias = Sequence[Dim]
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
-Stored: TypeAlias = Expr | Array
-Value: TypeAlias = Expr | list[Expr] | Array
+Texts: TypeAlias = Sequence[str]
+Entries: TypeAlias = Sequence[Entry]
+
+ORT, ML = "com.microsoft", "ai.onnx.ml"
+"""The domains of ONNX Runtime's own ops, and of classic machine learning."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,6 +54,7 @@ class Node:
     operands: tuple[Expr, ...]
     """The tensors among its inputs, and those of enclosing graphs that its subgraphs use."""
     known: Known
+    computed: Computed
 
     def wants(self, index: int) -> bool:
         return index < len(self.outputs) and self.outputs[index] != ""
@@ -67,21 +70,22 @@ def _single(values: Sequence[Any]) -> Any:
     return values[0]
 
 
-def _floats(known: Known, x: Expr) -> tuple[float, ...]:
-    return tuple(known.numbers(x).astype(np.float64).ravel().tolist())
+def _numbers(node: Node, x: Expr, dtype: DType) -> tuple[Any, ...]:
+    return tuple(node.known.numbers(x).astype(dtype).ravel().tolist())
 
 
-_READERS: dict[object, Callable[[Known, Expr], Any]] = {
-    Dims: Known.dims,
-    Dim: lambda known, x: _single(known.dims(x)),
-    Ints: lambda known, x: sizes.numbers(known.dims(x)),
-    int: lambda known, x: sizes.number(_single(known.dims(x))),
-    Floats: _floats,
-    float: lambda known, x: _single(_floats(known, x)),
+_READERS: dict[object, Callable[[Node, Expr], Any]] = {
+    Entries: lambda node, x: node.computed.entries(x),
+    Dims: lambda node, x: node.computed.dims(x),
+    Dim: lambda node, x: _single(node.computed.dims(x)),
+    Ints: lambda node, x: _numbers(node, x, dtypes.I64),
+    int: lambda node, x: _single(_numbers(node, x, dtypes.I64)),
+    Floats: lambda node, x: _numbers(node, x, dtypes.F64),
+    float: lambda node, x: _single(_numbers(node, x, dtypes.F64)),
 }
 
 
-def _required(annotation: Any) -> Any:
+def required(annotation: Any) -> Any:
     """The annotation without `| None`."""
     if get_origin(annotation) not in (Union, UnionType):
         return annotation
@@ -96,6 +100,10 @@ class Converter:
     """Attributes that cannot change the result."""
     widens: bool
     """It works on 16-bit floats in float32, so as to round once."""
+    broadcasts: bool
+    """It broadcasts all its tensors with each other."""
+    moves: bool
+    """It only rearranges its first input, which may therefore be labels."""
     note: str
     """For the table of operators: what it does not cover."""
 
@@ -107,18 +115,20 @@ class Converter:
     def inputs(self) -> list[tuple[inspect.Parameter, Any]]:
         """The parameters that inputs can go to, each with what it receives."""
         positional = [p for p in self.parameters.values() if p.kind < p.KEYWORD_ONLY and p.name != "node"]
-        return [(p, Expr if p.annotation is p.empty else _required(p.annotation)) for p in positional]
+        return [(p, Expr if p.annotation is p.empty else required(p.annotation)) for p in positional]
 
     def accepts(self, attribute: str) -> bool:
         takes_any = any(p.kind == p.VAR_KEYWORD for p in self.parameters.values())
         return takes_any or attribute in self.parameters or attribute in self.ignores
 
     def needs_values(self, position: int) -> bool:
-        return position < len(self.inputs) and self.inputs[position][1] in _READERS
+        return position < len(self.inputs) and self.inputs[position][1] in (Ints, int, Floats, float)
 
     def __call__(self, node: Node, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Sequence[Any]:
         if unknown := [name for name in attributes if not self.accepts(name)]:
             raise Unsupported(f"the attribute {unknown[0]} is not supported")
+        if self.moves and isinstance(labels := inputs[0], Labels):
+            return [Labels(x, labels.texts) for x in self(node, [labels.positions, *inputs[1:]], attributes)]
         arguments: list[Any] = []
         for position, value in enumerate(inputs):
             parameter, kind = self.inputs[min(position, len(self.inputs) - 1)]
@@ -126,7 +136,9 @@ class Converter:
             if value is None and not has_default and NoneType not in get_args(parameter.annotation):
                 raise Error(f"input {position} is missing")
             default = parameter.default if has_default else None
-            arguments.append(default if value is None else _argument(value, kind, node.known))
+            arguments.append(default if value is None else _argument(value, kind, node))
+        if self.broadcasts and all(isinstance(x, Expr) for x in arguments):
+            arguments = node.computed.aligned(arguments)
         half = next((x.dtype for x in arguments if _is_half(x)), None) if self.widens else None
         if half is not None:
             arguments = [nn.cast(x, dtypes.F32) if _is_half(x) else x for x in arguments]
@@ -141,14 +153,16 @@ def _is_half(x: object) -> bool:
     return isinstance(x, Expr) and dtypes.is_half(x.dtype)
 
 
-def _argument(value: Value, kind: Any, known: Known) -> Any:
+def _argument(value: Value, kind: Any, node: Node) -> Any:
     if (isinstance(value, Expr) and kind is Expr) or kind == Value:
         return value
+    if isinstance(value, Labels | Maps):
+        raise Unsupported(f"{'strings' if isinstance(value, Labels) else 'maps'} are not supported")
+    if isinstance(value, Nothing):
+        raise Error("it is given an empty optional")
     if isinstance(value, list) != (kind == list[Expr]):
         raise Error("a sequence was given for a tensor" if isinstance(value, list) else "expected a sequence")
-    if isinstance(value, np.ndarray) and kind != Stored:
-        computable(value.dtype)
-    return _READERS[kind](known, value) if isinstance(value, Expr) and kind in _READERS else value
+    return _READERS[kind](node, value) if isinstance(value, Expr) and kind in _READERS else value
 
 
 CONVERTERS: dict[str, list[Converter]] = {}
@@ -159,11 +173,17 @@ REFUSALS: dict[str, str] = {}
 
 
 def op(
-    *names: str, since: int = 1, ignores: tuple[str, ...] = (), widens: bool = False, note: str = ""
+    *names: str,
+    since: int = 1,
+    ignores: tuple[str, ...] = (),
+    widens: bool = False,
+    broadcasts: bool = False,
+    moves: bool = False,
+    note: str = "",
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
-            versions = [*CONVERTERS.get(name, ()), Converter(function, since, ignores, widens, note)]
+            versions = [*CONVERTERS.get(name, ()), Converter(function, since, ignores, widens, broadcasts, moves, note)]
             CONVERTERS[name] = sorted(versions, key=lambda converter: -converter.since)
         return function
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_at_least
 from nnopt.onnx.importer import sizes
 
 _DIGITS = 24
@@ -20,7 +21,17 @@ def scaled_size(size: Dim, scale: float) -> Dim:
     if not isinstance(size, int):
         if top <= 1024 and bottom <= 1024:  # its products are exact
             return size * top // bottom
-        if (simple := _simple_fraction(scale)) and sizes.at_least(_TRIED, size):
+        simple = Fraction(scale).limit_denominator(1000)
+        whole = dims.exact_quotient(size, simple.denominator)
+        if whole is not None and float(np.float32(float(simple))) == scale >= simple and sizes.is_computed(size):
+            # The product is a whole number and a little, far less than 1, for as long as the size itself is exact.
+            require_at_least(
+                min(2**_DIGITS, int(2 ** (_DIGITS - 2) / scale)), size, "a size of {1} is too large to scale"
+            )
+            return whole * simple.numerator
+        if sizes.is_computed(size):
+            raise sizes.Undecidable(dims.symbols_of(size))
+        if _is_as_good(simple, scale) and sizes.at_least(_TRIED, size):
             return size * simple.numerator // simple.denominator
         largest = int(2 ** (_DIGITS - 1) / max(scale, 1))
         if bottom < 2**40 and sizes.at_least(largest, size):
@@ -29,11 +40,11 @@ def scaled_size(size: Dim, scale: float) -> Dim:
 
 
 @lru_cache(maxsize=64)
-def _simple_fraction(scale: float) -> Fraction | None:
-    """One such as 3/5 for 0.6, if it gives the same for every size that is tried."""
-    simple, tried = Fraction(scale).limit_denominator(1000), np.arange(_TRIED + 1)
+def _is_as_good(simple: Fraction, scale: float) -> bool:
+    """Whether a fraction, such as 3/5 for 0.6, gives the same for every size that is tried."""
+    tried = np.arange(_TRIED + 1)
     rounded = np.floor(tried.astype(np.float32) * np.float32(scale))
-    return simple if np.array_equal(tried * simple.numerator // simple.denominator, rounded) else None
+    return np.array_equal(tried * simple.numerator // simple.denominator, rounded)
 
 
 def _half_a_rounding(size: Dim, top: int, largest: int) -> Dim:

@@ -11,7 +11,21 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
-from nnopt.onnx.importer.registry import CONVERTERS, REFUSALS, Converter, Ints, Value, converter_for
+from nnopt.onnx.importer.registry import (
+    CONVERTERS,
+    ORT,
+    REFUSALS,
+    Converter,
+    Floats,
+    Ints,
+    Texts,
+    converter_for,
+    required,
+)
+from nnopt.onnx.importer.values import Value
+
+_ALSO_STANDARD = ("LayerNormalization", "SimplifiedLayerNormalization")
+"""ONNX Runtime writes these in the standard domain, even at opsets that have no such op."""
 
 
 @dataclass(frozen=True)
@@ -78,17 +92,19 @@ def _type_proto(value: Value | None) -> TypeProto:
 def _definition_from(converter: Converter, domain: str, op_type: str) -> defs.OpSchema:
     """Outside the standard, the function's own parameters say which attributes the op has."""
     formal, kind = defs.OpSchema.FormalParameter, defs.OpSchema.AttrType
-    kinds = {int: kind.INT, Ints: kind.INTS, float: kind.FLOAT, str: kind.STRING}
+    kinds = {int: kind.INT, Ints: kind.INTS, float: kind.FLOAT, Floats: kind.FLOATS, str: kind.STRING}
+    kinds[Texts] = kind.STRINGS
+    variadic = defs.OpSchema.FormalParameterOption.Variadic
     return defs.OpSchema(
         op_type,
         domain,
         converter.since,
-        inputs=[formal("inputs", "T", param_option=defs.OpSchema.FormalParameterOption.Variadic)],
-        outputs=[formal("output", "T")],
+        inputs=[formal("inputs", "T", param_option=variadic)],
+        outputs=[formal("outputs", "T", param_option=variadic)],
         type_constraints=[("T", ["tensor(uint8)"], "")],
         attributes=[
             defs.OpSchema.Attribute(
-                name, kinds[parameter.annotation], "", required=parameter.default is parameter.empty
+                name, kinds[required(parameter.annotation)], "", required=parameter.default is parameter.empty
             )
             for name, parameter in converter.parameters.items()
             if parameter.kind == parameter.KEYWORD_ONLY
@@ -112,6 +128,8 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
     try:
         definition = defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
+        if not domain and op_type in _ALSO_STANDARD:
+            return schema_of(ORT, op_type, 1)
         if not domain or converter is None:
             is_known = not domain or any(key.startswith(f"{domain}.") for key in CONVERTERS)
             raise Unsupported("the op is unknown" if is_known else f"the domain {domain} is unknown") from None

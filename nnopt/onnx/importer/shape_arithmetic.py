@@ -14,7 +14,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
 from nnopt.onnx.importer.scaling import scaled_size
-from nnopt.onnx.importer.sizes import at_least, keep_simple, need_numbers, same
+from nnopt.onnx.importer.sizes import at_least, at_most, is_computed, keep_simple, need_numbers, same
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,18 @@ def _quotient(a: Dim, b: Dim) -> Dim:
     return _sign(a) * _sign(b) * ((a * _sign(a)) // (b * _sign(b)))
 
 
+def _minimum(a: Dim, b: Dim) -> Dim:
+    """An open size is likely to be above 1, and below any larger number."""
+    a, b = (b, a) if isinstance(a, int) else (a, b)
+    return at_most(b, a) if isinstance(b, Symbolic) or b <= 1 else at_most(a, b)
+
+
+def _maximum(a: Dim, b: Dim) -> Dim:
+    if is_computed(a - b) or dims.is_at_least(b, a):
+        return dims.maximum(a, b)
+    return a if at_least(a, b, likely=isinstance(a, Symbolic)) else b
+
+
 _ON_INTEGERS: dict[nn.Operator, Callable[..., Any]] = {
     nn.add: lambda a, b: a + b,
     nn.sub: lambda a, b: a - b,
@@ -91,10 +103,10 @@ _ON_INTEGERS: dict[nn.Operator, Callable[..., Any]] = {
     nn.rem: lambda a, b: 0 if same(b, 0) else a - b * _quotient(a, b),
     nn.neg: lambda a: -a,
     nn.absolute: lambda a: a * _sign(a),
-    nn.minimum: lambda a, b: b if at_least(a, b, likely=isinstance(b, Symbolic) or b <= 1) else a,
-    nn.maximum: lambda a, b: a if at_least(a, b, likely=isinstance(a, Symbolic)) else b,
-    nn.relu: lambda a: a if at_least(a, 0) else 0,
-    nn.clamp: lambda a, low, high: _ON_INTEGERS[nn.minimum](_ON_INTEGERS[nn.maximum](a, low), high),
+    nn.minimum: _minimum,
+    nn.maximum: _maximum,
+    nn.relu: lambda a: _maximum(a, 0),
+    nn.clamp: lambda a, low, high: _minimum(_maximum(a, low), high),
     nn.equal: same,
     nn.less: lambda a, b: not at_least(a, b, likely=isinstance(a, Symbolic)),
     nn.less_equal: lambda a, b: at_least(b, a, likely=isinstance(b, Symbolic)),
@@ -137,6 +149,13 @@ def _element(operator: nn.Operator, elements: Sequence[Any], dtype: DType) -> An
         keep_simple((size,))
     constant = isinstance(result, Ratio) and isinstance(result.numerator, int)
     return result.numerator / result.denominator if constant else result
+
+
+def evaluate_element(operator: nn.Operator, elements: Sequence[Any], dtype: DType) -> Any:
+    try:
+        return _element(operator, elements, dtype)
+    except (_Inexpressible, OverflowError):
+        raise need_numbers(*(x for x in elements if isinstance(x, Symbolic))) from None
 
 
 def _apply(operator: nn.Operator, operands: Sequence[Array], dtype: DType) -> Any:

@@ -53,14 +53,25 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 def captured_names(node: NodeProto) -> list[str]:
     """The values of enclosing graphs that the node's subgraphs use, in order of first use."""
-    names: list[str] = []
-    for graph in subgraphs(node):
-        own = {"", *(name for inner in graph.node for name in inner.output)}
-        own.update(part.name for part in (*graph.input, *graph.initializer))
-        own.update(tensor.values.name for tensor in graph.sparse_initializer)
-        used = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
-        names += [name for name in (*used, *(output.name for output in graph.output)) if name not in own]
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(name for graph in subgraphs(node) for name in _captured_by(graph)))
+
+
+def _captured_by(graph: GraphProto) -> list[str]:
+    own = {"", *(name for inner in graph.node for name in inner.output)}
+    own.update(part.name for part in (*graph.input, *graph.initializer))
+    own.update(tensor.values.name for tensor in graph.sparse_initializer)
+    used = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
+    return [name for name in (*used, *(output.name for output in graph.output)) if name not in own]
+
+
+def read_only_if_true(graph: GraphProto) -> set[str]:
+    """The values that nothing reads but the first branch of an If."""
+    branches = [each.g for node in graph.node for each in node.attribute if each.name == "then_branch"]
+    names = {name for branch in branches for name in _captured_by(branch)}
+    for node in graph.node if names else ():
+        others = (name for each in node.attribute if each.name != "then_branch" for name in _captured_by(each.g))
+        names.difference_update(node.input, others)
+    return names
 
 
 def needed_in_order(

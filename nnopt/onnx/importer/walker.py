@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
-from nnopt.core import dtypes
+from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError, check_limits
 from nnopt.core.shapes.signature import NeedsExample
@@ -17,12 +16,14 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Refusal, Refused, Unsupported
-from nnopt.onnx.format.tensors import TensorReader
+from nnopt.onnx.format.tensors import TensorReader, computable
 from nnopt.onnx.importer import sizes, structure
+from nnopt.onnx.importer.computed import Computed
 from nnopt.onnx.importer.known import Known
-from nnopt.onnx.importer.registry import REFUSALS, Node, UseFunctionBody, Value
+from nnopt.onnx.importer.registry import REFUSALS, Node, UseFunctionBody
 from nnopt.onnx.importer.schemas import qualified, schema_of
 from nnopt.onnx.importer.structure import FunctionKey
+from nnopt.onnx.importer.values import Labels, Value, tensors_in
 
 _VISITS_PER_NODE = 8
 """The body of a loop is read up to three times, and those of loops inside it more often."""
@@ -81,6 +82,11 @@ class Subgraph:
     def declares_a_vector(self, position: int) -> bool:
         return any(len(info.type.tensor_type.shape.dim) == 1 for info in self._graph.input[position : position + 1])
 
+    def count_again(self) -> None:
+        """What the last call made is used twice, which nested subgraphs would multiply."""
+        self._walker.visits += self._last_visits
+        self._walker.check_visits()
+
     def expect_calls(self, count: int) -> None:
         """Refuse at once if so many more calls like the last would pass the limit."""
         self._walker.check_visits(count * self._last_visits)
@@ -94,6 +100,7 @@ class Walker:
     ) -> None:
         """`nodes` is how many the model has, with its functions written out."""
         self.reader, self.functions, self.known = reader, functions, known
+        self.computed = Computed(known, known.symbols)
         self._named: set[Expr] = set()
         self.visits = 0
         self._most_visits = min(_VISITS_PER_NODE * nodes + limits.UNROLLED_NODES, MAX_OPS)
@@ -102,10 +109,15 @@ class Walker:
         if self.visits + more > self._most_visits:
             raise LimitError(f"with its loops unrolled, the model has more nodes than the limit of {self._most_visits}")
 
-    def graph(self, graph: GraphProto, scope: Scope, problems: Iterable[Error] = ()) -> list[Value]:
-        """The outputs. `problems` are the causes of the values in `scope` that are lost already."""
+    def graph(
+        self, graph: GraphProto, scope: Scope, problems: Iterable[Error] = (), wanted: Sequence[str] | None = None
+    ) -> list[Value]:
+        """The outputs, or the `wanted` values.
+
+        `problems` are the causes of the values in `scope` that are lost already.
+        """
         scope.initializers = structure.initializers_of(graph)
-        return self._nodes(graph.node, [output.name for output in graph.output], scope, list(problems))
+        return self._nodes(graph.node, list(wanted or (output.name for output in graph.output)), scope, list(problems))
 
     def _nodes(
         self, nodes: Sequence[NodeProto], outputs: list[str], scope: Scope, problems: list[Error]
@@ -126,7 +138,7 @@ class Walker:
             raise Refused(refusals)
         if problems:
             raise problems[0]
-        if not all(isinstance(value, Expr | list | np.ndarray) for value in values):
+        if any(isinstance(value, Lost | None) for value in values):
             raise Error("an output is not defined")
         return values  # type: ignore[return-value]
 
@@ -134,12 +146,17 @@ class Walker:
         if name in scope.values:
             return scope.values[name]
         if name in scope.initializers:
-            array = self.reader.read(scope.initializers[name])
-            value = nn.constant(array) if dtypes.is_supported(array.dtype) else array
-            scope.values[name] = self._finished(value, str(name))
+            read = self._read(scope.initializers[name])
+            scope.values[name] = self._finished(read if isinstance(read, Labels) else nn.constant(read), str(name))
             return scope.values[name]
         assert scope.parent is not None
         return self.look_up(name, scope.parent)
+
+    def _read(self, tensor: TensorProto | SparseTensorProto) -> Array | Labels:
+        if isinstance(tensor, TensorProto) and tensor.data_type == TensorProto.STRING:
+            return Labels.of(self.reader.texts(tensor), tensor.dims)
+        computable((array := self.reader.read(tensor)).dtype)
+        return array
 
     def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
         self.visits += not scope.is_standard
@@ -152,12 +169,15 @@ class Walker:
             if is_refused and node.op_type in REFUSALS and not structure.domain_of(node):
                 raise Unsupported(REFUSALS[node.op_type])
             return [Lost(is_refused)] * len(node.output)
-        operands = tuple(x for value in (*inputs, *captured) for x in _tensors_in(value))
+        operands = tuple(x for value in (*inputs, *captured) for x in tensors_in(value))
+        definitions = self.known.enclosure.definitions
+        defined, self.computed.stem = len(definitions), node.op_type.lower()
         with sizes.checked_against_example(x.shape for x in operands):
             results = self._convert(node, scope, inputs, operands)  # type: ignore[arg-type]
         if any(node.output[len(results) :]):
             raise Unsupported(f"only its first {len(results)} outputs are supported")
         name = scope.name_of(node)
+        self._finished(definitions[defined:], name)
         return [self._finished(result, name) for result in results[: len(node.output)]]
 
     def _convert(
@@ -175,7 +195,9 @@ class Walker:
                 inputs.pop()
             try:
                 return schema.converter(
-                    Node(scope.name_of(node), opset, tuple(node.output), operands, self.known), inputs, decoded
+                    Node(scope.name_of(node), opset, tuple(node.output), operands, self.known, self.computed),
+                    inputs,
+                    decoded,
                 )
             except UseFunctionBody:
                 inputs += [None] * (len(node.input) - len(inputs))
@@ -242,9 +264,9 @@ class Walker:
             case AttributeProto.STRINGS:
                 return tuple(text.decode(errors="replace") for text in attribute.strings)
             case AttributeProto.TENSOR:
-                return self.reader.read(attribute.t)
+                return self._read(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
-                return self.reader.read(attribute.sparse_tensor)
+                return self._read(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
                 return Subgraph(self, attribute.g, scope)
         return attribute
@@ -253,17 +275,13 @@ class Walker:
         """Check the expressions that a node made, and give them its name."""
         if isinstance(value, Expr):
             value = self.known.simplified(value)
-        for expr in nn.post_order(_tensors_in(value), self._named):
+        for expr in nn.post_order(tensors_in(value), self._named):
             self._named.add(expr)
             sizes.keep_simple(expr.shape)
             check_limits(expr.type)
             if isinstance(expr, nn.Apply) and not expr.source_nodes:
                 expr.source_nodes = (name,)
         return value
-
-
-def _tensors_in(value: Value | Lost | None) -> list[Expr]:
-    return [value] if isinstance(value, Expr) else value if isinstance(value, list) else []
 
 
 def _opset(node: NodeProto, scope: Scope) -> tuple[str, int]:

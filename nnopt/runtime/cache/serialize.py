@@ -9,25 +9,29 @@ from nnopt.core.dtypes import dtype_spelled, spelling
 from nnopt.core.program import Launch, Program
 from nnopt.core.shapes.dims import from_data, to_data
 from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.interface import Interface
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import Target
 
 
 def write_signature(signature: Signature) -> dict[str, Any]:
     def port(port: Port) -> list[object]:
-        return [port.name, spelling(port.dtype), [to_data(dim) for dim in port.shape], port.ranked]
+        return [port.name, spelling(port.dtype), [to_data(dim) for dim in port.shape], port.ranked, port.kind]
 
     return {
         "inputs": [port(input) for input in signature.inputs],
         "outputs": [port(output) for output in signature.outputs],
         "guards": [[to_data(guard.value), guard.relation] for guard in signature.guards],
+        "branch_guards": [[to_data(guard.value), guard.relation] for guard in signature.branch_guards],
+        "draws": signature.draws,
+        "interface": signature.interface.to_json(),
         "fixed": {name: [spelling(v.dtype), v.shape, v.tobytes().hex()] for name, v in signature.fixed.items()},
     }
 
 
 def read_signature(data: dict[str, Any]) -> Signature:
-    def port(name: str, dtype: str, shape: list[object], ranked: bool) -> Port:
-        return Port(name, dtype_spelled(dtype), tuple(map(from_data, shape)), ranked)
+    def port(name: str, dtype: str, shape: list[object], ranked: bool, kind: str) -> Port:
+        return Port(name, dtype_spelled(dtype), tuple(map(from_data, shape)), ranked, kind)
 
     return Signature(
         tuple(port(*input) for input in data["inputs"]),
@@ -37,6 +41,9 @@ def read_signature(data: dict[str, Any]) -> Signature:
             name: np.frombuffer(bytes.fromhex(digits), dtype_spelled(dtype)).reshape(shape)
             for name, (dtype, shape, digits) in data["fixed"].items()
         },
+        tuple(Guard(from_data(value), relation) for value, relation in data["branch_guards"]),
+        data["draws"],
+        Interface.from_json(data["interface"]),
     )
 
 
@@ -45,6 +52,8 @@ def write_program(program: Program) -> dict[str, Any]:
     return {
         "target": asdict(program.target),
         "arena_bytes": to_data(program.arena_bytes),
+        "regions": program.regions,
+        "computed": program.computed,
         "failures": program.failures,
         "launches": [[s.kernel, s.kind, s.sources, to_data(s.flops), to_data(s.nbytes)] for s in program.launches],
     }
@@ -56,4 +65,5 @@ def read_program(data: dict[str, Any], signature: Signature) -> Program:
         for kernel, kind, sources, flops, nbytes in data["launches"]
     )
     target, arena_bytes = Target(**data["target"]), from_data(data["arena_bytes"])
-    return Program(signature, target, "", (), arena_bytes, tuple(data["failures"]), launches)
+    failures, computed = tuple(data["failures"]), tuple(data["computed"])
+    return Program(signature, target, "", (), arena_bytes, failures, launches, (), data["regions"], computed)

@@ -88,7 +88,7 @@ def precompute_weights(block: Block, trace: Trace) -> Iterator[Patch]:
 
     fixed: dict[SSAValue, nn.Expr] = {}
     for op in nn.ops_of(block):
-        if op.parent is None or isinstance(op.operator, nn.Structured | nn.Gather | nn.Scatter):
+        if op.parent is None or isinstance(op.operator, nn.Structured | nn.Scatter):
             continue
         if op.operator.is_static and all(operand in fixed for operand in op.operands):
             fixed[op.results[0]] = op.operator(*(fixed[operand] for operand in op.operands))

@@ -63,7 +63,9 @@ def take_known_branch(block: Block) -> Iterator[Patch]:
     """if(constant(c), *x) -> the ops of the branch that c chooses, on x"""
     for op in nn.ops_of(block, nn.If):
         if op.parent is not None and (condition := nn.constant_of(op.operands[0])) is not None:
-            yield Patch(dict(zip(op.results, _inlined(op.regions[0 if condition else 1], op.operands[1:]))))
+            branch = op.regions[0 if condition else 1]
+            if not nn.recorded_guards(branch.block) and not nn.ops_of(branch.block, nn.Define):  # which would be lost
+                yield Patch(dict(zip(op.results, _inlined(branch, op.operands[1:]))))
 
 
 FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, take_known_branch, share_equal_constants], priority=200)

@@ -117,7 +117,7 @@ def is_run_within_axis(x: Expr, indices: Array, axis: int) -> bool:
     if indices.size == 0:
         return False
     first, last = int(indices.flat[0]), int(indices.flat[0]) + indices.size - 1
-    inside = dims.is_at_least(x.shape[axis], last + 1 if first >= 0 else -first) and (first >= 0 or last < 0)
+    inside = dims.is_usually_at_least(x.shape[axis], last + 1 if first >= 0 else -first) and (first >= 0 or last < 0)
     return inside and np.array_equal(indices.ravel(), np.arange(first, last + 1))
 
 

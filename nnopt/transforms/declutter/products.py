@@ -121,7 +121,9 @@ def joins_a_summed_axis(einsum: nn.Einsum, axis: int) -> bool:
 
 
 def has_few_wide_parts(parts: list[Expr], axis: int) -> bool:
-    return len(parts) <= MOST_PIECES and all(dims.is_at_least(part.shape[axis], NARROWEST_PIECE) for part in parts)
+    return len(parts) <= MOST_PIECES and all(
+        dims.is_usually_at_least(part.shape[axis], NARROWEST_PIECE) for part in parts
+    )
 
 
 def sums_at_full_precision(result: Expr) -> bool:

@@ -92,7 +92,7 @@ def _padding_left(conv: nn.Conv, whole: Expr, cut: nn.Slice) -> tuple[Dim, Dim]:
 
 def cuts_only_the_border(conv: nn.Conv, whole: Expr, cut: nn.Slice) -> bool:
     """The positions that go are there only because of padding, as in a causal convolution."""
-    is_range = cut.axis >= 2 and cut.step == 1 and dims.is_at_least(cut.size, 1)
+    is_range = cut.axis >= 2 and cut.step == 1 and dims.is_usually_at_least(cut.size, 1)
     return is_range and all(dims.is_at_least(amount, 0) for amount in _padding_left(conv, whole, cut))
 
 
@@ -116,7 +116,7 @@ def order_slices(cut: nn.Slice, inner: nn.Slice, x: Expr) -> Expr:
 def picks_fewer(whole: Expr, result: Expr) -> bool:
     """A table too large to have been folded is taken to have more rows than any one call asks for."""
     is_table = whole.type.is_static and not result.type.is_static and dims.is_at_least(whole.type.nbytes, SMALL_BYTES)
-    return is_table or dims.is_at_least(whole.type.size, result.type.size + 1)
+    return is_table or dims.is_usually_at_least(whole.type.size, result.type.size + 1)
 
 
 @rule(gather(named(whole, elementwise(*operands)), indices, axis), when=picks_fewer)

@@ -36,7 +36,9 @@ def share_one_perm(p: list[Axes | None], result: Expr) -> bool:
 
 
 def moves_no_more(x: list[Expr | None], result: Expr) -> bool:
-    return dims.is_at_least(_bytes(list({v.value: v for v in x if isinstance(v, nn.Value)}.values())), _bytes([result]))
+    return dims.is_usually_at_least(
+        _bytes(list({v.value: v for v in x if isinstance(v, nn.Value)}.values())), _bytes([result])
+    )
 
 
 @rule(f(each(either(transpose(x, p), named(c, constant(_))))), when=[share_one_perm, moves_no_more])
@@ -52,7 +54,7 @@ def cancel(p: Axes, q: Axes) -> bool:
 
 
 def others_are_no_larger(before: list[Expr], after: list[Expr], result: Expr) -> bool:
-    return dims.is_at_least(result.type.nbytes, _bytes([*before, *after]))
+    return dims.is_usually_at_least(result.type.nbytes, _bytes([*before, *after]))
 
 
 @rule(transpose(f(*before, transpose(x, p), *after), q), when=[cancel, others_are_no_larger])
@@ -62,7 +64,7 @@ def cancel_transposes_around(f: nn.Operator, before: list[Expr], x: Expr, after:
 
 
 def grows(x: Expr, result: Expr) -> bool:
-    return dims.is_at_least(result.type.size, x.type.size + 1)
+    return dims.is_usually_at_least(result.type.size, x.type.size + 1)
 
 
 @rule(transpose(pad(x, fill), p), when=grows)
@@ -79,7 +81,7 @@ def absorb_result_transpose(einsum: nn.Einsum, x: Expr, y: Expr, p: Axes) -> Exp
 
 
 def turns_only_the_image(x: Expr, p: Axes, result: Expr) -> bool:
-    return p[:2] == (0, 1) and dims.is_at_least(x.type.nbytes, result.type.nbytes)
+    return p[:2] == (0, 1) and dims.is_usually_at_least(x.type.nbytes, result.type.nbytes)
 
 
 @rule(conv(transpose(x, p), named(w, constant(_))), when=[is_portable, turns_only_the_image])

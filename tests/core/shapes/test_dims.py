@@ -22,16 +22,16 @@ SYMBOLS = {name: dims.symbol(name) for name in NAMES}
 
 
 def branches(children):
-    positive = st.integers(1, 12) | st.sampled_from([*NAMES, ("*", "a", 2), ("+", "b", "c")])
+    positive = st.integers(1, 12) | st.sampled_from([("+", "a", 1), ("+", ("*", "a", 2), 2), ("+", ("+", "b", "c"), 1)])
     return (
         st.tuples(st.sampled_from(["+", "-", "*", "min", "max"]), children, children)
         | st.tuples(st.sampled_from(["//", "%", "ceil"]), children, positive)
-        | st.tuples(st.sampled_from(["//", "%"]), children, st.integers(-6, -1) | st.just(("-", 0, "a")))
+        | st.tuples(st.sampled_from(["//", "%"]), children, st.integers(-6, -1) | st.just(("-", -1, "a")))
     )
 
 
 trees = st.recursive(st.sampled_from(NAMES) | st.integers(-9, 20), branches, max_leaves=7)
-samples = st.lists(st.fixed_dictionaries(dict.fromkeys(NAMES, st.integers(1, 4) | st.integers(1, 999))), min_size=4)
+samples = st.lists(st.fixed_dictionaries(dict.fromkeys(NAMES, st.integers(0, 4) | st.integers(1, 999))), min_size=4)
 
 
 def compute(tree, values, functions=ON_INTEGERS):
@@ -88,7 +88,7 @@ def test_a_dimension_survives_text_json_and_pickle(tree):
 
 def test_a_constant_result_is_an_int():
     a = SYMBOLS["a"]
-    results = [a - a, (2 * a + 1) % 2, 6 * a // a, dims.minimum(a, 1)]
+    results = [a - a, (2 * a + 1) % 2, 6 * a // a, dims.minimum(a + 1, 1)]
     assert results == [0, 1, 6, 1]
     assert all(type(result) is int for result in results)
 

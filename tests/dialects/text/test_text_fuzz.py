@@ -71,7 +71,7 @@ def run(function):
     sizes = dict.fromkeys(signature.symbols, 3)
     ops = [op for op in function.walk() if isinstance(op, nn.Op)]
     types = [nn.type_of(value).bound(sizes) for value in (*function.args, *(r for op in ops for r in op.results))]
-    if any(not 0 <= type.size < 10_000 for type in types) or any(op.name == "nn.while" for op in ops):
+    if any(op.name in ("nn.while", "nn.define") for op in ops) or any(not 0 <= t.size < 10_000 for t in types):
         return
 
     def check_types(op, arrays):

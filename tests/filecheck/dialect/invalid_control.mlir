@@ -40,8 +40,8 @@ func.func @main(%flag: tensor<i1>, %v: tensor<3xf32>, %w: tensor<4xf32>) {
 // -----
 
 func.func @main(%v: tensor<3xf32>) {
-  // expected-error @+1 {{at least one step}}
-  %0 = nn.scan %v {length = 0, carried = 1} ({
+  // expected-error @+1 {{cannot have -1 steps}}
+  %0 = nn.scan %v {length = -1, carried = 1} ({
   ^bb0(%step: tensor<i64>, %a: tensor<3xf32>):
     nn.yield %a
   }) : tensor<3xf32>

@@ -81,8 +81,8 @@ func.func @main(%b: tensor<2x3xi1>, %x: tensor<2x3xf32>, %i: tensor<2x3xi32>) {
 // -----
 
 func.func @main(%x: tensor<2x3xf32>) {
-  // expected-error @+1 {{the element type i4 is not one of}}
-  %0 = nn.cast %x {dtype = i4} : tensor<2x3xi4>
+  // expected-error @+1 {{the element type i3 is not one of}}
+  %0 = nn.cast %x {dtype = i3} : tensor<2x3xi4>
   return
 }
 

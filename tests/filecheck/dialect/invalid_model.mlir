@@ -75,7 +75,7 @@ func.func @main(%x: tensor<?xf32, #nn.dims<2 * n>>) {
 // -----
 
 func.func @main(%x: tensor<?xf32, #nn.dims<length>>) {
-  // expected-error @below {{no input has 'lenght' as a whole dimension, to give its size; did you mean 'length'?}}
+  // expected-error @below {{no input has 'lenght' as a whole dimension, and no earlier op defines it; did you mean 'length'?}}
   %0 = nn.dim {value = lenght} : tensor<i64>
   return
 }
@@ -89,8 +89,8 @@ func.func @main(%x: tensor<?xf32, #nn.dims<n>>) attributes {nn.guards = #nn.guar
 
 // -----
 
-// expected-error @below {{the dimension -n is negative}}
-func.func @main(%x: tensor<?x?xf32, #nn.dims<n, -n>>) {
+// expected-error @below {{the dimension -n - 1 is negative}}
+func.func @main(%x: tensor<?x?xf32, #nn.dims<n, -n - 1>>) {
   return
 }
 

@@ -278,3 +278,19 @@ func.func @opaque(%x: tensor<3xf32>) {
   %0, %1 = nn.opaque %x {kind = "example.Unknown", payload = "AAEC", types = [tensor<3xf32>, tensor<i64>]} : tensor<3xf32>, tensor<i64>
   return
 }
+
+// CHECK-LABEL: @define
+func.func @define(%count: tensor<i64>) {
+  // CHECK: nn.define %count {symbol = "n"} : tensor<i64>
+  %0 = nn.define %count {symbol = "n"} : tensor<i64>
+  // CHECK: nn.iota {size = n} : tensor<?xi64, #nn.dims<n>>
+  %1 = nn.iota {size = n} : tensor<?xi64, #nn.dims<n>>
+  return
+}
+
+// CHECK-LABEL: @forest
+func.func @forest(%keys: tensor<5x2xi32>, %nodes: tensor<7x3xi32>, %values: tensor<7x4xf32>, %walks: tensor<1x3x2xi32>) {
+  // CHECK: nn.forest %keys, %nodes, %values, %walks {combine = "max"} : tensor<5x1x4xf32>
+  %0 = nn.forest %keys, %nodes, %values, %walks {combine = "max"} : tensor<5x1x4xf32>
+  return
+}

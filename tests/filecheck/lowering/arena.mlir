@@ -3,7 +3,9 @@
 // Three values pass between four kernels. The third takes the first one's slot, so there are two of 64 * n bytes.
 // The kernels share a workspace, where each packs %w.
 // CHECK-NOT: memref.alloc(
-// CHECK: func.func @main({{.*}} {nn.arena = #nn.dims<128 * n + 1024>}
+// CHECK: func.func @main(
+// CHECK: %[[BYTES:.*]] = affine.apply affine_map<(d0) -> (((d0 * 128) + 1024))>
+// CHECK-NEXT: "nn.reserve"(%[[BYTES]]) {region = 0 : i64}
 // CHECK-NOT: memref.alloc(
 !rows = tensor<?x16xf32, #nn.dims<n, 16>>
 func.func @main(%x: !rows, %w: tensor<16x16xf32>) -> !rows {

@@ -23,7 +23,7 @@
 // AVX2-COUNT-12: vector.fma {{.*}} : vector<8xf32>
 // AVX2: arith.maximumf {{.*}} : vector<8xf32>
 // AVX2: {nn.parallel}
-// AVX2: {nn.arena = #nn.dims<0>}
+// AVX2-NOT: nn.reserve
 
 // AVX512-COUNT-24: vector.fma {{.*}} : vector<16xf32>
 // NEON-COUNT-24: vector.fma {{.*}} : vector<4xf32>

@@ -3,7 +3,9 @@
 // Equal ops share a kernel, and a chain of them needs only two buffers.
 // CHECK: func.func private @elementwise_0
 // CHECK-NOT: func.func private
-// CHECK: func.func @main({{.*}} {nn.arena = #nn.dims<8192>}
+// CHECK: func.func @main(
+// CHECK-NEXT: arith.constant 8192 : index
+// CHECK-NEXT: nn.reserve
 // CHECK-COUNT-5: func.call @elementwise_0
 func.func @main(%x: tensor<1024xf32>) -> tensor<1024xf32> {
   %0 = nn.tanh %x : tensor<1024xf32>
@@ -19,7 +21,9 @@ func.func @main(%x: tensor<1024xf32>) -> tensor<1024xf32> {
 // The parts of a concatenation are written straight into it, and a slice is a view.
 // CHECK: func.func private @elementwise_0({{.*}} memref<3x5xf32, strided<[7, 1], offset: ?>>
 // CHECK-NOT: @copy
-// CHECK: func.func @main({{.*}} {nn.arena = #nn.dims<0>}
+// CHECK: func.func @main(
+// CHECK-NOT: nn.reserve
+// CHECK: func.return
 func.func @main(%x: tensor<3x5xf32>) -> tensor<3x7xf32> {
   %0 = nn.exp %x : tensor<3x5xf32>
   %1 = nn.slice %x {axis = 1, start = 1, size = 2} : tensor<3x2xf32>
@@ -45,7 +49,9 @@ func.func @main(%x: tensor<4x9xf32>) -> tensor<4x9xf32> {
 // -----
 
 // Open dimensions are arguments, and the arena's size is an expression of them.
-// CHECK: func.func @main(%{{.*}}: index {nn.symbol = "n"}, {{.*}} {nn.arena = #nn.dims<64 * n>}
+// CHECK: func.func @main(%[[N:.*]]: index {nn.symbol = "n"},
+// CHECK-NEXT: %[[BYTES:.*]] = affine.apply affine_map<(d0) -> ((d0 * 64))> (%[[N]])
+// CHECK-NEXT: "nn.reserve"(%[[BYTES]])
 func.func @main(%x: tensor<?x16xf32, #nn.dims<n, 16>>) -> tensor<?x16xf32, #nn.dims<n, 16>> {
   %0 = nn.neg %x : tensor<?x16xf32, #nn.dims<n, 16>>
   %1 = nn.abs %0 : tensor<?x16xf32, #nn.dims<n, 16>>

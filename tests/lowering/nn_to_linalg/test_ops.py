@@ -164,7 +164,8 @@ def test_sorting_long_rows_with_ties(length):
     x = tensor(2, length, 3, dtype=np.int64)
     values = random(2, 333, 3, dtype=np.int64)
     values[:, ::7], values[:, ::11] = dtypes.limits(x.dtype)
-    check([nn.arg_sort(x, 1, 333), nn.arg_sort(x, 1, 70, descending=True)], {"n": 333}, given={x: values})
+    sorts = [nn.arg_sort(x, 1, count, down) for count, down in [(333, False), (70, True), (30, True)]]
+    check(sorts, {"n": 333}, given={x: values})
 
 
 def test_scan_with_swapped_state():

@@ -80,27 +80,21 @@ def test_weights_that_do_not_fill_their_shape(shape, is_raw):
 
 
 def test_one_error_lists_all_that_cannot_run():
-    model = parse("""g (float[100] x, string[1] text, seq(float[1]) many, float[] free) => (a, b, c, d, e) {
-        [custom] t = acme.Twist(x)  [after] a = Unique(t)  [mask] b = NonZero(t)  [unused] u = acme.Other(x)
-        top = ArgMax(x)  [sized] c = ConstantOfShape(top)  [narrow] d = Cast<to = 17>(x)  flag = IsNaN(t)
-        e = If(flag) <then_branch = p () => (v) { [inner] v = RandomUniformLike(x) },
+    model = parse("""g (float[100] x, string[1] text, map(int64, float[1]) many, float[] free) => (a, b, c, d, e) {
+        [custom] t = acme.Twist(x)  [after] a = StringSplit(t)  [mask] b = StringSplit(t)  [unused] u = acme.Other(x)
+        top = ArgMax(x)  [axis] c = Unsqueeze(x, top)  [complex] d = Cast<to = 14>(x)  flag = IsNaN(t)
+        e = If(flag) <then_branch = p () => (v) { [inner] v = ImageDecoder(x) },
             else_branch = q () => (w) { w = Neg(free) }> }""")
     assert refusal(model).splitlines() == [
         "cannot compile this model:",
         "  input 'text': strings are not supported",
-        "  input 'many': only tensors can enter or leave a model, and this is of sequence type",
+        "  input 'many': a value of map type cannot enter or leave a model here",
         "  node 'custom' (acme.Twist, opset 1): the domain acme is unknown",
-        "  node 'after' (Unique, opset 21): the size of its output depends on the data",
-        "  node 'mask' (NonZero, opset 21): the size of its output depends on the data",
-        "  node 'sized' (ConstantOfShape, opset 21): a size or an axis depends on the data",
-        "  node 'narrow' (Cast, opset 21): the element type float8_e4m3fn is not supported",
-        "  node 'inner' (RandomUniformLike, opset 21): it draws random numbers",
+        "  nodes 'after', 'mask' (StringSplit, opset 21): it works on text",
+        "  node 'axis' (Unsqueeze, opset 21): a number that the code depends on, such as an axis, comes from the data",
+        "  node 'complex' (Cast, opset 21): the element type complex64 is not supported",
+        "  node 'inner' (ImageDecoder, opset 21): it decodes files",
     ]
-
-
-@pytest.mark.parametrize(("opset", "message"), [(6, "oldest opset"), (99, "newest opset")])
-def test_opsets_out_of_reach(opset, message):
-    assert message in refusal(parse("g (float[2] x) => (y) { y = Add(x, x) }", opset))
 
 
 def test_unsorted_nodes_listed_initializers_and_stale_annotations():

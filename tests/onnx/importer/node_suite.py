@@ -22,15 +22,13 @@ import nnopt
 import nnopt.backend
 
 REFUSED = [
-    r"(?i)float[468]e|_e[45]m\d|u?int[24](?!\d)|dequantizepacked",
-    r"string|strnorm|regex|tfidf",
-    r"_sequence(_|$)|_seq(_none)?$|_opt$",
-    r"optional_(get_element_(optional|sequence)|has_element_(optional|tensor|empty_optional))",
-    r"test_(compress|image_decoder|nonmaxsuppression|nonzero|unique)",
-    r"test_(bernoulli|training_dropout(?!_zero_ratio))",
-    r"test_(adagrad|adam|momentum|nesterov|ai_onnx_ml)",
+    r"string|strnorm|regex|tfidf|image_decoder|dequantizepacked|label_encoder_tensor",
+    r"test_(adagrad|adam|momentum|nesterov)",
 ]
 """The cases that may be refused."""
+
+RANDOM = r"test_(bernoulli|training_dropout(?!_zero_ratio))"
+"""These expect the draws of NumPy's generator, so only the types of their results count."""
 
 TOO_TIGHT = {
     "test_dft_inverse": "it expects the rounding noise of NumPy's FFT, 1.9e-7, where the answer is 0",
@@ -45,6 +43,10 @@ def array(value):
     return np.asarray(value) if isinstance(value, np.generic | int | float) else value
 
 
+def flat(values):
+    return [x for value in values for x in (value if isinstance(value, list) else [value]) if x is not None]
+
+
 def judge(case):
     warnings.simplefilter("ignore")
     inputs, expected = ([array(value) for value in values] for values in case.data_sets[0])
@@ -55,9 +57,13 @@ def judge(case):
     except Exception as error:
         return "crashed", repr(error)
 
+    if re.search(RANDOM, case.name):
+        ours, theirs = ([(x.shape, x.dtype) for x in arrays] for arrays in (outputs, expected))
+        return "random" if ours == theirs else "wrong", ""
+
     def difference(rtol, atol):
         try:
-            Runner.assert_similar_outputs(expected, outputs, rtol, atol)
+            Runner.assert_similar_outputs(flat(expected), flat(outputs), rtol, atol)
         except AssertionError as error:
             return str(error)
 
@@ -78,7 +84,7 @@ def judge_apart(cases):
             verdict, detail, pool = "crashed", "the process died", ProcessPoolExecutor(1, get_context("spawn"))
         if verdict == "refused" and not any(re.search(pattern, case.name) for pattern in REFUSED):
             verdict = "newly refused"
-        if verdict not in ("right", "refused"):
+        if verdict not in ("right", "refused", "random"):
             print(f"{verdict}: {case.name}: {' '.join(detail.split())[:200]}", flush=True)
         verdicts[case.name] = verdict
     pool.shutdown()
@@ -96,7 +102,7 @@ def main():
         shares = threads.map(judge_apart, [cases[i :: args.jobs] for i in range(args.jobs)])
         counts = collections.Counter(verdict for share in shares for verdict in share.values())
     print(f"of {len(cases)}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-    sys.exit(not cases or bool(counts.keys() - {"right", "refused", "within rounding"}))
+    sys.exit(not cases or bool(counts.keys() - {"right", "refused", "random", "within rounding"}))
 
 
 if __name__ == "__main__":

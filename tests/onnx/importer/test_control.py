@@ -6,7 +6,6 @@ from onnx_models import agree, floats, parse, signature
 
 import nnopt
 from nnopt.dialects import nn
-from nnopt.onnx.importer.model import import_model
 
 rng = np.random.default_rng(1)
 
@@ -31,12 +30,12 @@ def test_a_branch_on_a_size_is_decided_under_a_guard():
     assert structured(agree(model, *({"x": floats(rng, n, 2)} for n in (1, 3, 4)))) == []
 
 
-def test_branches_of_different_shapes_fix_their_flag():
+def test_branches_of_different_sizes_are_one_version():
     model = parse("""g (float[n] x, float[m] past, bool[1] use_past) => (y) { y = If(use_past) <
         then_branch = a () => (float[] p) { p = Concat<axis = 0>(past, x) },
         else_branch = b () => (float[] q) { q = Neg(x) }> }""")
     calls = [{"x": floats(rng, 2), "past": floats(rng, 3), "use_past": np.array([c])} for c in (True, False)]
-    assert list(signature(agree(model, *calls)).fixed) == ["use_past"]
+    assert not signature(agree(model, *calls)).fixed
 
 
 def test_a_branch_that_needs_a_size_pins_it_and_leaves_the_data_free():
@@ -61,12 +60,12 @@ def test_a_loop_that_the_data_ends():
     assert (structured(module), signature(module).fixed) == (["nn.while"], {})
 
 
-def test_a_loop_cannot_stack_as_many_steps_as_the_data_says():
+def test_a_loop_stacks_as_many_steps_as_the_data_says():
     model = parse(f"""g (float[100] z, int64 n, bool go) => (y, all) <float limit = {{40}}> {{
         x, rest = Split(z, sizes)  sizes = Constant<value_ints = [3, 97]>()
         [steps] y, all = Loop(n, go, x) <{DOUBLING.format(stacked=", float[3] s")}> }}""")
-    with pytest.raises(nnopt.Error, match=r"'steps' \(Loop, opset 21\): the length of its stacked outputs depends"):
-        import_model(model, example={"z": floats(rng, 100), "n": np.array(3), "go": np.array(True)})
+    calls = [{"z": floats(rng, 100), "n": np.array(n), "go": np.array(True)} for n in (3, 1, 100)]
+    assert not signature(agree(model, *calls)).fixed
 
 
 def test_a_loop_over_an_open_length_with_a_branch_inside():
@@ -103,7 +102,7 @@ def test_a_while_loop_with_a_counter_serves_every_length(start, trips):
 
 def test_a_counter_with_another_step_is_not_taken_for_one():
     model = parse(COUNTED.format(start=2, most=0, trips='""', step="start"))
-    assert structured(agree(model, {"x": floats(rng, 7, 3), "h": floats(rng, 3)})) == []
+    assert structured(agree(model, {"x": floats(rng, 7, 3), "h": floats(rng, 3)})) == ["nn.while", "nn.scan"]
 
 
 def test_a_loop_that_builds_a_sequence_is_unrolled():
@@ -132,3 +131,13 @@ def test_local_functions_with_attributes_and_defaults():
             [first] t = local.Leak<slope: float = @slope>(x)  y = local.Leak<slope: float = @slope>(t) }""")
     module = agree(model, {"x": floats(rng, 19)})
     assert "outer/first/leak" in nn.source_nodes_of(*module.walk())
+
+
+def test_an_input_that_one_branch_reads_may_be_a_dummy_in_the_other():
+    graph = """g (bool flag, float[b, n] x, float[b, n] past) => (y) { y = If(flag) <
+        then_branch = a () => (float[?, ?] u) { u = Concat<axis = 1>(past, past) },
+        else_branch = b () => (float[?, ?] v) { v = Neg(x) }> }"""
+    model, x = nnopt.compile(parse(graph)), floats(rng, 2, 5)
+    np.testing.assert_array_equal(model(False, x, x[:, :0]), -x)
+    np.testing.assert_array_equal(model(True, x, x), np.tile(x, 2))
+    assert model.versions == 1

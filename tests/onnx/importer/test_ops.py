@@ -205,6 +205,6 @@ def test_the_backend_interface():
     assert nnopt.backend.run_node(helper.make_node("Mul", ["a", "b"], ["y"]), [a, b])[0].tolist() == [5, 6]
     assert nnopt.backend.is_compatible(model) and not nnopt.backend.is_compatible(model, "CUDA")
     assert nnopt.backend.is_compatible(parse("g (float[4] x, int64[2] s) => (y) { y = Reshape(x, s) }"))
-    assert not nnopt.backend.is_compatible(parse("g (float[4] x) => (y) { y = NonZero(x) }"))
+    assert not nnopt.backend.is_compatible(parse("g (float[4] x) => (y) { y = acme.Twist(x) }"))
     with pytest.raises(nnopt.Error, match="expected 2 inputs"):
         prepared.run([a])

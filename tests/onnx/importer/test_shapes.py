@@ -91,14 +91,14 @@ def test_integer_arithmetic_on_sizes_of_either_sign(function):
     agree(model, *({"x": floats(rng, n)} for n in (1, 2, 4, 5, 9, 13)), compiled=False)
 
 
-def test_a_shape_fed_at_run_time_is_fixed_and_no_other_input_is():
-    model = parse("""g (float[12] x, int64[2] shape, int64 shift) => (y) {
-        r = Reshape(x, shape)  y = Trilu(r, shift) }""")
-    with pytest.raises(NeedsExample, match="values of input 'shape'") as caught:
+def test_axes_fed_at_run_time_are_fixed_and_no_other_input_is():
+    model = parse("""g (float[12] x, int64[1] shape, int64[1] axes, int64 shift) => (y) {
+        r = Reshape(x, shape)  u = Unsqueeze(r, axes)  y = Trilu(u, shift) }""")
+    with pytest.raises(NeedsExample, match="values of input 'axes'") as caught:
         import_model(model)
-    assert [port.name for port in caught.value.inputs] == ["x", "shape", "shift"]
-    calls = [{"x": floats(rng, 12), "shape": np.int64(s), "shift": np.array(k)} for s, k in [([3, 4], 0), ([-1, 2], 1)]]
-    assert list(signature(agree(model, *calls)).fixed) == ["shape"]
+    assert [port.name for port in caught.value.declared.inputs] == ["x", "shape", "axes", "shift"]
+    feeds = [{"shape": np.int64([s]), "axes": np.int64([k]), "shift": np.array(k)} for s, k in [(12, 0), (-1, 1)]]
+    assert list(signature(agree(model, *({"x": floats(rng, 12), **each} for each in feeds))).fixed) == ["axes"]
 
 
 def test_a_wrong_guess_only_asks_for_a_call():

@@ -113,7 +113,8 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
         with kernel.generic([width]) as g:
             is_finite = abs(g.load(largest[g.index])) < math.inf
             total = g.load(sums[g.index])
-            g.store(sums[g.index], is_finite.choose(total.like(1) / total, 0 if attention.zero_nan else math.nan))
+            factor = is_finite.choose(total.like(1) / total, 0 if attention.zero_nan else math.nan)
+            g.store(sums[g.index], factor if dims.is_at_least(keys, 1) else g.integer(keys).equals(0).choose(0, factor))
         with kernel.generic([width if is_full else dims.minimum(width, queries - first), outputs]) as g:
             i, d = g.index
             epilogue.store(g, [*head, first + i, d], g.load(totals[d, i]) * g.load(sums[i,]))

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from nnopt.core import dtypes
 from nnopt.core.dtypes import I64
 from nnopt.core.shapes import dims
@@ -12,34 +10,23 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg.algorithms.radix import sort_by_digits
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.algorithms import sorting_group, sorts_in_groups
+from nnopt.schedule.algorithms import fewest_for_radix, sorting_group, sorts_in_groups
 
 
 @algorithm(nn.ArgSort)
 def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
-    (x,) = epilogue.anchor.operands
-    sort = _sort_in_groups if sorts_in_groups(x.shape[operator.axis], operator.count) else _sort_rows_together
-    sort(epilogue.kernel, epilogue.result, operator.axis, operator.count, _sort_key(x, operator.descending))
-
-
-def _sort_key(x: Expr, descending: bool) -> Expr:
-    """Signed integers in the wanted order."""
-    wide = I64 if x.dtype.itemsize == 8 else dtypes.I32
-    low, high = np.iinfo(wide).min, np.iinfo(wide).max
-    if dtypes.is_float(x.dtype):
-        x = nn.cast(x, dtypes.working(x.dtype))
-        bits = nn.bitcast(x, wide)
-        key = nn.select(nn.is_nan(x), high, nn.select(nn.less(bits, 0), low - bits, bits))
-    elif x.dtype.kind == "u" and x.dtype.itemsize == wide.itemsize:
-        key = nn.bit_xor(nn.bitcast(x, wide), low)
-    else:
-        key = nn.cast(x, wide)
-    return nn.bit_not(key) if descending else key
+    kernel, out, (x,) = epilogue.kernel, epilogue.result, epilogue.anchor.operands
+    size, count = x.shape[operator.axis], operator.count
+    key = nn.bit_not(nn.sort_key(x)) if operator.descending else nn.sort_key(x)
+    select = _sort_in_groups if sorts_in_groups(size, count) else _sort_rows_together
+    for is_many in kernel.builder.either(count, fewest_for_radix(size), roots(out)):
+        (sort_by_digits if is_many else select)(kernel, out, operator.axis, count, key)
 
 
 class _Selection:

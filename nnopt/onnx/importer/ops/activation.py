@@ -3,9 +3,8 @@
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Node, op
+from nnopt.onnx.importer.registry import op
 
 
 @op("LeakyRelu", widens=True)
@@ -13,7 +12,7 @@ def leaky_relu(x: Expr, *, alpha: float) -> Expr:
     return nn.leaky_relu(x, alpha)
 
 
-op("PRelu")(lambda x, slope: nn.leaky_relu(x, slope))
+op("PRelu", broadcasts=True)(lambda x, slope: nn.leaky_relu(x, slope))
 
 
 @op("ThresholdedRelu")
@@ -67,11 +66,3 @@ def swish(x: Expr, *, alpha: float) -> Expr:
 @op("Gelu")
 def gelu(x: Expr, *, approximate: str) -> Expr:
     return forms.chosen("approximate", approximate, {"none": nn.gelu, "tanh": nn.gelu_tanh})(x)
-
-
-@op("Dropout", ignores=("seed",), note="not in training mode, which draws random numbers")
-def dropout(node: Node, x: Expr, ratio: Expr | None = None, training_mode: Expr | None = None) -> tuple[Expr, Expr]:
-    is_training = training_mode is not None and node.known.numbers(training_mode).any()
-    if is_training and (ratio is None or node.known.numbers(ratio).any()):
-        raise Unsupported("in training mode it draws random numbers")
-    return x, forms.full(x.shape, 1, dtypes.BOOL if node.opset >= 10 else x.dtype)

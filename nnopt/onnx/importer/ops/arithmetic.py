@@ -3,20 +3,25 @@
 from functools import reduce
 
 import numpy as np
+from onnx import TensorProto
 
 from nnopt.core import dtypes
+from nnopt.core.dtypes import DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Node, Stored, op
+from nnopt.onnx.importer.ops.narrow import bits_of, narrowed, widened
+from nnopt.onnx.importer.registry import Node, op
+from nnopt.onnx.importer.values import Labels, Value
 
 _UNARY = {
     **{"Abs": nn.absolute, "Neg": nn.neg, "Floor": nn.floor, "Ceil": nn.ceil, "Round": nn.round_even},
     **{"Sqrt": nn.sqrt, "Exp": nn.exp, "Expm1": nn.expm1, "Log": nn.log, "Log1p": nn.log1p},
     **{"Sin": nn.sin, "Cos": nn.cos, "Tan": nn.tan, "Asin": nn.asin, "Acos": nn.acos, "Atan": nn.atan},
     **{"Sinh": nn.sinh, "Cosh": nn.cosh, "Tanh": nn.tanh, "Asinh": nn.asinh, "Acosh": nn.acosh, "Atanh": nn.atanh},
-    **{"Not": nn.bit_not, "BitwiseNot": nn.bit_not, "IsNaN": nn.is_nan},
+    **{"Not": nn.bit_not, "BitwiseNot": nn.bit_not},
     **{"Relu": nn.relu, "Sigmoid": nn.sigmoid, "Softplus": nn.softplus, "HardSwish": nn.hard_swish},
 }
 _BINARY = {
@@ -27,16 +32,17 @@ _BINARY = {
 }
 
 for name, function in (_UNARY | _BINARY).items():
-    op(name)(lambda *operands, function=function: function(*operands))
+    op(name, broadcasts=True)(lambda *operands, function=function: function(*operands))
 
-op("Greater")(lambda a, b: nn.less(b, a))
-op("GreaterOrEqual")(lambda a, b: nn.less_equal(b, a))
+op("Greater", broadcasts=True)(lambda a, b: nn.less(b, a))
+op("GreaterOrEqual", broadcasts=True)(lambda a, b: nn.less_equal(b, a))
+op("IsNaN")(lambda x: nn.is_nan(widened(x)))
 op("Reciprocal")(lambda x: 1 / x)
-op("Max")(lambda *xs: reduce(nn.maximum, xs))
-op("Min")(lambda *xs: reduce(nn.minimum, xs))
-op("Sum", widens=True)(lambda *xs: reduce(nn.add, xs))
-op("Mean", widens=True)(lambda *xs: reduce(nn.add, xs) / len(xs))
-op("Where")(lambda condition, a, b: nn.select(condition, a, b))
+op("Max", broadcasts=True)(lambda *xs: reduce(nn.maximum, xs))
+op("Min", broadcasts=True)(lambda *xs: reduce(nn.minimum, xs))
+op("Sum", widens=True, broadcasts=True)(lambda *xs: reduce(nn.add, xs))
+op("Mean", widens=True, broadcasts=True)(lambda *xs: reduce(nn.add, xs) / len(xs))
+op("Where", broadcasts=True)(lambda condition, a, b: nn.select(condition, a, b))
 
 
 @op("Erf")
@@ -44,7 +50,7 @@ def erf(x: Expr) -> Expr:
     return nn.erf(x) if dtypes.is_float(x.dtype) else nn.cast(nn.erf(nn.cast(x, dtypes.F64)), x.dtype)
 
 
-@op("Pow")
+@op("Pow", broadcasts=True)
 def power(node: Node, x: Expr, y: Expr) -> Expr:
     """The exponent may have a type of its own, and the result has the base's."""
     if x.dtype == y.dtype:
@@ -59,7 +65,7 @@ def power(node: Node, x: Expr, y: Expr) -> Expr:
     return forms.cast(forms.cast(x, common) ** forms.cast(y, common), x.dtype)
 
 
-@op("Mod")
+@op("Mod", broadcasts=True)
 def mod(a: Expr, b: Expr, *, fmod: int) -> Expr:
     if fmod or a.dtype.kind == "u":
         return nn.rem(a, b)
@@ -76,6 +82,7 @@ def sign(x: Expr) -> Expr:
 
 @op("IsInf")
 def is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
+    x = widened(x)
     if detect_negative and detect_positive:
         return nn.equal(nn.absolute(x), np.inf)
     if detect_negative or detect_positive:
@@ -83,7 +90,7 @@ def is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
     return forms.full(x.shape, False, dtypes.BOOL)
 
 
-@op("BitShift")
+@op("BitShift", broadcasts=True)
 def bit_shift(x: Expr, y: Expr, *, direction: str) -> Expr:
     return forms.chosen("direction", direction, {"LEFT": nn.shift_left, "RIGHT": nn.shift_right})(x, y)
 
@@ -96,30 +103,34 @@ def clip(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
     return nn.maximum(x, low) if low is not None else nn.minimum(x, high) if high is not None else x
 
 
-def computed(x: Stored) -> Expr:
-    """A constant of a type that is only stored, in the smallest type that holds its values."""
-    if isinstance(x, Expr):
+def _cast(node: Node, x: Expr, dtype: DType, saturate: int, round_mode: str) -> Expr:
+    if not dtypes.is_narrow(dtype) or x.dtype == dtype:
+        return x if x.dtype == dtype else forms.cast(widened(x), dtype)
+    x = widened(x)
+    if node.opset < 24 and "fnuz" in dtype.name and dtypes.is_float(x.dtype):  # an infinity did not yet saturate
+        x = nn.select(nn.equal(nn.absolute(x), np.inf), np.nan, x)
+    return narrowed(x, dtype, saturate=bool(saturate), round_mode=round_mode)
+
+
+@op("Cast", note="of strings, only labels to labels")
+def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    if isinstance(x, Labels) and to == TensorProto.STRING:
         return x
-    nn.check(x.dtype.kind != "c", "complex numbers are not supported")
-    return nn.constant(x.astype(dtypes.I8 if "int" in x.dtype.name else dtypes.F32))
+    if not isinstance(x, Expr):
+        raise Unsupported("only tensors of numbers can be cast")
+    return _cast(node, x, dtype_coded(to), saturate, round_mode)
 
 
-_FOR_8_BIT_FLOATS = ("saturate", "round_mode")
-
-
-@op("Cast", ignores=_FOR_8_BIT_FLOATS)
-def cast(x: Stored, *, to: int) -> Expr:
-    return forms.cast(computed(x), dtype_coded(to))
-
-
-@op("CastLike", ignores=_FOR_8_BIT_FLOATS)
-def cast_like(x: Stored, like: Expr) -> Expr:
-    return forms.cast(computed(x), like.dtype)
+@op("CastLike")
+def cast_like(node: Node, x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
+    return _cast(node, x, like.dtype, saturate, round_mode)
 
 
 @op("BitCast")
 def bit_cast(x: Expr, *, to: int) -> Expr:
     dtype = dtype_coded(to)
+    nn.check(bits_of(x.dtype) == bits_of(dtype), "the two types must have one width")
     if dtypes.BOOL in (x.dtype, dtype) and x.dtype.itemsize == dtype.itemsize:
-        return forms.cast(x, dtype)
+        byte = nn.cast(x, dtypes.U8) if x.dtype == dtypes.BOOL else nn.bitcast(x, dtypes.U8)
+        return nn.cast(byte, dtype) if dtype == dtypes.BOOL else nn.bitcast(byte, dtype)
     return nn.bitcast(x, dtype)

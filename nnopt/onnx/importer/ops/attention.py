@@ -1,6 +1,5 @@
 """Attention, as the dialect's composite."""
 
-import math
 from functools import reduce
 
 import numpy as np
@@ -12,16 +11,8 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes
-from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.ops import forms, heads
 from nnopt.onnx.importer.registry import Node, UseFunctionBody, op
-
-
-def _split_heads(x: Expr, heads: int | None) -> Expr:
-    if x.rank == 4:
-        return x
-    nn.check(heads, "inputs with three axes need the numbers of heads")
-    batch, length, width = x.shape
-    return nn.transpose(nn.reshape(x, (batch, length, heads or 1, width // (heads or 1))), [0, 2, 1, 3])
 
 
 def _bias(mask: Expr | None, allowed: list[Expr], keys: Dim, dtype: DType) -> Expr:
@@ -58,8 +49,9 @@ def attention(
 ) -> tuple[Expr, ...]:
     if softcap or node.wants(3) or softmax_precision == TensorProto.DOUBLE or query.dtype != value.dtype:
         raise UseFunctionBody
-    q, k, v = _split_heads(query, q_num_heads), _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
-    batch, heads, queries, depth = q.shape
+    nn.check(query.rank == 4 or (q_num_heads and kv_num_heads), "inputs with three axes need the numbers of heads")
+    q, k, v = (heads.split(x, n or 0) for x, n in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads)))
+    queries, depth = q.shape[2:]
     position = forms.positions(queries, 0, 2)
     if past_key is not None or past_value is not None:
         nn.check(past_key and past_value and not key_counts, "it needs both pasts, and no nonpad_kv_seqlen with them")
@@ -77,17 +69,7 @@ def attention(
     mask = mask if mask is None or mask.rank else nn.broadcast(mask, k.shape[2:3])
     broadcasts = mask is not None and node.opset < 24 and sizes.same(mask.shape[-1], 1)
     bias = _bias(mask, allowed, 1 if broadcasts else k.shape[2], q.dtype)
-
-    def grouped(x: Expr) -> Expr:
-        """The query heads that share a key head get an axis of their own, along which the keys broadcast."""
-        if heads == k.shape[1] or x.rank < 3:
-            return x
-        shared = 1 if x.shape[-3] == 1 else k.shape[1]
-        return nn.reshape(x, (*x.shape[:-3], shared, x.shape[-3] // shared, *x.shape[-2:]))
-
-    scale = 1 / math.sqrt(sizes.number(depth)) if scale is None else scale
-    y = nn.attention(grouped(q), grouped(k), grouped(v), grouped(bias), scale)
-    y = nn.reshaped(y, (batch, heads, queries, v.shape[3]))
+    y = heads.attended(q, k, v, bias, heads.usual_scale(depth) if scale is None else scale)
     if mask is not None or key_counts is not None or left_window_size >= 0:
         y = nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
-    return y if query.rank == 4 else forms.merge_axes(nn.transpose(y, [0, 2, 1, 3]), 2, 4), k, v
+    return y if query.rank == 4 else heads.merged(y), k, v

@@ -1,6 +1,7 @@
 """Ops that make a tensor from attributes or from shapes."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,34 +11,35 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.format.tensors import computable, dtype_coded
+from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.known import tensor_of
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Dims, Floats, Ints, Node, Stored, op
+from nnopt.onnx.importer.registry import Dims, Floats, Ints, Node, op
 from nnopt.onnx.importer.shape_arithmetic import Ratio, exact_ratio
+from nnopt.onnx.importer.values import Labels, Value
 
 
-@op("Constant", note="not of strings")
+@op("Constant")
 def constant(
     *,
-    value: Array | None = None,
+    value: Array | Labels | None = None,
     sparse_value: Array | None = None,
     value_int: int | None = None,
     value_ints: Ints | None = None,
     value_float: float | None = None,
     value_floats: Floats | None = None,
-    value_string: object = None,
-    value_strings: object = None,
-) -> Stored:
-    if value_string is not None or value_strings is not None:
-        raise Unsupported("strings are not supported")
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+) -> Value:
     given = [x for x in (value, sparse_value) if x is not None]
     given += [np.array(x, dtypes.I64) for x in (value_int, value_ints) if x is not None]
     given += [np.array(x, dtypes.F32) for x in (value_float, value_floats) if x is not None]
+    given += [Labels.of([value_string], ())] if value_string is not None else []
+    given += [Labels.of(value_strings)] if value_strings is not None else []
     nn.check(len(given) == 1, "it needs exactly one value")
-    return nn.constant(given[0]) if dtypes.is_supported(given[0].dtype) else given[0]
+    return given[0] if isinstance(given[0], Labels) else nn.constant(given[0])
 
 
 @op("Shape")
@@ -54,7 +56,7 @@ def size_of(x: Expr) -> Expr:
 @op("ConstantOfShape")
 def constant_of_shape(shape: Dims, *, value: Array | None = None) -> Expr:
     value = np.zeros((), dtypes.F32) if value is None else value.reshape(())
-    return nn.stretched(nn.constant(value, computable(value.dtype)), shape)
+    return nn.stretched(nn.constant(value), shape)
 
 
 @op("EyeLike")
@@ -66,27 +68,45 @@ def eye_like(x: Expr, *, k: int, dtype: int | None = None) -> Expr:
 
 def _count(span: Dim, step: int) -> Dim:
     count = dims.ceil_div(span if step > 0 else -span, abs(step))
-    return count if sizes.at_least(count, 0) else 0
+    return dims.maximum(count, 0) if sizes.is_computed(count) else count if sizes.at_least(count, 0) else 0
 
 
-@op("Range", ignores=("stash_type",), widens=True, note="its inputs must be known")
+def _known_count(node: Node, start: Expr, limit: Expr, delta: Expr) -> Dim | None:
+    values = [node.known.decided(x) for x in (start, limit, delta)]
+    first, last, step = (None if value is None else value.item() for value in values)
+    if first is None or last is None or not isinstance(step, int | float):
+        return None
+    nn.check(step != 0, "the step is 0")
+    if dtypes.is_integer(start.dtype):
+        return _count(last - first, int(step))
+    if not isinstance(first, Ratio) and not isinstance(last, Ratio):
+        return max(math.ceil((last - first) / step), 0)
+    if (span := node.known.decided((limit - start) / delta)) is None or (ratio := exact_ratio(span.item())) is None:
+        return None
+    return _count(ratio.numerator, ratio.denominator)
+
+
+def _computed_count(node: Node, start: Expr, limit: Expr, delta: Expr) -> Dim:
+    if dtypes.is_integer(start.dtype) and node.known.is_all(start, 0) and node.known.is_all(delta, 1):
+        (end,) = node.computed.entries(limit)
+        return node.computed.size(nn.relu(scalar_of(end, limit.dtype)))
+    wide = dtypes.I64 if dtypes.is_integer(start.dtype) else dtypes.F64
+    span, step = forms.cast(limit, wide) - forms.cast(start, wide), forms.cast(delta, wide)
+    if wide == dtypes.I64:
+        count = (span + step - nn.clamp(step, -1, 1)) / step
+    else:
+        count = nn.select(nn.is_nan(span / step), 0, nn.ceil(span / step))
+    return node.computed.size(nn.select(nn.equal(step, 0), -1, forms.cast(nn.relu(count), dtypes.I64)), "the step is 0")
+
+
+@op("Range", ignores=("stash_type",), widens=True)
 def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     start, limit, delta = map(forms.scalar, (start, limit, delta))
-    step = node.known.numbers(delta).item()
-    nn.check(step != 0, "the step is 0")
-    first, last = node.known.value(start).item(), node.known.value(limit).item()
-    if dtypes.is_integer(start.dtype):
-        count = _count(last - first, step)
-    elif isinstance(first, Ratio) or isinstance(last, Ratio):
-        span = exact_ratio(node.known.value((limit - start) / delta).item())
-        if span is None:
-            raise sizes.need_numbers(*(x.numerator for x in (first, last) if isinstance(x, Ratio)))
-        count = _count(span.numerator, span.denominator)
-    else:
-        count = max(math.ceil((last - first) / step), 0)
+    if (count := _known_count(node, start, limit, delta)) is None:
+        count = _computed_count(node, start, limit, delta)
     steps = forms.cast(nn.iota(count), start.dtype)
-    steps = steps if step == 1 else steps * delta
-    return steps if first == 0 else steps + start
+    steps = steps if node.known.is_all(delta, 1) else steps * delta
+    return steps if node.known.is_all(start, 0) else steps + start
 
 
 @op("OneHot")

@@ -7,13 +7,14 @@ from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import op
+from nnopt.onnx.importer.registry import Node, op
 
 Term = tuple[Expr, str]
 
 
 @op("MatMul")
-def matmul(a: Expr, b: Expr) -> Expr:
+def matmul(node: Node, a: Expr, b: Expr) -> Expr:
+    a, b = node.computed.aligned([a, b], skip=2)
     return nn.matmul(a, b)
 
 
@@ -30,6 +31,11 @@ def gemm(a: Expr, b: Expr, c: Expr | None = None, *, alpha: float, beta: float, 
         nn.broadcast(c, y.shape)  # only `c` may stretch
         y = y + (forms.cast(c, dtype) if beta == 1 else forms.cast(c, dtype) * beta)
     return forms.cast(y, a.dtype)
+
+
+def squared_distances(a: Expr, b: Expr) -> Expr:
+    """Between the rows of two matrices. Expanding the square into a product would cancel for rows that are close."""
+    return forms.squeeze(nn.reduce_sum(nn.square(forms.unsqueeze(a, 1) - b), [2]), [2])
 
 
 def _spelled_out(equation: str, operands: tuple[Expr, ...]) -> tuple[list[str], str]:

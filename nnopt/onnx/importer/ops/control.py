@@ -6,33 +6,70 @@ from contextlib import suppress
 from nnopt.core import dtypes
 from nnopt.core.errors import Error
 from nnopt.core.limits import LimitError
-from nnopt.core.shapes.guards import require_equal
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import assume, collecting_guards, require_equal
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Refusal, Refused, Unsupported
 from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.ops.regions import enclosed, scanned, tensors
-from nnopt.onnx.importer.registry import Ints, Node, Value, op
+from nnopt.onnx.importer.ops.regions import Body, enclosed, scanned, tensors, traced
+from nnopt.onnx.importer.registry import Ints, Node, op
+from nnopt.onnx.importer.values import Value
 from nnopt.onnx.importer.walker import Subgraph
+
+Pair = tuple[Dim, Dim]
+
+
+def _branch(node: Node, condition: Expr, bodies: Sequence[Body]) -> list[Expr]:
+    captured, regions = enclosed(node, [], bodies)
+    return nn.Apply(nn.If(), [condition, *captured], regions).results
+
+
+def _common_sizes(node: Node, condition: Expr, bodies: Sequence[Body], branches: Sequence[Subgraph]) -> dict[Pair, Dim]:
+    """A symbol for each pair of sizes in which the branches differ.
+
+    One that a branch computes itself is known only once it has run, so that part of the branch runs twice.
+    """
+    first, second = bodies
+    pairs = [
+        pair for a, b in zip(first.results, second.results) for pair in zip(a.shape, b.shape) if pair[0] != pair[1]
+    ]
+    inner = list(dict.fromkeys((a, b) for a, b in pairs if first.computes(a) or second.computes(b)))
+    scalars = {(a, b): nn.select(condition, scalar_of(a), scalar_of(b)) for a, b in pairs if (a, b) not in inner}
+    if inner:
+        for branch in branches:
+            branch.count_again()
+        counting = [body.giving(scalar_of(pair[side]) for pair in inner) for side, body in enumerate(bodies)]
+        scalars.update(zip(inner, _branch(node, condition, counting)))
+    return {pair: node.computed.size(scalar) for pair, scalar in scalars.items()}
 
 
 def _both_branches(node: Node, condition: Expr, branches: Sequence[Subgraph]) -> list[Expr]:
-    results: list[list[Expr]] = []
+    bodies: list[Body] = []
     refusals: list[Refusal] = []
     for branch in branches:
         try:
-            results.append(tensors(branch()))
+            bodies.append(traced(node, [], branch))
         except Refused as error:
             refusals += error.refusals
     if refusals:
         raise Refused(refusals)
-    for a, b in zip(*results, strict=True):
-        if a.type != b.type:
-            raise Unsupported(f"its branches give {a.type} and {b.type}, so a size depends on the data")
-    captured, regions = enclosed(node, [], results)
-    return nn.Apply(nn.If(), [condition, *captured], regions).results
+    first, second = bodies
+    for a, b in zip(first.results, second.results, strict=True):
+        if (a.rank, a.dtype) != (b.rank, b.dtype):
+            raise Unsupported(f"its branches give {a.type} and {b.type}, so a rank or a type depends on the data")
+    for guard in [guard for guard in first.enclosure.guards if guard in second.enclosure.guards]:
+        assume(guard)
+    common = _common_sizes(node, condition, bodies, branches)
+    shapes = [
+        [common.get(pair, pair[0]) for pair in zip(a.shape, b.shape)] for a, b in zip(first.results, second.results)
+    ]
+    with collecting_guards():  # each branch has its own size, which is all that these reshapes need
+        bodies = [body.giving(map(nn.reshaped, body.results, shapes)) for body in bodies]
+    return _branch(node, condition, bodies)
 
 
 def _is_flag(condition: Expr) -> bool:
@@ -40,7 +77,7 @@ def _is_flag(condition: Expr) -> bool:
     return all(x.dtype == dtypes.BOOL for x in nn.post_order([condition]))
 
 
-@op("If", note="both branches give the same shapes, or the condition is known")
+@op("If", note="both branches give tensors of the same ranks, or the condition is known")
 def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
     condition = forms.scalar(condition)
 
@@ -48,9 +85,8 @@ def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subg
         return then_branch if node.known.numbers(condition) else else_branch
 
     branch = None
-    if not node.known.varies(condition):
-        with suppress(sizes.Pin, NeedsExample, Unsupported):
-            branch = taken()
+    with suppress(sizes.Pin, NeedsExample, Unsupported):
+        branch = None if node.known.decided(condition) is None else taken()
     if branch is None:
         try:
             return tuple(_both_branches(node, condition, (then_branch, else_branch)))

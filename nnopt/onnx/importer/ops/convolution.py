@@ -46,6 +46,8 @@ def conv(
 ) -> Expr:
     if group > 1:
         sizes.number(w.shape[0])
+    for size in x.shape[2:] if sizes.may_guess() and not sizes.is_computed(*x.shape) else ():
+        sizes.at_least(size, 1)  # the guard lets rules take padding away
     axes = windows(x.shape[2:], kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     return biased(nn.conv(x, w, *geometry(axes), group, widen=x.dtype == dtypes.I16), bias)
 

@@ -3,7 +3,6 @@
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.reduction import arg_extreme
 from nnopt.onnx.importer.ops.regions import scanned
@@ -13,7 +12,7 @@ from nnopt.onnx.importer.registry import Node, op
 @op("Det", widens=True)
 def determinant(node: Node, x: Expr) -> Expr:
     size = require_equal(x.shape[-2], x.shape[-1], "a matrix of {0} by {1} has no determinant")
-    if sizes.same(size, 0):
+    if size == 0:
         return forms.full(x.shape[:-2], 1, x.dtype)
     matrices = forms.merge_axes(x, 0, x.rank - 2)
     rows = forms.positions(size, 1, 3)

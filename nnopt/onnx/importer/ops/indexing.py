@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import REFUSALS, Dims, Node, op
+from nnopt.onnx.importer.registry import Dims, op
 
 
 def checked(indices: Expr, size: Dim) -> Expr:
@@ -59,9 +57,20 @@ def _tuple_index(data: Expr, indices: Expr, batch: int) -> tuple[Expr, Expr]:
     return forms.merge_axes(data, 0, len(parts)), nn.stretched(flat, indices.shape[:-1])
 
 
-@op("Gather")
+@op("Gather", moves=True)
 def gather(data: Expr, indices: Expr, *, axis: int) -> Expr:
-    return nn.gather(data, indices, forms.axis_in(axis, data.rank))
+    """A guard that an open axis has a first or a last element lets the gather of that become a slice."""
+    axis = forms.axis_in(axis, data.rank)
+    size, array = data.shape[axis], indices.array
+    if (
+        array is not None
+        and array.size == 1
+        and array.item() in (0, -1)
+        and sizes.may_guess()
+        and not sizes.is_computed(size)
+    ):
+        sizes.at_least(size, 1)
+    return nn.gather(data, indices, axis)
 
 
 @op("GatherElements")
@@ -135,20 +144,3 @@ def reversed_up_to(x: Expr, lengths: Expr) -> Expr:
 def reverse_sequence(x: Expr, lengths: Expr, *, batch_axis: int, time_axis: int) -> Expr:
     nn.check({batch_axis, time_axis} == {0, 1}, "the batch and time axes must be 0 and 1")
     return forms.move_axis(reversed_up_to(forms.move_axis(x, time_axis, 0), lengths), 0, time_axis)
-
-
-def _constant_mask(node: Node, x: Expr) -> Array:
-    if node.known.varies(x):
-        raise Unsupported(REFUSALS["NonZero"])
-    return node.known.numbers(x) != 0
-
-
-@op("NonZero", note="only of a constant")
-def non_zero(node: Node, x: Expr) -> Expr:
-    return nn.constant(np.ascontiguousarray(np.argwhere(_constant_mask(node, x)).T, dtypes.I64))
-
-
-@op("Compress", note="only with a constant condition")
-def compress(node: Node, x: Expr, condition: Expr, *, axis: int | None = None) -> Expr:
-    kept = forms.int64s(np.flatnonzero(_constant_mask(node, condition)))
-    return gather(forms.merge_axes(x, 0, x.rank), kept, axis=0) if axis is None else gather(x, kept, axis=axis)

@@ -1,6 +1,7 @@
 """Loop: as a scan if its steps can be counted, as a while loop if its shapes stay fixed, and otherwise written out."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.known import Known
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.ops.regions import check_carried, enclosed, scan_of, step_number, tensors
-from nnopt.onnx.importer.registry import Node, Value, op
+from nnopt.onnx.importer.ops.regions import Body, check_carried, repeated, scan_of, step_number, tensors, traced
+from nnopt.onnx.importer.registry import Node, op
+from nnopt.onnx.importer.values import Value
 from nnopt.onnx.importer.walker import Subgraph
 
 
@@ -52,61 +55,77 @@ def _steps_until(known: Known, goes_on: Expr, counters: Mapping[Expr, Expr]) -> 
         return None
     if any(known.varies(x) or x.type.size != 1 or x.dtype.kind != "i" or x.dtype.itemsize < 4 for x in (start, end)):
         return None
-    return dims.maximum(known.dims(end)[0] - known.dims(start)[0], 1)
+    first, last = (known.decided(x) for x in (start, end))
+    return None if first is None or last is None else dims.maximum(last.item() - first.item(), 1)
 
 
 def _rolled(node: Node, trips: Expr | None, condition: Expr | None, initial: list[Expr], body: Subgraph) -> list[Expr]:
     """A value that the body only hands on, as TensorFlow does with weights, is not carried, so it can be constant."""
     number = step_number()
     state: list[Expr] = [nn.Placeholder(x.type) for x in initial]
-    goes_on, *results = tensors(_step(body, number, state))
+    traced_body = traced(node, [number, *state], lambda: _step(body, number, state))
+    results = traced_body.results[1:]
     check_carried(initial, results)
     changing = [i for i, x in enumerate(state) if results[i] is not x]
     if len(changing) < len(state) and (changing or results[len(state) :]):
         given = [state[i] if i in changing else x for i, x in enumerate(initial)]
-        goes_on, *results = tensors(_step(body, number, given))
+        traced_body = traced(node, [number, *state], lambda: _step(body, number, given))
     else:
         changing = list(range(len(state)))
+    goes_on, *results = traced_body.results
     first, arguments = [initial[i] for i in changing], [number, *(state[i] for i in changing)]
-    results = [*(results[i] for i in changing), *results[len(state) :]]
-    last = _repeated(node, trips, condition, first, arguments, goes_on, results)
+    loop = _Loop(node, trips, condition, first, arguments, goes_on)
+    last = loop.build(traced_body.giving([*(results[i] for i in changing), *results[len(state) :]]), body)
     changed = dict(zip(changing, last))
     return [*(changed.get(i, x) for i, x in enumerate(initial)), *last[len(changing) :]]
 
 
-def _repeated(
-    node: Node,
-    trips: Expr | None,
-    condition: Expr | None,
-    initial: list[Expr],
-    arguments: list[Expr],
-    goes_on: Expr,
-    results: list[Expr],
-) -> list[Expr]:
-    known, true, (number, *state) = node.known, nn.constant(True), arguments
-    stacks = len(results) > len(initial)
-    is_known = not any(x is not None and known.varies(x) for x in (trips, condition))
-    if trips is not None and (condition is None or known.is_all(goes_on, True)):
-        if stacks or is_known:
-            (length,) = known.dims(trips) if known.numbers(condition or true) else (0,)
-            return scan_of(node, length, initial, arguments, results)
-        goes_on = true
-    if stacks:
-        counters = {x: start for x, start, y in zip(state, initial, results) if _incremented(known, _bare(y)) is x}
-        steps = _steps_until(known, goes_on, {number: nn.constant(0, dtypes.I64), **counters}) if is_known else None
-        if steps is None:
-            raise Unsupported("the length of its stacked outputs depends on the data")
-        steps = steps if trips is None else sizes.at_most(steps, known.dims(trips)[0])
-        return scan_of(node, steps if known.numbers(condition or true) else 0, initial, arguments, results)
+@dataclass(frozen=True)
+class _Loop:
+    node: Node
+    trips: Expr | None
+    condition: Expr | None
+    initial: list[Expr]
+    arguments: list[Expr]
+    goes_on: Expr
 
-    def within(flag: Expr, count: Expr) -> Expr:
-        return forms.scalar(flag) if trips is None else nn.bit_and(forms.scalar(flag), nn.less(count, trips))
+    def build(self, body: Body, graph: Subgraph) -> list[Expr]:
+        """The last state, and the stacks. If only running can tell how high those are, it runs twice."""
+        known, stacks = self.node.known, len(body.results) > len(self.initial)
+        is_known = not any(x is not None and known.varies(x) for x in (self.trips, self.condition))
+        is_counted = self.trips is not None and (self.condition is None or known.is_all(self.goes_on, True))
+        if is_counted and (stacks or is_known):
+            steps = self.trips
+        elif not stacks:
+            return self._while(body, nn.constant(True) if is_counted else self.goes_on)[1:]
+        elif (counted := self._steps(body) if is_known else None) is not None:
+            steps = nn.minimum(scalar_of(counted), self.trips) if self.trips else scalar_of(counted)
+        else:
+            graph.count_again()
+            steps = self._while(body.giving(body.results[: len(self.initial)]), self.goes_on)[0]
+        assert steps is not None
+        steps = nn.relu(steps) if self.condition is None else nn.select(self.condition, nn.relu(steps), 0)
+        return scan_of(self.node, self.node.computed.size(steps), self.initial, self.arguments, body)
 
-    zero, following = nn.constant(0, dtypes.I64), number + 1
-    start = [within(condition or true, zero), zero, *initial]
-    arguments = [nn.Placeholder(nn.FLAG), *arguments]
-    captured, regions = enclosed(node, arguments, [[within(goes_on, following), following, *results]])
-    return nn.Apply(nn.While(len(start)), [*start, *captured], regions).results[2:]
+    def _steps(self, body: Body) -> Dim | None:
+        known, (number, *state) = self.node.known, self.arguments
+        steps = zip(state, self.initial, body.results)
+        counters = {x: start for x, start, y in steps if _incremented(known, _bare(y)) is x}
+        count = _steps_until(known, self.goes_on, {number: nn.constant(0, dtypes.I64), **counters})
+        return None if count is None or body.computes(count) else count
+
+    def _while(self, body: Body, goes_on: Expr) -> list[Expr]:
+        """The number of steps, and the last state."""
+
+        def within(flag: Expr, count: Expr) -> Expr:
+            flag = forms.scalar(flag)
+            return flag if self.trips is None else nn.bit_and(flag, nn.less(count, self.trips))
+
+        zero, following = nn.constant(0, dtypes.I64), self.arguments[0] + 1
+        start = [within(self.condition or nn.constant(True), zero), zero, *self.initial]
+        return repeated(
+            self.node, start, self.arguments, body.giving([within(goes_on, following), following, *body.results])
+        )
 
 
 def _unrolled(
@@ -135,6 +154,8 @@ def loop(
 ) -> tuple[Value, ...]:
     """A loop that cannot keep its shapes is written out step by step."""
     trips, condition = (x and forms.scalar(x) for x in (trips, condition))
+    for given in filter(None, (trips, condition)):
+        node.known.varies(given)  # so that the body takes it from outside
     try:
         return tuple(_rolled(node, trips, condition, tensors(initial), body))
     except Unsupported as error:

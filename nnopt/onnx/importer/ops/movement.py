@@ -1,20 +1,20 @@
 """Ops that move elements by a pattern that the shapes decide."""
 
+from functools import reduce
 from itertools import accumulate
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer.computed import Entry, require_broadcast, scalar_of, stretched
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Dims, Ints, Node, Value, op
-from nnopt.onnx.importer.sizes import at_least, at_most, may_guess, same
-
-_FAR = 1 << 20
-"""A slice bound beyond this is likelier to mean "to the end" than a position."""
+from nnopt.onnx.importer.registry import Dims, Entries, Ints, Node, op
+from nnopt.onnx.importer.sizes import at_least, is_computed, may_guess, same
+from nnopt.onnx.importer.values import Value
 
 
 @op("Identity")
@@ -22,28 +22,70 @@ def identity(x: Value) -> Value:
     return x
 
 
-@op("Reshape")
-def reshape(x: Expr, shape: Dims, *, allowzero: int = 0) -> Expr:
-    result = list(shape)
-    for axis, dim in enumerate(shape):
-        if not allowzero and (dim,) != x.shape[axis : axis + 1] and same(dim, 0):
-            nn.check(axis < x.rank, f"the 0 at position {axis} of the shape has no dimension to copy")
-            result[axis] = x.shape[axis]
+def _is_positive(entry: Entry, *, may_ask: bool) -> bool:
+    if isinstance(entry, Expr):
+        return False
+    return at_least(entry, 1) if may_ask and not is_computed(entry) else dims.is_at_least(entry, 1)
+
+
+def _copies(x: Expr, shape: Entries, axis: int) -> Entry:
+    """The entry of a shape, where a 0 stands for the operand's own size."""
+    entry = shape[axis]
+    if isinstance(entry, Expr):
+        return entry if axis >= x.rank else nn.select(nn.equal(entry, 0), scalar_of(x.shape[axis]), entry)
+    if (entry,) == x.shape[axis : axis + 1]:
+        return entry
+    if not isinstance(entry, int) and may_guess():
+        # If copying a size cannot give a valid shape that differs, an empty call needs no version of its own.
+        others = (*shape[:axis], *shape[axis + 1 :])
+        if axis >= x.rank or all(_is_positive(other, may_ask=is_computed(entry)) for other in others):
+            return entry
+        if is_computed(entry) and -1 not in others and not dims.is_at_least(entry, 1):
+            return _copies(x, [*shape[:axis], scalar_of(entry)], axis)
+    if not same(entry, 0):
+        return entry
+    nn.check(axis < x.rank, f"the 0 at position {axis} of the shape has no dimension to copy")
+    return x.shape[axis]
+
+
+def _inferred(node: Node, x: Expr, entries: Entries) -> list[Entry]:
+    """Each entry that comes from data may turn out to be the -1."""
+    rest = reduce(nn.mul, (nn.absolute(scalar_of(entry)) for entry in entries))
+    missing = nn.select(nn.equal(rest, 0), -1, scalar_of(x.type.size) / rest)
+    are_open = [nn.equal(scalar_of(entry), -1) for entry in entries if isinstance(entry, Expr) or entry == -1]
+    if len(are_open) > 1:
+        count = reduce(nn.add, (nn.cast(flag, dtypes.I64) for flag in are_open))
+        node.computed.require(nn.less(count, 2), "the shape has more than one -1")
+    return [
+        nn.select(nn.equal(e, -1), missing, e) if isinstance(e, Expr) else missing if e == -1 else e for e in entries
+    ]
+
+
+@op("Reshape", moves=True)
+def reshape(node: Node, x: Expr, shape: Entries, *, allowzero: int = 0) -> Expr:
+    entries = list(shape)
+    for axis in range(0 if allowzero else len(shape)):
+        entries[axis] = _copies(x, entries, axis)
+    if any(isinstance(entry, Expr) for entry in entries):
+        entries = _inferred(node, x, entries)
+    result = [node.computed.size(entry) for entry in entries]
     if inferred := [axis for axis, dim in enumerate(result) if same(dim, -1)]:
         kept = {axis for axis, dim in enumerate(result) if (dim,) == x.shape[axis : axis + 1]}  # these may be 0
         rest = dims.product(dim for axis, dim in enumerate(result) if axis not in {*kept, inferred[0]})
-        nn.check(len(inferred) == 1 and not same(rest, 0), f"the shape {list(shape)} does not decide its -1")
-        result[inferred[0]] = dims.product(dim for axis, dim in enumerate(x.shape) if axis not in kept) // rest
+        whole = dims.product(dim for axis, dim in enumerate(x.shape) if axis not in kept)
+        is_exact = may_guess() and dims.exact_quotient(whole, rest) is not None
+        nn.check(len(inferred) == 1 and (is_exact or not same(rest, 0)), f"the shape {result} does not decide its -1")
+        result[inferred[0]] = whole // rest
     return nn.reshaped(x, result)
 
 
-@op("Flatten")
+@op("Flatten", moves=True)
 def flatten(x: Expr, *, axis: int) -> Expr:
     axis = axis if axis == x.rank else forms.axis_in(axis, x.rank)
     return nn.reshaped(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
 
 
-@op("Squeeze")
+@op("Squeeze", moves=True)
 def squeeze(x: Expr, axes: Ints | None = None) -> Expr:
     if axes is None:
         return forms.squeeze(x, [axis for axis, dim in enumerate(x.shape) if same(dim, 1)])
@@ -53,21 +95,30 @@ def squeeze(x: Expr, axes: Ints | None = None) -> Expr:
     return forms.squeeze(x, axes)
 
 
-@op("Unsqueeze")
+@op("Unsqueeze", moves=True)
 def unsqueeze(x: Expr, axes: Ints) -> Expr:
     rank = x.rank + len(axes)
     added, kept = set(forms.axes_in(axes, rank)), iter(x.shape)
     return nn.reshaped(x, (1 if axis in added else next(kept) for axis in range(rank)))
 
 
-@op("Transpose")
+@op("Transpose", moves=True)
 def transpose(x: Expr, *, perm: Ints | None = None) -> Expr:
     return forms.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 
 
 @op("Expand")
-def expand(x: Expr, shape: Dims) -> Expr:
-    return nn.stretched(x, nn.broadcast_shapes(x.shape, tuple(shape)))
+def expand(node: Node, x: Expr, shape: Entries) -> Expr:
+    sizes: list[Dim] = []
+    for axis, entry in enumerate(shape, x.rank - len(shape)):
+        size, own = node.computed.size(entry), x.shape[axis] if axis >= 0 else 1
+        if is_computed(size, own) and size != own and 1 not in (size, own):
+            wanted, other = sorted((size, own), key=lambda dim: not isinstance(dim, int))
+            whole = wanted if isinstance(wanted, int) else node.computed.broadcast_size(wanted, other)
+            require_broadcast(size, whole)
+            x, size = stretched(x, axis, whole), whole
+        sizes.append(size)
+    return nn.stretched(x, nn.broadcast_shapes(x.shape, tuple(sizes)))
 
 
 @op("Tile")
@@ -101,80 +152,6 @@ def split(
         split = [*[size] * (count - 1), size if num_outputs is None else x.shape[axis] - size * (count - 1)]
     nn.check(len(split) == count and num_outputs in (None, count), f"the parts do not match its {count} outputs")
     return tuple(pieces(x, axis, split))
-
-
-def _position(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
-    """A bound of a slice, counted from the start and clamped."""
-    is_far = isinstance(index, int) and abs(index) > _FAR
-    if not at_least(index, 0, likely=not dims.is_at_least(0, index)):
-        index = index + size
-        index = index if at_least(index, low, likely=not is_far) else low
-    return at_most(index, high, likely=not is_far)
-
-
-@op("Slice")
-def slice_(x: Expr, starts: Dims, ends: Dims, axes: Ints | None = None, steps: Ints | None = None) -> Expr:
-    axes = forms.axes_in(range(len(starts)) if axes is None else axes, x.rank)
-    for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
-        nn.check(step != 0, "a step is 0")
-        size = x.shape[axis]
-        if step > 0:
-            start, end = _position(start, size, 0, size), _position(end, size, 0, size)
-        else:
-            start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
-        span = end - start if step > 0 else start - end
-        may_be_empty = not may_guess() and step == 1 and dims.is_at_least(span, 0)  # either way it is one op
-        if not may_be_empty and not at_least(span, 1):
-            x = nn.sliced(x, axis, 0, 0)
-        elif abs(step) > _FAR and at_least(abs(step), span):
-            x = nn.sliced(x, axis, start, 1)
-        else:
-            x = nn.sliced(x, axis, start, dims.ceil_div(span, abs(step)), step)
-    return x
-
-
-def _pad_from_itself(x: Expr, axis: int, low: Dim, high: Dim, mode: str) -> Expr:
-    size = x.shape[axis]
-    require_at_least(size, 1, "an empty axis has nothing to pad with")
-    if mode == "edge" or (mode == "reflect" and size == 1):
-        ends = [(nn.sliced(x, axis, 0, 1), low), (nn.sliced(x, axis, size - 1, 1), high)]
-        before, after = (nn.stretched(end, nn.with_dim(x.shape, axis, count)) for end, count in ends)
-    elif mode == "reflect" and at_least(size - 1, low) and at_least(size - 1, high):
-        before, after = nn.sliced(x, axis, low, low, -1), nn.sliced(x, axis, size - 2, high, -1)
-    elif mode == "wrap" and at_least(size, low) and at_least(size, high):
-        before, after = nn.sliced(x, axis, size - low, low), nn.sliced(x, axis, 0, high)
-    else:
-        period = size if mode == "wrap" else 2 * size - 2
-        if same(period, 0):
-            return _pad_from_itself(x, axis, low, high, "edge")
-        index = forms.floor_mod(nn.iota(low + size + high) - low, period)
-        return nn.gather(x, index if mode == "wrap" else nn.minimum(index, period - index), axis)
-    return nn.joined([piece for piece in (before, x, after) if piece.shape[axis] != 0], axis)
-
-
-@op("Pad")
-def pad(x: Expr, pads: Dims, value: Expr | None = None, axes: Ints | None = None, *, mode: str) -> Expr:
-    """Negative amounts crop, before anything is added."""
-    forms.one_of("mode", mode, "constant", "reflect", "edge", "wrap")
-    axes = forms.axes_in(range(x.rank) if axes is None else axes, x.rank)
-    nn.check(len(pads) == 2 * len(axes), f"it needs {2 * len(axes)} pads, not {len(pads)}")
-    low: list[Dim] = [0] * x.rank
-    high: list[Dim] = [0] * x.rank
-    for axis, before, after in zip(axes, pads, pads[len(axes) :]):
-        low[axis], high[axis] = (amount if at_least(amount, 0) else 0 for amount in (before, after))
-        start = low[axis] - before
-        kept = x.shape[axis] - start - (high[axis] - after)
-        if mode == "constant" and not at_least(kept, 0):  # the crop reaches into the other side's padding
-            start, kept, low[axis], high[axis] = 0, 0, 0, x.shape[axis] + before + after
-        x = nn.sliced(x, axis, start, kept)
-    if mode == "constant":
-        if isinstance(value, Expr):
-            value = forms.scalar(value) if value.type.size != 0 else None
-        return forms.pad(x, 0 if value is None else value, low, high)
-    for axis in axes:
-        if (low[axis], high[axis]) != (0, 0):
-            x = _pad_from_itself(x, axis, low[axis], high[axis], mode)
-    return x
 
 
 @op("DepthToSpace")

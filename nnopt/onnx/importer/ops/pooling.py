@@ -18,7 +18,7 @@ _WIDE = 16
 
 
 def _is_global(w: Window) -> bool:
-    if w.dilation > 1 or w.taps == 1 or (w.taps <= _WIDE and not isinstance(w.size, int)):
+    if w.dilation > 1 or w.taps == 1 or (w.taps <= _WIDE and not isinstance(w.size, int)) or sizes.is_computed(w.size):
         return False
     return sizes.at_least(w.taps - w.low, w.size, likely=w.stride >= w.taps) and sizes.same(w.count, 1)
 

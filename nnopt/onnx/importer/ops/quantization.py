@@ -10,21 +10,26 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.format.tensors import dtype_coded
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.ops.arithmetic import computed
-from nnopt.onnx.importer.registry import Dims, Stored, op
+from nnopt.onnx.importer.ops.narrow import is_narrow_integer, narrowed, range_of, widened
+from nnopt.onnx.importer.registry import Dims, op
 
 
 def centered(x: Expr, zero_point: Expr | None) -> Expr:
     """In a type that holds every difference."""
+    x, zero_point = widened(x), zero_point and widened(zero_point)
     wide = {1: dtypes.I16, 2: dtypes.I32}.get(x.dtype.itemsize, dtypes.I64) if dtypes.is_integer(x.dtype) else x.dtype
     return forms.cast(x, wide) if zero_point is None else forms.cast(x, wide) - forms.cast(zero_point, wide)
 
 
-def quantized(x: Expr, zero_point: Expr | None, dtype: DType) -> Expr:
+def quantized(x: Expr, zero_point: Expr | None, dtype: DType, saturate: bool = True) -> Expr:
     """Of values that are already divided by their scale. The cast saturates."""
-    nn.check(dtypes.is_integer(dtype), f"it cannot quantize to {dtype.name}")
-    rounded = nn.round_even(forms.cast(x, dtypes.working(x.dtype)))
-    return nn.cast(rounded if zero_point is None else rounded + nn.cast(zero_point, rounded.dtype), dtype)
+    nn.check(dtypes.is_integer(dtype) or dtypes.is_narrow(dtype), f"it cannot quantize to {dtype.name}")
+    x, is_whole = forms.cast(x, dtypes.working(x.dtype)), dtypes.is_integer(dtype) or is_narrow_integer(dtype)
+    x = nn.round_even(x) if is_whole else x
+    x = x if zero_point is None else x + forms.cast(widened(zero_point), x.dtype)
+    if is_narrow_integer(dtype):
+        x = nn.clamp(x, *range_of(dtype))
+    return narrowed(x, dtype, saturate=saturate) if dtypes.is_narrow(dtype) else nn.cast(x, dtype)
 
 
 def spread(parameter: Expr, shape: Dims, axis: int, block_size: int = 0) -> Expr:
@@ -43,7 +48,7 @@ def spread(parameter: Expr, shape: Dims, axis: int, block_size: int = 0) -> Expr
     return nn.sliced(forms.merge_axes(repeated, axis, axis + 2), axis, 0, shape[axis])
 
 
-@op("QuantizeLinear", ignores=("saturate",), note="to 8- and 16-bit integers")
+@op("QuantizeLinear")
 def quantize_linear(
     x: Expr,
     scale: Expr,
@@ -53,26 +58,30 @@ def quantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
+    saturate: int = 1,
 ) -> Expr:
     dtype = dtype_coded(output_dtype or TensorProto.UINT8) if zero_point is None else zero_point.dtype
+    scale = widened(scale)
     real = dtype_coded(precision) if precision else scale.dtype if dtypes.is_float(scale.dtype) else dtypes.F64
     ratio = forms.cast(x, real) / forms.cast(spread(scale, x.shape, axis, block_size), real)
-    return quantized(ratio, zero_point and spread(zero_point, x.shape, axis, block_size), dtype)
+    return quantized(
+        ratio, zero_point and spread(widened(zero_point), x.shape, axis, block_size), dtype, bool(saturate)
+    )
 
 
-@op("DequantizeLinear", note="4-bit and 8-bit float data only as constants")
+@op("DequantizeLinear")
 def dequantize_linear(
-    x: Stored,
-    scale: Stored,
-    zero_point: Stored | None = None,
+    x: Expr,
+    scale: Expr,
+    zero_point: Expr | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Expr:
-    x, scale = computed(x), computed(scale)
+    scale = widened(scale)
     dtype = dtype_coded(output_dtype) if output_dtype else scale.dtype
-    integers = centered(x, None if zero_point is None else spread(computed(zero_point), x.shape, axis, block_size))
+    integers = centered(x, None if zero_point is None else spread(widened(zero_point), x.shape, axis, block_size))
     scale = forms.cast(spread(scale, x.shape, axis, block_size), dtypes.working(dtype))
     return forms.cast(forms.cast(integers, scale.dtype) * scale, dtype)
 
@@ -80,16 +89,16 @@ def dequantize_linear(
 @op("MatMulInteger")
 def matmul_integer(a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None) -> Expr:
     a = centered(a, a_zero and spread(a_zero, a.shape, -2))
-    return nn.matmul(a, centered(b, b_zero and spread(b_zero, b.shape, -1)), widen=True)
+    return nn.matmul(a, centered(b, b_zero and spread(b_zero, b.shape, -1)), widen=a.dtype == dtypes.I16)
 
 
 def requantized(total: Expr, scales: Sequence[Expr], zero_point: Expr) -> Expr:
     """`scales` are those of both operands and of the result."""
     a, b, y = (forms.cast(scale, dtypes.F32) for scale in scales)
-    return quantized(nn.cast(total, dtypes.F32) * (a * b / y), zero_point, zero_point.dtype)
+    return quantized(forms.cast(total, dtypes.F32) * (a * b / y), zero_point, zero_point.dtype)
 
 
-@op("QLinearMatMul", note="of 8-bit integers")
+@op("QLinearMatMul")
 def q_linear_matmul(
     a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, b_scale: Expr, b_zero: Expr, y_scale: Expr, y_zero: Expr
 ) -> Expr:

@@ -11,9 +11,11 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import activation, forms
 from nnopt.onnx.importer.ops.indexing import reversed_up_to
 from nnopt.onnx.importer.ops.regions import scanned
-from nnopt.onnx.importer.registry import Floats, Node, op
+from nnopt.onnx.importer.registry import Floats, Node, Texts, op
 
 Activation = Callable[[Expr], Expr]
+Multiply = Callable[[Expr, Expr, int], Expr]
+"""Takes rows, the weights of one direction as `[outputs, inputs]`, and the number of that direction."""
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "relu": (nn.relu, {}),
@@ -27,14 +29,20 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "thresholdedrelu": (activation.thresholded_relu, {"alpha": 1.0}),
     "hardsigmoid": (activation.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "elu": (activation.elu, {"alpha": 1.0}),
+    "selu": (activation.selu, {"alpha": 1.6732632, "gamma": 1.050701}),
+    "hardswish": (nn.hard_swish, {}),
 }
 
 
-def _activation(name: str, supplies: dict[str, Iterator[float]]) -> Activation:
+def activation_named(name: str, supplies: dict[str, Iterator[float]]) -> Activation:
     """Each function takes the next alpha and beta, if it has a use for them."""
     function, defaults = forms.chosen("an activation", name.lower(), _ACTIVATIONS)
     parameters = {key: next(supplies[key], default) for key, default in defaults.items()}
     return lambda x: function(x, **parameters)
+
+
+def _in_floats(x: Expr, weights: Expr, direction: int) -> Expr:
+    return nn.einsum(x, weights, "tbk,nk->tbn" if x.rank == 3 else "bk,nk->bn")
 
 
 @dataclass(frozen=True)
@@ -47,13 +55,15 @@ class _Cell:
     peepholes: Expr | None
     functions: Sequence[Activation]
     clip: float | None
+    multiply: Multiply
+    direction: int
 
     def gates(self, x: Expr, first: int, count: int = 1, axis: int = 1) -> Expr:
         hidden = self.weights.shape[1]
         return nn.sliced(x, axis, first * hidden, count * hidden)
 
     def product(self, h: Expr, first: int, count: int) -> Expr:
-        return nn.einsum(h, self.gates(self.weights, first, count, axis=0), "bk,nk->bn")
+        return self.multiply(h, self.gates(self.weights, first, count, axis=0), self.direction)
 
     def activated(self, index: int, x: Expr) -> Expr:
         return self.functions[index](x if self.clip is None else nn.clamp(x, -self.clip, self.clip))
@@ -117,7 +127,7 @@ def _run(
     return [*states, turned(outputs)]
 
 
-def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> None:
+def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> Callable[..., tuple[Expr, ...]]:
     @op(name, widens=True)
     def recurrent(
         node: Node,
@@ -134,9 +144,10 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> None:
         hidden_size: int | None = None,
         layout: int = 0,
         clip: float | None = None,
-        activations: Sequence[str] = (),
+        activations: Texts = (),
         activation_alpha: Floats = (),
         activation_beta: Floats = (),
+        multiplies: tuple[Multiply, Multiply] = (_in_floats, _in_floats),
         **options: int,
     ) -> tuple[Expr, ...]:
         senses = forms.chosen("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
@@ -144,11 +155,11 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> None:
         expected = (len(senses), len(senses), gates * hidden, gates * hidden, hidden)
         for size, needed in zip((w.shape[0], r.shape[0], w.shape[1], r.shape[1], hidden_size or hidden), expected):
             require_equal(size, needed, "the weights have a dimension of {0} where {1} is needed")
-        supplies = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
-        functions = [_activation(name, supplies) for name in activations or usual * len(senses)]
+        supplies = {"alpha": iter(activation_alpha), "beta": iter(activation_beta), "gamma": iter(())}
+        functions = [activation_named(name, supplies) for name in activations or usual * len(senses)]
         runs = []
         for d, backwards in enumerate(senses):
-            inputs, late_bias = nn.einsum(x, forms.item(w, 0, d), "tbk,nk->tbn"), None
+            inputs, late_bias = multiplies[0](x, forms.item(w, 0, d), d), None
             if bias is not None:
                 own, recurrent = (
                     forms.item(nn.reshape(bias, (len(senses), 2, gates * hidden)), 1, i) for i in range(2)
@@ -159,7 +170,8 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> None:
                     recurrent = forms.pad_axis(nn.sliced(recurrent, 0, 0, 2 * hidden), 0, 0, hidden)
                 inputs = inputs + (own + recurrent)
             own_functions = functions[d * len(usual) : (d + 1) * len(usual)]
-            cell = _Cell(forms.item(r, 0, d), late_bias, peepholes and forms.item(peepholes, 0, d), own_functions, clip)
+            own_peepholes = peepholes and forms.item(peepholes, 0, d)
+            cell = _Cell(forms.item(r, 0, d), late_bias, own_peepholes, own_functions, clip, multiplies[1], d)
             zeros = forms.full((x.shape[1], hidden), 0, x.dtype)
             given = (initial_h, initial_c)[: 2 if name == "LSTM" else 1]
             initial = [zeros if h is None else nn.stretched(forms.item(h, layout, d), zeros.shape) for h in given]
@@ -168,7 +180,9 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> None:
         y = forms.move_axis(forms.stack(outputs, 1), 2, 0 if layout else 2)
         return y, *(forms.stack(state, layout) for state in states)
 
+    return recurrent
+
 
 _declare("RNN", 1, ["Tanh"], _rnn_step)
 _declare("GRU", 3, ["Sigmoid", "Tanh"], _gru_step)
-_declare("LSTM", 4, ["Sigmoid", "Tanh", "Tanh"], _lstm_step)
+lstm = _declare("LSTM", 4, ["Sigmoid", "Tanh", "Tanh"], _lstm_step)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
@@ -10,8 +12,9 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes as questions
+from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Dims, Floats, Ints, op
+from nnopt.onnx.importer.registry import Dims, Floats, Ints, Node, op
 from nnopt.onnx.importer.scaling import scaled_size
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
@@ -29,13 +32,20 @@ class _Axis:
     index: int
     old: Dim
     new: Dim
-    scale: tuple[Dim | float, Dim]
-    """As a fraction. It is not always `new / old`, since the new size is rounded."""
+    scale: tuple[Dim | float | Expr, Dim]
+    """As a fraction. It is not always `new / old`, since the new size is rounded. One from data is in float64."""
+
+    @property
+    def was_rounded(self) -> bool:
+        """Whether the scale is a float32, rather than a ratio of sizes."""
+        return isinstance(self.scale[0], float | Expr)
 
     @property
     def factor(self) -> Dim | None:
         """The scale, if it is a whole number."""
         top, bottom = self.scale
+        if isinstance(top, Expr):
+            return None
         whole = top // bottom if not isinstance(top, float) else int(top)
         return whole if isinstance(whole, int) and whole * bottom == top else None
 
@@ -45,32 +55,55 @@ class _Axis:
         if transform in ("align_corners", _CROP):
             start, end = region or nn.lift(nn.constant(0.0), 1)
             span = (end - start) * (self.old - 1)
-            spread = (
-                y * 0 + span / 2 * (transform == _CROP) if questions.same(self.new, 1) else y * span / (self.new - 1)
-            )
+            spread = self._if_single(y * 0 + span / 2 * (transform == _CROP), y * span / (self.new - 1))
             return spread + start * (self.old - 1)
         if transform == "asymmetric":
             return y * bottom / top
-        if transform == "pytorch_half_pixel" and questions.same(self.new, 1):
-            return y
         centres = (y + 0.5) * bottom / top
         if transform == "half_pixel_symmetric":
             centres = centres + (self.old - nn.dim_value(self.new, dtypes.F64) * bottom / top) / 2
+        if transform == "pytorch_half_pixel":
+            return self._if_single(y, centres - 0.5)
         return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
+
+    def _if_single(self, single: Expr, several: Expr) -> Expr:
+        """By whether the new size is 1."""
+        if isinstance(self.new, int):
+            return single if self.new == 1 else several
+        return nn.select(nn.equal(nn.dim_value(self.new, dtypes.I64), 1), single, several)
 
     def clamped(self, positions: Expr) -> Expr:
         return nn.clamp(nn.cast(positions, dtypes.I64), 0, self.old - 1)
 
 
-def _by_scale(index: int, old: Dim, scale: float) -> _Axis:
-    nn.check(0 < scale < math.inf, f"the scale {scale} is not positive")
-    return _Axis(index, old, scaled_size(old, scale), (scale, 1))
+def _by_scale(node: Node, index: int, old: Dim, scale: float | Expr) -> _Axis:
+    if not isinstance(scale, Expr):
+        nn.check(0 < scale < math.inf, f"the scale {scale} is not positive")
+        with suppress(questions.Undecidable):
+            return _Axis(index, old, scaled_size(old, scale), (scale, 1))
+    factor = scalar_of(scale, dtypes.F32)
+    new = nn.select(nn.less(0, factor), nn.cast(factor * old, dtypes.I64), -1)
+    top = nn.cast(scale, dtypes.F64) if isinstance(scale, Expr) else scale
+    return _Axis(index, old, node.computed.size(new, "a scale is not positive"), (top, 1))
 
 
-def _by_sizes(axes: Ints, old: Dims, new: Dims, policy: str) -> list[_Axis]:
+def _scales(node: Node, scales: Expr | Floats | None) -> list[float | Expr]:
+    if not isinstance(scales, Expr):
+        return list(scales or ())
+    if (value := node.known.decided(scales)) is not None and value.dtype == object:  # a ratio of open sizes
+        return node.known.numbers(scales).ravel().tolist()
+    return node.computed.entries(scales)
+
+
+def _by_sizes(node: Node, axes: Ints, old: Dims, new: Dims, policy: str) -> list[_Axis]:
     if policy == "stretch":
         return [_Axis(index, a, b, (b, a)) for index, a, b in zip(axes, old, new, strict=True)]
     is_largest = forms.chosen("keep_aspect_ratio_policy", policy, {"not_larger": False, "not_smaller": True})
+    if questions.is_computed(*old, *new):
+        ratios = (scalar_of(b, dtypes.F64) / a for b, a in zip(new, old, strict=True))
+        scale = reduce(nn.maximum if is_largest else nn.minimum, ratios)
+        rounded = (node.computed.size(nn.cast(scale * a + 0.5, dtypes.I64)) for a in old)
+        return [_Axis(index, a, b, (scale, 1)) for index, a, b in zip(axes, old, rounded)]
     (top, bottom), *others = zip(new, old, strict=True)
     for b, a in others:
         if questions.at_least(b * bottom, top * a) == is_largest:
@@ -89,7 +122,7 @@ def _nearest(x: Expr, axis: _Axis, at: Expr, transform: str, rounding: str) -> E
         )
         return forms.merge_axes(copies, axis.index, axis.index + 2)
     # Noise must not break a tie. A scale such as 0.7 was rounded to float32, and doing the same here undoes that.
-    if isinstance(axis.scale[0], float):
+    if axis.was_rounded:
         shift = 0.5 if transform in _CENTRED else 0.0
         at = nn.cast(nn.cast(at + shift, dtypes.F32), dtypes.F64) - shift
     else:
@@ -104,30 +137,48 @@ def cubic_weight(distance: Expr, a: float) -> Expr:
     return nn.select(nn.less_equal(distance, 1), near, nn.select(nn.less(distance, 2), far, 0))
 
 
-def _filtered(x: Expr, axis: _Axis, at: Expr, cubic_a: float | None, antialias: int, exclude_outside: int) -> Expr:
-    """Linear without `cubic_a`. Antialiasing stretches the kernel by as much as the axis shrinks."""
-    (top, bottom), reach = axis.scale if antialias else (1, 1), 1 if cubic_a is None else 2
+def _stretch(node: Node, scale: tuple[Dim | float | Expr, Dim], reach: int) -> tuple[Expr | None, Dim]:
+    """By how much an axis shrinks, if it may, and how many taps a kernel then has on either side."""
+    top, bottom = scale
+    if isinstance(top, Expr):
+        stretch = nn.maximum(1 / top, 1)
+        return stretch, node.computed.size(nn.cast(nn.ceil(stretch * reach), dtypes.I64))
     if isinstance(top, float):
         top, bottom = top.as_integer_ratio()
-    radius = dims.maximum(dims.ceil_div(reach * bottom, top), reach)
-    is_stretched = not dims.is_at_least(top, bottom)
-    stretch = nn.maximum(nn.dim_value(bottom, dtypes.F64) / top, 1) if is_stretched else 1.0
+    radius = dims.maximum(dims.ceil_div(reach * bottom, dims.maximum(top, 1)), reach)
+    return None if dims.is_at_least(top, bottom) else nn.maximum(nn.dim_value(bottom, dtypes.F64) / top, 1), radius
+
+
+def _filtered(
+    node: Node, x: Expr, axis: _Axis, at: Expr, cubic_a: float | None, antialias: int, exclude_outside: int
+) -> Expr:
+    """Linear without `cubic_a`. Antialiasing stretches the kernel by as much as the axis shrinks."""
+    stretch, radius = _stretch(node, axis.scale if antialias else (1, 1), 1 if cubic_a is None else 2)
     at = forms.unsqueeze(at, 1)
     taps = nn.floor(at) + nn.cast(nn.iota(2 * radius) - (radius - 1), dtypes.F64)
-    distance = nn.absolute(taps - at) / stretch
+    distance = nn.absolute(taps - at) / (stretch or 1.0)
     weights = nn.relu(1 - distance) if cubic_a is None else cubic_weight(distance, cubic_a)
     if exclude_outside:
         weights = nn.select(nn.equal(nn.clamp(taps, 0, axis.old - 1), taps), weights, 0)
-    if exclude_outside or is_stretched:
+    if exclude_outside or stretch is not None:
         weights = weights / nn.reduce_sum(weights, [1])
     indices, weights = axis.clamped(taps), forms.cast(weights, x.dtype)
+
+    def weighted(values: Expr, shares: Expr) -> Expr:
+        """An axis that turns out to keep its size must not spread an infinity to its neighbours."""
+        return (
+            nn.select(nn.equal(shares, 0), 0, values * shares) if questions.is_computed(axis.new) else values * shares
+        )
+
     if not isinstance(radius, int) or radius > 2:
         weights = nn.reshape(weights, (*weights.shape, *[1] * (x.rank - axis.index - 1)))
-        total = nn.reduce_sum(nn.gather(x, indices, axis.index) * weights, [axis.index + 1])
+        total = nn.reduce_sum(weighted(nn.gather(x, indices, axis.index), weights), [axis.index + 1])
         return forms.squeeze(total, [axis.index + 1])
     first, *rest = (
-        nn.gather(x, forms.item(indices, 1, tap), axis.index)
-        * forms.along(forms.item(weights, 1, tap), axis.index, x.rank)
+        weighted(
+            nn.gather(x, forms.item(indices, 1, tap), axis.index),
+            forms.along(forms.item(weights, 1, tap), axis.index, x.rank),
+        )
         for tap in range(2 * radius)
     )
     return sum(rest, first)
@@ -135,9 +186,10 @@ def _filtered(x: Expr, axis: _Axis, at: Expr, cubic_a: float | None, antialias: 
 
 @op("Resize", since=11)
 def resize(
+    node: Node,
     x: Expr,
     roi: Expr | None = None,
-    scales: Floats = (),
+    scales: Expr | Floats | None = None,
     sizes: Dims = (),
     *,
     mode: str,
@@ -154,13 +206,14 @@ def resize(
     others = ("align_corners", "asymmetric", "tf_half_pixel_for_nn", _CROP)
     forms.one_of("coordinate_transformation_mode", transform, *_CENTRED, *others)
     cubic_a = forms.chosen("mode", mode, {"nearest": None, "linear": None, "cubic": cubic_coeff_a})
-    nn.check(bool(scales) != bool(sizes), "it needs either scales or sizes")
+    factors = _scales(node, scales)
+    nn.check(bool(factors) != bool(sizes), "it needs either scales or sizes")
     axes = forms.axes_in(range(x.rank) if axes is None else axes, x.rank)
     old = [x.shape[axis] for axis in axes]
-    if scales:
-        plan = [_by_scale(*axis) for axis in zip(axes, old, scales, strict=True)]
+    if factors:
+        plan = [_by_scale(node, *axis) for axis in zip(axes, old, factors, strict=True)]
     else:
-        plan = _by_sizes(axes, old, sizes, keep_aspect_ratio_policy)
+        plan = _by_sizes(node, axes, old, sizes, keep_aspect_ratio_policy)
     if mode != "nearest":
         x = forms.cast(
             x, dtypes.F64 if dtype == dtypes.F64 or (dtype.itemsize > 2 and dtype != dtypes.F32) else dtypes.F32
@@ -177,7 +230,7 @@ def resize(
         if mode == "nearest":
             x = _nearest(x, axis, at, transform, nearest_mode)
         else:
-            x = _filtered(x, axis, at, cubic_a, antialias, exclude_outside)
+            x = _filtered(node, x, axis, at, cubic_a, antialias, exclude_outside)
         if region is not None:
             is_outside.append(forms.along(nn.bit_or(nn.less(at, 0), nn.less(axis.old - 1, at)), axis.index, x.rank))
     for outside in is_outside:
@@ -186,12 +239,14 @@ def resize(
 
 
 @op("Upsample", "Resize")
-def upsample(x: Expr, scales: Floats, *, mode: str) -> Expr:
+def upsample(node: Node, x: Expr, scales: Expr | Floats, *, mode: str) -> Expr:
     """Before opset 11 there is one transform, and nearest rounds down when enlarging and up when shrinking."""
-    for rounding, own in (("ceil", [min(s, 1.0) for s in scales]), ("floor", [max(s, 1.0) for s in scales])):
+    factors = _scales(node, scales)
+    for rounding, pick, function in ("ceil", min, nn.minimum), ("floor", max, nn.maximum):
         x = resize(
+            node,
             x,
-            scales=own,
+            scales=[function(s, 1.0) if isinstance(s, Expr) else pick(s, 1.0) for s in factors],  # type: ignore[misc]
             mode="linear" if mode == "bilinear" else mode,
             coordinate_transformation_mode="asymmetric",
             nearest_mode=rounding,

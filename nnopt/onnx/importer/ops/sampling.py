@@ -10,14 +10,14 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.convolution import biased, kernel_of
 from nnopt.onnx.importer.ops.indexing import checked, flat_index
+from nnopt.onnx.importer.ops.regions import scanned
 from nnopt.onnx.importer.ops.resize import cubic_weight
 from nnopt.onnx.importer.ops.windows import explicit_windows
-from nnopt.onnx.importer.registry import Ints, op
+from nnopt.onnx.importer.registry import Ints, Node, op
 
 
 class Tap(NamedTuple):
@@ -37,13 +37,14 @@ def _taps(at: Expr, mode: str) -> list[Tap]:
     return [Tap(index + offset, cubic_weight(nn.absolute(part - offset), -0.75)) for offset in range(-1, 3)]
 
 
-def _weighted_pixels(x: Expr, image: Expr, axes: Sequence[Sequence[Tap]]) -> list[Expr]:
-    """Of `[N, C, ...]`, for each combination of taps. Channels come last, so that a pixel is one run of memory.
+def _pixel_rows(x: Expr) -> Expr:
+    """Of `[N, C, ...]`. Channels come last, so that a pixel is one run of memory."""
+    return forms.merge_axes(forms.move_axis(x, 1, x.rank - 1), 0, x.rank - 1)
 
-    A pixel outside the image is zero.
-    """
+
+def _weighted_pixels(x: Expr, rows: Expr, image: Expr, axes: Sequence[Sequence[Tap]]) -> list[Expr]:
+    """For each combination of taps, from the `_pixel_rows` of x. A pixel outside the image is zero."""
     space = x.shape[2:]
-    rows = forms.merge_axes(forms.move_axis(x, 1, x.rank - 1), 0, x.rank - 1)
     terms = []
     for taps in itertools.product(*axes):
         inside = [nn.clamp(tap.position, 0, size - 1) for tap, size in zip(taps, space)]
@@ -82,12 +83,13 @@ def grid_sample(x: Expr, grid: Expr, *, mode: str, padding_mode: str, align_corn
         elif padding_mode == "reflection":
             taps = [Tap(_reflected(index, size, align_corners), weight) for index, weight in taps]
         axes.append(taps)
-    terms = _weighted_pixels(forms.cast(x, real), forms.positions(x.shape[0], 0, last), axes)
+    terms = _weighted_pixels(x, _pixel_rows(forms.cast(x, real)), forms.positions(x.shape[0], 0, last), axes)
     return forms.cast(forms.move_axis(reduce(nn.add, terms), last, 1), x.dtype)
 
 
-@op("RoiAlign", widens=True, note="sampling_ratio above 0")
+@op("RoiAlign", widens=True)
 def roi_align(
+    node: Node,
     x: Expr,
     rois: Expr,
     images: Expr,
@@ -99,22 +101,38 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Expr:
-    if sampling_ratio <= 0:
-        raise Unsupported("with a sampling_ratio of 0, the number of samples depends on the data")
+    """Without a sampling ratio, each region has as many samples as pixels, so the regions are taken one by one."""
     shifts = {"half_pixel": 0.5, "output_half_pixel": 0.0}
     shift = forms.chosen("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
-    corners, axes = rois * spatial_scale - shift, []
-    for axis, (size, bins) in enumerate(zip(x.shape[2:], (output_height, output_width), strict=True)):
-        start, end = (forms.along(forms.item(corners, 1, at - axis), 0, 3) for at in (1, 3))
-        extent = end - start if shift else nn.maximum(end - start, 1)
-        samples = nn.cast(forms.positions(bins * sampling_ratio, 1 + axis, 3), x.dtype) + 0.5
-        at = start + samples * (extent / (bins * sampling_ratio))
-        is_near = nn.equal(nn.clamp(at, -1, size), at)
-        axes.append([Tap(nn.select(is_near, i, -1), w) for i, w in _taps(nn.clamp(at, 0, size - 1), "linear")])
     combine, pool = forms.chosen("mode", mode, {"avg": (nn.add, nn.reduce_mean), "max": (nn.maximum, nn.reduce_max)})
-    values = reduce(combine, _weighted_pixels(x, forms.along(checked(images, x.shape[0]), 0, 3), axes))
-    binned = (rois.shape[0], output_height, sampling_ratio, output_width, sampling_ratio, x.shape[1])
-    return forms.move_axis(forms.squeeze(pool(nn.reshape(values, binned), [2, 4]), [2, 4]), 3, 1)
+    nn.check(x.rank == 4 and sampling_ratio >= 0, "it needs images of four axes, and a sampling ratio of 0 or more")
+    rows, corners, images = _pixel_rows(x), rois * spatial_scale - shift, checked(images, x.shape[0])
+
+    def aligned(corners: Expr, images: Expr) -> Expr:
+        axes, binned = [], [corners.shape[0]]
+        for axis, (size, bins) in enumerate(zip(x.shape[2:], (output_height, output_width))):
+            start, end = (forms.along(forms.item(corners, 1, at - axis), 0, 3) for at in (1, 3))
+            extent = end - start if shift else nn.maximum(end - start, 1)
+            ratio: Dim = sampling_ratio
+            has_samples = nn.constant(True)
+            if not ratio:
+                wanted = nn.cast(nn.ceil(forms.scalar(extent) / bins), dtypes.I64)
+                ratio, has_samples = node.computed.size(nn.maximum(wanted, 1)), nn.less(0, wanted)
+            samples = nn.cast(forms.positions(bins * ratio, 1 + axis, 3), x.dtype) + 0.5
+            at = start + samples * (extent / (bins * ratio))
+            is_near = nn.bit_and(nn.equal(nn.clamp(at, -1, size), at), has_samples)
+            axes.append([Tap(nn.select(is_near, i, -1), w) for i, w in _taps(nn.clamp(at, 0, size - 1), "linear")])
+            binned += [bins, ratio]
+        values = reduce(combine, _weighted_pixels(x, rows, forms.along(images, 0, 3), axes))
+        return forms.squeeze(pool(nn.reshape(values, (*binned, x.shape[1])), [2, 4]), [2, 4])
+
+    def one(number: Expr) -> list[Expr]:
+        return [forms.item(aligned(*(nn.gather(y, nn.reshape(number, [1]), 0) for y in (corners, images))), 0, 0)]
+
+    outer = [rows, corners, images]
+    return forms.move_axis(
+        aligned(corners, images) if sampling_ratio else scanned(node, rois.shape[0], [], one, outer)[0], 3, 1
+    )
 
 
 @op("DeformConv", widens=True)
@@ -145,7 +163,9 @@ def deform_conv(
         )
         axes.append(_taps(nn.cast(regular - a.low, x.dtype) + forms.item(offset, 1 + rank, i), "linear"))
     split = nn.reshape(x, (images, channels // offset_group, *x.shape[2:]))
-    patches = reduce(nn.add, _weighted_pixels(split, forms.positions(images, 0, 2 * rank + 1), axes))
+    patches = reduce(
+        nn.add, _weighted_pixels(split, _pixel_rows(split), forms.positions(images, 0, 2 * rank + 1), axes)
+    )
     patches = patches if mask is None else patches * nn.reshape(mask, (*patches.shape[:-1], 1))
     patches = nn.reshape(patches, (batch, offset_group, taps, positions, channels // offset_group))
     patches = nn.reshape(nn.transpose(patches, [0, 3, 2, 1, 4]), (batch, positions, taps, group, channels // group))

@@ -1,4 +1,4 @@
-"""Sequences and optionals whose contents are known at import time, as exporters write for `unbind` and `split`."""
+"""Sequences and optionals whose lengths are known at import time, if need be from the call at hand."""
 
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -7,23 +7,22 @@ from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms, movement
 from nnopt.onnx.importer.ops.regions import tensors
-from nnopt.onnx.importer.registry import Node, Value, op
+from nnopt.onnx.importer.registry import Node, op
+from nnopt.onnx.importer.values import Nothing, Value
 from nnopt.onnx.importer.walker import Subgraph
 
-_INSIDE = "only inside a model"
 
-
-@op("SequenceEmpty", ignores=("dtype",), note=_INSIDE)
+@op("SequenceEmpty", ignores=("dtype",))
 def sequence_empty() -> list[Expr]:
     return []
 
 
-@op("SequenceConstruct", note=_INSIDE)
+@op("SequenceConstruct")
 def sequence_construct(*parts: Expr) -> list[Expr]:
     return list(parts)
 
 
-@op("SequenceLength", note=_INSIDE)
+@op("SequenceLength")
 def sequence_length(parts: list[Expr]) -> Expr:
     return forms.scalar(forms.int64s([len(parts)]))
 
@@ -33,42 +32,42 @@ def _position(position: int, parts: list[Expr], spare: int = 0) -> int:
     return position + len(parts) if position < 0 else position
 
 
-@op("SequenceAt", note=_INSIDE)
+@op("SequenceAt")
 def sequence_at(parts: list[Expr], position: int) -> Expr:
     return parts[_position(position, parts)]
 
 
-@op("SequenceInsert", note=_INSIDE)
+@op("SequenceInsert")
 def sequence_insert(parts: list[Expr], x: Expr, position: int | None = None) -> list[Expr]:
     at = len(parts) if position is None else _position(position, parts, spare=1)
     return [*parts[:at], x, *parts[at:]]
 
 
-@op("SequenceErase", note=_INSIDE)
+@op("SequenceErase")
 def sequence_erase(parts: list[Expr], position: int = -1) -> list[Expr]:
     at = _position(position, parts)
     return parts[:at] + parts[at + 1 :]
 
 
-@op("SequenceMap", note=_INSIDE)
+@op("SequenceMap")
 def sequence_map(node: Node, first: list[Expr], *others: Value, body: Subgraph) -> tuple[list[Expr], ...]:
     rows = [tensors(body(x, *(v[i] if isinstance(v, list) else v for v in others))) for i, x in enumerate(first)]
     return tuple([row[index] for row in rows] for index in range(len(node.outputs)))
 
 
-@op("SplitToSequence", note=_INSIDE)
+@op("SplitToSequence")
 def split_to_sequence(node: Node, x: Expr, split: Expr | None = None, *, axis: int, keepdims: int) -> list[Expr]:
     axis = forms.axis_in(axis, x.rank)
     if split is not None and split.rank:
-        return movement.pieces(x, axis, node.known.dims(split))
-    size, step = sizes.numbers([x.shape[axis], *((1,) if split is None else node.known.dims(split))])
+        return movement.pieces(x, axis, node.computed.dims(split))
+    size, step = sizes.numbers([x.shape[axis], *((1,) if split is None else node.computed.dims(split))])
     if size > step * limits.UNROLLED:
         raise Unsupported(f"the sequence would hold more than {limits.UNROLLED} tensors")
     parts = movement.pieces(x, axis, [min(step, size - start) for start in range(0, size, step)])
     return parts if keepdims or split is not None else [forms.squeeze(part, [axis]) for part in parts]
 
 
-@op("ConcatFromSequence", note=_INSIDE)
+@op("ConcatFromSequence")
 def concat_from_sequence(parts: list[Expr], *, axis: int, new_axis: int) -> Expr:
     nn.check(parts, "the sequence is empty")
     return (
@@ -76,13 +75,17 @@ def concat_from_sequence(parts: list[Expr], *, axis: int, new_axis: int) -> Expr
     )
 
 
-@op("Optional", "OptionalGetElement", ignores=("type",), note="only inside a model, and not empty")
+@op("Optional", ignores=("type",))
 def optional(x: Value | None = None) -> Value:
-    if x is None:
-        raise Unsupported("an empty optional is not supported")
+    return Nothing() if x is None else x
+
+
+@op("OptionalGetElement")
+def optional_get_element(x: Value) -> Value:
+    nn.check(not isinstance(x, Nothing), "the optional is empty")
     return x
 
 
-@op("OptionalHasElement", note=_INSIDE)
+@op("OptionalHasElement")
 def optional_has_element(x: Value | None = None) -> Expr:
-    return nn.constant(x is not None)
+    return nn.constant(not isinstance(x, Nothing | None))

@@ -79,7 +79,8 @@ func.func @transformer_layer(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) 
 // CHECK-NEXT: nn.layer_norm {{.*}} {over = [2], epsilon = 9.9999{{[0-9]*}}e-06}
 // CHECK-NEXT: nn.reshape {{.*}} {shape = [batch, 4]}
 // CHECK-NEXT: return
-func.func @classifier_reads_one_token(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) -> tensor<?x4xf32, #nn.dims<batch, 4>> {
+func.func @classifier_reads_one_token(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) -> tensor<?x4xf32, #nn.dims<batch, 4>>
+    attributes {nn.guards = #nn.guards<[length - 1, "ge"]>} {
   %0 = nn.constant dense<[[-3.4, 2.1, 2.3, 1.1, -1.7, -0.5], [1.6, -2.9, -3.1, 3.3, 2.1, 2.3], [-3.7, -2.6, -2.8, 0.9, 3.7, -2.3], [0.5, 0.9, -3.6, 2.1, 3.2, 1.5]]> : tensor<4x6xf32>
   %1 = nn.matmul %x, %0 : tensor<?x?x6xf32, #nn.dims<batch, length, 6>>
   %2 = nn.gelu %1 : tensor<?x?x6xf32, #nn.dims<batch, length, 6>>

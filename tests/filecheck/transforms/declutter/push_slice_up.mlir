@@ -98,7 +98,8 @@ func.func @along_an_image(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x1x3xf32> {
 // CHECK-NEXT: nn.conv %x, {{.*}} {strides = [1], dilations = [2], low = [4], high = [0]}
 // CHECK-NEXT: nn.relu
 // CHECK-NEXT: return
-func.func @causal_convolution(%x: tensor<1x2x?xf32, #nn.dims<1, 2, length>>) -> tensor<1x3x?xf32, #nn.dims<1, 3, length>> {
+func.func @causal_convolution(%x: tensor<1x2x?xf32, #nn.dims<1, 2, length>>) -> tensor<1x3x?xf32, #nn.dims<1, 3, length>>
+    attributes {nn.guards = #nn.guards<[length - 1, "ge"]>} {
   %0 = nn.constant dense<[[[-3.6, -1.7, 1.5], [-2.9, 3.5, 1.3]], [[1.6, 0.6, 3.8], [3.8, 2.8, 2.3]], [[-2.3, -2.6, 3.0], [2.4, -3.2, 2.0]]]> : tensor<3x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1], dilations = [2], low = [4], high = [4]} : tensor<1x3x?xf32, #nn.dims<1, 3, length + 4>>
   %2 = nn.relu %1 : tensor<1x3x?xf32, #nn.dims<1, 3, length + 4>>

@@ -126,7 +126,8 @@ func.func @concats_of_different_axes(%x: tensor<2x3xf32>, %y: tensor<1x3xf32>) -
 // CHECK-NEXT: nn.slice %x {axis = 1, start = n - 1, size = 1}
 // CHECK-NEXT: nn.reshape {{.*}} {shape = [2, 4]}
 // CHECK-NEXT: return
-func.func @gather_of_one_index(%x: tensor<2x?x4xf32, #nn.dims<2, n, 4>>) -> tensor<2x4xf32> {
+func.func @gather_of_one_index(%x: tensor<2x?x4xf32, #nn.dims<2, n, 4>>) -> tensor<2x4xf32>
+    attributes {nn.guards = #nn.guards<[n - 1, "ge"]>} {
   %0 = nn.constant dense<-1> : tensor<i64>
   %1 = nn.gather %x, %0 {axis = 1} : tensor<2x4xf32>
   return %1 : tensor<2x4xf32>

@@ -1,13 +1,13 @@
 """The ops that ONNX Runtime's quantizer writes, in a domain of its own, between the standard integer ops."""
 
+from __future__ import annotations
+
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import activation, forms, movement, pooling
-from nnopt.onnx.importer.ops.quantization import centered, quantized, spread
-from nnopt.onnx.importer.registry import Ints, op
-
-_DOMAIN = "com.microsoft"
+from nnopt.onnx.importer.ops.quantization import centered, dequantize_linear, quantize_linear, quantized, spread
+from nnopt.onnx.importer.registry import ORT, Ints, op
 
 
 def _real(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
@@ -25,8 +25,25 @@ def _rounded_last(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
     return quantized(y if zero is None else y + nn.cast(forms.scalar(zero), y.dtype), None, x.dtype)
 
 
+@op(f"{ORT}.QuantizeLinear")
+def quantize(x: Expr, scale: Expr, zero: Expr | None = None, *, axis: int = 1) -> Expr:
+    return quantize_linear(x, scale, zero, axis=axis)
+
+
+@op(f"{ORT}.DequantizeLinear")
+def dequantize(x: Expr, scale: Expr, zero: Expr | None = None, *, axis: int = 1) -> Expr:
+    return dequantize_linear(x, scale, zero, axis=axis)
+
+
+@op(f"{ORT}.QLinearWhere")
+def where(
+    condition: Expr, a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, b_scale: Expr, b_zero: Expr, scale: Expr, zero: Expr
+) -> Expr:
+    return _like(a, nn.select(condition, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
+
+
 def _declare_binary(name: str, function: nn.Function) -> None:
-    @op(f"{_DOMAIN}.{name}")
+    @op(f"{ORT}.{name}")
     def binary(
         a: Expr,
         a_scale: Expr,
@@ -44,19 +61,19 @@ _declare_binary("QLinearAdd", nn.add)
 _declare_binary("QLinearMul", nn.mul)
 
 
-@op(f"{_DOMAIN}.QLinearSigmoid")
+@op(f"{ORT}.QLinearSigmoid")
 def sigmoid(x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr | None = None) -> Expr:
     return _like(x, nn.sigmoid(_real(x, x_scale, x_zero)), scale, zero)
 
 
-@op(f"{_DOMAIN}.QLinearLeakyRelu")
+@op(f"{ORT}.QLinearLeakyRelu")
 def leaky_relu(
     x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr | None = None, *, alpha: float = 0.01
 ) -> Expr:
     return _like(x, activation.leaky_relu(_real(x, x_scale, x_zero), alpha=alpha), scale, zero)
 
 
-@op(f"{_DOMAIN}.QLinearGlobalAveragePool")
+@op(f"{ORT}.QLinearGlobalAveragePool")
 def global_average_pool(
     x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr, *, channels_last: int = 0
 ) -> Expr:
@@ -64,7 +81,7 @@ def global_average_pool(
     return _like(x, nn.reduce_mean(_real(x, x_scale, x_zero), over), scale, zero)
 
 
-@op(f"{_DOMAIN}.QLinearAveragePool")
+@op(f"{ORT}.QLinearAveragePool")
 def average_pool(
     x: Expr,
     x_scale: Expr,
@@ -94,7 +111,7 @@ def average_pool(
     return (_like if is_global else _rounded_last)(x, forms.move_axis(y, 1, channels), scale, zero)
 
 
-@op(f"{_DOMAIN}.QLinearSoftmax")
+@op(f"{ORT}.QLinearSoftmax")
 def softmax(
     x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr, *, opset: int, axis: int = -1
 ) -> Expr:
@@ -102,13 +119,13 @@ def softmax(
     return _like(x, nn.softmax(_real(x, x_scale, x_zero), range(axis, x.rank if opset < 13 else axis + 1)), scale, zero)
 
 
-@op(f"{_DOMAIN}.QLinearConcat")
+@op(f"{ORT}.QLinearConcat")
 def concat(scale: Expr, zero: Expr, *triples: Expr, axis: int) -> Expr:
     parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
     return movement.concat(*(_like(zero, _real(*part), scale, zero) for part in parts), axis=axis)
 
 
-@op(f"{_DOMAIN}.QGemm")
+@op(f"{ORT}.QGemm")
 def gemm(
     a: Expr,
     a_scale: Expr,

@@ -1,0 +1,95 @@
+"""Sizes that a function computes, and what its ops require of all its sizes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation
+
+from nnopt.core.dtypes import I64
+from nnopt.core.limits import MAX_TENSOR_BYTES
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.shapes.types import Type
+from nnopt.dialects.nn.attributes import GuardsAttr, type_of
+from nnopt.dialects.nn.axes import check
+from nnopt.dialects.nn.ir import GUARDS, Body, Op, Structured
+from nnopt.dialects.nn.operator import Apply, Expr
+
+LARGEST_SIZE = MAX_TENSOR_BYTES
+NEGATIVE_SIZE, HUGE_SIZE = "a size of {0} was computed", "a size of {0} was computed, and the limit is {1}"
+
+
+@dataclass(frozen=True)
+class Define(Structured):
+    """Gives a symbol the value of an int64 scalar, for the rest of the block, and gives that scalar.
+
+    All that follows is ordinary code on an open dimension. A symbol in a type is no use of a value, so this op stays
+    even where its result is not used. A negative value is an error.
+    """
+
+    name = "define"
+    regions = 0
+    symbol: str
+    fault: str = ""
+    """What a negative value means, if not a negative size."""
+
+    def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
+        check(operands == (Type((), I64),), "it takes one int64 scalar")
+        check(not self.symbol.startswith("%"), "a symbol cannot start with %")
+        return operands
+
+
+def define(count: Expr, symbol: str, fault: str = "") -> Expr:
+    return Apply(Define(symbol, fault), [count])
+
+
+def symbol_defined_by(op: Operation) -> str | None:
+    return op.operator.symbol if isinstance(op, Op) and isinstance(op.operator, Define) else None
+
+
+def symbols_used_by(op: Op) -> frozenset[str]:
+    """In its parameters and in the types of its results."""
+    shapes = [type_of(result).shape for result in op.results]
+    return dims.symbols_of(*dims.open_in([*shapes, *op.operator.parameters.values()]))
+
+
+def _holder(block: Block) -> Operation:
+    """A function records the guards of its own body, and a region's are on its terminator."""
+    holder = block.last_op if isinstance(owner := block.parent_op(), Op | None) else owner
+    assert holder is not None
+    return holder
+
+
+def recorded_guards(block: Block) -> tuple[Guard, ...]:
+    attribute = _holder(block).attributes.get(GUARDS)
+    return attribute.data if isinstance(attribute, GuardsAttr) else ()
+
+
+def record_guards(block: Block, guards: Iterable[Guard]) -> None:
+    _holder(block).attributes.pop(GUARDS, None)
+    if guards := tuple(guards):
+        _holder(block).attributes[GUARDS] = GuardsAttr(guards)
+
+
+def plain_ops(block: Block) -> Iterator[Op]:
+    """The ops that run whenever the block does: its own, and those inside its kernels."""
+    for op in block.ops:
+        if isinstance(op, Op):
+            yield op
+            if op.operator.name == "kernel":
+                yield from plain_ops(op.regions[0].block)
+
+
+def guards_in(block: Block) -> dict[Guard, Op | None]:
+    """What must hold whenever the block runs, each with the first op that needs it; None if it is only recorded."""
+    found: dict[Guard, Op | None] = {}
+    for op in plain_ops(block):
+        operands = [type_of(operand) for operand in op.operands]
+        if not (op.operator.is_static and all(type.is_static for type in operands)) or op.regions:
+            with collecting_guards() as guards:
+                op.operator.result_types(operands, op.regions)
+            for guard in guards:
+                found.setdefault(guard, op)
+    for guard in recorded_guards(block):
+        found.setdefault(guard, None)
+    return found

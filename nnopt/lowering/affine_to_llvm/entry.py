@@ -1,0 +1,95 @@
+"""The walk over the entry function, which alone meets the runtime's tables, asks for memory, and may end a call."""
+
+from itertools import count
+
+from xdsl.dialects import cf
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Operation
+
+from nnopt.core.program import ENTRY, MARK
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp
+from nnopt.lowering.affine_to_llvm import failures
+from nnopt.lowering.affine_to_llvm.code import CheckedCode, Code
+from nnopt.lowering.affine_to_llvm.walk import CONTEXT, FunctionWalk, Translation
+from nnopt.lowering.emit import attributes
+
+
+class EntryWalk(FunctionWalk):
+    """Its calls are the launches, and its loops are the graph's."""
+
+    def __init__(self, translation: Translation, function: FuncOp, *, profile: bool) -> None:
+        super().__init__(translation, function)
+        self.profile = profile
+        self.signature = signature = attributes.signature_of(function)
+        self.calls: list[CallOp] = []
+        self.computed = list(dict.fromkeys(op.symbol.data for op in function.walk() if isinstance(op, SizeOp)))
+        self.regions = 1
+        self.arena_bytes: Dim = 0
+        late = [port for port in signature.outputs if signature.is_late(port)]
+        first = len(signature.arguments) + len(signature.outputs) - len(late)
+        self._result_words = count(first)
+        self._size_words = dict(zip(self.computed, count(first + sum(1 + len(port.shape) for port in late))))
+
+    def _new_code(self) -> Code:
+        return CheckedCode(self.translation.declarations)
+
+    def define(self) -> None:
+        """Each parameter comes from one of the caller's tables."""
+        code, tables = self.code, {attributes.SYMBOL: "%sizes", attributes.WEIGHT: "%weights"}
+        counts: dict[str, int] = {}
+        labelled = zip(self.parameters[len(CONTEXT) :], attributes.arguments_of(self.function))
+        for (type, parameter), (_, labels) in labelled:
+            table = next((table for label, table in tables.items() if label in labels), "%buffers")
+            counts[table] = counts.get(table, -1) + 1
+            code.do(f"{parameter} = load {type}, ptr {code.address(table, 8 * counts[table])}")
+        failures.clear(code)
+        self._mark(-1)
+        self._block(self.function.body.block)
+        code.do(f"ret i64 {code.let('load i64, ptr %failure')}")
+        # It is only calls, so optimizing it would take long and gain nothing.
+        parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %team, ptr %failure"
+        self.translation.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
+
+    def _mark(self, launch: int) -> None:
+        if self.profile:
+            self.code.call("void", MARK, CONTEXT[0], ("i64", str(launch)))
+
+    def _report(self, word: int, typed: str) -> None:
+        self.code.do(f"store {typed}, ptr {self.code.address('%buffers', 8 * word)}")
+
+    def _op(self, op: Operation) -> None:
+        code = self.code
+        match op:
+            case SizeOp():
+                code.bind(op.symbol.data, self._value(op.value))
+                self._report(self._size_words[op.symbol.data], f"i64 {self._value(op.value)}")
+            case ReserveOp():
+                region, nbytes = op.region.value.data, self.indices[op.nbytes]
+                self.regions = max(self.regions, region + 1)
+                if region == 0 and dims.symbols_of(nbytes).issubset(self.signature.symbols):
+                    self.arena_bytes = nbytes
+                self.values[op.memref] = failures.reserve_or_return(code, region, code.index(nbytes))
+                code.settle(self.values[op.memref])
+            case ResultOp():
+                self._report(next(self._result_words), f"ptr {self._value(op.value)}")
+                for dim in nn.type_of(op.attributes[attributes.TYPE]).shape:
+                    self._report(next(self._result_words), f"i64 {code.index(dim)}")
+            case _:
+                super()._op(op)
+
+    def _assert(self, op: cf.AssertOp) -> None:
+        super()._assert(op)
+        failures.return_if_failed(self.code, -1)
+
+    def _call(self, op: CallOp) -> None:
+        super()._call(op)
+        self._mark(len(self.calls))
+        if op.callee.root_reference.data in self.translation.fallible:
+            failures.return_if_failed(self.code, len(self.calls))
+        self.calls.append(op)
+
+    def _end_step(self) -> None:
+        failures.return_if_stopped(self.code)

@@ -1,0 +1,31 @@
+"""The function that checks a call's shapes before it runs, and works out what it needs."""
+
+from nnopt.core.program import MISFIT, PLAN, TOO_LARGE
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import Guard
+from nnopt.core.shapes.signature import Signature
+from nnopt.lowering.affine_to_llvm.code import CheckedCode
+
+
+def plan_function(signature: Signature, arena_bytes: Dim, declarations: dict[str, None]) -> str:
+    code = CheckedCode(declarations)
+    code.stack.append("%failure = alloca i64")
+    code.do("store i64 0, ptr %failure")
+    guards = list(signature.guards)
+    for number, dim in enumerate(dim for port in signature.inputs for dim in port.shape):
+        if (name := dims.symbol_name(dim)) is None or name in code.symbols:
+            name = f"%given{number}"
+            guards.append(Guard(dims.symbol(name) - dim, "=="))
+        code.bind(name, code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}"))
+    fits = "true"
+    for guard in guards:
+        holds = code.let(f"icmp {'eq' if guard.relation == '==' else 'sge'} i64 {code.index(guard.value)}, 0")
+        fits = code.let(f"and i1 {fits}, {holds}")
+    shapes = [dim for port in signature.outputs if not signature.is_late(port) for dim in port.shape]
+    for number, dim in enumerate([*map(dims.symbol, signature.symbols), arena_bytes, *shapes]):
+        code.do(f"store i64 {code.index(dim)}, ptr {code.address('%sizes', 8 * number)}")
+    is_exact = code.let(f"icmp ne i64 {code.let('load i64, ptr %failure')}, {TOO_LARGE}")
+    status = code.let(f"select i1 {is_exact}, i64 0, i64 {TOO_LARGE}")
+    code.do(f"ret i64 {code.let(f'select i1 {fits}, i64 {status}, i64 {MISFIT}')}")
+    return code.finish(f"define i64 @{PLAN}(ptr %shapes, ptr %sizes) noinline nounwind optnone")

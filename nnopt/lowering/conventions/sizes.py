@@ -1,0 +1,61 @@
+"""The conventions of the sizes that the entry function computes, and of the memory and the outputs that have them."""
+
+from collections.abc import Set
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block
+
+from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
+from nnopt.dialects import nn
+from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp
+from nnopt.lowering.conventions import require
+from nnopt.lowering.emit import attributes
+from nnopt.lowering.emit.builder import element_of, shape_of
+from nnopt.lowering.emit.indices import Indices
+from nnopt.lowering.emit.layouts import storage
+from nnopt.lowering.emit.memrefs import Memrefs
+
+
+def sizes_are_defined_once(function: FuncOp) -> None:
+    """A symbol stands for one value in all the rest of its block, and a late output says the type that it has."""
+
+    def check(block: Block, outer: Set[str]) -> None:
+        known = set(outer)
+        for op in block.ops:
+            if isinstance(op, SizeOp | ReserveOp | ResultOp):
+                require(function.sym_name.data == attributes.ENTRY, op, "it can stand only in the entry function")
+            if isinstance(op, SizeOp):
+                require(op.symbol.data not in known and op.symbol.data[:1] != "%", op, "its symbol is taken")
+                known.add(op.symbol.data)
+            elif isinstance(op, ReserveOp):
+                require(0 <= op.region.value.data < 1 << 20, op, "its region is out of range")
+            elif isinstance(op, ResultOp):
+                require(block is function.body.block, op, "it cannot stand inside a loop or a branch")
+                require(_is_of_its_type(op, known), op, f"its operand must be of its {attributes.TYPE}")
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                check(inner, known)
+
+    check(function.body.block, set(attributes.symbols_of(function).values()))
+    if function.sym_name.data == attributes.ENTRY:
+        signature, results = attributes.signature_of(function), attributes.results_of(function)
+        late = [position for position, port in enumerate(signature.outputs) if signature.is_late(port)]
+        positions = [op.position.value.data for op in results]
+        require(positions == late, function, "just the outputs with computed sizes need an nn.result, in their order")
+
+
+def _is_of_its_type(op: ResultOp, known: Set[str]) -> bool:
+    try:
+        shape, dtype = nn.type_of(op.attributes[attributes.TYPE])
+    except (KeyError, Error):
+        return False
+    spelled = hasattr(op.value.type, "get_shape") and (list(shape_of(op.value)), element_of(op.value))
+    return dims.symbols_of(*shape) <= known and spelled == (nn.question_marks(shape), nn.element_type(storage(dtype)))
+
+
+def results_are_dense(function: FuncOp) -> None:
+    memrefs = Memrefs(function, Indices(function))
+    for op in attributes.results_of(function):
+        layout = memrefs[op.value].layout
+        fits = layout.is_dense and layout.shape == nn.type_of(op.attributes[attributes.TYPE]).shape
+        require(fits, op, f"its operand must be dense, with the sizes of its {attributes.TYPE}")

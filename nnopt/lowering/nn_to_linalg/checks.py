@@ -1,0 +1,102 @@
+"""The checks on sizes that the entry function makes as it goes, because no plan could make them before the call.
+
+They are those on computed sizes, and those of a branch. Each is made as soon as its block knows all its symbols, since
+a kernel may write into the place of a later op's result long before that op is reached.
+"""
+
+from collections.abc import Iterable, Iterator, Set
+
+from xdsl.dialects.builtin import StringAttr, i64
+from xdsl.ir import Block, SSAValue
+
+from nnopt.core.limits import MAX_TENSOR_BYTES
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import Guard, Reason
+from nnopt.dialects import nn
+from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.numbers import Number
+
+
+class Checks:
+    """Of one block."""
+
+    def __init__(
+        self, builder: Builder, symbols: Iterable[str], made: Iterable[Guard], computed: Iterable[str]
+    ) -> None:
+        self.builder, self.symbols, self.made, self.computed = builder, set(symbols), set(made), set(computed)
+        """The symbols that are known so far, the guards that hold, and the symbols that no input binds."""
+        self._pending: dict[Guard, nn.Op | None] = {}
+
+    def inside(self, block: Block) -> "Checks":
+        """Those of a block that starts here."""
+        inner = Checks(self.builder, self.symbols, self.made, self.computed)
+        inner.computed.update(filter(None, map(nn.symbol_defined_by, block.ops)))
+        ops = list(nn.plain_ops(block))
+        inner._pending = {**nn.guards_in(block), **dict(_of_indices(ops)), **_of_memory(ops, inner.computed)}
+        inner._make()
+        return inner
+
+    def knows(self, shape: Iterable[Dim]) -> bool:
+        return dims.symbols_of(*shape) <= self.symbols
+
+    def define(self, op: nn.Op, scalar: SSAValue) -> None:
+        assert isinstance(op.operator, nn.Define)
+        size, fault = Number(self.builder, scalar), op.operator.fault
+        self._assert(size >= 0, op, _literal(fault).replace("{", "{{").replace("}", "}}") or nn.NEGATIVE_SIZE)
+        self._assert(size.compare("sle", nn.LARGEST_SIZE), op, nn.HUGE_SIZE)
+        self.builder.define(op.operator.symbol, scalar)
+        self.symbols.add(op.operator.symbol)
+        self._make()
+
+    def _make(self) -> None:
+        for guard in [guard for guard in self._pending if guard.symbols <= self.symbols]:
+            op = self._pending.pop(guard)
+            if guard in self.made or guard.follows_from(self.made):
+                continue
+            self.made.add(guard)
+            spelled = _literal(str(guard)).replace("{", "{{").replace("}", "}}")
+            reason = guard.reason if guard.reason and self.knows(guard.reason[:2]) else None
+            left, right, message = reason or Reason(guard.value, 0, f"the model requires {spelled}, but that is {{0}}")
+            predicate = "eq" if guard.relation == "==" else "sge"
+            self._assert(self._integer(left).compare(predicate, self._integer(right)), op, message)
+
+    def _integer(self, dim: Dim) -> Number:
+        if isinstance(dim, int):
+            return Number(self.builder, self.builder.constant(dim, i64))
+        return Number(self.builder, self.builder.index(dim)).convert("index_cast", i64)
+
+    def _assert(self, condition: Number, op: nn.Op | None, message: str) -> None:
+        names = nn.source_nodes_of(op) if op else ()
+        place = _literal(f"node {names[0]!r}: ") if names else f"{op.name}: " if op else ""
+        text = StringAttr(place + message.format("{value}", "{limit}"))
+        self.builder.op("cf.assert", [condition.value], [], {"msg": text})
+
+
+def _literal(text: str) -> str:
+    """As the message of a failure must spell it."""
+    return text.replace("{", "{{")
+
+
+def _of_indices(ops: Iterable[nn.Op]) -> Iterator[tuple[Guard, nn.Op]]:
+    """A kernel that meets an index out of range goes on with the first element, so there must be one."""
+    for op in ops:
+        if isinstance(op.operator, nn.Gather | nn.Scatter):
+            size = nn.type_of(op.operands[0]).shape[op.operator.axis]
+            moved = nn.type_of(op.results[0] if isinstance(op.operator, nn.Gather) else op.operands[2]).size
+            if not isinstance(size, int) and not dims.is_at_least(size, least := dims.minimum(moved, 1)):
+                yield Guard(size - least, ">=", Reason(size, least, "an index is out of range for an axis of {0}")), op
+
+
+def _of_memory(ops: Iterable[nn.Op], computed: Set[str]) -> dict[Guard, nn.Op]:
+    """A tensor that is never stored takes no memory, but time. An axis of 0 does not excuse the others."""
+    largest: dict[tuple[Dim, ...], tuple[int, nn.Op]] = {}
+    for op in ops:
+        for shape, dtype in map(nn.type_of, op.results):
+            if not computed.isdisjoint(dims.symbols_of(*shape)):
+                key = tuple(sorted((dim for dim in shape if not isinstance(dim, int)), key=str))
+                factor = dims.evaluate(dims.product(dim or 1 for dim in shape if isinstance(dim, int)), {})
+                largest[key] = max(largest.get(key, (0, op)), (factor * dtype.itemsize, op), key=lambda pair: pair[0])
+    message = "a tensor of {1} bytes is larger than the limit of {0}"
+    sizes = [(dims.product(dims.maximum(dim, 1) for dim in key) * factor, op) for key, (factor, op) in largest.items()]
+    return {Guard(MAX_TENSOR_BYTES - size, ">=", Reason(MAX_TENSOR_BYTES, size, message)): op for size, op in sizes}
