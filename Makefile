@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-serving clean
+.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -42,9 +42,15 @@ bench-architectures: .venv-bench/installed
 bench-published: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/published.py build/published
 
+bench-decode: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/published.py build/published smollm_int4 smollm_fp32
+	.venv-bench/bin/python benchmarks/decoders.py build/decoders
+	for model in build/published/smollm*.onnx build/decoders/*.onnx; do .venv-bench/bin/python benchmarks/decode.py $$model; done
+	.venv-bench/bin/python benchmarks/decode.py build/published/smollm_int4.onnx --text docs/numerics.md
+
 bench-serving: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo mlp minilm16 resnet50
-	test -e build/zoo/decoder.onnx || .venv-bench/bin/python examples/export_decoder.py build/zoo/decoder.onnx
+	test -e build/zoo/decoder.onnx || .venv-bench/bin/python benchmarks/export_decoder.py build/zoo/decoder.onnx
 	.venv-bench/bin/python benchmarks/serving.py build/zoo
 	.venv-bench/bin/python benchmarks/stability.py build/zoo
 

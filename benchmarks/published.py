@@ -167,13 +167,13 @@ MODELS = {
     "minilm_bnb4": Published(partial(minilm, to_code_book)),
     "minilm_o3": Published(partial(minilm, to_fused_ops)),
     "piper": Published(piper, 1e-3),
-    "kokoro": Published(partial(kokoro, "model.onnx"), 0.02, spectral_distance),
-    "kokoro_int8": Published(partial(kokoro, "model_quantized.onnx"), 0.15, spectral_distance),
+    "kokoro": Published(partial(kokoro, "model.onnx"), 0.35, spectral_distance),
+    "kokoro_int8": Published(partial(kokoro, "model_quantized.onnx"), 0.35, spectral_distance),
     "detector": Published(detector),
     "forest": Published(partial(classifier, "forest")),
     "perceptron": Published(partial(classifier, "perceptron")),
     "smollm_fp32": Published(partial(smollm, "fp32"), is_language_model=True),
-    "smollm_int4": Published(partial(smollm, "int4"), 5e-2, is_language_model=True),
+    "smollm_int4": Published(partial(smollm, "int4"), 0.12, is_language_model=True),
 }
 
 

@@ -1,7 +1,7 @@
 """Race nnopt against ONNX Runtime at what a server does: unseen shapes, token generation, and starting up.
 
     python benchmarks/zoo.py build/zoo minilm16 resnet50
-    python examples/export_decoder.py build/zoo/decoder.onnx
+    python benchmarks/export_decoder.py build/zoo/decoder.onnx
     python benchmarks/serving.py build/zoo [minilm resnet decoder start] [--threads 2]
 
 The engines take turns in short blocks, so a machine whose speed drifts slows both alike.
@@ -9,13 +9,12 @@ The engines take turns in short blocks, so a machine whose speed drifts slows bo
 
 import argparse
 import os
-import runpy
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -95,17 +94,40 @@ def resnet(zoo: Path, threads: int) -> None:
     race_requests("ResNet-50", proto.SerializeToString(), requests, threads)
 
 
+def generate(step: Callable[[np.ndarray], np.ndarray]) -> Iterator[int]:
+    tokens = np.array([PROMPT])
+    while True:
+        tokens = step(tokens).argmax(axis=-1, keepdims=True)
+        yield tokens.item()
+
+
 def decoder(zoo: Path, threads: int) -> None:
-    example = runpy.run_path(str(Path(__file__).parent.parent / "examples/generate_text.py"))
-    model = nnopt.compile(zoo / "decoder.onnx", threads=threads, cache=False)
-    runners = model.run, peer(zoo / "decoder.onnx", threads)
+    model, session = (
+        nnopt.compile(zoo / "decoder.onnx", threads=threads, cache=False),
+        peer(zoo / "decoder.onnx", threads),
+    )
+
+    def ours() -> Callable[[np.ndarray], np.ndarray]:
+        stream = model.stream()
+        return lambda tokens: stream.run({"input_ids": tokens})[0]
+
+    def theirs() -> Callable[[np.ndarray], np.ndarray]:
+        past = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), port.dtype) for port in model.inputs[1:]}
+
+        def step(tokens: np.ndarray) -> np.ndarray:
+            logits, *present = session({"input_ids": tokens, **past})
+            past.update(zip(list(past), present))
+            return logits
+
+        return step
+
     seconds: list[list[float]] = [[], []]
     texts = set()
     for _ in range(6):
-        for engine, run in enumerate(runners):
+        for engine, begin in enumerate((ours, theirs)):
             time.sleep(SETTLE_SECONDS)
             start = time.perf_counter()
-            texts.add(tuple(islice(example["generate"](run, PROMPT, example["empty_past"](model)), 32)))
+            texts.add(tuple(islice(generate(begin()), 32)))
             seconds[engine].append((time.perf_counter() - start) / 32)
     if len(texts) > 1:
         sys.exit("the tokens differ")

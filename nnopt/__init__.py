@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from nnopt.core.settings import Settings
     from nnopt.pipeline.presets import Optimizer
     from nnopt.runtime.model import Model
+    from nnopt.runtime.stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Model", "Optimizer", "Settings", "compile", "evaluate", "load", "optimize", "save"]
+__all__ = ["Error", "Model", "Optimizer", "Settings", "Stream", "compile", "evaluate", "load", "optimize", "save"]
 
 _HOMES = {
     **dict.fromkeys(("compile", "evaluate", "load", "optimize", "save"), "nnopt.api"),
@@ -26,6 +27,7 @@ _HOMES = {
     "Model": "nnopt.runtime.model",
     "Optimizer": "nnopt.pipeline.presets",
     "Settings": "nnopt.core.settings",
+    "Stream": "nnopt.runtime.stream",
 }
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name

@@ -14,7 +14,8 @@ from nnopt.tools.passes import PASSES, options_of
 
 MODULES = ("nnopt", "nnopt.backend", "nnopt.rewrite", "nnopt.dialects.nn")
 MEMBERS = {
-    "Model": "__call__ inputs outputs prepare run threads versions",
+    "Model": "__call__ inputs metadata outputs prepare run stream threads versions",
+    "Stream": "inputs length outputs reset run select state truncate",
     "Optimizer": "__init__ add_pass checking codegen declutter optimize prop_consts session stopping_at",
     "Settings": "__init__",
     "Checks": "PARANOID PASSES PATCHES",

@@ -5,16 +5,17 @@ The code defines two functions:
     i64 nnopt_plan(ptr shapes, ptr sizes)
     i64 nnopt_main(ptr buffers, ptr weights, ptr sizes, ptr team, ptr failure)
 
-The first reads the inputs' shapes, as one list of i64, and checks them against the signature and its guards. It gives
-MISFIT, TOO_LARGE or 0. After a 0, `sizes` holds each symbol that the inputs bind, then the bytes of the first region of
-working memory, and then the shapes of the outputs that are not late.
+The first reads the inputs' shapes, as one list of i64, and checks them against the signature and its guards. After
+them come three numbers for each room, which a caller with no stream leaves 0; see `nnopt.core.shapes.growth`. It gives
+MISFIT, TOO_LARGE or 0. After a 0, `sizes` holds each of the signature's symbols, then the bytes of the first region of
+working memory, and then the shapes of the buffers for the outputs that are not late.
 
 The second is one inference. `buffers` is a table of pointers to the arguments and then to the outputs that are not
-late, all dense, row-major and apart from each other. After them the code itself writes, for each late output, a pointer
-into its working memory and the shape, and last the value of each computed symbol. `weights` is a table of pointers to
-the weights, which should be aligned to 64 bytes. The result is 0, or STOPPED, TOO_LARGE or NO_MEMORY, or the number of
-a check that failed, from 1. `failure` then holds four i64: that number, the two values that were compared, and the
-launch.
+late, all dense, row-major and apart from each other, but for one that grows in place. After them the code itself
+writes, for each late output, a pointer into its working memory and the shape, and last the value of each computed
+symbol. `weights` is a table of pointers to the weights, which should be aligned to 64 bytes. The result is 0, or
+STOPPED, TOO_LARGE or NO_MEMORY, or the number of a check that failed, from 1. `failure` then holds four i64: that
+number, the two values that were compared, and the launch.
 
 The code may call four functions of the runtime, passing `team` along untouched:
 
@@ -113,7 +114,7 @@ class Program:
     @property
     def buffer_words(self) -> int:
         signature = self.signature
-        shapes = sum(len(port.shape) for port in signature.outputs if signature.is_late(port))
+        shapes = sum(len(signature.outputs[position].shape) for position in signature.late)
         return len(signature.arguments) + len(signature.outputs) + shapes + len(self.computed)
 
     def describe_failure(self, number: int, value: int, limit: int, launch: int) -> str:

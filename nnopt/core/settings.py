@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields
 
 from nnopt.core.errors import Error
 
+NARROW_WEIGHTS = ("float16", "int8", "int4")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -20,6 +22,10 @@ class Settings:
     """Also apply the rules that assume finite values, and let the others round sensitive values differently."""
     winograd: bool = True
     """Allow Winograd convolution."""
+    weights: str | None = None
+    """Narrow the large float weights of products and tables to one of NARROW_WEIGHTS."""
+    exact_activations: bool = False
+    """Never round activations to 8 bits for narrow weights, even where the file allows it."""
     disabled_rules: Iterable[str] = ()
     """Names of rules that must not fire."""
 
@@ -29,6 +35,8 @@ class Settings:
                 if (value := getattr(self, field.name)) not in (True, False):  # the string "false" would count as true
                     raise Error(f"the setting {field.name} must be True or False; got {value!r}")
                 object.__setattr__(self, field.name, bool(value))
+        if self.weights is not None and not (isinstance(self.weights, str) and self.weights in NARROW_WEIGHTS):
+            raise Error(f"the setting weights must be None or one of {list(NARROW_WEIGHTS)}; got {self.weights!r}")
         given = self.disabled_rules
         names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         if not all(isinstance(name, str) for name in names):

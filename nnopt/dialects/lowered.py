@@ -3,11 +3,33 @@
 from io import StringIO
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerAttr, MemRefType, StringAttr, i8, i64
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    DenseArrayBase,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    StringAttr,
+    VectorType,
+    f32,
+    i8,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, Data, Operation
-from xdsl.irdl import IRDLOperation, attr_def, irdl_attr_definition, irdl_op_definition, operand_def, result_def
+from xdsl.irdl import (
+    IRDLOperation,
+    attr_def,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+)
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.target import Target
 from nnopt.dialects.nn.parameters import parse_parameters, print_parameters
@@ -77,5 +99,43 @@ class ResultOp(IRDLOperation):
     position = attr_def(IntegerAttr)
 
 
-OPS: list[type[Operation]] = [ThreadOp, SizeOp, ReserveOp, ResultOp]
+def _is_words(type: Attribute) -> bool:
+    return (type.element_type if isinstance(type, VectorType) else type) == i32
+
+
+@irdl_op_definition
+class DotOp(IRDLOperation):
+    """Takes its operands in pairs, and sums the products of their bytes, in each 32-bit lane.
+
+    The bytes of a pair's first operand must lie between 0 and 15, and those of its second are signed.
+    """
+
+    name = "nn.dot"
+    words = var_operand_def()
+    result = result_def()
+
+    def verify_(self) -> None:
+        are_words = set(self.operand_types) == {self.result.type} and _is_words(self.result.type)
+        if not are_words or len(self.words) % 2:
+            raise VerifyException("it takes pairs of i32, or of such vectors, and gives the same type")
+
+
+@irdl_op_definition
+class LookupOp(IRDLOperation):
+    """The float32 that a table of 16 lists for the low four bits of each 32-bit lane."""
+
+    name = "nn.lookup"
+    index = operand_def()
+    table = prop_def(DenseArrayBase)
+    result = result_def()
+
+    def verify_(self) -> None:
+        index = self.index.type
+        floats = VectorType(f32, index.shape) if isinstance(index, VectorType) else f32
+        is_table = (self.table.elt_type, len(self.table)) == (f32, 16)
+        if not is_table or not _is_words(index) or self.result.type != floats:
+            raise VerifyException("it takes a table of 16 f32, and gives one for each i32")
+
+
+OPS: list[type[Operation]] = [DotOp, LookupOp, ThreadOp, SizeOp, ReserveOp, ResultOp]
 ATTRIBUTES: list[type[Attribute]] = [ScheduleAttr, TargetAttr]

@@ -15,7 +15,7 @@ from nnopt.core.errors import Error
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.runtime.model import tensors_of
+from nnopt.runtime.model import Model, tensors_of
 from nnopt.sources.formats import is_mlir, opened
 
 FEWEST_RUNS = 5
@@ -83,8 +83,10 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def bench(subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxruntime: bool = False) -> Benchmark:
-    """The engines take turns, since an idle one's threads may spin."""
+def bench(
+    subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxruntime: bool = False, as_step: bool = False
+) -> Benchmark:
+    """The engines take turns, since an idle one's threads may spin. Ours can run `as_step` of a stream."""
     if with_onnxruntime:
         _require_onnxruntime(subject)
     progress.info("compiling")
@@ -94,7 +96,7 @@ def bench(subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxrunt
     compiled = perf_counter() - start
     arrays: dict[str, object] = {**feeds}
     arrays.update({port.name: port.accept(feeds[port.name]) for port in model.inputs if port.kind == "tensor"})
-    ours = _timing("nnopt", compiled, lambda: model.run(arrays), seconds)
+    ours = _timing("nnopt", compiled, _step(model, arrays) if as_step else lambda: model.run(arrays), seconds)
     peak = _peak_bytes()
     if not with_onnxruntime:
         return Benchmark(model.threads, [ours], arena, peak)
@@ -102,6 +104,20 @@ def bench(subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxrunt
     pairs = zip(_numbers_in(model.run(arrays)), _numbers_in(expected))
     difference = max((compare("", *pair).error for pair in pairs), default=0.0)
     return Benchmark(model.threads, [ours, theirs], arena, peak, ours.p50 / theirs.p50, difference)
+
+
+def _step(model: Model, feeds: Mapping[str, object]) -> Callable[[], object]:
+    """The same step of a stream, again and again."""
+    stream = model.stream()
+    own = {port.name: feeds[port.name] for port in stream.inputs}
+    stream.reset({name: value for name, value in feeds.items() if name not in own})
+    past = stream.length
+
+    def step() -> None:
+        stream.run(own)
+        stream.truncate(past)
+
+    return step
 
 
 def _numbers_in(outputs: list[Any]) -> Iterator[Array]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from nnopt import reference
@@ -58,6 +59,8 @@ class Verdict:
     cause: Cause | None
     first_nan: FirstNan | None
     """In the reference's run, if it was asked for or if an output holds a NaN."""
+    costs: Sequence[Difference] = ()
+    """Of narrow weights that were asked for, and of activations in 8 bits. The `outputs` are then those without."""
 
     @property
     def agrees(self) -> bool:
@@ -74,11 +77,16 @@ def check(
     find_nan: bool = False,
 ) -> Verdict:
     """`expected` may name only some of the outputs."""
+    whole = Case(subject.module(feeds), feeds)
+    if expected is None and (exact := _at_full_precision(subject, whole.module)):
+        verdict = check(exact, feeds, tolerance=tolerance, find_nan=find_nan)
+        progress.info("compiling with less precision")
+        pairs = zip(tensors_of(subject.compile(), feeds), _reference(whole))
+        return replace(verdict, costs=[compare(name, got, wanted, tolerance) for (name, got), wanted in pairs])
     progress.info("compiling")
     model = subject.compile()
     named = tensors_of(model, feeds)
     got, names, results = dict(named), [name for name, _ in named], [array for _, array in named]
-    whole = Case(subject.module(feeds), feeds)
     if nn.is_lowered(whole.module) and (expected is None or find_nan):
         raise Error("a lowered module has no reference; check it with --expect, or check the model that it came from")
     if expected is None:
@@ -96,6 +104,16 @@ def check(
         return verdict
     widened = [each.tolerance for each in outputs if not each.agrees and each.tolerance > TOLERANCE]
     return replace(verdict, cause=_Search(subject, whole, min(widened, default=tolerance)).cause(results))
+
+
+def _at_full_precision(subject: Subject, module: ModuleOp) -> Subject | None:
+    """None if it has that already."""
+    settings = subject.settings
+    is_coarse = any(
+        op.operator.coarse for op in module.walk() if isinstance(op, nn.Op) and isinstance(op.operator, nn.Einsum)
+    )
+    is_lossy = settings.optimize and (settings.weights or (is_coarse and not settings.exact_activations))
+    return replace(subject, settings=replace(settings, weights=None, exact_activations=True)) if is_lossy else None
 
 
 def _reference(case: Case) -> list[Array]:

@@ -12,10 +12,12 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.signature import NeedsExample, Port, Signature
 from nnopt.core.system.machine import require_memory
 from nnopt.dialects import nn
 from nnopt.inspection.subject import Subject, progress
+from nnopt.lowering.nn_to_linalg.growths import with_growths
 from nnopt.sources.loading import read_module
 
 BATCH, LENGTH, SIDE = 1, 128, 224
@@ -53,6 +55,26 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     raise Error(f"no random inputs are valid for this model, so give some with --inputs; {problem}")
 
 
+def step_inputs(subject: Subject, past: int, seed: int = 0) -> dict[str, Array]:
+    """Those of a decoder that takes one token after so many."""
+    progress.info("reading the model")
+    nn.require_nn_stage(module := _module_of(subject, seed), "measured by steps")
+    signature, _ = with_growths(function := nn.entry_of(module))
+    if not signature.growths:
+        raise Error("no output of this model continues an input, so it has no past")
+    lengths: list[tuple[Dim, int]] = [
+        (signature.inputs[each.input].shape[each.axis], past) for each in signature.growths
+    ]
+    for port in signature.inputs:
+        if dtypes.is_integer(port.dtype) and port.shape and "encoder" not in port.name:
+            lengths.append((port.shape[-1], past + 1 if "mask" in port.name else 1))
+    given = {name: size for dim, size in lengths[::-1] if (name := dims.symbol_name(dim))}
+    sizes = _sizes(signature, given)
+    limits = {port.name: _index_limit(argument, sizes)[0] for port, argument in zip(signature.inputs, function.args)}
+    feeds = _draw(signature, sizes, {name: limit for name, limit in limits.items() if limit}, seed)
+    return {name: np.ones_like(array) if array.dtype == dtypes.BOOL else array for name, array in feeds.items()}
+
+
 def _module_of(subject: Subject, seed: int) -> ModuleOp:
     try:
         return read_module(subject.source, subject.shapes)
@@ -80,7 +102,7 @@ def _sizes(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
                 is_image = len(port.shape) == 4 and any(port.shape[a] in (1, 3) for a in (1, 3))
                 usual.setdefault(name, BATCH if axis == 0 and len(port.shape) > 1 else SIDE if is_image else LENGTH)
     for sizes in itertools.islice(_candidates(usual), _ATTEMPTS):
-        if all(guard.holds({**sizes, **given}) for guard in signature.guards):
+        if all(guard.holds({**sizes, **given}) for guard in (*signature.guards, *signature.branch_guards)):
             return {**sizes, **given}
     guards = " and ".join(map(str, signature.guards))
     raise Error(f"found no sizes for which {guards}; give some with --shape or --inputs")

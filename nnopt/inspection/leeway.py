@@ -1,8 +1,8 @@
 """How far a model's outputs may move with no fault anywhere.
 
-Every engine takes long sums in an order of its own, which changes their last bit. Most models pass that on as it is,
+Every engine takes long sums in an order of its own, which changes their last bits. Most models pass that on as it is,
 but some magnify it: one that computes in float16, one that quantizes as it goes, or a vocoder that sums phases. So the
-reference runs a second time with that bit disturbed. Nothing else is disturbed, since nothing else may round
+reference runs a second time with those bits disturbed. Nothing else is disturbed, since nothing else may round
 differently in front of a step.
 """
 
@@ -20,8 +20,8 @@ from nnopt.inspection.arrays import Difference, compare
 from nnopt.inspection.subject import Feeds, progress
 from nnopt.rewrite.sensitivity import END_THE_REACH
 
-MARGIN = 4
-"""A long sum is off by a few last bits, where the disturbance is one."""
+LONG_SUM_ERROR, MARGIN = 1e-6, 4
+"""What another order does to a sum of a thousand float32 terms, and how much more than that is still no fault."""
 
 
 def reference_outputs(module: ModuleOp, feeds: Feeds, observe: reference.Observer | None = None) -> list[Array]:
@@ -52,7 +52,9 @@ def _disturbed(module: ModuleOp, feeds: Feeds) -> list[Array]:
 
     def disturb(op: nn.Op, results: list[Array]) -> None:
         if isinstance(op.operator, END_THE_REACH) and dtypes.is_float((sums := results[0]).dtype):
-            steps = random.integers(-1, 2, sums.shape, np.int8) * float(dtypes.float_info(sums.dtype).eps)
+            steps = random.integers(-1, 2, sums.shape, np.int8) * max(
+                float(dtypes.float_info(sums.dtype).eps), LONG_SUM_ERROR
+            )
             with np.errstate(all="ignore"):
                 results[0] = np.asarray(sums * (1 + steps)).astype(sums.dtype)
 

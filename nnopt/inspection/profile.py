@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
@@ -18,7 +19,10 @@ from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.pipeline.compiler import Options, compile_module
-from nnopt.runtime.executable import Executable
+from nnopt.runtime.carrying import growing_axes
+from nnopt.runtime.executable import Call, Executable
+from nnopt.runtime.growing import Growing, Wiring
+from nnopt.schedule.memory import capacity_for
 
 _MOST_SAMPLES = 2000
 
@@ -65,12 +69,13 @@ class Profile:
     """The best that a float32 product in cache reached, on as many threads."""
 
 
-def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Profile:
+def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0, as_step: bool = False) -> Profile:
+    """`as_step` of a stream, the outputs that continue an input grow in place."""
     progress.info("compiling")
     module = subject.module(feeds)
     parameters = count_parameters(module)
     program = compile_module(module, replace(subject.options, profile=True))
-    result = measure(program, feeds, parameters, seconds)
+    result = measure(program, feeds, parameters, seconds, as_step=as_step)
     return replace(result, peak_gflops=measure_peak(subject.target, seconds / 5))
 
 
@@ -91,16 +96,18 @@ def count_parameters(module: ModuleOp) -> int | None:
     return sum(array.size for array in arrays.values())
 
 
-def measure(program: Program, feeds: Feeds, parameters: int | None, seconds: float) -> Profile:
+def measure(
+    program: Program, feeds: Feeds, parameters: int | None, seconds: float, *, as_step: bool = False
+) -> Profile:
     """Of a program that was built for profiling."""
     executable = Executable.from_program(program)
     arrays = program.signature.accept(feeds)
-    sizes = program.signature.bind(arrays)
+    call, arrays, _buffers = _in_place(executable, arrays) if as_step else (executable.bind(arrays), arrays, None)
+    sizes = call.sizes
     progress.info("timing the kernels")
-    repeat(lambda: executable.profile(arrays), seconds * WARM_UP, fewest=1)
+    repeat(lambda: call.profile(arrays, sizes), seconds * WARM_UP, fewest=1)
     samples: deque[list[float]] = deque(maxlen=_MOST_SAMPLES)
-    repeat(lambda: samples.append(executable.profile(arrays)), seconds)
-    sizes |= executable.last_sizes()
+    repeat(lambda: samples.append(call.profile(arrays)), seconds)
     times = np.median(samples, axis=0).tolist()
     total = sum(times)
     flops = [dims.evaluate(step.flops, sizes) for step in program.launches]
@@ -125,6 +132,20 @@ def measure(program: Program, feeds: Feeds, parameters: int | None, seconds: flo
         kernels=kernels,
         kinds=sorted(kinds, key=lambda kind: -kind.seconds),
     )
+
+
+def _in_place(executable: Executable, arrays: list[Array]) -> tuple[Call, list[Array], object]:
+    """The call that a stream would make, its other inputs, and the buffers that it needs for as long as it runs."""
+    signature, sizes = executable.signature, executable.bind(arrays).sizes
+    carry = {signature.inputs[each.input].name: signature.outputs[each.output].name for each in signature.growths}
+    wiring, axes, groups = Wiring(executable, carry), growing_axes(signature, carry), {}
+    tensors = {port.name: array for port, array in zip(signature.inputs, arrays)}
+    for names, room in wiring.rooms.items():
+        own = {name: tensors.pop(name) for name in names}
+        groups[names] = Growing(own, axes, capacity_for(dims.evaluate(room.capacity, sizes))).fill(own)
+    call = wiring.plan(others := list(tensors.values()), groups, groups)
+    assert call is not None
+    return call, others, groups
 
 
 def write_trace(profile: Profile, path: Path) -> None:

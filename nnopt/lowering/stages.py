@@ -62,6 +62,7 @@ _TILES = (
 _LABELS = frozenset(
     {labels.KIND, labels.COST, nn.GUARDS, labels.PARALLEL, labels.SYMBOL, labels.DIMS, labels.STRIDES}
     | {labels.INPUT, labels.OUTPUT, labels.TYPE, labels.WEIGHT, nn.FIXED, labels.BRANCH_GUARDS, nn.INTERFACE}
+    | {labels.GROWTHS}
 )
 
 _ALWAYS = (

@@ -12,10 +12,12 @@ from nnopt.rewrite.driver import Driver
 from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 from nnopt.transforms.codegen.fuse import fuse_pass
 from nnopt.transforms.codegen.select import select_pass
+from nnopt.transforms.codegen.weights import PREPARE_WEIGHTS
 from nnopt.transforms.declutter.arithmetic import DIV_TO_MUL
 from nnopt.transforms.declutter.axes import CHANGE_AXES
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 from nnopt.transforms.declutter.duplicates import PUSH_SPLIT_DOWN
+from nnopt.transforms.declutter.narrowing import NARROW_WEIGHTS
 from nnopt.transforms.declutter.products import CONCAT_THEN_EINSUM
 from nnopt.transforms.declutter.quantized import USE_INTEGERS
 from nnopt.transforms.declutter.recognize import RECOGNIZE
@@ -36,12 +38,14 @@ def declutter_passes() -> list[Pass]:
         PUSH_SPLIT_DOWN,
         CONCAT_THEN_EINSUM,
         CHANGE_AXES,
+        NARROW_WEIGHTS,
     ]
 
 
 def codegen_passes(target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
+        PREPARE_WEIGHTS,
         EXPAND_DIMS,
         select_pass(target),
         SIMPLIFY,

@@ -20,6 +20,7 @@ from nnopt.rewrite.rules import Analysis, Rewrite, Rule, analysis, rule
 from nnopt.rewrite.trace import RewriteError, Step, Trace
 
 EXACT, ROUNDING, ASSUMES_FINITE = Numerics.EXACT, Numerics.ROUNDING, Numerics.ASSUMES_FINITE
+LOSSY = Numerics.LOSSY
 
 __all__ = [
     "ASSUMES_FINITE",

@@ -106,6 +106,7 @@ class Checker:
         finite = [Sample(function, 0, range(-9, 10)), Sample(function, 1, range(2)), Sample(function, 2, range(1))]
         with_nan = [*finite, Sample(function, 3, range(2), [np.nan])]
         self.samples = {
+            Numerics.LOSSY: [],
             Numerics.ASSUMES_FINITE: finite,
             Numerics.ROUNDING: with_nan,
             Numerics.EXACT: [*with_nan, Sample(function, 4, range(2), [np.inf, -np.inf])],

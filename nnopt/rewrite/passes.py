@@ -11,15 +11,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from nnopt.core.errors import ShapeError
 from nnopt.dialects import nn
 from nnopt.rewrite.patch import Patch
 from nnopt.rewrite.patterns import may_match
 from nnopt.rewrite.rules import Analysis, Rewrite, Rule
 from nnopt.rewrite.sensitivity import Sensitivity
 from nnopt.rewrite.trace import Trace
-
-MISFIT = "a replacement that fits no sizes"
 
 
 class Pass:
@@ -69,9 +66,6 @@ class RuleSet(RewritePattern):
             try:
                 new = rule.replacement(op, self.trace)
             except Exception as error:
-                if isinstance(error, ShapeError) and not all(nn.type_of(x).is_static for x in op.operands):
-                    tally.refusals[MISFIT] += 1  # two ops may each fit some sizes, and together none
-                    continue
                 raise self.trace.error(f"{type(error).__name__}: {error}", rule.name, nn.source_nodes_of(op)) from error
             tally.seconds += perf_counter() - start
             if new is not None:

@@ -24,6 +24,8 @@ class Numerics(Enum):
     """Equal in real arithmetic. Rounding and the sign of a zero may differ, so it is kept from sensitive values."""
     ASSUMES_FINITE = "assumes finite"
     """Wrong for NaN or infinity, and so applied only under `fast_math`."""
+    LOSSY = "lossy"
+    """It gives up precision, and so needs a setting by which the user asks for that."""
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class Patch:
 
     def is_held_back(self, settings: Settings) -> bool:
         """Whether it must leave sensitive values alone."""
-        return self.numerics is not Numerics.EXACT and not settings.fast_math
+        return self.numerics not in (Numerics.EXACT, Numerics.LOSSY) and not settings.fast_math
 
     @property
     def position(self) -> Operation:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import Block
 
-from nnopt.core.errors import Error
+from nnopt.core.errors import Error, ShapeError
 from nnopt.core.settings import Settings
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
@@ -107,8 +107,18 @@ class Rule(Rewrite):
             bindings = {RESULT: nn.Value(root), TRACE: trace, **self.extras, **match.bindings}
             if refusing := next((guard for guard in self.guards if not guard(bindings)), None):
                 trace.rules[self.name].refusals[refusing.name] += 1
-            elif (new := self.body(bindings)) is not None:
+            elif (new := self._built(bindings, op, trace)) is not None:
                 return new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(root).dtype)
+        return None
+
+    def _built(self, bindings: dict[str, object], op: nn.Op, trace: Trace) -> nn.Operand | None:
+        """Two ops on open dimensions may each fit some sizes, and together none. That is no fault of the rule."""
+        try:
+            return self.body(bindings)
+        except ShapeError:
+            if all(nn.type_of(operand).is_static for operand in op.operands):
+                raise
+        trace.rules[self.name].refusals["a replacement that fits no sizes"] += 1
         return None
 
     @property

@@ -3,9 +3,9 @@
 import ctypes
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from math import prod
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -19,12 +19,22 @@ from nnopt.core.system.machine import available_cpus, require_memory
 from nnopt.runtime import fences, pool
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import Library, check_runs_here
-from nnopt.runtime.memory import KEPT_BYTES, LARGE_OUTPUT, OutputPool, address_of
+from nnopt.runtime.memory import KEPT_BYTES, LARGE_OUTPUT, OutputPool, address_of, start_of
 from nnopt.runtime.weights import WeightStore
 from nnopt.runtime.workspace import Workspace, table
 
 _Plan = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 _BEYOND_64_BITS = "the sizes of this call need more memory than 64 bits can count"
+
+
+class Placed(NamedTuple):
+    """The inputs and outputs of a call that lie in a stream's buffers."""
+
+    outputs: frozenset[int]
+    pointers: list[Any]
+    """The start of the table of buffers, with their addresses in it."""
+    free: list[int]
+    """The places in that table of all the other arrays."""
 
 
 class Executable:
@@ -41,8 +51,18 @@ class Executable:
         self.weights = table([address_of(weight) for weight in image.weights])
         self.outputs = OutputPool()
         self.workspaces: deque[Workspace] = deque(maxlen=4 * available_cpus())
-        self.early = [port for port in signature.outputs if not signature.is_late(port)]
-        self.late = [(i, port) for i, port in enumerate(signature.outputs) if signature.is_late(port)]
+        self.early = [signature.outputs[position] for position in signature.early]
+        self.late = [(position, signature.outputs[position]) for position in signature.late]
+        self.is_tidy = not self.late and all(room.grown == room.bound for room in signature.members)
+        """Whether each output is just the buffer that a call with no stream makes for it."""
+        self.is_plain = not (signature.interface.outputs or signature.branch_guards)
+        """Whether a call's outputs are its tensors as they are, and no other version could succeed where it fails."""
+        starts = accumulate((len(port.shape) for port in self.early), initial=len(signature.symbols) + 1)
+        self.planned_shapes = [
+            (i, slice(start, start + len(port.shape)), port.dtype)
+            for i, start, port in zip(signature.early, starts, self.early)
+        ]
+        """Where a plan gives the shape of each output that is not late."""
         self._plan = _Plan(self.library.address_of(PLAN))
         self._ranks = [len(port.shape) for port in signature.inputs]
         self._planned = ctypes.c_int64 * (len(signature.symbols) + 1 + sum(len(port.shape) for port in self.early))
@@ -62,11 +82,16 @@ class Executable:
         """The call for arrays of these shapes, if this code can take them."""
         if [array.ndim for array in arrays] != self._ranks or self.signature.unfixed(arrays):
             return None
+        shapes = table([*(size for array in arrays for size in array.shape), *[0, 0, 0] * len(self.signature.members)])
+        return self.plan_for(ctypes.addressof(shapes), None)
+
+    def plan_for(self, shapes: int, placed: Placed | None) -> "Call | None":
+        """`shapes` is the address of the table that the code's plan reads."""
         sizes = self._planned()
-        status = self._plan(table([size for array in arrays for size in array.shape]), sizes)
+        status = self._plan(shapes, sizes)
         if status == TOO_LARGE:
             raise Error(_BEYOND_64_BITS)
-        return None if status == MISFIT else Call(self, sizes)
+        return None if status == MISFIT else Call(self, sizes, placed)
 
     def bind(self, arrays: Sequence[Array]) -> "Call":
         """The same, with an error that says why not."""
@@ -80,17 +105,10 @@ class Executable:
         call = self.bind(arrays)
         return call.run_fenced(arrays) if self.fenced else call.run(arrays)
 
-    def profile(self, values: Sequence[object]) -> list[float]:
-        """Run code that was built for profiling, and give the seconds that each of the program's steps took."""
-        arrays = self._accept(values)
-        times = table([0] * len(self.program.launches))
-        self.bind(arrays).run(arrays, ctypes.addressof(times))
-        return [nanoseconds / 1e9 for nanoseconds in times]
-
-    def last_sizes(self) -> dict[str, int]:
-        """The last value of each computed symbol, for a caller who is the only one."""
+    def computed_in(self, workspace: Workspace) -> dict[str, int]:
+        """The value that each computed symbol last had."""
         names = self.program.computed
-        return dict(zip(names, self.workspaces[-1].buffers[self.program.buffer_words - len(names) :]))
+        return dict(zip(names, workspace.buffers[len(workspace.buffers) - len(names) :]))
 
     def _accept(self, values: Sequence[object]) -> list[Array]:
         if len(values) != len(self.signature.inputs):
@@ -101,23 +119,28 @@ class Executable:
 class Call:
     """An executable with its symbols bound. Whatever depends only on the inputs' shapes is worked out here, once."""
 
-    __slots__ = ("_address", "_empty", "_invoke", "_outputs", "_sizes", "arena_bytes", "executable")
+    __slots__ = ("_address", "_empty", "_invoke", "_outputs", "_placed", "_sizes", "arena_bytes", "executable")
 
-    def __init__(self, executable: Executable, sizes: "ctypes.Array[ctypes.c_int64]") -> None:
+    def __init__(self, executable: Executable, sizes: "ctypes.Array[ctypes.c_int64]", placed: Placed | None) -> None:
         """`sizes` is what the code's plan gave."""
-        self.executable, self._sizes, self._address = executable, sizes, ctypes.addressof(sizes)
-        needs = iter(sizes[len(executable.signature.symbols) :])
-        self.arena_bytes: int = next(needs)
-        self._outputs = [(tuple(islice(needs, len(port.shape))), port.dtype) for port in executable.early]
+        self.executable, self._sizes, self._address, self._placed = executable, sizes, ctypes.addressof(sizes), placed
+        self.arena_bytes: int = sizes[len(executable.signature.symbols)]
+        skipped = placed.outputs if placed else ()
+        self._outputs = [(tuple(sizes[at]), dtype) for i, at, dtype in executable.planned_shapes if i not in skipped]
         output_bytes = sum(prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
         require_memory(self.arena_bytes + output_bytes, "this call")
         self._empty = executable.outputs.empty if output_bytes >= LARGE_OUTPUT else np.empty
         self._invoke = pool.caller()
 
-    def run(self, inputs: list[Array], times: int = 0) -> list[Array]:
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.executable.signature.symbols, self._sizes))
+
+    def run(self, inputs: list[Array], times: int = 0, computed: dict[str, int] | None = None) -> list[Array]:
         """The hot path, which is why it spells out its loops.
 
-        The inputs must be as `Port.accept` leaves them. Code built for profiling adds to the table at `times`.
+        The inputs must be as `Port.accept` leaves them. Those that are placed are left out, and so are such outputs.
+        Code built for profiling adds to the table at `times`, and `computed` gets the sizes that the code computes.
         """
         executable = self.executable
         try:
@@ -131,8 +154,10 @@ class Call:
             for shape, dtype in self._outputs:
                 outputs.append(self._empty(shape, dtype))
             self._launch(workspace, inputs + outputs, times)
-            if executable.late:
-                self._collect(workspace, outputs)
+            if not executable.is_tidy:
+                outputs = self._collected(workspace, outputs)
+            if computed is not None:
+                computed.update(executable.computed_in(workspace))
         except MemoryError as error:
             raise out_of_memory(error) from None
         finally:
@@ -141,9 +166,17 @@ class Call:
             executable.workspaces.append(workspace)
         return outputs
 
+    def profile(self, inputs: list[Array], computed: dict[str, int] | None = None) -> list[float]:
+        """Run code that was built for profiling, and give the seconds that each of the program's launches took."""
+        times = table([0] * len(self.executable.program.launches))
+        self.run(inputs, ctypes.addressof(times), computed)
+        return [nanoseconds / 1e9 for nanoseconds in times]
+
     def _launch(self, workspace: Workspace, arrays: list[Array], times: int = 0) -> None:
         buffers, frame = workspace.buffers, workspace.frame
-        for index, array in enumerate(arrays):
+        if placed := self._placed:
+            buffers[: len(placed.pointers)] = placed.pointers
+        for index, array in zip(placed.free, arrays) if placed else enumerate(arrays):
             buffers[index] = address_of(array)
         frame.sizes, frame.times = self._address, times
         if status := self._invoke(workspace.pointer):
@@ -162,19 +195,26 @@ class Call:
         program = self.executable.program
         raise Error(_BEYOND_64_BITS if status == TOO_LARGE else program.describe_failure(*frame.failure))
 
-    def _collect(self, workspace: Workspace, outputs: list[Array]) -> None:
-        """Copy the late outputs from the working memory to their places among the others."""
-        executable = self.executable
-        words: Iterator[int] = iter(workspace.buffers[len(executable.signature.arguments) + len(executable.early) :])
+    def _collected(self, workspace: Workspace, early: list[Array]) -> list[Array]:
+        """All the outputs: the late ones copied from the working memory, and those that grew cut to their lengths."""
+        executable, signature = self.executable, self.executable.signature
+        skipped = self._placed.outputs if self._placed else frozenset()
+        outputs = dict(zip((position for position in signature.early if position not in skipped), early))
+        words: Iterator[int] = iter(workspace.buffers[len(signature.arguments) + len(signature.early) :])
         for position, port in executable.late:
             start, shape = next(words), tuple(islice(words, len(port.shape)))
-            outputs.insert(position, _copy_of(start, shape, port.dtype, executable.outputs))
+            outputs[position] = _copy_of(start, shape, port.dtype, executable.outputs)
+        for room, growths in signature.members.items():
+            if growths[0].output not in skipped:
+                length = evaluate(room.grown, self.sizes | executable.computed_in(workspace))
+                for growth in growths:
+                    outputs[growth.output] = np.ascontiguousarray(start_of(outputs[growth.output], growth.axis, length))
+        return [outputs[position] for position in sorted(outputs)]
 
     def run_fenced(self, inputs: list[Array]) -> list[Array]:
         """Runs once to learn the regions' sizes, and then twice, since a buffer can touch only one guard page."""
         executable = self.executable
-        sizes = dict(zip(executable.signature.symbols, self._sizes))
-        gaps = [evaluate(offset, sizes) for offset in executable.program.fences]
+        gaps = [evaluate(offset, self.sizes) for offset in executable.program.fences]
         inputs = [*inputs, executable.dice.throw()] if executable.signature.draws else inputs
         asked: list[int] = []
         for at_end in (False, False, True)[executable.program.regions == 1 :]:
@@ -185,7 +225,7 @@ class Call:
             outputs = [fences.empty(shape, dtype, at_end) for shape, dtype in self._outputs]
             with fences.lending(lent, workspace):
                 self._launch(workspace, [fences.copy(array, at_end) for array in inputs] + outputs)
-                self._collect(workspace, outputs)
+                outputs = self._collected(workspace, outputs)
             asked = [region.asked for region in workspace.regions]
         return [output.copy() for output in outputs]
 

@@ -29,6 +29,10 @@ def address_of(array: Array) -> int:
     return _pointer_at(id(array) + _DATA_OFFSET).value
 
 
+def start_of(array: Array, axis: int, length: int) -> Array:
+    return array[(slice(None),) * axis + (slice(length),)]
+
+
 def allocate(nbytes: int) -> Array:
     """Zeroed, page-aligned bytes, which take memory only once touched and return to the system with their last view."""
     is_large = nbytes >= HUGE_PAGE // 4

@@ -17,6 +17,7 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.system.caller import apart_from_caller
 from nnopt.runtime.executable import Call, Executable
 from nnopt.runtime.image import Image
+from nnopt.runtime.stream import Stream
 from nnopt.runtime.weights import WeightStore
 
 MAX_VERSIONS = 16
@@ -94,8 +95,10 @@ class Model:
 
     def run(self, feeds: Mapping[str, object]) -> list[Any]:
         """The outputs as fresh arrays, in the graph's order."""
+        if (arrays := self._ready(feeds)) and (call := self._calls.get(self._key(arrays))) and call.executable.is_plain:
+            return call.run(arrays)
         signature, tensors = self._run(feeds)
-        return signature.interface.wrapped(tensors) if signature.interface.outputs else tensors
+        return signature.interface.wrapped(tensors)
 
     def _run(self, feeds: Mapping[str, object]) -> tuple[Signature, list[Array]]:
         """The tensors as the code gives them, with the signature of the version that ran."""
@@ -128,6 +131,13 @@ class Model:
         """Compile whatever this call needs, without running it. Gives the bytes of working memory it will take."""
         model = self._variant(feeds) or self
         return model._bind(model._start().accept(feeds)).arena_bytes
+
+    def stream(self, carry: Mapping[str, str] | None = None) -> Stream:
+        """A new sequence of calls, in which each input in `carry` gets what the output beside it last gave.
+
+        By default each output `present.X` is carried to the input `past_key_values.X`.
+        """
+        return Stream(self, carry)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._compiler.reduce()

@@ -1,6 +1,7 @@
 """What a call in flight needs to itself: its working memory and its native arguments."""
 
 import ctypes
+import weakref
 from collections.abc import Sequence
 
 from nnopt.core.system.caller import libc
@@ -19,7 +20,7 @@ class Region(ctypes.Structure):
 
 
 class Workspace:
-    __slots__ = ("_last_asked", "buffers", "frame", "pointer", "regions")
+    __slots__ = ("__weakref__", "_last_asked", "buffers", "frame", "pointer", "regions")
 
     def __init__(self, entry: int, weights: int, threads: int, *, words: int, regions: int, known: int = 0) -> None:
         """`words` is the length of the table of buffers, and `known` what every call will ask of the first region."""
@@ -28,6 +29,7 @@ class Workspace:
             entry, ctypes.addressof(self.buffers), ctypes.addressof(self.regions), weights, threads
         )
         self.pointer = ctypes.byref(self.frame)
+        weakref.finalize(self, _free_all, self.regions).atexit = False
         self._last_asked = [known, *[0] * regions]
 
     def trim(self) -> None:
@@ -46,4 +48,7 @@ class Workspace:
         region.start, region.capacity = None, 0
         libc.free(start)
 
-    __del__ = release
+
+def _free_all(regions: "ctypes.Array[Region]") -> None:
+    for region in regions:
+        libc.free(ctypes.c_void_p(region.start))

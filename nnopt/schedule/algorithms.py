@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
-from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, even_block, typical
+from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, Loops, Schedule, even_block, typical
 from nnopt.schedule.products import (
     ACCUMULATORS_IN_FLIGHT,
+    L3_BYTES_PER_CYCLE,
     MULTIPLY_ADDS_PER_CYCLE,
     REGISTERS_PER_VECTOR,
     lanes_of,
@@ -65,6 +66,12 @@ MOST_PADDING = 0.03
 """The share of queries that may be added to fill the last block."""
 SCORES_SHARE_OF_L1, FEWEST_KEY_TILES = 3 / 4, 8
 """A block of scores takes that share, but is never so short that rescaling the totals after it would show."""
+FEWEST_FOR_TILES = 7
+"""With fewer queries, so much of a tile would be padding that it is quicker to run along the keys."""
+FEWEST_KEYS_TO_SKIP = 256
+"""With fewer, finding what a mask hides costs as much as skipping it saves."""
+KEYS_PER_TASK, KEYS_TOGETHER = 192, 4
+"""Along the keys: a block that repays its own softmax, and how many scores hide each other's latency."""
 
 LARGEST_RADIX = 32
 """A Fourier transform is factored into products with tables of up to so many rows. Smaller ones take more passes."""
@@ -198,6 +205,31 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Ta
         block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
     work = _cycles(2 * heads * dims.round_up(queries, width) * keys * depth)
     return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES)
+
+
+def key_blocks(heads: Dim, keys: Dim, depth: Dim, target: Target) -> tuple[int, bool]:
+    """For few queries: the keys of one task, and whether threads share the tasks."""
+    block = even_block(max(keys, 1), KEYS_PER_TASK) if isinstance(keys, int) else KEYS_PER_TASK
+    return block, target.threads > 1 and typical(heads * keys * depth) * 8 // L3_BYTES_PER_CYCLE >= PARALLEL_CYCLES
+
+
+def scores_along_keys(loops: Loops, heads: list[int], keys: list[int], depth: list[int], target: Target) -> Schedule:
+    """The heads of a group share each load of a key. Without a group, several keys share those of the query."""
+    rows = heads if heads and loops.is_static(heads) else keys
+    return Schedule(
+        tuple(depth), lanes_of(4, target), 2, tuple(rows), KEYS_TOGETHER if rows else 1, unroll_epilogue=True
+    )
+
+
+def values_by_rows(loops: Loops, heads: list[int], columns: list[int], target: Target) -> Schedule:
+    """A tile is as wide as the registers allow, so that each row of values is read in few parts."""
+    rows = heads if loops.is_static(heads) else []
+    height = even_block(loops.size(rows), KEYS_TOGETHER)
+    vectors = next(n for n in (8, 4, 2) if n * height + 2 < target.registers)
+    steps = tuple(loops.reduction_loops)
+    return Schedule(
+        tuple(columns), lanes_of(4, target), vectors, tuple(rows), height, depth=steps, unroll_epilogue=True
+    )
 
 
 WALKING_ROWS = 64

@@ -14,3 +14,5 @@ MOST_MERGED_BYTES = 4 << 20
 """Products with more weights than this gain nothing from being merged, and their weights would be copied."""
 MOST_FUSED_OPS = 48
 """Past this a kernel would run out of registers, and gain little more."""
+LONGEST_DECODING = 16
+"""The most ops between the stored form of weights and their product, which bounds the search."""

@@ -8,3 +8,12 @@ ROOMIEST_SLOT, SPARE_BYTES = 8, 4096
 
 def suits_slot(needed: int, slot: int) -> bool:
     return needed <= slot <= ROOMIEST_SLOT * needed + SPARE_BYTES
+
+
+def capacity_for(length: int) -> int:
+    """The positions that a stream's buffers get when they must hold so many.
+
+    A quarter more makes all the moves together cost five times the last. The odd number keeps the heads from
+    competing for the same sets of a cache.
+    """
+    return max(length + length // 4, 64) | 1

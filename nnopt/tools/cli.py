@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from nnopt.core.settings import Settings
+from nnopt.core.settings import NARROW_WEIGHTS, Settings
 from nnopt.tools import command
 
 EXAMPLES = """
@@ -27,6 +27,7 @@ SETTINGS_HELP = {
     "div_to_mul": "keep divisions by constants",
     "fast_math": "also apply the rules that assume finite values",
     "winograd": "do not use Winograd convolution",
+    "exact_activations": "never round activations to 8 bits, even where the file allows it",
 }
 
 
@@ -39,7 +40,7 @@ def _amount(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number, 0 or more, got '{text}'")
 
 
-def _seed(text: str) -> int:
+def _count(text: str) -> int:
     return 0 if text == "0" else command.positive(text)
 
 
@@ -51,7 +52,7 @@ def _add_model_options(parser: argparse.ArgumentParser, *, needs_inputs: bool) -
         "--inputs", type=Path, metavar="FILE.npz", help=f"arrays by input name, or one in a .npy {purpose}"
     )
     if needs_inputs:
-        group.add_argument("--seed", type=_seed, default=0, metavar="N", help="for the random inputs (default: 0)")
+        group.add_argument("--seed", type=_count, default=0, metavar="N", help="for the random inputs (default: 0)")
     command.add_shape_option(group)
 
     add = parser.add_argument_group("compiling").add_argument
@@ -63,6 +64,7 @@ def _add_model_options(parser: argparse.ArgumentParser, *, needs_inputs: bool) -
         if isinstance(setting.default, bool):
             action = "store_false" if setting.default else "store_true"
             add(command.flag_of(setting), dest=setting.name, action=action, help=SETTINGS_HELP.get(setting.name))
+    add("--weights", choices=NARROW_WEIGHTS, help="narrow the large float weights of products and tables")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     add("--disable-rule", dest="disabled_rules", metavar="NAME", help="may be repeated", **repeated)
     add("--rules", type=Path, metavar="FILE.py", help="run this file, and add the rules and passes in it", **repeated)
@@ -82,6 +84,9 @@ def build_parser() -> argparse.ArgumentParser:
         if name != "cache":
             own.usage = f"nnopt {name} MODEL{' -o FILE' * (name in ('report', 'optimize'))} [options]"
             _add_model_options(own, needs_inputs=name != "optimize")
+        if name in ("bench", "profile"):
+            help = "measure a decoder's step: one token after so many, in a stream"
+            own.add_argument("--past", type=_count, metavar="N", help=help)
         return own
 
     add = verb(

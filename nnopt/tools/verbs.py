@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text, require_writable, sparing
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
@@ -23,7 +24,7 @@ from nnopt.tools.terminal import duration, format_json, print_json, print_table,
 if TYPE_CHECKING:
     from nnopt.inspection.check import Cause
 
-_MOST_NAMES = 3
+_MOST_NAMES, _MOST_INPUTS = 3, 6
 
 
 @contextmanager
@@ -47,7 +48,13 @@ def _is_written_as_given(model: Bundle, output: Path) -> bool:
 
 
 def _feeds(options: Namespace, subject: Subject) -> Feeds:
+    if (past := getattr(options, "past", None)) is not None and not options.inputs:
+        from nnopt.inspection.inputs import step_inputs
+
+        return step_inputs(subject, past, options.seed)
     if options.inputs:
+        if past is not None:
+            raise Error("--past draws the inputs itself, so it cannot go with --inputs")
         return read_arrays(options.inputs, lambda: [port.name for port in subject.signature().inputs])
     from nnopt.inspection.inputs import random_inputs
 
@@ -56,7 +63,7 @@ def _feeds(options: Namespace, subject: Subject) -> Feeds:
 
 def _describe_inputs(options: Namespace, feeds: Feeds) -> None:
     origin = f"from {options.inputs}" if options.inputs else f"random, seed {options.seed}"
-    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
+    shapes = _some([f"{name} {list(array.shape)}" for name, array in feeds.items()], _MOST_INPUTS)
     say(f"inputs ({origin}): {shapes or 'none'}", "dim")
     say()
 
@@ -65,9 +72,9 @@ def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in feeds.items()}
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+def _some(names: Sequence[str], most: int = _MOST_NAMES) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def run(options: Namespace, subject: Subject) -> int:
@@ -97,7 +104,13 @@ def bench(options: Namespace, subject: Subject) -> int:
 
     with showing_progress():
         feeds = _feeds(options, subject)
-        result = bench(subject, feeds, seconds=options.seconds, with_onnxruntime=bool(options.compare))
+        result = bench(
+            subject,
+            feeds,
+            seconds=options.seconds,
+            with_onnxruntime=bool(options.compare),
+            as_step=options.past is not None,
+        )
     figures = {"inputs": _shapes(feeds), **asdict(result)}
     if options.output:
         with atomic_text(options.output) as stream:
@@ -123,7 +136,7 @@ def profile(options: Namespace, subject: Subject) -> int:
 
     with showing_progress():
         feeds = _feeds(options, subject)
-        result = profile(subject, feeds, seconds=options.seconds)
+        result = profile(subject, feeds, seconds=options.seconds, as_step=options.past is not None)
     if options.output:
         write_trace(result, options.output)
     if options.top:
@@ -165,6 +178,11 @@ def check(options: Namespace, subject: Subject) -> int:
             for d in verdict.outputs
         ]
         print_table(["~output", "result", ">error", ">allowed", "~" + "worst" * (not verdict.agrees)], rows)
+        if verdict.costs:
+            loss = f"{options.weights} weights" if options.weights else "8-bit activations"
+            say()
+            say(f"That is at full precision. With {loss}:")
+            print_table(["~output", ">error", "~worst"], [[d.name, f"{d.error:.1e}", d.detail] for d in verdict.costs])
         if nan or options.nan:
             say()
             say(f"first NaN: {_some(nan.sources)} ({nan.op})" if nan else "no node produces a NaN")
@@ -175,11 +193,12 @@ def check(options: Namespace, subject: Subject) -> int:
     again = _save_reproducer(options, subject, cause) if cause else None
     if options.json:
         found = cause and {name: getattr(cause, name) for name in ("kind", "name", "sources", "description")}
-        verdicts = {"agrees": verdict.agrees, "outputs": verdict.outputs, "first_nan": nan}
+        verdicts = {"agrees": verdict.agrees, "outputs": verdict.outputs, "costs": verdict.costs, "first_nan": nan}
         print_json({"inputs": _shapes(feeds), **verdicts, "cause": found, "reproduce": again})
     elif again:
         say(f"to reproduce: {shlex.join(again)}")
-    return OK if verdict.agrees and not (options.nan and nan) else MISMATCH
+    is_too_costly = options.tolerance is not None and not all(cost.agrees for cost in verdict.costs)
+    return OK if verdict.agrees and not is_too_costly and not (options.nan and nan) else MISMATCH
 
 
 def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> list[str] | None:

@@ -321,6 +321,24 @@ def computed_size(g, x):
     return nn.Apply(nn.If(), [g.operand((), BOOL, constant=0.2), x, mask], regions)
 
 
+@motif(0.7)
+def narrow(g, x):
+    """The rows are never rounded to bytes, which no bound could follow."""
+    need(x.rank and is_float(x.dtype) and isinstance(x.shape[-1], int))
+    bits, block, rows = g.choice([2, 4, 4, 8, 16]), g.choice([16, 32, 48]), g.randint(1, 40)
+    book = tuple(g.numbers.normal(size=16).astype(np.float32).tolist()) if bits == 4 and g.chance(0.3) else ()
+    form = nn.NarrowMatMul(bits, block, book)
+    columns = -(-max(x.shape[-1], 1) // form.run) * form.run
+    blocks, codes = (rows, -(-columns // block)), g.numbers.integers(0, 2 ** min(bits, 8), (rows, columns), np.uint8)
+    zeros = g.choice([np.float32(0), np.float32(2 ** (bits - 1) % 256), g.numbers.integers(0, 4, blocks, np.uint8)])
+    stored = codes.astype(np.float16) if bits == 16 else form.packed(codes)
+    weights = [nn.constant(each) for each in (stored, g.numbers.normal(0, 0.1, blocks).astype(np.float32), zeros)]
+    if g.chance(0.3):
+        return nn.NarrowGather(bits, block, book)(nn.constant(g.numbers.integers(-rows, rows, g.size())), *weights)
+    spare = [*[0] * (x.rank - 1), columns - x.shape[-1]]
+    return form(nn.pad(nn.cast(x, dtypes.F32), 0, [0] * x.rank, spare), *weights)
+
+
 @motif(0.7, ranks=(2,))
 def forest(g, x):
     """Its nodes are any numbers, so walks go in circles and out of range."""

@@ -26,6 +26,15 @@ def random(*shape, dtype=np.float32, seed=0):
     return generator.integers(-100, 100, shape).astype(dtype) if dtype != np.bool_ else generator.random(shape) < 0.5
 
 
+def narrow_weights(form, rows, columns, zero):
+    """Random operands for an `nn.Narrow`. `zero` is the zero of all blocks, or the dtype of random ones."""
+    blocks = -(-columns // form.block)
+    codes = random(rows, columns, dtype=np.float16 if form.bits == 16 else np.uint8)
+    codes = codes if form.bits == 16 else form.packed(codes & 2**form.bits - 1)
+    zeros = np.float32(zero) if isinstance(zero, int) else (np.abs(random(rows, blocks)) * 3).astype(zero)
+    return [nn.constant(each) for each in (codes, random(rows, blocks, seed=1) / 8, zeros)]
+
+
 def module_of(results):
     results = results if isinstance(results, list | tuple) else [results]
     inputs = [expr for expr in nn.post_order(results) if isinstance(expr, nn.Placeholder)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from lowering.harness import HOST, assert_close, module_of, tensor
 from lowering.models import MODELS, lowered
+from onnx_models import parse
 
 import nnopt
 from nnopt.dialects import nn
@@ -53,3 +54,11 @@ def test_lowered_text_of_another_version_is_refused():
     text = format_module(module).replace('nn.compiler = "', 'nn.compiler = "0')
     with pytest.raises(nnopt.Error, match="another version of nnopt"):
         nnopt.compile(text.encode(), trusted=True)
+
+
+def test_a_branch_that_writes_an_output_in_place_costs_no_copy():
+    graph = """g (bool f, float[b, p, 4] past, float[b, n, 4] x) => (present) { present = If(f) <
+        then_branch = a () => (v) { k = Neg(x)  v = Concat<axis = 1>(past, k) },
+        else_branch = c () => (s) { s = Abs(x) }> }"""
+    lower(module := nnopt.load(parse(graph)), "memref", Options(HOST))
+    assert not any(op.name == "linalg.generic" for op in nn.functions_of(module)[-1].walk())

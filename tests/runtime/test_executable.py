@@ -179,7 +179,8 @@ def test_a_failure_is_an_error_and_leaves_the_code_usable():
 def test_profile_sums_the_visits_to_each_step():
     executable = Executable.from_program(counting(1))
     start = time.monotonic()
-    seconds = executable.profile([np.arange(10), 10_000])
+    arrays = [np.arange(10), np.array(10_000)]
+    seconds = executable.bind(arrays).profile(arrays)
     assert len(seconds) == 2 and seconds[0] > 0 and seconds[1] > 10_000e-9
     assert sum(seconds) < time.monotonic() - start
 

@@ -20,6 +20,7 @@ from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.jit import emit_object
 
 NEON = target_named("neon", 3)
+WITH_DOT = replace(NEON, features="+neon,+dotprod")
 
 
 def request(program, arrays):
@@ -63,14 +64,14 @@ def link(tmp_path_factory, tool):
     return link
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_kernels(link, name):
+@pytest.mark.parametrize(("name", "target"), [*((name, NEON) for name in WORKLOADS), ("narrow_products", WITH_DOT)])
+def test_kernels(link, name, target):
     build, kind, sizes = WORKLOADS[name]
     module, inputs = module_of(build())
     arrays = [random(*x.type.bound(sizes).shape, dtype=x.dtype, seed=i) for i, x in enumerate(inputs)]
     expected = reference.evaluate(module, {f"x{i}": array for i, array in enumerate(arrays)})
-    program = compile_module(module, Options(NEON))
-    assert kind in kinds(program)
+    program = compile_module(module, Options(target))
+    assert kind in kinds(program) and ("sdot" in program.llvm_ir) == (target is WITH_DOT)
     for got, wanted in zip(link(program)(arrays), expected, strict=True):
         assert_close(got, wanted)
 

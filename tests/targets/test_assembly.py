@@ -1,6 +1,7 @@
 """What the real machine code of each preset looks like, where the host may be unable to run it."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,3 +64,19 @@ def test_the_inner_loop_of_an_integer_product_does_too(preset):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_avx512_code_compiles_and_uses_its_width(name):
     assert "%zmm" in assembly(WORKLOADS[name].build(), "avx512")
+
+
+@pytest.mark.parametrize(
+    ("preset", "features", "instruction"),
+    [
+        ("avx2", "", r"vpmaddubsw\s.*%ymm"),
+        ("avx2", ",+avxvnni", r"vpdpbusd\s.*%ymm"),
+        ("avx512", "", r"vpmaddubsw\s.*%zmm"),
+        ("avx512", ",+avx512vnni", r"vpdpbusd\s.*%zmm"),
+        ("neon", ",+dotprod", r"sdot\s"),
+    ],
+)
+def test_a_coarse_product_uses_the_dot_product_of_bytes_that_the_cpu_has(preset, features, instruction):
+    target = replace(PRESETS[preset], features=PRESETS[preset].features + features)
+    program = compile_module(module_of(WORKLOADS["narrow_products"].build())[0], Options(target))
+    assert re.search(instruction, emit_assembly(program.llvm_ir, target))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from lowering.harness import random, tensor
+from lowering.harness import narrow_weights, random, tensor
 
 from nnopt.core import dtypes
 from nnopt.dialects import nn
@@ -89,3 +89,19 @@ def casts():
 def functions():
     x = tensor(43)
     return [nn.exp(x), nn.tanh(x), nn.erf(x), nn.log(x), nn.round_even(x * 4), nn.sin(x), nn.maximum(nn.sqrt(x), 0.5)]
+
+
+@workload("matmul", rows=9)
+def narrow_products():
+    """Bytes hold these rows exactly, so the integer path is exact too."""
+    x = nn.select(
+        nn.equal(nn.iota(64) / 16 * 16, nn.iota(64)), 127, nn.cast(tensor("rows", 64, dtype=np.int8), dtypes.F32)
+    )
+    forms = [nn.NarrowMatMul(4, 32, coarse=True), nn.NarrowMatMul(8, 32), nn.NarrowMatMul(4, 16, tuple(range(16)))]
+    products = [form(x, *narrow_weights(form, 75, 64, 2)) for form in forms]
+    return [*products, nn.matmul(x, nn.cast(nn.constant(random(64, 600, dtype=np.float16)), dtypes.F32))]
+
+
+@workload("attention", keys=401)
+def attention_for_one_query():
+    return [nn.attention(tensor(2, 3, 1, 24), tensor(2, 1, "keys", 24), tensor(2, 1, "keys", 20), 0, 0.2)]

@@ -165,3 +165,13 @@ def test_a_model_that_magnifies_rounding_is_allowed_what_it_does_to_the_referenc
     (output,) = call("check", "s.onnx", "--json").json["outputs"]
     assert output["agrees"] and 1e-4 < output["error"] < output["tolerance"] < 0.1
     assert call("check", "s.onnx", "--tolerance", "1e-4").code == 3
+
+
+def test_the_cost_of_narrow_weights_is_shown():
+    saved(model_of("g (float[n, 256] x) => (y) { y = MatMul(x, w) }", w=(256, 192)), "w.onnx")
+    result = call("check", "w.onnx", "--weights", "int4", "--json")
+    assert (
+        result.code == 0 and result.json["outputs"][0]["error"] < 1e-5 < 0.02 < result.json["costs"][0]["error"] < 0.2
+    )
+    assert "With int8 weights" in call("check", "w.onnx", "--weights", "int8").out
+    assert call("check", "w.onnx", "--weights", "int4", "--tolerance", "0.01").code == 3

@@ -190,3 +190,14 @@ def test_a_terminal_gets_progress_and_ctrl_c_is_quiet(model):
 def test_colour_follows_no_color(model, no_color):
     shown, code = on_a_terminal("check", model, NO_COLOR=no_color)
     assert code == 0 and (b"\x1b[32magrees" in shown) == (not no_color)
+
+
+def test_a_step_of_a_decoder_is_measured_in_place(tmp_path):
+    graph = """g (int64[b, n] ids, float[b, p, 64] past) => (y, present) {
+        x = Gather(table, ids)  present = Concat<axis = 1>(past, x)  y = Relu(x) }"""
+    path = saved(model_of(graph, table=(9, 64)), tmp_path / "decoder.onnx")
+    figures = call("bench", path, "--past", 5000, "--seconds", 0, "--json").json
+    assert figures["inputs"] == {"ids": [1, 1], "past": [1, 5000, 64]}
+    kernels = call("profile", path, "--past", 5000, "--seconds", 0, "--json").json["kernels"]
+    assert sum(kernel["gbytes"] * kernel["seconds"] for kernel in kernels) * 1e9 < 64 * 5000
+    assert "has no past" in call("bench", saved(network(), tmp_path / "plain.onnx"), "--past", 1).err

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple, TypeVar
 
-from nnopt.core.shapes.dims import Shape, is_static
+from nnopt.core.shapes.dims import Dim, Shape, is_static, product
 
 T = TypeVar("T")
 
@@ -104,3 +104,26 @@ def _first_group(old: Shape, new: Shape) -> tuple[int, int]:
     sizes = list(accumulate(new, mul))
     ends = ((count, sizes.index(size) + 1) for count, size in enumerate(accumulate(old, mul), 1) if size in sizes)
     return next(ends, (len(old), len(new)))
+
+
+def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    return sum((position * product(shape[axis + 1 :]) for axis, position in enumerate(index)), 0)
+
+
+def unflatten(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
+    """The digits of `position`. Flattening them again cancels the divisions."""
+    index: list[Dim] = []
+    for dim in reversed(shape[1:]):
+        quotient = position // dim if dim != 0 else 0
+        index.insert(0, position - quotient * dim)
+        position = quotient
+    return [position, *index] if shape else []
+
+
+def reshaped_index(index: Sequence[Dim], old: Shape, new: Shape) -> Sequence[Dim]:
+    result: list[Dim] = [0] * len(new)
+    for before, after in Regrouping(old, new).solid_groups:
+        flat = flatten([index[axis] for axis in before], [old[axis] for axis in before])
+        for axis, position in zip(after, unflatten(flat, [new[axis] for axis in after])):
+            result[axis] = position
+    return result

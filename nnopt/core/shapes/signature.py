@@ -9,7 +9,8 @@ import numpy as np
 
 from nnopt.core.dtypes import F32, Array, DType, is_float, is_integer, is_narrow, is_supported
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.shapes.dims import Shape, substitute, symbol_name, symbols_of
+from nnopt.core.shapes.dims import Dim, Shape, evaluate, substitute, symbol_name, symbols_of
+from nnopt.core.shapes.growth import Growth, Room
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.types import Type
@@ -125,6 +126,8 @@ class Signature:
     """These need hold only in a call that takes their branch, and the code checks them there."""
     draws: bool = False
     interface: Interface = field(default_factory=Interface)
+    growths: tuple[Growth, ...] = ()
+    """Only lowered code has them."""
 
     @staticmethod
     def of(arguments: Sequence[Port], outputs: Sequence[Port], *rest: Any, **others: Any) -> "Signature":
@@ -139,11 +142,42 @@ class Signature:
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
-        """Those that the inputs bind."""
-        return tuple(sorted(symbols_of(*(dim for port in self.inputs for dim in port.shape))))
+        """Those that are known before the code runs: the inputs bind them, or they belong to a room."""
+        bound = symbols_of(*(dim for port in self.inputs for dim in port.shape))
+        return tuple(sorted([*bound, *(name for room in self.members for name in room.names)]))
 
-    def is_late(self, output: Port) -> bool:
-        return not symbols_of(*output.shape).issubset(self.symbols)
+    @cached_property
+    def members(self) -> dict[Room, list[Growth]]:
+        """The growths that can be in place, by their rooms."""
+        alike: dict[tuple[Dim, Dim, Dim], list[Growth]] = {}
+        for growth in self.growths:
+            if growth.bound is not None:
+                old, new = self.inputs[growth.input].shape, self.outputs[growth.output].shape
+                alike.setdefault((old[growth.axis], new[growth.axis], growth.bound), []).append(growth)
+        return {Room(*key, number): growths for number, (key, growths) in enumerate(alike.items())}
+
+    @cached_property
+    def in_place(self) -> dict[Growth, Room]:
+        return {growth: room for room, growths in self.members.items() for growth in growths}
+
+    @cached_property
+    def buffer_shapes(self) -> tuple[list[Shape], list[Shape]]:
+        """Of the arguments and of the outputs, as they lie in memory."""
+        arguments, outputs = ([port.shape for port in ports] for ports in (self.arguments, self.outputs))
+        for growth, room in self.in_place.items():
+            for shapes, position, size in (arguments, growth.input, room.held), (outputs, growth.output, room.capacity):
+                shapes[position] = (*shapes[position][: growth.axis], size, *shapes[position][growth.axis + 1 :])
+        return arguments, outputs
+
+    @cached_property
+    def late(self) -> tuple[int, ...]:
+        """The positions of the outputs for which the caller can make no buffer."""
+        known = set(self.symbols)
+        return tuple(i for i, shape in enumerate(self.buffer_shapes[1]) if not symbols_of(*shape) <= known)
+
+    @cached_property
+    def early(self) -> tuple[int, ...]:
+        return tuple(sorted(set(range(len(self.outputs))) - set(self.late)))
 
     @cached_property
     def wrapped_outputs(self) -> tuple[Port, ...]:
@@ -164,14 +198,15 @@ class Signature:
             if name not in names:
                 raise Error(f"unknown input {name!r}, expected {names}{suggestion(str(name), names)}")
 
-    def accept(self, feeds: Mapping[str, object]) -> list[Array]:
-        """Check names and dtypes, and put the arrays in order."""
+    def accept(self, feeds: Mapping[str, object], ready: Mapping[str, Array] | None = None) -> list[Array]:
+        """Check names and dtypes, and put the arrays in order. Those that are `ready` are taken as they are."""
         if not isinstance(feeds, Mapping):
             raise Error(f"expected a mapping from input names to arrays, got {type(feeds).__name__}")
         self.check_names(feeds := self.interface.flattened(feeds))
-        if missing := [str(port) for port in self.inputs if port.name not in feeds]:
+        ready = ready or {}
+        if missing := [str(port) for port in self.inputs if port.name not in feeds and port.name not in ready]:
             raise Error(f"missing input {', '.join(missing)}; given {list(feeds)}")
-        return [port.accept(feeds[port.name]) for port in self.inputs]
+        return [ready[port.name] if port.name in ready else port.accept(feeds[port.name]) for port in self.inputs]
 
     def sizes_in(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """The sizes that the shapes of some of the inputs give to symbols, once checked against shapes and guards."""
@@ -195,6 +230,8 @@ class Signature:
         sizes = self.sizes_in({port.name: array.shape for port, array in zip(self.inputs, arrays, strict=True)})
         for name, array in self.unfixed(arrays).items():
             raise Error(f"input '{name}' is {array.tolist()}, expected {self.fixed[name].tolist()}")
+        for room in self.members:  # as in a call with no stream
+            sizes.update(zip(room.names, (evaluate(room.length, sizes), evaluate(room.bound, sizes), 0)))
         return sizes
 
     def unfixed(self, arrays: Sequence[Array]) -> dict[str, Array]:

@@ -14,6 +14,7 @@ from nnopt.dialects.nn.indexing import *
 from nnopt.dialects.nn.ir import *
 from nnopt.dialects.nn.module import *
 from nnopt.dialects.nn.movement import *
+from nnopt.dialects.nn.narrow import *
 from nnopt.dialects.nn.normalization import *
 from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *

@@ -40,6 +40,8 @@ class Einsum(Operator):
     computes = has_loops = takes_epilogue = rereads = True
     equation: str
     widen: bool = False
+    coarse: bool = False
+    """The model allows its kernel to round one operand to 8 bits by blocks, if the other has no more than 4."""
 
     @property
     def terms(self) -> tuple[str, str, str]:

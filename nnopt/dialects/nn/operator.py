@@ -143,7 +143,8 @@ class DimValue(Operator):
         return Type((), self.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.array(evaluate(self.value, {}))
+        check(abs(size := evaluate(self.value, {})) < 2**63, "the size does not fit 64 bits")
+        return np.array(size)
 
 
 Operand: TypeAlias = "Expr | Array | np.generic | int | float | Symbolic"

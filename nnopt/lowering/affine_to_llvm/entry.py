@@ -28,7 +28,7 @@ class EntryWalk(FunctionWalk):
         self.computed = list(dict.fromkeys(op.symbol.data for op in function.walk() if isinstance(op, SizeOp)))
         self.regions = 1
         self.arena_bytes: Dim = 0
-        late = [port for port in signature.outputs if signature.is_late(port)]
+        late = [signature.outputs[position] for position in signature.late]
         first = len(signature.arguments) + len(signature.outputs) - len(late)
         self._result_words = count(first)
         self._size_words = dict(zip(self.computed, count(first + sum(1 + len(port.shape) for port in late))))

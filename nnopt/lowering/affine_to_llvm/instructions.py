@@ -7,8 +7,11 @@ from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IndexType, IntegerAttr, IntegerType, VectorType
 from xdsl.ir import Attribute, Operation
 
+from nnopt.core.target import Target
+from nnopt.dialects.lowered import LookupOp
 from nnopt.dialects.nn import per_attribute
 from nnopt.dialects.xdsl_compat.upstream import predicate_of
+from nnopt.lowering.affine_to_llvm import narrow
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.emit.builder import element_of, width_of
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -36,7 +39,7 @@ def type_text(type: Attribute) -> str:
         return f"<{type.shape.data[0].data} x {type_text(type.element_type)}>"
     if isinstance(type, IntegerType):
         return f"i{type.bitwidth}"
-    return "i64" if isinstance(type, IndexType) else {"f32": "float", "f64": "double"}[type.name]
+    return "i64" if isinstance(type, IndexType) else {"f16": "half", "f32": "float", "f64": "double"}[type.name]
 
 
 def lanes_in(type: str) -> int:
@@ -55,7 +58,7 @@ def _is_constant(value: str) -> bool:
     return not value.startswith("%")
 
 
-def translate(code: Code, op: Operation, values: Sequence[str]) -> str:
+def translate(code: Code, op: Operation, values: Sequence[str], target: Target) -> str:
     """The result, which for a constant is the constant itself."""
     dialect, _, name = op.name.partition(".")
     result = op.results[0].type
@@ -71,6 +74,11 @@ def translate(code: Code, op: Operation, values: Sequence[str]) -> str:
     if dialect == "math" and name in _LIBM:
         return _call_libm(code, op, name.replace("powf", "pow"), typed)
     match name:
+        case "dot":
+            return narrow.dot(code, values, width_of(op.results[0]), target)
+        case "lookup":
+            assert isinstance(op, LookupOp)
+            return narrow.lookup(code, values[0], width_of(op.result), op.table.get_values(), target)
         case "negf":
             return code.let(f"fneg {listed}")
         case "cmpi" | "cmpf":

@@ -13,16 +13,23 @@ def plan_function(signature: Signature, arena_bytes: Dim, declarations: dict[str
     code.stack.append("%failure = alloca i64")
     code.do("store i64 0, ptr %failure")
     guards = list(signature.guards)
-    for number, dim in enumerate(dim for port in signature.inputs for dim in port.shape):
+    given = [dim for port in signature.inputs for dim in port.shape]
+    for number, dim in enumerate(given):
         if (name := dims.symbol_name(dim)) is None or name in code.symbols:
             name = f"%given{number}"
             guards.append(Guard(dims.symbol(name) - dim, "=="))
         code.bind(name, code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}"))
+    for room in signature.members:
+        for number, (name, least) in enumerate(
+            zip(room.names, (room.length, room.bound, 0)), len(given) + 3 * room.number
+        ):
+            size = code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}")
+            code.bind(name, code.call("i64", "llvm.smax.i64", ("i64", size), ("i64", code.index(least))))
     fits = "true"
     for guard in guards:
         holds = code.let(f"icmp {'eq' if guard.relation == '==' else 'sge'} i64 {code.index(guard.value)}, 0")
         fits = code.let(f"and i1 {fits}, {holds}")
-    shapes = [dim for port in signature.outputs if not signature.is_late(port) for dim in port.shape]
+    shapes = [dim for position in signature.early for dim in signature.buffer_shapes[1][position]]
     for number, dim in enumerate([*map(dims.symbol, signature.symbols), arena_bytes, *shapes]):
         code.do(f"store i64 {code.index(dim)}, ptr {code.address('%sizes', 8 * number)}")
     is_exact = code.let(f"icmp ne i64 {code.let('load i64, ptr %failure')}, {TOO_LARGE}")

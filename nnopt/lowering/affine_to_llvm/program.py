@@ -14,7 +14,7 @@ from nnopt.lowering.emit.indices import ForOp, Indices
 
 def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     *kernels, entry = nn.functions_of(module)
-    translation = Translation()
+    translation = Translation(attributes.target_of(module))
     for kernel in kernels:
         FunctionWalk(translation, kernel).define()
     walk = EntryWalk(translation, entry, profile=profile)
@@ -25,7 +25,7 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
     by_name = {kernel.sym_name.data: kernel for kernel in kernels}
     return Program(
         signature=walk.signature,
-        target=attributes.target_of(module),
+        target=translation.target,
         llvm_ir="\n\n".join([*translation.definitions, "\n".join(translation.declarations)]) + "\n",
         weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
         arena_bytes=walk.arena_bytes,

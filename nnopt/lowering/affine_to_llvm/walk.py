@@ -13,6 +13,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from nnopt.core.program import ALIGNMENT, PARALLEL
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.regrouping import unflatten
+from nnopt.core.target import Target
 from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
 from nnopt.lowering.affine_to_llvm import failures
@@ -21,7 +23,6 @@ from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, t
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import itemsize_of
 from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
-from nnopt.lowering.emit.layouts import unflatten
 from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 
 CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
@@ -31,6 +32,7 @@ CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
 class Translation:
     """What the functions of one module add up to."""
 
+    target: Target
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
@@ -92,7 +94,8 @@ class FunctionWalk:
             if op is block.last_op or is_index_arithmetic(op):
                 continue
             if op.name in INSTRUCTIONS:
-                self.values[op.results[0]] = translate(self.code, op, [self._value(x) for x in op.operands])
+                operands = [self._value(operand) for operand in op.operands]
+                self.values[op.results[0]] = translate(self.code, op, operands, self.translation.target)
             else:
                 self._op(op)
         return [self._value(operand) for operand in block.last_op.operands]

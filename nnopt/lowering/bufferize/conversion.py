@@ -226,10 +226,18 @@ class _Bufferizer(InPlaceRebuilder):
         """A result stays where both branches leave it. If they disagree, both copy it into a new buffer."""
         olds = [region.block for region in op.regions if region.blocks]
         news, left = [Block() for _ in olds], list[list[Held]]()
+        used = [self.held[x].buffer.allocation for inner in op.walk() for x in inner.operands if x in self.held]
+        before = {allocation: len(allocation.writes) for allocation in used}
+        made: list[Write] = []
         for old, new in zip(olds, news):
             with self.builder.inside(new, barrier=True):
                 self.convert_block(old)
                 left.append([Held.now_in(self.read(value), self.held[value].owner) for value in yielded(old)])
+            for allocation, count in before.items():  # one branch's writes spoil nothing for the other
+                made += allocation.writes[count:]
+                del allocation.writes[count:]
+        for write in made:
+            write.buffer.allocation.writes.append(write)
         results = []
         for result, (first, second) in zip(op.results, zip(*left)):
             is_settled = first.buffer.coincides_with(second.buffer) and first.owner is second.owner is self.owner

@@ -60,11 +60,14 @@ def entry_takes_the_signature(function: FuncOp) -> None:
             function,
             f"argument {argument.index} is not of its {TYPE} or weights",
         )
-    inputs = [nn.type_of(labels[TYPE]) for _, labels in arguments if INPUT in labels]
-    needed = sorted(dims.symbols_of(*(dim for type in inputs for dim in type.shape)))
-    require(
-        list(attributes.symbols_of(function).values()) == needed, function, "it must take its inputs' open dimensions"
-    )
+    require(_has_sound_growths(function), function, f"its {attributes.GROWTHS} do not fit its inputs and outputs")
+    signature = attributes.signature_of(function)
+    symbols = tuple(attributes.symbols_of(function).values())
+    require(symbols == signature.symbols, function, "it must take its inputs' open dimensions")
+    inputs, outputs = signature.buffer_shapes
+    shapes = [attributes.layout_of(*each).shape for each in arguments if TYPE in each[1] and WEIGHT not in each[1]]
+    are_typed = shapes == [*inputs, *(outputs[position] for position in signature.early)]
+    require(are_typed, function, f"an argument is not of its {TYPE}")
     verify_interface(function, sum(OUTPUT in labels for _, labels in arguments) + len(attributes.results_of(function)))
 
 
@@ -76,9 +79,21 @@ def _holds_what_it_says(argument: SSAValue, labels: Labels) -> bool:
     except (KeyError, Error):
         return False
     layout = attributes.layout_of(argument, labels)
-    return layout.is_dense and (layout.shape, element_of(argument)) == (
-        type.shape,
-        nn.element_type(storage(type.dtype)),
+    is_shaped = layout.shape == type.shape or (WEIGHT not in labels and not type.is_static)  # it may have room to grow
+    return layout.is_dense and is_shaped and element_of(argument) == nn.element_type(storage(type.dtype))
+
+
+def _has_sound_growths(entry: FuncOp) -> bool:
+    try:
+        signature = attributes.signature_of(entry)
+        ends = [(signature.inputs[each.input], signature.outputs[each.output], each) for each in signature.growths]
+    except (Error, LookupError, AssertionError):
+        return False
+    known = dims.symbols_of(*(dim for port in signature.inputs for dim in port.shape))
+    return all(
+        0 <= min(each.input, each.output, each.axis) <= each.axis < len(old.shape) == len(new.shape)
+        and dims.symbols_of(each.bound or 0) <= known
+        for old, new, each in ends
     )
 
 

@@ -39,9 +39,12 @@ def sizes_are_defined_once(function: FuncOp) -> None:
     check(function.body.block, set(attributes.symbols_of(function).values()))
     if function.sym_name.data == attributes.ENTRY:
         signature, results = attributes.signature_of(function), attributes.results_of(function)
-        late = [position for position, port in enumerate(signature.outputs) if signature.is_late(port)]
-        positions = [op.position.value.data for op in results]
-        require(positions == late, function, "just the outputs with computed sizes need an nn.result, in their order")
+        positions = tuple(op.position.value.data for op in results)
+        require(
+            positions == signature.late,
+            function,
+            "just the outputs with computed sizes need an nn.result, in their order",
+        )
 
 
 def _is_of_its_type(op: ResultOp, known: Set[str]) -> bool:

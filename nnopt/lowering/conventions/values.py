@@ -4,9 +4,11 @@ from xdsl.dialects import affine, arith, memref, scf, tensor, vector
 from xdsl.dialects.builtin import (
     IndexType,
     MemRefType,
+    ModuleOp,
     NoneAttr,
     TensorType,
     VectorType,
+    f16,
     f32,
     f64,
     i1,
@@ -23,7 +25,8 @@ from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.arena import largest
 from nnopt.lowering.conventions import require
-from nnopt.lowering.emit.builder import shape_of
+from nnopt.lowering.emit.attributes import target_of
+from nnopt.lowering.emit.builder import element_of, shape_of
 from nnopt.lowering.emit.indices import ForOp, Indices, SlicingOp, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -42,6 +45,16 @@ def _is_sizes(value: SSAValue) -> bool:
     return is_list and all(isinstance(use.operation, tensor.ReshapeOp) and use.index == 1 for use in value.uses)
 
 
+def _is_on_its_way(half: SSAValue) -> bool:
+    """On a CPU that has instructions for it."""
+    assert isinstance(half.owner, Operation)
+    op, module = half.owner, half.owner.get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    ends = [element_of(op.operands[0]), *(element_of(x) for use in half.uses for x in use.operation.results)]
+    are_casts = all(use.operation.name in ("arith.bitcast", "arith.extf") for use in half.uses)
+    return are_casts and set(ends) <= {i16, f32} and target_of(module).converts_halves
+
+
 def types_are_plain(function: FuncOp) -> None:
     """Booleans and 16-bit floats are stored as integers, and a vector has one axis of a fixed length."""
 
@@ -56,6 +69,8 @@ def types_are_plain(function: FuncOp) -> None:
         for value in _values_of(op):
             if isinstance(value.type, TensorType) and isinstance(op, tensor.FromElementsOp | arith.ConstantOp):
                 require(_is_sizes(value), op, "a tensor of listed elements can only give the sizes of a reshape")
+            elif element_of(value) == f16 and op.name in ("arith.bitcast", "arith.truncf"):
+                require(_is_on_its_way(value), op, "a float16 can only pass between its bits and float32")
             else:
                 require(is_plain(value.type), op, f"the type {value.type} has no place in lowered IR")
 
@@ -72,7 +87,7 @@ def arithmetic_is_on_numbers(function: FuncOp) -> None:
             require(IndexType() in types and any(type in _STORED for type in types), op, "it must convert one integer")
         elif op.name in LANEWISE or op.name == "arith.floordivsi":
             are_numbers = op.name in LANEWISE and all(
-                type in _SCALARS or isinstance(type, VectorType) for type in types
+                type in (*_SCALARS, f16) or isinstance(type, VectorType) for type in types
             )
             require(are_numbers, op, f"it is not supported on {types[0]}")
 

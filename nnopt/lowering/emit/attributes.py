@@ -10,7 +10,8 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleO
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
-from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.dims import Shape, static
+from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.target import Target
 from nnopt.dialects import nn
@@ -24,6 +25,7 @@ ENTRY = "main"
 COMPILER, TARGET = "nn.compiler", "nn.target"
 # On functions
 KIND, COST, FENCES, BRANCH_GUARDS = "nn.kind", "nn.cost", "nn.fences", "nn.branch_guards"
+GROWTHS = "nn.growths"
 # On arguments, and on the ops that give late outputs
 SYMBOL, DIMS, STRIDES = "nn.symbol", "nn.dims", "nn.strides"
 INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.weight", "nn.arena"
@@ -83,14 +85,23 @@ def signature_of(entry: FuncOp) -> Signature:
         guards.data if isinstance(guards := entry.attributes.get(name), nn.GuardsAttr) else ()
         for name in (nn.GUARDS, BRANCH_GUARDS)
     )
-    return Signature.of(ports[INPUT], ports[OUTPUT], always, fixed, in_branches, interface=nn.interface_of(entry))
+    others = {"interface": nn.interface_of(entry), "growths": growths_of(entry)}
+    return Signature.of(ports[INPUT], ports[OUTPUT], always, fixed, in_branches, **others)
+
+
+def growths_of(entry: FuncOp) -> tuple[Growth, ...]:
+    """Each is listed as its four fields, with -1 for no bound."""
+    fields = iter(dims_in(entry.attributes, GROWTHS) or ())
+    listed = [(static(places), None if bound == -1 else bound) for *places, bound in zip(*[fields] * 4)]
+    return tuple(Growth(input, output, axis, bound) for (input, output, axis), bound in listed)
 
 
 def signature_labels(signature: Signature) -> Labels:
     """What the entry function's arguments do not say."""
     guards = {nn.GUARDS: signature.guards, BRANCH_GUARDS: signature.branch_guards}
     labels: Labels = {name: nn.GuardsAttr(each) for name, each in guards.items() if each}
-    return {**labels, **nn.interface_labels(signature.interface)}
+    fields = tuple(-1 if field is None else field for each in signature.growths for field in vars(each).values())
+    return {**labels, **({GROWTHS: nn.DimsAttr(fields)} if fields else {}), **nn.interface_labels(signature.interface)}
 
 
 def results_of(entry: FuncOp) -> list[ResultOp]:

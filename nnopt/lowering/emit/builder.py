@@ -30,7 +30,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial, Symbolic
-from nnopt.dialects.lowered import SizeOp
+from nnopt.dialects.lowered import OPS, SizeOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
 from nnopt.lowering.emit.attributes import PARALLEL, SYMBOL, Labels
@@ -38,6 +38,7 @@ from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import Layout, memref_type
 
 INDEX = IndexType()
+_OURS = {kind.name: kind for kind in OPS}
 _FUNCTIONS = {"floordiv": "arith.floordivsi", "min": "arith.minsi", "max": "arith.maxsi"}
 
 
@@ -91,8 +92,8 @@ def segments(*groups: Sequence[object]) -> dict[str, Attribute]:
 class Builder:
     """Builds the body of one function."""
 
-    def __init__(self, symbols: Sequence[str] = ()) -> None:
-        self.block = Block()
+    def __init__(self, symbols: Sequence[str] = (), *, converts_halves: bool = False) -> None:
+        self.block, self.converts_halves = Block(), converts_halves
         self.labels: list[Labels] = []
         self.in_loop = False
         """Inside a loop, work is not shared among threads again."""
@@ -144,7 +145,8 @@ class Builder:
         regions: Sequence[Region] = (),
         depth: int | None = None,
     ) -> Operation:
-        op = op_named(name).create(operands=operands, result_types=types, properties=properties or {}, regions=regions)
+        kind = _OURS.get(name) or op_named(name)
+        op = kind.create(operands=operands, result_types=types, properties=properties or {}, regions=regions)
         return self.add(op, depth)
 
     def shared(self, key: Hashable, depth: int, make: Callable[[], SSAValue]) -> SSAValue:
@@ -371,6 +373,13 @@ class Builder:
         for _ in self.loop(0, dims.minimum(size, 1), carry, barrier=True):
             self.in_loop = was_in_loop
             yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """For work that is too little to share among threads, though its open sizes do not show that."""
+        was_in_loop, self.in_loop = self.in_loop, True
+        yield
+        self.in_loop = was_in_loop
 
     def either(self, size: Dim, threshold: Dim, carry: Sequence[Cell] = ()) -> Iterator[bool]:
         """Builds a body for a size that reaches the threshold and one for a size that does not, where each can be."""

@@ -65,20 +65,6 @@ class Layout:
         return Layout(shape, tuple(strides), self.offset)
 
 
-def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
-    return Layout.dense(shape).address(index)
-
-
-def unflatten(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
-    """The digits of `position`. Flattening them again cancels the divisions."""
-    index: list[Dim] = []
-    for dim in reversed(shape[1:]):
-        quotient = position // dim if dim != 0 else 0
-        index.insert(0, position - quotient * dim)
-        position = quotient
-    return [position, *index] if shape else []
-
-
 @lru_cache(maxsize=32)
 def storage(dtype: DType) -> DType:
     """Lowered IR has signless integers only; booleans and 16-bit floats are stored as their bits."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
-from xdsl.dialects.builtin import IntegerType, i1
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType, f32, i1
 from xdsl.ir import Attribute, SSAValue
 
 from nnopt.dialects.xdsl_compat.upstream import predicate_attr
@@ -19,6 +21,7 @@ _ARITH = """addf subf mulf divf remf negf maximumf minimumf cmpf select bitcast
 _MATH = """fma absf copysign floor ceil roundeven sqrt exp expm1 log log1p powf erf
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 LANEWISE = frozenset([*(f"arith.{name}" for name in _ARITH.split()), *(f"math.{name}" for name in _MATH.split())])
+LANEWISE |= {"nn.dot", "nn.lookup"}
 """The ops of lowered IR that compute a scalar from scalars, or each lane of a vector from the same lane of others."""
 
 
@@ -61,6 +64,9 @@ class Number:
 
     def fma(self, factor: Other, addend: Other) -> Number:
         return self * factor + addend if self.is_integer else self.apply("math.fma", factor, addend)
+
+    def looked_up(self, table: tuple[float, ...]) -> Number:
+        return Number(self.builder, self.builder.lanewise("nn.lookup", [self.value], f32, {"table": _floats(table)}))
 
     def at_least(self, low: float) -> Number:
         """Keeps NaN, and is one instruction."""
@@ -122,3 +128,14 @@ class Number:
 
     def is_nan(self) -> Number:
         return self.compare("uno", self)
+
+
+def dot_of_bytes(pairs: Sequence[tuple[Number, Number]]) -> Number:
+    """See `nn.dot`."""
+    first, *others = (number for pair in pairs for number in pair)
+    return first.apply("nn.dot", *others)
+
+
+@lru_cache(maxsize=16)
+def _floats(numbers: tuple[float, ...]) -> Attribute:
+    return DenseArrayBase.from_list(f32, numbers)

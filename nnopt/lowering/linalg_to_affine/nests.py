@@ -158,7 +158,7 @@ class Evaluator:
     def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
         if op.name in APPROXIMATIONS and op.results[0].type == f32:
             return APPROXIMATIONS[op.name](*(Number(self.builder, operand) for operand in operands)).value
-        properties = {key: item for key, item in op.properties.items() if key == "predicate"}
+        properties = {key: item for key, item in op.properties.items() if key in ("predicate", "table")}
         return self.builder.lanewise(op.name, operands, op.results[0].type, properties)
 
     def _input(self, number: int, point: Point) -> SSAValue:

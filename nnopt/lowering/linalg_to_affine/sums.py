@@ -12,8 +12,8 @@ from xdsl.dialects.builtin import f32, f64
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.regrouping import unflatten
 from nnopt.lowering.emit.builder import Builder, Cell, width_of
-from nnopt.lowering.emit.layouts import unflatten
 from nnopt.schedule.loops import even_block, is_long_sum
 
 

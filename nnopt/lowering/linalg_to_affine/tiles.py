@@ -10,9 +10,9 @@ from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
+from nnopt.core.shapes.regrouping import flatten, unflatten
 from nnopt.dialects.nn import yielded
 from nnopt.lowering.emit.builder import Builder, Cell, element_of, width_of
-from nnopt.lowering.emit.layouts import flatten, unflatten
 from nnopt.lowering.linalg_to_affine.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
 from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
 from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt, column_runs, row_runs

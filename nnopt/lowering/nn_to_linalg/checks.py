@@ -4,7 +4,7 @@ They are those on computed sizes, and those of a branch. Each is made as soon as
 a kernel may write into the place of a later op's result long before that op is reached.
 """
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 from xdsl.dialects.builtin import StringAttr, i64
 from xdsl.ir import Block, SSAValue
@@ -22,18 +22,26 @@ class Checks:
     """Of one block."""
 
     def __init__(
-        self, builder: Builder, symbols: Iterable[str], made: Iterable[Guard], computed: Iterable[str]
+        self,
+        builder: Builder,
+        symbols: Iterable[str],
+        made: Iterable[Guard],
+        computed: Iterable[str],
+        more: Mapping[Block, Iterable[Guard]],
     ) -> None:
+        """`more` are the guards of each block beside those that its ops need."""
+        self.more = more
         self.builder, self.symbols, self.made, self.computed = builder, set(symbols), set(made), set(computed)
         """The symbols that are known so far, the guards that hold, and the symbols that no input binds."""
         self._pending: dict[Guard, nn.Op | None] = {}
 
     def inside(self, block: Block) -> "Checks":
         """Those of a block that starts here."""
-        inner = Checks(self.builder, self.symbols, self.made, self.computed)
+        inner = Checks(self.builder, self.symbols, self.made, self.computed, self.more)
         inner.computed.update(filter(None, map(nn.symbol_defined_by, block.ops)))
         ops = list(nn.plain_ops(block))
         inner._pending = {**nn.guards_in(block), **dict(_of_indices(ops)), **_of_memory(ops, inner.computed)}
+        inner._pending.update(dict.fromkeys(self.more.get(block, ())))
         inner._make()
         return inner
 

@@ -115,9 +115,8 @@ def _map(kernel: KernelBuilder, targets: Targets, rows: Rows) -> None:
 
 def _lower_anchor(epilogue: Epilogue) -> None:
     kernel, operator = epilogue.kernel, epilogue.anchor.operator
+    widens = algorithm_for(operator).widens
     for operand in epilogue.anchor.operands if operator.rereads else ():
-        if not kernel.is_view(operand) and kernel.constant_behind(operand) is None:
-            targets = [(operand, kernel.empty(operand.shape, operand.dtype))]
-            _map(kernel, targets, Rows())
-            kernel.stored.update(targets)
+        if kernel.constant_behind(operand) is None and not (widens and kernel.is_widened_view(operand)):
+            kernel.keep(operand)
     algorithm_for(operator).lower(epilogue, operator)

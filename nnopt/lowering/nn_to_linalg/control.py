@@ -16,11 +16,12 @@ LowerBlock = Callable[[Block, Sequence[Tensor], Sequence[Tensor]], None]
 """Given a block's arguments, and the places for what it yields."""
 
 
-def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor], lower_block: LowerBlock) -> list[Tensor]:
-    results = [entry.empty(*nn.type_of(result)) for result in op.results]
+def lower_control(
+    entry: Entry, op: nn.Op, operands: Sequence[Tensor], results: Sequence[Tensor], lower_block: LowerBlock
+) -> None:
     if isinstance(op.operator, nn.If):
         _branch(entry, op, operands, results, lower_block)
-        return results
+        return
     assert isinstance(op.operator, nn.Scan | nn.While)
     carried, builder = op.operator.carried, entry.builder
     state, stacks = results[:carried], results[carried:]
@@ -42,7 +43,7 @@ def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor], lower_blo
             number.write(builder.op("tensor.insert", [scalar, number.read()], [number.read().type]).results[0])
             rows = [stack.along(0, position, 1).reshaped(stack.shape[1:]) for stack in stacks]
             step([number], [row for row in rows if row is not None])
-        return results
+        return
     inits = [cell.value for cell in cells]
     types = [init.type for init in inits]
     before, after = Block(arg_types=types), Block(arg_types=types)
@@ -54,7 +55,6 @@ def lower_control(entry: Entry, op: nn.Op, operands: Sequence[Tensor], lower_blo
         step([], [])
         builder.op("scf.yield", [cell.value for cell in cells])
     assign(cells, builder.op("scf.while", inits, types, regions=[Region(before), Region(after)]).results)
-    return results
 
 
 def _flag(builder: Builder, tensor: Tensor) -> SSAValue:

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.shapes.types import Type
 from nnopt.core.target import Target
@@ -43,25 +43,28 @@ class Entry(FunctionBuilder):
         """Of the op whose calls are being made."""
         self._kernels: dict[Hashable, Built] = {}
         self._weights: dict[Hashable, Tensor] = {}
-        self.inputs = [self._port(attributes.INPUT, port) for port in signature.arguments]
-        self.outputs = [
-            self._port(attributes.OUTPUT, port) for port in signature.outputs if not signature.is_late(port)
-        ]
-        """Those that the caller makes."""
+        arguments, outputs = signature.buffer_shapes
+        self.inputs = [self._port(attributes.INPUT, *each) for each in zip(signature.arguments, arguments)]
+        self.outputs = {i: self._port(attributes.OUTPUT, signature.outputs[i], outputs[i]) for i in signature.early}
+        """The buffers that the caller makes, by their positions."""
+        self._rooms = {
+            (self.inputs[growth.input].root, self.outputs[growth.output].root): (growth.axis, room)
+            for growth, room in signature.in_place.items()
+        }
 
-    def _port(self, kind: str, port: Port) -> Tensor:
+    def _port(self, kind: str, port: Port, shape: Shape) -> Tensor:
         labels = _labels(kind, port)
         if kind == attributes.INPUT and port.name in self.signature.fixed:
             labels[nn.FIXED] = nn.WeightsAttr.of(self.signature.fixed[port.name])
-        return Tensor.argument(self.builder, Layout.dense(port.shape), port.dtype, labels)
+        return Tensor.argument(self.builder, Layout.dense(shape), port.dtype, labels)
 
     def finish(self, outputs: Sequence[Tensor]) -> list[FuncOp]:
         """The kernels, and last the entry function. `outputs` are all of them, dense."""
         for position, (port, tensor) in enumerate(zip(self.signature.outputs, outputs)):
-            if self.signature.is_late(port):
+            if position in self.signature.late:
                 labels = {"position": IntegerAttr(position, i64), **_labels(attributes.OUTPUT, port)}
                 self.builder.add(ResultOp.create(operands=[tensor.read()], attributes=labels))
-        self.define(attributes.ENTRY, self.outputs, attributes.signature_labels(self.signature))
+        self.define(attributes.ENTRY, list(self.outputs.values()), attributes.signature_labels(self.signature))
         return self.unit.functions
 
     def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
@@ -88,6 +91,12 @@ class Entry(FunctionBuilder):
         self._invoke(built, [x if isinstance(x, Tensor) else self.weight(x, packing) for x, packing in chosen], results)
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
+        """The start of an output that grows needs only those positions of its input that are not resident."""
+        if (source.root, destination.root) in self._rooms and source.layout.offset == destination.layout.offset == 0:
+            axis, room = self._rooms[source.root, destination.root]
+            if axis < len(source.shape):
+                rest = source.shape[axis] - room.resident
+                source, destination = (tensor.along(axis, room.resident, rest) for tensor in (source, destination))
         argument = nn.Placeholder(Type(source.shape, source.dtype))
         self.call(Group({Argument(source.root.value): argument}, [argument]), [source], [destination])
 

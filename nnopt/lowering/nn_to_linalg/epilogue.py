@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.regrouping import Regrouping
+from nnopt.core.shapes.regrouping import Regrouping, reshaped_index
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.generics import Generic
-from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder, reshaped_index
+from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 
 

@@ -41,7 +41,8 @@ class FunctionBuilder:
     def __init__(self, unit: Unit, symbols: Iterable[str]) -> None:
         """`symbols` are the open dimensions that it needs."""
         self.symbols = sorted(symbols)
-        self.unit, self.target, self.builder = unit, unit.target, Builder(self.symbols)
+        self.unit, self.target = unit, unit.target
+        self.builder = Builder(self.symbols, converts_halves=unit.target.converts_halves)
 
     def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
         return Tensor.empty(self.builder, shape, dtype)

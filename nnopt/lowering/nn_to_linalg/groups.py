@@ -59,7 +59,7 @@ class Group:
             values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
             for inner in nn.ops_of(block):
                 values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
-                if isinstance(inner.operator, nn.Gather | nn.Scatter):
+                if isinstance(inner.operator, nn.Gather | nn.NarrowGather | nn.Scatter):
                     own = nn.source_nodes_of(inner)
                     position = next((i for i, name in enumerate(nn.source_nodes_of(op)) if name in own), 0)
                     group.nodes[values[inner.results[0]]] = position

@@ -6,14 +6,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from nnopt.core.dtypes import Array, DType
+from nnopt.core.dtypes import Array, DType, is_half
 from nnopt.core.errors import Error
 from nnopt.core.program import Weight
-from nnopt.core.shapes.dims import Dim, Shape
-from nnopt.core.shapes.regrouping import Regrouping
+from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
-from nnopt.lowering.emit.layouts import Layout, flatten, unflatten
+from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
@@ -79,6 +78,17 @@ class KernelBuilder(FunctionBuilder):
             expr = expr.operands[0]
         return self.is_stored(expr) or not expr.operands
 
+    def is_widened_view(self, expr: Expr) -> bool:
+        return isinstance(expr.operator, nn.Cast) and is_half(expr.operands[0].dtype) and self.is_view(expr.operands[0])
+
+    def keep(self, expr: Expr) -> None:
+        """Compute it into memory, unless reading it is only a load already."""
+        if not self.is_view(expr):
+            tensor = self.empty(expr.shape, expr.dtype)
+            with self.generic(expr.shape) as g:
+                g.store(tensor[g.index], self.element(g, expr, g.index))
+            self.stored[expr] = tensor
+
     def constant_behind(self, expr: Expr) -> Expr | None:
         """The constant argument that `expr` is, or is a widening of."""
         is_widened = isinstance(expr.operator, nn.Cast) and expr.operands[0].dtype.itemsize == 2
@@ -90,7 +100,7 @@ class KernelBuilder(FunctionBuilder):
         while not self.is_stored(expr):
             if not isinstance(expr, Apply) or not isinstance(expr.operator, nn.VIEWS):
                 return None
-            index = operand_index(expr, 0, index)
+            index = nn.operand_index(expr, 0, index)
             expr = expr.operands[0]
         if expr not in self.stored:
             self.stored[expr] = self._input(expr, self._arguments[expr][1], expr.dtype, None)
@@ -123,33 +133,9 @@ class KernelBuilder(FunctionBuilder):
                 if data.shape[axis] == 0:
                     return scalars.literal(self.builder, 0, expr.dtype)
                 return self.element(g, data, [*index[:axis], position, *index[end:]])
-        operands = [self.element(g, x, operand_index(expr, i, index)) for i, x in enumerate(expr.operands)]
+        operands = [self.element(g, x, nn.operand_index(expr, i, index)) for i, x in enumerate(expr.operands)]
         if isinstance(expr.operator, nn.VIEWS):
             return operands[0]
         if not isinstance(expr.operator, nn.Elementwise):
             raise Error(f"nn.{expr.operator.name} has neither an expansion nor loops of its own")
         return scalars.compute(expr.operator, operands, expr.operands[-1].dtype, expr.dtype)
-
-
-def operand_index(expr: Apply, position: int, index: Index) -> Index:
-    """The element of an operand that an element of a view or of an elementwise op comes from."""
-    operand = expr.operands[position]
-    match expr.operator:
-        case nn.Slice(axis, start, _, step):
-            return nn.with_dim(tuple(index), axis, start + index[axis] * step)
-        case nn.Reshape():
-            return reshaped_index(index, expr.shape, operand.shape)
-    result: list[Dim] = [0] * operand.rank
-    for axis, partners in expr.operator.axes(expr.type, *(x.type for x in expr.operands)).items():
-        if (own := partners[position]) is not None:
-            result[own] = index[axis]
-    return result
-
-
-def reshaped_index(index: Index, old: Shape, new: Shape) -> Index:
-    result: list[Dim] = [0] * len(new)
-    for before, after in Regrouping(old, new).solid_groups:
-        flat = flatten([index[axis] for axis in before], [old[axis] for axis in before])
-        for axis, position in zip(after, unflatten(flat, [new[axis] for axis in after])):
-            result[axis] = position
-    return result

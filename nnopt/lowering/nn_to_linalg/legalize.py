@@ -28,7 +28,11 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
     if dtype == dtypes.F32 and _is_long_sum(operator, operands[0].shape):
         return nn.cast(Apply(operator, [nn.cast(operands[0], dtypes.F64)]), dtype)
     has_code = operator.has_loops or operator.name in COMPOSITES
-    is_kept = has_code and dtype == dtypes.F32 and all(x.type.size != 0 for x in operands)
+    is_kept = (
+        has_code
+        and (dtype == dtypes.F32 or isinstance(operator, nn.Narrow))
+        and all(x.type.size != 0 for x in operands)
+    )
     expansion = None if is_kept else nn.expand(operator, operands)
     if expansion is None:
         return Apply(operator, operands)

@@ -23,6 +23,7 @@ from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.checks import Checks
 from nnopt.lowering.nn_to_linalg.entry import Entry
 from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
+from nnopt.lowering.nn_to_linalg.growths import with_growths
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 from nnopt.schedule.memory import DEEPEST_VIEW
 
@@ -35,11 +36,12 @@ It is None if it cannot be used, as when its size is yet to be computed.
 
 def to_linalg(module: ModuleOp, target: Target) -> None:
     function = nn.entry_of(module)
-    entry = Entry(signature := nn.signature_of(function), target)
-    early = iter(entry.outputs)
-    destinations = [None if signature.is_late(port) else next(early) for port in signature.outputs]
-    checks = Checks(entry.builder, signature.symbols, signature.guards, ())
-    outputs = _BlockLowering(entry, checks, function.body.block, entry.inputs).lower(destinations)
+    signature, guards = with_growths(function)
+    entry = Entry(signature, target)
+    checks = Checks(entry.builder, signature.symbols, signature.guards, (), guards)
+    inputs = [_start_of(buffer, port.shape) for buffer, port in zip(entry.inputs, signature.arguments)]
+    destinations = [entry.outputs.get(position) for position in range(len(signature.outputs))]
+    outputs = _BlockLowering(entry, checks, function.body.block, inputs).lower(destinations)
     module.attributes[attributes.TARGET] = TargetAttr(target)
     attributes.replace_functions(module, entry.finish(outputs))
 
@@ -57,9 +59,16 @@ class _BlockLowering:
         self.groups: dict[nn.Op, Group] = {}
 
     def lower(self, destinations: Sequence[Tensor | None]) -> list[Tensor]:
-        """Puts each result in its destination, and makes those that are None once their sizes are known."""
+        """Puts each result in its destination, and makes those that are None once their sizes are known.
+
+        A destination may be longer than its result.
+        """
+
+        def within(given: Tensor, shape: Shape) -> Place:
+            return self._when_known(shape, lambda: _start_of(given, shape))
+
         results = [
-            (value, self._once(value, None) if given is None else lambda given=given: given)
+            (value, self._once(value, None) if given is None else within(given, nn.type_of(value).shape))
             for value, given in zip(nn.yielded(self.block), destinations, strict=True)
         ]
         for value, place in results:
@@ -211,9 +220,9 @@ class _BlockLowering:
                 raise Error(f"the op {kind} is not supported: it can be exported, but not compiled")
             case nn.If() | nn.Scan() | nn.While():
                 operands = [self._tensor(operand) for operand in op.operands]
-                self.tensors.update(
-                    zip(op.results, control.lower_control(self.entry, op, operands, self._lower_region))
-                )
+                places = list(map(self._destination if isinstance(op.operator, nn.If) else self._fresh, op.results))
+                control.lower_control(self.entry, op, operands, places, self._lower_region)
+                self.tensors.update(zip(op.results, places))
             case _:
                 group = self.groups.pop(op)
                 inputs = [self._operand(operand) for operand in group.operands]
@@ -224,6 +233,10 @@ def _made(place: Place) -> Tensor:
     tensor = place()
     assert tensor is not None, "its sizes are known by now"
     return tensor
+
+
+def _start_of(buffer: Tensor, shape: Shape) -> Tensor:
+    return buffer.sliced([0] * len(shape), shape)
 
 
 def _inside(whole: Tensor, padding: Padding) -> Tensor:

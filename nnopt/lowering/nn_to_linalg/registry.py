@@ -23,6 +23,8 @@ class Algorithm:
     """Of the plain way to compute it: two for each multiply-add, and one for any other operation on an element."""
     stores_tiles: bool
     """Whether it stores at a tile's start plus a position in the tile, a sum that no indexing map can divide."""
+    widens: bool
+    """Whether it decides itself if an operand of 16-bit floats is widened ahead, or as it is read."""
     when: Callable[[Any], object]
 
 
@@ -35,12 +37,13 @@ def algorithm(
     kind: str | None = None,
     flops: Callable[[nn.Apply], Dim] = lambda op: 0,
     stores_tiles: bool = False,
+    widens: bool = False,
     when: Callable[[Any], object] = lambda operator: True,
 ) -> Callable[[Lower], Lower]:
     """Registers a function for the operators of a class, or for those of them of which `when` holds."""
 
     def register(lower: Lower) -> Lower:
-        _ALGORITHMS.append(Algorithm(family, lower, kind, flops, stores_tiles, when))
+        _ALGORITHMS.append(Algorithm(family, lower, kind, flops, stores_tiles, widens, when))
         return lower
 
     return register

@@ -1,13 +1,13 @@
 """Each scalar function of the `nn` dialect, in arith and math ops.
 
 A boolean is an `i1` here and a byte in memory. A 16-bit float is its bits: each op widens it, computes in float32 and
-rounds, all in integer arithmetic, since many CPUs have no instructions for that and the JIT has no helper library.
+rounds. Where the CPU has no instructions for that it is done in integers, since the JIT has no helper library.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import f32, i1, i8, i16, i32
+from xdsl.dialects.builtin import f16, f32, i1, i8, i16, i32
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, F16, DType
@@ -50,6 +50,8 @@ def widen(x: Number, dtype: DType) -> Number:
     """To the type that arithmetic is done in."""
     if not dtypes.is_half(dtype):
         return x
+    if dtype == F16 and x.builder.converts_halves:
+        return x.convert("bitcast", f16).convert("extf", f32)
     bits = x.convert("extui", i32)
     if dtype != F16:
         return (bits << 16).convert("bitcast", f32)
@@ -63,6 +65,8 @@ def narrow(x: Number, dtype: DType) -> Number:
     """From the type that arithmetic is done in, to the nearest value, ties to even."""
     if not dtypes.is_half(dtype):
         return x
+    if dtype == F16 and x.builder.converts_halves:
+        return x.convert("truncf", f16).convert("bitcast", i16)
     bits = x.convert("bitcast", i32)
     if dtype != F16:
         return x.is_nan().choose(0x7FC0, (bits + (bits >> 16 & 1) + 0x7FFF) >> 16).convert("trunci", i16)

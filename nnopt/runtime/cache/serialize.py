@@ -8,6 +8,7 @@ import numpy as np
 from nnopt.core.dtypes import dtype_spelled, spelling
 from nnopt.core.program import Launch, Program
 from nnopt.core.shapes.dims import from_data, to_data
+from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface
 from nnopt.core.shapes.signature import Port, Signature
@@ -25,6 +26,9 @@ def write_signature(signature: Signature) -> dict[str, Any]:
         "branch_guards": [[to_data(guard.value), guard.relation] for guard in signature.branch_guards],
         "draws": signature.draws,
         "interface": signature.interface.to_json(),
+        "growths": [
+            [g.input, g.output, g.axis, None if g.bound is None else to_data(g.bound)] for g in signature.growths
+        ],
         "fixed": {name: [spelling(v.dtype), v.shape, v.tobytes().hex()] for name, v in signature.fixed.items()},
     }
 
@@ -44,6 +48,10 @@ def read_signature(data: dict[str, Any]) -> Signature:
         tuple(Guard(from_data(value), relation) for value, relation in data["branch_guards"]),
         data["draws"],
         Interface.from_json(data["interface"]),
+        tuple(
+            Growth(input, output, axis, None if bound is None else from_data(bound))
+            for input, output, axis, bound in data["growths"]
+        ),
     )
 
 

@@ -72,7 +72,7 @@ def _grow_epilogues(ops: list[nn.Op]) -> dict[Operation, Cluster]:
             cluster
             for value, cluster in feeding.items()
             if cluster.is_open and len(cluster.members) < MOST_FUSED_OPS and _continues(op, value)
-            if not all(_is(member, _VIEWS) for member in cluster.members)
+            if not all(_is(member, _VIEWS) or nn.is_widened_constant(value) for member in cluster.members)
         ]
         host = max(hosts, key=lambda cluster: (not cluster.is_pointwise, position[cluster.members[0]]), default=None)
         for cluster in feeding.values():
@@ -91,7 +91,8 @@ def _absorb_producers(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> N
             continue
         uses = [(value, use) for member in cluster.members for value in member.results for use in value.uses]
         uses = [(value, use) for value, use in uses if clusters.get(use.operation) is not cluster]
-        if len(cluster.members) == 1 and _is(op, _VIEWS) and _can_all_read_through(op, clusters):
+        is_view = _is(op, _VIEWS) or nn.is_widened_constant(op.results[0])
+        if len(cluster.members) == 1 and is_view and _can_all_read_through(op, clusters):
             for each in dict.fromkeys(clusters[user] for user in _users(op)):
                 each.views.append(op)
             del clusters[op]

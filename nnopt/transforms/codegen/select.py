@@ -1,11 +1,9 @@
 """nn-select: the layout and the algorithms that suit one CPU."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
@@ -15,8 +13,7 @@ from nnopt.core.shapes.types import Type
 from nnopt.core.target import PRESETS, Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
-from nnopt.rewrite import ROUNDING, Pass, Patch, RulePass, analysis, either, one_of, rule, variables
-from nnopt.rewrite.trace import Trace
+from nnopt.rewrite import ROUNDING, Pass, RulePass, either, one_of, rule, variables
 from nnopt.schedule.algorithms import TYPICAL_SIDE, winograd_tile
 from nnopt.schedule.loops import LONG_REDUCTION, typical
 from nnopt.transforms.codegen.layout import keep_channels_last
@@ -75,29 +72,6 @@ def reduce_in_stages(along: nn.AlongAxes, x: nn.Expr) -> nn.Expr:
     return replace(along, staged=True)(x)
 
 
-@analysis()
-def precompute_weights(block: Block, trace: Trace) -> Iterator[Patch]:
-    """product(x, f(constants)) -> product(x, constant)
-
-    Folding leaves a large result alone, such as widened weights. A product would build it on every call.
-    """
-
-    def is_affordable(weights: nn.Expr) -> bool:
-        steps = [step for step in nn.post_order([weights]) if isinstance(step, nn.Apply)]
-        return trace.allowance.spend(sum(nn.work_to_evaluate(s.operator, [x.type for x in s.operands]) for s in steps))
-
-    fixed: dict[SSAValue, nn.Expr] = {}
-    for op in nn.ops_of(block):
-        if op.parent is None or isinstance(op.operator, nn.Structured | nn.Scatter):
-            continue
-        if op.operator.is_static and all(operand in fixed for operand in op.operands):
-            fixed[op.results[0]] = op.operator(*(fixed[operand] for operand in op.operands))
-        elif isinstance(op.operator, nn.Einsum | nn.Conv):
-            for operand in op.operands:
-                if operand in fixed and nn.constant_of(operand) is None and is_affordable(fixed[operand]):
-                    yield Patch({operand: constant(nn.evaluate_expression(fixed[operand], {}))})
-
-
 def has_odd_integer_channels(conv: nn.Conv, w: Array) -> bool:
     """The integer dot product takes two channels at a time."""
     return conv.widen and conv.channels_last and conv.groups == 1 and w.shape[1] % 2 == 1
@@ -142,4 +116,4 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 def select_pass(target: Target) -> Pass:
     convolutions = [use_winograd.given(target=target), convolve_directly, pair_up_channels]
     rules = [*convolutions, normalize_groups_by_channel, reduce_in_stages]
-    return RulePass("nn-select", [*rules, precompute_weights, merge_products, keep_channels_last])
+    return RulePass("nn-select", [*rules, merge_products, keep_channels_last])

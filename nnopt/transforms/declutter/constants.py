@@ -12,6 +12,7 @@ from nnopt.dialects.nn import stored
 from nnopt.rewrite import Patch, RulePass, analysis, each, known, named, one_of, rule, variables
 from nnopt.rewrite.trace import Trace
 from nnopt.schedule.graphs import SMALL_BYTES
+from nnopt.transforms.declutter.decodings import leaves_weights_narrow
 from nnopt.transforms.declutter.duplicates import share_equal_constants
 
 c, x = variables("c x")
@@ -42,7 +43,7 @@ def is_affordable(f: nn.Operator, x: list[nn.Value], trace: Trace) -> bool:
     return trace.allowance.spend(nn.work_to_evaluate(f, [operand.type for operand in x]))
 
 
-@rule(f(each(named(x, known(c)))), when=[is_computation, takes_no_more_memory, is_affordable])
+@rule(f(each(named(x, known(c)))), when=[is_computation, takes_no_more_memory, leaves_weights_narrow, is_affordable])
 def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
     """constant(f(*c))"""
     try:

@@ -13,6 +13,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, broadcast, concat, gather, joined, reshape, reshaped, sliced, stretched, viewed
 from nnopt.rewrite import Patch, RulePass, Trace, analysis, named, one_of, rule, variables
 from nnopt.schedule.graphs import MOST_PIECES, SMALL_BYTES
+from nnopt.transforms.declutter.decodings import is_no_decoded_table
 from nnopt.transforms.declutter.movement import merge_slices
 from nnopt.transforms.declutter.products import is_portable
 
@@ -119,7 +120,7 @@ def picks_fewer(whole: Expr, result: Expr) -> bool:
     return is_table or dims.is_usually_at_least(whole.type.size, result.type.size + 1)
 
 
-@rule(gather(named(whole, elementwise(*operands)), indices, axis), when=picks_fewer)
+@rule(gather(named(whole, elementwise(*operands)), indices, axis), when=[picks_fewer, is_no_decoded_table])
 def gather_operands(f: nn.Operator, operands: list[Expr], whole: Expr, indices: Expr, axis: int) -> Expr:
     """f(*(gather(x, indices, axis) for x in operands)), where an operand that does not vary along the axis stays"""
 

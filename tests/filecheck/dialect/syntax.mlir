@@ -294,3 +294,12 @@ func.func @forest(%keys: tensor<5x2xi32>, %nodes: tensor<7x3xi32>, %values: tens
   %0 = nn.forest %keys, %nodes, %values, %walks {combine = "max"} : tensor<5x1x4xf32>
   return
 }
+
+// CHECK-LABEL: @narrow
+func.func @narrow(%x: tensor<2x32xf32>, %i: tensor<3xi64>, %codes: tensor<5x4xi32>, %scales: tensor<5x1xf16>, %zero: tensor<f32>) {
+  // CHECK: nn.narrow_matmul %x, %codes, %scales, %zero {bits = 4, block = 32, coarse = true} : tensor<2x5xf32>
+  %0 = nn.narrow_matmul %x, %codes, %scales, %zero {bits = 4, block = 32, coarse = true} : tensor<2x5xf32>
+  // CHECK: nn.narrow_gather %i, %codes, %scales, %zero {bits = 4, block = 32} : tensor<3x32xf32>
+  %1 = nn.narrow_gather %i, %codes, %scales, %zero {bits = 4, block = 32} : tensor<3x32xf32>
+  return
+}

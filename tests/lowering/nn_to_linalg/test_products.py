@@ -162,3 +162,29 @@ def test_attention_on_rows_that_are_not_finite(zero_nan, poisoned):
 def test_weights_are_stored_only_in_their_packed_form():
     program = check(nn.matmul(tensor(30, 64), random(64, 96)))
     assert [weight.nbytes for weight in program.weights] == [64 * 96 * 4]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_attention_for_few_queries_and_for_many_from_one_compile(dtype):
+    q, k, v = (tensor("b", 2, *shape, dtype=dtype) for shape in [(5, "q", 20), (1, "k", 20), (1, "k", 37)])
+    sizes = [{"b": 2, "q": queries, "k": keys} for queries in (0, 1, 6, 7) for keys in (0, 1, 389)]
+    check(nn.attention(q, k, v, tensor("b", 1, 1, "q", "k", dtype=dtype), 0.3), *sizes)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("poison", [None, "key", "value", "row"])
+def test_skipping_what_a_window_hides_changes_nothing(hidden, poison):
+    """Not even for a NaN or a huge key that is hidden, or for a query that sees nothing."""
+    k, v, mask = tensor(2, "k", 8), tensor(2, "k", 5), tensor("q", "k")
+    lag = np.arange(70)[:, None] + 700 - np.arange(800)
+    given = {
+        k: random(2, 800, 8),
+        v: random(2, 800, 5),
+        mask: np.float32(np.where((lag >= 0) & (lag < 300), 0, hidden)),
+    }
+    if poison:
+        operand, index, value = {"key": (k, (0, 3), np.inf), "value": (v, (1, 799), np.nan), "row": (mask, 40, hidden)}[
+            poison
+        ]
+        given[operand][index] = value
+    check(nn.attention(tensor(2, "q", 8), k, v, mask, 0.3), {"q": 70, "k": 800}, given=given)

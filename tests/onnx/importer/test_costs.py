@@ -83,7 +83,7 @@ def test_a_kernel_takes_only_the_open_sizes_that_it_needs():
         f"g ({', '.join(f'float[?] {x}' for x in names)}) => (y) {{ y = Concat<axis = 0>({', '.join(names)}) }}"
     )
     lower(module := agree(model, {x: floats(RNG, 1 + i % 4) for i, x in enumerate(names)}), "linalg", Options(HOST))
-    assert max(len(kernel.args) for kernel in nn.functions_of(module)[:-1]) == 3
+    assert max(len(kernel.args) for kernel in nn.functions_of(module)[1:-1]) == 3  # the first part may be resident
 
 
 @pytest.mark.parametrize(

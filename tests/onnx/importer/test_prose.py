@@ -116,3 +116,9 @@ def test_an_input_with_a_default_may_be_fed():
     for feeds, message in ({"x": x, "w": x, "c": x}, "unknown input 'c'"), ({"w": x, "b": x}, "missing input x"):
         with pytest.raises(nnopt.Error, match=message):
             compiled.run(feeds)
+
+
+def test_the_first_and_last_frequencies_of_a_real_signal_are_real():
+    x = np.random.default_rng(0).standard_normal((3, 20, 1), np.float32)
+    y = nnopt.compile(single("DFT", {"x": x}, onesided=1))(x)
+    assert y.shape == (3, 11, 2) and not y[:, [0, 10], 1].any()

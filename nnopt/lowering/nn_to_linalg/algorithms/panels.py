@@ -9,8 +9,8 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.core.shapes.regrouping import flatten
 from nnopt.dialects import nn
-from nnopt.lowering.emit.layouts import flatten
 from nnopt.lowering.nn_to_linalg.tensors import Index
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from nnopt.core.dtypes import F16
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
@@ -207,7 +208,10 @@ class Contraction:
         outer = [loop for loop in loops if loop not in (*across, *depth)]
         axes = [tuple(map(loops.index, some)) for some in (outer, across, depth)]
         shape = tuple(self.extents[loop] for loop in loops)
-        panels = Panels(shape, axes[0], axes[1], axes[2], width, self.right.expr.dtype, self.paired is not None)
+        dtype = self.right.expr.dtype
+        if self.weights is not None and (self.weights.dtype != F16 or kernel.target.converts_halves):
+            dtype = self.weights.dtype  # 16-bit floats stay so, and the tiles widen them
+        panels = Panels(shape, axes[0], axes[1], axes[2], width, dtype, self.paired is not None)
         if self.weights is not None:
             return kernel.packed(self.weights, panels).seen_through(panels.locate)
         packed = kernel.empty(panels.shape, panels.dtype).seen_through(panels.locate)
@@ -228,6 +232,7 @@ class Contraction:
             at = self._point(loops, g.index)
             a = kernel.element(g, left.expr, left.index(at))
             b = g.load(packed[positions(g, right.loops)]) if packed else kernel.element(g, right.expr, right.index(at))
+            b = scalars.widen(b, packed.dtype) if packed else b
             return scalars.cast(a, left.expr.dtype, self.dtype).fma(
                 scalars.cast(b, right.expr.dtype, self.dtype), total
             )

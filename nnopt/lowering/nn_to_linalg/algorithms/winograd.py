@@ -15,8 +15,8 @@ from nnopt.core.errors import Error
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.core.shapes.regrouping import unflatten
 from nnopt.dialects import nn
-from nnopt.lowering.emit.layouts import unflatten
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
 from nnopt.lowering.nn_to_linalg.algorithms.products import conv_flops

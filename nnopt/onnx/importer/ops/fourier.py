@@ -45,9 +45,12 @@ def transform(x: Complex, sign: int) -> Complex:
 
 
 def _turns(steps: Expr, whole: Dim, sign: int) -> Complex:
-    """`exp(sign * 2 pi i * steps / whole)`. The remainder keeps the angle exact for any length."""
+    """`exp(sign * 2 pi i * steps / whole)`. The remainder keeps the angle exact for any length.
+
+    Half a turn has a sine of exactly 0, so that the last frequency of a real signal is real, and has no stray phase.
+    """
     angle = nn.cast(nn.rem(steps, whole), dtypes.F64) * (sign * 2 * math.pi) / whole
-    return Complex(nn.cos(angle), nn.sin(angle))
+    return Complex(nn.cos(angle), nn.select(nn.equal(nn.rem(steps * 2, whole), 0), 0, nn.sin(angle)))
 
 
 def _table(rows: Dim, columns: Dim, whole: Dim, sign: int) -> Complex:

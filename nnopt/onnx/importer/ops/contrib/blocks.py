@@ -40,9 +40,9 @@ def _first(x: Expr, count: Dim) -> Expr:
     return nn.sliced(x, x.rank - 1, 0, count)
 
 
-def _times_transposed(x: Expr, weights: Expr) -> Expr:
+def _times_transposed(x: Expr, weights: Expr, *, coarse: bool = False) -> Expr:
     rows = nn.LETTERS[2 : x.rank + 1]
-    return nn.einsum(x, weights, f"{rows}a,ba->{rows}b")
+    return nn.Einsum(f"{rows}a,ba->{rows}b", coarse=coarse)(x, weights)
 
 
 @op(f"{ORT}.MatMulNBits", widens=True)
@@ -82,7 +82,7 @@ def matmul_n_bits(
             spread(parameter, (N, K), 1, block_size) if groups is None else nn.gather(parameter, _first(groups, K), 1)
         )
 
-    y = _times_transposed(x, (_first(codes, K) - by_row(zeros)) * by_row(scales))
+    y = _times_transposed(x, (_first(codes, K) - by_row(zeros)) * by_row(scales), coarse=accuracy_level == 4)
     return y if bias is None else y + bias
 
 

@@ -83,6 +83,16 @@ def _appended(node: Node, past: Expr, new: Expr, lengths: _Lengths, total: Dim) 
     return nn.concat([nn.sliced(past, 2, 0, kept), _rows_of(table, sources)], 2)
 
 
+def _first_seen(node: Node, lengths: _Lengths, window: int, total: Dim) -> Dim:
+    """The keys before every row's window are not read at all."""
+
+    def define() -> Dim:
+        earliest = forms.scalar(nn.reduce_min(lengths.before, [0, 1]))
+        return node.computed.size(nn.clamp(earliest - (window - 1), 0, scalar_of(total)))
+
+    return node.computed.remembered(("first seen", lengths, window, total), define) if window > 0 else 0
+
+
 def _first_resident(count: Expr, capacity: Dim, window: int) -> Expr:
     """The position in row 0 of a cache that drops all it can whenever it is full."""
     dropped = capacity - window + 1
@@ -123,8 +133,6 @@ class _Storage:
         return nn.bit_or(low, nn.shift_left(high, 4))
 
     def decoded(self, x: Expr) -> Expr:
-        if self.scale is None:
-            return forms.cast(x, F32)
         x = nn.cast(unpacked(x, 4), I8) - 8 if self.bits == 4 else widened(x)
         return forms.cast(x, F32) * self._steps(x)
 
@@ -201,7 +209,8 @@ def group_query_attention(
         angles = angles_at(position_ids or own, cos, sin, cos.shape[1])
         q, k = (heads.rotated(x, *angles, bool(rotary_interleaved)) for x in (q, k))
 
-    presents, seen, positions = [], [], nn.iota(total)
+    first = 0 if sliding_window_cache or qk_output else _first_seen(node, lengths, local_window_size, total)
+    presents, seen, positions = [], [], nn.iota(total - first) + first if first != 0 else nn.iota(total)
     for new, past, steps_of_cache, kind in (k, past_key, k_scale, k_quant_type), (v, past_value, v_scale, v_quant_type):
         nn.check(kind == "NONE" or steps_of_cache, "a quantized cache needs its scale")
         dtype = past.dtype if past else query.dtype if kind == "NONE" else U8 if kv_cache_bit_width == 4 else I8
@@ -214,21 +223,26 @@ def group_query_attention(
             visible, positions, present = _slid(past, new, lengths, local_window_size)
         else:
             present = _appended(node, past, new, lengths, total)
-            visible = nn.sliced(present, 2, 0, total)
+            visible = nn.sliced(present, 2, first, total - first)
         presents.append(present)
-        seen.append(storage.decoded(visible))
+        seen.append(visible if storage.scale is None else storage.decoded(visible))
 
     keys = nn.reshaped(positions, (positions.shape[0], 1, 1, positions.shape[1])) if positions.rank > 1 else positions
     own = nn.reshape(own, (batch, 1, steps, 1))
     allowed = nn.less_equal(keys, own) if causal else nn.less(keys, forms.along(lengths.after, 0, 4))
     if local_window_size > 0:
         allowed = nn.bit_and(allowed, nn.less(nn.maximum(own - local_window_size, -1), keys))
-    bias = nn.constant(0, F32) if attention_bias is None else _columns(forms.cast(attention_bias, F32), positions)
+    bias = (
+        nn.constant(0, F32) if attention_bias is None else _columns(forms.cast(attention_bias, F32), positions, first)
+    )
     q, scale = heads.swapped(q), scale or heads.usual_scale(q.shape[3])
     sink = head_sink or (nn.constant([0], F32) if smooth_softmax == 1 else None)
     if not (softcap > 0 or sink or qk_output):
-        y = heads.attended(q, seen[0], seen[1], nn.select(allowed, bias, -np.inf), scale)
+        real = seen[0].dtype if seen[0].dtype == seen[1].dtype else F32  # a cache of 16-bit floats is read as it is
+        q, k, v, bias = (forms.cast(x, real) for x in (q, *seen, bias))
+        y = heads.attended(q, k, v, nn.select(allowed, bias, -np.inf), scale)
         return forms.cast(heads.merged(y), query.dtype), *presents
+    seen = [forms.cast(x, F32) for x in seen]
     scores = heads.scores(q, seen[0], scale)
     scores = (nn.tanh(scores / softcap) * softcap if softcap > 0 else scores) + bias
     weights = _softmax(nn.select(allowed, scores, -np.inf), sink)
@@ -242,8 +256,8 @@ def _shaped_like(past: Expr, new: Expr) -> Expr:
     return nn.reshaped(past, nn.with_dim(new.shape, 2, past.shape[2]))
 
 
-def _columns(bias: Expr, positions: Expr) -> Expr:
+def _columns(bias: Expr, positions: Expr, first: Dim) -> Expr:
     if positions.rank == 1:
-        return nn.sliced(bias, 3, 0, positions.shape[0])
+        return nn.sliced(bias, 3, first, positions.shape[0])
     by_key = nn.transpose(nn.stretched(bias, (positions.shape[0], *bias.shape[1:])), [0, 1, 3, 2])
     return nn.transpose(_rows_of(by_key, nn.clamp(positions, 0, bias.shape[3] - 1)), [0, 1, 3, 2])

@@ -1,7 +1,7 @@
-"""Export distilgpt2 with a key/value cache, for generate_text.py.
+"""Export distilgpt2 with a key/value cache, for serving.py.
 
     pip install torch transformers
-    python examples/export_decoder.py decoder.onnx
+    python benchmarks/export_decoder.py decoder.onnx
 
 The one graph serves both the prompt, with an empty past, and each later token.
 """

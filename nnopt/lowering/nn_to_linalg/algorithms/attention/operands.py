@@ -1,0 +1,45 @@
+"""What both ways of attending share: the sizes, the reading of operands that broadcast, and the end of the softmax."""
+
+import math
+
+from nnopt.core.dtypes import F32
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
+from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.tensors import Index, roots
+
+MOST_KEYS = 1 << 20
+"""What an open number of keys is taken to stay below."""
+
+
+class Operands:
+    def __init__(self, epilogue: Epilogue, attention: nn.Attention) -> None:
+        self.epilogue, self.kernel, self.attention = epilogue, epilogue.kernel, attention
+        self.q, self.k, self.v, self.mask = epilogue.anchor.operands
+        *self.heads, self.queries, self.outputs = epilogue.anchor.shape
+        self.keys, self.depth = self.k.shape[-2:]
+        self.results = roots(*(tensor for _, tensor in epilogue.targets))
+        self.is_masked = self.mask.operator != nn.constant(0, F32).operator
+        self.early, self.late = (attention.scale, 1.0) if attention.scales_first else (1.0, attention.scale)
+        """The factors before and after the product."""
+        self.headroom = ((self.keys if isinstance(self.keys, int) else MOST_KEYS) - 1).bit_length()
+        """The weights are divided by their sum only at the end. Until then they are so small that it stays below 1."""
+
+    def read(self, g: Generic, expr: Expr, head: Index, row: Dim, column: Dim) -> Number:
+        index = [*head, row, column][len(head) + 2 - expr.rank :]
+        return self.kernel.element(g, expr, [0 if dim == 1 else i for i, dim in zip(index, expr.shape)])
+
+    def scaled(self, product: Number) -> Number:
+        return product if self.late == 1 else product * self.late
+
+    def reciprocal(self, g: Generic, largest: Number, total: Number) -> Number:
+        """Of the sum of a row's weights.
+
+        A row whose largest score is not finite has a softmax of NaN throughout, a fully masked row among them.
+        """
+        factor = (abs(largest) < math.inf).choose(total.like(1) / total, 0 if self.attention.zero_nan else math.nan)
+        return factor if dims.is_at_least(self.keys, 1) else g.integer(self.keys).equals(0).choose(0, factor)

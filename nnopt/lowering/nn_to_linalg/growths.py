@@ -1,0 +1,87 @@
+"""Finding the outputs that continue an input; see `nnopt.core.shapes.growth`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, BlockArgument, SSAValue
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.growth import Growth
+from nnopt.core.shapes.guards import Guard, Reason
+from nnopt.core.shapes.signature import Signature
+from nnopt.dialects import nn
+
+
+class _Way(NamedTuple):
+    """One way in which an output is made: in the function's own block, or in a branch."""
+
+    value: SSAValue
+    block: Block
+
+    def start(self) -> tuple[int, int, Dim] | None:
+        """If it is a concatenation that begins with an input or its first part: which one, the axis, and how much."""
+        if not isinstance(concat := nn.operator_of(self.value), nn.Concat):
+            return None
+        first = _renamed(_operands(self.value)[0])
+        kept, part = nn.type_of(first).shape[concat.axis], nn.operator_of(first)
+        if isinstance(part, nn.Slice) and (part.axis, part.start, part.step) == (concat.axis, 0, 1):
+            first = _renamed(_operands(first)[0])
+        while isinstance(first, BlockArgument) and isinstance(branch := first.block.parent_op(), nn.Op):
+            first = _renamed(branch.operands[first.index + 1])
+        return (first.index, concat.axis, kept) if isinstance(first, BlockArgument) else None
+
+
+def _operands(value: SSAValue) -> tuple[SSAValue, ...]:
+    assert isinstance(value.owner, nn.Op)
+    return tuple(value.owner.operands)
+
+
+def _renamed(value: SSAValue) -> SSAValue:
+    """What it is but for reshapes that only give one dimension another name."""
+    while isinstance(reshape := nn.operator_of(value), nn.Reshape):
+        old = nn.type_of(_operands(value)[0]).shape
+        if len(old) != len(reshape.shape) or sum(a != b for a, b in zip(old, reshape.shape)) > 1:
+            break
+        value = _operands(value)[0]
+    return value
+
+
+def _ways(value: SSAValue, block: Block) -> Iterator[_Way]:
+    value = _renamed(value)
+    if not isinstance(op := value.owner, nn.Op) or not isinstance(op.operator, nn.If):
+        yield _Way(value, block)
+        return
+    for region in op.regions:
+        yield from _ways(nn.yielded(region.block)[op.results.index(value)], region.block)
+
+
+def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]:
+    """Its signature, and for each block the guards that it keeps what is resident."""
+    signature, body = nn.signature_of(function), function.body.block
+    names = [*signature.symbols, *filter(None, map(nn.symbol_defined_by, function.walk()))]
+    if any(name.startswith("(") for name in names):  # it could be the name of a room's symbol
+        return signature, {}
+    found: dict[int, tuple[Growth, list[_Way]]] = {}
+    for position, (port, value) in enumerate(zip(signature.outputs, nn.yielded(body))):
+        ways = list(_ways(value, body))
+        if (start := next(filter(None, map(_Way.start, ways)), None)) is None or start[0] >= len(signature.inputs):
+            continue
+        input, axis, _ = start
+        if dims.symbol_name(signature.inputs[input].shape[axis]) is not None:
+            bound = dims.maximum(*(nn.type_of(way.value).shape[axis] for way in ways))
+            is_early = dims.symbols_of(*nn.with_dim(port.shape, axis, bound)).issubset(signature.symbols)
+            found.setdefault(input, (Growth(input, position, axis, bound if is_early else None), ways))
+    signature = replace(signature, growths=tuple(growth for growth, _ in found.values()))
+    guards: dict[Block, list[Guard]] = defaultdict(list)
+    for growth, room in signature.in_place.items():
+        guards[body].append(Guard(room.capacity - room.grown, ">="))
+        for way in found[growth.input][1]:
+            start = way.start()
+            kept = start[2] if start and start[:2] == (growth.input, growth.axis) else 0
+            reason = Reason(kept, room.resident, "the step keeps {0} of the {1} positions that are in place")
+            guards[way.block].append(Guard(kept - room.resident, ">=", reason))
+    return signature, guards

@@ -1,0 +1,115 @@
+"""The tensors that grow in place from one step of a stream to the next, and how a version's code is told of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain
+from math import prod
+
+import numpy as np
+
+from nnopt.core.dtypes import Array
+from nnopt.core.program import ALIGNMENT
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.growth import Room
+from nnopt.core.system.machine import require_memory
+from nnopt.runtime.executable import Call, Executable, Placed
+from nnopt.runtime.memory import address_of, allocate, release, start_of
+
+Names = tuple[str, ...]
+
+
+class Growing:
+    """Tensors of one length, each at the start of a buffer of one capacity along its axis."""
+
+    def __init__(self, like: Mapping[str, Array], axes: Mapping[str, int], capacity: int) -> None:
+        """Empty ones. They share a region, so that it can lie on huge pages."""
+        self.axes, self.capacity, self.length = axes, capacity, 0
+        shapes = [(*x.shape[: axes[name]], capacity, *x.shape[axes[name] + 1 :]) for name, x in like.items()]
+        sizes = [prod(shape) * x.itemsize for shape, x in zip(shapes, like.values())]
+        *starts, total = accumulate((dims.round_up(size, ALIGNMENT) for size in sizes), initial=0)
+        require_memory(total, "the state of this stream")
+        self._region, self._starts = allocate(total), starts
+        self.buffers = {
+            name: self._region[start : start + size].view(x.dtype).reshape(shape)
+            for (name, x), start, size, shape in zip(like.items(), starts, sizes, shapes)
+        }
+        self.addresses = np.array(list(map(address_of, self.buffers.values())), np.int64)
+        self.dims = np.fromiter(chain(*shapes), np.int64)
+
+    @property
+    def tensors(self) -> dict[str, Array]:
+        return {name: start_of(buffer, self.axes[name], self.length) for name, buffer in self.buffers.items()}
+
+    def has_room_for(self, tensors: Mapping[str, Array], length: int) -> bool:
+        ours = (start_of(self.buffers[name], self.axes[name], 0).shape for name in tensors)
+        theirs = (start_of(tensor, self.axes[name], 0).shape for name, tensor in tensors.items())
+        return self.capacity >= length and list(ours) == list(theirs)
+
+    def fill(self, tensors: Mapping[str, Array]) -> Growing:
+        for name, tensor in tensors.items():
+            self.length = tensor.shape[self.axes[name]]
+            start_of(self.buffers[name], self.axes[name], self.length)[...] = tensor
+        return self
+
+    def move_to(self, larger: Growing) -> None:
+        """Take the buffers of an empty group, and give the old memory back on the way, so that none is held twice.
+
+        If this is interrupted, every tensor is still whole, and the capacity of 0 has the next step move them again.
+        """
+        self.capacity = 0
+        for (name, tensor), start in zip(self.tensors.items(), self._starts):
+            self.buffers[name] = larger.fill({name: tensor}).buffers[name]
+            release(self._region[:start])
+        vars(self).update(vars(larger))
+
+
+class Wiring:
+    """The places of a stream's tensors in the tables of one version. A step then costs no Python for each of them."""
+
+    def __init__(self, version: Executable, carry: Mapping[str, str]) -> None:
+        self.version, signature = version, version.signature
+        self.rooms: dict[Names, Room] = {}
+        """Those whose growths are all carried, by the names of their inputs."""
+        self._places: dict[Names, tuple[Array, ...]] = {}
+        *offsets, self._words = accumulate((len(port.shape) for port in signature.inputs), initial=0)
+        for room, growths in signature.members.items():
+            names = tuple(signature.inputs[growth.input].name for growth in growths)
+            if all(carry.get(name) == signature.outputs[growth.output].name for name, growth in zip(names, growths)):
+                shapes = [
+                    offsets[g.input] + axis for g in growths for axis in range(len(signature.inputs[g.input].shape))
+                ]
+                lengths = [offsets[growth.input] + growth.axis for growth in growths]
+                outputs = [len(signature.arguments) + signature.early.index(growth.output) for growth in growths]
+                self.rooms[names] = room
+                self._places[names] = tuple(map(np.array, (shapes, lengths, [g.input for g in growths], outputs)))
+        placed = {growth for room in self.rooms.values() for growth in signature.members[room]}
+        inputs, self._placed = {growth.input for growth in placed}, frozenset(growth.output for growth in placed)
+        self.inputs = [
+            (port, offset) for i, (port, offset) in enumerate(zip(signature.inputs, offsets)) if i not in inputs
+        ]
+        """The other inputs, each with where its shape starts."""
+        self.outputs = [position for position in range(len(signature.outputs)) if position not in self._placed]
+        taken = {int(word) for places in self._places.values() for word in chain(*places[2:])}
+        self._pointers = len(signature.arguments) + len(signature.early)
+        self._free = [word for word in range(self._pointers) if word not in taken]
+
+    def plan(self, arrays: Sequence[Array], old: Mapping[Names, Growing], new: Mapping[Names, Growing]) -> Call | None:
+        """The call, if the version admits it. The `arrays` are the other inputs, and `new` may be the same as `old`."""
+        signature = self.version.signature
+        shapes, pointers = (
+            np.zeros(self._words + 3 * len(signature.members), np.int64),
+            np.zeros(self._pointers, np.int64),
+        )
+        for (port, offset), array in zip(self.inputs, arrays):
+            fixed = signature.fixed.get(port.name)
+            if array.ndim != len(port.shape) or (fixed is not None and fixed.tobytes() != array.tobytes()):
+                return None
+            shapes[offset : offset + array.ndim] = array.shape
+        for names, room in self.rooms.items():
+            (places, lengths, inputs, outputs), past, present = self._places[names], old[names], new[names]
+            shapes[places], shapes[lengths] = past.dims, past.length
+            pointers[inputs], pointers[outputs] = past.addresses, present.addresses
+            start = self._words + 3 * room.number
+            shapes[start : start + 3] = past.capacity, present.capacity, past.length if present is past else 0
+        return self.version.plan_for(address_of(shapes), Placed(self._placed, pointers.tolist(), self._free))

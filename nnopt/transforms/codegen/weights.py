@@ -1,0 +1,165 @@
+"""Weights that the graph computes from constants: the narrow ones stay narrow, and the others are computed once.
+
+Folding leaves such a large result alone, so without these rules a product would build its weights on every call.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import F32, Array
+from nnopt.core.shapes import dims
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.rewrite import ROUNDING, Patch, RulePass, analysis, one_of, rule, variables
+from nnopt.rewrite.trace import Trace
+from nnopt.schedule.graphs import SMALL_BYTES
+from nnopt.schedule.narrow import FEWEST_NARROW_ROWS
+from nnopt.transforms.codegen.stored_forms import StoredForm, blocks_in, halves_in
+from nnopt.transforms.declutter.matrices import AsMatrices
+
+Fixed = dict[SSAValue, Expr]
+
+a, b = variables("a b")
+einsum = one_of("einsum", nn.Einsum)
+
+
+def _readers_of_weights(block: Block) -> Iterator[tuple[nn.Op, Fixed]]:
+    """Each product and gather that depends on the inputs, with the expressions of the values before it that do not."""
+    fixed: Fixed = {}
+    for op in nn.ops_of(block):
+        if op.parent is None or isinstance(op.operator, nn.Structured | nn.Scatter):
+            continue
+        if op.operator.is_static and all(operand in fixed for operand in op.operands):
+            fixed[op.results[0]] = op.operator(*(fixed[operand] for operand in op.operands))
+        elif isinstance(op.operator, nn.Einsum | nn.Conv | nn.Gather):
+            yield op, {operand: fixed[operand] for operand in op.operands if operand in fixed}
+            fixed = fixed if op.parent is not None else _still_used(fixed, op)
+
+
+def _still_used(fixed: Fixed, gone: nn.Op) -> Fixed:
+    """It forgets what went with an op, so that the file's weights are freed one by one."""
+    dead = [value for value in reversed(fixed) if value.owner.parent is None]
+    for value in dead:
+        del fixed[value]
+    return fixed
+
+
+def _is_affordable(weights: Expr, trace: Trace) -> bool:
+    steps = [step for step in nn.post_order([weights]) if isinstance(step, nn.Apply)]
+    return trace.allowance.spend(sum(nn.work_to_evaluate(s.operator, [x.type for x in s.operands]) for s in steps))
+
+
+def _table_of(op: nn.Op, fixed: Fixed) -> Expr | None:
+    table = fixed.get(op.operands[0]) if op.operator == nn.Gather(0) else None
+    return table if table is not None and table.rank == 2 else None
+
+
+def _product_of(op: nn.Op, fixed: Fixed) -> AsMatrices | None:
+    if not isinstance(op.operator, nn.Einsum):
+        return None
+    return AsMatrices.of(
+        op.operator, [fixed.get(x) or nn.Value(x) for x in op.operands], [x in fixed for x in op.operands]
+    )
+
+
+def _suits(matrix: Expr | None) -> bool:
+    is_float = matrix is not None and dtypes.is_float(matrix.dtype) and matrix.dtype.itemsize <= 4
+    return (
+        matrix is not None
+        and is_float
+        and dims.is_at_least(matrix.shape[0], FEWEST_NARROW_ROWS)
+        and matrix.shape[1] != 0
+    )
+
+
+def _narrowly(op: nn.Op, product: AsMatrices | None, form: StoredForm, columns: dims.Dim) -> Patch:
+    """The same product or gather, on the stored form of a matrix with so many columns."""
+    dtype = nn.type_of(op.results[0]).dtype
+    if product is None:
+        rows = nn.NarrowGather(*form[:3])(nn.Value(op.operands[1]), *form.operands)
+        return Patch({op.results[0]: nn.cast(nn.sliced(rows, rows.rank - 1, 0, columns), dtype)})
+    operator, x = nn.NarrowMatMul(*form[:3], coarse=op.operator.parameters["coarse"]), nn.cast(product.data, F32)
+    if spare := -columns % operator.run:
+        x = nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), spare])
+    return Patch({op.results[0]: product.result(nn.cast(operator(x, *form.operands), dtype))})
+
+
+@analysis(numerics=ROUNDING)
+def decode_blocks_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
+    """(x @ w | w[i]) -> (narrow_matmul | narrow_gather), for w = (cast(codes) - zeros) * scales by blocks"""
+    for op, fixed in _readers_of_weights(block):
+        product = _product_of(op, fixed)
+        matrix = product.matrix if product else _table_of(op, fixed)
+        if matrix is None or not _suits(matrix) or not any(x.operator is nn.mul for x in nn.post_order([matrix])):
+            continue
+        if _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
+            yield _narrowly(op, product, form, matrix.shape[1])
+
+
+@analysis()
+def share_tied_halves(block: Block) -> Iterator[Patch]:
+    """w[i], x @ w.T -> narrow_gather, narrow_matmul, which hold one large table of 16-bit floats between them"""
+    tables: list[tuple[nn.Op, Array]] = []
+    for op, fixed in _readers_of_weights(block):
+        product = _product_of(op, fixed)
+        matrix = product.matrix if product else _table_of(op, fixed)
+        if matrix is None or not _suits(matrix) or not dims.is_at_least(2 * matrix.type.size, SMALL_BYTES):
+            continue
+        is_wanted = product is None or any(table.shape == matrix.shape for _, table in tables)
+        if not is_wanted or (halves := halves_in(matrix)) is None:
+            continue
+        if product is None:
+            tables.append((op, halves))
+        elif lookups := [(lookup, table) for lookup, table in tables if _same_bits(table, halves)]:
+            form = StoredForm.of_halves(lookups[0][1])
+            yield _narrowly(op, product, form, matrix.shape[1])
+            yield from (_narrowly(each, None, form, matrix.shape[1]) for each, _ in lookups if each.parent)
+
+
+def _same_bits(one: Array, other: Array) -> bool:
+    return one.dtype == other.dtype and np.array_equal(one.view(dtypes.I16), other.view(dtypes.I16))
+
+
+@analysis()
+def precompute_weights(block: Block, trace: Trace) -> Iterator[Patch]:
+    """product(x, f(constants)) -> product(x, constant), where 16-bit floats are only widened as they are read"""
+    for op, fixed in _readers_of_weights(block):
+        for operand, weights in fixed.items():
+            is_table = isinstance(op.operator, nn.Gather)
+            if nn.constant_of(operand) is not None or nn.is_widened_constant(operand):
+                continue
+            if is_table and (operand is not op.operands[0] or not _computes(weights)):
+                continue
+            if not _is_affordable(weights, trace):
+                continue
+            halves = halves_in(weights) if weights.dtype == F32 else None
+            ready = (
+                nn.constant(nn.evaluate_expression(weights, {}))
+                if halves is None
+                else nn.cast(nn.constant(halves), F32)
+            )
+            yield Patch({operand: ready})
+
+
+def _computes(table: Expr) -> bool:
+    """A gather reads through views for nothing, and computes an `iota` where it stands."""
+    return any(isinstance(x.operator, nn.Elementwise) for x in nn.post_order([table]))
+
+
+def may_round(einsum: nn.Einsum) -> bool:
+    return einsum.coarse
+
+
+@rule(einsum(a, b), when=may_round, setting="exact_activations")
+def keep_activations_exact(einsum: nn.Einsum, a: Expr, b: Expr) -> Expr:
+    """einsum(a, b, coarse = false)"""
+    return replace(einsum, coarse=False)(a, b)
+
+
+PREPARE_WEIGHTS = RulePass(
+    "nn-prepare-weights", [keep_activations_exact, decode_blocks_in_kernels, share_tied_halves, precompute_weights]
+)

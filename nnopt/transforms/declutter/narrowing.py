@@ -1,0 +1,66 @@
+"""nn-narrow-weights: gives up the precision of large float weights, for a user who has asked for that.
+
+It writes the same kind of expression as a quantized file has, and leaves the rest to code generation.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from xdsl.ir import Block
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import F16, F32, I8, Array
+from nnopt.core.shapes import dims
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.rewrite import LOSSY, Patch, RulePass, analysis
+from nnopt.rewrite.trace import Trace
+from nnopt.schedule.narrow import FEWEST_NARROW_ROWS, FEWEST_NARROW_WEIGHTS
+from nnopt.transforms.declutter.matrices import AsMatrices
+
+BLOCK = 32
+_ROWS_AT_ONCE = 1024
+"""This bounds the memory that quantizing takes."""
+
+
+def _in_blocks(matrix: Array, bits: int) -> tuple[Array, Array]:
+    """Codes and scales. A block's largest magnitude gets the most negative code, of which there is one more."""
+    padded = np.pad(matrix.astype(F32), [(0, 0), (0, -matrix.shape[1] % BLOCK)]).reshape(len(matrix), -1, BLOCK)
+    half = 2 ** (bits - 1)
+    scales = np.take_along_axis(padded, np.abs(padded).argmax(2, keepdims=True), 2) / -half
+    return np.rint(padded / np.where(scales == 0, 1, scales)).clip(-half, half - 1).astype(I8), scales
+
+
+def _narrowed(matrix: Array, kind: str) -> Expr | None:
+    rows, columns = matrix.shape
+    if not np.isfinite(matrix.astype(F16) if kind == "float16" else matrix).all():
+        return None
+    if kind == "float16":
+        return nn.cast(nn.constant(matrix, F16), F32) if matrix.dtype == F32 else None
+    parts = [_in_blocks(matrix[row : row + _ROWS_AT_ONCE], int(kind[3:])) for row in range(0, rows, _ROWS_AT_ONCE)]
+    codes, scales = map(np.concatenate, zip(*parts))
+    values = nn.reshape(nn.cast(nn.constant(codes), F32) * scales, (rows, dims.round_up(columns, BLOCK)))
+    return nn.cast(nn.sliced(values, 1, 0, columns), matrix.dtype)
+
+
+@analysis(numerics=LOSSY, setting="weights")
+def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
+    """(x @ w | w[i]) -> the same with w in float16, or as codes of 8 or 4 bits with a scale for each 32 of them"""
+    for op in nn.ops_of(block):
+        operands, product = [nn.Value(x) for x in op.operands], None
+        if isinstance(op.operator, nn.Einsum):
+            product = AsMatrices.of(op.operator, operands, [x.array is not None for x in operands])
+        matrix = product.matrix if product else operands[0] if op.operator == nn.Gather(0) else None
+        if matrix is None or (array := matrix.array) is None or array.ndim != 2:
+            continue
+        is_large = len(array) >= FEWEST_NARROW_ROWS and array.shape[1] >= BLOCK and array.size >= FEWEST_NARROW_WEIGHTS
+        is_float = array.dtype == F32 or dtypes.is_half(array.dtype)
+        if is_large and is_float and (narrow := _narrowed(array, trace.settings.weights or "")):
+            if product is None:
+                yield Patch({op.results[0]: nn.gather(narrow, operands[1], 0)})
+            else:
+                rows = nn.LETTERS[2 : product.data.rank + 1]
+                yield Patch({op.results[0]: product.result(nn.einsum(product.data, narrow, f"{rows}a,ba->{rows}b"))})
+
+
+NARROW_WEIGHTS = RulePass("nn-narrow-weights", [narrow_weights], waits=True)
