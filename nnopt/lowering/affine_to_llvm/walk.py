@@ -270,7 +270,7 @@ class FunctionWalk:
         used = {root_of(operand): None for op in loop.body.walk() for operand in op.operands}
         earlier = [value for value in used if value in self.values and isinstance(value.owner, Operation)]
         typed = [("ptr" if isinstance(x.type, MemRefType) else type_text(x.type), self.values[x]) for x in earlier]
-        return list(dict.fromkeys(pair for pair in typed if pair[1].startswith("%v")))
+        return list(dict.fromkeys(pair for pair in typed if pair[1].startswith("%")))
 
 
 def _parallel_nest(outermost: ForOp) -> list[ForOp]:

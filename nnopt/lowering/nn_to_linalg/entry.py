@@ -112,7 +112,7 @@ class Entry(FunctionBuilder):
 
         key = (padding.low, padding.high, repr(padding.value), tensor.dtype)
         built = self._kernel(key, group, [x.layout for x in (*operands, tensor)], build, padding.low + padding.high)
-        self._invoke(built, operands, [tensor])
+        self._invoke(built, operands[: len(built.inputs)], [tensor])  # an empty border reads no value
 
     def _kernel(
         self,

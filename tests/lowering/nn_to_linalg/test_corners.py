@@ -114,3 +114,8 @@ def test_some_hundred_equal_terms_do_not_drift(shape, over):
     for value in 0.56031424, 1.0114676:
         for total in nn.reduce_sum(x, over), nn.sum_pool(x, window, ones, ones, zeros, zeros):
             check(total, given={x: np.full(shape, value, np.float32)}, tolerance=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_pad_that_adds_nothing_of_a_value_from_data(shape):
+    check(nn.pad(tensor(*shape), tensor(), [0] * len(shape), [0] * len(shape)), optimize=False)
