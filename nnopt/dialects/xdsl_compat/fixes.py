@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from xdsl import builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.ir import Operation
@@ -17,6 +18,11 @@ from nnopt.core.errors import Error, suggestion
 
 # xDSL's own pattern takes exponential time on a string that is not closed, or that holds a bad escape.
 MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+# An implicit builder, which `linalg.fill` uses, swaps a method of all ops as it starts and ends. Two threads that do so
+# at once leave each other's hooks behind. The hook acts only in the thread that has a builder, so one can stay.
+builder._override_operation_post_init()
+builder._override_operation_post_init = lambda: Operation.__post_init__
 
 
 class _SubscriptParser(AffineParser):

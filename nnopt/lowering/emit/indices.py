@@ -120,12 +120,23 @@ class Indices(dict[SSAValue, Dim]):
             steps = self.range(loop)
             self[value] = steps.value_at(counter(f"%counter{len(self)}", steps.start, steps.stop))
         elif is_index_arithmetic(op):
-            self[value] = compute_index(op, self.all(op.operands))
+            self._compute(op)
         elif isinstance(op, SizeOp):
             self[value] = dims.symbol(op.symbol.data)
         else:
             self[value] = dims.symbol(f"%unknown{len(self)}")
         return self[value]
+
+    def _compute(self, last: Operation) -> None:
+        """Enters the result of some arithmetic after its operands, without recursion: a long sum is a long chain."""
+        waiting = [last]
+        while waiting:
+            op = waiting[-1]
+            owners = (operand.owner for operand in op.operands if operand not in self)
+            if earlier := [owner for owner in owners if isinstance(owner, Operation) and is_index_arithmetic(owner)]:
+                waiting += earlier
+            elif waiting.pop().results[0] not in self:
+                self[op.results[0]] = compute_index(op, self.all(op.operands))
 
     def all(self, values: Sequence[SSAValue]) -> list[Dim]:
         return [self[value] for value in values]

@@ -6,9 +6,11 @@ When the first half of a test fails after an upgrade, xDSL has mended the fault 
 import inspect
 import math
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from xdsl.builder import ImplicitBuilder
 from xdsl.context import Context
 from xdsl.dialects.affine import Affine
 from xdsl.dialects.arith import Arith
@@ -18,6 +20,7 @@ from xdsl.dialects.linalg import Linalg
 from xdsl.dialects.memref import MemRef
 from xdsl.dialects.scf import Scf
 from xdsl.dialects.tensor import Tensor
+from xdsl.ir import Block, Operation
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
@@ -152,3 +155,14 @@ def test_what_upstream_prints_is_read(op):
     with pytest.raises((ParseError, VerifyException)):
         stock(text).parse_module().verify()
     verify(ours(text).parse_module())
+
+
+def test_implicit_builders_of_two_threads_leave_no_hook_behind():
+    assert "Operation.__post_init__ = old_post_init" in inspect.getsource(ImplicitBuilder)
+    hook, first, second = Operation.__post_init__, ImplicitBuilder(Block()), ImplicitBuilder(Block())
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        other.submit(second.__exit__, None, None, None).result()
+    assert Operation.__post_init__ is hook

@@ -109,3 +109,10 @@ def test_loops_in_loops_are_refused_before_they_are_unrolled():
     ports = "(float[1] x) => (y, z) <int64 n = {1000}, bool go = {1}>"
     with pytest.raises(nnopt.Error, match="with its loops unrolled, the model has more nodes than the limit"):
         nnopt.load(parse(f"g {ports} {{ y, z = Loop<body = {outer}>(n, go, x, x) }}"))
+
+
+def test_a_sum_of_hundreds_of_open_lengths_takes_no_stack():
+    feeds = {f"x{i}": floats(RNG, i % 3) for i in range(400)}
+    ports = ", ".join(f"float[?] {name}" for name in feeds)
+    model = parse(f"g ({ports}) => (float[?] y) {{ y = Concat<axis=0>({', '.join(feeds)}) }}")
+    np.testing.assert_array_equal(nnopt.compile(model).run(feeds)[0], np.concatenate(list(feeds.values())))
