@@ -1,19 +1,19 @@
-"""Teach the optimizer a rule and a pass of your own, prove them, and compile with them."""
+"""Teach the optimizer a rule and a pass of your own, check them, and compile with them."""
 
 import numpy as np
 
 import nnopt
 from nnopt.dialects import nn
-from nnopt.rewrite import ROUNDING, Pass, Patch, rule, variables
+from nnopt.rewrite import EXACT, ROUNDING, Pass, Patch, rule, variables
 
 MODEL = b"""
 func.func @main(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
-  %size = nn.abs %x : tensor<3x5xf32>
-  %sine = nn.sin %size : tensor<3x5xf32>
-  %cosine = nn.cos %size : tensor<3x5xf32>
+  %sine = nn.sin %x : tensor<3x5xf32>
+  %cosine = nn.cos %x : tensor<3x5xf32>
   %product = nn.mul %cosine, %sine : tensor<3x5xf32>
-  %root = nn.sqrt %size : tensor<3x5xf32>
-  %again = nn.abs %root : tensor<3x5xf32>
+  %whole = nn.floor %x : tensor<3x5xf32>
+  %square = nn.square %whole : tensor<3x5xf32>
+  %again = nn.round %square : tensor<3x5xf32>
   %y = nn.add %product, %again : tensor<3x5xf32>
   return %y : tensor<3x5xf32>
 }
@@ -27,23 +27,23 @@ def double_the_angle(x):
     return nn.sin(x * 2) * 0.5
 
 
-class DropNeedlessAbs(Pass):
-    """Follows signs through the whole graph, which no single pattern could."""
+class DropNeedlessRounding(Pass):
+    """Follows whole numbers through the graph, which no single pattern could."""
 
-    name = "drop-needless-abs"
+    name = "drop-needless-rounding"
 
     def patches(self, block, trace):
-        non_negative = set()
+        whole, roundings = set(), (nn.floor, nn.ceil, nn.round_even)
         for op in nn.ops_of(block):
-            follows = bool(op.operands) and all(operand in non_negative for operand in op.operands)
-            if op.operator is nn.absolute and follows:
-                yield Patch({op.results[0]: nn.Value(op.operands[0])})
-            elif op.operator in (nn.absolute, nn.exp) or (follows and op.operator in (nn.add, nn.mul, nn.sqrt)):
-                non_negative.add(op.results[0])
+            follows = bool(op.operands) and all(operand in whole for operand in op.operands)
+            if op.operator in roundings and follows:
+                yield Patch({op.results[0]: nn.Value(op.operands[0])}, numerics=EXACT)
+            elif op.operator in roundings or (follows and op.operator in (nn.add, nn.mul, nn.square)):
+                whole.add(op.results[0])
 
 
 def main():
-    ours = [double_the_angle, DropNeedlessAbs()]
+    ours = [double_the_angle, DropNeedlessRounding()]
     print(double_the_angle.equation)
 
     # The checking mode evaluates both sides of each patch on random inputs, and raises if they differ.

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from nnopt.core.system.forks import import_whole as _import_whole
 
 if TYPE_CHECKING:
-    from nnopt.api import compile, evaluate, load, optimize, save
+    from nnopt import onnx as onnx
+    from nnopt.api import build, compile, evaluate, load, optimize, save
     from nnopt.core.errors import Error
     from nnopt.core.settings import Settings
     from nnopt.pipeline.presets import Optimizer
@@ -19,20 +20,36 @@ if TYPE_CHECKING:
     from nnopt.runtime.stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Model", "Optimizer", "Settings", "Stream", "compile", "evaluate", "load", "optimize", "save"]
+__all__ = [
+    "Error",
+    "Model",
+    "Optimizer",
+    "Settings",
+    "Stream",
+    "build",
+    "compile",
+    "evaluate",
+    "load",
+    "optimize",
+    "save",
+]
 
 _HOMES = {
-    **dict.fromkeys(("compile", "evaluate", "load", "optimize", "save"), "nnopt.api"),
+    **dict.fromkeys(("build", "compile", "evaluate", "load", "optimize", "save"), "nnopt.api"),
     "Error": "nnopt.core.errors",
     "Model": "nnopt.runtime.model",
     "Optimizer": "nnopt.pipeline.presets",
     "Settings": "nnopt.core.settings",
     "Stream": "nnopt.runtime.stream",
 }
+_PACKAGES = ("onnx",)
+"""Public too, but not in `__all__`: `from nnopt import *` must not hide the packages that have the same names."""
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 
     def __getattr__(name: str) -> object:
+        if name in _PACKAGES:
+            return _import_whole(f"nnopt.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'nnopt' has no attribute '{name}'")
         return globals().setdefault(name, getattr(_import_whole(_HOMES[name]), name))

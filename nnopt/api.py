@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -78,6 +78,21 @@ def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -
     module = read_module(source, _shapes(shapes))
     if shapes and nn.is_lowered(module):
         raise Error("shapes can be pinned only at the nn stage; this module is already lowered")
+    return module
+
+
+def build(function: Callable[..., Any], /, **inputs: tuple[Any, Sequence[int | str | None]]) -> ModuleOp:
+    """Make a module of a function of `nn` expressions.
+
+    Args:
+        function: It takes the inputs by name, and returns an expression, a list of them, or a dictionary by name.
+        inputs: For each input its dtype and its shape, in which a name or None is an open dimension.
+    """
+    import_whole("nnopt.sources.loading")
+    from nnopt.dialects import nn
+    from nnopt.sources.loading import verify
+
+    verify(module := nn.module_from(function, inputs), "the function gives no valid module")
     return module
 
 

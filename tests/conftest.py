@@ -20,3 +20,17 @@ def tool():
         return shutil.which(name) or (pytest.fail if os.environ.get("NNOPT_CI") else pytest.skip)(f"needs {name}")
 
     return find
+
+
+@pytest.fixture
+def own_ops():
+    """The ops and importers that a test defines are gone afterwards."""
+    from nnopt.dialects import nn
+    from nnopt.onnx.importer import outside, schemas
+
+    known = [(registry, set(registry)) for registry in (nn.OPERATORS, outside.CONVERTERS)]
+    yield
+    for registry, names in known:
+        for name in set(registry) - names:
+            del registry[name]
+    schemas.schema_of.cache_clear()

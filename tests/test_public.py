@@ -8,11 +8,11 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.catalogue import catalogue
 from nnopt.tools import cli, opt
 from nnopt.tools.passes import PASSES, options_of
 
-MODULES = ("nnopt", "nnopt.backend", "nnopt.rewrite", "nnopt.dialects.nn")
+MODULES = ("nnopt", "nnopt.backend", "nnopt.onnx", "nnopt.rewrite", "nnopt.dialects.nn")
 MEMBERS = {
     "Model": "__call__ inputs metadata outputs prepare run stream threads versions",
     "Stream": "inputs length outputs reset run select state truncate",
@@ -21,7 +21,7 @@ MEMBERS = {
     "Checks": "PARANOID PASSES PATCHES",
     "Pass": "is_applicable name patches priority reset waits",
     "Patch": "__init__",
-    "Rule": "equation",
+    "Rule": "equation example",
     "RulePass": "__init__",
     "RuleSet": "__init__",
     "Session": "optimize",
@@ -61,7 +61,7 @@ def surface():
     yield from flags("nnopt", cli.build_parser())
     yield from flags("nnopt-opt", opt.build_parser())
     yield from (f"pass {name}{{{' '.join(options_of(kind))}}}" for name, kind in PASSES.items())
-    yield from sorted(f"rule {entry.name}" for entry in rule_table())  # settings, and so pickles, name them
+    yield from sorted(f"rule {entry.name}" for entry in catalogue())  # settings, and so pickles, name them
 
 
 def test_the_public_names_are_those_on_record():

@@ -19,9 +19,10 @@ def verify_module(module: ModuleOp) -> None:
     """Raises InvalidOp. A lowered module is checked only op by op; its stage has a verifier for the rest."""
     if not nn.is_lowered(module):
         for op in module.ops:
-            if not isinstance(op, FuncOp):
+            if isinstance(op, FuncOp):
+                _verify_function(op)
+            elif op.name != "pdl.pattern":  # for the pass apply-pdl
                 raise InvalidOp(op, "a module holds only functions")
-            _verify_function(op)
     verify(module)
 
 

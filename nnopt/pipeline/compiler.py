@@ -23,6 +23,7 @@ from nnopt.lowering.nn_to_linalg.placement import to_linalg
 from nnopt.lowering.stages import AFFINE, KERNELS, LINALG, LOOPS, MEMREF, NN, Stage
 from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes, with_users_passes
 from nnopt.rewrite import Checks, Pass
+from nnopt.rewrite.driver import Witness
 
 Observer = Callable[[str, ModuleOp], None]
 
@@ -35,6 +36,7 @@ class Options:
     settings: Settings = field(default_factory=Settings)
     passes: tuple[Any, ...] = ()
     """A user's rules and passes."""
+    witness: Witness | None = None
     plain: bool = False
     """Ignore the schedules, and write scalar loops."""
     fenced: bool = False
@@ -45,15 +47,17 @@ class Options:
 
 @dataclass(frozen=True)
 class Optimization:
-    """A phase that rewrites the `nn` dialect by rules. A user's own join the one that gives a portable graph."""
+    """A phase that rewrites the `nn` dialect by rules. A user's own run in the first, unless they join a pass."""
 
     name: str
     gives: Stage
     passes: Callable[[Target], list[Pass]]
 
     def optimizer(self, options: Options) -> Optimizer:
-        theirs = options.passes if self.gives is NN else ()
-        return with_users_passes(self.passes(options.target), theirs, options.settings).checking(Checks.PATCHES)
+        ours = self.passes(options.target)
+        optimizer = with_users_passes(ours, options.passes, options.settings, only_joining=self.gives is not NN)
+        optimizer.witness = options.witness
+        return optimizer.checking(Checks.PATCHES)
 
     def run(self, module: ModuleOp, options: Options) -> None:
         self.optimizer(options).optimize(module)

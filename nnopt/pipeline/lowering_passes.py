@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from nnopt.core.target import target_named
+from nnopt.dialects.text.modules import adopt
 from nnopt.lowering.stages import stage_of
 from nnopt.pipeline.compiler import PIPELINE, Conversion, Options, blaming_input
 
@@ -21,6 +22,7 @@ def _as_pass(conversion: Conversion) -> type[ModulePass]:
     def apply(self: Any, ctx: Context, op: ModuleOp) -> None:
         given = {**_SPELLED["target"], **asdict(self)}
         target = target_named(given.pop("target"), given.pop("threads"))
+        adopt(op)
         with blaming_input(stage_of(op)):
             conversion.run(op, Options(target, **given))
 

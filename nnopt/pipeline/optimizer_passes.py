@@ -1,8 +1,8 @@
-"""The optimizer's pipelines and passes as xDSL passes, by name, and the list of their rules."""
+"""The optimizer's pipelines and passes as xDSL passes, by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,10 +10,17 @@ from xdsl.passes import ModulePass
 
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
+from nnopt.dialects import nn
+from nnopt.dialects.text.modules import adopt
+from nnopt.lowering.stages import NN
 from nnopt.pipeline.compiler import PIPELINE, Optimization
-from nnopt.pipeline.presets import Optimizer
-from nnopt.rewrite import Checks, Pass
+from nnopt.pipeline.presets import Optimizer, with_users_passes
+from nnopt.rewrite import EXACT, Checks, Pass, Rewrite, Rule
+from nnopt.rewrite.passes import CanonicalPatterns
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
+from nnopt.transforms.declutter.simplify import SIMPLIFY
+
+_OPTIMIZATIONS = [phase for phase in PIPELINE if isinstance(phase, Optimization)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +28,8 @@ class OptimizerPass(ModulePass, Settings):
     """A pass or a pipeline for xDSL. Its options are the settings and these."""
 
     passes: ClassVar[Callable[[Target], list[Pass]]]
+    takes_users_passes: ClassVar[bool]
+    """If not, it takes only those of a user's rules that join it."""
 
     disabled_rules: tuple[str, ...] = ()
     steps: int | None = None
@@ -30,61 +39,48 @@ class OptimizerPass(ModulePass, Settings):
     target: str = "host"
     threads: int = 1
 
-    def optimizer(self) -> Optimizer:
+    def optimizer(self, theirs: Sequence[Pass | Rewrite] = ()) -> Optimizer:
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-        passes = type(self).passes(target_named(self.target, self.threads)) if self.optimize else []
-        optimizer = Optimizer(passes, settings).stopping_at(self.steps)
+        ours = type(self).passes(target_named(self.target, self.threads))
+        optimizer = with_users_passes(ours, theirs, settings, only_joining=not self.takes_users_passes)
+        optimizer = optimizer.stopping_at(self.steps)
         return optimizer.checking(Checks.PARANOID if self.check else Checks.PASSES)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        adopt(op)
         self.optimizer().optimize(op)
 
 
-def _named(spelling: str, choose: Callable[[Target], list[Pass]]) -> type[OptimizerPass]:
+def named_pass(spelling: str, choose: Callable[[Target], list[Pass]], *, is_open: bool = False) -> type[OptimizerPass]:
     """xDSL tells passes apart by class."""
 
     class Named(OptimizerPass):
         name = spelling
         passes = choose
+        takes_users_passes = is_open
 
     return Named
 
 
 def _all_passes(target: Target) -> dict[str, Pass]:
-    optimizations = [phase for phase in PIPELINE if isinstance(phase, Optimization)]
-    return {one.name: one for phase in optimizations for one in phase.passes(target)}
+    return {one.name: one for phase in _OPTIMIZATIONS for one in phase.passes(target)}
 
 
 def _alone(name: str) -> type[OptimizerPass]:
-    return _named(name, lambda target: [_all_passes(target)[name]])
+    return named_pass(name, lambda target: [_all_passes(target)[name]])
 
 
-_EVERY_PASS = _all_passes(target_named("avx2"))
+EVERY_PASS = _all_passes(target_named("avx2"))
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
-        _named("nn-prop-consts", lambda target: [FOLD_CONSTANTS]),
-        *(_named(phase.name, phase.passes) for phase in PIPELINE if isinstance(phase, Optimization)),
-        *map(_alone, _EVERY_PASS),
+        named_pass("nn-prop-consts", lambda target: [FOLD_CONSTANTS]),
+        *(named_pass(phase.name, phase.passes, is_open=phase.gives is NN) for phase in _OPTIMIZATIONS),
+        *map(_alone, EVERY_PASS),
     )
 }
 
-
-class RuleEntry(NamedTuple):
-    name: str
-    pass_name: str
-    label: str
-    equation: str
-    conditions: tuple[str, ...]
-    """The setting and the guards that must hold."""
-
-
-def rule_table() -> list[RuleEntry]:
-    """Each built-in rule once, under the first pass that uses it."""
-    entries: dict[str, RuleEntry] = {}
-    for one in _EVERY_PASS.values():
-        for rule in one.rules:
-            entry = RuleEntry(rule.name, one.name, rule.numerics.value, rule.equation, tuple(rule.conditions))
-            entries.setdefault(rule.name, entry)
-    return list(entries.values())
+nn.CANONICAL_PATTERNS.append(
+    CanonicalPatterns(rule for rule in SIMPLIFY.rules if isinstance(rule, Rule) and rule.numerics is EXACT)
+)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Self
 
+from nnopt.core.errors import Error, suggestion
 from nnopt.core.settings import Settings
 from nnopt.core.target import Target, target_named
 from nnopt.rewrite import Pass, Rewrite
@@ -17,11 +18,12 @@ from nnopt.transforms.declutter.arithmetic import DIV_TO_MUL
 from nnopt.transforms.declutter.axes import CHANGE_AXES
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 from nnopt.transforms.declutter.duplicates import PUSH_SPLIT_DOWN
+from nnopt.transforms.declutter.layers import MERGE_LAYERS
 from nnopt.transforms.declutter.narrowing import NARROW_WEIGHTS
 from nnopt.transforms.declutter.products import CONCAT_THEN_EINSUM
 from nnopt.transforms.declutter.quantized import USE_INTEGERS
 from nnopt.transforms.declutter.recognize import RECOGNIZE
-from nnopt.transforms.declutter.scale_and_bias import FUSE_AFFINE
+from nnopt.transforms.declutter.scaled_weights import FUSE_AFFINE
 from nnopt.transforms.declutter.simplify import SIMPLIFY
 from nnopt.transforms.declutter.slices import PUSH_SLICE_UP
 
@@ -38,6 +40,7 @@ def declutter_passes() -> list[Pass]:
         PUSH_SPLIT_DOWN,
         CONCAT_THEN_EINSUM,
         CHANGE_AXES,
+        MERGE_LAYERS,
         NARROW_WEIGHTS,
     ]
 
@@ -56,6 +59,13 @@ def codegen_passes(target: Target) -> list[Pass]:
 
 class Optimizer(Driver):
     """A list of passes that rewrites modules in place. Start from a preset, or from `Optimizer()` and add your own."""
+
+    def add_pass(self, new: Pass | Rewrite, index: int | None = None) -> None:
+        if isinstance(new, Rewrite) and new.joins is not None:
+            known = {one.name for one in (*self.passes, *declutter_passes(), *codegen_passes(target_named("avx2")))}
+            if new.joins not in known:
+                raise Error(f"rule {new.name} joins '{new.joins}', which is no pass{suggestion(new.joins, known)}")
+        super().add_pass(new, index)
 
     @classmethod
     def prop_consts(cls, settings: Settings | None = None) -> Self:
@@ -77,12 +87,22 @@ class Optimizer(Driver):
         return cls(passes if settings is None or settings.optimize else [], settings)
 
 
-def with_users_passes(ours: list[Pass], theirs: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:
-    """An optimizer of both, which `optimize=False` switches off alike."""
-    optimizer = Optimizer(ours if settings.optimize else [], settings)
-    for each in theirs if settings.optimize else ():
-        optimizer.add_pass(each)
+def with_users_passes(
+    ours: list[Pass], theirs: Iterable[Pass | Rewrite], settings: Settings, *, only_joining: bool = False
+) -> Optimizer:
+    """An optimizer of both, which `optimize=False` switches off alike.
+
+    With `only_joining`, it takes none of theirs but the rules that join one of ours.
+    """
+    optimizer, names = Optimizer(ours if settings.optimize else [], settings), {one.name for one in ours}
+    for each in sorted(theirs, key=lambda each: _joins(each) is not None) if settings.optimize else ():
+        if not only_joining or _joins(each) in names:
+            optimizer.add_pass(each)
     return optimizer
+
+
+def _joins(each: Pass | Rewrite) -> str | None:
+    return each.joins if isinstance(each, Rewrite) else None
 
 
 def declutter_with(passes: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:

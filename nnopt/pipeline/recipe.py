@@ -9,6 +9,7 @@ from typing import Any
 from nnopt.core.collector import paused_gc
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.outsiders import noting_outsiders
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
@@ -91,27 +92,24 @@ class Recipe:
         return self.cached.admitting(example, store) or self._build(example, store)
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
-        start, users_ops = time.perf_counter(), set[str]()
-        with paused_gc():
-            image = Image.build(self._compile(example, users_ops), store)
+        start = time.perf_counter()
+        with paused_gc(), noting_outsiders() as outsiders:
+            image = Image.build(self._compile(example), store)
         trim_heap()
         inputs = ", ".join(map(str, image.program.signature.inputs))
         _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
-        if not users_ops:
+        if not outsiders:
             self.cached.keep(image, is_first=example is None)
         return image
 
-    def _compile(self, example: Mapping[str, Array] | None, users_ops: set[str]) -> Program:
-        """It adds to `users_ops` the names of the ops in the model that a user has defined."""
+    def _compile(self, example: Mapping[str, Array] | None) -> Program:
         import_whole("nnopt.pipeline.compiler")
         import_whole("nnopt.sources.loading")
-        from nnopt.dialects import nn
         from nnopt.pipeline.compiler import Options, compile_module
         from nnopt.sources.loading import read_module, require_trust
 
         module = read_module(self.snapshot.source, self.shapes, example, self.fed, self.outputs)
         require_trust(module, self.trusted)
-        users_ops |= {op.operator.name for op in module.walk() if isinstance(op, nn.Op)} - nn.BUILT_IN
         program = compile_module(module, Options(self.target, self.settings, self.passes))
         # Lowered text was not specialised, so this is where it meets the shapes.
         signature = program.signature

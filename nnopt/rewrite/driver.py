@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from enum import IntEnum
@@ -50,6 +50,19 @@ class Checks(IntEnum):
     """The graph after each patch, and the patch's values on random inputs."""
 
 
+class Witness:
+    """Is shown what a driver does, and changes nothing."""
+
+    def look(self, block: Block, passes: Sequence[Pass], trace: Trace) -> None:
+        """Before the first of all the passes, and after each one."""
+
+    def before(self, step: Step, patch: Patch) -> None:
+        """Just before a patch is applied."""
+
+    def skipped(self, patch: Patch, reason: str) -> None:
+        pass
+
+
 class Driver:
     """A list of passes, with the settings and limits to run them under."""
 
@@ -58,9 +71,16 @@ class Driver:
         self.settings = settings or Settings()
         self.steps: int | None = None
         self.checks = Checks.PASSES
+        self.witness: Witness | None = None
 
     def add_pass(self, new: Pass | Rewrite, index: int | None = None) -> None:
-        """Insert at `index`, or else after the passes of the same or a higher priority. A rule becomes a pass."""
+        """Insert at `index`, or else after the passes of the same or a higher priority. A rule becomes a pass.
+
+        A rule that joins a pass goes into that pass, and does nothing if there is none of that name.
+        """
+        if isinstance(new, Rewrite) and new.joins is not None:
+            self.passes = [_joined(old, new) if old.name == new.joins else old for old in self.passes]
+            return
         if isinstance(new, Rewrite):
             new = RulePass(new.name, [new])
         if not isinstance(new, Pass):
@@ -144,6 +164,7 @@ class _Run:
         had_dead_ops = bool(remove_unused(op for block in self._blocks() for op in block.ops))
         settled: dict[int, int] = {}  # for each pass, the number of patches when it last had nothing to offer
         self.session.round, start = 0, None
+        self._show(self.driver.passes)
         while start != len(steps):
             self.session.round, start = self.session.round + 1, len(steps)
             for index, one in enumerate(self.driver.passes):
@@ -180,6 +201,12 @@ class _Run:
         tally.seconds += perf_counter() - start
         if self.driver.checks == Checks.PASSES and len(self.session.steps) > first:
             self._verify()
+        self._show([one])
+
+    def _show(self, passes: Sequence[Pass]) -> None:
+        if (witness := self.driver.witness) is not None:
+            for block in self._blocks():
+                witness.look(block, passes, self.session)
 
     def _sweep(self, one: Pass, block: Block) -> bool:
         first, self.sensitivity = len(self.session.steps), None
@@ -187,6 +214,8 @@ class _Run:
             patch.rule = patch.rule or one.name
             if reason := self._reason_to_skip(patch):
                 logger.debug("skipped, as %s: %s", reason, self.session.next_step(patch.rule, patch.source_nodes))
+                if self.driver.witness:
+                    self.driver.witness.skipped(patch, reason)
                 continue
             self._apply(patch)
             if self._is_stopped:
@@ -238,6 +267,8 @@ class _Run:
             raise session.error(f"no end after {self.budget} patches; the cycle is: {cycle}", step.rule, step.sources)
         for observe in session.observers:
             observe(step, patch)
+        if self.driver.witness:
+            self.driver.witness.before(step, patch)
         if self.checker:
             self.checker.before(patch)
         values, sources = patch.apply()
@@ -267,6 +298,12 @@ class _Run:
                 present = nn.guards_in(block)
                 if not all(guard.follows_from(present) for guard in guards):
                     nn.record_guards(block, guards)
+
+
+def _joined(old: Pass, rule: Rewrite) -> Pass:
+    if not isinstance(old, RulePass):
+        raise Error(f"rule {rule.name} cannot join {old.name}, which is not made of rules")
+    return old.joined_by(rule)
 
 
 def _precedes_a_definition(patch: Patch) -> bool:

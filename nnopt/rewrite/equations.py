@@ -1,5 +1,7 @@
-"""Patterns as text, for the list of rules."""
+"""Patterns and expressions as text, for the list of rules."""
 
+import dis
+import inspect
 from dataclasses import fields
 from typing import Any
 
@@ -15,7 +17,7 @@ def spell(pattern: nn.Expr, binding: int = 0) -> str:
         case nn.Var():
             return pattern.name
         case nn.Apply(operator=nn.Constant(value=nn.WeightsAttr() as literal)):
-            return f"{literal.array.item():g}" if literal.array.size == 1 else "constant"
+            return f"{float(literal.array.item()):.4g}" if literal.array.size == 1 else "constant"
         case nn.Apply(operands=(left, right)) if pattern.operator.name in _INFIX:
             sign, strength = _INFIX[pattern.operator.name]
             text = f"{spell(left, strength)} {sign} {spell(right, strength + 1)}"
@@ -44,6 +46,21 @@ def spell(pattern: nn.Expr, binding: int = 0) -> str:
         case patterns.Near(value, _):
             return f"~{value:.4g}"
     raise TypeError(f"a pattern cannot hold a {type(pattern).__name__}")
+
+
+def derived_right_side(pattern: nn.Expr, body: patterns.ByName) -> str | None:
+    """What a body builds from the pattern's variables, if that is all it can ever build: it must not branch."""
+    if not inspect.isfunction(body.function) or any("JUMP" in x.opname for x in dis.get_instructions(body.function)):
+        return None
+    used = inspect.getclosurevars(body.function)
+    homes = [inspect.getmodule(thing) for thing in used.globals.values() if not isinstance(thing, int | float)]
+    if used.builtins or used.nonlocals or not all(home and home.__name__.startswith(nn.__name__) for home in homes):
+        return None
+    try:
+        new = body(patterns.variables_of(pattern))
+        return spell(new if isinstance(new, nn.Expr) else nn.constant(new))
+    except Exception:  # it asked a variable for what only a value has
+        return None
 
 
 def spell_families(pattern: nn.Expr) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,26 +25,35 @@ class Match(NamedTuple):
     settings: Settings
 
     @property
-    def is_exclusive(self) -> bool:
-        """Whether the inner ops serve this match alone, so that replacing its root computes nothing twice."""
+    def shared_op(self) -> Operation | None:
+        """An inner op that serves others too, so that replacing the match's root would compute it twice."""
         inside = set(self.ops)
-        return all(use.operation in inside for op in inside - set(self.ops[:1]) for use in op.results[0].uses)
+        inner = (op for op in self.ops[1:] if op is not self.ops[0])
+        return next((op for op in inner if any(use.operation not in inside for use in op.results[0].uses)), None)
 
 
 Matches: TypeAlias = Sequence[Match]
 Matcher: TypeAlias = Callable[[SSAValue, Match], Matches]
 """Extends a match so far in every way that covers the value too."""
 OperandsMatcher: TypeAlias = Callable[[Sequence[SSAValue], Match], Matches]
+Adapter: TypeAlias = Callable[[nn.Expr, Matcher], Matcher]
+"""It is given each part of a pattern with its matcher, and gives the matcher to use in its place."""
+_Maker: TypeAlias = Callable[[nn.Expr], Matcher]
 
 
-def matcher(pattern: nn.Expr) -> Matcher:
+def matcher(pattern: nn.Expr, adapt: Adapter | None = None) -> Matcher:
+    plain = _matcher(pattern, partial(matcher, adapt=adapt))
+    return plain if adapt is None else adapt(pattern, plain)
+
+
+def _matcher(pattern: nn.Expr, make: _Maker) -> Matcher:
     match pattern:
         case nn.Var():
             return lambda value, so_far: _bind(so_far, pattern.name, nn.Value(value))
         case nn.Apply(operator=nn.Constant(value=nn.Var() as variable)):
             return _reading(nn.constant_of, variable.name)
         case nn.Apply(operator=nn.Constant(value=literal)):
-            return _number(lambda number: bool(number.item() == literal.array.item()))
+            return _number(lambda number: _is_literal(number, literal.array.item()))
         case patterns.Near(target, tolerance):
             return _number(lambda number: _is_near(number, target, tolerance))
         case patterns.Scalar(variable):
@@ -51,18 +61,18 @@ def matcher(pattern: nn.Expr) -> Matcher:
         case patterns.Known(variable):
             return _reading(_known_array, variable.name)
         case nn.Apply():
-            return _op(pattern)
+            return _op(pattern, make)
         case patterns.FamilyApply():
-            return _family(pattern)
+            return _family(pattern, make)
         case patterns.ViewApply():
-            return _view(pattern)
+            return _view(pattern, make)
         case patterns.Either(options):
-            choices = [matcher(option) for option in options]
+            choices = [make(option) for option in options]
             if len(choices) == 1:
                 return choices[0]
             return lambda value, so_far: [found for choice in choices for found in choice(value, so_far)]
         case patterns.Named(variable, inner):
-            first, second = matcher(inner), matcher(variable)
+            first, second = make(inner), make(variable)
             return lambda value, so_far: [both for found in first(value, so_far) for both in second(value, found)]
         case patterns.OtherThan(inner):
             unwanted = matcher(inner)
@@ -123,6 +133,20 @@ def _number(accepts: Callable[[np.generic], bool]) -> Matcher:
     return lambda value, so_far: (so_far,) if (n := _uniform(value, so_far)) is not None and accepts(n) else ()
 
 
+def _is_literal(number: np.generic, literal: float) -> bool:
+    """A literal stands for the nearest float of the constant's dtype, unless it overflows or vanishes there."""
+    if number.item() == literal:
+        return True
+    return (
+        dtypes.is_float(number.dtype) and 0 < abs(number.item()) < np.inf and number == np.array(literal, number.dtype)
+    )
+
+
+def _is_single(actual: object, wanted: object) -> bool:
+    """ONNX holds the attributes that are floats in float32."""
+    return isinstance(actual, float) and isinstance(wanted, float) and actual == float(np.float32(wanted))
+
+
 def _is_near(number: Any, target: float, tolerance: float) -> bool:
     if not dtypes.is_float(number.dtype):
         return False
@@ -130,11 +154,11 @@ def _is_near(number: Any, target: float, tolerance: float) -> bool:
     return abs(float(number) - target) <= max(tolerance * min(own / single, 1), own) * abs(target)
 
 
-def _op(pattern: nn.Apply) -> Matcher:
+def _op(pattern: nn.Apply, make: _Maker) -> Matcher:
     """A commutative op is tried with its operands in both orders."""
     name, commutative = f"nn.{pattern.operator.name}", pattern.operator.commutative
     parameters = list(pattern.operator.parameters.items())
-    operands = _operands(pattern.operands)
+    operands = _operands(pattern.operands, make)
 
     def match(value: SSAValue, so_far: Match) -> Matches:
         op = value.owner
@@ -147,7 +171,7 @@ def _op(pattern: nn.Apply) -> Matcher:
                 if not (bound := _bind(so_far, wanted.name, actual)):
                     return ()
                 so_far = bound[0]
-            elif actual != wanted:
+            elif actual != wanted and not _is_single(actual, wanted):
                 return ()
         values = tuple(op.operands)
         found = operands(values, so_far)
@@ -156,8 +180,8 @@ def _op(pattern: nn.Apply) -> Matcher:
     return match
 
 
-def _family(pattern: patterns.FamilyApply) -> Matcher:
-    family, operands = pattern.family, _operands(pattern.operands)
+def _family(pattern: patterns.FamilyApply, make: _Maker) -> Matcher:
+    family, operands = pattern.family, _operands(pattern.operands, make)
 
     def match(value: SSAValue, so_far: Match) -> Matches:
         op = value.owner
@@ -169,10 +193,10 @@ def _family(pattern: patterns.FamilyApply) -> Matcher:
     return match
 
 
-def _view(pattern: patterns.ViewApply) -> Matcher:
+def _view(pattern: patterns.ViewApply, make: _Maker) -> Matcher:
     """A case is matched with variables of its own, so that a view can stand inside itself."""
-    cases = [(case, matcher(case.pattern)) for case in pattern.view.cases]
-    subject = matcher(pattern.subject)
+    cases = [(case, make(case.pattern)) for case in pattern.view.cases]
+    subject = make(pattern.subject)
 
     def match(value: SSAValue, so_far: Match) -> Matches:
         matches: list[Match] = []
@@ -189,16 +213,16 @@ def _view(pattern: patterns.ViewApply) -> Matcher:
     return match
 
 
-def _operands(operands: Sequence[nn.Expr]) -> OperandsMatcher:
+def _operands(operands: Sequence[nn.Expr], make: _Maker) -> OperandsMatcher:
     """Fixed operands, with one run among them or a run on either side of them."""
     runs = [index for index, operand in enumerate(operands) if isinstance(operand, Each)]
-    fixed = _in_order([matcher(operand) for operand in operands if not isinstance(operand, Each)])
+    fixed = _in_order([make(operand) for operand in operands if not isinstance(operand, Each)])
     if not runs:
         return fixed
     if len(runs) > 1 and runs != [0, len(operands) - 1]:
         raise TypeError("two runs of operands must be the first and the last of a pattern's operands")
     count = len(operands) - len(runs)
-    first, last = (_run(operands[index]) for index in (runs[0], runs[-1]))
+    first, last = (_run(operands[index], make) for index in (runs[0], runs[-1]))
 
     def with_one_run(values: Sequence[SSAValue], so_far: Match) -> Matches:
         start, end = runs[0], runs[0] + len(values) - count
@@ -229,10 +253,10 @@ def _in_order(matchers: Sequence[Matcher]) -> OperandsMatcher:
     return match
 
 
-def _run(run: nn.Expr) -> OperandsMatcher:
+def _run(run: nn.Expr, make: _Maker) -> OperandsMatcher:
     """Each operand takes its first match, and may use the variables bound so far. None marks an unmatched variable."""
     assert isinstance(run, Each)
-    one, names = matcher(run.pattern), list(patterns.variables_of(run.pattern))
+    one, names = make(run.pattern), list(patterns.variables_of(run.pattern))
 
     def match(values: Sequence[SSAValue], so_far: Match) -> Matches:
         ops, rows = list(so_far.ops), []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
+from copy import copy
 from functools import lru_cache
 from time import perf_counter
 
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from nnopt.core.shapes.guards import collecting_guards
 from nnopt.dialects import nn
 from nnopt.rewrite.patch import Patch
 from nnopt.rewrite.patterns import may_match
@@ -73,9 +75,11 @@ class RuleSet(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         def is_allowed(patch: Patch) -> bool:
-            return not (
-                patch.is_held_back(self.trace.settings) and Sensitivity(op.get_toplevel_object()).forbids(patch)
-            )
+            ((old, new),) = patch.replacements.items()
+            if new.types != (nn.type_of(old),) or (isinstance(new, nn.Value) and new.value is old):
+                return False
+            is_held_back = patch.is_held_back(self.trace.settings)
+            return not (is_held_back and Sensitivity(op.get_toplevel_object()).forbids(patch))
 
         with np.errstate(all="ignore"):
             patch = next(filter(is_allowed, self.offers(op)), None) if isinstance(op, nn.Op) else None
@@ -83,6 +87,20 @@ class RuleSet(RewritePattern):
             created: list[Operation] = []
             values = nn.emit(list(patch.replacements.values()), created.append, source_nodes=patch.source_nodes)
             rewriter.replace(op, created, values)
+
+
+class CanonicalPatterns(RuleSet):
+    """For xDSL's `canonicalize`, which keeps no guards and knows no kernels, and so must touch neither."""
+
+    def offers(self, op: nn.Op) -> Iterator[Patch]:
+        if isinstance(owner := op.parent_op(), nn.Op) and isinstance(owner.operator, nn.Kernel):
+            return
+        with collecting_guards() as needed:
+            for each in (op, *(operand.owner for operand in op.operands)):
+                if isinstance(each, nn.Op):
+                    each.operator.result_types(list(map(nn.type_of, each.operands)), each.regions)
+            patches = list(super().offers(op))
+        yield from () if needed else patches
 
 
 class RulePass(Pass):
@@ -96,6 +114,12 @@ class RulePass(Pass):
         self, name: str, rules: Iterable[Rewrite], *, priority: int = 100, upwards: bool = False, waits: bool = False
     ) -> None:
         self.name, self.rules, self.priority, self.upwards, self.waits = name, tuple(rules), priority, upwards, waits
+
+    def joined_by(self, rule: Rewrite) -> RulePass:
+        """A copy with one more rule, which comes last."""
+        other = copy(self)
+        other.rules = (*self.rules, rule)
+        return other
 
     def patches(self, block: Block, trace: Trace) -> Iterator[Patch]:
         rules = RuleSet([rule for rule in self.rules if isinstance(rule, Rule)], trace)

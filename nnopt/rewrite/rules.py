@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from xdsl.ir import Block
 
-from nnopt.core.errors import Error, ShapeError
+from nnopt.core.errors import Error, ShapeError, suggestion
 from nnopt.core.settings import Settings
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
-from nnopt.rewrite.equations import spell, spell_families
-from nnopt.rewrite.matching import Match, Matcher, matcher
+from nnopt.rewrite.equations import derived_right_side, spell, spell_families
+from nnopt.rewrite.matching import Match, Matcher, Matches, matcher
 from nnopt.rewrite.patch import Numerics, Patch
 from nnopt.rewrite.patterns import ByName, variables_of
 from nnopt.rewrite.trace import Trace
@@ -21,6 +22,7 @@ from nnopt.rewrite.trace import Trace
 Guard: TypeAlias = Callable[..., object]
 Body: TypeAlias = Callable[..., "nn.Operand | None"]
 Algorithm: TypeAlias = Callable[..., Iterator[Patch]]
+F = TypeVar("F", bound=Callable[..., Any])
 
 RESULT, TRACE = "result", "trace"
 """Guards and bodies may ask for the matched value, and for the session's `Trace`, under these names."""
@@ -29,26 +31,54 @@ RULE_NAMES: set[str] = set()
 """Of every rule defined so far, users' included: the names that `Settings.disabled_rules` may hold."""
 
 
+class Example(NamedTuple):
+    """A graph on which a rewrite fires, as `nnopt.build` takes it."""
+
+    function: Callable[..., Any]
+    inputs: Mapping[str, Any]
+
+
+class Refusal(NamedTuple):
+    """Why a rule gave nothing where its pattern matched."""
+
+    reason: str
+
+
 class Rewrite:
     """Something that can be listed, counted, and switched off by name."""
 
-    def __init__(self, function: Callable[..., Any], numerics: Numerics, setting: str | None) -> None:
-        self.function, self.numerics, self.setting = function, numerics, setting
+    def __init__(
+        self, function: Callable[..., Any], numerics: Numerics, setting: str | None, joins: str | None
+    ) -> None:
+        self.function, self.numerics, self.setting, self.joins = function, numerics, setting, joins
         self.name: str = function.__name__
         self.__module__ = function.__module__
         self.guards: list[ByName] = []
+        self.examples: list[Example] = []
+        if setting is not None and setting not in (known := [field.name for field in fields(Settings)]):
+            raise Error(f"rule {self.name}: there is no setting '{setting}'{suggestion(setting, known)}")
         RULE_NAMES.add(self.name)
 
-    def is_enabled(self, settings: Settings) -> bool:
-        return (
-            self.name not in settings.disabled_rules
-            and (self.setting is None or getattr(settings, self.setting))
-            and (self.numerics is not Numerics.ASSUMES_FINITE or settings.fast_math)
-        )
+    def why_disabled(self, settings: Settings) -> str | None:
+        if self.name in settings.disabled_rules:
+            return "the setting disabled_rules names it"
+        if self.setting is not None and not getattr(settings, self.setting):
+            return f"the setting {self.setting} is off"
+        if self.numerics is Numerics.ASSUMES_FINITE and not settings.fast_math:
+            return "it assumes finite values, and the setting fast_math is off"
+        return None
 
-    @property
-    def equation(self) -> str:
-        raise NotImplementedError
+    def is_enabled(self, settings: Settings) -> bool:
+        return self.why_disabled(settings) is None
+
+    def example(self, **inputs: Any) -> Callable[[F], F]:
+        """Decorates a graph on which it fires, for a rewrite that the prover's own small graphs do not reach."""
+
+        def add(function: F) -> F:
+            self.examples.append(Example(function, inputs))
+            return function
+
+        return add
 
     @property
     def conditions(self) -> list[str]:
@@ -74,9 +104,18 @@ class Rule(Rewrite):
     """
 
     def __init__(
-        self, pattern: nn.Expr, body: Body, when: Sequence[Guard], numerics: Numerics, setting: str | None, shared: bool
+        self,
+        pattern: nn.Expr,
+        body: Body,
+        when: Sequence[Guard],
+        numerics: Numerics,
+        setting: str | None,
+        shared: bool,
+        joins: str | None,
     ) -> None:
-        super().__init__(body, numerics, setting)
+        super().__init__(body, numerics, setting, joins)
+        if not isinstance(pattern, nn.Expr):
+            raise Error(f"rule {self.name}: its pattern must be an expression, not {type(pattern).__name__}")
         self.pattern, self.body, self.guards, self.shared = pattern, ByName(body), list(map(ByName, when)), shared
         self.extras: dict[str, object] = {}
         available = {*variables_of(pattern), RESULT, TRACE}
@@ -87,59 +126,71 @@ class Rule(Rewrite):
 
     def given(self, **values: object) -> Rule:
         """A copy whose body and guards get these values in place of their parameters' defaults."""
+        return self.changed(extras=values)
+
+    def also_when(self, guard: Guard) -> Rule:
+        """A copy with one more guard."""
+        return self.changed(guards=[*self.guards, ByName(guard)])
+
+    def changed(self, **attributes: object) -> Rule:
         other = object.__new__(Rule)  # `copy` would take it by name, as pickle does
-        vars(other).update(vars(self), extras=values)
+        vars(other).update(vars(self), **attributes)
         return other
 
     @cached_property
     def _matcher(self) -> Matcher:
         return matcher(self.pattern)
 
+    def matches(self, op: nn.Op, settings: Settings) -> Matches:
+        return self._matcher(op.results[0], Match({}, (), settings))
+
     def replacement(self, op: nn.Op, trace: Trace, *, shared: bool = False) -> nn.Expr | None:
         """For the first match at `op` that neither a guard nor the body declines.
 
         An analysis that has judged the other users of the inner values itself passes `shared`.
         """
-        root = op.results[0]
-        for match in self._matcher(root, Match({}, (), trace.settings)):
-            if not (shared or self.shared or match.is_exclusive):
-                continue
-            bindings = {RESULT: nn.Value(root), TRACE: trace, **self.extras, **match.bindings}
-            if refusing := next((guard for guard in self.guards if not guard(bindings)), None):
-                trace.rules[self.name].refusals[refusing.name] += 1
-            elif (new := self._built(bindings, op, trace)) is not None:
-                return new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(root).dtype)
+        for match in self.matches(op, trace.settings):
+            if (shared or self.shared or match.shared_op is None) and isinstance(
+                new := self.judge(match, op, trace), nn.Expr
+            ):
+                return new
         return None
 
-    def _built(self, bindings: dict[str, object], op: nn.Op, trace: Trace) -> nn.Operand | None:
-        """Two ops on open dimensions may each fit some sizes, and together none. That is no fault of the rule."""
+    def arguments(self, match: Match, op: nn.Op, trace: Trace) -> dict[str, Any]:
+        return {RESULT: nn.Value(op.results[0]), TRACE: trace, **self.extras, **match.bindings}
+
+    def judge(self, match: Match, op: nn.Op, trace: Trace) -> nn.Expr | Refusal:
+        """Asks the guards and the body about one match."""
+        arguments = self.arguments(match, op, trace)
+        if refusing := next((guard for guard in self.guards if not guard(arguments)), None):
+            trace.rules[self.name].refusals[refusing.name] += 1
+            return Refusal(f"the guard {refusing.name} said no")
         try:
-            return self.body(bindings)
-        except ShapeError:
+            new = self.body(arguments)
+        except ShapeError:  # two ops on open dimensions may each fit some sizes, and together none
             if all(nn.type_of(operand).is_static for operand in op.operands):
                 raise
-        trace.rules[self.name].refusals["a replacement that fits no sizes"] += 1
-        return None
+            trace.rules[self.name].refusals["a replacement that fits no sizes"] += 1
+            return Refusal("its replacement fits no sizes")
+        if new is None:
+            return Refusal("its body declined")
+        return new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(op.results[0]).dtype)
+
+    @cached_property
+    def right_side(self) -> str | None:
+        """None for a body that computes, of which only an example can be shown."""
+        return derived_right_side(self.pattern, self.body)
 
     @property
     def equation(self) -> str:
-        return f"{spell(self.pattern)} -> {self._right_side()}{spell_families(self.pattern)}"
-
-    def _right_side(self) -> str:
-        """A body that computes nothing spells itself when it is given variables. Any other says it in its docstring."""
-        if text := inspect.getdoc(self.function):
-            return text.splitlines()[0]
-        try:
-            return spell(self.body(variables_of(self.pattern)))
-        except Exception:
-            return f"{self.name}({', '.join(self.body.parameters)})"
+        return f"{spell(self.pattern)} -> {self.right_side or '...'}{spell_families(self.pattern)}"
 
 
 class Analysis(Rewrite):
-    """An algorithm that looks at a whole block and offers patches. Its docstring starts with its equation."""
+    """An algorithm that looks at a whole block and offers patches. Its docstring starts with what it does."""
 
     @property
-    def equation(self) -> str:
+    def summary(self) -> str:
         return (inspect.getdoc(self.function) or self.name).splitlines()[0]
 
     def offer(self, block: Block, trace: Trace) -> Iterator[Patch]:
@@ -156,13 +207,15 @@ def rule(
     numerics: Numerics = Numerics.EXACT,
     setting: str | None = None,
     shared: bool = False,
+    joins: str | None = None,
 ) -> Callable[[Body], Rule]:
     """Make a rule of a function that builds the replacement for `pattern`, or gives None to decline.
 
     The function and the guards in `when` take the pattern's variables by name. `setting` names a field of `Settings`
-    that must be true. With `shared`, the rule also fires where the pattern's inner values have other users.
+    that must be true. With `shared`, the rule also fires where the pattern's inner values have other users. `joins`
+    names a pass, inside which alone the rule then runs.
     """
-    return lambda body: Rule(pattern, body, [when] if callable(when) else when, numerics, setting, shared)
+    return lambda body: Rule(pattern, body, [when] if callable(when) else when, numerics, setting, shared, joins)
 
 
 def analysis(*, numerics: Numerics = Numerics.EXACT, setting: str | None = None) -> Callable[[Algorithm], Analysis]:
@@ -170,4 +223,4 @@ def analysis(*, numerics: Numerics = Numerics.EXACT, setting: str | None = None)
 
     It may take `trace` as a second argument, for the settings and to use rules for its local steps.
     """
-    return lambda algorithm: Analysis(algorithm, numerics, setting)
+    return lambda algorithm: Analysis(algorithm, numerics, setting, None)

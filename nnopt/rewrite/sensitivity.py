@@ -81,7 +81,7 @@ def _behind_views(expr: nn.Expr) -> nn.Expr:
 
 def _is_recognition(new: nn.Expr) -> bool:
     """Whether it is one composite op on values that the graph has already."""
-    is_composite = isinstance(new, nn.Apply) and nn.is_composite(new.operator)
+    is_composite = isinstance(new, nn.Apply) and new.operator.is_composite
     return is_composite and all(isinstance(operand, nn.Value) for operand in new.operands)
 
 
@@ -102,6 +102,11 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
     if not isinstance(op, nn.Op):
         return ()
     operator, operands = op.operator, op.operands
+    if operator.is_users and operator.is_composite:
+        arguments = [nn.Placeholder(nn.type_of(operand)) for operand in operands]
+        block, _ = nn.build_block(arguments, [operator.expand(*arguments)])  # type: ignore[list-item]
+        inside = Sensitivity(block)
+        return [operand for operand, argument in zip(operands, block.args) if argument in inside]
     match operator:
         case nn.ArgSort() | nn.Bitcast() | nn.Opaque(is_smooth=False):
             return operands

@@ -16,3 +16,7 @@ MOST_FUSED_OPS = 48
 """Past this a kernel would run out of registers, and gain little more."""
 LONGEST_DECODING = 16
 """The most ops between the stored form of weights and their product, which bounds the search."""
+MOST_RANGE_STEPS, LARGEST_SCANNED = 32, 1 << 16
+"""The most ops that are followed, and the most elements of a constant that are read, to find a value's range."""
+MOST_CROSSED_VIEWS = 8
+"""The most views between a product and a scale that folds into it. A transposed convolution has up to six."""

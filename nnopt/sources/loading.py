@@ -42,7 +42,7 @@ def read_module(
         module = parse_module(decode(source.main.read(), file), file, verify=stages.verify)
     else:
         module = source.clone()
-        _verify(module, "the module is invalid")
+        verify(module, "the module is invalid")
     if outputs is not None:
         nn.require_nn_stage(module, "given other outputs")
         nn.keep_outputs(nn.entry_of(module), outputs)
@@ -95,7 +95,7 @@ def require_trust(module: ModuleOp, trusted: bool) -> ModuleOp:
     return module
 
 
-def _verify(module: ModuleOp, problem: str) -> None:
+def verify(module: ModuleOp, problem: str) -> None:
     try:
         stages.verify(module)
     except InvalidOp as error:
@@ -113,4 +113,4 @@ def _specialise(module: ModuleOp, shapes: Shapes, example: Mapping[str, Array] |
         signature.check(signature.accept(example))
     if sizes:
         nn.bind_symbols(nn.entry_of(module), sizes)
-        _verify(module, f"the model cannot take {', '.join(f'{name} = {size}' for name, size in sizes.items())}")
+        verify(module, f"the model cannot take {', '.join(f'{name} = {size}' for name, size in sizes.items())}")

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import groupby
+from importlib import import_module
 from pathlib import Path
 from typing import IO
 
@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 import nnopt
-from nnopt.core.errors import Error
+from nnopt.core.errors import Error, printable
 from nnopt.core.system.files import atomic_text, sparing
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects.text.modules import context, decode, parse_module, write_module
@@ -25,12 +25,14 @@ from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 from nnopt.lowering import stages
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.compiler import PIPELINE, Options, compile_module, lower
-from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.optimizer_passes import OptimizerPass
+from nnopt.rewrite.misses import WhyNot
 from nnopt.sources.formats import is_mlir
 from nnopt.tools import command
 from nnopt.tools.dot import format_dot
 from nnopt.tools.expectations import complaints, read_expectations
-from nnopt.tools.passes import PASSES, options_of, parse_passes
+from nnopt.tools.extensions import Extensions
+from nnopt.tools.passes import options_of, parse_passes
 
 SEPARATOR = "// -----"
 _SPLIT = re.compile(rf"^{SEPARATOR}[ \t]*$", re.MULTILINE)
@@ -39,6 +41,8 @@ EXAMPLES = """
     nnopt-opt model.onnx --emit=nn --elide-constants
     nnopt-opt net.mlir --pass-pipeline='builtin.module(nn-declutter{div-to-mul=false},cse)'
     nnopt-opt model.onnx --shape x=1x3x224x224 --emit=asm --target=avx512 -o model.s
+    nnopt-opt net.mlir --rules mine.py --why-not my_rule -p nn-declutter
+    nnopt-opt --prove-rules --rules mine.py
     nnopt-opt model.onnx --emit=dot | dot -Tsvg > model.svg
 """
 
@@ -59,6 +63,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--target", choices=("host", *PRESETS), default="host", help="the CPU for --emit (default: host)")
     add("--threads", type=command.positive, default=1, metavar="N", help="the threads for --emit (default: 1)")
+
+    add = parser.add_argument_group("rules").add_argument
+    help = "run a Python file of rules, passes, ops and importers; may be repeated"
+    add("--rules", type=Path, action="append", default=[], metavar="FILE", help=help)
+    add("--why-not", metavar="RULE", help="say where a rule nearly matched and what stopped it, on standard error")
+    add(
+        "--prove-rules", nargs="*", metavar="RULE", help="check these rules, or those of --rules, or all ours, and exit"
+    )
 
     add = parser.add_argument_group("what to print").add_argument
     for ours, upstream, help in (
@@ -83,10 +95,11 @@ def build_parser() -> argparse.ArgumentParser:
 class Job:
     """Takes modules through what the options ask for."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
+    def __init__(self, options: argparse.Namespace, extensions: Extensions) -> None:
+        self.options, self.extensions = options, extensions
         self.target = target_named(options.target, options.threads)
-        self.passes = parse_passes(options.pass_pipeline)
+        self.passes = parse_passes(options.pass_pipeline, extensions.pipeline_names)
+        self.why_not = None if options.why_not is None else extensions.rule(options.why_not)
         self.seconds: dict[str, float] = defaultdict(float)
         self.since = time.perf_counter()
 
@@ -109,37 +122,45 @@ class Job:
 
     def process(self, module: ModuleOp, out: IO[str]) -> None:
         self.lap("(read)")
+        witness = None if self.why_not is None else WhyNot(self.why_not)
+        compiling = Options(self.target, passes=tuple(self.extensions.members), witness=witness)
         for step in self.passes:
-            self.apply(step, module)
+            self.apply(step, module, compiling)
             self.after_pass(step.name, module)
         options = self.options
         if options.emit == "dot":
             out.write(format_dot(module))
         elif options.emit in ("llvm", "asm"):
-            out.write(self.translate(module))
+            out.write(self.translate(module, compiling))
         else:
             if options.emit:
-                lower(module, options.emit, Options(self.target), self.after_pass)
+                lower(module, options.emit, compiling, self.after_pass)
             style = {"generic": options.print_generic, "locations": options.print_locations}
             write_module(module, out, elide=options.elide_constants, **style)
+        for line in witness.report() if witness else ():
+            print(printable(line), file=sys.stderr)
         self.lap("(print)")
 
-    def apply(self, step: ModulePass, module: ModuleOp) -> None:
-        if not (self.options.statistics and hasattr(step, "optimizer")):
+    def apply(self, step: ModulePass, module: ModuleOp, compiling: Options) -> None:
+        if not isinstance(step, OptimizerPass):
             step.apply(context(), module)
             return
-        session = step.optimizer().session()
+        optimizer = step.optimizer(compiling.passes)
+        optimizer.witness = compiling.witness
+        session = optimizer.session()
         session.optimize(module)
+        if not self.options.statistics:
+            return
         print(f"{'hits':>6} {'seconds':>9}  {step.name}", file=sys.stderr)
         for tallies in session.passes, session.rules:
             for name, tally in tallies.items():
                 if tally.hits:
                     print(f"{tally.hits:6} {tally.seconds:9.4f}  {name}", file=sys.stderr)
 
-    def translate(self, module: ModuleOp) -> str:
+    def translate(self, module: ModuleOp, compiling: Options) -> str:
         from nnopt.runtime.jit import emit_assembly
 
-        program = compile_module(module, Options(self.target), self.after_pass)
+        program = compile_module(module, compiling, self.after_pass)
         text = program.llvm_ir if self.options.emit == "llvm" else emit_assembly(program.llvm_ir, program.target)
         self.lap(f"(to {self.options.emit})")
         return text
@@ -181,11 +202,12 @@ def _is_text(model: Bundle) -> bool:
     return not re.search(rb"[\0-\x08]", model.main.read(4096)) and model.text_form is None
 
 
-def _keeps_the_model(options: argparse.Namespace, model: Bundle) -> bool:
+def _keeps_the_model(job: Job, model: Bundle) -> bool:
     """Whether the output is all of the model, and in the format of the input."""
+    options = job.options
     is_partial = options.elide_constants or options.shape or options.verify_diagnostics
     conversions = {phase.name for phase in PIPELINE if phase.gives.is_lowered}
-    lowers = options.emit not in (None, "nn") or any(p.name in conversions for p in parse_passes(options.pass_pipeline))
+    lowers = options.emit not in (None, "nn") or any(p.name in conversions for p in job.passes)
     return is_mlir(model) and not is_partial and not lowers
 
 
@@ -197,29 +219,26 @@ def _output(name: str) -> AbstractContextManager[IO[str]]:
     return nullcontext(sys.stdout)
 
 
-def _list_passes() -> None:
-    for name, kind in PASSES.items():
+def _list_passes(extensions: Extensions) -> None:
+    for name, kind in extensions.pipeline_names.items():
         options = " ".join(options_of(kind))
         print(f"{name}{{{options}}}" if options else name)
 
 
-def _list_rules() -> None:
-    for pass_name, entries in groupby(rule_table(), lambda entry: entry.pass_name):
-        print(pass_name)
-        for entry in entries:
-            conditions = f"\n      if {', '.join(entry.conditions)}" if entry.conditions else ""
-            print(f"  {entry.name} ({entry.label})\n      {entry.equation}{conditions}")
-
-
 def _run(options: argparse.Namespace) -> int:
+    extensions = Extensions(options.rules)
+    if options.prove_rules is not None:
+        return import_module("nnopt.tools.rules").prove_rules(options.prove_rules, extensions)
     if options.list_passes or options.list_rules:
-        (_list_passes if options.list_passes else _list_rules)()
+        (_list_passes if options.list_passes else import_module("nnopt.tools.rules").list_rules)(extensions)
         return command.OK
     if options.print_patches:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("nnopt.rewrite").setLevel(logging.DEBUG)
-    job, model = Job(options), command.open_model(options.file)
-    with sparing(command.files_of(model)[_keeps_the_model(options, model) :]), _output(options.output) as out:
+    job, model = Job(options, extensions), command.open_model(options.file)
+    patterns = [Path(file) for step in job.passes if (file := getattr(step, "pdl_file", None))]
+    read = [*command.files_of(model)[_keeps_the_model(job, model) :], *options.rules, *patterns]
+    with sparing(read), _output(options.output) as out:
         if errors := job.process_file(model, out):
             for error in errors[:-1]:
                 command.print_error("nnopt-opt", error)

@@ -1,18 +1,44 @@
 """Reading `--pass-pipeline`."""
 
 import re
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.transforms.canonicalize import CanonicalizePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError
+from xdsl.utils.exceptions import ArgSpecParseError, InterpretationError, ParseError, VerifyException
 
 from nnopt.core.errors import Error, suggestion
 from nnopt.pipeline import lowering_passes, optimizer_passes
 
+
+@dataclass(frozen=True)
+class ApplyPdl(ModulePass):
+    """xDSL's pass, with errors in place of assertions. The patterns are those of a file, or else of the module."""
+
+    name = "apply-pdl"
+    pdl_file: str | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        from xdsl.transforms.apply_pdl import ApplyPDLPass
+
+        if self.pdl_file is not None and not Path(self.pdl_file).is_file():
+            raise Error(f"apply-pdl: there is no file {self.pdl_file}")
+        try:
+            ApplyPDLPass(self.pdl_file).apply(ctx, op)
+        except (AssertionError, InterpretationError, ParseError, ValueError, VerifyException) as error:
+            raise Error(f"apply-pdl: {str(error).strip() or 'xDSL cannot run this pattern'}") from None
+
+
 PASSES: dict[str, type[ModulePass]] = {
+    "apply-pdl": ApplyPdl,
+    "canonicalize": CanonicalizePass,
     "cse": CommonSubexpressionElimination,
     "dce": DeadCodeElimination,
     **optimizer_passes.PASSES,
@@ -23,9 +49,9 @@ _ANCHOR = re.compile(r"(?:builtin\.module|func\.func|any)\(")
 _PIECE = re.compile(rf'\{{(?:"[^"]*"|[^}}"])*\}}|{_ANCHOR.pattern}|\)|\s+')
 
 
-def parse_passes(pipeline: str) -> list[ModulePass]:
+def parse_passes(pipeline: str, known: Mapping[str, type[ModulePass]] = PASSES) -> list[ModulePass]:
     try:
-        return [_build(spec) for spec in parse_pipeline(_flattened(pipeline))]
+        return [_build(spec, known) for spec in parse_pipeline(_flattened(pipeline))]
     except ArgSpecParseError as error:
         _, _, *excerpt = str(error).splitlines()
         raise Error("\n".join(["cannot read the pipeline", *excerpt])) from None
@@ -46,9 +72,9 @@ def _flattened(pipeline: str) -> str:
     return flat
 
 
-def _build(spec: ArgSpec) -> ModulePass:
-    if (kind := PASSES.get(spec.name)) is None:
-        raise Error(f"unknown pass '{spec.name}'{suggestion(spec.name, PASSES) or '; see --list-passes'}")
+def _build(spec: ArgSpec, known: Mapping[str, type[ModulePass]]) -> ModulePass:
+    if (kind := known.get(spec.name)) is None:
+        raise Error(f"unknown pass '{spec.name}'{suggestion(spec.name, known) or '; see --list-passes'}")
     options = options_of(kind)
     for name in spec.parameters:
         if name.replace("_", "-") not in options:

@@ -12,8 +12,8 @@ import pytest
 import nnopt
 from nnopt.core.target import target_named
 from nnopt.dialects.text.modules import format_module
+from nnopt.pipeline.catalogue import catalogue
 from nnopt.pipeline.compiler import Options, lower
-from nnopt.pipeline.optimizer_passes import rule_table
 
 TEXT = """// größe
 !rows = tensor<?x3xf32, #nn.dims<n, 3>>
@@ -234,7 +234,7 @@ def test_a_saved_module_stands_alone(layer, tmp_path):
 
 
 def test_every_listed_rule_can_be_disabled_in_a_new_process():
-    names = [entry.name for entry in rule_table()]
+    names = [entry.name for entry in catalogue()]
     script = f"import nnopt; nnopt.optimize(b'func.func @main() {{ return }}', nnopt.Settings(disabled_rules={names}))"
     subprocess.run([sys.executable, "-c", script], check=True)
 

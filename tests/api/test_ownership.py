@@ -69,9 +69,9 @@ def test_only_files_are_cached_unasked(layer, tmp_path):
     assert sorted(entry.name for entry in store.entries()) == ["(in memory)", "m.onnx"]
 
 
-def test_a_model_with_a_users_op_is_not_cached(monkeypatch):
-    monkeypatch.setitem(nn.OPERATORS, "scaled", None)
+def test_a_model_with_a_users_op_is_not_cached(own_ops):
     for factor in 2, 3:
+        nn.OPERATORS.pop("scaled", None)  # as a new process would find it
         scaled = nn.Function("scaled", 1, "f", expansion=lambda x, factor=factor: x * factor)
         assert nnopt.compile(module_of(scaled(tensor(1)))[0], cache=True)([1]) == factor
     with pytest.raises(nnopt.Error, match=r"nn\.gelu is taken"):

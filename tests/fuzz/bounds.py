@@ -22,6 +22,7 @@ from nnopt.dialects import nn
 ARITHMETIC_ULPS, LIBRARY_ULPS, WINOGRAD_ULPS = 2, 8, 32
 EXACT = {"min", "max", "neg", "abs", "floor", "ceil", "round", "rem", "cast"}
 LIBRARY = (nn.log, nn.log1p, nn.acos, nn.power, nn.rsqrt)
+PRODUCTS, LINEAR = (nn.Einsum, nn.Conv), (nn.add, nn.sub, nn.mul, nn.div, nn.neg)
 OUTLIER_SHARE = 1e-4
 """Of the terms in its own window: the most that data outside the window may change an output of a convolution."""
 
@@ -226,11 +227,19 @@ def _forest(operator, value, keys, nodes, values, walks):
     return result.opened(keys.is_open.any(1)[:, None, None])
 
 
+def _is_clash_of_infinities(operator, value, operands):
+    """Where infinities of both signs meet. Once two layers are merged, their weights have cancelled before that."""
+    tamed = (np.where(np.isinf(x.wide), np.ones_like(x.value), x.value) for x in operands)
+    return np.isnan(value.astype(F64)) & ~np.isnan(_apply(operator, *tamed).astype(F64))
+
+
 class Analysis:
     """Of one call. `is_finite` tells afterwards whether every value was an ordinary number."""
 
     def __init__(self, sizes, winograd):
         self.sizes, self.winograd, self.is_finite = dict(sizes), winograd, True
+        self.layers = {}
+        """By their ids, the values that a product gives, with nothing but linear steps after it."""
 
     def block(self, block, arguments):
         values = dict(zip(block.args, arguments))
@@ -262,10 +271,16 @@ class Analysis:
         return [*state, *(Ball(*map(np.stack, zip(*balls))) for balls in zip(*steps))]
 
     def operator(self, operator, operands):
-        if nn.is_composite(operator):
+        if operator.is_composite:
             return self.composite(operator, operands)
         value = _apply(operator, *(x.value for x in operands))
         result = self.primitive(operator, value, operands) if value.size and operands else Ball.exact(value)
+        follows_layer = isinstance(operator, PRODUCTS + nn.VIEWS) or operator in LINEAR
+        follows_layer = follows_layer and any(id(x.value) in self.layers for x in operands)
+        if follows_layer and is_float(value.dtype):
+            result = result.opened(_is_clash_of_infinities(operator, value, operands))
+        if follows_layer or isinstance(operator, PRODUCTS):
+            self.layers[id(value)] = value
         radius = np.broadcast_to(result.radius, value.shape)
         self.is_finite &= bool(np.isfinite(result.wide + radius).all())
         return Ball(value, radius)

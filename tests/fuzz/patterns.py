@@ -19,7 +19,11 @@ SEQUENCES = [
     *((each, m.transpose) for each in (m.pad, m.einsum, m.convolve)),
     *((m.convolve, each) for each in (m.reshape, m.concat, m.gather, m.reduce, m.pool, m.normalize, m.casts)),
     *((each, m.einsum) for each in (m.broadcast, m.transpose, m.cut)),
-    (m.arithmetic, m.gather),
+    *((each, m.gather) for each in (m.arithmetic, m.gather, m.cut)),
+    (m.pad, m.pool),
+    *((m.affine, each) for each in (m.linear, m.einsum)),
+    (m.affine, m.reshape, m.linear),
+    (m.convolve, m.reshape, m.transpose, m.cut, m.affine),
     (m.transpose, m.reshape, m.transpose),
     (m.reshape, m.transpose, m.reshape),
     (m.reshape, m.linear, m.reshape),
@@ -33,11 +37,22 @@ def sequence(g, x):
     return x
 
 
-@motif(2)
+@motif(4)
 def identity(g, x):
     options = [
         lambda: x * x,
-        lambda: x ** g.choice([1, 2, 3, 4]),
+        lambda: x ** g.choice([0, 1, 2, 3, 4, 5, 8] if x.dtype.kind == "u" else [0, 1, 2, 3, 4, 7, -1, -2]),
+        lambda: g.slip(abs, nn.exp, nn.neg)(x) ** g.choice([0.5, -0.5, 1.5]),
+        lambda: nn.sqrt(x * x),
+        lambda: g.choice([nn.add, nn.sub, nn.mul, nn.div, nn.minimum])(g.choice([x, -x]), -g.partner(x)),
+        lambda: -g.choice([nn.sub, nn.maximum])(g.choice([x, -x]), -g.partner(x)),
+        lambda: g.choice([abs, nn.cos, nn.floor, nn.relu])(g.choice([abs, nn.neg, nn.ceil, nn.sigmoid, nn.relu])(x)),
+        lambda: nn.clamp(g.choice([nn.tanh, nn.sigmoid, nn.relu])(x) * g.choice([1, 2, 7]), g.choice([0, 1]), 6),
+        lambda: nn.maximum(nn.maximum(x, y := g.partner(x)), g.slip(y, x)),
+        lambda: g.choice([nn.bit_and, nn.bit_or, nn.bit_xor])(
+            x, g.choice([x, 0, 1, nn.bit_not(nn.constant(0, x.dtype))])
+        ),
+        lambda: nn.select(g.operand(g.narrowed(x.shape), BOOL), x, x),
         lambda: g.slip(1, 2) / nn.sqrt(x),
         lambda: nn.neg(g.slip(nn.neg, nn.absolute)(x)),
         lambda: nn.bit_not(nn.bit_not(x)),
@@ -64,7 +79,35 @@ def split(g, x):
     axis = g.axis(x)
     half = x.shape[axis] // 2
     first, second = (nn.slice_axis(x, axis, start, half) for start in (0, g.slip(half, half // 2)))
-    return nn.concat([-second, first], axis) if g.chance(0.4) else first * second
+    return g.choice([nn.concat([-second, first], axis), nn.concat([first, second], axis), first * second])
+
+
+@motif(2.5, ranks=(2, 3, 4))
+def branches(g, x):
+    """Linear layers side by side, as in a low-rank adapter or a block of convolutions."""
+    need(x.rank >= 2 and isinstance(x.shape[-1], int) and isinstance(x.shape[1], int))
+    ones, is_image = [1] * (x.rank - 2), x.rank > 2 and g.chance(0.6)
+
+    def layer(y, width):
+        if not is_image:
+            return nn.matmul(y, g.constant((y.shape[-1], width), x.dtype))
+        margins = [g.choice([0, 1]) for _ in ones]
+        w = g.constant((width, y.shape[1], *(2 * margin + 1 for margin in margins)), x.dtype)
+        return nn.conv(y, w, ones, ones, margins, margins)
+
+    width = x.shape[1 if is_image else -1]
+    options = [lambda: layer(x, width), lambda: layer(layer(x, g.size()), width), lambda: m.affine(g, x), lambda: x]
+    total = layer(x, width)
+    for _ in range(g.randint(1, 2)):
+        total = g.slip(nn.add, nn.sub)(*g.shuffled([total, g.choice(options)()]))
+    return total
+
+
+@motif(0.6)
+def one_weight_twice(g, x):
+    y = m.einsum(g, x)
+    need(y.operands[0] is x)
+    return g.choice([nn.add, nn.sub])(y, y.operator(g.operand(x.shape, x.dtype), y.operands[1]))
 
 
 @motif(0.7, ranks=(2, 3))

@@ -10,7 +10,7 @@ from nnopt import Error, Optimizer, Settings
 from nnopt.core.shapes.dims import symbol
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
-from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.catalogue import catalogue
 from nnopt.rewrite import ROUNDING, Checks, Pass, Patch, RewriteError, RulePass, rule, variables
 
 (x,) = variables("x")
@@ -170,7 +170,7 @@ def test_rules_are_switched_off_by_name(build, op_names):
 @pytest.mark.parametrize("off", [slice(None), slice(0, None, 2), slice(1, None, 2)])
 def test_no_rule_is_needed_for_a_right_result(build, off):
     module = build(network, (2, 3, 7))
-    settings = Settings(disabled_rules=[entry.name for entry in rule_table()][off])
+    settings = Settings(disabled_rules=[entry.name for entry in catalogue()][off])
     data = np.random.default_rng(1).normal(size=(2, 3, 7)).astype(np.float32)
     (expected,) = nnopt.evaluate(module, {"x": data})
     np.testing.assert_allclose(nnopt.compile(module, settings=settings, cache=False)(data), expected, atol=1e-4)

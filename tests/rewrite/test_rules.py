@@ -9,6 +9,7 @@ from xdsl.pattern_rewriter import PatternRewriteWalker
 from nnopt import Error, Optimizer, Settings
 from nnopt.dialects import nn
 from nnopt.rewrite import ASSUMES_FINITE, RuleSet, View, each, either, near, one_of, rule, scalar, variables
+from nnopt.rewrite.proof.illustrations import illustration
 from nnopt.transforms.declutter.movement import merge_transposes
 
 x, y, c, r, axis, before, after = variables("x y c r axis before after")
@@ -101,7 +102,8 @@ def test_a_variable_that_the_pattern_lacks_is_reported():
 
 def test_equations():
     assert to_sine((x - (y - 1)) * scalar(c)).equation == "(x - (y - 1)) * scalar(c) -> sin(x)"
-    assert merge_transposes.equation == "transpose(transpose(x, p), q) -> transpose(x, [p[i] for i in q])"
+    assert merge_transposes.equation == "transpose(transpose(x, p), q) -> ..."
+    assert illustration(merge_transposes) == "transpose(transpose(x, (1, 0)), (1, 0)) -> x; x: 2x2xf32"
 
 
 def test_rules_pickle_by_name():

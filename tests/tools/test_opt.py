@@ -7,7 +7,7 @@ import pytest
 from tools.command_line import call, network, process, saved
 
 import nnopt
-from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.catalogue import catalogue
 from nnopt.tools import opt
 
 WRONG = "func.func @main(%x: tensor<3xf32>) {\n  {}\n  %0 = nn.neg %x : tensor<4xf32>\n  return\n}\n"
@@ -52,7 +52,7 @@ def test_graphviz_reads_any_name(tmp_path, tool):
 
 def test_lists():
     listed = nnopt_opt("--list-rules").out
-    assert all(f"{rule.name} ({rule.label})\n      {rule.equation}" in listed for rule in rule_table())
+    assert all(f"{e.name} ({e.rule.numerics.value})\n      {e.statement}" in listed for e in catalogue())
     passes = [line.partition("{")[0] for line in nnopt_opt("--list-passes").out.splitlines()]
     assert {"cse", "nn-declutter", "nn-bufferize"} <= set(passes)
 

@@ -94,7 +94,9 @@ def test_a_piped_model(module, arguments):
     assert (done.returncode, done.stderr) == (0, b"") and b"y" in done.stdout
 
 
-@pytest.mark.parametrize(("data", "cause"), [(gzip.compress(b"x"), "gzip"), (b"\x14\0\0\0ORTM\0\0", ".ort file")])
+@pytest.mark.parametrize(
+    ("data", "cause"), [(gzip.compress(b"x", mtime=0), "gzip"), (b"\x14\0\0\0ORTM\0\0", ".ort file")]
+)
 def test_other_files_are_named(data, cause):
     Path("other").write_bytes(data)
     assert cause in call("run", "other").err

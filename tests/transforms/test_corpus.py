@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from nnopt.dialects.text.modules import format_module, parse_module
-from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.catalogue import catalogue
 from nnopt.pipeline.presets import Optimizer, declutter_passes
 from nnopt.rewrite import Checks
 from nnopt.tools.passes import parse_passes
 from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 
 FILES = sorted((Path(__file__).parent.parent / "filecheck" / "transforms").rglob("*.mlir"))
-PORTABLE_RULES = {rule.name: rule for one in (*declutter_passes(), EXPAND_DIMS) for rule in one.rules}
+PORTABLE_RULES = {rule.name: rule for one in (EXPAND_DIMS, *declutter_passes()) for rule in one.rules}
 
 
 def pipelines(file):
@@ -46,7 +46,7 @@ def test_runs_in_the_checking_mode(file):
 
 def test_every_rule_fires(sessions):
     fired = {step.rule for session in sessions for step in session.steps}
-    assert [entry.name for entry in rule_table() if entry.name not in fired] == []
+    assert [entry.name for entry in catalogue() if entry.name not in fired] == []
 
 
 def test_every_guard_refuses(sessions):
@@ -57,12 +57,8 @@ def test_every_guard_refuses(sessions):
     assert [pair for pair in guards if not refusals[pair]] == []
 
 
-def test_every_rule_spells_its_result():
-    assert [entry.name for entry in rule_table() if f"-> {entry.name}(" in entry.equation] == []
-
-
 def test_names_are_unique():
-    assert len(PORTABLE_RULES) == len({rule for one in (*declutter_passes(), EXPAND_DIMS) for rule in one.rules})
+    assert len(PORTABLE_RULES) == len({r.function for one in (*declutter_passes(), EXPAND_DIMS) for r in one.rules})
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

@@ -5,8 +5,10 @@ The names in `__all__` are public: they are what rules and passes are written in
 
 from nnopt.dialects.nn.attributes import *
 from nnopt.dialects.nn.axes import *
+from nnopt.dialects.nn.building import *
 from nnopt.dialects.nn.contraction import *
 from nnopt.dialects.nn.control import *
+from nnopt.dialects.nn.dense import *
 from nnopt.dialects.nn.elementwise import *
 from nnopt.dialects.nn.emission import *
 from nnopt.dialects.nn.expansion import *
@@ -28,7 +30,7 @@ BUILT_IN.update(OPERATORS)
 
 __all__ = [  # noqa: RUF022
     # Expressions, and the ops of a function
-    "Expr", "Op", "Value", "constant_of", "ops_of", "type_of",
+    "Expr", "Op", "Type", "Value", "constant_of", "ops_of", "type_of",
     # Families of operators
     "AlongAxes", "Elementwise", "Function", "Operator", "Pool", "Reduce", "Windowed",
     # Operators with parameters
@@ -41,6 +43,8 @@ __all__ = [  # noqa: RUF022
     "dim_value", "einsum", "gather", "iota", "layer_norm", "log_softmax", "matmul", "max_pool", "pad", "reduce_max",
     "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reshape", "rms_norm", "scatter", "select", "slice_axis",
     "softmax", "sum_pool", "transpose",
+    # Views that are left out where they change nothing
+    "reshaped", "sliced", "stretched", "transposed",
     # Scalar functions, which are both
     "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "bit_and", "bit_not", "bit_or", "bit_xor",
     "ceil", "clamp", "cos", "cosh", "div", "elu", "equal", "erf", "exp", "expm1", "floor", "gelu", "gelu_tanh",

@@ -8,8 +8,9 @@ from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
+from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import DYNAMIC_INDEX, NoneAttr, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, NoneAttr, TensorType
 from xdsl.ir import Attribute, BuiltinAttribute, Data, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -18,7 +19,7 @@ from xdsl.printer import Printer
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import ShapeError
-from nnopt.core.program import Weight
+from nnopt.core.program import ALIGNMENT, Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.guards import Guard
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 LARGEST_INLINE = 64
 """Weights with more elements print as `dense_resource`."""
+RESOURCE_HEADER = ALIGNMENT.to_bytes(4, "little").hex()
+"""Each blob of a resource starts with its alignment."""
 
 
 @irdl_attr_definition
@@ -88,6 +91,11 @@ class WeightsAttr(BuiltinAttribute, Data[Any]):
             source.flags.writeable = False
         return WeightsAttr.new(source)
 
+    @staticmethod
+    def from_dense(dense: DenseIntOrFPElementsAttr[Any]) -> WeightsAttr:
+        shape, dtype = type_of(dense.type)
+        return WeightsAttr.of(np.array(dense.get_values()).astype(dtype).reshape(dims.static(shape)))
+
     @property
     def array(self) -> Array:
         return self.data.compute() if isinstance(self.data, Weight) else self.data
@@ -97,6 +105,8 @@ class WeightsAttr(BuiltinAttribute, Data[Any]):
         return Type(self.data.shape, self.data.dtype)
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, DenseIntOrFPElementsAttr) and other.type == tensor_type(self.type):
+            other = WeightsAttr.from_dense(other)
         if not isinstance(other, WeightsAttr) or self.type != other.type:
             return False
         if self.data is other.data:
@@ -122,15 +132,37 @@ class WeightsAttr(BuiltinAttribute, Data[Any]):
         self.print_builtin(printer)
 
     def print_builtin(self, printer: Printer) -> None:
-        """A printer that can write whole files has `name_resource`; any other elides large weights."""
+        """Our own printer has `name_resource`. Any other writes large weights only if it prints the file's metadata."""
         is_splat = isinstance(self.data, np.ndarray) and is_broadcast_scalar(self.data)
         if is_splat or dims.evaluate(self.type.size, {}) <= LARGEST_INLINE:
             printer.print_string(format_dense(self.array))
+        elif hasattr(printer, "name_resource"):
+            printer.print_string(f"dense_resource<{printer.name_resource(self)}>")
         else:
-            name = getattr(printer, "name_resource", lambda weights: "__elided__")(self)
-            printer.print_string(f"dense_resource<{name}>")
+            with printer.delimited("dense_resource<", ">"):
+                printer.print_resource_handle("nn", _Handle.of(self, printer))
         printer.print_string(" : ")
         printer.print_attribute(tensor_type(self.type))
+
+
+class _Handle(str):
+    """The name by which xDSL's own printer knows some large weights, and the weights themselves."""
+
+    weights: WeightsAttr
+
+    @staticmethod
+    def of(weights: WeightsAttr, printer: Printer) -> _Handle:
+        handles: dict[int, _Handle] = vars(printer).setdefault("handles", {})
+        handle = handles.setdefault(id(weights), _Handle(f"weights{len(handles)}"))
+        handle.weights = weights
+        return handle
+
+
+class PrintedWeights(OpAsmDialectInterface):
+    """It gives xDSL's own printer the blobs that it has named."""
+
+    def build_resources(self, keys: Iterable[Any]) -> dict[str, str]:
+        return {key: f"0x{RESOURCE_HEADER}{key.weights.array.tobytes().hex()}" for key in keys}
 
 
 @cache

@@ -12,6 +12,7 @@ from nnopt.core.dtypes import BOOL, Array, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import Axes, AxisMap, broadcast_axes, broadcast_shapes, check, check_same_dtype
+from nnopt.dialects.nn.emission import post_order
 from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, lift, register
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = "f", "i", "fi", "ib", "fib"
@@ -29,7 +30,10 @@ class Elementwise(Operator):
 
 
 class Function(Elementwise):
-    """A member of the family, without parameters. Call it to build an expression."""
+    """A member of the family, without parameters. Call it to build an expression.
+
+    It `accepts` the kinds of dtype that a string names: f for floats, i for integers and b for bool.
+    """
 
     def __init__(
         self,
@@ -71,6 +75,17 @@ class Function(Elementwise):
 
     def expand(self, *operands: Expr) -> Expr | None:
         return None if self.expansion is None else self.expansion(*operands)
+
+    @property
+    def is_composite(self) -> bool:
+        return self.expansion is not None
+
+    def check_expansion(self, expansion: Expr, result: Type) -> None:
+        """Rules move slices and transposes past a function, which is right only if it treats all positions alike."""
+        super().check_expansion(expansion, result)
+        for part in post_order([expansion]):
+            is_alike = isinstance(part.operator, Elementwise | None) or (not part.operands and part.rank == 0)
+            check(is_alike, "the expansion of a Function must work on each element alone; make it an Operator")
 
 
 def _divide(a: Array, b: Array) -> Array:

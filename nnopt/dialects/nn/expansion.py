@@ -9,27 +9,24 @@ from nnopt.core.dtypes import Array
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.elementwise import cast
 from nnopt.dialects.nn.emission import post_order
-from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder
-
-
-def is_composite(operator: Operator) -> bool:
-    return getattr(operator, "expansion", None) is not None or type(operator).evaluate is Operator.evaluate
+from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder, constant
 
 
 def expand(operator: Operator, operands: Sequence[Expr]) -> Expr | None:
     """One step of expansion. A composite on 16-bit floats works in float32 and rounds once."""
-    if not is_composite(operator):
+    if not operator.is_composite:
         return None
     if not operands or not dtypes.is_half(dtype := operands[0].dtype):
         return operator.expand(*operands)
-    wide = operator.expand(*(cast(operand, dtypes.F32) for operand in operands))
-    return None if wide is None else cast(wide, dtype)
+    wide = operator.expand(*(cast(x, dtypes.F32) if x.dtype == dtype else x for x in operands))
+    wanted = operator.infer(*(x.type for x in operands)).dtype
+    return wide if wide is None or wide.dtype == wanted else cast(wide, wanted)
 
 
 def evaluate_operator(operator: Operator, operands: Sequence[Array]) -> Array:
     """The result of an operator without symbols or regions. It may be a view of an operand."""
     types = [Type(operand.shape, operand.dtype) for operand in operands]
-    if is_composite(operator):
+    if operator.is_composite:
         arguments = [Placeholder(type) for type in types]
         expansion = expand(operator, arguments)
         assert expansion is not None
@@ -47,3 +44,10 @@ def evaluate_expression(root: Expr, leaves: Mapping[Expr, Array], sizes: Mapping
         assert isinstance(expr, Apply), "every leaf needs a value"
         values[expr] = evaluate_operator(expr.operator.bound(sizes or {}), [values[x] for x in expr.operands])
     return values[root]
+
+
+def folded(expr: Expr) -> Expr:
+    """As one constant, if it is made of constants alone."""
+    leaves = {part: part.array for part in post_order([expr]) if not isinstance(part, Apply)}
+    arrays = {leaf: array for leaf, array in leaves.items() if array is not None}
+    return constant(evaluate_expression(expr, arrays)) if len(arrays) == len(leaves) else expr

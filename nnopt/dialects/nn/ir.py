@@ -6,10 +6,10 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -24,8 +24,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, traits_def, var_operand_def
 from xdsl.parser import AttrParser, Parser
+from xdsl.pattern_rewriter import RewritePattern
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
+from xdsl.traits import HasCanonicalizationPatternsTrait, IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.dtypes import Array
@@ -33,8 +34,9 @@ from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import per_attribute, tensor_type, type_of
 from nnopt.dialects.nn.axes import check
+from nnopt.dialects.nn.dense import parse_weights
 from nnopt.dialects.nn.operator import OPERATORS, Constant, Operator
-from nnopt.dialects.nn.parameters import parse_parameters, parse_weights, print_parameters
+from nnopt.dialects.nn.parameters import as_attribute, from_attributes, parse_parameters, print_parameters
 
 GUARDS = "nn.guards"
 
@@ -113,10 +115,20 @@ class _Concrete(ABCMeta):
     __instancecheck__ = type.__instancecheck__
 
 
+CANONICAL_PATTERNS: list[RewritePattern] = []
+"""What xDSL's `canonicalize` applies. They are made of rules, so the package that gathers the passes fills this."""
+
+
+class _Canonicalizes(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return tuple(CANONICAL_PATTERNS)
+
+
 class Op(Operation, metaclass=_Concrete):
     """Any `nn` op but `nn.yield`."""
 
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), _Canonicalizes())
 
     @staticmethod
     def of(
@@ -133,6 +145,20 @@ class Op(Operation, metaclass=_Concrete):
             regions=regions,
             location=location_of(source_nodes),
         )
+
+    @classmethod
+    def create(cls, **parts: Any) -> Self:
+        """A PDL pattern gives an op no properties, but attributes: its whole `operator`, or each of its parameters."""
+        if not parts.get("properties"):
+            given: Mapping[str, Attribute] = parts.pop("attributes", {})
+            known = OPERATORS[cls.name.removeprefix("nn.")]
+            parts["properties"] = {"operator": given.get("operator") or OperatorAttr(from_attributes(known, given))}
+        return super().create(**parts)
+
+    def get_attr_or_prop(self, name: str) -> Attribute | None:
+        """A PDL pattern sees each parameter as an attribute."""
+        parameters = self.operator.parameters
+        return as_attribute(parameters[name]) if name in parameters else super().get_attr_or_prop(name)
 
     @property
     def operator(self) -> Operator:
@@ -199,7 +225,7 @@ def op_class(name: str) -> type[Op]:
     known = OPERATORS[name]
     is_structured = isinstance(known, type) and issubclass(known, Structured)
     traits = traits_def(Pure(), IsolatedFromAbove()) if is_structured else Op.traits
-    traits = traits_def() if name == "define" else traits  # xDSL's own passes must not erase it either
+    traits = traits_def() if name in ("define", "opaque") else traits  # xDSL's passes must not erase or merge these
     return type(f"Op_{name}", (Op,), {"name": f"nn.{name}", "traits": traits})
 
 

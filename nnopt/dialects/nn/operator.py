@@ -7,15 +7,17 @@ is typed as it is built, unless it holds a variable, which makes it a pattern.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 import numpy as np
 from xdsl.ir import Region
 
 from nnopt.core.dtypes import I64, Array, DType, is_narrow
 from nnopt.core.errors import Error, ShapeError
+from nnopt.core.outsiders import note_outsider
 from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, substitute
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
@@ -25,12 +27,20 @@ OPERATORS: dict[str, Operator | type[Operator]] = {}
 """By name: the class of an operator with parameters, or the one instance of a scalar function."""
 BUILT_IN: set[str] = set()
 """The names of nnopt's own operators, once all are defined."""
+_RESERVED = ("yield", "thread", "size", "reserve", "result", "dot", "lookup")
+"""These ops of the dialect have no operator: they end a region, or belong to the lowered stages."""
 
 
 def register(name: str, operator: Operator | type[Operator]) -> None:
-    if name in BUILT_IN:
+    if not (isinstance(name, str) and re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name)):
+        raise Error(f"the name of an op must be ASCII letters, digits and underscores; got {name!r}")
+    if name in OPERATORS or name in _RESERVED:
         raise Error(f"the name of the op nn.{name} is taken")
     OPERATORS[name] = operator
+
+
+class NoTruthValue(Error, TypeError):
+    """Python asked for the contents of an expression, which has none until the model runs."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +73,11 @@ class Operator:
         return apply(self, *operands)
 
     def infer(self, *operands: Type) -> Type:
-        """The result's type, or a ShapeError. It gives both the builder and the verifier."""
-        raise NotImplementedError
+        """The result's type, or a ShapeError. It gives both the builder and the verifier.
+
+        A composite may leave it to its expansion.
+        """
+        return self._expanded(operands).type
 
     def result_types(self, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
         if self.arity is not None and len(operands) != self.arity:
@@ -72,7 +85,34 @@ class Operator:
         check(not regions, "expected 0 regions")
         for operand in () if self.takes_narrow else operands:
             check(not is_narrow(operand.dtype), "a type that is only stored can be moved, but not computed with")
-        return (self.infer(*operands),)
+        result = self.infer(*operands)
+        if self.is_users:
+            note_outsider(self.name)
+            if self.is_composite and type(self).infer is not Operator.infer:
+                self.check_expansion(self._expanded(operands), result)
+        return (result,)
+
+    @property
+    def is_users(self) -> bool:
+        return bool(BUILT_IN) and self.name not in BUILT_IN
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether its expansion is its meaning."""
+        return type(self).expand is not Operator.expand
+
+    def _expanded(self, operands: Sequence[Type]) -> Expr:
+        try:
+            expansion = self.expand(*map(Placeholder, operands))
+        except RecursionError:
+            raise Error(f"the expansion of nn.{self.name} never ends") from None
+        if not isinstance(expansion, Expr):
+            raise Error(f"the expansion of nn.{self.name} must give an expression, not {type(expansion).__name__}")
+        return expansion
+
+    def check_expansion(self, expansion: Expr, result: Type) -> None:
+        """Refuses a user's op whose expansion does not keep what the op promises."""
+        check(expansion.type == result, f"its expansion gives {expansion.type}, not {result}")
 
     def evaluate(self, *operands: Array) -> Array:
         """The result in NumPy. 16-bit floats arrive as float32, and the caller rounds the result to its type."""
@@ -210,8 +250,43 @@ class Expr:
     def __pow__(self, other: Operand) -> Expr:
         return _scalar("pow", self, other)
 
+    def __rpow__(self, other: Operand) -> Expr:
+        return _scalar("pow", other, self)
+
     def __neg__(self) -> Expr:
         return _scalar("neg", self)
+
+    def __abs__(self) -> Expr:
+        return _scalar("abs", self)
+
+    def __matmul__(self, other: Operand) -> Expr:
+        return OPERATORS["matmul"]()(self, other)  # type: ignore[operator]
+
+    def __rmatmul__(self, other: Operand) -> Expr:
+        return OPERATORS["matmul"]()(other, self)  # type: ignore[operator]
+
+    def __lt__(self, other: Operand) -> Expr:
+        return _scalar("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return _scalar("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return _scalar("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return _scalar("le", other, self)
+
+    def __bool__(self) -> NoReturn:
+        raise NoTruthValue("an expression is neither true nor false: use nn.select, or ask whether it `is None`")
+
+    def __eq__(self, other: object) -> bool:
+        """Two expressions are equal only if they are one. With a number, that answer would mislead."""
+        if isinstance(other, int | float | np.generic | np.ndarray) and self.types is not None:
+            raise NoTruthValue("== does not compare the elements of an expression: use nn.equal")
+        return self is other
+
+    __hash__ = object.__hash__
 
 
 class Var(Expr):
@@ -261,6 +336,13 @@ class Result(Expr):
         self.operands, self.index, self.types = (owner,), index, (owner.types[index],)
 
 
+class StandIn:
+    """Takes the place of an array whose numbers are left open, while a rule is proved for all of them."""
+
+    def as_expression(self, dtype: DType | None) -> Expr:
+        raise NotImplementedError
+
+
 def plain(parameter: Any) -> Any:
     """A parameter in the hashable form that operators hold: tuples of Python numbers."""
     if isinstance(parameter, list | tuple | range | np.ndarray):
@@ -272,12 +354,16 @@ def constant(value: Any, dtype: DType | None = None) -> Expr:
     """The array is shared, not copied, and must not change afterwards. In a pattern, `value` is a variable."""
     if isinstance(value, Var):
         return Apply(Constant(value), [])  # type: ignore[arg-type]
+    if isinstance(value, StandIn):
+        return value.as_expression(dtype)
     with np.errstate(all="ignore"):
         return Apply(Constant(WeightsAttr.of(np.asarray(value, dtype))), [])
 
 
 def stored(array: Array) -> Array:
     """What is behind an array that may be a broadcast view."""
+    if isinstance(array, StandIn):
+        return array
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 

@@ -1,19 +1,23 @@
-"""The text of an op's parameters, `{strides = [2, 2], groups = 4}`, read by the types of a dataclass's fields."""
+"""An op's parameters as text, `{strides = [2, 2], groups = 4}`, and as attributes, by the types of their fields."""
 
+from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, BoolAttr, FloatAttr, IntegerAttr, StringAttr, f64, i64
+from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from nnopt.core import dtypes
-from nnopt.core.errors import suggestion
+from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.literals import format_float, parse_dim, parse_number
-from nnopt.dialects.nn.attributes import WeightsAttr, dtype_of, tensor_type, type_of
+from nnopt.dialects.nn.attributes import DimsAttr, WeightsAttr, dtype_of, element_type, tensor_type, type_of
+from nnopt.dialects.nn.dense import as_weights, parse_weights
 
 
 def print_parameters(printer: Printer, record: Any) -> None:
@@ -72,13 +76,6 @@ def parse_parameters(parser: AttrParser, cls: type) -> Any:
     return cls(**values)
 
 
-def parse_weights(parser: AttrParser) -> WeightsAttr:
-    start = parser.pos
-    if not isinstance(weights := parser.parse_attribute(), WeightsAttr):
-        parser.raise_error("expected dense<...> or dense_resource<...> with a tensor type", start)
-    return weights
-
-
 def _parse(parser: AttrParser, kind: Any) -> Any:
     if get_origin(kind) is tuple:
         item = get_args(kind)[0]
@@ -102,3 +99,52 @@ def _parse(parser: AttrParser, kind: Any) -> Any:
     if isinstance(dim := parse_dim(parser), dims.Symbolic) and kind is int:
         parser.raise_error("expected an integer; this parameter cannot be an open dimension", start)
     return dim
+
+
+def as_attribute(value: Any) -> Attribute:
+    match value:
+        case Type():
+            return tensor_type(value)
+        case tuple():
+            return ArrayAttr(map(as_attribute, value))
+        case str():
+            return StringAttr(value)
+        case bool():
+            return BoolAttr.from_bool(value)
+        case int():
+            return IntegerAttr(value, i64)
+        case float():
+            return FloatAttr(value, f64)
+        case np.dtype():
+            return element_type(value)
+    return value if isinstance(value, WeightsAttr) else DimsAttr((value,))
+
+
+def from_attributes(known: Any, attributes: Mapping[str, Attribute]) -> Any:
+    """`known` is the class of an operator, or a function, which has no parameters."""
+    types = _field_types(known) if isinstance(known, type) else {}
+    if unknown := attributes.keys() - types.keys():
+        raise Error(f"nn.{known.name} has no parameter '{min(unknown)}'{suggestion(min(unknown), types)}")
+    if missing := [field.name for field in fields(known) if field.default is MISSING and field.name not in attributes]:
+        raise Error(f"nn.{known.name} needs the parameter '{missing[0]}'")
+    values = {name: _from_attribute(attribute, types[name]) for name, attribute in attributes.items()}
+    return known(**values) if isinstance(known, type) else known
+
+
+def _from_attribute(attribute: Attribute, kind: Any) -> Any:
+    match attribute:
+        case ArrayAttr() if get_origin(kind) is tuple:
+            return tuple(_from_attribute(item, get_args(kind)[0]) for item in attribute)
+        case IntegerAttr() | FloatAttr() if kind in (bool, float):
+            return kind(attribute.value.data)
+        case IntegerAttr() if kind is int or int in get_args(kind) or kind is dims.Symbolic:
+            return attribute.value.data
+        case StringAttr() if kind is str:
+            return attribute.data
+        case DimsAttr(data=(dim,)):
+            return dim
+    if get_origin(kind) is np.dtype:
+        return dtype_of(attribute)
+    if kind is WeightsAttr and (weights := as_weights(attribute)) is not None:
+        return weights
+    raise Error(f"{attribute} does not fit this parameter")

@@ -39,8 +39,9 @@ def sliced(x: Expr, axis: int, start: Dim, size: Dim, step: int = 1) -> Expr:
     return x if (start, size, step) == (0, x.shape[axis], 1) else viewed(Slice(axis, start, size, step), x)
 
 
-def stretched(x: Expr, shape: Sequence[Dim]) -> Expr:
-    """Broadcasts stay lazy, even those of constants."""
+def stretched(x: Expr, like: Sequence[Dim] | Expr) -> Expr:
+    """To a shape, or to that of an expression. Broadcasts stay lazy, even those of constants."""
+    shape = like.shape if isinstance(like, Expr) else like
     return x if x.shape == tuple(shape) else broadcast(x, shape)
 
 

@@ -8,10 +8,10 @@ from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.contraction import Einsum
 from nnopt.dialects.nn.elementwise import erf
 from nnopt.dialects.nn.emission import post_order
-from nnopt.dialects.nn.expansion import expand, is_composite
+from nnopt.dialects.nn.expansion import expand
 from nnopt.dialects.nn.indexing import ArgSort
 from nnopt.dialects.nn.movement import Broadcast, Slice, Transpose
-from nnopt.dialects.nn.operator import Apply, Operator, Placeholder
+from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder
 from nnopt.dialects.nn.trees import Forest
 from nnopt.dialects.nn.window import Conv, Pool
 
@@ -42,12 +42,16 @@ class Allowance:
         return True
 
 
+def work_to_fold(expr: Expr) -> int:
+    steps = (step for step in post_order([expr]) if isinstance(step, Apply))
+    return sum(work_to_evaluate(step.operator, [operand.type for operand in step.operands]) for step in steps)
+
+
 def work_to_evaluate(operator: Operator, operands: Sequence[Type]) -> int:
     """For an operator and operands without symbols."""
-    if is_composite(operator):
+    if operator.is_composite:
         expansion = expand(operator, list(map(Placeholder, operands)))
-        steps = [x for x in post_order([expansion] if expansion else []) if isinstance(x, Apply)]
-        return sum(work_to_evaluate(x.operator, [operand.type for operand in x.operands]) for x in steps)
+        return 0 if expansion is None else work_to_fold(expansion)
     if not operands or isinstance(operator, Transpose | Slice | Broadcast):
         return 0 if operands else dims.evaluate(operator.infer().size, {}) * (operator.name != "constant")
     result = operator.infer(*operands)

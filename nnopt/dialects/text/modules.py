@@ -3,14 +3,13 @@
 import io
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
 from itertools import islice
 from typing import IO
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ArrayAttr, Builtin, DictionaryAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import ArrayAttr, Builtin, BytesAttr, DictionaryAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.dialects.func import Func, FuncOp
-from xdsl.ir import Dialect, Operation, SSAValue
+from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 from nnopt.core.collector import paused_gc
@@ -48,13 +47,18 @@ class TextError(Error):
         return TextError, (self.file, self.line, self.column, self.message)
 
 
-@cache
+def nn_dialect() -> Dialect:
+    """With the ops that users have defined so far."""
+    ops: list[type[Operation]] = [*map(nn.op_class, list(nn.OPERATORS)), nn.Yield, *OPS]
+    return Dialect("nn", ops, [nn.DimsAttr, nn.GuardsAttr, nn.OperatorAttr, *ATTRIBUTES], [nn.PrintedWeights()])
+
+
 def context() -> Context:
-    """All the dialects that nnopt reads. Those of the lowered stages load on first use."""
+    """All the dialects that nnopt reads. PDL and those of the lowered stages load on first use."""
     result = Context()
-    ops: list[type[Operation]] = [*map(nn.op_class, nn.OPERATORS), nn.Yield, *OPS]
-    for dialect in Builtin, Func, Dialect("nn", ops, [nn.DimsAttr, nn.GuardsAttr, nn.OperatorAttr, *ATTRIBUTES]):
+    for dialect in Builtin, Func, nn_dialect():
         result.load_dialect(dialect)
+    result.register_dialect("pdl", lambda: import_whole("xdsl.dialects.pdl").PDL)
     for name in LOWERED_DIALECTS:
         result.register_dialect(
             name,
@@ -124,6 +128,25 @@ def _name(op: Operation, names: Mapping[SSAValue, str]) -> None:
         named = [{nn.NAME: StringAttr(names[argument]), **own} for argument, own in zip(op.args, labels)]
         if named:
             op.arg_attrs = ArrayAttr(map(DictionaryAttr, named))
+
+
+def adopt(module: ModuleOp) -> None:
+    """In place, makes a module that xDSL's own parser has read one as ours gives it.
+
+    They differ only outside the `nn` ops: in the values that inputs are fixed to, and in names that are not ASCII.
+    """
+
+    def own(attribute: Attribute) -> Attribute:
+        if isinstance(attribute, BytesAttr):
+            return StringAttr(attribute.data.decode(errors="replace"))
+        return nn.as_weights(attribute) or attribute
+
+    def labels(given: ArrayAttr[DictionaryAttr] | None) -> ArrayAttr[DictionaryAttr] | None:
+        entries = (DictionaryAttr({key: own(value) for key, value in entry.data.items()}) for entry in given or ())
+        return given and ArrayAttr(entries)
+
+    for function in () if nn.is_lowered(module) else nn.functions_of(module):
+        function.arg_attrs, function.res_attrs = labels(function.arg_attrs), labels(function.res_attrs)
 
 
 def write_module(

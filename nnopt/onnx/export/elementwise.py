@@ -126,8 +126,8 @@ def _across_norm(c: Expr, norm: NewNode) -> Expr | None:
 def multiply(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
     for x, c in (a, b), (b, a):
         norm = graph.fusible(x, *_NORMS)
-        is_bare = norm and norm.type == type and len(norm.operands) == 2 and is_all(norm.operands[1], 1)
-        if norm and is_bare and (scale := _across_norm(c, norm)):
+        is_bare = norm is not None and norm.type == type and len(norm.operands) == 2 and is_all(norm.operands[1], 1)
+        if norm is not None and is_bare and (scale := _across_norm(c, norm)) is not None:
             return graph.node(norm.kind, type, norm.operands[0], scale, **norm.attributes)
     return graph.node("Mul", type, a, b)
 
@@ -136,7 +136,8 @@ def multiply(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> 
 def add(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
     for x, c in (a, b), (b, a):
         node = graph.fusible(x, "Conv", "MatMul", "Gemm", "LayerNormalization", "Mul")
-        if node and node.type == type and len(node.operands) == 2 and (fused := _with_bias(graph, node, c)):
+        is_bare = node is not None and node.type == type and len(node.operands) == 2
+        if node is not None and is_bare and (fused := _with_bias(graph, node, c)) is not None:
             return fused
     return graph.node("Add", type, a, b)
 
@@ -154,13 +155,13 @@ def _with_bias(graph: Graph, node: NewNode, c: Expr) -> Expr | None:
             bias = c
         case _:
             bias = _across_norm(c, node)
-    return bias and graph.node(node.kind, node.type, *node.operands, bias, **node.attributes)
+    return None if bias is None else graph.node(node.kind, node.type, *node.operands, bias, **node.attributes)
 
 
 def _batch_norm(graph: Graph, product: NewNode, c: Expr) -> Expr | None:
     """A scale and a bias per channel, unless they end a norm that is spelt out, which engines look for whole."""
     (x, factor), type = product.operands, product.type
-    if type.rank < 2 or type.dtype != dtypes.F32 or x.type != type or graph.fusible(x, "Div"):
+    if type.rank < 2 or type.dtype != dtypes.F32 or x.type != type or graph.fusible(x, "Div") is not None:
         return None
     scale, bias = _along(factor, type, 1, 1), _along(c, type, 1, 1)
     if scale is None or bias is None or factor.type.size == c.type.size == 1:

@@ -37,7 +37,7 @@ def reshape(graph: Graph, operator: nn.Reshape, type: Type, x: Expr) -> Expr:
         return nn.reshape(inner.operands[0], type.shape)
     if x.shape == type.shape:
         return x
-    if shorter := _dropping_its_axes(graph, x, type):
+    if (shorter := _dropping_its_axes(graph, x, type)) is not None:
         return shorter
     if not type.is_static and (axes := _unit_axes(x.shape, type.shape)):
         return with_axes(graph, "Squeeze", type, x, axes)
@@ -61,11 +61,11 @@ def reshape(graph: Graph, operator: nn.Reshape, type: Type, x: Expr) -> Expr:
 
 def _dropping_its_axes(graph: Graph, x: Expr, type: Type) -> Expr | None:
     """A reduction, or a slice of one element, that leaves out the unit axes which the reshape would."""
-    if (node := graph.fusible(x, *REDUCTIONS.values())) and node.attributes["keepdims"]:
+    if (node := graph.fusible(x, *REDUCTIONS.values())) is not None and node.attributes["keepdims"]:
         kept = tuple(dim for axis, dim in enumerate(x.shape) if axis not in reduced_axes(node))
         if kept == type.shape:
             return graph.node(node.kind, type, *node.operands, **{**node.attributes, "keepdims": 0})
-    if (node := graph.fusible(x, "Slice")) and len(node.operands) > 1:
+    if (node := graph.fusible(x, "Slice")) is not None and len(node.operands) > 1:
         starts, _, axes = (operand.array for operand in node.operands[1:4])
         if starts is None or axes is None or axes.size != 1:
             return None
@@ -77,7 +77,7 @@ def _dropping_its_axes(graph: Graph, x: Expr, type: Type) -> Expr | None:
 @writes("transpose")
 def transpose(graph: Graph, operator: nn.Transpose, type: Type, x: Expr) -> Expr:
     perm = list(operator.perm)
-    if inner := graph.fusible(x, "Transpose"):
+    if (inner := graph.fusible(x, "Transpose")) is not None:
         x, perm = inner.operands[0], [inner.attributes["perm"][axis] for axis in perm]
     moved = [axis for axis in perm if x.shape[axis] != 1]
     if perm == sorted(perm) or (moved == sorted(moved) and type.is_static):
@@ -114,7 +114,7 @@ def slice_(graph: Graph, operator: nn.Slice, type: Type, x: Expr) -> Expr:
             raise Inexpressible("before opset 10, Slice has neither steps nor computed bounds")
         return graph.node("Slice", type, x, starts=[start], ends=[end], axes=[axis])
     columns: list[list[Dim]] = [[start], [end], [axis], [step]]
-    if inner := graph.fusible(x, "Slice"):
+    if (inner := graph.fusible(x, "Slice")) is not None:
         earlier = [operand.array.tolist() for operand in inner.operands[1:] if operand.array is not None]
         if len(earlier) == len(columns) and axis not in earlier[2]:
             x, columns = inner.operands[0], [old + new for old, new in zip(earlier, columns)]

@@ -16,7 +16,7 @@ from nnopt.onnx.export.graph import Graph, Inexpressible, int64s
 def vector(graph: Graph, values: Sequence[Dim]) -> Expr:
     if dims.is_static(values):
         return int64s(values)
-    if whole := next((x for x in _sources(graph, values) if x.shape == tuple(values)), None):
+    if (whole := next((x for x in _sources(graph, values) if x.shape == tuple(values)), None)) is not None:
         return _shape_of(graph, whole)
     parts = []
     for is_number, group in groupby(values, lambda dim: isinstance(dim, int)):

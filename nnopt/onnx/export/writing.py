@@ -179,7 +179,7 @@ class Export:
             node, {name: self._alias(new) if new in inner else new for name, new in names.items() if name in captured}
         )
         outputs = list(node.output)
-        node.output[:] = [n and (self._name(x, n) if x else self._fresh(n)) for n, x in zip(outputs, results)]
+        node.output[:] = [n and (self._fresh(n) if x is None else self._name(x, n)) for n, x in zip(outputs, results)]
         self._graph.node.append(node)
         for name, new in zip(outputs, node.output) if structure.domain_of(node) else ():
             if name in self._annotations:  # other tools have nothing else to go by past an op that they do not know

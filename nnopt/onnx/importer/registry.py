@@ -96,15 +96,15 @@ def required(annotation: Any) -> Any:
 class Converter:
     function: Callable[..., Any]
     since: int
-    ignores: tuple[str, ...]
+    ignores: tuple[str, ...] = ()
     """Attributes that cannot change the result."""
-    widens: bool
+    widens: bool = False
     """It works on 16-bit floats in float32, so as to round once."""
-    broadcasts: bool
+    broadcasts: bool = False
     """It broadcasts all its tensors with each other."""
-    moves: bool
+    moves: bool = False
     """It only rearranges its first input, which may therefore be labels."""
-    note: str
+    note: str = ""
     """For the table of operators: what it does not cover."""
 
     @cached_property
@@ -123,6 +123,9 @@ class Converter:
 
     def needs_values(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position][1] in (Ints, int, Floats, float)
+
+    def call(self, arguments: list[Any], attributes: dict[str, Any]) -> Any:
+        return self.function(*arguments, **attributes)
 
     def __call__(self, node: Node, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Sequence[Any]:
         if unknown := [name for name in attributes if not self.accepts(name)]:
@@ -144,7 +147,7 @@ class Converter:
             arguments = [nn.cast(x, dtypes.F32) if _is_half(x) else x for x in arguments]
         if "node" in self.parameters:
             arguments.insert(0, node)
-        results = self.function(*arguments, **{k: v for k, v in attributes.items() if k not in self.ignores})
+        results = self.call(arguments, {k: v for k, v in attributes.items() if k not in self.ignores})
         results = results if isinstance(results, tuple) else (results,)
         return results if half is None else [nn.cast(x, half) if x.dtype == dtypes.F32 else x for x in results]
 
@@ -183,11 +186,14 @@ def op(
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
-            versions = [*CONVERTERS.get(name, ()), Converter(function, since, ignores, widens, broadcasts, moves, note)]
-            CONVERTERS[name] = sorted(versions, key=lambda converter: -converter.since)
+            add_converter(name, Converter(function, since, ignores, widens, broadcasts, moves, note))
         return function
 
     return register
+
+
+def add_converter(name: str, converter: Converter) -> None:
+    CONVERTERS[name] = sorted([*CONVERTERS.get(name, ()), converter], key=lambda each: -each.since)
 
 
 def converter_for(name: str, opset: int) -> Converter | None:

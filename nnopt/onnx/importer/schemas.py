@@ -32,7 +32,8 @@ _ALSO_STANDARD = ("LayerNormalization", "SimplifiedLayerNormalization")
 class Schema:
     definition: defs.OpSchema
     converter: Converter | None
-    kinds: dict[str, int]
+    kinds: dict[str, int | None]
+    """Of the attributes. None stands for any kind."""
     required: frozenset[str]
     defaults: dict[str, AttributeProto]
 
@@ -46,8 +47,8 @@ class Schema:
         for name, attribute in attributes.items():
             if name not in self.kinds:
                 raise Error(f"it has no attribute {name!r} in this opset")
-            if attribute.type != self.kinds[name]:
-                kind = AttributeProto.AttributeType.Name(self.kinds[name]).lower()
+            if (wanted := self.kinds[name]) is not None and attribute.type != wanted:
+                kind = AttributeProto.AttributeType.Name(wanted).lower()
                 raise Error(f"the attribute {name} must be of type {kind}")
         if missing := self.required.difference(attributes):
             raise Error(f"the attribute {min(missing)} is missing")
@@ -89,27 +90,31 @@ def _type_proto(value: Value | None) -> TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def _definition_from(converter: Converter, domain: str, op_type: str) -> defs.OpSchema:
+_KINDS: dict[object, int] = {
+    int: AttributeProto.INT,
+    Ints: AttributeProto.INTS,
+    float: AttributeProto.FLOAT,
+    Floats: AttributeProto.FLOATS,
+    str: AttributeProto.STRING,
+    Texts: AttributeProto.STRINGS,
+}
+
+
+def _schema_from(converter: Converter, domain: str, op_type: str) -> Schema:
     """Outside the standard, the function's own parameters say which attributes the op has."""
-    formal, kind = defs.OpSchema.FormalParameter, defs.OpSchema.AttrType
-    kinds = {int: kind.INT, Ints: kind.INTS, float: kind.FLOAT, Floats: kind.FLOATS, str: kind.STRING}
-    kinds[Texts] = kind.STRINGS
-    variadic = defs.OpSchema.FormalParameterOption.Variadic
-    return defs.OpSchema(
+    formal = defs.OpSchema.FormalParameter
+    any_number = formal("values", "T", param_option=defs.OpSchema.FormalParameterOption.Variadic)
+    definition = defs.OpSchema(
         op_type,
         domain,
         converter.since,
-        inputs=[formal("inputs", "T", param_option=variadic)],
-        outputs=[formal("outputs", "T", param_option=variadic)],
+        inputs=[any_number],
+        outputs=[any_number],
         type_constraints=[("T", ["tensor(uint8)"], "")],
-        attributes=[
-            defs.OpSchema.Attribute(
-                name, kinds[required(parameter.annotation)], "", required=parameter.default is parameter.empty
-            )
-            for name, parameter in converter.parameters.items()
-            if parameter.kind == parameter.KEYWORD_ONLY
-        ],
     )
+    attributes = [parameter for parameter in converter.parameters.values() if parameter.kind == parameter.KEYWORD_ONLY]
+    kinds = {each.name: _KINDS.get(required(each.annotation)) for each in attributes}
+    return Schema(definition, converter, kinds, frozenset(a.name for a in attributes if a.default is a.empty), {})
 
 
 def qualified(domain: str, op_type: str) -> str:
@@ -133,7 +138,7 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
         if not domain or converter is None:
             is_known = not domain or any(key.startswith(f"{domain}.") for key in CONVERTERS)
             raise Unsupported("the op is unknown" if is_known else f"the domain {domain} is unknown") from None
-        definition = _definition_from(converter, domain, op_type)
+        return _schema_from(converter, domain, op_type)
     if not domain and opset < limits.OLDEST_OPSET:
         oldest = defs.get_schema(op_type, limits.OLDEST_OPSET, domain)
         if oldest.since_version != definition.since_version:

@@ -20,7 +20,7 @@ from nnopt.inspection.explain import Explanation
 from nnopt.inspection.flow import Flow
 from nnopt.inspection.profile import KernelTime
 from nnopt.inspection.subject import progress
-from nnopt.pipeline.optimizer_passes import rule_table
+from nnopt.pipeline.catalogue import catalogue
 from nnopt.tools.report.layout import NoLayout, lay_out
 
 _SCRIPTS = ("page.js", "graph.js", "tables.js", "listings.js", "search.js", "start.js")
@@ -64,7 +64,7 @@ class _Data:
             "noGraphs": reason,
             "profile": {**asdict(profile), "kernels": [self.record(kernel) for kernel in profile.kernels]},
             "steps": [self.record(step) for step in explanation.steps],
-            "rules": {rule.name: [rule.label, rule.equation] for rule in rule_table() if rule.name in fired},
+            "rules": {e.name: [e.rule.numerics.value, e.statement] for e in catalogue() if e.name in fired},
             "listings": [
                 {
                     "stage": listing.stage,

@@ -137,7 +137,7 @@ def _outline(cluster: Cluster, position: dict[nn.Op, int]) -> Patch:
 
 @analysis()
 def group_kernels(block: Block) -> Iterator[Patch]:
-    """g(f(x)) -> kernel {g(f(x))}"""
+    """Ops that can hand their values on in registers become one kernel."""
     ops = nn.ops_of(block)
     clusters = _grow_epilogues(ops)
     _absorb_producers(ops, clusters)

@@ -27,7 +27,7 @@ def _permute(x: Expr, perm: Sequence[int]) -> Expr:
 
 @analysis()
 def keep_channels_last(block: Block) -> Iterator[Patch]:
-    """f(conv(x, w)) -> transpose(f(conv(transpose(x), w, channels_last)))
+    """Convolutions take their channels last, and the ops after them keep that layout.
 
     Each op that can follow is rewritten with a transpose back behind it, which dies when its users follow in turn.
     """

@@ -46,7 +46,7 @@ def _projection(op: nn.Op) -> Projection | None:
 
 @analysis()
 def merge_products(block: Block) -> Iterator[Patch]:
-    """x @ w1 + b1, x @ w2 + b2 -> slices of x @ concat(w1, w2) + concat(b1, b2)"""
+    """Products of one input with several constant matrices become slices of one product."""
     sharing: dict[Hashable, list[tuple[nn.Op, Projection]]] = defaultdict(list)
     for op in nn.ops_of(block, nn.Einsum):
         if (projection := _projection(op)) is not None:

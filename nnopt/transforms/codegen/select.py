@@ -38,7 +38,6 @@ def has_moderate_weights(w: Array) -> bool:
 def use_winograd(
     conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr, target: Target = PRESETS["avx2"]
 ) -> nn.Expr | None:
-    """conv(x, w, winograd = the tile that the cost model finds fastest)"""
     sizes = {
         **dict.fromkeys(dims.symbols_of(*result.shape), TYPICAL_SIDE),
         **dict.fromkeys(dims.symbols_of(result.shape[0]), 1),
@@ -56,7 +55,6 @@ def cannot_use_its_tile(conv: nn.Conv, x: nn.Expr, w: nn.Expr) -> bool:
 
 @rule(conv(x, w), when=cannot_use_its_tile)
 def convolve_directly(conv: nn.Conv, x: nn.Expr, w: nn.Expr) -> nn.Expr:
-    """conv(x, w, winograd = 0)"""
     return replace(conv, winograd=0)(x, w)
 
 
@@ -68,7 +66,6 @@ def is_long_over_several_axes(along: nn.AlongAxes, x: nn.Expr) -> bool:
 
 @rule(along(x), when=is_long_over_several_axes)
 def reduce_in_stages(along: nn.AlongAxes, x: nn.Expr) -> nn.Expr:
-    """along(x, staged = true)"""
     return replace(along, staged=True)(x)
 
 
@@ -79,7 +76,6 @@ def has_odd_integer_channels(conv: nn.Conv, w: Array) -> bool:
 
 @rule(conv(x, constant(w)), when=has_odd_integer_channels)
 def pair_up_channels(conv: nn.Conv, x: nn.Expr, w: Array) -> nn.Expr:
-    """conv(x, w), each with one more channel of zeros"""
     filters = np.concatenate([w, np.zeros_like(w[:, :1])], 1)
     return conv(nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), 1]), filters)
 
@@ -94,7 +90,7 @@ group_norm = layer_norm(reshape(x, grouped), [2], epsilon)
 
 @rule(reshape(either(group_norm, f(group_norm)), shape), when=is_group_norm, numerics=ROUNDING)
 def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: nn.Operator | None = None) -> nn.Expr:
-    """group norm from each channel's means, which need no reshape of x and so suit any layout"""
+    """It works from each channel's means, which need no reshape of x and so suit any layout."""
     split = (*grouped[:2], x.shape[1] // grouped[1])
 
     def by_channel(of_groups: nn.Expr) -> nn.Expr:

@@ -49,8 +49,7 @@ def _still_used(fixed: Fixed, gone: nn.Op) -> Fixed:
 
 
 def _is_affordable(weights: Expr, trace: Trace) -> bool:
-    steps = [step for step in nn.post_order([weights]) if isinstance(step, nn.Apply)]
-    return trace.allowance.spend(sum(nn.work_to_evaluate(s.operator, [x.type for x in s.operands]) for s in steps))
+    return trace.allowance.spend(nn.work_to_fold(weights))
 
 
 def _table_of(op: nn.Op, fixed: Fixed) -> Expr | None:
@@ -62,7 +61,7 @@ def _product_of(op: nn.Op, fixed: Fixed) -> AsMatrices | None:
     if not isinstance(op.operator, nn.Einsum):
         return None
     return AsMatrices.of(
-        op.operator, [fixed.get(x) or nn.Value(x) for x in op.operands], [x in fixed for x in op.operands]
+        op.operator, [fixed.get(x, nn.Value(x)) for x in op.operands], [x in fixed for x in op.operands]
     )
 
 
@@ -90,7 +89,7 @@ def _narrowly(op: nn.Op, product: AsMatrices | None, form: StoredForm, columns: 
 
 @analysis(numerics=ROUNDING)
 def decode_blocks_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
-    """(x @ w | w[i]) -> (narrow_matmul | narrow_gather), for w = (cast(codes) - zeros) * scales by blocks"""
+    """A product or a gather takes the codes, zeros and scales of its weights in place of their decoding."""
     for op, fixed in _readers_of_weights(block):
         product = _product_of(op, fixed)
         matrix = product.matrix if product else _table_of(op, fixed)
@@ -102,7 +101,7 @@ def decode_blocks_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
 
 @analysis()
 def share_tied_halves(block: Block) -> Iterator[Patch]:
-    """w[i], x @ w.T -> narrow_gather, narrow_matmul, which hold one large table of 16-bit floats between them"""
+    """A gather and a product that read one large table of 16-bit floats hold it once between them."""
     tables: list[tuple[nn.Op, Array]] = []
     for op, fixed in _readers_of_weights(block):
         product = _product_of(op, fixed)
@@ -126,7 +125,7 @@ def _same_bits(one: Array, other: Array) -> bool:
 
 @analysis()
 def precompute_weights(block: Block, trace: Trace) -> Iterator[Patch]:
-    """product(x, f(constants)) -> product(x, constant), where 16-bit floats are only widened as they are read"""
+    """Weights that the graph computes from constants are computed once; 16-bit floats stay as they are."""
     for op, fixed in _readers_of_weights(block):
         for operand, weights in fixed.items():
             is_table = isinstance(op.operator, nn.Gather)
@@ -156,7 +155,6 @@ def may_round(einsum: nn.Einsum) -> bool:
 
 @rule(einsum(a, b), when=may_round, setting="exact_activations")
 def keep_activations_exact(einsum: nn.Einsum, a: Expr, b: Expr) -> Expr:
-    """einsum(a, b, coarse = false)"""
     return replace(einsum, coarse=False)(a, b)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr, bit_not, broadcast, cast, constant, exp, log, select, sqrt, stored, stretched
+from nnopt.dialects.nn import Expr, broadcast, cast, constant, exp, log, stored, stretched
 from nnopt.rewrite import (
     ASSUMES_FINITE,
     ROUNDING,
@@ -24,7 +24,6 @@ from nnopt.transforms.declutter.floats import has_normal_reciprocal, is_moderate
 x, y, a, b, c, weights, before, after, middle, dtype, _ = variables("x y a b c weights before after middle dtype _")
 f = one_of("f", nn.Elementwise)
 commutative = one_of("f", *(op for op in nn.OPERATORS.values() if isinstance(op, nn.Function) and op.commutative))
-involution = one_of("f", nn.neg, bit_not)
 
 
 @rule(commutative(named(y, constant(_)), named(x, other_than(constant(_)))))
@@ -65,51 +64,18 @@ def merge_factors(x: Expr, a: Array, b: Array) -> Expr:
     return x * (a * b)
 
 
-@rule(either(x * x, x**2), numerics=ROUNDING)
-def use_square(x: Expr) -> Expr:
-    return nn.square(x)
-
-
-@rule(x**3, numerics=ROUNDING)
-def cube_by_multiplying(x: Expr) -> Expr:
-    return nn.square(x) * x
-
-
-@rule(1 / sqrt(x), numerics=ROUNDING)
-def use_rsqrt(x: Expr) -> Expr:
-    return nn.rsqrt(x)
-
-
-@rule(involution(involution(x)), shared=True)
-def drop_double_negation(x: Expr) -> Expr:
-    return x
-
-
-@rule(select(bit_not(c), x, y), shared=True)
-def swap_branches(c: Expr, x: Expr, y: Expr) -> Expr:
-    return select(c, y, x)
-
-
-@rule(select(scalar(c), x, y))
-def choose_branch(c: bool, x: Expr, y: Expr, result: Expr) -> Expr:
-    """x if c else y"""
-    return stretched(x if c else y, result.shape)
-
-
 def has_axes(y: Expr) -> bool:
     return y.rank > 0
 
 
 @rule(f(*before, named(y, scalar(c)), *after), when=has_axes)
 def shrink_uniform_constant(f: nn.Operator, before: list[Expr], c: np.generic, after: list[Expr]) -> Expr:
-    """f(*before, c, *after)"""
     return f(*before, constant(c), *after)
 
 
 @rule(f(*before, broadcast(x, _), *after), shared=True)
 def broadcast_last(f: nn.Operator, before: list[Expr], x: Expr, after: list[Expr], result: Expr) -> Expr:
-    """broadcast(f(*before, x, *after)), unless another operand has the full shape"""
-    return stretched(f(*before, x, *after), result.shape)
+    return stretched(f(*before, x, *after), result)
 
 
 def keeps_dtype(x: Expr, dtype: DType) -> bool:
@@ -135,8 +101,7 @@ def merge_casts(x: Expr, dtype: DType) -> Expr:
 
 @rule(either(x * 0, x - x), numerics=ASSUMES_FINITE)
 def cancel_to_zero(x: Expr) -> Expr:
-    """0"""
-    return stretched(constant(0, x.dtype), x.shape)
+    return stretched(constant(0, x.dtype), x)
 
 
 @rule(either(exp(log(x)), log(exp(x))), numerics=ASSUMES_FINITE, shared=True)
@@ -151,13 +116,7 @@ ARITHMETIC_RULES = [
     cancel_to_zero,
     merge_addends,
     merge_factors,
-    use_square,
-    cube_by_multiplying,
-    use_rsqrt,
-    drop_double_negation,
     cancel_exp_and_log,
-    swap_branches,
-    choose_branch,
     shrink_uniform_constant,
     broadcast_last,
     drop_cast,
@@ -173,8 +132,7 @@ ARITHMETIC_RULES = [
     shared=True,
 )
 def divide_by_multiplying(x: Expr, c: Array, result: Expr) -> Expr:
-    """x * (1 / c)"""
-    return stretched(x * (1 / stored(c)), result.shape)
+    return stretched(x * (1 / stored(c)), result)
 
 
 DIV_TO_MUL = RulePass("nn-div-to-mul", [divide_by_multiplying])

@@ -71,7 +71,6 @@ def has_matrices(q: Expr, k: Expr, v: Expr) -> bool:
 
 @rule(matmul(weighted(matmul(scaled(q, a), scaled(k, b)), how), v), when=has_matrices, numerics=ROUNDING)
 def recognize_attention(q: Expr, k: Expr, v: Expr, a: float, b: float, how: Weighting) -> Expr:
-    """attention(q, transpose(k), v, how.mask, how.scale * a * b)"""
     return how.attend(q, transposed(k, [*range(k.rank - 2), k.rank - 1, k.rank - 2]), v, a * b)
 
 
@@ -103,7 +102,6 @@ def contracts_like_attention(first: nn.Einsum, second: nn.Einsum) -> bool:
 def recognize_einsum_attention(
     first: nn.Einsum, second: nn.Einsum, q: Expr, k: Expr, v: Expr, a: float, b: float, how: Weighting
 ) -> Expr:
-    """transpose(attention(transpose(q), transpose(k), transpose(v), how.mask, how.scale * a * b))"""
     to = _layouts(first, second)
     assert to is not None
     return transposed(how.attend(transposed(q, to.q), transposed(k, to.k), transposed(v, to.v), a * b), to.result)
@@ -120,9 +118,9 @@ def is_masking(c: float) -> bool:
     numerics=ASSUMES_FINITE,
 )
 def mask_by_adding(x: Expr, c: float, over: Axes, keep: Expr | None = None, mask: Expr | None = None) -> Expr:
-    """softmax(x + (select(keep, 0, c) | select(mask, c, 0)), over)"""
     zero, low = nn.constant(0, x.dtype), nn.constant(c, x.dtype)
-    return softmax(x + (select(mask, low, zero) if mask else select(keep or True, zero, low)), over)
+    added = select(mask, low, zero) if mask is not None else select(True if keep is None else keep, zero, low)
+    return softmax(x + added, over)
 
 
 def has_axes(mask: Expr) -> bool:
@@ -154,7 +152,6 @@ def repeats_each_head(q: Expr, k: Expr, v: Expr, mask: Expr, grouped: Shape, hea
 
 @rule(attention(q, repeated(k), repeated(v), mask), when=repeats_each_head)
 def group_queries(attention: nn.Attention, q: Expr, k: Expr, v: Expr, mask: Expr, grouped: Shape) -> Expr:
-    """reshape(attention(reshape(q), k, v, reshape(mask)))"""
     mask = reshaped(mask, (*mask.shape[:-2], 1, *mask.shape[-2:])) if mask.rank > 2 else mask
     return reshaped(attention(reshaped(q, (*grouped[:-2], *q.shape[-2:])), k, v, mask), q.shape)
 

@@ -1,14 +1,16 @@
-"""Chains of min and max with constants become one clamp."""
+"""Chains of min and max with constants become one clamp, and bounds that the data cannot reach go."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
 from nnopt.core import dtypes
+from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, clamp, maximum, minimum, relu
-from nnopt.rewrite import ROUNDING, View, rule, scalar, variables
+from nnopt.rewrite import ROUNDING, View, either, rule, scalar, variables
+from nnopt.transforms.declutter.ranges import is_never_negative, range_of
 
-x, low, high, inner, outer = variables("x low high inner outer")
+x, low, high, inner, outer, bounds, _ = variables("x low high inner outer bounds _")
 
 
 class Bounds(NamedTuple):
@@ -47,7 +49,6 @@ def _positive(x: Expr) -> Bounds:
 
 @rule(bounded(bounded(x, inner), outer), numerics=ROUNDING)
 def merge_clamps(x: Expr, inner: Bounds, outer: Bounds) -> Expr:
-    """clamp(x, outer(inner.low), outer(inner.high))"""
     return Bounds(outer.clip(min(inner)), outer.clip(inner.high))(x)
 
 
@@ -60,4 +61,19 @@ def use_relu(x: Expr) -> Expr:
     return relu(x)
 
 
-CLAMP_RULES = [merge_clamps, use_relu]
+def stays_within(x: nn.Value, bounds: Bounds) -> bool:
+    low, high = range_of(x)
+    return bool(bounds.low <= low and high <= bounds.high)
+
+
+@rule(bounded(x, bounds), when=stays_within, numerics=ROUNDING)
+def drop_idle_bounds(x: Expr) -> Expr:
+    return x
+
+
+@rule(either(abs(x), nn.leaky_relu(x, _), nn.elu(x, _)), when=is_never_negative, numerics=ROUNDING)
+def drop_idle_negative_side(x: Expr, result: Expr) -> Expr:
+    return nn.stretched(x, result)
+
+
+CLAMP_RULES = [merge_clamps, use_relu, drop_idle_bounds, drop_idle_negative_side]

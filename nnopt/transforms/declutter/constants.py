@@ -45,7 +45,6 @@ def is_affordable(f: nn.Operator, x: list[nn.Value], trace: Trace) -> bool:
 
 @rule(f(each(named(x, known(c)))), when=[is_computation, takes_no_more_memory, leaves_weights_narrow, is_affordable])
 def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
-    """constant(f(*c))"""
     try:
         return nn.evaluate_operator(f, c)
     except Error:  # an index out of range is an error only if the op is ever run
@@ -61,7 +60,7 @@ def _inlined(region: Region, arguments: Sequence[SSAValue]) -> list[nn.Expr]:
 
 @analysis()
 def take_known_branch(block: Block) -> Iterator[Patch]:
-    """if(constant(c), *x) -> the ops of the branch that c chooses, on x"""
+    """An `if` on a constant becomes the ops of the branch that it takes."""
     for op in nn.ops_of(block, nn.If):
         if op.parent is not None and (condition := nn.constant_of(op.operands[0])) is not None:
             branch = op.regions[0 if condition else 1]

@@ -20,13 +20,13 @@ def _merge_equal(ops: Iterable[nn.Op]) -> Iterator[Patch]:
 
 @analysis()
 def share_equal_constants(block: Block) -> Iterator[Patch]:
-    """constant(c), constant(c) -> constant(c)"""
+    """Constants that are equal bit for bit become one."""
     return _merge_equal(nn.ops_of(block, nn.Constant))
 
 
 @analysis()
 def merge_equal_ops(block: Block) -> Iterator[Patch]:
-    """f(*x), f(*x) -> f(*x)
+    """Equal ops on the same operands become one.
 
     An opaque op may draw random numbers, and so may a region that holds one.
     """

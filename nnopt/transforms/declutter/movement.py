@@ -31,6 +31,7 @@ from nnopt.schedule.graphs import MOST_MERGED_PARTS
 x, p, q, shape, axis, indices, fill, _ = variables("x p q shape axis indices fill _")
 start, size, step, low, high, parts, before, after = variables("start size step low high parts before after")
 inner_start, inner_step, inner_low, inner_high = variables("inner_start inner_step inner_low inner_high")
+more, inner_axis, picks = variables("more inner_axis picks")
 resize = one_of("f", nn.Reshape, nn.Broadcast, nn.Pad, nn.Concat)
 
 
@@ -45,13 +46,11 @@ def drop_idle_movement(x: Expr) -> Expr:
 
 @rule(reshape(reshape(x, _), shape), shared=True)
 def merge_reshapes(x: Expr, shape: Shape) -> Expr:
-    """reshape(x, shape)"""
     return reshaped(x, shape)
 
 
 @rule(transpose(transpose(x, p), q), shared=True)
 def merge_transposes(x: Expr, p: Axes, q: Axes) -> Expr:
-    """transpose(x, [p[i] for i in q])"""
     return transposed(x, [p[i] for i in q])
 
 
@@ -62,13 +61,11 @@ def moves_only_unit_axes(x: Expr, p: Axes) -> bool:
 
 @rule(transpose(x, p), when=moves_only_unit_axes)
 def transpose_by_reshaping(x: Expr, result: Expr) -> Expr:
-    """reshape(x)"""
     return reshaped(x, result.shape)
 
 
 @rule(broadcast(broadcast(x, _), shape), shared=True)
 def merge_broadcasts(x: Expr, shape: Shape) -> Expr:
-    """broadcast(x, shape)"""
     return stretched(x, shape)
 
 
@@ -83,13 +80,11 @@ def drop_slice(x: Expr) -> Expr:
 
 @rule(slice_axis(slice_axis(x, axis, inner_start, _, inner_step), axis, start, size, step), shared=True)
 def merge_slices(x: Expr, axis: int, inner_start: Dim, inner_step: int, start: Dim, size: Dim, step: int) -> Expr:
-    """slice(x, axis, inner_start + start * inner_step, size, inner_step * step)"""
     return sliced(x, axis, inner_start + start * inner_step if size != 0 else 0, size, inner_step * step)
 
 
 @rule(pad(pad(x, fill, inner_low, inner_high), fill, low, high))
 def merge_pads(x: Expr, fill: Expr, inner_low: Shape, inner_high: Shape, low: Shape, high: Shape) -> Expr:
-    """pad(x, fill, inner_low + low, inner_high + high)"""
     return pad(x, fill, list(map(add, inner_low, low)), list(map(add, inner_high, high)))
 
 
@@ -99,7 +94,6 @@ def has_empty_part(parts: list[Expr], axis: int) -> bool:
 
 @rule(concat([*parts], axis), when=has_empty_part)
 def drop_empty_parts(parts: list[Expr], axis: int) -> Expr:
-    """concat(the parts that are not empty, axis)"""
     return joined([part for part in parts if part.shape[axis] != 0], axis)
 
 
@@ -110,6 +104,42 @@ def has_few_parts(before: list[Expr], parts: list[Expr], after: list[Expr]) -> b
 @rule(concat([*before, concat([*parts], axis), *after], axis), when=has_few_parts)
 def merge_concats(before: list[Expr], parts: list[Expr], after: list[Expr], axis: int) -> Expr:
     return concat([*before, *parts, *after], axis)
+
+
+def follow_each_other(start: Dim, size: Dim, step: int, inner_start: Dim) -> bool:
+    return inner_start == start + size * step
+
+
+@rule(
+    concat(
+        [*before, slice_axis(x, axis, start, size, step), slice_axis(x, axis, inner_start, more, step), *after], axis
+    ),
+    when=follow_each_other,
+    shared=True,
+)
+def join_slices(
+    before: list[Expr], x: Expr, axis: int, start: Dim, size: Dim, more: Dim, step: int, after: list[Expr]
+) -> Expr:
+    return joined([*before, sliced(x, axis, start, size + more, step), *after], axis)
+
+
+def picks_among_indices(indices: Expr, axis: int, inner_axis: int) -> bool:
+    return inner_axis <= axis < inner_axis + indices.rank
+
+
+@rule(gather(gather(x, indices, inner_axis), picks, axis), when=picks_among_indices)
+def merge_gathers(x: Expr, indices: Expr, inner_axis: int, picks: Expr, axis: int) -> Expr:
+    return gather(x, gather(indices, picks, axis - inner_axis), inner_axis)
+
+
+def stays_within_slice(indices: Array, start: Dim, size: Dim) -> bool:
+    is_known = isinstance(start, int) and isinstance(size, int) and indices.size > 0
+    return is_known and bool(-size <= int(indices.min()) and int(indices.max()) < size)  # type: ignore[operator]
+
+
+@rule(gather(slice_axis(x, axis, start, size, step), constant(indices), axis), when=stays_within_slice)
+def gather_from_whole(x: Expr, indices: Array, axis: int, start: int, size: int, step: int) -> Expr:
+    return gather(x, constant(start + indices.astype(np.int64) % size * step), axis)
 
 
 def is_run_within_axis(x: Expr, indices: Array, axis: int) -> bool:
@@ -123,7 +153,6 @@ def is_run_within_axis(x: Expr, indices: Array, axis: int) -> bool:
 
 @rule(gather(x, constant(indices), axis), when=is_run_within_axis)
 def gather_by_slicing(x: Expr, indices: Array, axis: int, result: Expr) -> Expr:
-    """reshape(slice(x, axis, indices[0], len(indices)))"""
     first = int(indices.flat[0])
     return reshaped(sliced(x, axis, first if first >= 0 else x.shape[axis] + first, indices.size), result.shape)
 
@@ -139,5 +168,8 @@ MOVEMENT_RULES = [
     merge_pads,
     drop_empty_parts,
     merge_concats,
+    join_slices,
+    merge_gathers,
+    gather_from_whole,
     gather_by_slicing,
 ]

@@ -45,7 +45,7 @@ def _narrowed(matrix: Array, kind: str) -> Expr | None:
 
 @analysis(numerics=LOSSY, setting="weights")
 def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
-    """(x @ w | w[i]) -> the same with w in float16, or as codes of 8 or 4 bits with a scale for each 32 of them"""
+    """The weights of a product or a table become float16, or codes of 8 or 4 bits with a scale for each 32."""
     for op in nn.ops_of(block):
         operands, product = [nn.Value(x) for x in op.operands], None
         if isinstance(op.operator, nn.Einsum):
@@ -55,7 +55,7 @@ def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
             continue
         is_large = len(array) >= FEWEST_NARROW_ROWS and array.shape[1] >= BLOCK and array.size >= FEWEST_NARROW_WEIGHTS
         is_float = array.dtype == F32 or dtypes.is_half(array.dtype)
-        if is_large and is_float and (narrow := _narrowed(array, trace.settings.weights or "")):
+        if is_large and is_float and (narrow := _narrowed(array, trace.settings.weights or "")) is not None:
             if product is None:
                 yield Patch({op.results[0]: nn.gather(narrow, operands[1], 0)})
             else:

@@ -41,20 +41,17 @@ def _with_term(einsum: nn.Einsum, index: int, term: str) -> nn.Einsum:
 
 @rule(matmul(x, w))
 def use_einsum(matmul: nn.MatMul, x: Expr, w: Expr) -> Expr:
-    """einsum(x, w)"""
     return matmul.expand(x, w)
 
 
 @rule(einsum(named(w, constant(_)), named(x, other_than(constant(_)))))
 def move_weights_right(einsum: nn.Einsum, x: Expr, w: Expr) -> Expr:
-    """einsum(x, w)"""
     left, right, result = einsum.terms
     return with_terms(einsum, right, left, result)(x, w)
 
 
 @rule(einsum(*before, transpose(x, p), *after))
 def absorb_operand_transpose(einsum: nn.Einsum, before: list[Expr], x: Expr, p: Axes, after: list[Expr]) -> Expr:
-    """einsum(*before, x, *after)"""
     term = einsum.terms[len(before)]
     return _with_term(einsum, len(before), "".join(term[i] for i in nn.inverse(p)))(*before, x, *after)
 
@@ -72,7 +69,6 @@ def other_operand_spans_it(einsum: nn.Einsum, before: list[Expr], x: Expr, shape
 
 @rule(einsum(*before, broadcast(x, shape), *after), when=other_operand_spans_it, shared=True)
 def absorb_broadcast(einsum: nn.Einsum, before: list[Expr], x: Expr, shape: Shape, after: list[Expr]) -> Expr:
-    """einsum(*before, x without its stretched axes, *after)"""
     term, own = einsum.terms[len(before)], _own_axes(x, shape)
     narrow = reshaped(x, [shape[i] for i in own])
     return _with_term(einsum, len(before), "".join(term[i] for i in own))(*before, narrow, *after)
@@ -89,7 +85,6 @@ def pads_only_the_image(x: Expr, low: Shape, high: Shape) -> bool:
 
 @rule(conv(pad(x, 0, low, high), w), when=[is_portable, pads_only_the_image], shared=True)
 def absorb_padding(conv: nn.Conv, x: Expr, w: Expr, low: Shape, high: Shape) -> Expr:
-    """conv(x, w, conv.low + low, conv.high + high)"""
     return replace(conv, low=tuple(map(add, conv.low, low[2:])), high=tuple(map(add, conv.high, high[2:])))(x, w)
 
 
@@ -100,7 +95,6 @@ def sees_one_position(conv: nn.Conv, x: Expr) -> bool:
 
 @rule(conv(x, w), when=[is_portable, sees_one_position])
 def convolve_by_einsum(conv: nn.Conv, x: Expr, w: Expr, result: Expr) -> Expr:
-    """reshape(einsum(reshape(x), reshape(w), "mk,nk->mn"))"""
     product = nn.einsum(reshaped(x, x.shape[:2]), reshaped(w, w.shape[:2]), "mk,nk->mn", conv.widen)
     return reshaped(product, result.shape)
 
@@ -137,7 +131,6 @@ def sums_at_full_precision(result: Expr) -> bool:
     numerics=ROUNDING,
 )
 def sum_over_parts(einsum: nn.Einsum, parts: list[Expr], axis: int, w: Expr) -> Expr:
-    """sum(einsum(part, its slice of w) for part in parts)"""
     left, right, _ = einsum.terms
     sizes = [part.shape[axis] for part in parts]
     pieces = [sliced(w, right.index(left[axis]), at, size) for at, size in zip(accumulate([0, *sizes]), sizes)]

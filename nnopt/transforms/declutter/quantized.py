@@ -1,22 +1,26 @@
-"""nn-use-integers: a product of two dequantized tensors is summed in integers, which is exact, and scaled afterwards.
+"""Quantized tensors stay integers: a product of two is summed exactly, and quantizing one again changes nothing.
 
-It runs before constants are folded, which would turn the weights into floats.
+nn-use-integers runs before constants are folded, which would turn the weights into floats.
 """
 
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from nnopt.core import dtypes
+from nnopt.core.dtypes import Array
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
-from nnopt.dialects.nn import Expr, cast
-from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, variables
+from nnopt.dialects.nn import Expr, cast, constant
+from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, shorthand, variables
+from nnopt.transforms.declutter.floats import is_normal
 
 LONGEST_EXACT_SUM = (2**31 - 1) // 255**2
 """So many products of differences of 8-bit integers always fit in int32."""
 
-x, w, q, zero, scale, a, b = variables("x w q zero scale a b")
+x, w, q, zero, scale, a, b, codes, _ = variables("x w q zero scale a b codes _")
 product = one_of("product", nn.MatMul, nn.Einsum, nn.Conv)
 Product = nn.MatMul | nn.Einsum | nn.Conv
 
@@ -75,10 +79,39 @@ def sum_fits_int32(product: Product, x: Expr, w: Expr) -> bool:
     shared=True,
 )
 def sum_in_integers(product: Product, x: Expr, w: Expr, a: Scaled, b: Scaled, result: Expr) -> Expr:
-    """cast(product(x, w, widen = true)) * (a.scale * b.scale)"""
     shape = [(dim, *[1] * (result.rank - 1 - _channel_axes(product, x, w, result)[own])) for own, dim in b.axes.items()]
     scale = nn.reshaped(a.scale, ()) * nn.reshaped(b.scale, shape[0] if shape else ())
     return cast(replace(product, widen=True)(x, w), result.dtype) * scale
 
 
 USE_INTEGERS = RulePass("nn-use-integers", [sum_in_integers], priority=300)
+
+
+@shorthand
+def from_codes(q: Expr, zero: nn.Var, scale: nn.Var) -> Expr:
+    centred = either(named(codes, cast(q, _)) - constant(zero), named(codes, cast(q, _)))
+    return either(cast(centred, dtypes.F32), named(codes, cast(q, dtypes.F32))) * constant(scale)
+
+
+@shorthand
+def to_codes(x: Expr, zero: nn.Var, scale: nn.Var) -> Expr:
+    steps = nn.round_even(x / constant(scale))
+    return cast(either(steps + constant(zero), steps), _)
+
+
+def returns_to_its_codes(q: Expr, codes: Expr, result: Expr, a: Array | int = 0, b: Array | int = 0) -> bool:
+    """The codes are so short, and are centred in so wide a type, that only the scale rounds them."""
+    if q.type != result.type or not dtypes.is_integer(q.dtype) or q.dtype.itemsize > 2:
+        return False
+    low, high = dtypes.limits(q.dtype)
+    is_wide = codes.dtype == dtypes.F32 or (codes.dtype.kind == "i" and codes.dtype.itemsize > q.dtype.itemsize)
+    return is_wide and bool(np.all((a == b) & (a == np.rint(a)) & (low <= a) & (a <= high)))
+
+
+def has_ordinary_scale(scale: Array) -> bool:
+    return is_normal(scale, dtypes.F32) and is_normal(scale.astype(np.float64) * 2**17, dtypes.F32)
+
+
+@rule(to_codes(from_codes(q, a, scale), b, scale), when=[returns_to_its_codes, has_ordinary_scale], shared=True)
+def drop_requantization(q: Expr) -> Expr:
+    return q

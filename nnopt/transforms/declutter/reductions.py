@@ -1,20 +1,22 @@
-"""Reductions merge, and a factor that enlarges moves after a sum, where it meets fewer elements."""
+"""Reductions merge, pools take in their padding, and a factor that enlarges moves after a sum."""
 
 from dataclasses import replace
+from operator import add
 
 import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, reduce_sum
-from nnopt.rewrite import ROUNDING, one_of, rule, scalar, variables
+from nnopt.rewrite import ROUNDING, either, one_of, rule, scalar, variables
 from nnopt.transforms.declutter.floats import magnitude
 from nnopt.transforms.declutter.movement import keeps_shape
 
-x, c, over = variables("x c over")
+x, c, over, low, high = variables("x c over low high")
 inner, outer = (one_of(name, nn.Reduce, nn.ReduceMean) for name in ("inner", "outer"))
-pool = one_of("pool", nn.Pool)
+pool, sum_pool, max_pool = (one_of("pool", kind) for kind in (nn.Pool, nn.SumPool, nn.MaxPool))
 
 
 @rule(outer(x), when=keeps_shape, numerics=ROUNDING)
@@ -30,7 +32,6 @@ def are_of_one_kind(inner: nn.AlongAxes, outer: nn.AlongAxes, x: Expr) -> bool:
 
 @rule(outer(inner(x)), when=are_of_one_kind, numerics=ROUNDING)
 def merge_reductions(inner: nn.AlongAxes, outer: nn.AlongAxes, x: Expr) -> Expr:
-    """outer(x, inner.over + outer.over)"""
     return replace(outer, over=tuple(sorted({*inner.over, *outer.over})))(x)
 
 
@@ -58,8 +59,19 @@ def covers_whole_axes(pool: nn.Pool, x: Expr, result: Expr) -> bool:
 
 @rule(pool(x), when=covers_whole_axes, numerics=ROUNDING)
 def pool_by_reducing(pool: nn.Pool, x: Expr, result: Expr) -> Expr:
-    """(reduce_sum | reduce_max)(x)"""
     return (reduce_sum if pool.function is nn.add else nn.reduce_max)(x, _pooled_axes(pool, x, result))
 
 
-REDUCTION_RULES = [pool_by_reducing, drop_reduction, merge_reductions, scale_after_sum]
+def has_elements(x: Expr) -> bool:
+    """A pool leaves an empty axis empty, however it is padded."""
+    return x.type.size != 0
+
+
+@rule(
+    either(sum_pool(nn.pad(x, 0, low, high)), max_pool(nn.pad(x, -np.inf, low, high))), when=has_elements, shared=True
+)
+def pool_over_padding(pool: nn.Pool, x: Expr, low: Shape, high: Shape) -> Expr:
+    return replace(pool, low=tuple(map(add, pool.low, low)), high=tuple(map(add, pool.high, high)))(x)
+
+
+REDUCTION_RULES = [pool_over_padding, pool_by_reducing, drop_reduction, merge_reductions, scale_after_sum]

@@ -17,29 +17,32 @@ f, along, sliding = one_of("f", nn.Elementwise), one_of("f", nn.AlongAxes), one_
 einsum, conv, norm = one_of("einsum", nn.Einsum), one_of("conv", nn.Conv), one_of("batch_norm", nn.BatchNorm)
 
 
+def _present(operands: list[Expr | None]) -> list[Expr]:
+    return [operand for operand in operands if operand is not None]
+
+
 def are_reshaped_alike(x: list[Expr | None], shape: list[Shape | None], result: Expr) -> bool:
-    return len({own.shape for own in x if own}) == 1 and set(shape) - {None} == {result.shape}
+    return len({own.shape for own in _present(x)}) == 1 and set(shape) - {None} == {result.shape}
 
 
 def _constants_before(x: list[Expr | None], c: list[Expr | None], result: Expr) -> list[Expr | None]:
     """The operands for the op before the reshape. None for a constant that varies in only part of a merged axis."""
-    regrouping = Regrouping(next(filter(None, x)).shape, result.shape)
+    regrouping = Regrouping(_present(x)[0].shape, result.shape)
 
     def before(weights: Expr) -> Expr | None:
         shape = regrouping.old_operand_shape(weights.shape) if weights.rank else ()
         return reshaped(weights, shape) if shape is not None and dims.is_static(shape) else None
 
-    return [before(weights) if weights else own for own, weights in zip(x, c)]
+    return [own if weights is None else before(weights) for own, weights in zip(x, c)]
 
 
 def constants_follow(x: list[Expr | None], c: list[Expr | None], result: Expr) -> bool:
-    return all(_constants_before(x, c, result))
+    return len(_present(_constants_before(x, c, result))) == len(x)
 
 
 @rule(f(each(either(reshape(x, shape), named(c, constant(_))))), when=[are_reshaped_alike, constants_follow])
 def sink_reshapes(f: nn.Operator, x: list[Expr | None], c: list[Expr | None], result: Expr) -> Expr:
-    """reshape(f(each(x | c reshaped back)))"""
-    return reshaped(f(*filter(None, _constants_before(x, c, result))), result.shape)
+    return reshaped(f(*_present(_constants_before(x, c, result))), result.shape)
 
 
 def covers_old_axes(f: nn.AlongAxes, x: Expr, shape: Shape) -> bool:
@@ -48,7 +51,6 @@ def covers_old_axes(f: nn.AlongAxes, x: Expr, shape: Shape) -> bool:
 
 @rule(along(reshape(x, shape)), when=covers_old_axes)
 def reduce_before_reshape(f: nn.AlongAxes, x: Expr, shape: Shape, result: Expr) -> Expr:
-    """reshape(f(x))"""
     return reshaped(replace(f, over=Regrouping(x.shape, shape).old_axes(f.over) or ())(x), result.shape)
 
 
@@ -65,7 +67,6 @@ def slides_along_old_axes(f: nn.Operator, x: Expr, shape: Shape) -> bool:
 
 @rule(sliding(reshape(x, shape), *others), when=slides_along_old_axes)
 def slide_before_reshape(f: nn.Operator, x: Expr, shape: Shape, others: list[Expr], result: Expr) -> Expr:
-    """reshape(f(x, *others))"""
     return reshaped(replace(f, **_geometry_before(f, x, shape))(x, *others), result.shape)
 
 
@@ -76,7 +77,6 @@ def join_along_one_old_axis(x: list[Expr], shape: list[Shape], axis: int) -> boo
 
 @rule(concat([each(reshape(x, shape))], axis), when=join_along_one_old_axis)
 def concat_before_reshape(x: list[Expr], shape: list[Shape], axis: int, result: Expr) -> Expr:
-    """reshape(concat(x))"""
     return reshaped(concat(x, Regrouping(x[0].shape, shape[0]).old_axis(axis) or 0), result.shape)
 
 
@@ -104,7 +104,6 @@ def flattens_rows(x: Expr, shape: Shape) -> bool:
 
 @rule(einsum(reshape(x, shape), w), when=[multiplies_rows, flattens_rows])
 def multiply_before_flattening(einsum: nn.Einsum, x: Expr, w: Expr, result: Expr) -> Expr:
-    """reshape(einsum(x, w))"""
     return reshaped(_for_rank(einsum, x.rank)(x, w), result.shape)
 
 
@@ -115,7 +114,9 @@ def with_optional_bias(x: Expr, bias: nn.Var) -> Expr:
 
 def unflattens_rows(x: Expr, shape: Shape, product: Expr, bias: Expr | None = None) -> bool:
     return (
-        len(shape) > x.rank and _keeps_rows(product.shape, shape) and (not bias or bias.shape in ((), (1,), shape[-1:]))
+        len(shape) > x.rank
+        and _keeps_rows(product.shape, shape)
+        and (bias is None or bias.shape in ((), (1,), shape[-1:]))
     )
 
 
@@ -124,9 +125,8 @@ def unflattens_rows(x: Expr, shape: Shape, product: Expr, bias: Expr | None = No
     when=[multiplies_rows, unflattens_rows],
 )
 def unflatten_before_multiplying(einsum: nn.Einsum, x: Expr, w: Expr, shape: Shape, bias: Expr | None = None) -> Expr:
-    """einsum(reshape(x), w) + bias"""
     rows = _for_rank(einsum, len(shape))(reshaped(x, (*shape[:-1], x.shape[-1])), w)
-    return rows + bias if bias else rows
+    return rows if bias is None else rows + bias
 
 
 def _idle_axis(conv: nn.Conv, x: Expr, shape: Shape, w: Expr) -> int | None:
@@ -141,7 +141,6 @@ def adds_an_idle_axis(conv: nn.Conv, x: Expr, shape: Shape, w: Expr) -> bool:
 
 @rule(conv(reshape(x, shape), named(w, constant(_))), when=[is_portable, adds_an_idle_axis])
 def convolve_without_unit_axis(conv: nn.Conv, x: Expr, shape: Shape, w: Expr, result: Expr) -> Expr:
-    """reshape(conv(x, reshape(w)))"""
     axis = _idle_axis(conv, x, shape, w) or 0
     narrow = along_axes(conv, [i for i in range(2, len(shape)) if i != axis])
     return reshaped(narrow(x, reshaped(w, nn.with_dim(w.shape, axis))), result.shape)
@@ -157,7 +156,7 @@ def normalize_before_reshape(batch_norm: nn.BatchNorm, x: Expr, shape: Shape, ot
 
 
 SINKING_RULES = [sink_reshapes, reduce_before_reshape, slide_before_reshape, concat_before_reshape]
-"""These change the rank of no convolution, product or batch norm, so they can serve nn-expand-dims too."""
+"""These serve nn-expand-dims too."""
 
 RESHAPE_RULES = [
     *SINKING_RULES,

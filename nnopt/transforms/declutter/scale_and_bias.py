@@ -1,4 +1,4 @@
-"""nn-fuse-affine: runs of constant scales and biases collapse, and fold into the weights beside them."""
+"""The ways of writing a constant scale and bias, and how a run of them collapses."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
-from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, variables
+from nnopt.rewrite import ROUNDING, View, either, named, one_of, rule, variables
 from nnopt.schedule.graphs import LARGEST_BIAS
-from nnopt.transforms.declutter.constants import is_cheap_to_copy
 from nnopt.transforms.declutter.floats import (
     has_normal_reciprocal,
     is_moderate,
@@ -23,9 +21,8 @@ from nnopt.transforms.declutter.floats import (
     survives_beside,
 )
 
-x, b, c, w, f, g, weights, _ = variables("x b c w f g weights _")
+x, b, c, f, g, _ = variables("x b c f g _")
 gain, mean, variance, epsilon = variables("gain mean variance epsilon")
-conv, einsum = one_of("conv", nn.Conv), one_of("einsum", nn.Einsum)
 product = one_of("product", nn.Conv, nn.Einsum, nn.MatMul)
 
 
@@ -99,6 +96,11 @@ def _subtract_from(x: nn.Expr, b: Array) -> Affine | None:
     return Affine.of(x, -1, b)
 
 
+@affine.case(-x)
+def _negate(x: nn.Expr) -> Affine | None:
+    return Affine.of(x, -1, 0, "mul")
+
+
 @affine.case(x / constant(c), setting="div_to_mul")
 def _divide(x: nn.Expr, c: Array) -> Affine | None:
     return Affine.of(x, 1 / c.astype(np.float64), 0) if c.size <= LARGEST_BIAS and has_normal_reciprocal(c) else None
@@ -120,7 +122,6 @@ def _normalize(x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, 
 def precompute_batch_norm(
     x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float
 ) -> nn.Expr | None:
-    """x * scale + bias"""
     f = _normalize(x, gain, b, mean, variance, epsilon)
     return f(x) if f else None
 
@@ -157,128 +158,4 @@ def keeps_exact_difference(x: nn.Expr, f: Affine, g: Affine, product: nn.Operato
     numerics=ROUNDING,
 )
 def collapse_affine_run(x: nn.Expr, f: Affine, g: Affine) -> nn.Expr:
-    """x * (f.scale * g.scale) + (f.bias * g.scale + g.bias)"""
     return f.then(g)(x)
-
-
-def scales(f: Affine) -> bool:
-    return bool((f.scale != 1).any())
-
-
-def _is_per_channel(conv: nn.Conv, part: Array) -> bool:
-    return not conv.channels_last and part.size == part.shape[1]
-
-
-def _scaled(w: Array, scale: Array) -> nn.Expr | None:
-    """New weights, unless they overflow, or those that share a factor fade into subnormals.
-
-    They may be large, so they keep their own width. A dead channel is tiny already, and may stay so.
-    """
-    working, limits = dtypes.working(w.dtype), dtypes.float_info(w.dtype)
-    wide, least = w.astype(working, copy=False), float(limits.smallest_normal)
-    shared = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
-    before = np.maximum(wide.max(shared, keepdims=True, initial=0), -wide.min(shared, keepdims=True, initial=0))
-    after = before * np.abs(scale)
-    is_accurate = (
-        (after >= least * largest_cancellation(w.dtype))
-        | (after >= before)
-        | (np.minimum(before, np.abs(scale)) < least)
-    )
-    if not (is_accurate & (after <= float(limits.max))).all():
-        return None
-    return constant((wide * scale.astype(working)).astype(w.dtype, copy=False))
-
-
-def scales_channels(conv: nn.Conv, f: Affine) -> bool:
-    return _is_per_channel(conv, f.scale)
-
-
-@rule(
-    affine(conv(x, named(weights, constant(w))), f), when=[scales, scales_channels, is_cheap_to_copy], numerics=ROUNDING
-)
-def fold_scale_after_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
-    """conv(x, w * f.scale) + f.bias"""
-    scaled = _scaled(w, f.scale.swapaxes(0, 1))
-    return f.shift(conv(x, scaled)) if scaled else None
-
-
-def scales_weights(einsum: nn.Einsum, f: Affine) -> bool:
-    """The scale varies only along an axis that the weights have."""
-    _, own, result = einsum.terms
-    return all(size == 1 or own.count(letter) == 1 for letter, size in zip(result, f.scale.shape))
-
-
-@rule(
-    affine(einsum(x, named(weights, constant(w))), f),
-    when=[scales, scales_weights, is_cheap_to_copy],
-    numerics=ROUNDING,
-)
-def fold_scale_after_einsum(einsum: nn.Einsum, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
-    """einsum(x, w * f.scale) + f.bias"""
-    _, own, result = einsum.terms
-    sizes = dict(zip(result, f.scale.shape))
-    scaled = _scaled(w, f.scale.reshape([sizes.get(letter, 1) for letter in own]))
-    return f.shift(einsum(x, scaled)) if scaled else None
-
-
-def _per_filter(conv: nn.Conv, w: Array, part: Array) -> Array:
-    """A number per input channel, arranged as `[K, C / groups, 1, ...]` to meet the filters."""
-    by_group = np.broadcast_to(part.ravel(), conv.groups * w.shape[1]).reshape(conv.groups, w.shape[1])
-    return by_group.repeat(len(w) // conv.groups, axis=0).reshape(*w.shape[:2], *[1] * (w.ndim - 2))
-
-
-def is_per_channel(conv: nn.Conv, f: Affine) -> bool:
-    return _is_per_channel(conv, f.scale) and _is_per_channel(conv, f.bias)
-
-
-def bias_meets_no_padding(conv: nn.Conv, f: Affine) -> bool:
-    """Padding supplies zeros, not the bias."""
-    return not conv.is_padded or not f.bias.any()
-
-
-def bias_is_moderate(x: nn.Expr, f: Affine) -> bool:
-    """Data that a large bias centres would be summed before it cancels."""
-    return is_moderate(f.bias, x.dtype)
-
-
-CONV_OF_AFFINE = conv(affine(x, f), named(weights, constant(w)))
-
-
-@rule(
-    CONV_OF_AFFINE, when=[is_per_channel, bias_meets_no_padding, bias_is_moderate, is_cheap_to_copy], numerics=ROUNDING
-)
-def fold_affine_before_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
-    """conv(x, w * f.scale) + sum(w * f.bias)"""
-    taps = w.sum(tuple(range(2, w.ndim)), np.float64, keepdims=True)
-    bias = (taps * _per_filter(conv, w, f.bias)).sum(1)
-    scaled = _scaled(w, _per_filter(conv, w, f.scale))
-    return Affine(np.ones(()), bias).shift(conv(x, scaled)) if scaled else None
-
-
-def has_fixed_image(conv: nn.Conv, x: nn.Expr) -> bool:
-    return conv.is_static and dims.is_static(x.shape[1:])
-
-
-@rule(
-    CONV_OF_AFFINE,
-    when=[is_per_channel, has_fixed_image, bias_is_moderate, is_cheap_to_copy],
-    numerics=ROUNDING,
-    setting="force_bias_through_conv",
-)
-def force_bias_through_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
-    """conv(x, w * f.scale) + conv(f.bias spread over the image, w)"""
-    image = np.broadcast_to(f.bias.astype(w.dtype), (1, *dims.static(x.shape[1:])))
-    scaled = _scaled(w, _per_filter(conv, w, f.scale))
-    return conv(x, scaled) + nn.evaluate_operator(conv, [image, w]) if scaled else None
-
-
-FUSE_AFFINE = RulePass(
-    "nn-fuse-affine",
-    [
-        collapse_affine_run,
-        fold_scale_after_conv,
-        fold_scale_after_einsum,
-        fold_affine_before_conv,
-        force_bias_through_conv,
-    ],
-)

@@ -17,9 +17,10 @@ from nnopt.transforms.declutter.decodings import is_no_decoded_table
 from nnopt.transforms.declutter.movement import merge_slices
 from nnopt.transforms.declutter.products import is_portable
 
-x, w, whole, operands, parts, indices, axis, shape, _ = variables("x w whole operands parts indices axis shape _")
+x, w, whole, operands, parts, fill = variables("x w whole operands parts fill")
+indices, axis, shape, _ = variables("indices axis shape _")
 cut, inner, conv = one_of("cut", nn.Slice), one_of("inner", nn.Slice), one_of("conv", nn.Conv)
-f, elementwise = one_of("f", nn.Operator), one_of("f", nn.Elementwise)
+f, elementwise, pad = one_of("f", nn.Operator), one_of("f", nn.Elementwise), one_of("pad", nn.Pad)
 
 
 def _partners(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> tuple[int | None, ...]:
@@ -46,14 +47,12 @@ def keeps_weights_constant(f: nn.Operator, operands: list[nn.Value], whole: Expr
 
 @rule(cut(named(whole, f(*operands))), when=[works_by_position, saves_work, keeps_weights_constant])
 def slice_operands(f: nn.Operator, operands: list[nn.Value], whole: Expr, cut: nn.Slice) -> Expr:
-    """f(*map(cut, operands)), where an operand that does not vary along the axis stays whole"""
     partners = zip(operands, _partners(f, operands, whole, cut))
     return f(*(x if axis is None else viewed(replace(cut, axis=axis), x) for x, axis in partners))
 
 
 @rule(cut(broadcast(x, shape)))
 def slice_before_broadcast(x: Expr, shape: Shape, cut: nn.Slice, result: Expr) -> Expr:
-    """broadcast(cut(x))"""
     axis = cut.axis - (len(shape) - x.rank)
     return stretched(x if axis < 0 or x.shape[axis] == 1 else viewed(replace(cut, axis=axis), x), result.shape)
 
@@ -66,7 +65,6 @@ def cuts_one_old_axis(x: Expr, shape: Shape, cut: nn.Slice) -> bool:
 
 @rule(cut(reshape(x, shape)), when=cuts_one_old_axis)
 def slice_before_reshape(x: Expr, shape: Shape, cut: nn.Slice, result: Expr) -> Expr:
-    """reshape(slice(x))"""
     old, new = Regrouping(x.shape, shape).group_of(cut.axis)
     row = dims.product(shape[axis] for axis in new[1:])
     return reshaped(sliced(x, old[0], cut.start * row, cut.size * row, cut.step), result.shape)
@@ -79,11 +77,28 @@ def cuts_a_known_range(parts: list[Expr], axis: int, cut: nn.Slice) -> bool:
 
 @rule(cut(concat([*parts], axis)), when=cuts_a_known_range)
 def slice_parts(parts: list[Expr], axis: int, cut: nn.Slice) -> Expr:
-    """concat(what cut takes of each part, axis)"""
     start, end = static([cut.start, cut.start + cut.size])
     edges = pairwise(accumulate([0, *static(part.shape[axis] for part in parts)]))
     ranges = [(max(start, low) - low, min(end, high) - low) for low, high in edges]
     return joined([sliced(part, axis, a, b - a) for part, (a, b) in zip(parts, ranges) if a < b], axis)
+
+
+def _margins_left(pad: nn.Pad, x: Expr, cut: nn.Slice) -> tuple[Dim, Dim]:
+    first = cut.start - pad.low[cut.axis]
+    return dims.maximum(-first, 0), dims.maximum(first + cut.size - x.shape[cut.axis], 0)
+
+
+def keeps_some_data(pad: nn.Pad, x: Expr, cut: nn.Slice) -> bool:
+    """It takes a range that meets the data, and it is known how much of the padding goes with it."""
+    margins = _margins_left(pad, x, cut)
+    return cut.step == 1 and dims.is_static(margins) and dims.is_usually_at_least(cut.size - sum(margins), 1)
+
+
+@rule(cut(pad(x, fill)), when=keeps_some_data)
+def slice_before_pad(pad: nn.Pad, x: Expr, fill: Expr, cut: nn.Slice) -> Expr:
+    (low, high), axis = _margins_left(pad, x, cut), cut.axis
+    data = sliced(x, axis, cut.start + low - pad.low[axis], cut.size - low - high)
+    return nn.pad(data, fill, nn.with_dim(pad.low, axis, low), nn.with_dim(pad.high, axis, high))
 
 
 def _padding_left(conv: nn.Conv, whole: Expr, cut: nn.Slice) -> tuple[Dim, Dim]:
@@ -99,7 +114,6 @@ def cuts_only_the_border(conv: nn.Conv, whole: Expr, cut: nn.Slice) -> bool:
 
 @rule(cut(named(whole, conv(x, w))), when=[is_portable, cuts_only_the_border])
 def pad_less(conv: nn.Conv, x: Expr, w: Expr, whole: Expr, cut: nn.Slice) -> Expr:
-    """conv(x, w), with less padding"""
     (low, high), along = _padding_left(conv, whole, cut), cut.axis - 2
     return replace(conv, low=nn.with_dim(conv.low, along, low), high=nn.with_dim(conv.high, along, high))(x, w)
 
@@ -122,7 +136,6 @@ def picks_fewer(whole: Expr, result: Expr) -> bool:
 
 @rule(gather(named(whole, elementwise(*operands)), indices, axis), when=[picks_fewer, is_no_decoded_table])
 def gather_operands(f: nn.Operator, operands: list[Expr], whole: Expr, indices: Expr, axis: int) -> Expr:
-    """f(*(gather(x, indices, axis) for x in operands)), where an operand that does not vary along the axis stays"""
 
     def gathered(x: Expr) -> Expr:
         own = axis - (whole.rank - x.rank)
@@ -133,7 +146,7 @@ def gather_operands(f: nn.Operator, operands: list[Expr], whole: Expr, indices: 
     return f(*map(gathered, operands))
 
 
-STEPS = [merge_slices, slice_operands, slice_before_broadcast, slice_before_reshape, slice_parts]
+STEPS = [merge_slices, slice_operands, slice_before_broadcast, slice_before_reshape, slice_parts, slice_before_pad]
 
 
 def are_few_and_disjoint(cuts: set[nn.Slice]) -> bool:
@@ -148,19 +161,20 @@ def are_few_and_disjoint(cuts: set[nn.Slice]) -> bool:
 
 @analysis()
 def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
-    """cut1(y), cut2(y), ... where y = f(*x) has no other user -> f(cut1(*x)), f(cut2(*x)), ..."""
+    """An op whose only users are a few disjoint slices is done for each slice apart."""
     steps = [step for step in STEPS if step.is_enabled(trace.settings)]
     for op in reversed(nn.ops_of(block)):
         users = [use.operation for use in op.results[0].uses]
         cuts = {user: cut for user in users if isinstance(user, nn.Op) and isinstance(cut := user.operator, nn.Slice)}
         if not users or len(cuts) < len(users) or not are_few_and_disjoint(set(cuts.values())):
             continue
-        pieces = {
-            cut: next(filter(None, (step.replacement(user, trace, shared=True) for step in steps)), None)
-            for user, cut in cuts.items()
-        }
-        if all(pieces.values()):  # uses are listed newest first
-            replacements = [(user.results[0], piece) for user, cut in cuts.items() if (piece := pieces[cut])]
+        pieces: dict[nn.Slice, Expr] = {}
+        for user, cut in cuts.items():
+            offers = (step.replacement(user, trace, shared=True) for step in steps)
+            if (piece := next((offer for offer in offers if offer is not None), None)) is not None:
+                pieces[cut] = piece
+        if pieces.keys() == set(cuts.values()):  # uses are listed newest first
+            replacements = [(user.results[0], pieces[cut]) for user, cut in cuts.items()]
             yield Patch(dict(reversed(replacements)), before=op)
 
 

@@ -27,7 +27,7 @@ def _permuted(f: nn.Operator, perm: Axes) -> nn.Operator:
 
 
 def _bytes(values: list[Expr | None]) -> Dim:
-    return sum(value.type.nbytes for value in values if value)
+    return sum(value.type.nbytes for value in values if value is not None)
 
 
 def share_one_perm(p: list[Axes | None], result: Expr) -> bool:
@@ -43,9 +43,8 @@ def moves_no_more(x: list[Expr | None], result: Expr) -> bool:
 
 @rule(f(each(either(transpose(x, p), named(c, constant(_))))), when=[share_one_perm, moves_no_more])
 def sink_transposes(f: nn.Operator, x: list[Expr | None], p: list[Axes | None], c: list[Expr]) -> Expr:
-    """transpose(f(each(x | c transposed back)), p)"""
     perm = next(filter(None, p))
-    operands = [own or transposed(weights, inverse(perm)) for own, weights in zip(x, c)]
+    operands = [transposed(weights, inverse(perm)) if own is None else own for own, weights in zip(x, c)]
     return transposed(_permuted(f, inverse(perm))(*operands), perm)
 
 
@@ -59,7 +58,6 @@ def others_are_no_larger(before: list[Expr], after: list[Expr], result: Expr) ->
 
 @rule(transpose(f(*before, transpose(x, p), *after), q), when=[cancel, others_are_no_larger])
 def cancel_transposes_around(f: nn.Operator, before: list[Expr], x: Expr, after: list[Expr], q: Axes) -> Expr:
-    """f(*before transposed by q, x, *after transposed by q)"""
     return _permuted(f, q)(*(transposed(y, q) for y in before), x, *(transposed(y, q) for y in after))
 
 
@@ -69,13 +67,11 @@ def grows(x: Expr, result: Expr) -> bool:
 
 @rule(transpose(pad(x, fill), p), when=grows)
 def transpose_before_pad(pad: nn.Pad, x: Expr, fill: Expr, p: Axes) -> Expr:
-    """pad(transpose(x, p), fill)"""
     return pad.permuted(p)(transposed(x, p), fill)
 
 
 @rule(transpose(einsum(x, y), p))
 def absorb_result_transpose(einsum: nn.Einsum, x: Expr, y: Expr, p: Axes) -> Expr:
-    """einsum(x, y)"""
     left, right, result = einsum.terms
     return with_terms(einsum, left, right, "".join(result[i] for i in p))(x, y)
 
@@ -86,7 +82,6 @@ def turns_only_the_image(x: Expr, p: Axes, result: Expr) -> bool:
 
 @rule(conv(transpose(x, p), named(w, constant(_))), when=[is_portable, turns_only_the_image])
 def turn_filter(conv: nn.Conv, x: Expr, w: Expr, p: Axes) -> Expr:
-    """transpose(conv(x, w transposed back), p)"""
     back = inverse(p)
     return transposed(along_axes(conv, back[2:])(x, transposed(w, back)), p)
 
@@ -108,7 +103,6 @@ def merges_only_neighbours(x: Expr, p: Axes, shape: Shape) -> bool:
     when=merges_only_neighbours,
 )
 def reshape_before_transpose(x: Expr, p: Axes, shape: Shape, q: Axes | None = None) -> Expr:
-    """transpose(reshape(x)), which is one movement fewer"""
     order = _order(x, p, shape) or []
     perm = inverse(order)
     return transposed(reshaped(x, [shape[i] for i in order]), [perm[i] for i in q or range(len(shape))])
@@ -124,7 +118,9 @@ def _rejoined(start: nn.Op, perm: Axes, order: Mapping[Operation, int]) -> Patch
         others = [nn.Value(operand) for operand in op.operands if operand not in untransposed]
         if not operator or operator not in f or result.rank != len(perm) or any(y.array is None for y in others):
             return None
-        operands = [untransposed.get(y) or transposed(nn.Value(y), inverse(perm)) for y in op.operands]
+        operands = [
+            untransposed[y] if y in untransposed else transposed(nn.Value(y), inverse(perm)) for y in op.operands
+        ]
         untransposed[result.value] = new = _permuted(operator, inverse(perm))(*operands)
         if not waiting and moves_no_more([nn.Value(start.results[0])], result):
             return Patch({result.value: transposed(new, perm)})
@@ -134,7 +130,7 @@ def _rejoined(start: nn.Op, perm: Axes, order: Mapping[Operation, int]) -> Patch
 
 @analysis()
 def sink_shared_transposes(block: Block) -> Iterator[Patch]:
-    """h(f(y), g(y)) where y = transpose(x, p) -> transpose(h(f(x), g(x)), p), for any such fork that joins again"""
+    """A transpose with several users moves to where all that they compute joins again."""
     order: dict[Operation, int] = {op: index for index, op in enumerate(nn.ops_of(block))}
     pending = nn.ops_of(block, nn.Transpose)[::-1]
     while pending:

@@ -12,9 +12,8 @@ from nnopt.lowering.nn_to_linalg import registry
 
 
 @pytest.fixture
-def row_energy(monkeypatch):
+def row_energy(monkeypatch, own_ops):
     monkeypatch.setattr(registry, "_ALGORITHMS", registry._ALGORITHMS.copy())
-    monkeypatch.setitem(nn.OPERATORS, "row_energy", None)  # so that it is gone afterwards
 
     @dataclass(frozen=True)
     class RowEnergy(nn.Operator):

@@ -54,7 +54,8 @@ def attention(
     queries, depth = q.shape[2:]
     position = forms.positions(queries, 0, 2)
     if past_key is not None or past_value is not None:
-        nn.check(past_key and past_value and not key_counts, "it needs both pasts, and no nonpad_kv_seqlen with them")
+        are_given = past_key is not None and past_value is not None and key_counts is None
+        nn.check(are_given, "it needs both pasts, and no nonpad_kv_seqlen with them")
         assert past_key is not None and past_value is not None
         k, v, position = nn.concat([past_key, k], 2), nn.concat([past_value, v], 2), position + past_key.shape[2]
     keys, allowed = nn.iota(k.shape[2]), []

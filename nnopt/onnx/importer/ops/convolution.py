@@ -56,7 +56,9 @@ def conv(
 def conv_integer(x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **window: Any) -> Expr:
     """With the zero point subtracted first, padding with zero is right."""
     return conv(
-        centered(x, x_zero and forms.scalar(x_zero)), centered(w, w_zero and spread(w_zero, w.shape, 0)), **window
+        centered(x, forms.optional(forms.scalar, x_zero)),
+        centered(w, forms.optional(spread, w_zero, w.shape, 0)),
+        **window,
     )
 
 

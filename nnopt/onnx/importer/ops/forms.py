@@ -1,6 +1,6 @@
 """The forms that several families of ops are built from. Each leaves out an op that would do nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -112,3 +112,12 @@ def floor_mod(a: Expr, b: Operand) -> Expr:
     rest, (_, divisor) = nn.rem(a, b), nn.lift(a, b)
     signs_differ = nn.bit_xor(nn.less(rest, 0), nn.less(divisor, 0))
     return nn.select(nn.bit_and(signs_differ, nn.bit_not(nn.equal(rest, 0))), rest + divisor, rest)
+
+
+def optional(function: Callable[..., Expr], x: Expr | None, *arguments: object) -> Expr | None:
+    """A function of an input that may be absent."""
+    return None if x is None else function(x, *arguments)
+
+
+def given_or(x: Expr | None, default: Expr) -> Expr:
+    return default if x is None else x

@@ -20,10 +20,10 @@ class Complex(NamedTuple):
 
     @property
     def parts(self) -> tuple[Expr, Expr]:
-        return self.real, self.imaginary or forms.full(self.real.shape, 0, self.real.dtype)
+        return self.real, forms.given_or(self.imaginary, forms.full(self.real.shape, 0, self.real.dtype))
 
     def map(self, function: Callable[[Expr], Expr]) -> "Complex":
-        return Complex(function(self.real), self.imaginary and function(self.imaginary))
+        return Complex(function(self.real), forms.optional(function, self.imaginary))
 
     def times(self, other: "Complex", product: Callable[[Expr, Expr], Expr] = nn.mul) -> "Complex":
         (a, b), (c, d) = self, other.parts

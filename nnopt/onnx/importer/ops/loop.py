@@ -99,7 +99,7 @@ class _Loop:
         elif not stacks:
             return self._while(body, nn.constant(True) if is_counted else self.goes_on)[1:]
         elif (counted := self._steps(body) if is_known else None) is not None:
-            steps = nn.minimum(scalar_of(counted), self.trips) if self.trips else scalar_of(counted)
+            steps = scalar_of(counted) if self.trips is None else nn.minimum(scalar_of(counted), self.trips)
         else:
             graph.count_again()
             steps = self._while(body.giving(body.results[: len(self.initial)]), self.goes_on)[0]
@@ -122,7 +122,7 @@ class _Loop:
             return flag if self.trips is None else nn.bit_and(flag, nn.less(count, self.trips))
 
         zero, following = nn.constant(0, dtypes.I64), self.arguments[0] + 1
-        start = [within(self.condition or nn.constant(True), zero), zero, *self.initial]
+        start = [within(forms.given_or(self.condition, nn.constant(True)), zero), zero, *self.initial]
         return repeated(
             self.node, start, self.arguments, body.giving([within(goes_on, following), following, *body.results])
         )
@@ -140,7 +140,7 @@ def _unrolled(
         condition = None if condition is None and count is not None else tensors([goes_on])[0]
         state = results[: len(state)]
         steps.append(tensors(results[len(state) :]))
-        if len(steps) == 1 and count is not None and node.known.is_all(condition or nn.constant(True), True):
+        if len(steps) == 1 and count is not None and (condition is None or node.known.is_all(condition, True)):
             body.expect_calls(min(count, limits.UNROLLED) - 1)
     if not steps and len(node.outputs) > len(state):  # only the body can tell the types of what it would have stacked
         rows = tensors(_step(body, nn.constant(0, dtypes.I64), state)[1 + len(state) :])
@@ -153,8 +153,8 @@ def loop(
     node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:
     """A loop that cannot keep its shapes is written out step by step."""
-    trips, condition = (x and forms.scalar(x) for x in (trips, condition))
-    for given in filter(None, (trips, condition)):
+    trips, condition = (forms.optional(forms.scalar, x) for x in (trips, condition))
+    for given in (x for x in (trips, condition) if x is not None):
         node.known.varies(given)  # so that the body takes it from outside
     try:
         return tuple(_rolled(node, trips, condition, tensors(initial), body))

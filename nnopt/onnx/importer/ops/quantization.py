@@ -16,7 +16,7 @@ from nnopt.onnx.importer.registry import Dims, op
 
 def centered(x: Expr, zero_point: Expr | None) -> Expr:
     """In a type that holds every difference."""
-    x, zero_point = widened(x), zero_point and widened(zero_point)
+    x, zero_point = widened(x), forms.optional(widened, zero_point)
     wide = {1: dtypes.I16, 2: dtypes.I32}.get(x.dtype.itemsize, dtypes.I64) if dtypes.is_integer(x.dtype) else x.dtype
     return forms.cast(x, wide) if zero_point is None else forms.cast(x, wide) - forms.cast(zero_point, wide)
 
@@ -64,9 +64,8 @@ def quantize_linear(
     scale = widened(scale)
     real = dtype_coded(precision) if precision else scale.dtype if dtypes.is_float(scale.dtype) else dtypes.F64
     ratio = forms.cast(x, real) / forms.cast(spread(scale, x.shape, axis, block_size), real)
-    return quantized(
-        ratio, zero_point and spread(widened(zero_point), x.shape, axis, block_size), dtype, bool(saturate)
-    )
+    zero = None if zero_point is None else spread(widened(zero_point), x.shape, axis, block_size)
+    return quantized(ratio, zero, dtype, bool(saturate))
 
 
 @op("DequantizeLinear")
@@ -88,8 +87,8 @@ def dequantize_linear(
 
 @op("MatMulInteger")
 def matmul_integer(a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None) -> Expr:
-    a = centered(a, a_zero and spread(a_zero, a.shape, -2))
-    return nn.matmul(a, centered(b, b_zero and spread(b_zero, b.shape, -1)), widen=a.dtype == dtypes.I16)
+    a = centered(a, forms.optional(spread, a_zero, a.shape, -2))
+    return nn.matmul(a, centered(b, forms.optional(spread, b_zero, b.shape, -1)), widen=a.dtype == dtypes.I16)
 
 
 def requantized(total: Expr, scales: Sequence[Expr], zero_point: Expr) -> Expr:

@@ -170,7 +170,7 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> Calla
                     recurrent = forms.pad_axis(nn.sliced(recurrent, 0, 0, 2 * hidden), 0, 0, hidden)
                 inputs = inputs + (own + recurrent)
             own_functions = functions[d * len(usual) : (d + 1) * len(usual)]
-            own_peepholes = peepholes and forms.item(peepholes, 0, d)
+            own_peepholes = forms.optional(forms.item, peepholes, 0, d)
             cell = _Cell(forms.item(r, 0, d), late_bias, own_peepholes, own_functions, clip, multiplies[1], d)
             zeros = forms.full((x.shape[1], hidden), 0, x.dtype)
             given = (initial_h, initial_c)[: 2 if name == "LSTM" else 1]

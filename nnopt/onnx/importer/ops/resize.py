@@ -156,7 +156,7 @@ def _filtered(
     stretch, radius = _stretch(node, axis.scale if antialias else (1, 1), 1 if cubic_a is None else 2)
     at = forms.unsqueeze(at, 1)
     taps = nn.floor(at) + nn.cast(nn.iota(2 * radius) - (radius - 1), dtypes.F64)
-    distance = nn.absolute(taps - at) / (stretch or 1.0)
+    distance = nn.absolute(taps - at) / (1.0 if stretch is None else stretch)
     weights = nn.relu(1 - distance) if cubic_a is None else cubic_weight(distance, cubic_a)
     if exclude_outside:
         weights = nn.select(nn.equal(nn.clamp(taps, 0, axis.old - 1), taps), weights, 0)

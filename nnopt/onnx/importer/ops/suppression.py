@@ -65,9 +65,9 @@ def non_max_suppression(
     images, classes, count = scores.shape
     for size, needed in zip(boxes.shape, (images, count, 4)):
         require_equal(size, needed, "the boxes have a dimension of {0} where {1} is needed")
-    threshold = forms.scalar(iou_threshold or nn.constant(0, boxes.dtype))
+    threshold = forms.scalar(forms.given_or(iou_threshold, nn.constant(0, boxes.dtype)))
     node.computed.require(nn.equal(nn.clamp(threshold, 0, 1), threshold), "iou_threshold must lie between 0 and 1")
-    wanted = nn.relu(forms.scalar(most_per_class or nn.constant(0, I64)))
+    wanted = nn.relu(forms.scalar(forms.given_or(most_per_class, nn.constant(0, I64))))
     limit = node.known.certain(wanted)
     most = dims.minimum(limit.item(), count) if limit is not None else node.computed.size(nn.minimum(wanted, count))
     edges, rows = _edges(nn.reshaped(boxes, (images, count, 4)), center_point_box), forms.merge_axes(scores, 0, 2)

@@ -87,3 +87,13 @@ func.func @channels_last(%x: tensor<1x7x2xf32>) -> tensor<1x5x3xf32> {
   %1 = nn.conv %x, %0 {strides = [1], dilations = [1], low = [0], high = [0], channels_last = true} : tensor<1x5x3xf32>
   return %1 : tensor<1x5x3xf32>
 }
+
+// A rule that joins this pass may have given the pool its unit axis, so the pool keeps it.
+// CHECK-LABEL: @expanded_pool(
+// CHECK-NEXT: nn.reshape
+// CHECK-NEXT: nn.max_pool
+func.func @expanded_pool(%x: tensor<5xf32>) -> tensor<4x1xf32> {
+  %0 = nn.reshape %x {shape = [5, 1]} : tensor<5x1xf32>
+  %1 = nn.max_pool %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0], window = [2, 1]} : tensor<4x1xf32>
+  return %1 : tensor<4x1xf32>
+}

@@ -2,8 +2,6 @@
 
 // CHECK-LABEL: @transformer_layer(
 // CHECK-NEXT: nn.layer_norm %x {over = [2], epsilon = 9.9999{{[0-9]*}}e-06}
-// CHECK-NEXT: nn.mul
-// CHECK-NEXT: nn.add
 // CHECK-NEXT: nn.einsum {{.*}} {equation = "amk,kn->amn"}
 // CHECK-NEXT: nn.add
 // CHECK-NEXT: nn.einsum {{.*}} {equation = "amk,kn->amn"}

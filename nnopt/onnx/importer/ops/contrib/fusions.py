@@ -82,7 +82,11 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> tuple[Expr, ...]:
     """Its second output counts the ones of each row of the mask."""
-    placed = nn.gather(position_table, positions, 0) if positions else nn.sliced(position_table, 0, 0, words.shape[1])
+    placed = (
+        nn.sliced(position_table, 0, 0, words.shape[1])
+        if positions is None
+        else nn.gather(position_table, positions, 0)
+    )
     total = nn.gather(word_table, words, 0) + placed
     if segments is not None and segment_table is not None:
         total = total + nn.gather(segment_table, segments, 0)
@@ -98,10 +102,10 @@ def quantized_embed_layer_norm(
 ) -> tuple[Expr, ...]:
     """The rest are five quantized tensors, the mask, their five scales and their five zero points."""
     word, position, segment, scale, shift = (
-        codes and step and dequantize_linear(codes, step, zero)
+        None if codes is None or step is None else dequantize_linear(codes, step, zero)
         for codes, step, zero in zip(rest[:5], rest[6:11], rest[11:], strict=True)
     )
-    if not (word and position and scale and shift):
+    if word is None or position is None or scale is None or shift is None:
         raise ValueError("a table or its scale is missing")
     return embed_layer_norm(words, segments, word, position, segment, scale, shift, rest[5], epsilon=epsilon)[:2]
 

@@ -200,20 +200,22 @@ def group_query_attention(
     lengths = _lengths(node, seqlens_k, query_seqlens, steps, total, total if sliding_window_cache else cached)
     own = lengths.before + nn.iota(steps)
     if do_rotary:
-        nn.check(cos and sin, "do_rotary needs cos_cache and sin_cache")
+        nn.check(cos is not None and sin is not None, "do_rotary needs cos_cache and sin_cache")
         assert cos is not None and sin is not None
         if position_ids is not None:  # a first prompt counts on from the first
             counted = forms.item(forms.merge_axes(position_ids, 0, 2), 0, 0) + nn.iota(steps)
             is_first = nn.equal(scalar_of(steps), scalar_of(total))
-            position_ids = position_ids if query_seqlens else nn.select(is_first, counted, position_ids)
-        angles = angles_at(position_ids or own, cos, sin, cos.shape[1])
+            position_ids = position_ids if query_seqlens is not None else nn.select(is_first, counted, position_ids)
+        angles = angles_at(forms.given_or(position_ids, own), cos, sin, cos.shape[1])
         q, k = (heads.rotated(x, *angles, bool(rotary_interleaved)) for x in (q, k))
 
     first = 0 if sliding_window_cache or qk_output else _first_seen(node, lengths, local_window_size, total)
     presents, seen, positions = [], [], nn.iota(total - first) + first if first != 0 else nn.iota(total)
     for new, past, steps_of_cache, kind in (k, past_key, k_scale, k_quant_type), (v, past_value, v_scale, v_quant_type):
-        nn.check(kind == "NONE" or steps_of_cache, "a quantized cache needs its scale")
-        dtype = past.dtype if past else query.dtype if kind == "NONE" else U8 if kv_cache_bit_width == 4 else I8
+        nn.check(kind == "NONE" or steps_of_cache is not None, "a quantized cache needs its scale")
+        dtype = (
+            past.dtype if past is not None else query.dtype if kind == "NONE" else U8 if kv_cache_bit_width == 4 else I8
+        )
         nn.check(kind != "NONE" or dtypes.is_float(dtype), "a cache of integers needs its quantization type")
         storage = _Storage(dtype, None if kind == "NONE" else steps_of_cache, kv_cache_bit_width)
         new = storage.encoded(heads.swapped(new))
@@ -236,8 +238,8 @@ def group_query_attention(
         nn.constant(0, F32) if attention_bias is None else _columns(forms.cast(attention_bias, F32), positions, first)
     )
     q, scale = heads.swapped(q), scale or heads.usual_scale(q.shape[3])
-    sink = head_sink or (nn.constant([0], F32) if smooth_softmax == 1 else None)
-    if not (softcap > 0 or sink or qk_output):
+    sink = nn.constant([0], F32) if head_sink is None and smooth_softmax == 1 else head_sink
+    if not (softcap > 0 or sink is not None or qk_output):
         real = seen[0].dtype if seen[0].dtype == seen[1].dtype else F32  # a cache of 16-bit floats is read as it is
         q, k, v, bias = (forms.cast(x, real) for x in (q, *seen, bias))
         y = heads.attended(q, k, v, nn.select(allowed, bias, -np.inf), scale)

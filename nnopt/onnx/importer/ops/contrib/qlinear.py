@@ -11,12 +11,12 @@ from nnopt.onnx.importer.registry import ORT, Ints, op
 
 
 def _real(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
-    return nn.cast(centered(x, zero and forms.scalar(zero)), scale.dtype) * forms.scalar(scale)
+    return nn.cast(centered(x, forms.optional(forms.scalar, zero)), scale.dtype) * forms.scalar(scale)
 
 
 def _like(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
     """`y` quantized to the type of `x`."""
-    return quantized(y / forms.scalar(scale), zero and forms.scalar(zero), x.dtype)
+    return quantized(y / forms.scalar(scale), forms.optional(forms.scalar, zero), x.dtype)
 
 
 def _rounded_last(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:

@@ -1,0 +1,1 @@
+"""Checks rules from the rule objects themselves. `prover` is the place to start reading."""

@@ -1,0 +1,184 @@
+"""The small parameters that suit an operator on a given first operand, and the operands that it then needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields
+from itertools import combinations, permutations
+from typing import Any
+
+from nnopt.core import dtypes
+from nnopt.core.errors import ShapeError
+from nnopt.core.shapes import dims
+from nnopt.dialects import nn
+from nnopt.rewrite.proof.choices import Picker
+
+Shape = tuple[int, ...]
+
+_BY_ANNOTATION: dict[str, list[Any]] = {"bool": [False, True], "int": [1, 2, 0], "float": [0.25, 1.0, 3.0, 0.0]}
+
+
+def size(pick: Picker) -> int:
+    return pick([2], [3, 1], [0, 4], [5, 6, 8, 16, 64])
+
+
+def reshaped(shape: Shape, pick: Picker) -> Shape:
+    """Neighbours merge, a unit axis comes or goes, or the sizes change places."""
+    merges = [(*shape[:i], shape[i] * shape[i + 1], *shape[i + 2 :]) for i in reversed(range(len(shape) - 1))]
+    units = [(*shape[:i], 1, *shape[i:]) for i in reversed(range(len(shape) + 1))]
+    others = [tuple(dim for dim in shape if dim != 1), shape[::-1], (dims.evaluate(dims.product(shape), {}),), shape]
+    return pick([], list(dict.fromkeys([*merges, *units, *others])))
+
+
+def narrowed(shape: Shape) -> list[Shape]:
+    """Those that broadcast to it, but for itself."""
+    along = [(dim, *[1] * (len(shape) - axis - 1)) for axis, dim in enumerate(shape)]
+    across = [(*shape[:axis], 1, *shape[axis + 1 :]) for axis in range(len(shape))]
+    return [each for each in dict.fromkeys([(), *along[::-1], *across]) if each != shape]
+
+
+def permutation(rank: int, pick: Picker) -> Shape:
+    others = sorted(permutations(range(rank)), key=lambda perm: (perm == tuple(range(rank)), perm))
+    return pick([], others[:5], others[5:])
+
+
+def equation(rank: int, pick: Picker) -> str:
+    left, rows = "abcdefgh"[:rank], "abcdefgh"[: max(rank - 1, 0)]
+    last = left[-1:]
+    usual = [
+        f"{left},{last}n->{rows}n",
+        f"{left},n{last}->{rows}n",
+        f"{left},{rows[:-1]}n{last}->{rows}n",
+        f"{left},{rows[:-1]}{last}n->{rows}n",
+        f"{left},{left[:1]}n->n{left[1:]}",
+        f"{left},{last}n->n{rows}",
+    ]
+    odd = [
+        f"{left},{last}->{rows}",
+        f"{left},{left}->{left}",
+        f"{left},{left[-2:]}n->{left[:-2]}n",
+        f"{left},n->{rows}n",
+        f"{left},{last}mn->{rows}n",
+        f"{left},{last}{last}->{rows}",
+        f"{rows}{left[:1]},{left[:1]}n->n{rows[1:]}",
+    ]
+    return pick([], list(dict.fromkeys(usual)), odd)
+
+
+class Parameters:
+    """Chooses each of an operator's parameters that is not given, by its name and in the light of the others."""
+
+    def __init__(self, kind: type[nn.Operator], given: Mapping[str, Any], x: Shape, pick: Picker) -> None:
+        self.kind, self.chosen, self.x, self.pick = kind, dict(given), x, pick
+        self.is_conv = issubclass(kind, nn.Conv)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.chosen:
+            self.chosen[name] = getattr(self, f"_{name}", lambda: self._by_annotation(name))()
+        return self.chosen[name]
+
+    def operator(self) -> nn.Operator:
+        return self.kind(**{field.name: self[field.name] for field in fields(self.kind)})
+
+    def _by_annotation(self, name: str) -> Any:
+        field = next(field for field in fields(self.kind) if field.name == name)
+        options = _BY_ANNOTATION.get(getattr(field.type, "__name__", str(field.type)), [])
+        if not (options := list(dict.fromkeys([field.default, *options] if field.default is not MISSING else options))):
+            raise ShapeError(f"nothing is known of the parameter {name}")
+        return self.pick([], options)
+
+    def _shape(self) -> Shape:
+        if self.kind is nn.Reshape:
+            return reshaped(self.x, self.pick)
+        wider = tuple(self.pick([], [2, 1]) if dim == 1 else dim for dim in self.x)
+        return self.pick([], [(2, *wider), wider, (1, *wider)])
+
+    def _perm(self) -> Shape:
+        return permutation(len(self.x), self.pick)
+
+    def _axis(self) -> int:
+        nn.check(self.x, "a scalar has no axis")
+        return self.pick([], range(len(self.x) - 1, -1, -1))
+
+    def _over(self) -> Shape:
+        axes = range(len(self.x))
+        several = [some for count in (2, 3, 0) for some in combinations(axes, count)]
+        return self.pick([], [(axis,) for axis in reversed(axes)], several)
+
+    def _step(self) -> int:
+        return self.pick([1], [2, -1])
+
+    def _length(self) -> int:
+        nn.check(self["axis"] < len(self.x), "there is no such axis")
+        return self.x[self["axis"]]
+
+    def _start(self) -> int:
+        starts = list(range(max(self._length(), 1)))[:: 1 if self["step"] > 0 else -1]
+        return self.pick(starts[:2], starts[2:6])
+
+    def _size(self) -> int:
+        most = len(range(self._length())[self["start"] :: self["step"]])
+        return self.pick(list(dict.fromkeys([min(most, 1), most])), [most - 1] * (most > 2), [0])
+
+    def _count(self) -> int:
+        return self.pick([], [1, self._length()])
+
+    def _equation(self) -> str:
+        return equation(len(self.x), self.pick)
+
+    def _combine(self) -> str:
+        return self.pick([], ["add", "mul"])
+
+    def _winograd(self) -> int:
+        return self.pick([0], nn.WINOGRAD_TILES)
+
+    def _groups(self) -> int:
+        return self.pick([1], [2])
+
+    def _slides(self) -> Shape:
+        """The sizes of the axes that have an entry in each parameter."""
+        return self.x if not self.is_conv else self.x[1:-1] if self["channels_last"] else self.x[2:]
+
+    def _per_axis(self, last: Callable[[], int], other: Callable[[], int]) -> Shape:
+        count = len(self._slides())
+        return tuple(last() if axis == count - 1 else other() for axis in range(count))
+
+    def _strides(self) -> Shape:
+        return self._per_axis(lambda: self.pick([1], [2]), lambda: self.pick([1], [], [2]))
+
+    _dilations = _strides
+
+    def _low(self) -> Shape:
+        first = [1, 0] if self.kind is nn.Pad else [0, 1]
+        return self._per_axis(lambda: self.pick([], first, [2]), lambda: self.pick([0], [1]))
+
+    _high = _low
+
+    def _window(self) -> Shape:
+        room = map(sum, zip(self._slides(), self["low"], self["high"]))
+        fitting = [[n for n in (2, 1, 3) if (n - 1) * gap < most] or [1] for most, gap in zip(room, self["dilations"])]
+        return tuple(self.pick([], taps if i == len(fitting) - 1 else sorted(taps)) for i, taps in enumerate(fitting))
+
+    def second_shape(self) -> Shape:
+        """Of the operand that follows the first, for the operators in which that is not free to broadcast."""
+        x, pick = self.x, self.pick
+        if issubclass(self.kind, nn.Einsum):
+            left, right, _ = self.kind(self["equation"]).terms
+            sizes = dict(zip(left, x))
+            return tuple(sizes[c] if c in sizes else sizes.setdefault(c, size(pick)) for c in right)
+        if issubclass(self.kind, nn.MatMul):
+            matrix = (*x[-1:], size(pick))
+            return pick([(*x[:-2], *matrix)], [matrix, x[-1:], (*[1] * len(x[:-2]), *matrix), (2, *x[:-2], *matrix)])
+        if self.is_conv:
+            nn.check(len(x) >= 3, "it needs an image")
+            return (size(pick), x[-1 if self["channels_last"] else 1] // self["groups"], *self["window"])
+        if issubclass(self.kind, nn.Concat):
+            return dims.static(nn.with_dim(x, self["axis"], pick([self._length()], [1, 0])))
+        if issubclass(self.kind, nn.Gather | nn.Scatter):
+            return pick([], [(1,), (), (2,), (3,)], [(2, 2), (0,)])
+        return x[1:2] if issubclass(self.kind, nn.BatchNorm) else () if self.kind is nn.Pad else x
+
+
+def every_dtype() -> list[dtypes.DType]:
+    first = ["f32", "i32", "f64", "f16", "ui8", "i1", "i16"]
+    return [dtypes.dtype_spelled(name) for name in dict.fromkeys([*first, *dtypes.NUMPY_NAMES])]

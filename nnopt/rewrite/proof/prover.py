@@ -1,0 +1,223 @@
+"""The verdict on a rewrite.
+
+Nothing about a rule is stated for the prover. Graphs come from its pattern, its own guards and body run on each, and
+both sides are compared on numbers and then as formulas. A rule of scalar functions that looks at no shape means the
+same on scalars as on any tensor, so its graphs without axes, in every dtype, prove it. Any other is decided on each
+small graph in turn.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from nnopt.dialects import nn
+from nnopt.rewrite import patterns
+from nnopt.rewrite.patch import Numerics
+from nnopt.rewrite.proof.choices import Enumeration, Picker, varied
+from nnopt.rewrite.proof.instances import SCALARS, Style, instance_of, members_of
+from nnopt.rewrite.proof.open_runs import ORIGINS, NeedsNumbers, OpenRuns
+from nnopt.rewrite.proof.search import LARGEST_PIN, examples_of, ops_in, settings_for
+from nnopt.rewrite.proof.terms import Undecided
+from nnopt.rewrite.proof.trials import Refuted, Trials
+from nnopt.rewrite.rules import Rewrite, Rule
+
+# Work is counted in graphs and not in seconds, so that a verdict is the same on every machine.
+MOST_SCALAR_GRAPHS = 8000
+USUAL_WORK, MOST_WORK = 900, 6000
+"""A further distance is begun if it is likely to fit the first, and given up past the second."""
+WORK_OF_A_FIRING, WORK_OF_A_QUESTION, WORK_OF_GIVING_UP, MONOMIALS_PER_GRAPH = 2, 8, 150, 400
+ENOUGH_GRAPHS = 20
+
+_NEEDS_NUMBERS = "it computes with its constants in NumPy"
+
+
+class Verdict(NamedTuple):
+    kind: str
+    """One of proved, bounded, tested, false and unchecked."""
+    detail: str
+    counterexample: str = ""
+
+
+def prove(rewrite: Rewrite, effort: int = 1) -> Verdict:
+    """`effort` multiplies the number of graphs that are tried."""
+    try:
+        with np.errstate(all="ignore"):
+            verdict = _of_rule(rewrite, effort) if isinstance(rewrite, Rule) else _of_analysis(rewrite)
+    except Refuted as refuted:
+        return Verdict("false", str(refuted), refuted.counterexample)
+    return verdict or Verdict("unchecked", f"it fired on no graph; give it one with @{rewrite.name}.example")
+
+
+def _arithmetic(rewrite: Rewrite) -> str:
+    return "in IEEE floats and bit vectors" if rewrite.numerics is Numerics.EXACT else "in the reals and bit vectors"
+
+
+def _graphs(count: int) -> str:
+    return f"{count} graph{'s' * (count != 1)}"
+
+
+_ON_EXAMPLES = f"its examples, with each open size from 1 to {LARGEST_PIN}"
+
+
+def _of_analysis(rewrite: Rewrite) -> Verdict | None:
+    trials, count = Trials(rewrite, settings_for(rewrite)), 0
+    reason = "it gives up precision" if rewrite.numerics is Numerics.LOSSY else ""
+    for module in examples_of(rewrite):
+        if (after := trials.rewritten(module)) is not None:
+            count += 1
+            if any(isinstance(op.operator, nn.Constant) and op.operator.value.array.size > 1 for op in ops_in(module)):
+                reason = reason or "it works on the numbers of its examples' constants"
+            try:
+                None if reason else trials.compare(module, after)
+            except Undecided as undecided:
+                reason = str(undecided)
+    if reason:
+        return Verdict("tested", f"on {_graphs(count)}, as {reason}")
+    return Verdict("bounded", f"{_arithmetic(rewrite)}, on {_ON_EXAMPLES}") if count else None
+
+
+def _of_rule(rule: Rule, effort: int) -> Verdict | None:
+    study = _Study(rule)
+    is_proved = _is_elementwise(rule.pattern) and study.prove_on_scalars()
+    on_examples = study.try_examples()
+    extent = study.try_small_graphs(
+        *((effort * USUAL_WORK // 3,) * 2 if is_proved else (effort * USUAL_WORK, effort * MOST_WORK))
+    )
+    if not study.firings:
+        return None
+    if is_proved:
+        return Verdict("proved", _arithmetic(rule))
+    if extent is None and not study.doubt and study.refusals and not on_examples.is_bounded:
+        extent = study.try_without(study.refusals.most_common(1)[0][0])
+    if extent is None and on_examples.is_bounded and not study.doubt:
+        extent = _ON_EXAMPLES
+    if extent is None:
+        reason = study.doubt or on_examples.doubt or "no small graph makes it fire"
+        return Verdict("tested", f"on {_graphs(study.firings)}, as {reason}")
+    return Verdict("bounded", f"{_arithmetic(rule)}, on {extent}")
+
+
+def _is_elementwise(pattern: nn.Expr) -> bool:
+    match pattern:
+        case nn.Apply(operator=operator) if not isinstance(operator, nn.Elementwise | nn.Constant):
+            return False
+        case patterns.FamilyApply(family, _):
+            kinds = (kind if isinstance(kind, type) else type(kind) for kind in members_of(family))
+            if not all(issubclass(kind, nn.Elementwise) for kind in kinds):
+                return False
+        case patterns.ViewApply(view, _, _) if not all(_is_elementwise(case.pattern) for case in view.cases):
+            return False
+    return all(map(_is_elementwise, patterns.children(pattern)))
+
+
+class _OnExamples(NamedTuple):
+    is_bounded: bool
+    doubt: str
+
+
+class _Study:
+    """All that is found out about one rule."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.settings = rule, settings_for(rule)
+        self.trials, self.runs = Trials(rule, self.settings), OpenRuns(rule, self.settings)
+        self.style = Style()
+        self.firings = self.work = 0
+        self.doubt = ""
+        """Why some graph could not be decided."""
+        self.refusals: Counter[str] = self.trials.refusals
+
+    def prove_on_scalars(self) -> bool:
+        runs = OpenRuns(self.rule, self.settings, for_any_operands=True)
+        for count, picker in enumerate(Enumeration().level()):
+            if (module := self._instance(picker, Style(scalar=True))) is not None:
+                self.firings += self.trials.sample(module, ops_in(module)[-1])
+                try:
+                    self.trials.decide(module, ops_in(module)[-1], runs)
+                except (NeedsNumbers, Undecided):
+                    return False
+            if runs.looked_at or count == MOST_SCALAR_GRAPHS:
+                return False
+        return True
+
+    def try_examples(self) -> _OnExamples:
+        decided, doubt = 0, ""
+        for module in examples_of(self.rule):
+            for op in ops_in(module):
+                if self.trials.sample(module, op):
+                    self.firings += 1
+                    try:
+                        decided += not doubt and self.trials.decide(module, op, self.runs)
+                    except (NeedsNumbers, Undecided) as error:
+                        doubt = str(error) or _NEEDS_NUMBERS
+        return _OnExamples(decided > 0 and not doubt, doubt)
+
+    def try_small_graphs(self, usual: int = USUAL_WORK, most: int = MOST_WORK) -> str | None:
+        """How far the rule was decided, if it fired at all that near."""
+        enumeration, style, start = Enumeration(), self.style, self.work
+        near, distance, scripts = 0, 0, list[list[int]]()
+        while not enumeration.is_exhausted and self.work - start < most:
+            is_enough = len(scripts) >= ENOUGH_GRAPHS
+            if scripts and self.work - start + enumeration.waiting > (usual if is_enough else most // 2):
+                break
+            for picker in enumeration.level():
+                scripts += [picker.taken] * self._try(picker)
+                if self.style != style:
+                    return self.try_small_graphs(usual, most)
+                if self.work - start >= most:
+                    break
+            else:
+                near, distance = (near, distance) if self.doubt else (len(scripts), enumeration.finished)
+        self._try_at_random(scripts, usual // 2 if scripts else usual)
+        if self.style != style:
+            return self.try_small_graphs(usual, most)
+        notes = [
+            *[f"with scalar constants among {', '.join(map(str, SCALARS))}"] * style.lists_scalars,
+            *["with operands that one or two functions compute"] * style.computes_operands,
+        ]
+        return ", ".join([f"the {_graphs(near)} within distance {distance}", *notes]) if near else None
+
+    def try_without(self, guard: str) -> str | None:
+        """For a guard that only large tensors satisfy. What is true without it is true with it."""
+        other = _Study(self.rule.changed(guards=[each for each in self.rule.guards if each.name != guard]))
+        try:
+            extent = other.try_small_graphs()
+        except Refuted:
+            return None
+        return extent and f"{extent}, even without {guard}"
+
+    def _try_at_random(self, scripts: list[list[int]], random_work: int) -> None:
+        """Each graph on which it fires is a start for further ones, so they drift far from the plainest."""
+        random, limit, style = Random(0), self.work + random_work, self.style
+        while self.work < limit and self.style == style:
+            picker = varied(random.choice(scripts or [[random.randrange(4) for _ in range(32)]]), random)
+            scripts += [picker.taken] * self._try(picker, may_doubt=False)
+
+    def _instance(self, picker: Picker, style: Style) -> ModuleOp | None:
+        return instance_of(self.rule.pattern, picker, style, self.trials.random)
+
+    def _try(self, picker: Picker, *, may_doubt: bool = True) -> bool:
+        """Whether the rule can fire on the graph. It may find that the rule needs graphs of another style."""
+        self.work += 1
+        if (module := self._instance(picker, self.style)) is None:
+            return False
+        op, questions, monomials = ops_in(module)[-1], self.trials.questions, self.trials.monomials
+        self.firings += (fires := self.trials.sample(module, op))
+        try:
+            fires = fires if self.doubt else self.trials.decide(module, op, self.runs)
+        except (NeedsNumbers, Undecided) as error:
+            if may_doubt and not self.style.lists_scalars:
+                self.style, self.runs.opens_scalars = self.style._replace(lists_scalars=True), False
+            elif may_doubt:
+                self.doubt = str(error) or _NEEDS_NUMBERS
+            self.work += WORK_OF_GIVING_UP * (self.trials.questions > questions)
+        if ORIGINS in self.runs.looked_at and _is_elementwise(self.rule.pattern):
+            self.style = self.style._replace(computes_operands=True)
+        self.work += WORK_OF_A_FIRING * fires + WORK_OF_A_QUESTION * (self.trials.questions - questions)
+        self.work += (self.trials.monomials - monomials) // MONOMIALS_PER_GRAPH
+        return fires

@@ -1,0 +1,39 @@
+"""The graphs on which a rewrite is tried: its examples, and those that its pattern gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from itertools import product
+
+from xdsl.dialects.builtin import ModuleOp
+
+from nnopt.core.settings import NARROW_WEIGHTS, Settings
+from nnopt.core.shapes import dims
+from nnopt.dialects import nn
+from nnopt.rewrite.rules import Rewrite
+
+LARGEST_PIN = 3
+
+
+def settings_for(rewrite: Rewrite) -> Settings:
+    """With everything on that it could need."""
+    switches = {field.name: True for field in fields(Settings) if isinstance(field.default, bool)}
+    settings = Settings(**switches)  # type: ignore[arg-type]
+    return replace(settings, weights=NARROW_WEIGHTS[1]) if rewrite.setting == "weights" else settings
+
+
+def examples_of(rewrite: Rewrite) -> Iterator[ModuleOp]:
+    """Each with every one of its open sizes from 1 to LARGEST_PIN, the most ordinary first."""
+    for example in rewrite.examples:
+        module = nn.module_from(*example)
+        signature = nn.signature_of(nn.entry_of(module))
+        symbols = sorted(dims.symbols_of(*(dim for port in signature.inputs for dim in port.shape)))
+        for sizes in product([2, *range(3, LARGEST_PIN + 1), 1], repeat=len(symbols)):
+            if all(guard.holds(dict(zip(symbols, sizes))) for guard in signature.guards):
+                nn.bind_symbols(nn.entry_of(pinned := module.clone()), dict(zip(symbols, sizes)))
+                yield pinned
+
+
+def ops_in(module: ModuleOp) -> list[nn.Op]:
+    return nn.ops_of(nn.entry_of(module).body.block)
