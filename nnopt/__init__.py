@@ -12,6 +12,7 @@ from nnopt.core.system.forks import import_whole as _import_whole
 
 if TYPE_CHECKING:
     from nnopt import onnx as onnx
+    from nnopt import ort as ort
     from nnopt.api import build, compile, evaluate, load, optimize, save
     from nnopt.core.errors import Error
     from nnopt.core.settings import Settings
@@ -42,7 +43,7 @@ _HOMES = {
     "Settings": "nnopt.core.settings",
     "Stream": "nnopt.runtime.stream",
 }
-_PACKAGES = ("onnx",)
+_PACKAGES = ("onnx", "ort")
 """Public too, but not in `__all__`: `from nnopt import *` must not hide the packages that have the same names."""
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name

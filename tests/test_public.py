@@ -12,7 +12,7 @@ from nnopt.pipeline.catalogue import catalogue
 from nnopt.tools import cli, opt
 from nnopt.tools.passes import PASSES, options_of
 
-MODULES = ("nnopt", "nnopt.backend", "nnopt.onnx", "nnopt.rewrite", "nnopt.dialects.nn")
+MODULES = ("nnopt", "nnopt.backend", "nnopt.onnx", "nnopt.ort", "nnopt.rewrite", "nnopt.dialects.nn")
 MEMBERS = {
     "Model": "__call__ inputs metadata outputs prepare run stream threads versions",
     "Stream": "inputs length outputs reset run select state truncate",

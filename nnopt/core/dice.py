@@ -11,12 +11,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from random import Random
 
 import numpy as np
 
 from nnopt.core.dtypes import Array
 
 _loaded: ContextVar[int | None] = ContextVar("loaded", default=None)
+_seeds: list[Random] = []
 
 
 class Dice:
@@ -24,11 +26,17 @@ class Dice:
 
     def __init__(self) -> None:
         self._calls = itertools.count()
+        self._entropy = Random(_seeds[0].getrandbits(64)).randbytes if _seeds else os.urandom
 
     def throw(self) -> Array:
         if (entropy := _loaded.get()) is not None:
             return np.array([entropy, 0], np.uint64)
-        return np.array([int.from_bytes(os.urandom(8)), next(self._calls)], np.uint64)
+        return np.array([int.from_bytes(self._entropy(8)), next(self._calls)], np.uint64)
+
+
+def seed_all(seed: int) -> None:
+    """The models that are made from now on take their entropy from this seed."""
+    _seeds[:] = [Random(seed)]
 
 
 @contextmanager

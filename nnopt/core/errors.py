@@ -15,6 +15,10 @@ class ShapeError(Error):
     """An op was given operands or parameters that do not fit it."""
 
 
+class BadIndex(Error):
+    """An index that came from data is out of range."""
+
+
 class Transient(Error):
     """The system failed a request that may well succeed later, as when memory is short."""
 

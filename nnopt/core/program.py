@@ -50,6 +50,8 @@ PARALLEL = "nnopt_parallel"
 MARK = "nnopt_mark"
 POLL = "nnopt_poll"
 STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
+OUT_OF_RANGE = "is out of range for an axis of"
+"""The failure of an index says this."""
 ALIGNMENT = 64
 FENCE_BYTES = 64 * 1024
 """A multiple of every common page size."""

@@ -4,16 +4,19 @@ import io
 import os
 import re
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from nnopt.core.errors import Error
+from nnopt.core.system.forks import import_whole
 from nnopt.onnx.format.bundle import Bundle
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
 
-Opened: TypeAlias = "Bundle | ModelProto | ModuleOp"
+    from nnopt.aten.program import TracedProgram
+
+Opened: TypeAlias = "Bundle | ModelProto | ModuleOp | TracedProgram"
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Opened"
 
 _MLIR = re.compile(rb'(\xef\xbb\xbf)?\s*(//|[#!][\w$.]+\s*=|"?(builtin\.)?module\b|"?func\.)')
@@ -27,8 +30,18 @@ def opened(source: Any) -> Opened:
         return Bundle.at(Path(os.fsdecode(source)))
     if isinstance(source, bytes | bytearray | memoryview):
         return Bundle.of(bytes(source))
-    if isinstance(source, Bundle) or is_module(source) or type(source).__name__ == "ModelProto":
+    if isinstance(source, Bundle) or is_module(source) or is_traced(source) or type(source).__name__ == "ModelProto":
         return source
+    kinds = {kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("torch.")}
+    if "ExportedProgram" in kinds:
+        import_whole("nnopt.aten.program")
+        from nnopt.aten.program import exported
+
+        return exported(source)
+    if "ONNXProgram" in kinds:
+        return source.model_proto
+    if "Module" in kinds:
+        raise Error('give a PyTorch module to torch.export.export first, or use torch.compile(net, backend="nnopt")')
     if callable(getattr(source, "read", None)):
         return Bundle.of(_contents_of(source))
     raise Error(f"expected a path, bytes, a binary file, an onnx.ModelProto or a module, got {type(source).__name__}")
@@ -46,6 +59,10 @@ def _contents_of(file: IO[bytes]) -> bytes:
 
 def is_module(source: object) -> bool:
     return type(source).__name__ == "ModuleOp"
+
+
+def is_traced(source: object) -> "TypeGuard[TracedProgram]":
+    return type(source).__name__ == "TracedProgram"
 
 
 def is_mlir(source: Opened) -> bool:

@@ -16,7 +16,7 @@ from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 from nnopt.lowering import stages
 from nnopt.lowering.emit import attributes
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import Opened, is_mlir, opened
+from nnopt.sources.formats import Opened, is_mlir, is_traced, opened
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -34,6 +34,11 @@ def read_module(
     module can no longer be specialised, and is given as it is.
     """
     source = opened(source)
+    if is_traced(source):
+        module = source.read(shapes, example)
+        if outputs is not None:
+            nn.keep_outputs(nn.entry_of(module), outputs)
+        return module
     if not is_mlir(source):
         importer = import_whole("nnopt.onnx.importer.model")
         return importer.import_model(source, shapes=shapes or None, example=example, fed=fed, outputs=outputs)
@@ -83,7 +88,9 @@ def read_signature(source: Any) -> Signature:
 
 def read_defaults(source: Opened) -> frozenset[str]:
     """The names of the inputs that have a default."""
-    return frozenset() if is_mlir(source) else import_whole("nnopt.onnx.importer.model").defaults_of(source)
+    if is_mlir(source) or is_traced(source):
+        return frozenset()
+    return import_whole("nnopt.onnx.importer.model").defaults_of(source)
 
 
 def require_trust(module: ModuleOp, trusted: bool) -> ModuleOp:

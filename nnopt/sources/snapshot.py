@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from nnopt.core.errors import Error
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import Opened, is_module, opened
+from nnopt.sources.formats import Opened, is_module, is_traced, opened
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
+
+    from nnopt.aten.program import TracedProgram
 
 
 class Snapshot(Protocol):
@@ -36,6 +38,8 @@ def take_snapshot(given: object) -> Snapshot:
         return _Files(source)
     if is_module(source):
         return _Module(source)
+    if is_traced(source):
+        return _Traced(source)
     try:
         return _Files(Bundle.of(source.SerializeToString()))
     except Exception:  # protobuf's implementations disagree on what to raise past 2 GB
@@ -98,3 +102,17 @@ class _Module(Snapshot):
         from nnopt.dialects.text.modules import format_module
 
         return format_module(self.source, locations=True).encode(), {}
+
+
+class _Traced(Snapshot):
+    source: TracedProgram
+
+    def __init__(self, program: TracedProgram) -> None:
+        self.source = program
+
+    def digest(self) -> None:
+        return None
+
+    def contents(self) -> tuple[bytes, dict[str, bytes]]:
+        """As nn text, which needs no PyTorch, and keeps the assumptions that suited the traced call."""
+        return _Module(self.source.read({}, None)).contents()

@@ -20,6 +20,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
+from nnopt.core.program import OUT_OF_RANGE
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.system.forks import cached_property
@@ -101,7 +102,7 @@ class Generic:
         if dtype.kind == "i":
             index = (from_end := index + limit).compare("ult", limit).choose(from_end, index)
         is_valid = index.compare("ult", limit)
-        message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
+        message = StringAttr(f"{{{node}}}: the index {{value}} {OUT_OF_RANGE} {{limit}}")
         self.builder.op("cf.assert", [is_valid.value], [], {"msg": message})
         return self.position(is_valid.choose(index, 0))
 

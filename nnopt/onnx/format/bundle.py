@@ -27,11 +27,17 @@ class Bundle:
 
     @staticmethod
     def at(path: Path) -> "Bundle":
-        main = HeldFile(path)
-        with main.reading() as stream:
+        return Bundle(HeldFile(path))._with_data_beside(path)
+
+    def with_data_in(self, folder: Path) -> "Bundle":
+        """For a model in memory."""
+        return self._with_data_beside(folder / "model")
+
+    def _with_data_beside(self, path: Path) -> "Bundle":
+        with self.main.reading() as stream:
             paths = {location: external_path(path, location) for location in sorted(locations_in(stream))}
         files = {file: HeldFile(file) for file in set(paths.values()) if file and os.path.isfile(file)}
-        return Bundle(main, {location: files[file] for location, file in paths.items() if file in files})
+        return Bundle(self.main, {location: files[file] for location, file in paths.items() if file in files})
 
     @staticmethod
     def of(main: bytes, external: Mapping[str, bytes] | None = None) -> "Bundle":

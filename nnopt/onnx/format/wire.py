@@ -1,5 +1,6 @@
 """Protobuf's wire format, and the ways through ONNX's messages that lead to a tensor. It does not import onnx."""
 
+import io
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -68,6 +69,12 @@ def fields(stream: BinaryIO, end: int, depth: int = 0) -> Iterator[Field]:
             raise Malformed if depth else EOFError
         yield Field(tag, size)
         stream.seek(start + size)
+
+
+def integer_in(payload: bytes) -> int:
+    """The int64 that a field holds."""
+    value = _read_varint(io.BytesIO(payload))
+    return value - (value >> 63 << 64)
 
 
 def _read_varint(stream: BinaryIO) -> int:

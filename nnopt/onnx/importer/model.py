@@ -46,7 +46,7 @@ def import_model(
     except (NeedsExample, Transient):
         raise
     except Error as error:
-        raise Error(str(error)) from error.__cause__
+        raise (Unsupported if isinstance(error, Unsupported) else Error)(str(error)) from error.__cause__
 
 
 def defaults_of(source: Bundle | ModelProto) -> frozenset[str]:

@@ -1,0 +1,194 @@
+"""Run libraries that are built on ONNX Runtime, unchanged but for `nnopt.ort.install()`, on both engines.
+
+    python benchmarks/libraries.py FOLDER [NAME ...] [--rounds 7]
+
+FOLDER keeps the models that Optimum exports. Each engine lives in a process of its own and they take turns. A time is
+the median of a whole job once it is warm, with the library's own work and its own choice of threads. It exits with 1
+if the results differ. With `--rounds 0` it only compares them.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import time
+import wave
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+Job = Callable[[], list]
+
+TOLERANCE = 2e-3
+"""Of the largest magnitude. Text and whole numbers must be equal."""
+SENTENCES = [
+    "The quick brown fox jumps over the lazy dog.",
+    "A compiler turns one language into another, and tries to lose nothing on the way.",
+    "Rain is expected in the north by evening, with a strong wind along the coast.",
+    "Please send the invoice before the end of the month.",
+]
+ENCODER, DECODER = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
+
+
+def rapidocr(folder: Path) -> Job:
+    from PIL import Image, ImageDraw, ImageFont
+    from rapidocr import RapidOCR
+
+    page, engine = Image.new("RGB", (1000, 420), "white"), RapidOCR()
+    for row, line in enumerate(SENTENCES * 2):
+        ImageDraw.Draw(page).text((20, 20 + 48 * row), line, "black", ImageFont.load_default(24))
+
+    def job() -> list:
+        found = engine(np.array(page))
+        return [list(found.txts), np.array(found.scores)]
+
+    return job
+
+
+def fastembed(folder: Path) -> Job:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+    from huggingface_hub import snapshot_download
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    files = snapshot_download(name, allow_patterns=["onnx/model.onnx", "*.json"])
+    TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384, "onnx/model.onnx")
+    model = TextEmbedding(name, specific_model_path=files, cache_dir=str(folder))
+    return lambda: [np.array(list(model.embed(SENTENCES * 8)))]
+
+
+def silero(folder: Path) -> Job:
+    import torch
+    from silero_vad import get_speech_timestamps, load_silero_vad
+
+    subprocess.run(["espeak-ng", "-w", file := folder / "speech.wav", "-g", "9", " ".join(SENTENCES)], check=True)
+    with wave.open(str(file)) as sound:
+        samples = np.frombuffer(sound.readframes(sound.getnframes()), np.int16) / 32768
+        times = np.arange(0, len(samples), sound.getframerate() / 16000)
+    audio = torch.from_numpy(np.interp(times, np.arange(len(samples)), samples).astype(np.float32))
+    model = load_silero_vad(onnx=True)
+    return lambda: [get_speech_timestamps(audio, model), model.audio_forward(audio, 16000).numpy()]
+
+
+def magika(folder: Path) -> Job:
+    from magika import Magika
+
+    root, model = Path(__file__).parent.parent, Magika()
+    files = [*sorted(root.glob("docs/*")), *sorted(root.glob("nnopt/tools/report/*.*"))]
+
+    def job() -> list:
+        results = model.identify_paths(files)
+        return [[str(result.output.label) for result in results], np.array([result.score for result in results])]
+
+    return job
+
+
+def piper(folder: Path) -> Job:
+    from huggingface_hub import hf_hub_download
+    from piper import PiperVoice, SynthesisConfig
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", file) for file in (name, f"{name}.json")))
+    without_noise = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
+    return lambda: [chunk.audio_float_array for chunk in voice.synthesize(" ".join(SENTENCES[:2]), without_noise)]
+
+
+def _exported(kind: str, name: str, folder: Path):
+    from optimum import onnxruntime
+    from transformers import AutoTokenizer
+
+    if not (own := folder / name.replace("/", "_")).exists():
+        getattr(onnxruntime, kind).from_pretrained(name, export=True).save_pretrained(own)
+    return getattr(onnxruntime, kind).from_pretrained(own), AutoTokenizer.from_pretrained(name)
+
+
+def optimum_features(folder: Path) -> Job:
+    model, tokenizer = _exported("ORTModelForFeatureExtraction", ENCODER, folder)
+    return lambda: [model(**tokenizer(SENTENCES * 2, padding=True, return_tensors="pt")).last_hidden_state.numpy()]
+
+
+def optimum_generate(folder: Path) -> Job:
+    model, tokenizer = _exported("ORTModelForCausalLM", DECODER, folder)
+    prompt = tokenizer(SENTENCES[1], return_tensors="pt")
+    options = {"min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
+    return lambda: model.generate(**prompt, **options).tolist()
+
+
+LIBRARIES = {f.__name__: f for f in (rapidocr, fastembed, silero, magika, piper, optimum_features, optimum_generate)}
+
+
+def serve(pipe: Connection, name: str, folder: Path, is_switched: bool) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if is_switched:
+        import nnopt.ort
+
+        nnopt.ort.install()
+    job = LIBRARIES[name](folder)
+    results = job()
+    assert (sys.modules["onnxruntime"].__name__ == "nnopt.ort") == is_switched
+    pipe.send(results)
+    while pipe.recv():
+        job()
+        start = time.perf_counter()
+        job()
+        pipe.send(time.perf_counter() - start)
+
+
+def agree(ours: list, theirs: list) -> bool:
+    def same(a: object, b: object) -> bool:
+        if not isinstance(b, np.ndarray):
+            return a == b and bool(b)
+        return np.shape(a) == b.shape and bool(np.abs(a - b).max() <= TOLERANCE * np.abs(b).max())
+
+    return len(ours) == len(theirs) > 0 and all(map(same, ours, theirs))
+
+
+def race(name: str, folder: Path, rounds: int) -> tuple[bool, list[float]]:
+    """Whether the results agree, and the seconds on ONNX Runtime and on nnopt."""
+    context, pipes, results = multiprocessing.get_context("spawn"), [], []
+    for is_switched in False, True:
+        ours, theirs = context.Pipe()
+        context.Process(target=serve, args=(theirs, name, folder, is_switched), daemon=True).start()
+        theirs.close()
+        pipes.append(ours)
+        results.append(ours.recv())
+    times: list[list[float]] = [[], []]
+    for _ in range(rounds):
+        for pipe, own in zip(pipes, times):
+            time.sleep(0.2)  # lets the other engine's spinning threads fall asleep
+            pipe.send(True)
+            own.append(pipe.recv())
+    for pipe in pipes:
+        pipe.send(False)
+    return agree(results[1], results[0]), [statistics.median(own) for own in times if own]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    ratios, all_agree = [], True
+    for name in args.names or LIBRARIES:
+        agrees, seconds = race(name, args.folder, args.rounds)
+        all_agree &= agrees
+        ratios += [seconds[1] / seconds[0]] if seconds else []
+        speed = (
+            f", ort {1e3 * seconds[0]:.0f} ms, nnopt {1e3 * seconds[1]:.0f} ms, ratio {ratios[-1]:.2f}"
+            if seconds
+            else ""
+        )
+        print(f"{name}: the results {'agree' if agrees else 'DIFFER'}{speed}", flush=True)
+    if ratios:
+        print(f"mean ratio: {statistics.mean(ratios):.3f}")
+    sys.exit(not all_agree)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""The ops that take complex numbers as well as real ones, and Fourier transforms."""
+
+from typing import Any
+
+from nnopt.aten.ops.pointwise import atan2, promoted
+from nnopt.aten.registry import Call, Complex, Ints, op
+from nnopt.core.dtypes import F64
+from nnopt.core.shapes import dims
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.ops.signal import dft
+
+op("view_as_complex", takes_complex=True)(Complex.of)
+op("view_as_real", takes_complex=True)(lambda x: x.pairs)
+op("_conj _conj_physical", takes_complex=True)(lambda x: Complex(x.real, -x.imaginary))
+op("polar", takes_complex=True)(lambda size, angle: Complex(size * nn.cos(angle), size * nn.sin(angle)))
+
+
+@op("complex", takes_complex=True)
+def from_parts(call: Call, real: Expr, imaginary: Expr) -> Complex:
+    return Complex(nn.stretched(real, call.shape), nn.stretched(imaginary, call.shape))
+
+
+@op("abs", takes_complex=True)
+def absolute(x: Expr | Complex) -> Expr:
+    if isinstance(x, Expr):
+        return abs(x)
+    return nn.sqrt(nn.square(forms.cast(x.real, F64)) + nn.square(forms.cast(x.imaginary, F64)))
+
+
+@op("angle", takes_complex=True)
+def angle(call: Call, x: Expr | Complex) -> Expr:
+    return atan2(*promoted(call, 0, x) if isinstance(x, Expr) else x[::-1])
+
+
+def _parts(call: Call, x: Any) -> list[Any]:
+    """A real number has None for its second."""
+    return promoted(call, *(x if isinstance(x, Complex) else (x.real, x.imag) if isinstance(x, complex) else (x, None)))
+
+
+def _product(a: Expr, b: Expr | None, c: Expr, d: Expr | None) -> Expr | Complex:
+    if b is None or d is None:
+        return Complex(a * c, a * d) if d is not None else Complex(a * c, b * c) if b is not None else a * c
+    return Complex(a * c - b * d, a * d + b * c)
+
+
+@op("mul.Tensor mul.Scalar", takes_complex=True)
+def multiply(call: Call, x: Any, y: Any) -> Expr | Complex:
+    return _product(*_parts(call, x), *_parts(call, y))
+
+
+@op("div.Tensor div.Scalar true_divide.Tensor", takes_complex=True)
+def divide(call: Call, x: Any, y: Any) -> Expr | Complex:
+    (a, b), (c, d) = _parts(call, x), _parts(call, y)
+    if d is None:
+        return a / c if b is None else Complex(a / c, b / c)
+    a, b, c, d = (part if part is None else forms.cast(part, F64) for part in (a, b, c, d))
+    return _product(a, b, c / (c * c + d * d), -d / (c * c + d * d))
+
+
+def _scaled(pairs: Expr, lengths: list[dims.Dim], normalization: int, is_inverse: bool) -> Expr:
+    """The normalization is none, by the root of the length, or by the length. An inverse has the last already."""
+    power = is_inverse - normalization / 2
+    return pairs * nn.dim_value(dims.product(lengths), pairs.dtype) ** power if power else pairs
+
+
+def _along(pairs: Expr, axes: Ints, is_inverse: bool) -> Expr:
+    for axis in axes:
+        pairs = dft(pairs, None, axis, inverse=is_inverse, onesided=0)
+    return pairs
+
+
+@op("_fft_r2c", takes_complex=True)
+def real_to_complex(x: Expr, axes: Ints, normalization: int, onesided: bool) -> Complex:
+    pairs = _along(dft(forms.unsqueeze(x, x.rank), None, axes[-1], inverse=0, onesided=onesided), axes[:-1], False)
+    return Complex.of(_scaled(pairs, [x.shape[axis] for axis in axes], normalization, False))
+
+
+@op("_fft_c2c", takes_complex=True)
+def complex_to_complex(x: Complex, axes: Ints, normalization: int, forward: bool) -> Complex:
+    lengths = [x.real.shape[axis] for axis in axes]
+    return Complex.of(_scaled(_along(x.pairs, axes, not forward), lengths, normalization, not forward))
+
+
+@op("_fft_c2r", takes_complex=True)
+def complex_to_real(call: Call, x: Complex, axes: Ints, normalization: int, length: dims.Dim) -> Expr:
+    y = dft(_along(x.pairs, axes[:-1], True), length, axes[-1], inverse=1, onesided=1)
+    return nn.reshaped(_scaled(y, [call.shape[axis] for axis in axes], normalization, True), call.shape)

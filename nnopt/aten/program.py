@@ -1,0 +1,190 @@
+"""A traced graph with its weights: a source that is imported again for a call that breaks what was assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from xdsl.dialects.builtin import ModuleOp
+
+from nnopt.aten.registry import Complex, as_tensor
+from nnopt.aten.symbols import SYMBOLIC, formula_of
+from nnopt.aten.tensors import array_of, dtype_of, example_of, require_plain
+from nnopt.aten.walker import Walker, constant_of, decompositions, refuse_unknown_ops
+from nnopt.core.dtypes import BOOL, F64, I64, Array
+from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import Guard, collecting_guards, require_at_least, require_equal
+from nnopt.core.shapes.signature import DRAWS, Port, Signature
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.known import Known
+
+
+class Boundary(NamedTuple):
+    """An input or an output of the graph, as it crosses into the compiled model."""
+
+    name: str
+    order: Sequence[int] | None = None
+    """If it crosses with its axes transposed."""
+
+
+@dataclass(frozen=True)
+class TracedProgram:
+    graph: torch.fx.GraphModule
+    inputs: Sequence[Boundary | Array | None]
+    """For each placeholder. An array is a constant, and None a number that the tensors' sizes give."""
+    outputs: Sequence[Boundary | None]
+    """None for one that the model need not give."""
+    ranges: Mapping[Any, Any]
+    """The sizes for which the graph holds, by formula."""
+
+    def read(self, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None) -> ModuleOp:
+        refuse_unknown_ops(self.graph)
+        traced = {x.name: (node.meta["val"], x) for node, x in self._placeholders if isinstance(x, Boundary)}
+        layout = _Layout({name: _sizes_of(*pair) for name, pair in traced.items()})
+        declared = Signature(
+            tuple(Port(name, _dtype(traced[name][0]), shape) for name, shape in layout.shapes.items()), ()
+        )
+        declared.check_names(shapes)
+        pinned = declared.sizes_in(shapes)
+        given = (
+            layout.examples if example is None else declared.sizes_in({name: x.shape for name, x in example.items()})
+        )
+        fixing: set[str] = set()
+        while True:
+            with collecting_guards() as guards, sizes.answering_from(given | pinned), sizes.noting_computed():
+                try:
+                    return self._attempt(declared, layout, pinned, example, fixing, guards)
+                except sizes.Pin as pin:
+                    if example is None and pin.inputs:
+                        raise Unsupported(f"the value of {min(pin.inputs)} decides the graph") from None
+                    pinned |= {name: given[name] for name in pin.symbols}
+                    fixing |= pin.inputs
+
+    @property
+    def _placeholders(self) -> list[tuple[torch.fx.Node, Any]]:
+        return list(zip(self.graph.graph.find_nodes(op="placeholder"), self.inputs, strict=True))
+
+    def _attempt(
+        self,
+        declared: Signature,
+        layout: _Layout,
+        pinned: Mapping[str, int],
+        example: Mapping[str, Array] | None,
+        fixing: set[str],
+        guards: Mapping[Guard, None],
+    ) -> ModuleOp:
+        ports = {port.name: nn.Placeholder(port.type.bound(pinned)) for port in declared.inputs}
+        known = Known({x: name for name, x in ports.items()}, example, fixing)
+        walker = Walker(known, {symbol: dims.substitute(dim, pinned) for symbol, dim in layout.symbols.items()})
+        arguments = [_argument(node.meta.get("val"), given, ports, walker) for node, given in self._placeholders]
+        self._assume_traced_sizes(walker, ports)
+        results = zip(self.outputs, walker.graph(self.graph, arguments), strict=True)
+        outputs = [(each.name, _result(value, each.order)) for each, value in results if each is not None]
+        inputs = [*ports.items(), *([(DRAWS.name, known.draws)] if known.draws_made else [])]
+        return nn.build_module(inputs, outputs, guards, known.fixed, known.enclosure.definitions)
+
+    def _assume_traced_sizes(self, walker: Walker, ports: Mapping[str, Expr]) -> None:
+        """PyTorch takes every open size for at least 2, but lets a call give less."""
+        for node, given in self._placeholders:
+            for size, own in (
+                zip(_sizes_of(node.meta["val"], given), ports[given.name].shape) if isinstance(given, Boundary) else ()
+            ):
+                require_equal(walker.symbols.size(size), own, "the program was traced for a size of {0}, not {1}")
+        for formula, bounds in self.ranges.items():
+            if isinstance(size := walker.symbols.values.get(formula), int | dims.Symbolic):
+                if bounds.lower > 2:
+                    require_at_least(size, int(bounds.lower), "a size of {0} is below the program's least, {1}")
+                if bounds.upper.is_Integer:
+                    require_at_least(int(bounds.upper), size, "a size of {1} is above the program's most, {0}")
+
+
+def _sizes_of(traced: Any, boundary: Boundary) -> list[Any]:
+    if not isinstance(traced, torch.Tensor):
+        return []
+    require_plain(traced)
+    return [*(traced.shape[axis] for axis in boundary.order or range(traced.ndim)), *[2] * traced.is_complex()]
+
+
+def _dtype(traced: Any) -> Any:
+    if isinstance(traced, torch.Tensor):
+        return dtype_of(traced.dtype)
+    return (
+        BOOL if isinstance(traced, bool | torch.SymBool) else F64 if isinstance(traced, float | torch.SymFloat) else I64
+    )
+
+
+class _Layout:
+    """Names the open sizes of the inputs. Each of PyTorch's symbols is one of those, or follows from one."""
+
+    def __init__(self, traced: Mapping[str, list[Any]]) -> None:
+        self.symbols: dict[Any, Dim] = {}
+        self.examples: dict[str, int] = {}
+        named: dict[Any, Dim] = {}
+        places = [(f"{name}_{axis}", size) for name, shape in traced.items() for axis, size in enumerate(shape)]
+        for name, size in sorted(places, key=lambda place: not formula_of(place[1]).is_Symbol):
+            formula = formula_of(size)
+            if formula.free_symbols and formula not in named:
+                named[formula], self.examples[name] = dims.symbol(name), example_of(size)
+                if len(unknown := formula.free_symbols - self.symbols.keys()) == 1:
+                    self._solve(formula, unknown.pop(), named[formula])
+        self.shapes = {
+            name: tuple(named.get(formula_of(n), example_of(n)) for n in shape) for name, shape in traced.items()
+        }
+
+    def _solve(self, formula: Any, symbol: Any, size: Dim) -> None:
+        offset, factor = formula.subs(symbol, 0), sympy.diff(formula, symbol)
+        if offset.is_Integer and factor.is_Integer and factor > 0:
+            self.symbols[symbol] = (size - int(offset)) // int(factor)
+
+
+def _argument(traced: Any, given: Any, ports: Mapping[str, Expr], walker: Walker) -> Any:
+    if not isinstance(given, Boundary):
+        return None if given is None else constant_of(given, traced.dtype)
+    x = ports[given.name]
+    if not isinstance(traced, torch.Tensor):
+        walker.symbols.bind(traced, x)
+        return None
+    back = nn.inverse(given.order or range(traced.ndim))
+    return (
+        Complex(*(nn.transposed(part, back) for part in Complex.of(x)))
+        if traced.is_complex()
+        else nn.transposed(x, back)
+    )
+
+
+def _result(value: Any, order: Sequence[int] | None) -> Expr:
+    if isinstance(value, Complex):
+        return Complex(*(_result(part, order) for part in value)).pairs
+    if isinstance(value, Expr):
+        return nn.transposed(value, order) if order else value
+    return as_tensor(value, _dtype(value))
+
+
+def exported(program: torch.export.ExportedProgram) -> TracedProgram:
+    """It holds copies of the weights, so the model does not change when the network does."""
+    program = program.run_decompositions(decompositions())
+    signature, weights = program.graph_signature, {**program.state_dict, **program.constants}
+    if changed := [each.target for each in signature.output_specs if each.kind != OutputKind.USER_OUTPUT]:
+        raise Error(f"the program changes '{changed[0]}' in place, which a model cannot; use torch.compile for it")
+
+    def given(spec: Any, node: torch.fx.Node) -> Boundary | Array | None:
+        if spec.kind == InputKind.USER_INPUT:
+            return Boundary(spec.arg.name) if isinstance(node.meta.get("val"), (torch.Tensor, *SYMBOLIC)) else None
+        if not isinstance(weight := weights.get(spec.target), torch.Tensor):
+            raise Unsupported(f"the input {spec.arg.name} is no tensor")
+        require_plain(weight)
+        return array_of(weight).copy()
+
+    inputs = list(map(given, signature.input_specs, program.graph.find_nodes(op="placeholder")))
+    results = program.graph.output_node().args[0]
+    outputs = [None if result is None else Boundary(f"output{i}") for i, result in enumerate(results)]
+    return TracedProgram(program.graph_module, inputs, outputs, program.range_constraints)

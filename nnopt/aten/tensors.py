@@ -1,0 +1,68 @@
+"""Between PyTorch's tensors and NumPy's arrays, without a copy."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import Array, DType
+from nnopt.onnx.errors import Unsupported
+
+
+@cache
+def dtype_of(dtype: torch.dtype) -> DType:
+    """Of a complex type, that of its parts."""
+    name = str(dtype.to_real() if dtype.is_complex else dtype).removeprefix("torch.")
+    for spelling, known in dtypes.NUMPY_NAMES.items():
+        if known == name:
+            return dtypes.dtype_spelled(spelling)
+    raise Unsupported(f"the dtype {dtype} is not supported")
+
+
+def require_plain(tensor: torch.Tensor) -> None:
+    if tensor.device.type != "cpu":
+        raise Unsupported(f"a tensor is on the device {tensor.device}, and nnopt runs only on the CPU")
+    if tensor.layout != torch.strided:
+        raise Unsupported(f"a tensor has the layout {tensor.layout}, and nnopt takes only dense ones")
+
+
+def array_of(tensor: torch.Tensor) -> Array:
+    """A view for reading. Unlike `Tensor.numpy`, it leaves the storage resizable, and counts as no write to it.
+
+    Complex numbers gain a last axis of 2.
+    """
+    if tensor.is_complex() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+        tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    dtype, storage = dtype_of(tensor.dtype), tensor.untyped_storage()
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    address = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    memory: Any = (ctypes.c_char * storage.nbytes()).from_address(address)
+    memory.storage = storage
+    strides = [stride * dtype.itemsize for stride in tensor.stride()]
+    return np.ndarray(tensor.shape, dtype, memory, tensor.storage_offset() * dtype.itemsize, strides)
+
+
+def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    if dtype == torch.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(dtype)
+    return torch.view_as_complex(torch.from_numpy(array)) if dtype.is_complex else torch.from_numpy(array)
+
+
+def example_of(size: Any, otherwise: int = 2) -> int:
+    """What a size was in the call that was traced."""
+    hint = size.node.hint if isinstance(size, torch.SymInt) else size
+    return otherwise if hint is None else int(hint)
+
+
+def memory_order(tensor: torch.Tensor) -> Sequence[int]:
+    """Its axes from the outermost in memory to the innermost. Those that have no say keep their places."""
+    sizes, strides = ([example_of(n) for n in part] for part in (tensor.shape, tensor.stride()))
+    moving = [axis for axis in range(tensor.ndim) if sizes[axis] > 1 and strides[axis]]
+    ordered = iter(sorted(moving, key=lambda axis: -strides[axis]))
+    return [next(ordered) if axis in moving else axis for axis in range(tensor.ndim)]

@@ -1,0 +1,197 @@
+"""Goes through the nodes of an FX graph, and turns each into expressions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.fx import Node as FxNode
+from torch.fx.node import map_arg
+
+import nnopt.aten.ops  # noqa: F401 (registers them)
+from nnopt.aten.registry import CONVERTERS, Call, Complex, Converter, as_tensor, name_of
+from nnopt.aten.symbols import SYMBOLIC, Symbols
+from nnopt.aten.tensors import array_of, dtype_of, require_plain
+from nnopt.core.dtypes import BOOL, Array
+from nnopt.core.errors import ShapeError
+from nnopt.core.shapes.dims import Dim
+from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Refusal, Refused, Unsupported
+from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.computed import Computed
+from nnopt.onnx.importer.known import Known
+from nnopt.onnx.importer.ops import forms
+from nnopt.onnx.importer.registry import Node
+
+_OF_THE_RESULT = {
+    "dtype",
+    "layout",
+    "device",
+    "pin_memory",
+    "memory_format",
+    "non_blocking",
+    "requires_grad",
+    "sparse_grad",
+}
+"""The arguments that say only what the traced result shows, or that concern gradients."""
+
+
+@cache
+def decompositions() -> Any:
+    """PyTorch's own way down to core ATen, but for the ops that are better kept whole."""
+    table = torch.export.default_decompositions()
+    for target in [target for target in table.keys() if name_of(target) in CONVERTERS]:  # noqa: SIM118 (it is no dict)
+        del table[target]
+    return table
+
+
+def constant_of(array: Array, dtype: torch.dtype) -> Expr | Complex:
+    return Complex(nn.constant(array[..., 0]), nn.constant(array[..., 1])) if dtype.is_complex else nn.constant(array)
+
+
+def refuse_unknown_ops(graph: GraphModule) -> None:
+    """All at once, and before any work is done."""
+    graphs = (module.graph for module in graph.modules() if isinstance(module, GraphModule))
+    calls = (node for each in graphs for node in each.nodes if node.op == "call_function")
+    if unknown := [node for node in calls if not _is_plumbing(node) and name_of(node.target) not in CONVERTERS]:
+        raise Refused([Refusal("node", node.name, "nnopt lacks this op", str(node.target)) for node in unknown])
+
+
+def _is_plumbing(node: FxNode) -> bool:
+    """It picks one of several results, branches, or computes a number whose formula PyTorch knows."""
+    is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float)) and name_of(node.target) not in CONVERTERS
+    return node.target in (operator.getitem, torch.ops.higher_order.cond) or is_number
+
+
+class Walker:
+    def __init__(self, known: Known, input_sizes: dict[Any, Dim]) -> None:
+        self.known, self.computed = known, Computed(known, known.symbols)
+        self.symbols = Symbols(input_sizes, self.computed)
+        self.values: dict[FxNode, Any] = {}
+        self._named: set[Expr] = set()
+
+    def graph(self, graph: GraphModule, arguments: Sequence[Any]) -> list[Any]:
+        """Its outputs. The arguments that are None are numbers, which their formulas give."""
+        given = iter(arguments)
+        for node in graph.graph.nodes:
+            if node.op == "output":
+                return list(map_arg(node.args[0], self.value))
+            try:
+                self.values[node] = next(given) if node.op == "placeholder" else self._run(graph, node)
+            except Refused:
+                raise
+            except (ShapeError, Unsupported) as error:
+                raise Refused([Refusal("node", node.name, str(error), str(node.target))]) from None
+        raise AssertionError("a graph ends in its output")
+
+    def value(self, node: FxNode) -> Any:
+        if (value := self.values[node]) is not None:
+            return value
+        if isinstance(traced := node.meta.get("val"), torch.Tensor):
+            raise Unsupported(f"the result {node.name} serves only gradients, and is not computed")
+        return self.symbols.value(traced)
+
+    def _run(self, graph: GraphModule, node: Any) -> Any:
+        if node.op == "get_attr":
+            thing = operator.attrgetter(str(node.target))(graph)
+            return constant_of(array_of(thing), thing.dtype) if isinstance(thing, torch.Tensor) else thing
+        if _is_plumbing(node) and node.target not in (operator.getitem, torch.ops.higher_order.cond):
+            return None
+        arguments: Any = map_arg(node.args, self.value)
+        options: Any = map_arg(node.kwargs, self.value)
+        if node.target is operator.getitem:
+            return arguments[0][arguments[1]] if arguments[1] < len(arguments[0]) else None
+        if node.target is torch.ops.higher_order.cond:
+            return self._finished(node, self._branch(*arguments), node.meta["val"])
+        wanted = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
+        outputs = tuple(
+            node.name if index == 0 or index in wanted else "" for index in range(max(wanted, default=0) + 1)
+        )
+        call = Call(node, Node(node.name, 0, outputs, (), self.known, self.computed), self.symbols, self.values)
+        result = _converted(CONVERTERS[name_of(node.target)], call, list(arguments), dict(options))
+        return self._finished(node, result, node.meta.get("val"))
+
+    def _finished(self, node: FxNode, result: Any, traced: Any) -> Any:
+        """With the type that was traced, and the node's name. It may give a value to a size that data decides."""
+        if result is None:
+            return None
+        if isinstance(traced, list | tuple):
+            return [self._finished(node, *pair) for pair in zip(result, traced)]
+        if not isinstance(traced, torch.Tensor):
+            self.symbols.bind(traced, result)
+            return result
+        require_plain(traced)
+        if traced.is_complex():
+            parts = result if isinstance(result, Complex) else (result, forms.full(result.shape, 0, result.dtype))
+            return Complex(*(self._tensor(node, part, traced) for part in parts))
+        return self._tensor(node, result.real if isinstance(result, Complex) else result, traced)
+
+    def _tensor(self, node: FxNode, result: Expr, traced: torch.Tensor) -> Expr:
+        for size, own in zip(traced.shape, result.shape, strict=True):
+            self.symbols.bind(size, own)
+        shape = tuple(map(self.symbols.size, traced.shape))
+        if shape != result.shape and (
+            sizes.is_computed(*shape, *result.shape) or not _may_be_equal(shape, result.shape)
+        ):
+            result = nn.broadcast(result, shape)
+        result = forms.cast(result, dtype_of(traced.dtype))
+        for part in nn.post_order([result], self._named):
+            self._named.add(part)
+            if isinstance(part, nn.Apply) and part.operands:
+                part.source_nodes = (node.name,)
+        return result
+
+    def _branch(self, condition: Any, first: GraphModule, second: GraphModule, operands: Sequence[Any]) -> list[Expr]:
+        tensors, regions = [x for x in operands if isinstance(x, Expr)], []
+        for branch in first, second:
+            inner = {x: nn.Placeholder(x.type) for x in tensors}
+            outer, self.known.enclosure = self.known.enclosure, self.known.enclosure.child(None)
+            results = self.graph(branch, [inner.get(x) if isinstance(x, Expr) else x for x in operands])
+            own, self.known.enclosure = self.known.enclosure, outer
+            needed = nn.post_order([*results, *own.definitions])
+            if any(isinstance(x, nn.Placeholder) and x not in inner.values() for x in needed):
+                raise Unsupported("a branch that draws noise or takes a number from outside is not supported")
+            regions.append(nn.build_region(list(inner.values()), results, own.definitions))
+        return nn.Apply(nn.If(), [forms.scalar(as_tensor(condition, BOOL)), *dict.fromkeys(tensors)], regions).results
+
+
+def _may_be_equal(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+    """Two formulas of open sizes may spell one number."""
+    return all(x == y or not (isinstance(x, int) or isinstance(y, int)) for x, y in zip(a, b))
+
+
+def _converted(converter: Converter, call: Call, arguments: list[Any], options: dict[str, Any]) -> Any:
+    for each in call.fx.target._schema.arguments[len(arguments) :]:  # type: ignore[union-attr]
+        if not each.kwarg_only and (each.name in options or each.has_default_value()):
+            arguments.append(options.pop(each.name, each.default_value))
+    named = {name: value for name, value in options.items() if name in converter.parameters}
+    unread = [name for name, value in options.items() if name not in {*named, *_OF_THE_RESULT} and value is not None]
+    if unread:
+        raise Unsupported(f"the argument {unread[0]} is not supported")
+
+    def convert(given: Sequence[Any]) -> Any:
+        return converter.function(*[call][: converter.parameters[0] == "call"], *given, **named)
+
+    flat = [x for each in arguments for x in (each if isinstance(each, list) else [each])]
+    if converter.takes_complex or not any(isinstance(x, Complex | complex) for x in flat):
+        return convert(arguments)
+    if not converter.linear_in:
+        raise Unsupported("it is not supported for complex numbers")
+    real, imaginary = (
+        convert([_part(x, part, i < converter.linear_in) for i, x in enumerate(arguments)]) for part in (0, 1)
+    )
+    return list(map(Complex, real, imaginary)) if isinstance(real, list) else Complex(real, imaginary)
+
+
+def _part(x: Any, part: int, is_data: bool) -> Any:
+    """Data that is real has 0 for its second part. Any other argument serves both."""
+    if isinstance(x, list):
+        return [_part(each, part, is_data) for each in x]
+    if isinstance(x, Complex | complex):
+        return x[part] if isinstance(x, Complex) else (x.real, x.imag)[part]
+    return x if not (is_data and part) else forms.full(x.shape, 0, x.dtype) if isinstance(x, Expr) else 0

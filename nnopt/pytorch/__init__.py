@@ -1,0 +1,1 @@
+"""The backend for `torch.compile`, which PyTorch finds through an entry point."""

@@ -1,0 +1,125 @@
+"""What is nnopt's own: taking the other package's place, and the options that it honours or refuses."""
+
+import pickle
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ort.test_both_engines import PICKS, X, model
+
+import nnopt
+from nnopt import ort
+
+HIDE_THE_REAL_ONE = """
+import importlib.machinery as m
+find = m.FileFinder.find_spec
+m.FileFinder.find_spec = lambda self, name, *rest: (
+    None if name == "onnxruntime" and "site-packages" in self.path else find(self, name, *rest))
+"""
+
+
+def run(tmp_path, script, prologue=""):
+    (tmp_path / "script.py").write_text(prologue + textwrap.dedent(script))
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("prologue", ["", HIDE_THE_REAL_ONE], ids=["beside the real one", "alone"])
+def test_it_takes_the_place_here_and_in_workers(tmp_path, prologue):
+    script = """
+        import importlib.metadata, importlib.util, multiprocessing, subprocess, sys
+
+        def engine():
+            assert importlib.util.find_spec("onnxruntime")
+            version = importlib.metadata.version("onnxruntime")
+            from onnxruntime.capi.onnxruntime_pybind11_state import Fail, NoSuchFile
+            import onnxruntime
+            assert version == onnxruntime.__version__
+            return onnxruntime.__name__, Fail.__module__.split(".")[0]
+
+        if __name__ == "__main__":
+            import nnopt.ort
+            assert "onnxruntime" not in sys.modules
+            nnopt.ort.install()
+            nnopt.ort.install()
+            assert engine() == ("nnopt.ort", "nnopt")
+            for method in multiprocessing.get_all_start_methods():
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    assert pool.apply(engine) == engine()
+            subprocess.run([sys.executable, "-c", "import script; assert script.engine()[1] == 'nnopt'"], check=True)
+    """
+    run(tmp_path, script, prologue)
+
+
+@pytest.mark.parametrize("prologue", ["", "import onnxruntime\n"], ids=["first", "after the real one"])
+def test_the_real_tools_stay_importable(tmp_path, prologue):
+    script = """
+        import nnopt.ort
+        nnopt.ort.install()
+        import onnxruntime.quantization, onnxruntime.transformers.float16
+        from onnxruntime.capi._pybind_state import quantize_matmul_4bits
+        from onnxruntime.quantization.calibrate import onnxruntime as engine
+        assert engine is nnopt.ort and callable(quantize_matmul_4bits)
+    """
+    run(tmp_path, script, prologue)
+
+
+def test_a_library_that_came_first_is_named(tmp_path):
+    (tmp_path / "early.py").write_text("from onnxruntime import InferenceSession")
+    assert "early imported ONNX Runtime before" in run(tmp_path, "import early, nnopt.ort; nnopt.ort.install()").stderr
+
+
+def test_a_warm_session_needs_no_compiler(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(model())
+    script = "import sys, nnopt.ort; nnopt.ort.InferenceSession('m.onnx'); print({'onnx', 'xdsl'} & set(sys.modules))"
+    assert [run(tmp_path, script).stdout for _ in range(2)][1] == "set()\n"
+
+
+def test_the_shadow_has_the_same_version():
+    (file,) = Path(ort.__file__).parent.glob(f"shadow/onnxruntime-{ort.__version__}.dist-info/METADATA")
+    assert f"Version: {ort.__version__}\n" in file.read_text()
+
+
+def test_threads_and_the_optimization_level_are_honoured():
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.graph_optimization_level = 3, ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    compiled = ort.InferenceSession(model(), options)._compiled
+    assert compiled.threads == 3 and not compiled._compiler.settings.optimize
+
+
+def test_what_cannot_be_honoured_is_an_error():
+    options = ort.SessionOptions()
+    for call in lambda: options.register_custom_ops_library("ops.so"), lambda: options.add_initializer("w", None):
+        with pytest.raises(nnopt.Error, match="cannot honour"):
+            call()
+    options.add_session_config_entry("ep.context_enable", "1")
+    with pytest.raises(nnopt.Error, match=r"ep\.context_enable"):
+        ort.InferenceSession(model(), options)
+
+
+def test_the_optimized_model_never_replaces_its_source(tmp_path):
+    (file := tmp_path / "m.onnx").write_bytes(model())
+    (options := ort.SessionOptions()).optimized_model_filepath = str(file)
+    with pytest.raises(nnopt.Error):
+        ort.InferenceSession(file, options)
+    assert file.read_bytes() == model()
+
+
+def test_a_session_pickles():
+    again = pickle.loads(pickle.dumps(ort.InferenceSession(model())))
+    assert again.run(["y"], {"x": X, "i": PICKS})[0].tolist() == X[PICKS].tolist()
+
+
+def test_a_seed_repeats_the_noise(monkeypatch):
+    monkeypatch.setattr("nnopt.core.dice._seeds", [])
+
+    def draws():
+        ort.set_seed(5)
+        session = ort.InferenceSession(model("(float[3,2] x) => (float[3,2] y) { y = RandomNormalLike(x) }"))
+        return np.array([session.run(None, {"x": X}) for _ in range(2)])
+
+    assert (first := draws()).tolist() == draws().tolist() and (first[0] != first[1]).all()
