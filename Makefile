@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving clean
+.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-libraries bench-torch clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -54,8 +54,14 @@ bench-serving: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/serving.py build/zoo
 	.venv-bench/bin/python benchmarks/stability.py build/zoo
 
+bench-libraries: .venv-libraries/installed
+	.venv-libraries/bin/python benchmarks/libraries.py build/libraries
+
+bench-torch: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/torch_compile.py
+
 clean:
-	rm -rf .venv .venv-demo .venv-bench build dist
+	rm -rf .venv .venv-demo .venv-bench .venv-libraries build dist
 
 # $(call environment,FOLDER,EXTRAS)
 define environment
@@ -70,6 +76,11 @@ endef
 
 .venv/installed: pyproject.toml
 	$(call environment,.venv,[dev])
+	@touch $@
+
+# Optimum needs an older transformers than the other benchmarks.
+.venv-libraries/installed: pyproject.toml
+	$(call environment,.venv-libraries,[libraries])
 	@touch $@
 
 # OpenVINO runs without its telemetry.

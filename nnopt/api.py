@@ -47,7 +47,8 @@ def compile(
     """Compile a model for this CPU.
 
     Args:
-        source: The path of an ONNX or MLIR file, its bytes, a binary file object, an `onnx.ModelProto`, or a module.
+        source: The path of an ONNX or MLIR file, its bytes, a binary file object, an `onnx.ModelProto`, a module,
+            or a program that PyTorch has exported.
         outputs: The values to give, in this order. In an ONNX graph any named value will do.
         shapes: Shapes to pin, by input name. Dimensions that stay open are served by the same code at any size.
         threads: The most threads that one call uses; by default, as many as this process has CPUs.

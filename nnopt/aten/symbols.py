@@ -89,9 +89,9 @@ class Symbols:
         return self._value(formula_of(number)) if isinstance(number, SYMBOLIC) else number
 
     def size(self, number: Any) -> Dim:
-        return self._value(formula_of(number), is_size=True) if isinstance(number, SYMBOLIC) else number
+        return self._computed.size(self._value(formula_of(number))) if isinstance(number, SYMBOLIC) else number
 
-    def _value(self, formula: Any, *, is_size: bool = False) -> Any:
+    def _value(self, formula: Any) -> Any:
         kind = type(formula).__name__
         if formula in self.values:
             value = self.values[formula]
@@ -99,9 +99,13 @@ class Symbols:
             return int(formula) if formula.is_integer else bool(formula) if formula.is_Boolean else float(formula)
         elif formula.is_Symbol:
             raise Unsupported(f"nothing gives a value to the size {formula}")
+        elif kind == "Piecewise":
+            *cases, (value, _) = ([self._value(part) for part in case] for case in formula.args)
+            for chosen, condition in reversed(cases):
+                value = nn.select(scalar_of(condition, BOOL), scalar_of(chosen), scalar_of(value))
         else:
             value = self._applied(kind, [self._value(part) for part in formula.args])
-        return self._computed.size(value) if is_size else value
+        return value
 
     def _applied(self, kind: str, parts: list[Any]) -> Dim | Expr:
         if all(isinstance(part, int | dims.Symbolic) for part in parts):

@@ -49,6 +49,8 @@ def array_of(tensor: torch.Tensor) -> Array:
 
 
 def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    if not array.size:
+        return torch.empty(array.shape[: array.ndim - dtype.is_complex], dtype=dtype)
     if dtype == torch.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(dtype)
     return torch.view_as_complex(torch.from_numpy(array)) if dtype.is_complex else torch.from_numpy(array)

@@ -93,7 +93,7 @@ class Walker:
         if (value := self.values[node]) is not None:
             return value
         if isinstance(traced := node.meta.get("val"), torch.Tensor):
-            raise Unsupported(f"the result {node.name} serves only gradients, and is not computed")
+            raise Unsupported(f"the further result {node.name} of {node.args[0]} is not computed")
         return self.symbols.value(traced)
 
     def _run(self, graph: GraphModule, node: Any) -> Any:

@@ -123,3 +123,11 @@ def test_a_seed_repeats_the_noise(monkeypatch):
         return np.array([session.run(None, {"x": X}) for _ in range(2)])
 
     assert (first := draws()).tolist() == draws().tolist() and (first[0] != first[1]).all()
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("library", ["magika", "silero", "fastembed"])
+def test_a_library_gives_the_same_results_after_the_one_line(library, tmp_path):
+    script = Path(__file__).parent.parent.parent / "benchmarks" / "libraries.py"
+    done = subprocess.run([sys.executable, script, tmp_path, library, "--rounds=0"], capture_output=True, text=True)
+    assert done.returncode == 0 and "the results agree" in done.stdout, done.stdout + done.stderr

@@ -55,8 +55,8 @@ def divide(call: Call, x: Any, y: Any) -> Expr | Complex:
     (a, b), (c, d) = _parts(call, x), _parts(call, y)
     if d is None:
         return a / c if b is None else Complex(a / c, b / c)
-    a, b, c, d = (part if part is None else forms.cast(part, F64) for part in (a, b, c, d))
-    return _product(a, b, c / (c * c + d * d), -d / (c * c + d * d))
+    c, d = forms.cast(c, F64), forms.cast(d, F64)
+    return _product(forms.cast(a, F64), forms.optional(forms.cast, b, F64), c / (c * c + d * d), -d / (c * c + d * d))
 
 
 def _scaled(pairs: Expr, lengths: list[dims.Dim], normalization: int, is_inverse: bool) -> Expr:

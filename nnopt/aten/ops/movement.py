@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from nnopt.aten.registry import Call, Ints, as_tensor, axes_of, op
+from nnopt.aten.registry import Call, Complex, Ints, as_tensor, axes_of, op
 from nnopt.aten.tensors import memory_order
 from nnopt.core.dtypes import I64
 from nnopt.core.shapes import dims
@@ -211,7 +211,13 @@ def _padded(call: Call, x: Expr, amounts: Sequence[Entry], value: Any = 0, mode:
     return slicing.pad(call.node, x, [*amounts[::2], *amounts[1::2]], as_tensor(value, x.dtype), axes, mode=mode)
 
 
-op("constant_pad_nd")(lambda call, x, amounts, value: _padded(call, x, amounts, value))
+@op("constant_pad_nd", takes_complex=True)
+def pad(call: Call, x: Expr | Complex, amounts: Sequence[Entry], value: Any) -> Expr | Complex:
+    if isinstance(x, Expr):
+        return _padded(call, x, amounts, value)
+    return Complex(*(_padded(call, part, amounts, fill) for part, fill in zip(x, (value.real, value.imag))))
+
+
 for _kind, _mode in ("reflection", "reflect"), ("replication", "edge"):
     _names = " ".join(f"{_kind}_pad{rank}d" for rank in (1, 2, 3))
     moving(_names)(lambda call, x, amounts, mode=_mode: _padded(call, x, amounts, mode=mode))

@@ -10,6 +10,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import convolution, forms, pooling, resize, sampling
 
@@ -92,6 +93,8 @@ def _nearest(call: Call, x: Expr, scales: Sequence[float | None], offset: float)
 def _interpolated(
     call: Call, x: Expr, aligns_corners: bool, scales: Sequence[float | None], mode: str, antialias: bool
 ) -> Expr:
+    if antialias and aligns_corners:
+        raise Unsupported("antialiasing with aligned corners is not supported")
     is_scaled = not aligns_corners and all(scales) and not all(float(scale or 0).is_integer() for scale in scales)
     y = resize.resize(
         call.node,
