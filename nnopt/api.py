@@ -47,27 +47,24 @@ def compile(
     """Compile a model for this CPU.
 
     Args:
-        source: The path of an ONNX or MLIR file, its bytes, a binary file object, an `onnx.ModelProto`, a module,
-            or a program that PyTorch has exported.
+        source: The path of an ONNX, MLIR or built file, its bytes, a binary file object, an `onnx.ModelProto`,
+            a module, or a program that PyTorch has exported.
         outputs: The values to give, in this order. In an ONNX graph any named value will do.
         shapes: Shapes to pin, by input name. Dimensions that stay open are served by the same code at any size.
         threads: The most threads that one call uses; by default, as many as this process has CPUs.
         settings: What the optimizer may do.
         passes: Rules and passes of your own, which run together with the built-in ones.
         cache: Whether to read and write the on-disk cache; by default, only for a model that is a file itself.
-        trusted: Whether the source may be lowered IR, which can do all that native code can.
+        trusted: Whether the source may be a built file or lowered IR, which can do all that native code can.
     """
-    if os.name != "posix":
-        raise Error("compiled models run on Linux and macOS; on Windows, use WSL")
     import_whole("nnopt.pipeline.recipe")
     from nnopt.pipeline.recipe import Recipe
-    from nnopt.runtime.model import Model
 
     options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads)
     with apart_from_caller():
         snapshot, trusted = take_snapshot(source), _flag("trusted", trusted)
     use_cache = snapshot.is_on_disk if cache is None else _flag("cache", cache)
-    return Model(Recipe(snapshot, *options, use_cache, trusted, _outputs(outputs)))
+    return Recipe(snapshot, *options, use_cache, trusted, _outputs(outputs)).model()
 
 
 @_with_compiler()

@@ -1,9 +1,10 @@
 """Pausing Python's garbage collector while IR is built."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from nnopt.core.system.calls import at_fork
 
 
 @contextmanager
@@ -27,4 +28,4 @@ def _resume_gc() -> None:
 
 
 _gc_is_paused: list[bool] = []
-os.register_at_fork(after_in_child=_resume_gc)  # the thread that would resume it is not in the child
+at_fork(after_in_child=_resume_gc)  # the thread that would resume it is not in the child

@@ -1,8 +1,12 @@
 """The files that are commonly taken for a model."""
 
+from nnopt.core.program import BUILT_MAGIC
+
 
 def mistaken_file(head: bytes) -> str | None:
     """What to say of a file that starts so, if it is one of them."""
+    if head.startswith(BUILT_MAGIC):
+        return "this is a built model, which holds machine code and no graph; give the file that it was built from"
     if head.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model; fetch it with 'git lfs pull'"
     if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):

@@ -7,8 +7,8 @@ The code defines two functions:
 
 The first reads the inputs' shapes, as one list of i64, and checks them against the signature and its guards. After
 them come three numbers for each room, which a caller with no stream leaves 0; see `nnopt.core.shapes.growth`. It gives
-MISFIT, TOO_LARGE or 0. After a 0, `sizes` holds each of the signature's symbols, then the bytes of the first region of
-working memory, and then the shapes of the buffers for the outputs that are not late.
+MISFIT, TOO_LARGE or 0. After a 0, `sizes` holds each of the signature's symbols, then the two sizes of the first region
+of working memory, and then the shapes of the buffers for the outputs that are not late.
 
 The second is one inference. `buffers` is a table of pointers to the arguments and then to the outputs that are not
 late, all dense, row-major and apart from each other, but for one that grows in place. After them the code itself
@@ -19,16 +19,19 @@ number, the two values that were compared, and the launch.
 
 The code may call four functions of the runtime, passing `team` along untouched:
 
-    ptr nnopt_reserve(ptr team, i64 region, i64 bytes)
+    ptr nnopt_reserve(ptr team, i64 region, i64 bytes, i64 bytes_per_thread)
     void nnopt_parallel(ptr team, ptr task, ptr closure, i64 count)
     void nnopt_mark(ptr team, i64 launch)
     i1 nnopt_poll(ptr team)
 
-The first gives working memory, aligned to 64 bytes, or null. It lasts until the same region is asked for again.
+The first gives working memory, aligned to 64 bytes, or null: `bytes`, and `bytes_per_thread` more for each thread after
+the first. It lasts until the same region is asked for again.
 The second runs `void task(ptr closure, i64 index, i64 thread)` once for each index below `count`, and returns when all
-are done. Threads are numbered below `target.threads`, and run best on consecutive indices. Calls do not nest.
+are done. The runtime chooses how many threads there are. They run best on consecutive indices. Calls do not nest.
 The third is called only by code built for profiling: with -1 at the start, and with a launch's index after it.
 The fourth is called at each step of a loop of the graph, and tells whether to stop.
+
+Built files hold code that follows this convention, so a change to it is a change to their format.
 """
 
 import re
@@ -53,6 +56,8 @@ STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
 OUT_OF_RANGE = "is out of range for an axis of"
 """The failure of an index says this."""
 ALIGNMENT = 64
+BUILT_MAGIC = b"\x89NNOPT\r\n"
+"""A built file starts so."""
 FENCE_BYTES = 64 * 1024
 """A multiple of every common page size."""
 _FIELD = re.compile(r"\{\{|\{(value|limit|\d+)\}")
@@ -101,7 +106,7 @@ class Program:
     llvm_ir: str
     weights: tuple[Weight, ...]
     arena_bytes: Dim
-    """Of the first region, which holds all that the inputs' shapes give a size to."""
+    """Of the first region, which holds all that the inputs' shapes give a size to, for a call on one thread."""
     failures: tuple[str, ...]
     """Messages, in which `{value}` and `{limit}` are what was compared and `{0}` is the launch's first source node.
     Any other opening brace is doubled.
@@ -112,6 +117,10 @@ class Program:
     regions: int = 1
     computed: tuple[str, ...] = ()
     """The symbols that the code computes."""
+    thread_bytes: Dim = 0
+    """What each further thread adds to the first region."""
+    most_threads: int | None = None
+    """Only a fenced arena is planned for a number of threads."""
 
     @property
     def buffer_words(self) -> int:
@@ -120,7 +129,12 @@ class Program:
         return len(signature.arguments) + len(signature.outputs) + shapes + len(self.computed)
 
     def describe_failure(self, number: int, value: int, limit: int, launch: int) -> str:
-        fields = {"{{": "{", "{value}": str(value), "{limit}": str(limit)}
-        names = self.launches[launch].sources if launch >= 0 else ()
-        fields |= {f"{{{position}}}": f"node {name!r}" for position, name in enumerate(names)}
-        return _FIELD.sub(lambda field: fields.get(field[0], "a node"), self.failures[number - 1])
+        names = [f"node {name!r}" for name in self.launches[launch].sources] if launch >= 0 else []
+        text = self.failures[number - 1]
+        return fill_failure(text, str(value), str(limit), lambda at: names[at] if at < len(names) else "a node")
+
+
+def fill_failure(text: str, value: str, limit: str, node: Callable[[int], str]) -> str:
+    """Replace the fields in one of a program's `failures`."""
+    fields = {"{{": "{", "{value}": value, "{limit}": limit}
+    return _FIELD.sub(lambda field: fields[field[0]] if field[0] in fields else node(int(field[1])), text)

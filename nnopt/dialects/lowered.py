@@ -82,10 +82,14 @@ class SizeOp(IRDLOperation):
 
 @irdl_op_definition
 class ReserveOp(IRDLOperation):
-    """One of the regions of working memory, with at least so many bytes. What it held before is lost."""
+    """One of the regions of working memory, with at least so many bytes. What it held before is lost.
+
+    Each thread after the first has `per_thread` more after its end, which the last view in it may run on into.
+    """
 
     name = "nn.reserve"
     nbytes = operand_def(IndexType)
+    per_thread = operand_def(IndexType)
     region = attr_def(IntegerAttr)
     memref = result_def(MemRefType(i8, [DYNAMIC_INDEX]))
 

@@ -1,7 +1,5 @@
 """`nnopt run` and `nnopt bench`: a model's outputs, and what a call costs."""
 
-import resource
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,11 +10,12 @@ import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.system.calls import peak_memory
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.runtime.model import Model, tensors_of
-from nnopt.sources.formats import is_mlir, opened
+from nnopt.sources.formats import is_built, is_mlir, opened
 
 FEWEST_RUNS = 5
 WARM_UP = 0.2
@@ -79,10 +78,6 @@ def _timing(engine: str, compile: float, call: Callable[[], object], seconds: fl
     return Timing(engine, compile, len(times), min(times), p50, p90, p99, len(times) / sum(times))
 
 
-def _peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def bench(
     subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxruntime: bool = False, as_step: bool = False
 ) -> Benchmark:
@@ -97,7 +92,7 @@ def bench(
     arrays: dict[str, object] = {**feeds}
     arrays.update({port.name: port.accept(feeds[port.name]) for port in model.inputs if port.kind == "tensor"})
     ours = _timing("nnopt", compiled, _step(model, arrays) if as_step else lambda: model.run(arrays), seconds)
-    peak = _peak_bytes()
+    peak = peak_memory()
     if not with_onnxruntime:
         return Benchmark(model.threads, [ours], arena, peak)
     theirs, expected = _time_onnxruntime(subject, arrays, seconds)
@@ -131,7 +126,7 @@ def _numbers_in(outputs: list[Any]) -> Iterator[Array]:
 
 
 def _require_onnxruntime(subject: Subject) -> None:
-    if is_mlir(opened(subject.source)):
+    if is_built(source := opened(subject.source)) or is_mlir(source):
         raise Error("onnxruntime can be compared only on a .onnx file")
     if find_spec("onnxruntime") is None:
         raise Error("onnxruntime is not installed; install it with: pip install onnxruntime")

@@ -128,7 +128,7 @@ def measure(
         flops=sum(flops),
         parameters=parameters,
         weight_bytes=sum(weight.nbytes for weight in program.weights),
-        arena_bytes=dims.evaluate(program.arena_bytes, sizes),
+        arena_bytes=dims.evaluate(program.arena_bytes + (executable.threads - 1) * program.thread_bytes, sizes),
         kernels=kernels,
         kinds=sorted(kinds, key=lambda kind: -kind.seconds),
     )

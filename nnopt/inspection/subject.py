@@ -1,20 +1,18 @@
 """A model with the options that it is compiled under, which is what every command looks at."""
 
 import logging
-import runpy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnopt import api
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
-from nnopt.sources.formats import Source
+from nnopt.pipeline.built import BuiltFile
+from nnopt.sources.formats import Source, is_built
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -23,8 +21,6 @@ if TYPE_CHECKING:
     from nnopt.runtime.model import Model
 
 Feeds = Mapping[str, Array]
-
-_USERS_MODULE = "<rules>"
 
 progress = logging.getLogger("nnopt.progress")
 """Says, at the level INFO, what a long job is doing."""
@@ -57,6 +53,8 @@ class Subject:
         return require_trust(module.clone() if module is self.source else module, self.trusted)
 
     def signature(self) -> Signature:
+        if is_built(self.source):
+            return BuiltFile(self.source, self.trusted).signature
         from nnopt.sources.loading import read_signature
 
         return read_signature(self.source)
@@ -66,21 +64,3 @@ class Subject:
         from nnopt.pipeline.compiler import Options
 
         return Options(self.target, self.settings, tuple(self.passes))
-
-
-def load_passes(path: Path) -> list[Any]:
-    """Run a user's file, and take its passes, one of each pass class that it left unused, and the other rules."""
-    from nnopt.rewrite import Pass, Rewrite
-
-    try:
-        names = runpy.run_path(str(path), run_name=_USERS_MODULE)
-        public = [value for name, value in names.items() if not name.startswith("_")]
-        found = [value for value in public if isinstance(value, Pass | Rewrite)]
-        kinds = [value for value in public if isinstance(value, type) and value.__module__ == _USERS_MODULE]
-        found += [kind() for kind in kinds if issubclass(kind, Pass) and kind not in map(type, found)]
-    except Exception as error:  # it is the user's code
-        raise Error(f"cannot run {path}: {type(error).__name__}: {error}") from None
-    grouped = [rule for value in found if isinstance(value, Pass) for rule in value.rules]
-    if not found:
-        raise Error(f"{path} defines no rule and no pass")
-    return [value for value in found if not any(value is rule for rule in grouped)]

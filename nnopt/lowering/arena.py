@@ -2,7 +2,8 @@
 
 Buffers whose lives do not overlap share a slot, the most recently freed one first, because it is still in the cache.
 A slot is as large as its largest buffer, which may depend on the open dimensions. What a kernel allocates is its
-workspace, which lives for one call; what it allocates in a parallel loop is there once for each thread.
+workspace, which lives for one call; what it allocates in a parallel loop is there once for each thread. The first
+thread's copy comes last, in a workspace as in a region, so the runtime can add one for each thread that it has.
 
 The first region holds all that the inputs' shapes give a size to. Each computed symbol has another, which is reserved
 once the symbol is known, for the buffers whose sizes it completes.
@@ -49,7 +50,10 @@ BYTES = MemRefType(i8, [DYNAMIC_INDEX])
 
 
 def plan_arena(module: ModuleOp, *, fenced: bool = False) -> None:
-    """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect."""
+    """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect.
+
+    Every thread's copies are then planned here, for as many threads as the target has.
+    """
     threads = attributes.target_of(module).threads
     *kernels, entry = nn.functions_of(module)
     workspaces: dict[str, Space] = {}
@@ -77,6 +81,8 @@ class Space:
     fenced: bool
     size: Dim = 0
     fences: list[Dim] = field(default_factory=list)
+    per_thread: Dim = 0
+    """What each thread after the first needs, after its end."""
 
     def take(self, size: Dim) -> Dim:
         size = dims.maximum(size, 0)  # in a branch that is not taken, the formula need not make sense
@@ -92,6 +98,11 @@ class Space:
         self.fences += [start + fence for fence in other.fences]
         self.size += dims.maximum(other.size, 0)
         return start
+
+    def end_with(self, others: Sequence[Space]) -> Dim:
+        """Spaces that are never in use at once start at the same place, and nothing may come after them."""
+        self.per_thread = dims.maximum(0, *dict.fromkeys(other.per_thread for other in others))
+        return self.take(dims.maximum(0, *dict.fromkeys(other.size for other in others)))
 
 
 class _Editor:
@@ -160,8 +171,15 @@ def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: in
         return None
     shared, private = Space(fenced), Space(fenced)
     offsets = [(private if _is_per_thread(op) else shared).take(size) for op, size in zip(allocs, editor.sizes)]
-    starts = [(private if _is_per_thread(call) else shared).include(workspaces[name]) for call, name in calls]
-    first, *_ = [shared.include(private) for _ in range(threads)]
+    starts = {call: private.include(workspaces[name]) for call, name in calls if _is_per_thread(call)}
+    others = {call: workspaces[name] for call, name in calls if call not in starts}
+    if fenced:
+        starts |= {call: shared.include(space) for call, space in others.items()}
+        first, *_ = [shared.include(private) for _ in range(threads)]
+    else:
+        private.per_thread = private.size
+        first = shared.end_with([private, *others.values()])
+        starts |= dict.fromkeys(others, first)
 
     def place(op: Operation, offset: Dim) -> SSAValue:
         if not _is_per_thread(op):
@@ -172,8 +190,8 @@ def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: in
     with editor.workspace(shared.size) as memory:
         for alloc, offset in zip(allocs, offsets):
             _view(alloc, memory, place(alloc, offset))
-        for (call, name), start in zip(calls, starts):
-            _pass_workspace(call, memory, place(call, start), index(workspaces[name].size))
+        for call, name in calls:
+            _pass_workspace(call, memory, place(call, starts[call]), index(workspaces[name].size))
     return shared
 
 
@@ -264,14 +282,17 @@ def _regions_of(entry: FuncOp, sizes: Mapping[Operation, Dim], fenced: bool) -> 
 
 
 def _shared_offsets(
-    space: Space, sizes: Mapping[Operation, Dim], lives: Mapping[Operation, tuple[int, int]]
+    space: Space,
+    sizes: Mapping[Operation, Dim],
+    lives: Mapping[Operation, tuple[int, int]],
+    callees: Mapping[Operation, Space],
 ) -> list[Dim]:
     """No two calls run at once, so all their workspaces are one."""
     allocs = [op for op in sizes if not isinstance(op, CallOp)]
     slots, chosen = _share([sizes[op] for op in allocs], [lives.get(op, (0, 0)) for op in allocs])
     places = [space.take(dims.maximum(*slot.sizes)) for slot in slots]
     offsets = {op: places[slot] for op, slot in zip(allocs, chosen)}
-    workspace = space.take(dims.maximum(0, *dict.fromkeys(size for op, size in sizes.items() if op not in offsets)))
+    workspace = space.end_with([callees[op] for op in sizes if op in callees])
     return [offsets.get(op, workspace) for op in sizes]
 
 
@@ -283,17 +304,17 @@ def _plan_entry(entry: FuncOp, needs: Mapping[str, Space], fenced: bool) -> None
     for number, region in enumerate(_regions_of(entry, sizes, fenced)):
         space = Space(fenced)
         if not fenced:
-            offsets = _shared_offsets(space, region.sizes, lives)
+            offsets = _shared_offsets(space, region.sizes, lives, callees)
         elif number:
             offsets, space.size = [0], dims.maximum(0, *region.sizes.values())
         else:
             offsets = [space.include(callees[op]) if op in callees else space.take(sizes[op]) for op in region.sizes]
             entry.attributes[attributes.FENCES] = nn.DimsAttr(tuple(space.fences))
         if region.sizes:
-            _reserve(entry, number, region, space.size, offsets)
+            _reserve(entry, number, region, space, offsets)
 
 
-def _reserve(entry: FuncOp, number: int, region: _Region, nbytes: Dim, offsets: Sequence[Dim]) -> None:
+def _reserve(entry: FuncOp, number: int, region: _Region, space: Space, offsets: Sequence[Dim]) -> None:
     """The first region is reserved at the start, and any other just before its first use, after the checks."""
     builder, top = Builder(), entry.body.block
     for argument, name in attributes.symbols_of(entry).items():
@@ -301,9 +322,8 @@ def _reserve(entry: FuncOp, number: int, region: _Region, nbytes: Dim, offsets: 
     for each in region.definitions:
         builder.bind(each.symbol.data, each.result, is_nested=each.parent is not top)
     labels = {"region": IntegerAttr(number, i64)}
-    (memory,) = builder.add(
-        ReserveOp.create(operands=[builder.index(nbytes)], result_types=[BYTES], attributes=labels)
-    ).results
+    sizes = [builder.index(space.size), builder.index(space.per_thread)]
+    (memory,) = builder.add(ReserveOp.create(operands=sizes, result_types=[BYTES], attributes=labels)).results
     starts = [builder.index(offset) for offset in offsets]
     workspaces = {op: builder.index(size) for op, size in region.sizes.items() if isinstance(op, CallOp)}
     block = region.definitions[-1].parent if region.definitions else None

@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from nnopt.core.build import source_digest
 from nnopt.core.dtypes import Array
 from nnopt.core.shapes.signature import Signature
-from nnopt.runtime.cache import store
+from nnopt.runtime import cache as store
 from nnopt.runtime.image import Image
 from nnopt.runtime.weights import WeightStore
 
@@ -41,8 +41,10 @@ class CachedVersions:
     @staticmethod
     def of(name: str, digest: str | None, *choices: object) -> "CachedVersions":
         """`digest` is that of the model, and `choices` are all else that its code depends on."""
-        everything = repr((digest, compiler_fingerprint(), choices))
-        return CachedVersions(name, digest and hashlib.sha256(everything.encode()).hexdigest()[:40])
+        parts = (
+            hashlib.sha256(repr(part).encode()).hexdigest() for part in (digest, (compiler_fingerprint(), choices))
+        )
+        return CachedVersions(name, digest and ".".join(part[:32] for part in parts))
 
     def first(self, weights: WeightStore) -> Image | Signature | None:
         return store.load(self.key, weights) if self.key else None

@@ -14,21 +14,24 @@ from nnopt.core.program import Program
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
+from nnopt.core.system.calls import trim_heap
 from nnopt.core.system.forks import cached_property, import_whole
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.onnx.format.bundle import Bundle
+from nnopt.pipeline.built import BuiltFile, BuiltVersions
 from nnopt.pipeline.caching import CachedVersions
 from nnopt.runtime.image import Image
-from nnopt.runtime.memory import trim_heap
+from nnopt.runtime.jit import check_runs_here
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
+from nnopt.sources.formats import is_built
 from nnopt.sources.snapshot import Snapshot, take_snapshot
 
-PICKLE_FORMAT = 2
+PICKLE_FORMAT = 3
 """The newest that can be read.
 
-It adds `outputs` to format 1, which is written for a model that does not choose them.
+Format 2 adds `outputs`, and in format 3 the model may be a built file. The oldest that will do is written.
 """
 
 _log = logging.getLogger("nnopt")
@@ -76,6 +79,15 @@ class Recipe:
     def defaults(self) -> frozenset[str]:
         return import_whole("nnopt.sources.loading").read_defaults(self.snapshot.source)
 
+    def model(self, *, lazily: bool = False) -> Model:
+        if not is_built(source := self.snapshot.source):
+            return Model(self, lazily=lazily)
+        file = BuiltFile(source, self.trusted)
+        given = {"settings": self.settings != Settings(), "passes": self.passes, "outputs": self.outputs}
+        if names := [name for name, value in given.items() if value]:
+            raise Error(f"a built file is compiled already, so it takes no {names[0]}")
+        return Model(BuiltVersions(file, self.shapes, self.chosen_threads, self.reduce), lazily=lazily)
+
     def feeding(self, fed: Counts) -> "Recipe":
         return replace(self, fed={**self.fed, **fed})
 
@@ -111,6 +123,7 @@ class Recipe:
         module = read_module(self.snapshot.source, self.shapes, example, self.fed, self.outputs)
         require_trust(module, self.trusted)
         program = compile_module(module, Options(self.target, self.settings, self.passes))
+        check_runs_here(program.target)
         # Lowered text was not specialised, so this is where it meets the shapes.
         signature = program.signature
         signature.check_names(self.shapes)
@@ -136,6 +149,8 @@ class Recipe:
         }
         if self.outputs is not None:
             state |= {"format": 2, "outputs": self.outputs}
+        if is_built(self.snapshot.source):
+            state["format"] = 3
         return unpickle, (state,)
 
 
@@ -151,4 +166,4 @@ def unpickle(state: dict[str, Any]) -> Model:
     snapshot = take_snapshot(Bundle.of(state["model"], state["external"]))
     settings, trusted = Settings(**state["settings"]), state.get("trusted", True)  # a pickle can run any code anyway
     recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"], trusted)
-    return Model(replace(recipe, outputs=state.get("outputs")), lazily=True)
+    return replace(recipe, outputs=state.get("outputs")).model(lazily=True)

@@ -46,7 +46,8 @@ class Executable:
         self.image, self.program, self.fenced, self.dice = image, image.program, fenced, dice or Dice()
         self.signature = signature = image.program.signature
         check_runs_here(self.program.target)
-        self.threads = min(threads or self.program.target.threads, self.program.target.threads)
+        threads = threads or self.program.target.threads
+        self.threads = min(threads, self.program.most_threads or threads)
         self.library = Library(image.code, [ENTRY, PLAN], pool.imports())
         self.weights = table([address_of(weight) for weight in image.weights])
         self.outputs = OutputPool()
@@ -57,7 +58,7 @@ class Executable:
         """Whether each output is just the buffer that a call with no stream makes for it."""
         self.is_plain = not (signature.interface.outputs or signature.branch_guards)
         """Whether a call's outputs are its tensors as they are, and no other version could succeed where it fails."""
-        starts = accumulate((len(port.shape) for port in self.early), initial=len(signature.symbols) + 1)
+        starts = accumulate((len(port.shape) for port in self.early), initial=len(signature.symbols) + 2)
         self.planned_shapes = [
             (i, slice(start, start + len(port.shape)), port.dtype)
             for i, start, port in zip(signature.early, starts, self.early)
@@ -65,7 +66,7 @@ class Executable:
         """Where a plan gives the shape of each output that is not late."""
         self._plan = _Plan(self.library.address_of(PLAN))
         self._ranks = [len(port.shape) for port in signature.inputs]
-        self._planned = ctypes.c_int64 * (len(signature.symbols) + 1 + sum(len(port.shape) for port in self.early))
+        self._planned = ctypes.c_int64 * (len(signature.symbols) + 2 + sum(len(port.shape) for port in self.early))
 
     @staticmethod
     def from_program(program: Program, *, fenced: bool = False) -> "Executable":
@@ -74,7 +75,8 @@ class Executable:
 
     def new_workspace(self) -> Workspace:
         program, entry = self.program, self.library.address_of(ENTRY)
-        known = program.arena_bytes if isinstance(program.arena_bytes, int) else 0
+        arena = program.arena_bytes + (self.threads - 1) * program.thread_bytes
+        known = arena if isinstance(arena, int) else 0
         weights, words = ctypes.addressof(self.weights), program.buffer_words
         return Workspace(entry, weights, self.threads, words=words, regions=program.regions, known=known)
 
@@ -124,9 +126,10 @@ class Call:
     def __init__(self, executable: Executable, sizes: "ctypes.Array[ctypes.c_int64]", placed: Placed | None) -> None:
         """`sizes` is what the code's plan gave."""
         self.executable, self._sizes, self._address, self._placed = executable, sizes, ctypes.addressof(sizes), placed
-        self.arena_bytes: int = sizes[len(executable.signature.symbols)]
+        at = len(executable.signature.symbols)
+        self.arena_bytes: int = sizes[at] + (executable.threads - 1) * sizes[at + 1]
         skipped = placed.outputs if placed else ()
-        self._outputs = [(tuple(sizes[at]), dtype) for i, at, dtype in executable.planned_shapes if i not in skipped]
+        self._outputs = [(tuple(sizes[s]), dtype) for i, s, dtype in executable.planned_shapes if i not in skipped]
         output_bytes = sum(prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
         require_memory(self.arena_bytes + output_bytes, "this call")
         self._empty = executable.outputs.empty if output_bytes >= LARGE_OUTPUT else np.empty
@@ -179,7 +182,12 @@ class Call:
         for index, array in zip(placed.free, arrays) if placed else enumerate(arrays):
             buffers[index] = address_of(array)
         frame.sizes, frame.times = self._address, times
-        if status := self._invoke(workspace.pointer):
+        if require_intact := self.executable.image.require_intact:
+            require_intact()
+        status = self._invoke(workspace.pointer)
+        if require_intact and status != STOPPED:
+            require_intact()
+        if status:
             self._fail(workspace, status)
 
     def _fail(self, workspace: Workspace, status: int) -> NoReturn:

@@ -4,9 +4,7 @@ Each buffer lies between two guard pages and touches one of them. Inputs and wei
 starts as 0xFF, which is NaN in all float types.
 """
 
-import ctypes
 import mmap
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
@@ -14,19 +12,17 @@ from math import prod
 from nnopt.core.dtypes import U8, Array, DType
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
 from nnopt.core.shapes.dims import round_up
-from nnopt.core.system.caller import libc
+from nnopt.core.system.calls import protect_pages
 from nnopt.runtime.memory import address_of, allocate
 from nnopt.runtime.workspace import Workspace
 
-_NO_ACCESS = 0
 
-
-def _protect(data: Array, access: int) -> None:
+def _protect(data: Array, *, readable: bool = False) -> None:
     """Applies to the pages that lie wholly inside `data`."""
     start = round_up(address_of(data), mmap.PAGESIZE)
     length = (address_of(data) + data.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    if length > 0 and libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(length), access):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if length > 0:
+        protect_pages(start, length, readable=readable)
 
 
 def _place(nbytes: int, at_end: bool, alignment: int, contents: Array | None = None) -> Array:
@@ -38,9 +34,9 @@ def _place(nbytes: int, at_end: bool, alignment: int, contents: Array | None = N
     data = pages[start : start + nbytes]
     if contents is not None:
         data[:] = contents.reshape(-1).view(U8)
-        _protect(pages, mmap.PROT_READ)
-    _protect(region[:FENCE_BYTES], _NO_ACCESS)
-    _protect(region[-FENCE_BYTES:], _NO_ACCESS)
+        _protect(pages, readable=True)
+    _protect(region[:FENCE_BYTES])
+    _protect(region[-FENCE_BYTES:])
     return data
 
 
@@ -60,7 +56,7 @@ def arena(nbytes: int, gaps: Iterable[int]) -> Array:
     """Starts on a page, so a gap at a multiple of FENCE_BYTES is protected in full."""
     data = _place(nbytes, False, ALIGNMENT)
     for offset in gaps:
-        _protect(data[offset : offset + FENCE_BYTES], _NO_ACCESS)
+        _protect(data[offset : offset + FENCE_BYTES])
     return data
 
 

@@ -1,13 +1,14 @@
-"""A program as machine code and packed weights: what the cache stores and an executable loads."""
+"""A program as machine code and packed weights: what a file stores and an executable loads."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from threading import Event
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
 from nnopt.core.system.background import in_background
-from nnopt.runtime.jit import check_runs_here, emit_object
+from nnopt.runtime.jit import emit_object
 from nnopt.runtime.weights import WeightStore
 
 
@@ -17,6 +18,8 @@ class Image:
     """Without its LLVM IR and its weights, which the other two fields replace."""
     code: bytes
     weights: tuple[Array, ...]
+    require_intact: Callable[[], None] | None = None
+    """For weights that lie in a user's file: it raises if they have changed."""
 
     @property
     def nbytes(self) -> int:
@@ -25,7 +28,6 @@ class Image:
     @staticmethod
     def build(program: Program, store: WeightStore) -> "Image":
         """If the caller keeps no reference to `program`, the weights' sources are freed one by one."""
-        check_runs_here(program.target)
         llvm_ir, weights = program.llvm_ir, list(program.weights)
         program = replace(program, llvm_ir="", weights=())
         # The collector holds the GIL, so it can work beside LLVM only during that one long call.

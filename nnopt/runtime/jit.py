@@ -5,13 +5,15 @@ LLVM's own optimizer would double the compile time without making the code faste
 """
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from nnopt.core.errors import Error
+from nnopt.core.system.calls import compiler_support
 from nnopt.core.system.forks import wait_at_fork
 from nnopt.core.target import Target, target_named
 
@@ -49,9 +51,15 @@ def _without_strength_reduction() -> Iterator[None]:
 
 
 @contextmanager
-def _prepared(llvm_ir: str, target: Target) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+def _prepared(parts: Sequence[str], target: Target) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
     # A context of its own, because LLVM keeps every constant and type until the context goes.
-    with _machine(target) as machine, llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+    with (
+        _machine(target) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(parts[0], context) as module,
+    ):
+        for part in parts[1:]:
+            module.link_in(llvm.parse_assembly(part, context))
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         with _without_strength_reduction():
@@ -59,23 +67,33 @@ def _prepared(llvm_ir: str, target: Target) -> Iterator[tuple[llvm.ModuleRef, ll
 
 
 def emit_object(llvm_ir: str, target: Target, when_parsed: Callable[[], None] = lambda: None) -> bytes:
-    with _prepared(llvm_ir, target) as (module, machine):
+    """For a `Library`. On Windows that is an ELF object too, with Windows' way of calling, since JITLink prefers it."""
+    loadable = replace(target, triple=f"{target.triple}-elf") if target.system == "windows" else target
+    with _prepared([llvm_ir], loadable) as (module, machine):
         when_parsed()
         return machine.emit_object(module)
 
 
+def emit_linkable(parts: Sequence[str], target: Target, exports: Collection[str]) -> bytes:
+    """One object for the system's linker, in which only the `exports` have a name that others can see."""
+    with _prepared(parts, target) as (module, machine):
+        for function in module.functions:
+            if not function.is_declaration and function.name not in exports:
+                function.linkage = llvm.Linkage.internal
+        return machine.emit_object(module)
+
+
 def emit_assembly(llvm_ir: str, target: Target) -> str:
-    with _prepared(llvm_ir, target) as (module, machine):
+    with _prepared([llvm_ir], target) as (module, machine):
         return machine.emit_assembly(module)
 
 
 def check_runs_here(target: Target) -> None:
     """Refuse code that would die of an illegal instruction."""
     host = target_named()
-    if target.triple.split("-")[0] != host.triple.split("-")[0]:
-        raise Error(f"this code was made for {target.triple} and cannot run on {host.triple}")
-    wanted = [feature[1:] for feature in target.features.split(",") if feature.startswith("+")]
-    if missing := [feature for feature in wanted if not host.has(feature)]:
+    if target.platform != host.platform:
+        raise Error(f"this code was made for {target.platform} and cannot run on {host.platform}")
+    if missing := host.lacks(target):
         raise Error(f"this code was made for {target.cpu}, and this CPU ({host.cpu}) lacks {', '.join(missing)}")
 
 
@@ -86,7 +104,7 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in exports:
             builder.export_symbol(name)
-        for name, address in (imports or {}).items():
+        for name, address in {**compiler_support(), **(imports or {})}.items():
             builder.import_symbol(name, address)
         _initialize()
         with ExitStack() as stack:

@@ -1,7 +1,6 @@
 """Memory for native code: large regions on huge pages, and output arrays that spare the caller page faults."""
 
 import ctypes
-import mmap
 import weakref
 from contextlib import suppress
 from math import prod
@@ -11,7 +10,7 @@ import numpy as np
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Transient
 from nnopt.core.shapes.dims import round_up
-from nnopt.core.system.caller import libc
+from nnopt.core.system.calls import ask_for_huge_pages, discard_pages, private_pages
 
 HUGE_PAGE = 2 << 20
 LARGE_OUTPUT = 1 << 20
@@ -38,28 +37,27 @@ def allocate(nbytes: int) -> Array:
     is_large = nbytes >= HUGE_PAGE // 4
     length = round_up(nbytes, HUGE_PAGE) if is_large else max(nbytes, 1)
     try:
-        mapping = mmap.mmap(-1, length + HUGE_PAGE * is_large, flags=mmap.MAP_PRIVATE)
+        mapping = private_pages(length + HUGE_PAGE * is_large)
     except (OSError, OverflowError) as error:
         raise Transient(f"cannot allocate {nbytes / 2**20:,.0f} MiB: {error}") from None
     region = np.frombuffer(mapping, np.uint8)
     start = -address_of(region) % HUGE_PAGE if is_large else 0
-    if is_large and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # the kernel may be built without them
-            mapping.madvise(mmap.MADV_HUGEPAGE, start, length)
+    if is_large:
+        ask_for_huge_pages(mapping, start, length)
     return region[start : start + nbytes]
+
+
+def aligned_copy(data: bytes) -> Array:
+    copy = allocate(len(data))
+    copy[:] = np.frombuffer(data, np.uint8)
+    return copy
 
 
 def release(unused: Array) -> None:
     """Give back the whole huge pages in a part of a region."""
     start = -address_of(unused) % HUGE_PAGE
     if (length := (unused.size - start) // HUGE_PAGE * HUGE_PAGE) > 0:
-        libc.madvise(ctypes.c_void_p(address_of(unused) + start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
-
-
-def trim_heap() -> None:
-    """glibc holds on to most of what a compile has freed, which is as much as the model file."""
-    if hasattr(libc, "malloc_trim"):
-        libc.malloc_trim(ctypes.c_size_t(0))
+        discard_pages(address_of(unused) + start, length)
 
 
 class OutputPool:

@@ -1,6 +1,5 @@
 """The callable model: finds the compiled version that fits each call, and asks for another when none does."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Hashable, Mapping
@@ -15,6 +14,7 @@ from nnopt.core.errors import Error, Transient
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.system.caller import apart_from_caller
+from nnopt.core.system.calls import at_fork
 from nnopt.runtime.executable import Call, Executable
 from nnopt.runtime.image import Image
 from nnopt.runtime.stream import Stream
@@ -266,4 +266,4 @@ def _reset_locks() -> None:
         model._compiling = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_reset_locks)
+at_fork(after_in_child=_reset_locks)

@@ -4,7 +4,6 @@ import ctypes
 import weakref
 from collections.abc import Sequence
 
-from nnopt.core.system.caller import libc
 from nnopt.runtime import pool
 from nnopt.runtime.memory import HUGE_PAGE
 
@@ -44,11 +43,11 @@ class Workspace:
             self._free(region)
 
     def _free(self, region: Region) -> None:
-        start, self.frame.held = ctypes.c_void_p(region.start), self.frame.held - region.capacity
+        start, self.frame.held = region.start, self.frame.held - region.capacity
         region.start, region.capacity = None, 0
-        libc.free(start)
+        pool.free_pages(start)
 
 
 def _free_all(regions: "ctypes.Array[Region]") -> None:
     for region in regions:
-        libc.free(ctypes.c_void_p(region.start))
+        pool.free_pages(region.start)

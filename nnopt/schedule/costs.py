@@ -24,3 +24,7 @@ WORTH_STORING = frozenset({"exp", "log", "erf", "tanh", "pow", "sin", "cos", "ge
 
 def body_cost(ops: Iterable[str], loads: int) -> int:
     return sum(_COSTS.get(name, 1) for name in ops) + loads // LOADS_PER_OPERATION
+
+
+SHIPPED_THREADS = 8
+"""A built model's work is cut up for so many, since its machine is unknown. On fewer, that costs next to nothing."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from nnopt.core.errors import Error
+from nnopt.core.program import BUILT_MAGIC
 from nnopt.core.system.forks import import_whole
 from nnopt.onnx.format.bundle import Bundle
 
@@ -63,6 +64,11 @@ def is_module(source: object) -> bool:
 
 def is_traced(source: object) -> "TypeGuard[TracedProgram]":
     return type(source).__name__ == "TracedProgram"
+
+
+def is_built(source: object) -> TypeGuard[Bundle]:
+    """Whether `nnopt build` wrote it, whatever it is called."""
+    return isinstance(source, Bundle) and source.main.read(len(BUILT_MAGIC)) == BUILT_MAGIC
 
 
 def is_mlir(source: Opened) -> bool:

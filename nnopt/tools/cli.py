@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nnopt.core.settings import NARROW_WEIGHTS, Settings
+from nnopt.core.target import PRESETS
 from nnopt.tools import command
 
 EXAMPLES = """
@@ -16,10 +17,13 @@ EXAMPLES = """
     nnopt bench model.onnx --compare onnxruntime
     nnopt check model.onnx
     nnopt report model.onnx -o report.html
+    nnopt build model.onnx -o model.nnopt
     nnopt profile --help
 """
 EXIT_CODES = "exit codes: 0 done, 1 an error, 2 bad arguments, 3 a check failed, 130 interrupted"
 
+_EXAMPLE_USES = {"optimize": "to check the result on", "build": "for a model that needs a call to be compiled"}
+"""What the verbs that run nothing do with inputs."""
 SETTINGS_HELP = {
     "optimize": "rewrite nothing",
     "force_bias_through_conv": "move a bias through a padded convolution",
@@ -44,22 +48,21 @@ def _count(text: str) -> int:
     return 0 if text == "0" else command.positive(text)
 
 
-def _add_model_options(parser: argparse.ArgumentParser, *, needs_inputs: bool) -> None:
+def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
     parser.add_argument("model", type=Path, help="an ONNX or MLIR file, or - for standard input")
     group = parser.add_argument_group("inputs")
-    purpose = "(default: random ones)" if needs_inputs else "to check the result on"
+    purpose = _EXAMPLE_USES.get(verb, "(default: random ones)")
     group.add_argument(
         "--inputs", type=Path, metavar="FILE.npz", help=f"arrays by input name, or one in a .npy {purpose}"
     )
-    if needs_inputs:
+    if verb not in _EXAMPLE_USES:
         group.add_argument("--seed", type=_count, default=0, metavar="N", help="for the random inputs (default: 0)")
     command.add_shape_option(group)
 
     add = parser.add_argument_group("compiling").add_argument
-    add("--threads", type=command.positive, metavar="N", help="(default: as many as this process has CPUs)")
-    add(
-        "--trusted", action="store_true", help="run the model even if it is lowered IR, which is as good as native code"
-    )
+    threads = "to tune for; it runs on any number" if verb == "build" else "(default: as many as this process has CPUs)"
+    add("--threads", type=command.positive, metavar="N", help=threads)
+    add("--trusted", action="store_true", help="run the model even if it is a built file or lowered IR: native code")
     for setting in fields(Settings):
         if isinstance(setting.default, bool):
             action = "store_false" if setting.default else "store_true"
@@ -71,7 +74,7 @@ def _add_model_options(parser: argparse.ArgumentParser, *, needs_inputs: bool) -
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = command.new_parser("nnopt", "Run, measure, explain and export a model.", EXAMPLES)
+    parser = command.new_parser("nnopt", "Run, measure, explain, export and ship a model.", EXAMPLES)
     parser.epilog = f"{parser.epilog}\n\n{EXIT_CODES}"
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
 
@@ -82,8 +85,8 @@ def build_parser() -> argparse.ArgumentParser:
             help = f"how long to measure for (default: {seconds:g})"
             own.add_argument("--seconds", type=_amount, default=seconds, metavar="S", help=help)
         if name != "cache":
-            own.usage = f"nnopt {name} MODEL{' -o FILE' * (name in ('report', 'optimize'))} [options]"
-            _add_model_options(own, needs_inputs=name != "optimize")
+            own.usage = f"nnopt {name} MODEL{' -o FILE' * (name in ('report', 'optimize', 'build'))} [options]"
+            _add_model_options(own, name)
         if name in ("bench", "profile"):
             help = "measure a decoder's step: one token after so many, in a stream"
             own.add_argument("--past", type=_count, metavar="N", help=help)
@@ -145,6 +148,18 @@ def build_parser() -> argparse.ArgumentParser:
         nnopt optimize model.onnx -o small.onnx --shape x=1x3x224x224""",
     ).add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .onnx file, or .mlir for nnopt's own text")
+
+    add = verb(
+        "build",
+        "compile a model into one file that starts at once, or into a library for C",
+        """nnopt build model.onnx -o model.nnopt --target avx2 --target avx512-vnni
+        nnopt build model.onnx -o libmodel.so
+        nnopt build model.onnx -o model.o --target neon""",
+    ).add_argument
+    kinds = "a .nnopt file; or a .so, .dylib, .dll, .o or .obj, which gets a header beside it"
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help=kinds)
+    cpus = f"one of {', '.join(PRESETS)}, with -linux, -macos or -windows for another system (default: this machine's)"
+    add("--target", action="append", default=[], metavar="T", help=f"{cpus}; may be repeated for a .nnopt file")
 
     add = verb("cache", "show or clear the cache of compiled models", "nnopt cache\nnnopt cache --clear").add_argument
     add("--clear", action="store_true", help="remove every entry")

@@ -10,6 +10,8 @@ from pathlib import Path
 from xdsl.passes import ModulePass
 
 from nnopt.core.errors import Error, suggestion
+from nnopt.dialects import nn
+from nnopt.onnx.importer.registry import CONVERTERS
 from nnopt.pipeline.optimizer_passes import EVERY_PASS, named_pass
 from nnopt.rewrite import Pass, Rewrite, RulePass
 from nnopt.tools.passes import PASSES
@@ -19,7 +21,7 @@ _OUR_RULES = {rule.name: rule for one in reversed(EVERY_PASS.values()) for rule 
 
 class Extensions:
     def __init__(self, files: Sequence[Path]) -> None:
-        found = list(dict.fromkeys(thing for file in dict.fromkeys(files) for thing in _defined_in(file)))
+        found = list(dict.fromkeys(thing for file in dict.fromkeys(files) for thing in _needing_some(file)))
         held = [rule for one in found if isinstance(one, Pass) for rule in one.rules]
         self.members = [thing for thing in found if thing not in held or getattr(thing, "joins", None)]
         """As `nnopt.compile` takes them: the passes, and the rules that are in none."""
@@ -47,9 +49,16 @@ def _as_module_pass(one: Pass) -> type[ModulePass]:
     return named_pass(one.name, lambda target: [one])
 
 
+def _needing_some(file: Path) -> list[Pass | Rewrite]:
+    registered = len(nn.OPERATORS), len(CONVERTERS)
+    if not (found := list(_defined_in(file))) and registered == (len(nn.OPERATORS), len(CONVERTERS)):
+        raise Error(f"{file} defines no rule, no pass and no op")
+    return found
+
+
 def _defined_in(file: Path) -> Iterator[Pass | Rewrite]:
     """A class of passes stands for an instance, unless the file has made one or it needs arguments."""
-    things = list(_run(file).values())
+    things = [thing for name, thing in _run(file).items() if not name.startswith("_")]
     for thing in things:
         if isinstance(thing, Pass | Rewrite) and thing not in (*EVERY_PASS.values(), *_OUR_RULES.values()):
             yield thing

@@ -15,9 +15,9 @@ from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text, require_writable, sparing
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
-from nnopt.inspection.subject import Feeds, Subject, load_passes
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import is_mlir
+from nnopt.sources.formats import is_built, is_mlir
 from nnopt.tools.command import MISMATCH, OK, files_of, flag_of, open_model
 from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, showing_progress, size
 
@@ -38,8 +38,15 @@ def subject_of(options: Namespace) -> Iterator[Subject]:
         if options.output is not None:
             require_writable(options.output)
         settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
-        passes = [each for path in options.rules for each in load_passes(path)]
-        yield Subject(model, dict(options.shape), options.threads, settings, passes, options.trusted)
+        yield Subject(model, dict(options.shape), options.threads, settings, _passes(options.rules), options.trusted)
+
+
+def _passes(files: Sequence[Path]) -> Sequence[object]:
+    if not files:
+        return ()
+    from nnopt.tools.extensions import Extensions
+
+    return Extensions(files).members
 
 
 def _is_written_as_given(model: Bundle, output: Path) -> bool:
@@ -48,17 +55,18 @@ def _is_written_as_given(model: Bundle, output: Path) -> bool:
 
 
 def _feeds(options: Namespace, subject: Subject) -> Feeds:
-    if (past := getattr(options, "past", None)) is not None and not options.inputs:
-        from nnopt.inspection.inputs import step_inputs
-
-        return step_inputs(subject, past, options.seed)
+    past = getattr(options, "past", None)
     if options.inputs:
         if past is not None:
             raise Error("--past draws the inputs itself, so it cannot go with --inputs")
         return read_arrays(options.inputs, lambda: [port.name for port in subject.signature().inputs])
-    from nnopt.inspection.inputs import random_inputs
+    if is_built(subject.source):
+        from nnopt.inspection.drawing import inputs_for
 
-    return random_inputs(subject, options.seed)
+        return inputs_for(subject.signature(), subject.shapes, past, options.seed)
+    from nnopt.inspection.inputs import random_inputs, step_inputs
+
+    return random_inputs(subject, options.seed) if past is None else step_inputs(subject, past, options.seed)
 
 
 def _describe_inputs(options: Namespace, feeds: Feeds) -> None:
@@ -256,8 +264,29 @@ def optimize(options: Namespace, subject: Subject) -> int:
     return OK
 
 
+def build(options: Namespace, subject: Subject) -> int:
+    from nnopt.shipping.building import build
+
+    with showing_progress():
+        result = build(subject, options.output, options.target, _feeds(options, subject) if options.inputs else None)
+    if options.json:
+        print_json(asdict(result))
+        return OK
+    say(f"inputs: {_some(result.inputs, _MOST_INPUTS) or 'none'}")
+    say(f"outputs: {_some(result.outputs, _MOST_INPUTS)}")
+    say("It assumes that:" if result.assumptions else "It assumes nothing about sizes but what these shapes say.")
+    for assumption in result.assumptions:
+        say(f"  {assumption}")
+    say()
+    files = " and ".join(f"{file} ({size(file.stat().st_size)})" for file in result.files)
+    say(f"wrote {files} for {', '.join(result.targets)}")
+    if not options.target:
+        say("That is this machine's kind of CPU; choose others with --target.", "dim")
+    return OK
+
+
 def cache(options: Namespace) -> int:
-    from nnopt.runtime.cache import store
+    from nnopt.runtime import cache as store
 
     freed = store.clear() if options.clear else 0
     entries = store.entries()

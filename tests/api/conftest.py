@@ -5,11 +5,14 @@ import onnx
 import onnx.parser
 import pytest
 
+from nnopt.runtime import cache
+
 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "nnopt"
+    for name in "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA":
+        monkeypatch.setenv(name, str(tmp_path / "cache"))
+    return cache.folder()
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline import recipe
 from nnopt.rewrite import rule, variables
-from nnopt.runtime.cache import store
+from nnopt.runtime import cache as store
 from nnopt.sources.snapshot import take_snapshot
 
 
@@ -42,6 +42,23 @@ print(nnopt.compile(sys.argv[1])([[1] * 37]).sum(), "xdsl" in sys.modules or "on
     assert [float(total) for total, _ in reports] == pytest.approx([np.tanh(layer.w.sum(0)).sum()] * 3, abs=1e-4)
     assert "True" in (reports[0][1], reports[1][1]) and reports[2][1] == "False"
     assert [entry.name for entry in store.entries()] == ["model.onnx"]
+
+
+def test_the_versions_of_a_model_store_equal_weights_once(onnx_model, compiles):
+    w = np.random.default_rng(0).normal(size=(300, 400)).astype(np.float32)
+    proto, x = onnx_model("g (float[n, 300] x) => (float[n, 400] y) { y = MatMul(x, w) }", w=w), w.T[:9].copy()
+
+    def use(threads):
+        np.testing.assert_allclose(nnopt.compile(proto, cache=True, threads=threads)(x), x @ w, atol=1e-3)
+
+    for threads in 1, 2, 3, 1, 2, 3:
+        use(threads)
+    lender, *borrowers = sorted(store.entries(), key=lambda entry: -entry.nbytes)
+    assert compiles() == 3 and sum(entry.nbytes for entry in borrowers) < w.nbytes / 4 and lender.nbytes > w.nbytes
+    assert store.entries()[-1].path != lender.path, "it must not be evicted before those that borrow from it"
+    lender.path.unlink()
+    use(2), use(3), use(2)
+    assert compiles() == 4
 
 
 def test_it_can_be_turned_off(layer, cache_folder):
@@ -74,7 +91,7 @@ def test_the_key_follows_the_source_of_nnopt(tmp_path):
     shutil.copytree(Path(nnopt.__file__).parent, tmp_path / "nnopt")
     script = "from nnopt.pipeline.caching import *; print(compiler_fingerprint())"
     before = python(script, cwd=tmp_path).communicate()[0]
-    with (tmp_path / "nnopt/runtime/pool.ll").open("a") as file:
+    with (tmp_path / "nnopt/runtime/native/pool.ll").open("a") as file:
         file.write("; edited\n")
     assert before and python(script, cwd=tmp_path).communicate()[0] not in (before, "")
 
@@ -165,7 +182,7 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
         stream.write(b"part")
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(store, "write_cache_file", fail)
+    monkeypatch.setattr(store, "write_container", fail)
     layer.check(nnopt.compile(layer.proto, cache=True))
     assert list(cache_folder.iterdir()) == []
 
@@ -173,8 +190,8 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
 def test_a_kill_in_mid_write_leaves_a_draft_that_is_later_removed(layer, other_layer, tmp_path):
     path = layer.save(tmp_path / "model.onnx")
     script = """
-import os, sys, nnopt, nnopt.runtime.cache.store as store
-store.write_cache_file = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
+import os, sys, nnopt, nnopt.runtime.cache as store
+store.write_container = lambda stream, *rest: (stream.write(b"part"), stream.flush(), os.kill(os.getpid(), 9))
 nnopt.compile(sys.argv[1])"""
     with python(script, path) as process:
         assert process.wait() == -9

@@ -13,7 +13,7 @@ from nnopt.core.system import held
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
 from nnopt.pipeline.compiler import Options, lower
-from nnopt.runtime.cache import store
+from nnopt.runtime import cache as store
 from nnopt.sources import loading
 
 

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from onnx_models import floats, parse
 
 import nnopt
-from nnopt.core.system.caller import libc
+from nnopt.core.system.calls import libc
 from nnopt.core.target import target_named
 from nnopt.dialects.text.modules import format_module
 from nnopt.pipeline.compiler import Options, lower

@@ -16,7 +16,7 @@ import onnx
 import pytest
 
 import nnopt
-from nnopt.core.system.caller import libc
+from nnopt.core.system.calls import libc
 from nnopt.onnx.importer.ops import forms
 from nnopt.runtime import weights
 

@@ -44,7 +44,9 @@ static void *guarded(int64_t bytes, int64_t alignment) {
     return start + (inner - bytes) / alignment * alignment;
 }
 
-void *nnopt_reserve(void *team, int64_t region, int64_t bytes) { return guarded(bytes, 64); }
+void *nnopt_reserve(int64_t *threads, int64_t region, int64_t bytes, int64_t per_thread) {
+    return guarded(bytes + (*threads - 1) * per_thread, 64);
+}
 
 static void *blob(int64_t alignment) {
     int64_t bytes = number();

@@ -20,7 +20,9 @@ from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.jit import emit_object
 
 NEON = target_named("neon", 3)
-WITH_DOT = replace(NEON, features="+neon,+dotprod")
+WITH_DOT = target_named("neon-dot", 3)
+THREADS = 5
+"""More than the work was cut up for."""
 
 
 def request(program, arrays):
@@ -35,7 +37,7 @@ def request(program, arrays):
         return b"".join(numbers(array.nbytes) + array.tobytes() for array in arrays)
 
     parts = [
-        numbers(program.target.threads) + blobs([np.array([sizes[name] for name in program.signature.symbols], "<i8")]),
+        numbers(THREADS) + blobs([np.array([sizes[name] for name in program.signature.symbols], "<i8")]),
         numbers(len(program.weights)) + blobs(weight.compute() for weight in program.weights),
         numbers(len(arrays)) + blobs(arrays),
         numbers(len(types), *(type.nbytes for type in types)),

@@ -11,10 +11,10 @@ import nnopt
 from nnopt.dialects import nn
 from nnopt.inspection.arrays import compare
 from nnopt.inspection.excerpts import computing_ops
-from nnopt.inspection.subject import load_passes
 from nnopt.lowering.nn_to_linalg import placement
 from nnopt.pipeline import compiler
 from nnopt.tools import opt
+from nnopt.tools.extensions import Extensions
 
 WRONG_RULE = """
 from nnopt.dialects import nn
@@ -151,8 +151,8 @@ def test_comparison(got, expected, agrees):
 
 
 def test_a_rules_file_may_hold_rules_and_pass_classes():
-    passes = load_passes(Path(__file__).parents[2] / "examples/custom_rule.py")
-    assert [one.name for one in passes] == ["double_the_angle", "drop-needless-abs"]
+    passes = Extensions([Path(__file__).parents[2] / "examples/custom_rule.py"]).members
+    assert [one.name for one in passes] == ["double_the_angle", "drop-needless-rounding"]
 
 
 def test_a_model_that_magnifies_rounding_is_allowed_what_it_does_to_the_reference():

@@ -109,7 +109,7 @@ def test_cache_shows_and_clears(model, tmp_path, monkeypatch):
         ("run m.onnx -o nowhere/out.npz", 1, "the folder nowhere does not exist"),
         ("run m.onnx -o m.onnx", 1, "would replace m.onnx"),
         ("run m.onnx --disable-rule merge_reshaps", 1, "did you mean 'merge_reshapes'?"),
-        ("run m.onnx --rules missing.py", 1, "cannot run missing.py"),
+        ("run m.onnx --rules missing.py", 1, "there is no file missing.py"),
         ("bench m.onnx --seconds nan", 2, "expected a number"),
         ("bench bad.mlir --compare onnxruntime --inputs other.npz", 1, "only on a .onnx file"),
         ("check m.onnx --expect other.npz", 1, "named 'xx', but the outputs are ['y']"),

@@ -14,7 +14,8 @@ from nnopt.core.shapes.growth import Growth, Room
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.types import Type
-from nnopt.core.system.caller import default_float_mode, out_of_memory
+from nnopt.core.system.caller import out_of_memory
+from nnopt.core.system.calls import default_float_mode
 from nnopt.core.system.forks import cached_property
 from nnopt.core.system.machine import require_memory
 

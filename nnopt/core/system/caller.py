@@ -1,8 +1,6 @@
 """Keeping what the calling thread has set up apart from nnopt's work: its float mode and its signal handlers."""
 
-import ctypes
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,11 +8,7 @@ from functools import partial
 from typing import Any
 
 from nnopt.core.errors import Transient
-
-libc = ctypes.CDLL(None, use_errno=True)
-
-_Saved = ctypes.c_uint64 * 64
-"""Room for a `fenv_t` or a `struct sigaction` of any system."""
+from nnopt.core.system.calls import default_float_mode, set_python_handler
 
 
 @contextmanager
@@ -29,21 +23,6 @@ def apart_from_caller() -> Iterator[None]:
 
 def out_of_memory(error: MemoryError) -> Transient:
     return Transient(f"out of memory: {error}" if str(error) else "out of memory")
-
-
-@contextmanager
-def default_float_mode() -> Iterator[None]:
-    """Round to nearest and keep denormal numbers.
-
-    PyTorch, or a library built with -ffast-math, may have set otherwise.
-    """
-    saved = _Saved()
-    libc.fegetenv(saved)
-    try:
-        libc.fesetenv(libc._FE_DFL_ENV if sys.platform == "darwin" else ctypes.c_void_p(-1))
-        yield
-    finally:
-        libc.fesetenv(saved)
 
 
 class _Interruption(BaseException):
@@ -70,22 +49,14 @@ def _passing_on_signals() -> Iterator[None]:
     try:
         try:
             for number, carrier in carriers.items():
-                _set_python_handler(number, carrier)
+                set_python_handler(number, carrier)
             yield
         finally:
             for number, carrier in carriers.items():
                 if signal.getsignal(number) is carrier:
-                    _set_python_handler(number, handlers[number])
+                    set_python_handler(number, handlers[number])
     except BaseException:
         if not raised:
             raise
     if raised:
         raise raised[0]
-
-
-def _set_python_handler(number: int, handler: Any) -> None:
-    """`signal.signal` alone would also reset the system's side, such as whether system calls restart."""
-    saved = _Saved()
-    libc.sigaction(number, None, saved)
-    signal.signal(number, handler)
-    libc.sigaction(number, saved, None)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from nnopt.core.errors import Error
+from nnopt.core.system.calls import move_over
 
 DRAFT = ".draft"
 """The suffix of a file that is still being written."""
@@ -58,7 +59,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     try:
         with open(draft, "xb", opener=lambda file, flags: os.open(file, flags, mode)) as stream:
             yield stream
-        draft.replace(path)
+        move_over(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -89,6 +90,6 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
 def atomic_text(path: Path) -> Iterator[TextIO]:
     """The same for UTF-8 text."""
     with atomic_output(path) as stream:
-        text = io.TextIOWrapper(stream, "utf-8", write_through=True)
+        text = io.TextIOWrapper(stream, "utf-8", newline="\n", write_through=True)
         yield text
         text.detach()

@@ -1,7 +1,6 @@
 """Locks that a fork must not split. A child has only the thread that forked, so a lock that another held stays held."""
 
 import logging  # noqa: F401 (a fork must take its lock after ours, since importing a module may need it)
-import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -10,6 +9,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from nnopt.core.system.background import in_background
+from nnopt.core.system.calls import at_fork
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def _release_locks() -> None:
     _taken.pop_all().close()
 
 
-os.register_at_fork(before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks)
+at_fork(before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks)
 
 
 def import_whole(name: str) -> ModuleType:

@@ -1,12 +1,13 @@
 """A file as it was when it was opened.
 
 A small file is copied. A large one is held open instead, which outlasts its being deleted or replaced, and each reading
-ends with a check that it has not changed in place. It is never mapped: a mapping changes with its file, and kills the
-process if the file shrinks.
+ends with a check that it has not changed in place. It is mapped only on request: a mapping changes with its file, and
+kills the process if the file shrinks.
 """
 
 import hashlib
 import io
+import mmap
 import os
 import stat
 import weakref
@@ -14,17 +15,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nnopt.core.errors import Error, Transient
 from nnopt.core.system.background import in_background
+from nnopt.core.system.calls import open_shared, read_at
 
 LARGEST_COPIED = 8 << 20
 _HASHED_PARTS = 4
 _HASHED_AT_ONCE = 1 << 18
+
+
+class Stamp(NamedTuple):
+    """It changes when a file is written."""
+
+    size: int
+    written: int
+
+    @staticmethod
+    def of(status: os.stat_result) -> "Stamp":
+        return Stamp(status.st_size, status.st_mtime_ns)
 
 
 class HeldFile:
@@ -41,7 +54,7 @@ class HeldFile:
         self.size = self._seen.st_size if self._copy is None else len(self._copy)
 
     def _open(self, path: Path) -> None:
-        with path.open("rb") as stream:
+        with open_shared(path) as stream:
             self._seen = os.fstat(stream.fileno())
             self.is_on_disk = stat.S_ISREG(self._seen.st_mode)
             if self._seen.st_size > LARGEST_COPIED:
@@ -53,8 +66,7 @@ class HeldFile:
                 self._require_unchanged(stream.fileno())
 
     def _require_unchanged(self, descriptor: int) -> None:
-        now, seen = os.fstat(descriptor), self._seen
-        if (now.st_size, now.st_mtime_ns) != (seen.st_size, seen.st_mtime_ns):
+        if Stamp.of(os.fstat(descriptor)) != Stamp.of(self._seen):
             raise Transient(f"{self.path} was overwritten after nnopt had opened it; read the model again")
 
     @contextmanager
@@ -83,6 +95,17 @@ class HeldFile:
             stream.seek(offset)
             stream.readinto(data.data)  # type: ignore[attr-defined]
         return data
+
+    def stamp(self) -> Stamp | None:
+        """That of a large file as it is now. A copy cannot change, and has none."""
+        return Stamp.of(os.fstat(self._descriptor)) if self._copy is None else None
+
+    def mapped(self) -> NDArray[np.uint8] | None:
+        """A large file's own pages, which all processes share. The caller must watch its `stamp`."""
+        if self._copy is not None:
+            return None
+        with self.reading():
+            return np.frombuffer(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
 
     def digest(self) -> str:
         """A large file is hashed in parts side by side, as this is much of a warm start."""
@@ -121,6 +144,6 @@ class _Cursor(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        count = os.preadv(self._descriptor, [buffer], self._position)
+        count = read_at(self._descriptor, buffer, self._position)
         self._position += count
         return count

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from nnopt.core.errors import Error
+from nnopt.core.system.calls import allowed_cpus, physical_memory
 
 
 def _lines(file: Path) -> list[str]:
@@ -50,7 +51,7 @@ def _numbers(*files: Path) -> list[int]:
 
 def available_cpus(root: Path = Path("/")) -> int:
     """The CPUs in the affinity mask, or the cgroup's quota if that is less."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = allowed_cpus()
     for folder in _cgroups(root, "cpu"):
         match _numbers(folder / "cpu.max") or _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"):
             case [quota, period]:
@@ -61,7 +62,7 @@ def available_cpus(root: Path = Path("/")) -> int:
 @cache
 def memory_limit(root: Path = Path("/")) -> int:
     """The machine's memory in bytes, or the cgroup's limit if that is less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [physical_memory()]
     for folder in _cgroups(root, "memory"):
         limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
     return min(limits)

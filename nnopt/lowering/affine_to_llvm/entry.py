@@ -27,7 +27,8 @@ class EntryWalk(FunctionWalk):
         self.calls: list[CallOp] = []
         self.computed = list(dict.fromkeys(op.symbol.data for op in function.walk() if isinstance(op, SizeOp)))
         self.regions = 1
-        self.arena_bytes: Dim = 0
+        self.arena: tuple[Dim, Dim] = 0, 0
+        """The two sizes of the first region."""
         late = [signature.outputs[position] for position in signature.late]
         first = len(signature.arguments) + len(signature.outputs) - len(late)
         self._result_words = count(first)
@@ -67,11 +68,11 @@ class EntryWalk(FunctionWalk):
                 code.bind(op.symbol.data, self._value(op.value))
                 self._report(self._size_words[op.symbol.data], f"i64 {self._value(op.value)}")
             case ReserveOp():
-                region, nbytes = op.region.value.data, self.indices[op.nbytes]
+                region, sizes = op.region.value.data, (self.indices[op.nbytes], self.indices[op.per_thread])
                 self.regions = max(self.regions, region + 1)
-                if region == 0 and dims.symbols_of(nbytes).issubset(self.signature.symbols):
-                    self.arena_bytes = nbytes
-                self.values[op.memref] = failures.reserve_or_return(code, region, code.index(nbytes))
+                if region == 0 and dims.symbols_of(*sizes).issubset(self.signature.symbols):
+                    self.arena = sizes
+                self.values[op.memref] = failures.reserve_or_return(code, region, *map(code.index, sizes))
                 code.settle(self.values[op.memref])
             case ResultOp():
                 self._report(next(self._result_words), f"ptr {self._value(op.value)}")

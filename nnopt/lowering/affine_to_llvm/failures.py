@@ -65,12 +65,10 @@ def return_if_stopped(code: Code) -> None:
     )
 
 
-def reserve_or_return(code: Code, region: int, nbytes: str) -> str:
+def reserve_or_return(code: Code, region: int, nbytes: str, per_thread: str) -> str:
     return_if_failed(code, -1)
-    label, start = (
-        code.fresh("denied"),
-        code.call("ptr", RESERVE, ("ptr", "%team"), ("i64", str(region)), ("i64", nbytes)),
-    )
+    label = code.fresh("denied")
+    start = code.call("ptr", RESERVE, ("ptr", "%team"), ("i64", str(region)), ("i64", nbytes), ("i64", per_thread))
     code.do(f"br i1 {code.let(f'icmp eq ptr {start}, null')}, label %{label}, label %{label}.not", f"{label}:")
     _note(code, _VALUE, nbytes)
     code.do(f"ret i64 {NO_MEMORY}", f"{label}.not:")

@@ -8,7 +8,7 @@ from nnopt.core.shapes.signature import Signature
 from nnopt.lowering.affine_to_llvm.code import CheckedCode
 
 
-def plan_function(signature: Signature, arena_bytes: Dim, declarations: dict[str, None]) -> str:
+def plan_function(signature: Signature, arena: tuple[Dim, Dim], declarations: dict[str, None]) -> str:
     code = CheckedCode(declarations)
     code.stack.append("%failure = alloca i64")
     code.do("store i64 0, ptr %failure")
@@ -30,7 +30,7 @@ def plan_function(signature: Signature, arena_bytes: Dim, declarations: dict[str
         holds = code.let(f"icmp {'eq' if guard.relation == '==' else 'sge'} i64 {code.index(guard.value)}, 0")
         fits = code.let(f"and i1 {fits}, {holds}")
     shapes = [dim for position in signature.early for dim in signature.buffer_shapes[1][position]]
-    for number, dim in enumerate([*map(dims.symbol, signature.symbols), arena_bytes, *shapes]):
+    for number, dim in enumerate([*map(dims.symbol, signature.symbols), *arena, *shapes]):
         code.do(f"store i64 {code.index(dim)}, ptr {code.address('%sizes', 8 * number)}")
     is_exact = code.let(f"icmp ne i64 {code.let('load i64, ptr %failure')}, {TOO_LARGE}")
     status = code.let(f"select i1 {is_exact}, i64 0, i64 {TOO_LARGE}")

@@ -19,7 +19,7 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
         FunctionWalk(translation, kernel).define()
     walk = EntryWalk(translation, entry, profile=profile)
     walk.define()
-    translation.definitions.append(plan_function(walk.signature, walk.arena_bytes, translation.declarations))
+    translation.definitions.append(plan_function(walk.signature, walk.arena, translation.declarations))
     labels = [each for _, each in attributes.arguments_of(entry)]
     stored = [weights.data for each in labels if isinstance(weights := each.get(attributes.WEIGHT), nn.WeightsAttr)]
     by_name = {kernel.sym_name.data: kernel for kernel in kernels}
@@ -28,12 +28,14 @@ def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
         target=translation.target,
         llvm_ir="\n\n".join([*translation.definitions, "\n".join(translation.declarations)]) + "\n",
         weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
-        arena_bytes=walk.arena_bytes,
+        arena_bytes=walk.arena[0],
         failures=tuple(translation.failures),
         launches=tuple(_launch(call, by_name[call.callee.root_reference.data], walk.indices) for call in walk.calls),
         fences=attributes.dims_in(entry.attributes, attributes.FENCES) or (),
         regions=walk.regions,
         computed=tuple(walk.computed),
+        thread_bytes=walk.arena[1],
+        most_threads=translation.target.threads if attributes.FENCES in entry.attributes else None,
     )
 
 

@@ -118,7 +118,7 @@ def test_group_query_attention_shows_its_scores(step, kind):
     grouped(*STEPS[step], outputs=4, qk_output=kind)
 
 
-@pytest.mark.parametrize(("bits", "kind"), itertools.product([8, 4], ["PER_TENSOR", "PER_CHANNEL"]))
+@pytest.mark.parametrize(("bits", "kind"), list(itertools.product([8, 4], ["PER_TENSOR", "PER_CHANNEL"])))
 @pytest.mark.parametrize("step", ["prompt", "token"])
 def test_group_query_attention_with_a_quantized_cache(step, bits, kind):
     def cache(*shape):

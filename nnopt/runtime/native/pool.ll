@@ -1,10 +1,14 @@
-; The thread pool. pool.py lays out its memory and supplies the few functions that differ between systems.
+; The thread pool.
 ;
 ; A team is the calling thread and its workers. A call takes a free team at its first parallel loop and holds it to the
 ; end; while none is free, the call works alone. Each thread has a share of a loop's indices, `end << 32 | next` in one
 ; word, so a single atomic add claims an index and tells whether there was one. Owners claim from the front and thieves
 ; from the back. A claimed index keeps its loop from ending, so whatever a thread reads after a claim belongs to that
 ; loop, however late the thread is. Hence nobody ever waits for a worker, only for work.
+;
+; A mask tells which shares have indices left, so a thief visits only those, and a loop costs each thread about the same
+; however large the team is. A team is marked with the process that holds it and the one that hired its workers, so the
+; child of a fork finds it free and empty.
 
 %Frame = type {
   ptr, ptr, ptr, ptr, ptr,  ; 0-4: the entry function, and its buffers, weights, sizes and regions
@@ -13,31 +17,55 @@
   ptr, i64,                 ; 7, 8: nanoseconds per launch or null, and the time of the last mark
   [4 x i64],                ; 9: the failure
   ptr, i64, [3 x ptr],      ; 10-12: the function that says whether to stop, when to ask it next, and its reason
-  i64, i64                  ; 13, 14: the bytes that the regions hold, and the most that they may
+  i64, i64,                 ; 13, 14: the bytes that the regions hold, and the most that they may
+  i64                       ; 15: the most threads that may work on the call
 }
 
 ; Words that different threads write are 128 bytes apart, since CPUs fetch cache lines in pairs.
 %Line = type [16 x i64]
 %Team = type {
   ptr, i64, i64, [13 x i64],       ; 0-2: the next team, its size, and how long the caller spins before it yields
-  i64, i64, i64, i64, [12 x i64],  ; 4-7: whether it is held, whether it has workers, how many, and whether any sleep
-  i64, ptr, ptr, i64, [12 x i64],  ; 9-12: the number of the current loop, its task, closure and first index
-  %Line,                           ; 14: the count of unfinished indices
+  i64, i64, i64, i64, [12 x i64],  ; 4-7: the process that holds it, the one that hired, its workers, and if any sleep
+  i64, ptr, ptr, i64, [12 x i64],  ; 9-12: the number of the current loop or -1 at the end; its task, closure, first index
+  {i64, [31 x i64]},               ; 14: the count of unfinished indices, and the mask
   %Line, %Line,                    ; 15, 16: the mutex and the condition that workers sleep on
   %Line, i64, [15 x i64],          ; 17, 18: the CPUs that the last caller may run on, and how often they have changed
-  [0 x %Line]                      ; 20: the shares
+  [0 x %Line]                      ; 20: for each thread its share, and its handle
 }
 
-declare i32 @clock_gettime(i32, ptr)
+declare void @free(ptr)
 declare i32 @memcmp(ptr, ptr, i64)
-declare i32 @sched_yield()
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
+
+; A list of teams of `size` threads, as many as fit the CPUs side by side. For one thread or with no memory it is null.
+define ptr @nnopt_new_teams(i64 %size, i64 %cpus) nounwind {
+start:
+  %end = getelementptr %Team, ptr null, i64 0, i32 20, i64 %size
+  %bytes = ptrtoint ptr %end to i64
+  %is.crowded = icmp sgt i64 %size, %cpus
+  ; Yielding hands the caller's core to other processes too, so it is done early only if the team is crowded.
+  %patience = select i1 %is.crowded, i64 64, i64 8192
+  %alone = icmp sle i64 %size, 1
+  br i1 %alone, label %done, label %make
+make:
+  %next = phi ptr [null, %start], [%team, %link]
+  %left = phi i64 [%cpus, %start], [%rest, %link]
+  %team = call ptr @take_pages(i64 4096, i64 %bytes)
+  %failed = icmp eq ptr %team, null
+  br i1 %failed, label %done, label %link
+link:
+  call void @llvm.memset.p0.i64(ptr %team, i8 0, i64 %bytes, i1 false)
+  %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %patience.at = getelementptr %Team, ptr %team, i64 0, i32 2
+  store ptr %next, ptr %team
+  store i64 %size, ptr %size.at
+  store i64 %patience, ptr %patience.at
+  %rest = sub i64 %left, %size
+  %more = icmp sge i64 %rest, %size
+  br i1 %more, label %make, label %done
+done:
+  %first = phi ptr [null, %start], [%next, %make], [%team, %link]
+  ret ptr %first
+}
 
 ; One inference. It runs in the default float mode, whatever the caller's, and workers inherit that as they start.
 define i64 @nnopt_call(ptr %frame) nounwind {
@@ -83,7 +111,7 @@ start:
   %ask.at = getelementptr %Frame, ptr %frame, i64 0, i32 10
   %due.at = getelementptr %Frame, ptr %frame, i64 0, i32 11
   %reason = getelementptr %Frame, ptr %frame, i64 0, i32 12
-  %now = call i64 @now(ptr @quick_clock)
+  %now = call i64 @rough_now()
   %due = load i64, ptr %due.at
   %early = icmp slt i64 %now, %due
   br i1 %early, label %done, label %renew
@@ -101,7 +129,7 @@ done:
 }
 
 define void @nnopt_mark(ptr %frame, i64 %step) nounwind {
-  %now = call i64 @now(ptr @clock)
+  %now = call i64 @now()
   %last.at = getelementptr %Frame, ptr %frame, i64 0, i32 8
   %last = load i64, ptr %last.at
   store i64 %now, ptr %last.at
@@ -156,21 +184,26 @@ start:
   %first = load ptr, ptr %first.at
   %own = load ptr, ptr %own.at
   %has = icmp ne ptr %own, null
-  br i1 %has, label %done, label %search
+  %none = icmp eq ptr %first, null
+  %settled = or i1 %has, %none
+  br i1 %settled, label %done, label %begin
+begin:
+  %process = call i64 @this_process()
+  br label %search
 search:
-  %team = phi ptr [%first, %start], [%next, %try]
+  %team = phi ptr [%first, %begin], [%next, %try]
   %end = icmp eq ptr %team, null
   br i1 %end, label %done, label %try
 try:
   %next = load ptr, ptr %team
   %held.at = getelementptr %Team, ptr %team, i64 0, i32 4
-  %held = atomicrmw xchg ptr %held.at, i64 1 acquire
-  %free = icmp eq i64 %held, 0
+  %held = atomicrmw xchg ptr %held.at, i64 %process acquire
+  %free = icmp ne i64 %held, %process
   br i1 %free, label %take, label %search
 take:
   store ptr %team, ptr %own.at
+  call void @hire(ptr %team, i64 %process)
   call void @note_cpus(ptr %team)
-  call void @hire(ptr %team)
   br label %done
 done:
   %result = phi ptr [%own, %start], [null, %search], [%team, %take]
@@ -183,8 +216,7 @@ start:
   %own = alloca %Line
   %cpus.at = getelementptr %Team, ptr %team, i64 0, i32 17
   %changes.at = getelementptr %Team, ptr %team, i64 0, i32 18
-  %status = call i32 @sched_getaffinity(i32 0, i64 128, ptr %own)
-  %known = icmp eq i32 %status, 0
+  %known = call i1 @own_cpus(ptr %own)
   br i1 %known, label %compare, label %done
 compare:
   %order = call i32 @memcmp(ptr %own, ptr %cpus.at, i64 128)
@@ -200,25 +232,30 @@ done:
 }
 
 ; Starts a team's workers on its first use. If the system refuses a thread, the others steal that thread's share.
-define internal void @hire(ptr %team) nounwind {
+define internal void @hire(ptr %team, i64 %process) nounwind {
 start:
-  %handle = alloca i64
   %hired.at = getelementptr %Team, ptr %team, i64 0, i32 5
   %hired = load i64, ptr %hired.at
-  %needed = icmp eq i64 %hired, 0
+  %needed = icmp ne i64 %hired, %process
   br i1 %needed, label %prepare, label %done
 prepare:
-  store i64 1, ptr %hired.at
   %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
   %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
   %condition = getelementptr %Team, ptr %team, i64 0, i32 16
   %size = load i64, ptr %size.at
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  %end = getelementptr %Team, ptr %team, i64 0, i32 20, i64 %size
+  %from = ptrtoint ptr %hired.at to i64
+  %to = ptrtoint ptr %end to i64
+  %stale = sub i64 %to, %from
+  call void @llvm.memset.p0.i64(ptr %hired.at, i8 0, i64 %stale, i1 false)
+  store i64 %process, ptr %hired.at
+  call void @prepare_sleep(ptr %mutex, ptr %condition)
   br label %create
 create:
   %threads = phi i64 [1, %prepare], [%grown, %create]
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %team)
+  %handle = call i64 @start_thread(ptr @serve, ptr %team)
+  %handle.at = getelementptr %Team, ptr %team, i64 0, i32 20, i64 %threads, i64 1
+  store i64 %handle, ptr %handle.at
   %grown = add i64 %threads, 1
   %more = icmp slt i64 %grown, %size
   br i1 %more, label %create, label %done
@@ -231,47 +268,48 @@ define internal void @lead(ptr %team, ptr %task, ptr %closure, i64 %first, i64 %
 start:
   %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
   %patience.at = getelementptr %Team, ptr %team, i64 0, i32 2
-  %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 7
   %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
   %task.at = getelementptr %Team, ptr %team, i64 0, i32 10
   %closure.at = getelementptr %Team, ptr %team, i64 0, i32 11
   %first.at = getelementptr %Team, ptr %team, i64 0, i32 12
   %unfinished.at = getelementptr %Team, ptr %team, i64 0, i32 14
-  %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
-  %condition = getelementptr %Team, ptr %team, i64 0, i32 16
   %size = load i64, ptr %size.at
   %patience = load i64, ptr %patience.at
+  %shares = call i64 @llvm.smin.i64(i64 %size, i64 %count)
   store atomic i64 %count, ptr %unfinished.at monotonic, align 8
   store ptr %task, ptr %task.at
   store ptr %closure, ptr %closure.at
   store i64 %first, ptr %first.at
-  br label %deal
-deal:  ; share t ends at ceil(count * (t + 1) / size)
-  %thread = phi i64 [0, %start], [%dealt, %deal]
-  %begin = phi i64 [0, %start], [%end, %deal]
+  br label %mark
+mark:  ; before any share can be claimed
+  %word = phi i64 [0, %start], [%marked, %mark]
+  %unmarked = phi i64 [%shares, %start], [%beyond, %mark]
+  %beyond = sub i64 %unmarked, 64
+  %short = sub i64 0, %beyond
+  %unused = call i64 @llvm.smax.i64(i64 %short, i64 0)
+  %bits = lshr i64 -1, %unused
+  %mask.at = getelementptr %Team, ptr %team, i64 0, i32 14, i32 1, i64 %word
+  store atomic i64 %bits, ptr %mask.at monotonic, align 8
+  %marked = add i64 %word, 1
+  %longer = icmp sgt i64 %beyond, 0
+  br i1 %longer, label %mark, label %deal
+deal:  ; share t ends at ceil(count * (t + 1) / shares)
+  %thread = phi i64 [0, %mark], [%dealt, %deal]
+  %begin = phi i64 [0, %mark], [%end, %deal]
   %dealt = add i64 %thread, 1
   %scaled = mul i64 %count, %dealt
   %lowered = sub i64 %scaled, 1
-  %last = udiv i64 %lowered, %size
+  %last = udiv i64 %lowered, %shares
   %end = add i64 %last, 1
   %high = shl i64 %end, 32
   %share = or i64 %high, %begin
   %share.at = getelementptr %Team, ptr %team, i64 0, i32 20, i64 %thread
   store atomic i64 %share, ptr %share.at release, align 8
-  %more = icmp slt i64 %dealt, %size
-  br i1 %more, label %deal, label %publish
-publish:  ; the mirror image of @sleep_through: one of the two sees the other's write
-  atomicrmw add ptr %number.at, i64 1 seq_cst
-  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
-  %awake = icmp eq i64 %sleepers, 0
-  br i1 %awake, label %join, label %wake
-wake:
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  store atomic i64 0, ptr %sleepers.at seq_cst, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_broadcast(ptr %condition)
-  br label %join
+  %more = icmp slt i64 %dealt, %shares
+  br i1 %more, label %deal, label %join
 join:
+  atomicrmw add ptr %number.at, i64 1 seq_cst
+  call void @wake(ptr %team)
   call void @work(ptr %team, i64 0)
   br label %wait
 wait:
@@ -280,35 +318,86 @@ wait:
   %finished = icmp eq i64 %unfinished, 0
   br i1 %finished, label %done, label %spin
 spin:
-  call void @pause()
+  call void @relax()
   %spun = add i64 %spins, 1
   %patient = icmp slt i64 %spun, %patience
   br i1 %patient, label %wait, label %yield
 yield:  ; the missing worker may be waiting for this very core
-  call i32 @sched_yield()
+  call void @yield_core()
   br label %wait
 done:
   ret void
 }
 
-; Empties every share, starting with the thread's own.
+; After the number of the loop has changed. It is the mirror image of @sleep_through: one of the two sees the other's write.
+define internal void @wake(ptr %team) nounwind {
+start:
+  %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 7
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
+  %condition = getelementptr %Team, ptr %team, i64 0, i32 16
+  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  %awake = icmp eq i64 %sleepers, 0
+  br i1 %awake, label %done, label %call
+call:
+  call void @lock(ptr %mutex)
+  store atomic i64 0, ptr %sleepers.at seq_cst, align 8
+  call void @unlock(ptr %mutex)
+  call void @wake_all(ptr %condition)
+  br label %done
+done:
+  ret void
+}
+
+; Empties the thread's own share, and then goes round the others that the mask names.
 define internal void @work(ptr %team, i64 %thread) nounwind {
 start:
   %size.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %size = load i64, ptr %size.at
+  %stop = add i64 %thread, %size
+  br label %visit
+visit:
+  %visited = phi i64 [%thread, %start], [%found, %search]
+  %owner = phi i64 [%thread, %start], [%next.owner, %search]
+  call void @empty_share(ptr %team, i64 %owner, i64 %thread)
+  %after = add i64 %visited, 1
+  br label %look
+look:  ; a step counts on past the last thread, and a place starts again at the first
+  %step = phi i64 [%after, %visit], [%found, %search]
+  %round = icmp sge i64 %step, %stop
+  br i1 %round, label %done, label %search
+search:
+  %wrapped = sub i64 %step, %size
+  %place = call i64 @llvm.umin.i64(i64 %step, i64 %wrapped)
+  %word = lshr i64 %place, 6
+  %bit = and i64 %place, 63
+  %mask.at = getelementptr %Team, ptr %team, i64 0, i32 14, i32 1, i64 %word
+  %mask = load atomic i64, ptr %mask.at monotonic, align 8
+  %ahead = lshr i64 %mask, %bit
+  %distance = call i64 @llvm.cttz.i64(i64 %ahead, i1 false)
+  %in.word = sub i64 64, %bit
+  %in.team = sub i64 %size, %place
+  %span = call i64 @llvm.umin.i64(i64 %in.word, i64 %in.team)
+  %skipped = call i64 @llvm.umin.i64(i64 %distance, i64 %span)
+  %found = add i64 %step, %skipped
+  %next.owner = add i64 %place, %skipped
+  %any = icmp ne i64 %ahead, 0
+  br i1 %any, label %visit, label %look
+done:
+  ret void
+}
+
+define internal void @empty_share(ptr %team, i64 %owner, i64 %thread) nounwind {
+start:
   %task.at = getelementptr %Team, ptr %team, i64 0, i32 10
   %closure.at = getelementptr %Team, ptr %team, i64 0, i32 11
   %first.at = getelementptr %Team, ptr %team, i64 0, i32 12
   %unfinished.at = getelementptr %Team, ptr %team, i64 0, i32 14
-  %size = load i64, ptr %size.at
-  br label %visit
-visit:
-  %owner = phi i64 [%thread, %start], [%neighbour, %move]
   %share.at = getelementptr %Team, ptr %team, i64 0, i32 20, i64 %owner
   %own = icmp eq i64 %owner, %thread
   %bite = select i1 %own, i64 1, i64 -4294967296
   br label %peek
 peek:  ; a read leaves the line shared, where a failed claim would take it from its owner
-  %ran = phi i64 [0, %visit], [%ran.more, %run]
+  %ran = phi i64 [0, %start], [%ran.more, %run]
   %seen = load atomic i64, ptr %share.at monotonic, align 8
   %seen.next = and i64 %seen, 4294967295
   %seen.end = ashr i64 %seen, 32
@@ -319,12 +408,21 @@ claim:
   %next = and i64 %share, 4294967295
   %end = ashr i64 %share, 32
   %claimed = icmp slt i64 %next, %end
-  br i1 %claimed, label %run, label %empty
+  br i1 %claimed, label %note, label %empty
+note:
+  %last = sub i64 %end, 1
+  %drained = icmp eq i64 %next, %last
+  br i1 %drained, label %unmark, label %run
+unmark:  ; only the holder of the last claim may, since for anybody else the next loop could have begun
+  %word = lshr i64 %owner, 6
+  %others = call i64 @llvm.fshl.i64(i64 -2, i64 -2, i64 %owner)
+  %mask.at = getelementptr %Team, ptr %team, i64 0, i32 14, i32 1, i64 %word
+  atomicrmw and ptr %mask.at, i64 %others monotonic
+  br label %run
 run:
   %task = load ptr, ptr %task.at
   %closure = load ptr, ptr %closure.at
   %first = load i64, ptr %first.at
-  %last = sub i64 %end, 1
   %offset = select i1 %own, i64 %next, i64 %last
   %index = add i64 %first, %offset
   call void %task(ptr %closure, i64 %index, i64 %thread)
@@ -332,16 +430,10 @@ run:
   br label %peek
 empty:
   %idle = icmp eq i64 %ran, 0
-  br i1 %idle, label %move, label %report
+  br i1 %idle, label %done, label %report
 report:
   atomicrmw sub ptr %unfinished.at, i64 %ran release
-  br label %move
-move:
-  %after = add i64 %owner, 1
-  %wraps = icmp eq i64 %after, %size
-  %neighbour = select i1 %wraps, i64 0, i64 %after
-  %round = icmp eq i64 %neighbour, %thread
-  br i1 %round, label %done, label %visit
+  br label %done
 done:
   ret void
 }
@@ -359,16 +451,21 @@ start:
 loop:
   %followed = phi i64 [0, %start], [%changes, %join]
   %number = load atomic i64, ptr %number.at acquire, align 8
+  %dismissed = icmp slt i64 %number, 0
+  br i1 %dismissed, label %done, label %follow
+follow:
   %changes = load atomic i64, ptr %changes.at acquire, align 8
   %placed = icmp eq i64 %changes, %followed
   br i1 %placed, label %join, label %move
 move:
-  call i32 @sched_setaffinity(i32 0, i64 128, ptr %cpus.at)
+  call void @move_to_cpus(ptr %cpus.at)
   br label %join
 join:
   call void @work(ptr %team, i64 %thread)
   call void @await(ptr %team, i64 %number)
   br label %loop
+done:
+  ret ptr null
 }
 
 ; Returns when loop `number` has a successor. Spins for up to 2 ms during a call and 0.2 ms outside one, then sleeps.
@@ -376,7 +473,7 @@ define internal void @await(ptr %team, i64 %number) nounwind {
 start:
   %held.at = getelementptr %Team, ptr %team, i64 0, i32 4
   %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
-  %began = call i64 @now(ptr @clock)
+  %began = call i64 @now()
   br label %look
 look:
   %spins = phi i64 [0, %start], [%spun, %spin], [0, %yield]
@@ -384,16 +481,16 @@ look:
   %same = icmp eq i64 %current, %number
   br i1 %same, label %spin, label %done
 spin:
-  call void @pause()
+  call void @relax()
   %spun = add i64 %spins, 1
   %patient = icmp slt i64 %spun, 256
   br i1 %patient, label %look, label %yield
 yield:  ; costs little on a free core, and on a crowded one lets the threads with work run
-  call i32 @sched_yield()
+  call void @yield_core()
   %held = load atomic i64, ptr %held.at monotonic, align 8
   %during = icmp ne i64 %held, 0
   %limit = select i1 %during, i64 2000000, i64 200000
-  %now = call i64 @now(ptr @clock)
+  %now = call i64 @now()
   %waited = sub i64 %now, %began
   %soon = icmp slt i64 %waited, %limit
   br i1 %soon, label %look, label %rest
@@ -410,7 +507,7 @@ start:
   %number.at = getelementptr %Team, ptr %team, i64 0, i32 9
   %mutex = getelementptr %Team, ptr %team, i64 0, i32 15
   %condition = getelementptr %Team, ptr %team, i64 0, i32 16
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @lock(ptr %mutex)
   br label %look
 look:
   atomicrmw add ptr %sleepers.at, i64 1 seq_cst
@@ -418,22 +515,9 @@ look:
   %same = icmp eq i64 %current, %number
   br i1 %same, label %wait, label %done
 wait:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  call void @sleep_on(ptr %condition, ptr %mutex)
   br label %look
 done:
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @unlock(ptr %mutex)
   ret void
-}
-
-; In nanoseconds.
-define internal i64 @now(ptr %which) nounwind {
-  %time = alloca [2 x i64]
-  %clock = load i32, ptr %which
-  call i32 @clock_gettime(i32 %clock, ptr %time)
-  %parts = load [2 x i64], ptr %time
-  %seconds = extractvalue [2 x i64] %parts, 0
-  %nanoseconds = extractvalue [2 x i64] %parts, 1
-  %whole = mul i64 %seconds, 1000000000
-  %total = add i64 %whole, %nanoseconds
-  ret i64 %total
 }

@@ -1,11 +1,13 @@
 """The on-disk cache of compiled models. Whatever goes wrong with it costs a compile, and nothing more.
 
-An entry is one file, `KEY.VERSION.nnopt`. It is written under another name and then renamed, and never changed
-afterwards, so processes need no locks.
+An entry is one file, `MODEL.CHOICES.VERSION.nnopt`. It is written under another name and then renamed, and never
+changed afterwards, so processes need no locks. It leaves out the weights that another entry of the same model holds,
+and *borrows* them from there. If that one has gone, the version is compiled again.
 """
 
 import hashlib
 import logging
+import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -13,14 +15,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
+from nnopt.core.dtypes import U8, Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import Signature
+from nnopt.core.system.calls import is_own, open_shared, others_rights
 from nnopt.core.system.files import DRAFT, replacing
-from nnopt.runtime.cache.entry import CacheFile, Damaged, write_cache_file
-from nnopt.runtime.cache.serialize import write_signature
+from nnopt.core.system.forks import cached_property
 from nnopt.runtime.image import Image
+from nnopt.runtime.stored.container import Container, Damaged, Version, write_container
+from nnopt.runtime.stored.serialize import write_signature
 from nnopt.runtime.weights import WeightStore
 
 LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
@@ -53,22 +59,51 @@ def _private_folder() -> Path:
         raise FileNotFoundError("this user has no home folder")
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = path.stat()
-    if status.st_uid != os.geteuid():
+    if not is_own(status):
         raise PermissionError(f"{path} belongs to another user")
-    if status.st_mode & 0o077:
+    if others_rights(status):
         path.chmod(status.st_mode & 0o700)
     return path
 
 
-def _open(path: Path) -> CacheFile:
-    with path.open("rb") as stream:
+def _open(path: Path) -> Container:
+    with open_shared(path) as stream:
         status = os.fstat(stream.fileno())
-        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        if not is_own(status) or others_rights(status) & 0o022 or not status.st_size:
             raise Damaged
-        return CacheFile(stream)
+        return Container(np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), U8))
 
 
-def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None = None) -> Image | Signature | None:
+class _Lenders:
+    """The other entries of an entry's model."""
+
+    def __init__(self, borrower: Path) -> None:
+        self._borrower, self._used = borrower, set[Path]()
+
+    @cached_property
+    def _entries(self) -> dict[Path, Container]:
+        entries, model = {}, self._borrower.name.partition(".")[0]
+        for path in sorted(set(self._borrower.parent.glob(f"{model}.*{_SUFFIX}")) - {self._borrower}):
+            with suppress(Damaged, OSError):
+                entries[path] = _open(path)
+        return entries
+
+    def blob(self, name: str) -> Array | None:
+        for path, entry in self._entries.items():
+            with suppress(Damaged):
+                if (blob := entry.blob(name)) is not None:
+                    self._used.add(path)
+                    return blob
+        return None
+
+    def note_use(self) -> None:
+        """Of the borrower and then of its lenders, so that those are evicted after it."""
+        for path in self._borrower, *self._used:
+            with suppress(OSError):
+                os.utime(path, ns=(time.time_ns(),) * 2)
+
+
+def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None = None) -> Version | None:
     """The first version of a model or, given `fits`, any later one whose signature it accepts."""
     try:
         first = _private_folder() / f"{key}.{_FIRST}{_SUFFIX}"
@@ -78,30 +113,31 @@ def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None 
         return None
     for path in paths:
         try:
-            entry = _open(path)
-            if entry.key == path.stem and (fits is None or fits(entry.signature)):
-                content = entry.load(store)
-                with suppress(OSError):
-                    os.utime(path)
-                return content
+            entry, lenders = _open(path), _Lenders(path)
+            if entry.notes.get("key") == path.stem and (fits is None or fits(entry.signature())):
+                version = entry.version(0, store, lenders.blob)
+                lenders.note_use()
+                return version
         except FileNotFoundError:
             continue
         except (Damaged, OSError):
-            _log.info("ignoring %s, which is damaged or unreadable", path)
+            _log.info("ignoring %s, which is damaged or unreadable, or has lost its weights", path)
     return None
 
 
-def save(key: str, name: str, content: Image | Signature, *, is_first: bool) -> None:
-    """`name` is only for people who list the cache."""
+def save(key: str, name: str, content: Version, *, is_first: bool) -> None:
+    """`key` is `MODEL.CHOICES`, and `name` is only for people who list the cache."""
     signature = content.program.signature if isinstance(content, Image) else content
     version = _FIRST if is_first else hashlib.sha256(repr(write_signature(signature)).encode()).hexdigest()[:16]
     key, room = f"{key}.{version}", limit()
     if isinstance(content, Image) and content.nbytes > room:
         return
     try:
-        # It is not synced: after a crash, the checksum tells whether everything reached the disk.
-        with replacing(_private_folder() / f"{key}{_SUFFIX}", 0o600) as stream:
-            write_cache_file(stream, key, name, content)
+        lenders = _Lenders(path := _private_folder() / f"{key}{_SUFFIX}")
+        # It is not synced: after a crash, the checksums tell whether everything reached the disk.
+        with replacing(path, 0o600) as stream:
+            write_container(stream, [content], {"key": key, "name": name}, lambda blob: lenders.blob(blob) is not None)
+        lenders.note_use()
         _evict(room)
     except OSError as error:
         _log.info("could not write to the cache: %s", error)
@@ -120,11 +156,12 @@ def _files() -> list[tuple[Path, os.stat_result]]:
 
 
 def _evict(room: int) -> None:
-    """A process that has an entry mapped keeps it, even once it is unlinked."""
+    """A process that has an entry mapped keeps it, even once it is unlinked. Windows refuses to unlink it."""
     for count, (path, status) in enumerate(_files()):
         is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
         if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()
         else:
             room -= status.st_size
 
@@ -146,7 +183,7 @@ def entries() -> list[CacheEntry]:
     for path, status in _files():
         try:
             entry = _open(path)
-            name, inputs = entry.name, tuple(map(str, entry.signature.inputs))
+            name, inputs = entry.notes.get("name", path.name), tuple(map(str, entry.signature().inputs))
         except (Damaged, OSError):
             name, inputs = "(damaged)", ()
         name = "(unfinished)" if path.suffix == DRAFT else name
@@ -156,10 +193,13 @@ def entries() -> list[CacheEntry]:
 
 def clear() -> int:
     """Remove every entry, and give the bytes freed. Models in use go on working."""
-    files = _files()
-    try:
-        for path, _ in files:
+    freed, refusals = 0, []
+    for path, status in _files():
+        try:
             path.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot clear {folder()}: {error.strerror}") from None
-    return sum(status.st_size for _, status in files)
+            freed += status.st_size
+        except OSError as error:
+            refusals.append(f"cannot remove {path}: {error.strerror}")
+    if refusals:
+        raise Error(refusals[0])
+    return freed

@@ -1,4 +1,4 @@
-"""The cache's description of a program, as JSON data. Reading it, unlike unpickling, can run no code."""
+"""The description of a program as JSON data. Built files hold it, so what is written here must stay readable."""
 
 from dataclasses import asdict
 from typing import Any
@@ -60,6 +60,8 @@ def write_program(program: Program) -> dict[str, Any]:
     return {
         "target": asdict(program.target),
         "arena_bytes": to_data(program.arena_bytes),
+        "thread_bytes": to_data(program.thread_bytes),
+        "most_threads": program.most_threads,
         "regions": program.regions,
         "computed": program.computed,
         "failures": program.failures,
@@ -72,6 +74,16 @@ def read_program(data: dict[str, Any], signature: Signature) -> Program:
         Launch(kernel, kind, tuple(sources), from_data(flops), from_data(nbytes))
         for kernel, kind, sources, flops, nbytes in data["launches"]
     )
-    target, arena_bytes = Target(**data["target"]), from_data(data["arena_bytes"])
-    failures, computed = tuple(data["failures"]), tuple(data["computed"])
-    return Program(signature, target, "", (), arena_bytes, failures, launches, (), data["regions"], computed)
+    return Program(
+        signature=signature,
+        target=Target(**data["target"]),
+        llvm_ir="",
+        weights=(),
+        arena_bytes=from_data(data["arena_bytes"]),
+        failures=tuple(data["failures"]),
+        launches=launches,
+        regions=data["regions"],
+        computed=tuple(data["computed"]),
+        thread_bytes=from_data(data["thread_bytes"]),
+        most_threads=data["most_threads"],
+    )

@@ -2,7 +2,6 @@
 
 @nnopt_main_thread = global i64 0  ; the only thread on which Python runs them
 
-declare i64 @pthread_self()
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -11,7 +10,7 @@ declare void @PyErr_Fetch(ptr, ptr, ptr)
 ; If a handler raises, this gives true, and the exception's type, value and traceback in %raised.
 define i1 @nnopt_run_handlers(ptr %raised) nounwind {
 start:
-  %self = call i64 @pthread_self()
+  %self = call i64 @this_thread()
   %main = load i64, ptr @nnopt_main_thread
   %may = icmp eq i64 %self, %main
   br i1 %may, label %run, label %done

@@ -1,14 +1,17 @@
 ; The working memory of a call. It is a few regions, each of which grows when the code asks for more than it holds, and
-; is kept for the next call. workspace.py lays out their table and frees them.
+; is kept for the next call. Whoever makes the call owns their table, and frees them.
 
 %Region = type { ptr, i64, i64 }  ; its start, its capacity, and the most that was asked of it
 
-declare i32 @posix_memalign(ptr, i64, i64)
-declare void @free(ptr)
-
-; The start of a region of at least so many bytes, whose contents are undefined; null if there is no memory for it.
-define ptr @nnopt_reserve(ptr %frame, i64 %number, i64 %bytes) nounwind {
+; The start of a region that is large enough, whose contents are undefined; null if there is no memory for it.
+define ptr @nnopt_reserve(ptr %frame, i64 %number, i64 %alone, i64 %per.thread) nounwind {
 start:
+  %threads.at = getelementptr %Frame, ptr %frame, i64 0, i32 15
+  %threads = load i64, ptr %threads.at
+  %workers = sub i64 %threads, 1
+  %bounded = call i64 @llvm.umin.i64(i64 %per.thread, i64 u0x4000000000000)  ; more than any machine has
+  %theirs = mul i64 %workers, %bounded
+  %bytes = call i64 @llvm.sadd.sat.i64(i64 %alone, i64 %theirs)
   %table.at = getelementptr %Frame, ptr %frame, i64 0, i32 4
   %table = load ptr, ptr %table.at
   %region = getelementptr %Region, ptr %table, i64 %number
@@ -33,7 +36,7 @@ weigh:
   %may = icmp sle i64 %bytes, %left
   br i1 %may, label %grow, label %done
 grow:
-  call void @free(ptr %old)
+  call void @nnopt_free_pages(ptr %old)
   store %Region { ptr null, i64 0, i64 0 }, ptr %region
   store i64 %most, ptr %asked.at
   store i64 %others, ptr %held.at
@@ -46,12 +49,11 @@ grow:
   %below = sub i64 %alignment, 1
   %last = or i64 %wanted, %below
   %length = add i64 %last, 1
-  %status = call i32 @posix_memalign(ptr %region, i64 %alignment, i64 %length)
-  %granted = icmp eq i32 %status, 0
+  %new = call ptr @take_pages(i64 %alignment, i64 %length)
+  %granted = icmp ne ptr %new, null
   br i1 %granted, label %keep, label %done
 keep:
-  %new = load ptr, ptr %region
-  call void @ask_for_huge_pages(ptr %new, i64 %length)
+  store ptr %new, ptr %region
   %total = add i64 %others, %length
   store i64 %length, ptr %capacity.at
   store i64 %total, ptr %held.at

@@ -1,0 +1,124 @@
+"""The calls of `nnopt.core.system.calls` on Linux and macOS."""
+
+import ctypes
+import mmap
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+assert sys.platform != "win32"
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_Saved = ctypes.c_uint64 * 64
+"""Room for a `fenv_t` or a `struct sigaction` of any system."""
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    os.register_at_fork(**hooks)
+
+
+def set_python_handler(number: int, handler: Any) -> None:
+    """`signal.signal` alone would also reset the system's side, such as whether system calls restart."""
+    saved = _Saved()
+    libc.sigaction(number, None, saved)
+    signal.signal(number, handler)
+    libc.sigaction(number, saved, None)
+
+
+@contextmanager
+def default_float_mode() -> Iterator[None]:
+    """Round to nearest and keep denormal numbers.
+
+    PyTorch, or a library built with -ffast-math, may have set otherwise.
+    """
+    saved = _Saved()
+    libc.fegetenv(saved)
+    try:
+        libc.fesetenv(libc._FE_DFL_ENV if sys.platform == "darwin" else ctypes.c_void_p(-1))
+        yield
+    finally:
+        libc.fesetenv(saved)
+
+
+def compiler_support() -> dict[str, int]:
+    """The addresses of the functions that LLVM's code may call, and that the C library does not have."""
+    return {}
+
+
+def allowed_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def l2_bytes() -> int | None:
+    """Of one core's cache, where the system says."""
+    with suppress(OSError, ValueError):
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) * 1024
+    return None
+
+
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def private_pages(length: int) -> mmap.mmap:
+    """Zeroed memory that no other process shares."""
+    return mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
+
+
+def ask_for_huge_pages(pages: mmap.mmap, start: int, length: int) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # the kernel may be built without them
+            pages.madvise(mmap.MADV_HUGEPAGE, start, length)
+
+
+def discard_pages(address: int, length: int) -> None:
+    """The system may take them back, and their contents are undefined from then on."""
+    libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+
+
+def protect_pages(address: int, length: int, *, readable: bool) -> None:
+    """Nothing can be written to them from now on."""
+    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.PROT_READ * readable):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def trim_heap() -> None:
+    """glibc holds on to most of what a compile has freed, which is as much as the model file."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def open_shared(path: Path) -> BinaryIO:
+    """For reading, in a way that lets others rename, replace or delete the file meanwhile."""
+    return path.open("rb")
+
+
+def read_at(descriptor: int, buffer: Any, position: int) -> int:
+    """Several threads may read one descriptor at once. It gives the number of bytes."""
+    return os.preadv(descriptor, [buffer], position)
+
+
+def move_over(source: Path, target: Path) -> None:
+    """Whoever has the old file open or mapped keeps it."""
+    source.replace(target)
+
+
+def is_own(status: os.stat_result) -> bool:
+    """Whether a file belongs to this user."""
+    return status.st_uid == os.geteuid()
+
+
+def others_rights(status: os.stat_result) -> int:
+    """The bits of a file's mode that give rights to other users."""
+    return status.st_mode & 0o077

@@ -1,0 +1,164 @@
+"""The calls of `nnopt.core.system.calls` on Windows. `posix` says what each one means."""
+
+import ctypes
+import mmap
+import msvcrt
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from ctypes import byref, c_size_t, c_uint, c_uint64, c_void_p, sizeof
+from pathlib import Path
+from typing import Any, BinaryIO
+
+assert sys.platform == "win32"
+
+libc = ctypes.CDLL("ucrtbase", use_errno=True)
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.CreateFileW.restype = ctypes.c_ssize_t
+
+_THIS_PROCESS = c_void_p(-1)
+_DENORMALS, _ROUNDING, _TRAPS = 0x03000000, 0x00000300, 0x0008001F
+"""The parts of the float mode, as `_controlfp_s` has them. The default is 0 in the first two, and masks every trap."""
+_GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING = 0x80000000, 7, 3
+_PAGE_NOACCESS, _PAGE_READONLY, _PAGE_READWRITE, _MEM_RESET = 1, 2, 4, 0x80000
+_RELATION_CACHE = 2
+_REPLACED = ".replaced"
+_seeking = threading.Lock()
+
+
+def _checked(result: int) -> None:
+    if not result:
+        raise ctypes.WinError(ctypes.get_last_error())
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """There is no fork."""
+
+
+def set_python_handler(number: int, handler: Any) -> None:
+    signal.signal(number, handler)
+
+
+@contextmanager
+def default_float_mode() -> Iterator[None]:
+    saved, parts = c_uint(), _DENORMALS | _ROUNDING | _TRAPS
+    libc._controlfp_s(byref(saved), 0, 0)
+    try:
+        libc._controlfp_s(byref(c_uint()), _TRAPS, parts)
+        yield
+    finally:
+        libc._controlfp_s(byref(c_uint()), saved.value & parts, parts)
+
+
+def compiler_support() -> dict[str, int]:
+    """A stack grows a page at a time, so a function with a large frame calls this to touch each page in turn."""
+    return {"__chkstk": ctypes.cast(ctypes.WinDLL("ntdll")["__chkstk"], c_void_p).value or 0}
+
+
+def allowed_cpus() -> int:
+    """A mask tells of one group of 64 CPUs, so it counts only if it leaves some of them out."""
+    own, all = c_size_t(), c_size_t()
+    _kernel.GetProcessAffinityMask(_THIS_PROCESS, byref(own), byref(all))
+    return own.value.bit_count() if own.value != all.value else os.cpu_count() or 1
+
+
+class _Relation(ctypes.Structure):
+    """SYSTEM_LOGICAL_PROCESSOR_INFORMATION, as far as it describes a cache."""
+
+    _fields_ = (
+        ("cpus", c_size_t),
+        ("kind", c_uint),
+        ("_padding", c_uint),
+        ("level", ctypes.c_ubyte),
+        ("size", c_uint),
+        ("_rest", c_uint64),
+    )
+
+
+def l2_bytes() -> int | None:
+    relations = (_Relation * 1024)()
+    _kernel.GetLogicalProcessorInformation(relations, byref(c_uint(sizeof(relations))))
+    return next((each.size for each in relations if each.kind == _RELATION_CACHE and each.level == 2), None)
+
+
+def physical_memory() -> int:
+    status = (c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own length
+    _checked(_kernel.GlobalMemoryStatusEx(status))
+    return status[1]
+
+
+def peak_memory() -> int:
+    counters = (c_uint64 * 9)()  # PROCESS_MEMORY_COUNTERS
+    _checked(_kernel.K32GetProcessMemoryInfo(_THIS_PROCESS, counters, sizeof(counters)))
+    return counters[1]
+
+
+def private_pages(length: int) -> mmap.mmap:
+    return mmap.mmap(-1, length)
+
+
+def ask_for_huge_pages(pages: mmap.mmap, start: int, length: int) -> None:
+    """They need a privilege that users seldom have."""
+
+
+def discard_pages(address: int, length: int) -> None:
+    _kernel.VirtualAlloc(c_void_p(address), c_size_t(length), _MEM_RESET, _PAGE_READWRITE)
+
+
+def protect_pages(address: int, length: int, *, readable: bool) -> None:
+    access = _PAGE_READONLY if readable else _PAGE_NOACCESS
+    _checked(_kernel.VirtualProtect(c_void_p(address), c_size_t(length), access, byref(c_uint())))
+
+
+def trim_heap() -> None:
+    """The heap gives large blocks back by itself."""
+
+
+def open_shared(path: Path) -> BinaryIO:
+    def opener(name: str, flags: int) -> int:
+        if "\0" in name:
+            raise ValueError("embedded null byte")
+        handle = _kernel.CreateFileW(name, c_uint(_GENERIC_READ), _SHARE_ALL, None, _OPEN_EXISTING, 0, None)
+        _checked(handle != -1)
+        return msvcrt.open_osfhandle(handle, flags)
+
+    return open(os.fspath(path), "rb", opener=opener)
+
+
+def read_at(descriptor: int, buffer: Any, position: int) -> int:
+    with _seeking, open(descriptor, "rb", buffering=0, closefd=False) as file:
+        file.seek(position)
+        return file.readinto(buffer)
+
+
+def move_over(source: Path, target: Path) -> None:
+    """A file that is open or mapped cannot be replaced, but it can step aside.
+
+    If it cannot be deleted then either, the next such move in its folder deletes it.
+    """
+    try:
+        source.replace(target)
+    except PermissionError:
+        if not (target.is_file() and os.access(target, os.W_OK)):
+            raise
+        aside = target.rename(source.with_suffix(_REPLACED))
+        try:
+            source.rename(target)
+        except OSError:
+            aside.rename(target)
+            raise
+        for replaced in target.parent.glob(f".nnopt-*{_REPLACED}"):
+            with suppress(OSError):
+                replaced.unlink()
+
+
+def is_own(status: os.stat_result) -> bool:
+    """Rights are lists here, which a file takes from its folder, and the user's own folders admit nobody else."""
+    return True
+
+
+def others_rights(status: os.stat_result) -> int:
+    return 0

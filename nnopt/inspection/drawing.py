@@ -1,0 +1,92 @@
+"""Seeded random inputs for a signature, at sizes that meet its guards."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import Array
+from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.system.machine import require_memory
+
+BATCH, LENGTH, SIDE = 1, 128, 224
+"""The usual size of an open first axis, of an open axis of an image, and of any other."""
+
+_ATTEMPTS = 20_000
+
+
+def inputs_for(
+    signature: Signature, shapes: Mapping[str, Sequence[int]], past: int | None, seed: int
+) -> dict[str, Array]:
+    """For code without a graph, which does not say what its integers index. Those are 0, and masks are 1."""
+    signature.check_names(shapes)
+    given = signature.sizes_in(shapes) | ({} if past is None else step_sizes(signature, past))
+    limits = {port.name: 1 for port in signature.inputs if "mask" not in port.name.lower()}
+    feeds = draw(signature, sizes_for(signature, given), limits, seed)
+    return feeds if past is None else with_past_in_use(feeds)
+
+
+def step_sizes(signature: Signature, past: int) -> dict[str, int]:
+    """Those of a decoder that takes one token after so many."""
+    if not signature.growths:
+        raise Error("no output of this model continues an input, so it has no past")
+    lengths: list[tuple[Dim, int]] = [
+        (signature.inputs[each.input].shape[each.axis], past) for each in signature.growths
+    ]
+    for port in signature.inputs:
+        if dtypes.is_integer(port.dtype) and port.shape and "encoder" not in port.name:
+            lengths.append((port.shape[-1], past + 1 if "mask" in port.name else 1))
+    return {name: size for dim, size in lengths[::-1] if (name := dims.symbol_name(dim))}
+
+
+def with_past_in_use(feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """A merged decoder has a flag for that."""
+    return {name: np.ones_like(array) if array.dtype == dtypes.BOOL else array for name, array in feeds.items()}
+
+
+def sizes_for(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
+    usual: dict[str, int] = {}
+    for port in signature.inputs:
+        for axis, dim in enumerate(port.shape):
+            if (name := dims.symbol_name(dim)) is not None and name not in given:
+                is_image = len(port.shape) == 4 and any(port.shape[a] in (1, 3) for a in (1, 3))
+                usual.setdefault(name, BATCH if axis == 0 and len(port.shape) > 1 else SIDE if is_image else LENGTH)
+    for sizes in itertools.islice(_candidates(usual), _ATTEMPTS):
+        if all(guard.holds({**sizes, **given}) for guard in (*signature.guards, *signature.branch_guards)):
+            return {**sizes, **given}
+    guards = " and ".join(map(str, signature.guards))
+    raise Error(f"found no sizes for which {guards}; give some with --shape or --inputs")
+
+
+def _candidates(usual: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    """The usual sizes, then others for one or two symbols, or for all that are not a batch's."""
+    yield dict(usual)
+    groups: list[Sequence[str]] = [[name for name in usual if usual[name] != BATCH], *([name] for name in usual)]
+    groups += itertools.combinations(usual, 2)
+    for size in itertools.chain(range(LENGTH, 0, -1), range(LENGTH + 1, 1025), (2**power for power in range(11, 21))):
+        for group in groups:
+            yield {**usual, **dict.fromkeys(group, size)}
+
+
+def draw(signature: Signature, sizes: Mapping[str, int], limits: Mapping[str, int], seed: int) -> dict[str, Array]:
+    random = np.random.default_rng(seed)
+
+    def one(port: Port) -> Array:
+        shape = dims.static(port.type.bound(sizes).shape)
+        require_memory(8 * dims.evaluate(dims.product(shape), {}), f"drawing input '{port.name}'")
+        if port.name in signature.fixed:
+            return signature.fixed[port.name]
+        if dtypes.is_float(port.dtype) or dtypes.is_narrow(port.dtype):
+            return random.standard_normal(shape)
+        if "mask" in port.name.lower() and limits.get(port.name, 2) > 1:
+            return np.ones(shape)  # a random mask would leave out half of the input
+        low, high = map(int, dtypes.limits(port.dtype))
+        if port.name in limits:
+            return random.integers(0, min(max(limits[port.name], 1), high + 1), shape)
+        return random.integers(low, high + 1, shape) if port.dtype.itemsize == 1 else random.integers(1, 5, shape)
+
+    return {port.name: np.asarray(one(port)).astype(port.dtype) for port in signature.inputs}

@@ -1,1 +1,0 @@
-"""The on-disk cache of compiled models."""

@@ -1,0 +1,1 @@
+"""Compiled models as files: the format that built files and the cache share."""

@@ -1,0 +1,200 @@
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from shipping.cases import CASES, assert_agree, build, floats, growing, lookup, picture, products
+from tools.command_line import ENVIRONMENT, call, model_of, network, saved
+
+import nnopt
+from nnopt.core.target import target_named
+from nnopt.pipeline import built
+from nnopt.runtime.stored import container
+from nnopt.tools import opt
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/format1.nnopt"
+on_x86 = pytest.mark.skipif(not target_named().has("avx2"), reason="needs a CPU with AVX2")
+
+
+def opened(path="m.nnopt", **options):
+    return nnopt.compile(path, trusted=True, **options)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_runs_on_fewer_and_more_threads_than_it_was_built_for(case):
+    model, calls = CASES[case]
+    build(model(), "m.nnopt", "--threads", 2)
+    for threads in 1, 2, 7:
+        shipped = opened(threads=threads)
+        for feeds in calls:
+            assert_agree(shipped.run(feeds), model(), feeds)
+        assert shipped.threads == shipped._versions[0].threads == threads
+
+
+def test_each_thread_adds_its_own_working_memory():
+    build(picture(), "m.nnopt")
+    one, two, five = (opened(threads=threads).prepare({"x": floats(1, 32, 90, 90)}) for threads in (1, 2, 5))
+    assert five - one == 4 * (two - one) > 0
+
+
+def test_it_runs_without_the_compiler_and_keeps_the_metadata():
+    model = network()
+    model.metadata_props.add(key="läbel", value="猫")
+    build(model, "m.nnopt")
+    script = """
+import sys, nnopt, nnopt.tools.cli
+model = nnopt.compile("m.nnopt", trusted=True)
+assert model.metadata == {"l\\xe4bel": "\\u732b"} and model([[1] * 7]).shape == (1, 3)
+assert nnopt.tools.cli.main(["run", "m.nnopt", "--trusted"]) == 0
+assert not {"xdsl", "onnx"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", script], env={**os.environ, **ENVIRONMENT}, check=True)
+
+
+def test_streams_pickles_and_the_verbs_that_run():
+    build(growing(), "m.nnopt")
+    stream, pieces = pickle.loads(pickle.dumps(opened())).stream(), [floats(3, n) for n in (4, 1, 90)]
+    for piece in pieces:
+        stream.run({"x": piece, "more": True})
+    np.testing.assert_array_equal(stream.state["past_key_values_0"], np.hstack(pieces))
+    assert call("run", "m.nnopt", "--trusted", "--shape", "x=3x9", "--json").json["inputs"]["x"] == [3, 9]
+    figures = call("bench", "m.nnopt", "--trusted", "--seconds", 0, "--past", 7, "--json").json
+    assert figures["inputs"]["past_key_values_0"] == [3, 7] and figures["timings"][0]["runs"] > 0
+
+
+@pytest.mark.parametrize("name", ["m.nnopt", "m.onnx", "m.mlir", "m"])
+def test_it_is_refused_without_trust_under_any_name(name):
+    build(network(), "made.nnopt")
+    Path("made.nnopt").rename(name)
+    for source in name, Path(name).read_bytes():
+        with pytest.raises(nnopt.Error, match="machine code; to run it, pass trusted=True"):
+            nnopt.compile(source)
+        with pytest.raises(nnopt.Error, match="built model"):
+            nnopt.load(source)
+        assert opened(source)(floats(2, 7)).shape == (2, 3)
+    assert "--trusted" in call("run", name).err and "--trusted" in call("bench", name).err
+    for outcome in call("check", name, "--trusted"), call(name, main=opt.main), call("build", name, "-o", "n.nnopt"):
+        assert outcome.code == 1 and "built model" in outcome.err
+
+
+@pytest.mark.parametrize("option", [{"settings": nnopt.Settings(fast_math=True)}, {"outputs": ["d"]}], ids=str)
+def test_it_takes_no_option_of_the_compiler(option):
+    build(network(), "m.nnopt")
+    with pytest.raises(nnopt.Error, match=f"takes no {min(option)}"):
+        opened(**option)
+
+
+def test_build_says_what_it_assumes_and_other_calls_are_refused():
+    assert build(picture(), "m.nnopt")["assumptions"] == ["h >= 3", "v >= 3"]
+    with pytest.raises(nnopt.Error, match=r"requires h - 3 >= 0, but h = 2; a built file serves only"):
+        opened()(floats(1, 32, 2, 9))
+    assert build(picture(), "m.nnopt", "--shape", "x=1x32x5x6")["assumptions"] == ["x has the shape [1, 32, 5, 6]"]
+    assert "It assumes that:\n  h >= 3" in call("build", "model.onnx", "-o", "m.nnopt").out
+    build(lookup(), "m.nnopt")
+    with pytest.raises(nnopt.Error, match="11 is out of range"):
+        opened()([11])
+
+
+def test_a_model_that_needs_a_call_is_built_from_one():
+    model = model_of("g (float[n, 4] x, int64[1] axes) => (y) { y = ReduceSum<keepdims = 0>(x, axes) }")
+    assert "give a call with --inputs" in call("build", saved(model, "m.onnx"), "-o", "m.nnopt").err
+    np.savez("call.npz", x=(x := floats(3, 4)), axes=[1])
+    assert "axes is [1]" in build(model, "m.nnopt", "--inputs", "call.npz")["assumptions"]
+    np.testing.assert_allclose(opened()(x, [1]), x.sum(1), atol=1e-6)
+    with pytest.raises(nnopt.Error, match=r"'axes' is \[0\], expected \[1\]"):
+        opened()(x, [0])
+
+
+@on_x86
+def test_the_best_target_that_fits_is_chosen(monkeypatch):
+    build(products(), "m.nnopt", *(f"--target={name}" for name in ("x86-64", "neon", "avx512", "avx2", "avx2-macos")))
+    for cpu in "x86-64", "avx2":
+        monkeypatch.setattr(built, "target_named", lambda cpu=cpu: target_named(cpu))
+        model, feeds = opened(), CASES["products"][1][1]
+        assert model._versions[0].program.target == target_named(cpu, 8)
+        assert_agree(model.run(feeds), products(), feeds)
+    build(network(), "m.nnopt", "--target", "avx512", "--target", "neon-macos")
+    with pytest.raises(nnopt.Error, match=r"no target .* avx512 needs avx512f, .*; neon-macos is for arm64 macos"):
+        opened()
+
+
+def test_equal_weights_are_stored_once():
+    table = floats(5000, 20)
+    model = model_of("g (int64[n] ids) => (y) { y = Gather(table, ids) }", table=table)
+    build(model, "m.nnopt", "--target", "x86-64", "--target", "avx2", "--target", "neon")
+    assert table.nbytes < Path("m.nnopt").stat().st_size < 1.1 * table.nbytes
+
+
+def test_any_damage_is_an_error(monkeypatch):
+    build(lookup(), "m.nnopt")
+    data = Path("m.nnopt").read_bytes()
+    for at in [*range(8, 64), *range(64, len(data), 7), len(data) - 1]:
+        with pytest.raises(nnopt.Error, match="damaged"):
+            opened(data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
+        with pytest.raises(nnopt.Error, match="truncated"):
+            opened(data[:at])
+    with pytest.raises(nnopt.Error, match="damaged: it has"):
+        opened(data + b"\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "FORMAT", container.FORMAT + 1)
+        build(lookup(), "m.nnopt")
+    with pytest.raises(nnopt.Error, match=r"m\.nnopt: the file was built in format 2, which needs a newer nnopt"):
+        opened()
+
+
+def large(value):
+    return model_of("g (int64[n] ids) => (y) { y = Gather(table, ids) }", table=np.arange(9 << 18, dtype="f") + value)
+
+
+def test_a_mapped_file_can_be_built_again_while_it_is_in_use():
+    build(large(0), "m.nnopt")
+    old = opened()
+    os.utime("m.nnopt", (0, 0))
+    assert old([5]) == 5
+    build(large(1), "m.nnopt")
+    assert (old([5]), opened()([5])) == (5, 6)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows refuses to shorten a mapped file")
+@pytest.mark.parametrize("size", [100, None])
+def test_a_mapped_file_that_is_overwritten_is_an_error(size):
+    build(large(0), "m.nnopt"), build(large(1), "n.nnopt")
+    os.utime("m.nnopt", (0, 0))
+    model = opened()
+    Path("m.nnopt").write_bytes(Path("n.nnopt").read_bytes()[:size])
+    with pytest.raises(nnopt.Error, match="overwritten while its model was in use"):
+        model([2_000_000])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-o m.bin", "must end in .nnopt, or for C in .so"),
+        ("-o m.nnopt --target avx3", "unknown target 'avx3'"),
+        ("-o m.nnopt --target neon-windows", "only on x86-64"),
+        ("-o m.onnx", "which this command reads"),
+        ("-o m.o --target avx2 --target neon", "a library is built for one target"),
+        ("-o m.dll --target avx2-linux", "give --target avx2-windows"),
+        ("-o 3d.o", "must therefore start with a letter"),
+    ],
+)
+def test_slips_are_named_and_write_nothing(arguments, message):
+    outcome = call("build", saved(network(), "m.onnx"), *arguments.split())
+    assert outcome.code == 1 and message in outcome.err and os.listdir() == ["m.onnx"]
+
+
+def test_format_1_opens():
+    """The fixture holds `x + 1.5 * arange(5)` and where that is positive, for any x86-64 CPU under Linux."""
+    x = floats(40_000, 5) - 3
+    if target_named().platform != "x86-64 linux":
+        with pytest.raises(nnopt.Error, match="no target of this file fits"):
+            opened(FIXTURE)
+        return
+    for threads in 1, 3:
+        model = opened(FIXTURE, threads=threads)
+        y, at = model(x)
+        np.testing.assert_array_equal(y, x + np.float32(1.5) * np.arange(5, dtype="f"))
+        np.testing.assert_array_equal(at, np.nonzero(y > 0))
+        assert model.metadata == {"note": "format 1"} and str(model.inputs[0]) == "x: float32[n, 5]"
