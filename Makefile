@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-libraries bench-torch clean
+.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-shipping bench-libraries bench-torch clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -53,6 +53,11 @@ bench-serving: .venv-bench/installed
 	test -e build/zoo/decoder.onnx || .venv-bench/bin/python benchmarks/export_decoder.py build/zoo/decoder.onnx
 	.venv-bench/bin/python benchmarks/serving.py build/zoo
 	.venv-bench/bin/python benchmarks/stability.py build/zoo
+
+bench-shipping: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/zoo.py build/zoo resnet50 minilm128 kws
+	.venv-bench/bin/python benchmarks/published.py build/published smollm_int4
+	.venv-bench/bin/python benchmarks/shipping.py build/zoo/resnet50.onnx build/zoo/minilm128.onnx build/published/smollm_int4.onnx build/zoo/kws.onnx
 
 bench-libraries: .venv-libraries/installed
 	.venv-libraries/bin/python benchmarks/libraries.py build/libraries

@@ -14,8 +14,7 @@ from nnopt.core.settings import Settings
 from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.files import atomic_text
 from nnopt.core.system.forks import import_whole
-from nnopt.sources.formats import Source, is_module
-from nnopt.sources.snapshot import take_snapshot
+from nnopt.sources.formats import Source, is_built, is_module, opened
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -57,14 +56,21 @@ def compile(
         cache: Whether to read and write the on-disk cache; by default, only for a model that is a file itself.
         trusted: Whether the source may be a built file or lowered IR, which can do all that native code can.
     """
-    import_whole("nnopt.pipeline.recipe")
-    from nnopt.pipeline.recipe import Recipe
-
-    options = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads)
+    pinned, settings, passes, threads = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads)
+    outputs, trusted = _outputs(outputs), _flag("trusted", trusted)
+    cache = None if cache is None else _flag("cache", cache)
     with apart_from_caller():
-        snapshot, trusted = take_snapshot(source), _flag("trusted", trusted)
-    use_cache = snapshot.is_on_disk if cache is None else _flag("cache", cache)
-    return Recipe(snapshot, *options, use_cache, trusted, _outputs(outputs)).model()
+        if is_built(source := opened(source)):
+            file = import_whole("nnopt.pipeline.built").BuiltFile(source, trusted, threads)
+            return file.model(pinned, settings, passes=passes, outputs=outputs)
+        import_whole("nnopt.pipeline.recipe")
+        from nnopt.pipeline.recipe import Recipe
+        from nnopt.runtime.model import Model
+        from nnopt.sources.snapshot import take_snapshot
+
+        snapshot = take_snapshot(source)
+    use_cache = snapshot.is_on_disk if cache is None else cache
+    return Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, trusted, outputs))
 
 
 @_with_compiler()

@@ -1,8 +1,14 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs Linux or macOS")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,6 +1,5 @@
 """The errors that a user can cause."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -30,5 +29,7 @@ def printable(text: str) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about a misspelt name; empty when nothing is close."""
+    import difflib
+
     close = difflib.get_close_matches(name, list(known), n=1)
     return f"; did you mean '{close[0]}'?" if close else ""

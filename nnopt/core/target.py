@@ -52,6 +52,11 @@ class Target:
         return f"{'x86-64' if self.is_x86 else 'arm64' if self.is_arm else self.triple.split('-')[0]} {self.system}"
 
     @property
+    def baseline(self) -> "Target":
+        """For code that must run on any CPU of the platform."""
+        return replace(self, cpu="x86-64" if self.is_x86 else "generic" if self.is_arm else self.cpu, features="")
+
+    @property
     def converts_halves(self) -> bool:
         """Whether it has instructions between float16 and float32."""
         return self.has("f16c") or self.is_arm

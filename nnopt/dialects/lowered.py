@@ -33,7 +33,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.target import Target
 from nnopt.dialects.nn.parameters import parse_parameters, print_parameters
-from nnopt.schedule import Schedule
+from nnopt.schedule.loops import Schedule
 
 
 class _RecordAttr(Data[Any]):

@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation
 
-from nnopt.core.collector import paused_gc
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import Port
+from nnopt.core.system.collector import paused_gc
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.text.weights import ExactPrinter

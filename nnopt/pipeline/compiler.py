@@ -9,10 +9,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.program import Program
 from nnopt.core.settings import Settings
+from nnopt.core.system.collector import paused_gc
 from nnopt.core.target import Target
 from nnopt.lowering import stages
 from nnopt.lowering.affine_to_llvm.program import to_program

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from nnopt.core.collector import paused_gc
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.outsiders import noting_outsiders
@@ -15,23 +14,22 @@ from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.system.calls import trim_heap
+from nnopt.core.system.collector import paused_gc
 from nnopt.core.system.forks import cached_property, import_whole
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.pipeline.built import BuiltFile, BuiltVersions
 from nnopt.pipeline.caching import CachedVersions
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import check_runs_here
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
-from nnopt.sources.formats import is_built
 from nnopt.sources.snapshot import Snapshot, take_snapshot
 
-PICKLE_FORMAT = 3
+PICKLE_FORMAT = 2
 """The newest that can be read.
 
-Format 2 adds `outputs`, and in format 3 the model may be a built file. The oldest that will do is written.
+It adds `outputs` to format 1, which is written for a model that does not choose them.
 """
 
 _log = logging.getLogger("nnopt")
@@ -78,15 +76,6 @@ class Recipe:
     @cached_property
     def defaults(self) -> frozenset[str]:
         return import_whole("nnopt.sources.loading").read_defaults(self.snapshot.source)
-
-    def model(self, *, lazily: bool = False) -> Model:
-        if not is_built(source := self.snapshot.source):
-            return Model(self, lazily=lazily)
-        file = BuiltFile(source, self.trusted)
-        given = {"settings": self.settings != Settings(), "passes": self.passes, "outputs": self.outputs}
-        if names := [name for name, value in given.items() if value]:
-            raise Error(f"a built file is compiled already, so it takes no {names[0]}")
-        return Model(BuiltVersions(file, self.shapes, self.chosen_threads, self.reduce), lazily=lazily)
 
     def feeding(self, fed: Counts) -> "Recipe":
         return replace(self, fed={**self.fed, **fed})
@@ -149,8 +138,6 @@ class Recipe:
         }
         if self.outputs is not None:
             state |= {"format": 2, "outputs": self.outputs}
-        if is_built(self.snapshot.source):
-            state["format"] = 3
         return unpickle, (state,)
 
 
@@ -166,4 +153,4 @@ def unpickle(state: dict[str, Any]) -> Model:
     snapshot = take_snapshot(Bundle.of(state["model"], state["external"]))
     settings, trusted = Settings(**state["settings"]), state.get("trusted", True)  # a pickle can run any code anyway
     recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"], trusted)
-    return replace(recipe, outputs=state.get("outputs")).model(lazily=True)
+    return Model(replace(recipe, outputs=state.get("outputs")), lazily=True)

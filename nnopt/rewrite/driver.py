@@ -17,12 +17,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
-from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.types import Type
+from nnopt.core.system.collector import paused_gc
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify

@@ -21,12 +21,13 @@ import platformdirs
 from nnopt.core.dtypes import U8, Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import Signature
-from nnopt.core.system.calls import is_own, open_shared, others_rights
+from nnopt.core.system.calls import is_own, open_shared, others_rights, remove
 from nnopt.core.system.files import DRAFT, replacing
 from nnopt.core.system.forks import cached_property
 from nnopt.runtime.image import Image
-from nnopt.runtime.stored.container import Container, Damaged, Version, write_container
-from nnopt.runtime.stored.serialize import write_signature
+from nnopt.runtime.stored.container import Container, Damaged, write_container
+from nnopt.runtime.stored.serialize import read_signature, write_signature
+from nnopt.runtime.stored.versions import Version, read_version, write_versions
 from nnopt.runtime.weights import WeightStore
 
 LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
@@ -88,19 +89,39 @@ class _Lenders:
                 entries[path] = _open(path)
         return entries
 
-    def blob(self, name: str) -> Array | None:
-        for path, entry in self._entries.items():
-            with suppress(Damaged):
-                if (blob := entry.blob(name)) is not None:
-                    self._used.add(path)
-                    return blob
-        return None
+    def lends(self, name: str) -> bool:
+        with suppress(Damaged):
+            return self.blob(name) is not None
+        return False
+
+    def blob(self, name: str) -> Array:
+        for path, entry in list(self._entries.items()):
+            if name in entry.blobs:
+                try:
+                    if path not in self._used:
+                        entry.check()
+                except Damaged:
+                    del self._entries[path]
+                    continue
+                self._used.add(path)
+                return entry.blobs[name]
+        raise Damaged
 
     def note_use(self) -> None:
         """Of the borrower and then of its lenders, so that those are evicted after it."""
         for path in self._borrower, *self._used:
             with suppress(OSError):
                 os.utime(path, ns=(time.time_ns(),) * 2)
+
+
+def _signature_in(entry: Container) -> Signature:
+    return read_signature(entry.header["versions"][0]["signature"])
+
+
+def _version_in(entry: Container, lenders: _Lenders, store: WeightStore) -> Version:
+    entry.check()
+    (version,), own = entry.header["versions"], entry.blobs
+    return read_version(version, lambda name: own[name] if name in own else lenders.blob(name), store)
 
 
 def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None = None) -> Version | None:
@@ -114,8 +135,8 @@ def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None 
     for path in paths:
         try:
             entry, lenders = _open(path), _Lenders(path)
-            if entry.notes.get("key") == path.stem and (fits is None or fits(entry.signature())):
-                version = entry.version(0, store, lenders.blob)
+            if entry.header.get("key") == path.stem and (fits is None or fits(_signature_in(entry))):
+                version = _version_in(entry, lenders, store)
                 lenders.note_use()
                 return version
         except FileNotFoundError:
@@ -134,9 +155,11 @@ def save(key: str, name: str, content: Version, *, is_first: bool) -> None:
         return
     try:
         lenders = _Lenders(path := _private_folder() / f"{key}{_SUFFIX}")
+        versions, blobs = write_versions([content])
+        own = {label: blob for label, blob in blobs.items() if not lenders.lends(label)}
         # It is not synced: after a crash, the checksums tell whether everything reached the disk.
         with replacing(path, 0o600) as stream:
-            write_container(stream, [content], {"key": key, "name": name}, lambda blob: lenders.blob(blob) is not None)
+            write_container(stream, {"key": key, "name": name, "versions": versions}, own)
         lenders.note_use()
         _evict(room)
     except OSError as error:
@@ -156,12 +179,11 @@ def _files() -> list[tuple[Path, os.stat_result]]:
 
 
 def _evict(room: int) -> None:
-    """A process that has an entry mapped keeps it, even once it is unlinked. Windows refuses to unlink it."""
+    """A process that has an entry mapped keeps it, even once it is unlinked."""
     for count, (path, status) in enumerate(_files()):
         is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
         if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
-            with suppress(OSError):
-                path.unlink()
+            remove(path)
         else:
             room -= status.st_size
 
@@ -183,7 +205,7 @@ def entries() -> list[CacheEntry]:
     for path, status in _files():
         try:
             entry = _open(path)
-            name, inputs = entry.notes.get("name", path.name), tuple(map(str, entry.signature().inputs))
+            name, inputs = entry.header.get("name", path.name), tuple(map(str, _signature_in(entry).inputs))
         except (Damaged, OSError):
             name, inputs = "(damaged)", ()
         name = "(unfinished)" if path.suffix == DRAFT else name
@@ -193,13 +215,10 @@ def entries() -> list[CacheEntry]:
 
 def clear() -> int:
     """Remove every entry, and give the bytes freed. Models in use go on working."""
-    freed, refusals = 0, []
-    for path, status in _files():
-        try:
-            path.unlink(missing_ok=True)
-            freed += status.st_size
-        except OSError as error:
-            refusals.append(f"cannot remove {path}: {error.strerror}")
-    if refusals:
-        raise Error(refusals[0])
-    return freed
+    files = _files()
+    try:
+        for path, _ in files:
+            remove(path)
+    except OSError as error:
+        raise Error(f"cannot clear {folder()}: {error.strerror}") from None
+    return sum(status.st_size for _, status in files)

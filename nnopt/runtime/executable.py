@@ -15,7 +15,8 @@ from nnopt.core.errors import BadIndex, Error, Transient
 from nnopt.core.program import ENTRY, MISFIT, NO_MEMORY, OUT_OF_RANGE, PLAN, STOPPED, TOO_LARGE, Program
 from nnopt.core.shapes.dims import evaluate
 from nnopt.core.system.caller import out_of_memory
-from nnopt.core.system.machine import available_cpus, require_memory
+from nnopt.core.system.calls import allowed_cpus
+from nnopt.core.system.machine import require_memory
 from nnopt.runtime import fences, pool
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import Library, check_runs_here
@@ -51,7 +52,7 @@ class Executable:
         self.library = Library(image.code, [ENTRY, PLAN], pool.imports())
         self.weights = table([address_of(weight) for weight in image.weights])
         self.outputs = OutputPool()
-        self.workspaces: deque[Workspace] = deque(maxlen=4 * available_cpus())
+        self.workspaces: deque[Workspace] = deque(maxlen=4 * allowed_cpus())
         self.early = [signature.outputs[position] for position in signature.early]
         self.late = [(position, signature.outputs[position]) for position in signature.late]
         self.is_tidy = not self.late and all(room.grown == room.bound for room in signature.members)

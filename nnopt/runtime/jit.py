@@ -20,6 +20,9 @@ from nnopt.core.target import Target, target_named
 _lock = llvm.ffi.lib._lock
 wait_at_fork(_lock)
 
+_LOADED_ON_WINDOWS = "-elf"
+"""On Windows llvmlite has only LLVM's older loader. That needs ELF, and may put an object's sections far apart."""
+
 
 @cache
 def _initialize() -> None:
@@ -33,7 +36,8 @@ def _machine(target: Target) -> llvm.TargetMachine:
     if target.is_x86 and target.vector_bytes == 64:
         features += ",-prefer-256-bit"  # or LLVM may split each vector in two on Intel's CPUs
     architecture = llvm.Target.from_triple(target.triple)
-    return architecture.create_target_machine(target.cpu, features, opt=2, reloc="pic", codemodel="small")
+    reloc, size = ("static", "large") if target.triple.endswith(_LOADED_ON_WINDOWS) else ("pic", "small")
+    return architecture.create_target_machine(target.cpu, features, opt=2, reloc=reloc, codemodel=size)
 
 
 @contextmanager
@@ -67,8 +71,8 @@ def _prepared(parts: Sequence[str], target: Target) -> Iterator[tuple[llvm.Modul
 
 
 def emit_object(llvm_ir: str, target: Target, when_parsed: Callable[[], None] = lambda: None) -> bytes:
-    """For a `Library`. On Windows that is an ELF object too, with Windows' way of calling, since JITLink prefers it."""
-    loadable = replace(target, triple=f"{target.triple}-elf") if target.system == "windows" else target
+    """For a `Library`."""
+    loadable = replace(target, triple=target.triple + _LOADED_ON_WINDOWS) if target.system == "windows" else target
     with _prepared([llvm_ir], loadable) as (module, machine):
         when_parsed()
         return machine.emit_object(module)
@@ -110,7 +114,7 @@ class Library:
         with ExitStack() as stack:
             # A JIT never forgets a library, so each gets its own. JITLink keeps the sections close together,
             # as the small code model needs.
-            jit = stack.enter_context(llvm.create_lljit_compiler(use_jit_link=True))
+            jit = stack.enter_context(llvm.create_lljit_compiler(use_jit_link=target_named().system != "windows"))
             self._tracker = stack.enter_context(builder.link(jit, "nnopt"))
             # Not at exit, when daemon threads may still be running the code.
             weakref.finalize(self, stack.pop_all().close).atexit = False

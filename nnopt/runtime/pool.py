@@ -7,12 +7,14 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
+
+from xxhash import xxh3_128_hexdigest
 
 from nnopt.core.program import MARK, PARALLEL, POLL, RESERVE
 from nnopt.core.system.calls import at_fork
 from nnopt.core.system.machine import available_cpus, memory_limit
-from nnopt.core.target import target_named
+from nnopt.core.target import Target, target_named
 from nnopt.runtime.jit import Library, emit_object
 from nnopt.runtime.native import native_ir
 
@@ -49,11 +51,39 @@ def new_frame(entry: int, buffers: int, regions: int, weights: int, threads: int
     return Frame(entry, buffers, weights, regions=regions, teams=teams, ask=ask, limit=memory_limit(), threads=threads)
 
 
+class PoolCode(NamedTuple):
+    """Compiling the pool would be a third of a start from a file, so files hold its code too."""
+
+    source: str
+    """A checksum of the LLVM IR."""
+    code: bytes
+
+
+_offered: dict[str, bytes] = {}
+
+
+def _source(target: Target) -> tuple[str, str]:
+    llvm_ir = native_ir(target, "signals")
+    return xxh3_128_hexdigest(llvm_ir.encode()), llvm_ir
+
+
+def code_for(target: Target) -> PoolCode:
+    """It runs on any CPU of the target's platform."""
+    source, llvm_ir = _source(target)
+    if source not in _offered:
+        _offered[source] = emit_object(llvm_ir, target.baseline)
+    return PoolCode(source, _offered[source])
+
+
+def offer(stored: PoolCode) -> None:
+    """It is used if this release would compile the same source."""
+    _offered.setdefault(*stored)
+
+
 @cache
 def _library() -> Library:
-    host = target_named()
-    code = emit_object(native_ir(host, "signals"), host)
-    library = Library(code, [_CALL, _NEW_TEAMS, _FREE_PAGES, _RUN_HANDLERS, _MAIN_THREAD, *_IMPORTS])
+    exports = _CALL, _NEW_TEAMS, _FREE_PAGES, _RUN_HANDLERS, _MAIN_THREAD, *_IMPORTS
+    library = Library(code_for(target_named()).code, exports)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers outlive the interpreter's clean-up
     main_thread = ctypes.c_uint64.from_address(library.address_of(_MAIN_THREAD))
     main_thread.value = threading.main_thread().ident or 0

@@ -1,5 +1,1 @@
 """How to compute, apart from what: pure functions from shapes and a target to tile sizes and algorithms."""
-
-from nnopt.schedule.loops import Loops, Schedule
-
-__all__ = ["Loops", "Schedule"]

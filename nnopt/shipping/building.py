@@ -18,6 +18,7 @@ from nnopt.inspection.subject import Feeds, Subject, progress
 from nnopt.pipeline.compiler import compile_module
 from nnopt.runtime.image import Image
 from nnopt.runtime.stored.container import write_container
+from nnopt.runtime.stored.versions import write_versions
 from nnopt.runtime.weights import WeightStore
 from nnopt.schedule.costs import SHIPPED_THREADS
 from nnopt.shipping.library import LIBRARY_SUFFIXES, Library
@@ -63,8 +64,9 @@ def _write_built_file(
 ) -> list[Signature]:
     store = WeightStore()
     images = [Image.build(_compile(subject, name, target, example), store) for name, target in targets.items()]
+    versions, blobs = write_versions(images)
     with atomic_output(output) as stream:
-        write_container(stream, images, {"nnopt": nnopt.__version__, "targets": list(targets)})
+        write_container(stream, {"nnopt": nnopt.__version__, "targets": list(targets), "versions": versions}, blobs)
     return [image.program.signature for image in images]
 
 

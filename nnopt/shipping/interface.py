@@ -5,7 +5,6 @@ from pathlib import Path
 
 from nnopt.core.program import ALIGNMENT, ENTRY, Program, fill_failure
 from nnopt.core.shapes.signature import Port
-from nnopt.core.target import PRESETS
 from nnopt.runtime.native import native_ir
 from nnopt.shipping.calling import CallWriter
 from nnopt.shipping.cpu_check import cpu_check_ir
@@ -40,9 +39,8 @@ def interface_ir(name: str, program: Program, mark: bytes, weight_bytes: int, of
         _table("weight_table", "ptr", (f"getelementptr (i8, ptr @weights, i64 {len(mark) + at})" for at in offsets)),
         *_constants(program, texts),
     ]
-    baseline = PRESETS["x86-64" if program.target.is_x86 else "neon"]
     # They must be able to say that the CPU is the wrong one.
-    for_any_cpu = f' nounwind "target-cpu"="{baseline.cpu}" "target-features"="{baseline.features}" {{'
+    for_any_cpu = f' nounwind "target-cpu"="{program.target.baseline.cpu}" "target-features"="" {{'
     return "\n".join(["\n".join(parts).replace(" nounwind {", for_any_cpu), *texts.definitions, *declarations])
 
 

@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import hashlib
 import io
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from nnopt.core.errors import Error
+from nnopt.core.system.background import in_background
+from nnopt.core.system.held import LARGEST_COPIED, HeldFile
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.sources.formats import Opened, is_module, is_traced, opened
 
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
     from nnopt.aten.program import TracedProgram
+
+_HASHED_PARTS = 4
+_HASHED_AT_ONCE = 1 << 18
 
 
 class Snapshot(Protocol):
@@ -55,10 +61,28 @@ class _Files(Snapshot):
             self.name = bundle.main.path.name
 
     def digest(self) -> str:
-        return " ".join(file.digest() for file in self.source.files)
+        return " ".join(map(_digest_of, self.source.files))
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
         return self.source.main.read(), {location: file.read() for location, file in self.source.external.items()}
+
+
+def _digest_of(file: HeldFile) -> str:
+    """A large file is hashed in parts side by side, as this is much of a warm start."""
+    if file.size <= LARGEST_COPIED:
+        return _digest_of_part(file, 0, file.size)
+    step = file.size // _HASHED_PARTS + 1
+    parts = [in_background(partial(_digest_of_part, file, at, at + step)) for at in range(0, file.size, step)]
+    return "".join(part() for part in parts)
+
+
+def _digest_of_part(file: HeldFile, start: int, stop: int) -> str:
+    digest = hashlib.sha256()
+    with file.reading() as stream:
+        stream.seek(start)
+        for position in range(start, stop, _HASHED_AT_ONCE):
+            digest.update(stream.read(min(_HASHED_AT_ONCE, stop - position)))
+    return digest.hexdigest()
 
 
 class _HugeProto(Snapshot):

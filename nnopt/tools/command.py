@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import nnopt
 from nnopt.core.errors import Error
+from nnopt.core.system.calls import is_closed_pipe
 
 if TYPE_CHECKING:
     from nnopt.onnx.format.bundle import Bundle
@@ -108,7 +109,7 @@ def run_command(
         return INTERRUPTED
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        if isinstance(error, BrokenPipeError):
+        if is_closed_pipe(error):
             return CLOSED_PIPE
         print_error(parser.prog, Error(f"{error.filename or 'cannot write to standard output'}: {error.strerror}"))
         return FAILED

@@ -272,8 +272,12 @@ def build(options: Namespace, subject: Subject) -> int:
     if options.json:
         print_json(asdict(result))
         return OK
-    say(f"inputs: {_some(result.inputs, _MOST_INPUTS) or 'none'}")
-    say(f"outputs: {_some(result.outputs, _MOST_INPUTS)}")
+    for kind, ports in ("input", result.inputs), ("output", result.outputs):
+        for port in ports[:_MOST_INPUTS]:
+            say(f"{kind} {port}")
+        if len(ports) > _MOST_INPUTS:
+            say(f"and {len(ports) - _MOST_INPUTS} more {kind}s")
+    say()
     say("It assumes that:" if result.assumptions else "It assumes nothing about sizes but what these shapes say.")
     for assumption in result.assumptions:
         say(f"  {assumption}")

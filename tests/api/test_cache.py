@@ -157,6 +157,7 @@ def test_an_entry_under_another_name_is_ignored(layer, other_layer):
     layer.check(nnopt.compile(layer.proto, cache=True))
 
 
+@pytest.mark.posix
 def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, monkeypatch):
     cache_folder.mkdir(parents=True)
     cache_folder.chmod(0o777)
@@ -171,6 +172,7 @@ def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, mon
 
 
 def test_a_folder_that_cannot_be_made(layer, cache_folder):
+    cache_folder.parent.parent.mkdir(exist_ok=True)
     cache_folder.parent.write_text("a file")
     layer.check(nnopt.compile(layer.proto, cache=True))
     assert store.entries() == [] and store.clear() == 0
@@ -187,6 +189,7 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
     assert list(cache_folder.iterdir()) == []
 
 
+@pytest.mark.posix
 def test_a_kill_in_mid_write_leaves_a_draft_that_is_later_removed(layer, other_layer, tmp_path):
     path = layer.save(tmp_path / "model.onnx")
     script = """

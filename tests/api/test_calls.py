@@ -55,6 +55,7 @@ def test_text_with_a_byte_order_mark_and_crlf(name, tmp_path):
     check(nnopt.compile(tmp_path / name).run(FEEDS))
 
 
+@pytest.mark.posix
 def test_a_pipe_is_read_once():
     reader, writer = os.pipe()
     with open(reader), open(writer, "wb") as stream:

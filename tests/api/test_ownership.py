@@ -57,6 +57,7 @@ def test_an_unpickled_model_writes_nothing(layer, data_file, tmp_path, monkeypat
     assert list((tmp_path / "temp").iterdir()) == []
 
 
+@pytest.mark.posix
 def test_only_files_are_cached_unasked(layer, tmp_path):
     reader, writer = os.pipe()
     os.write(writer, data := layer.proto.SerializeToString()), os.close(writer)

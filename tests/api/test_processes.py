@@ -92,6 +92,7 @@ def test_a_pickle_from_a_later_release_is_refused(old, new):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.posix
 def test_a_child_forked_during_a_compile_can_run_and_compile(layer, monkeypatch):
     model = nnopt.compile(layer.proto, cache=False)
     entered, finish, read_module = threading.Event(), threading.Event(), loading.read_module

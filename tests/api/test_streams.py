@@ -109,6 +109,7 @@ def test_a_stream_is_run_with_its_outputs_fed_back(model):
     assert model.versions == 1 and [port.name for port in twins.stream.outputs] == ["y"]
 
 
+@pytest.mark.posix
 def test_a_step_does_not_write_the_positions_that_it_keeps(model):
     """The pages that they lie in are made read-only, so a write would kill the child."""
     twins = Twins(model, batch=1)

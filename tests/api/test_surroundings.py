@@ -20,6 +20,8 @@ from nnopt.core.system.calls import libc
 from nnopt.onnx.importer.ops import forms
 from nnopt.runtime import weights
 
+pytestmark = pytest.mark.posix
+
 ENDLESS = """g (float[1] x, bool go) => (float[1] y) {
     y = Loop("", go, x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) { d = Identity(go) t = Sin(s) }>
 }"""

@@ -88,7 +88,7 @@ def test_threads_that_race_for_a_version_compile_it_once(onnx_model, compiles):
     assert [result.shape for result in results] == [(1, 1, 12), (12, 1, 1)] * 50 and compiles() == 2
 
 
-@pytest.fixture(params=["copied", "held open"])
+@pytest.fixture(params=["copied", pytest.param("held open", marks=pytest.mark.posix)])
 def file_size(request, monkeypatch):
     if request.param == "held open":
         monkeypatch.setattr(held, "LARGEST_COPIED", 0)

@@ -147,6 +147,7 @@ def test_concurrent_calls_do_not_mix():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.posix
 def test_a_child_forked_in_mid_call_hires_its_own_workers():
     executable = Executable.from_program(counting(2))
     stop = threading.Event()
@@ -177,11 +178,11 @@ def test_a_failure_is_an_error_and_leaves_the_code_usable():
 
 def test_profile_sums_the_visits_to_each_step():
     executable = Executable.from_program(counting(1))
-    start = time.monotonic()
+    start = time.perf_counter()
     arrays = [np.arange(10), np.array(10_000)]
     seconds = executable.bind(arrays).profile(arrays)
     assert len(seconds) == 2 and seconds[0] > 0 and seconds[1] > 10_000e-9
-    assert sum(seconds) < time.monotonic() - start
+    assert sum(seconds) < time.perf_counter() - start
 
 
 def test_a_symbol_may_be_zero():
@@ -315,6 +316,7 @@ def test_fenced_code_within_bounds_runs_and_sees_nan_in_unwritten_memory():
 @pytest.mark.parametrize(
     "access", [("input", 16), ("input", -1), ("input", 0, True), ("output", 16), ("weight", 16), ("arena", 16)], ids=str
 )
+@pytest.mark.posix
 def test_fenced_code_that_strays_dies(access):
     script = f"""
 import resource, runpy

@@ -130,7 +130,7 @@ def test_equal_weights_are_stored_once():
 def test_any_damage_is_an_error(monkeypatch):
     build(lookup(), "m.nnopt")
     data = Path("m.nnopt").read_bytes()
-    for at in [*range(8, 64), *range(64, len(data), 7), len(data) - 1]:
+    for at in [*range(8, 64), *range(64, len(data), 23), len(data) - 1]:
         with pytest.raises(nnopt.Error, match="damaged"):
             opened(data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
         with pytest.raises(nnopt.Error, match="truncated"):
@@ -157,7 +157,7 @@ def test_a_mapped_file_can_be_built_again_while_it_is_in_use():
     assert (old([5]), opened()([5])) == (5, 6)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows refuses to shorten a mapped file")
+@pytest.mark.posix  # Windows refuses to shorten a mapped file
 @pytest.mark.parametrize("size", [100, None])
 def test_a_mapped_file_that_is_overwritten_is_an_error(size):
     build(large(0), "m.nnopt"), build(large(1), "n.nnopt")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import signal
 import subprocess
 from dataclasses import fields
@@ -154,6 +153,7 @@ def test_version():
     assert call("--version").out == f"nnopt {nnopt.__version__}\n"
 
 
+@pytest.mark.posix
 def test_a_pipe_gets_no_progress(model):
     result = subprocess.run(**process("cli", "bench", model, "--seconds", 1.1), capture_output=True, check=True)
     assert result.stderr == b"" and b"\x1b" not in result.stdout
@@ -161,7 +161,7 @@ def test_a_pipe_gets_no_progress(model):
 
 def on_a_terminal(*arguments, until=None, **variables):
     """All that is shown, and the exit code. Ctrl-C is pressed once `until` appears."""
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     child = subprocess.Popen(
         **process("cli", *arguments, TERM="xterm", **variables),
         stdout=theirs,

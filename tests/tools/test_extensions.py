@@ -88,7 +88,8 @@ def test_why_not_names_what_stopped_the_rule(run, arguments, body, reason):
         ("P = RulePass('cse', [])", [], "the name of the pass cse is taken"),
         ("nn.Function('gelu', 1, 'f', expansion=lambda x: x)", [], "the name of the op nn.gelu is taken"),
         ("@rule(-x, joins='nn-expand-dim')\ndef mine(x): return x", ["-p", "nn-declutter"], "nn-expand-dims"),
-        ("", ["--why-not", "drop_on"], "drop_one"),
+        ("@rule(-x)\ndef mine(x): return x", ["--why-not", "drop_on"], "drop_one"),
+        ("def mine(x): return x", [], "defines no rule, no pass and no op"),
     ],
 )
 def test_a_faulty_file_is_named(run, rules, arguments, message):

@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 
 from nnopt import Optimizer
-from nnopt.core.collector import paused_gc
+from nnopt.core.system.collector import paused_gc
 from nnopt.dialects import nn
 
 

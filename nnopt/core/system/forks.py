@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from nnopt.core.system.background import in_background
 from nnopt.core.system.calls import at_fork
+from nnopt.core.system.collector import paused_gc
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ def import_whole(name: str) -> ModuleType:
     """
 
     def work() -> ModuleType:
-        with _importing:
+        with _importing, paused_gc():
             return import_module(name)
 
     if name not in _imported:

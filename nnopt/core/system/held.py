@@ -5,7 +5,6 @@ ends with a check that it has not changed in place. It is mapped only on request
 kills the process if the file shrinks.
 """
 
-import hashlib
 import io
 import mmap
 import os
@@ -13,7 +12,6 @@ import stat
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -21,12 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnopt.core.errors import Error, Transient
-from nnopt.core.system.background import in_background
 from nnopt.core.system.calls import open_shared, read_at
 
 LARGEST_COPIED = 8 << 20
-_HASHED_PARTS = 4
-_HASHED_AT_ONCE = 1 << 18
 
 
 class Stamp(NamedTuple):
@@ -106,22 +101,6 @@ class HeldFile:
             return None
         with self.reading():
             return np.frombuffer(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
-
-    def digest(self) -> str:
-        """A large file is hashed in parts side by side, as this is much of a warm start."""
-        if self.size <= LARGEST_COPIED:
-            return self._digest_of(0, self.size)
-        step = self.size // _HASHED_PARTS + 1
-        parts = [in_background(partial(self._digest_of, start, start + step)) for start in range(0, self.size, step)]
-        return "".join(part() for part in parts)
-
-    def _digest_of(self, start: int, stop: int) -> str:
-        digest = hashlib.sha256()
-        with self.reading() as stream:
-            stream.seek(start)
-            for position in range(start, stop, _HASHED_AT_ONCE):
-                digest.update(stream.read(min(_HASHED_AT_ONCE, stop - position)))
-        return digest.hexdigest()
 
 
 class _Cursor(io.RawIOBase):

@@ -25,8 +25,8 @@ def _mounts(root: Path) -> Iterator[tuple[list[str], Path, Path]]:
     The hierarchy of version 2 has one controller without a name, as in /proc/self/cgroup.
     """
     for line in _lines(root / "proc/self/mountinfo"):
-        fields = [re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field) for field in line.split(" ")]
-        if (kind := fields[-3]) in ("cgroup", "cgroup2"):
+        if (kind := (fields := line.split(" "))[-3]) in ("cgroup", "cgroup2"):
+            fields = [re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field) for field in fields]
             yield fields[-1].split(",") if kind == "cgroup" else [""], Path(fields[3]), root / fields[4].lstrip("/")
 
 

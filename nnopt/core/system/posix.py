@@ -114,6 +114,16 @@ def move_over(source: Path, target: Path) -> None:
     source.replace(target)
 
 
+def remove(path: Path) -> None:
+    """As before, whoever uses the file keeps it. It need not exist."""
+    path.unlink(missing_ok=True)
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """For an error in writing."""
+    return isinstance(error, BrokenPipeError)
+
+
 def is_own(status: os.stat_result) -> bool:
     """Whether a file belongs to this user."""
     return status.st_uid == os.geteuid()

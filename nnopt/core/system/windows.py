@@ -1,6 +1,7 @@
 """The calls of `nnopt.core.system.calls` on Windows. `posix` says what each one means."""
 
 import ctypes
+import errno
 import mmap
 import msvcrt
 import os
@@ -122,7 +123,9 @@ def open_shared(path: Path) -> BinaryIO:
         if "\0" in name:
             raise ValueError("embedded null byte")
         handle = _kernel.CreateFileW(name, c_uint(_GENERIC_READ), _SHARE_ALL, None, _OPEN_EXISTING, 0, None)
-        _checked(handle != -1)
+        if handle == -1:
+            code = ctypes.WinError(ctypes.get_last_error()).errno or errno.EIO
+            raise OSError(code := errno.EISDIR if path.is_dir() else code, os.strerror(code), name)
         return msvcrt.open_osfhandle(handle, flags)
 
     return open(os.fspath(path), "rb", opener=opener)
@@ -135,24 +138,40 @@ def read_at(descriptor: int, buffer: Any, position: int) -> int:
 
 
 def move_over(source: Path, target: Path) -> None:
-    """A file that is open or mapped cannot be replaced, but it can step aside.
-
-    If it cannot be deleted then either, the next such move in its folder deletes it.
-    """
     try:
         source.replace(target)
     except PermissionError:
         if not (target.is_file() and os.access(target, os.W_OK)):
             raise
-        aside = target.rename(source.with_suffix(_REPLACED))
+        aside = _set_aside(target)
         try:
             source.rename(target)
         except OSError:
             aside.rename(target)
             raise
-        for replaced in target.parent.glob(f".nnopt-*{_REPLACED}"):
-            with suppress(OSError):
-                replaced.unlink()
+    _sweep(target.parent)
+
+
+def remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        _set_aside(path)
+    _sweep(path.parent)
+
+
+def _set_aside(path: Path) -> Path:
+    """A file that is mapped can be neither replaced nor deleted, but it can be renamed."""
+    return path.rename(path.with_name(f".nnopt-{os.urandom(6).hex()}{_REPLACED}"))
+
+
+def _sweep(folder: Path) -> None:
+    """Delete what was set aside, now or earlier, unless it is still in use."""
+    for path in folder.glob(f".nnopt-*{_REPLACED}"):
+        with suppress(OSError):
+            path.unlink()
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or (error.errno == errno.EINVAL and error.filename is None)
 
 
 def is_own(status: os.stat_result) -> bool:

@@ -16,7 +16,8 @@ _job: list[Any] = []
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """As `map`. The workers inherit both arguments, which so need not pickle. Only Linux forks safely."""
-    if sys.platform != "linux" or (count := min(available_cpus(), len(items))) < 2:
+    count = min(available_cpus(), len(items))
+    if count < 2 or sys.platform != "linux":
         yield from map(function, items)
         return
     context = multiprocessing.get_context("fork")

@@ -12,10 +12,10 @@ from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.utils.exceptions import ParseError, VerifyException
 
-from nnopt.core.collector import paused_gc
 from nnopt.core.errors import Error
 from nnopt.core.limits import MAX_OPS
 from nnopt.core.mistaken import mistaken_file
+from nnopt.core.system.collector import paused_gc
 from nnopt.core.system.files import decoded
 from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn

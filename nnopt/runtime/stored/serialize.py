@@ -7,7 +7,7 @@ import numpy as np
 
 from nnopt.core.dtypes import dtype_spelled, spelling
 from nnopt.core.program import Launch, Program
-from nnopt.core.shapes.dims import from_data, to_data
+from nnopt.core.shapes.dims import Dim, from_data, to_data
 from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface
@@ -34,29 +34,35 @@ def write_signature(signature: Signature) -> dict[str, Any]:
 
 
 def read_signature(data: dict[str, Any]) -> Signature:
+    known: dict[str, Dim] = {}
+
+    def dim(data: object) -> Dim:
+        """A decoder has the same few formulas for each of its layers."""
+        return known[key] if (key := repr(data)) in known else known.setdefault(key, from_data(data))
+
     def port(name: str, dtype: str, shape: list[object], ranked: bool, kind: str) -> Port:
-        return Port(name, dtype_spelled(dtype), tuple(map(from_data, shape)), ranked, kind)
+        return Port(name, dtype_spelled(dtype), tuple(map(dim, shape)), ranked, kind)
 
     return Signature(
         tuple(port(*input) for input in data["inputs"]),
         tuple(port(*output) for output in data["outputs"]),
-        tuple(Guard(from_data(value), relation) for value, relation in data["guards"]),
+        tuple(Guard(dim(value), relation) for value, relation in data["guards"]),
         {
             name: np.frombuffer(bytes.fromhex(digits), dtype_spelled(dtype)).reshape(shape)
             for name, (dtype, shape, digits) in data["fixed"].items()
         },
-        tuple(Guard(from_data(value), relation) for value, relation in data["branch_guards"]),
+        tuple(Guard(dim(value), relation) for value, relation in data["branch_guards"]),
         data["draws"],
         Interface.from_json(data["interface"]),
         tuple(
-            Growth(input, output, axis, None if bound is None else from_data(bound))
+            Growth(input, output, axis, None if bound is None else dim(bound))
             for input, output, axis, bound in data["growths"]
         ),
     )
 
 
 def write_program(program: Program) -> dict[str, Any]:
-    """All but the signature, the code and the weights."""
+    """All but the signature, the code and the weights. Of a launch it keeps only the names that a failure may need."""
     return {
         "target": asdict(program.target),
         "arena_bytes": to_data(program.arena_bytes),
@@ -65,15 +71,11 @@ def write_program(program: Program) -> dict[str, Any]:
         "regions": program.regions,
         "computed": program.computed,
         "failures": program.failures,
-        "launches": [[s.kernel, s.kind, s.sources, to_data(s.flops), to_data(s.nbytes)] for s in program.launches],
+        "launches": [launch.sources if program.failures else () for launch in program.launches],
     }
 
 
 def read_program(data: dict[str, Any], signature: Signature) -> Program:
-    launches = tuple(
-        Launch(kernel, kind, tuple(sources), from_data(flops), from_data(nbytes))
-        for kernel, kind, sources, flops, nbytes in data["launches"]
-    )
     return Program(
         signature=signature,
         target=Target(**data["target"]),
@@ -81,7 +83,7 @@ def read_program(data: dict[str, Any], signature: Signature) -> Program:
         weights=(),
         arena_bytes=from_data(data["arena_bytes"]),
         failures=tuple(data["failures"]),
-        launches=launches,
+        launches=tuple(Launch("", "", tuple(sources), 0, 0) for sources in data["launches"]),
         regions=data["regions"],
         computed=tuple(data["computed"]),
         thread_bytes=from_data(data["thread_bytes"]),
