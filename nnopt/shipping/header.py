@@ -38,7 +38,7 @@ def most_rank(signature: Signature) -> int:
 def header_of(name: str, signature: Signature, target: str) -> str:
     upper = name.upper()
     positions = [*_positions(f"{upper}_IN", signature.inputs), *_positions(f"{upper}_OUT", signature.outputs)]
-    return Template(Path(__file__).with_name("template.h").read_text("ascii")).substitute(
+    return Template(Path(__file__).with_name("template.h").read_text("utf-8")).substitute(
         name=name,
         NAME=upper,
         version=nnopt.__version__,

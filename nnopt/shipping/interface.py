@@ -30,7 +30,7 @@ def interface_ir(name: str, program: Program, mark: bytes, weight_bytes: int, of
         f"%Tensor = type {{ptr, i64, [{rank} x i64]}}",
         f"%Port = type {{ptr, ptr, i64, i64, [{rank} x i64]}}",
         native_ir(program.target),
-        *(Path(__file__).with_name(file).read_text("ascii") for file in ("interface.ll", "messages.ll")),
+        *(Path(__file__).with_name(file).read_text("utf-8") for file in ("interface.ll", "messages.ll")),
         cpu_check_ir(program.target, texts, declarations),
         CallWriter(program, texts, declarations).write(),
         *_exports(name, program),

@@ -1,7 +1,6 @@
 """What the real machine code of each preset looks like, where the host may be unable to run it."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,6 +24,9 @@ MULTIPLY_PAIRS = {
     "avx512": r"vpmaddwd\s.*%zmm",
     "neon": r"sm(ull|lal)2?\s+v\d+\.4s",
 }
+for wider, base in {"avx2-vnni": "avx2", "avx512-vnni": "avx512", "neon-dot": "neon"}.items():
+    MULTIPLY[wider] = MULTIPLY[base]
+    MULTIPLY_PAIRS[wider] = MULTIPLY_PAIRS[base].replace("vpmaddwd", "(vpmaddwd|vpdpwssd)")
 PRODUCTS = {
     "fixed": lambda: nn.matmul(tensor(240, 128), random(128, 384)) + random(384),
     "open": lambda: nn.matmul(tensor("rows", 384), random(384, 384)),
@@ -67,16 +69,14 @@ def test_avx512_code_compiles_and_uses_its_width(name):
 
 
 @pytest.mark.parametrize(
-    ("preset", "features", "instruction"),
+    ("preset", "instruction"),
     [
-        ("avx2", "", r"vpmaddubsw\s.*%ymm"),
-        ("avx2", ",+avxvnni", r"vpdpbusd\s.*%ymm"),
-        ("avx512", "", r"vpmaddubsw\s.*%zmm"),
-        ("avx512", ",+avx512vnni", r"vpdpbusd\s.*%zmm"),
-        ("neon", ",+dotprod", r"sdot\s"),
+        ("avx2", r"vpmaddubsw\s.*%ymm"),
+        ("avx2-vnni", r"vpdpbusd\s.*%ymm"),
+        ("avx512", r"vpmaddubsw\s.*%zmm"),
+        ("avx512-vnni", r"vpdpbusd\s.*%zmm"),
+        ("neon-dot", r"sdot\s"),
     ],
 )
-def test_a_coarse_product_uses_the_dot_product_of_bytes_that_the_cpu_has(preset, features, instruction):
-    target = replace(PRESETS[preset], features=PRESETS[preset].features + features)
-    program = compile_module(module_of(WORKLOADS["narrow_products"].build())[0], Options(target))
-    assert re.search(instruction, emit_assembly(program.llvm_ir, target))
+def test_a_coarse_product_uses_the_dot_product_of_bytes_that_the_cpu_has(preset, instruction):
+    assert re.search(instruction, assembly(WORKLOADS["narrow_products"].build(), preset))

@@ -15,4 +15,4 @@ def native_ir(target: Target, *more: str) -> str:
     """`more` names other files of this folder."""
     cpu = "x86" if target.is_x86 else "arm" if target.is_arm else "other_cpu"
     names = "pool", "regions", cpu, *_SYSTEMS[target.system], *more
-    return "\n".join(Path(__file__).with_name(f"{name}.ll").read_text("ascii") for name in names)
+    return "\n".join(Path(__file__).with_name(f"{name}.ll").read_text("utf-8") for name in names)

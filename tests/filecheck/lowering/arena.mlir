@@ -5,7 +5,8 @@
 // CHECK-NOT: memref.alloc(
 // CHECK: func.func @main(
 // CHECK: %[[BYTES:.*]] = affine.apply affine_map<(d0) -> (((d0 * 128) + 1024))>
-// CHECK-NEXT: "nn.reserve"(%[[BYTES]]) {region = 0 : i64}
+// CHECK-NEXT: %[[PER_THREAD:.*]] = arith.constant 0 : index
+// CHECK-NEXT: "nn.reserve"(%[[BYTES]], %[[PER_THREAD]]) {region = 0 : i64}
 // CHECK-NOT: memref.alloc(
 !rows = tensor<?x16xf32, #nn.dims<n, 16>>
 func.func @main(%x: !rows, %w: tensor<16x16xf32>) -> !rows {

@@ -5,6 +5,7 @@
 // CHECK-NOT: func.func private
 // CHECK: func.func @main(
 // CHECK-NEXT: arith.constant 8192 : index
+// CHECK-NEXT: arith.constant 0 : index
 // CHECK-NEXT: nn.reserve
 // CHECK-COUNT-5: func.call @elementwise_0
 func.func @main(%x: tensor<1024xf32>) -> tensor<1024xf32> {
@@ -51,7 +52,8 @@ func.func @main(%x: tensor<4x9xf32>) -> tensor<4x9xf32> {
 // Open dimensions are arguments, and the arena's size is an expression of them.
 // CHECK: func.func @main(%[[N:.*]]: index {nn.symbol = "n"},
 // CHECK-NEXT: %[[BYTES:.*]] = affine.apply affine_map<(d0) -> ((d0 * 64))> (%[[N]])
-// CHECK-NEXT: "nn.reserve"(%[[BYTES]])
+// CHECK-NEXT: %[[PER_THREAD:.*]] = arith.constant 0 : index
+// CHECK-NEXT: "nn.reserve"(%[[BYTES]], %[[PER_THREAD]])
 func.func @main(%x: tensor<?x16xf32, #nn.dims<n, 16>>) -> tensor<?x16xf32, #nn.dims<n, 16>> {
   %0 = nn.neg %x : tensor<?x16xf32, #nn.dims<n, 16>>
   %1 = nn.abs %0 : tensor<?x16xf32, #nn.dims<n, 16>>
