@@ -56,7 +56,7 @@ _MEMREFS = _of("memref", "load store subview reinterpret_cast cast")
 _TILES = (
     _of("affine", "load store vector_load vector_store")
     | _of("memref", "alloca prefetch")
-    | _of("vector", "load store broadcast extract insert shuffle reduction fma")
+    | _of("vector", "load store maskedload maskedstore create_mask broadcast extract insert shuffle reduction fma")
 )
 
 _LABELS = frozenset(
@@ -81,13 +81,13 @@ NN, KERNELS = Stage("nn"), Stage("kernels")
 LINALG = Stage(
     "linalg",
     _EVERYWHERE | _LINALG | _TENSORS,
-    _LABELS | {labels.SCHEDULE},
+    _LABELS | {*labels.SCHEDULES},
     (*_ALWAYS, values.only_tensors_are_carried, *_ON_NESTS, *_ON_INDICES, functions.results_go_into_arguments),
 )
 MEMREF = Stage(
     "memref",
     _EVERYWHERE | _LINALG | _MEMREFS | {"memref.alloc"},
-    _LABELS | {labels.SCHEDULE},
+    _LABELS | {*labels.SCHEDULES},
     (*_ALWAYS, values.nothing_is_carried, *_ON_NESTS, *_ON_INDICES, *_ON_MEMREFS),
 )
 LOOPS = Stage(
@@ -149,6 +149,7 @@ def _verify_contents(function: FuncOp, stage: Stage, defined: dict[str, FuncOp])
         require(op.name in stage.ops, op, f"the {stage.name} stage cannot hold this op")
         require(all(len(region.blocks) <= 1 for region in op.regions), op, "a region must be one block")
         verify_attributes(op, op.attributes, stage.attributes)
-        require(isinstance(op.attributes.get(labels.SCHEDULE), ScheduleAttr | None), op, "its schedule is malformed")
+        for label in labels.SCHEDULES:
+            require(isinstance(op.attributes.get(label), ScheduleAttr | None), op, "its schedule is malformed")
         if isinstance(op, CallOp):
             require(op.callee.root_reference.data in defined, op, "a function must be defined before its callers")

@@ -26,6 +26,8 @@ ROW_COPIES = 3
 """A norm's rows are in L1 so many times: as its input, its output and one temporary."""
 SHARED_BORDER = 2048
 """A border of fewer elements is filled by one thread."""
+SECOND_PASS = 6
+"""What it costs to store a result of a pool and to read it again, in terms of a window."""
 FLAT_SORT = 128
 """Up to this length, looking at every element at each step is faster than keeping an offer from each group."""
 SORT_GROUP_STEP = 16
@@ -107,12 +109,12 @@ def winograd_row(channels: int) -> int:
     return channels + ROW_GAP * (channels % ALIASING_ROW == 0)
 
 
-def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, target: Target) -> tuple[int, bool]:
+def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, target: Target) -> tuple[Dim, bool]:
     """How many rows a normalization takes at a time, and whether threads share the blocks."""
-    rows = max(L1_BYTES // ROW_COPIES // typical(row_bytes), 1)
+    rows = dims.maximum(L1_BYTES // ROW_COPIES // dims.maximum(row_bytes, 1), 1)
     last = leading[-1]
-    parallel = target.threads > 1 and typical(dims.product(leading) * row_bytes) // 4 >= PARALLEL_CYCLES
-    return even_block(max(last, 1), rows) if isinstance(last, int) else rows, parallel
+    parallel = target.threads > 1 and dims.bounds(dims.product(leading) * row_bytes)[1] / 4 >= PARALLEL_CYCLES
+    return even_block(max(last, 1), rows) if isinstance(last, int) and isinstance(rows, int) else rows, parallel
 
 
 def border_shares(shape: Sequence[Dim], elements: Dim, target: Target) -> tuple[int, int]:
@@ -217,7 +219,12 @@ def scores_along_keys(loops: Loops, heads: list[int], keys: list[int], depth: li
     """The heads of a group share each load of a key. Without a group, several keys share those of the query."""
     rows = heads if heads and loops.is_static(heads) else keys
     return Schedule(
-        tuple(depth), lanes_of(4, target), 2, tuple(rows), KEYS_TOGETHER if rows else 1, unroll_epilogue=True
+        tuple(depth),
+        lanes_of(4, target),
+        2,
+        rows=tuple(rows),
+        height=KEYS_TOGETHER if rows else 1,
+        unroll_epilogue=True,
     )
 
 
@@ -228,7 +235,7 @@ def values_by_rows(loops: Loops, heads: list[int], columns: list[int], target: T
     vectors = next(n for n in (8, 4, 2) if n * height + 2 < target.registers)
     steps = tuple(loops.reduction_loops)
     return Schedule(
-        tuple(columns), lanes_of(4, target), vectors, tuple(rows), height, depth=steps, unroll_epilogue=True
+        tuple(columns), lanes_of(4, target), vectors, rows=tuple(rows), height=height, depth=steps, unroll_epilogue=True
     )
 
 

@@ -12,6 +12,7 @@ _COSTS = {
     "math.erf": 20,
     "math.tanh": 18,
     "math.log": 24,
+    "math.atan": 20,
     "arith.divf": 4,
     "math.sqrt": 8,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -38,6 +39,8 @@ STEP_OVERHEAD = 2
 """The operations that each step of a loop costs beside its body."""
 WIDEST_SPAN = 3
 """Lanes that lie within so many vectors are loaded together and shuffled, and any others one by one."""
+SHORTEST_ALONG = 1
+"""In vectors: a shorter reduction would spend most of its time joining the lanes."""
 LONG_REDUCTION = 2048
 """A plain sum with more terms than this for each total is taken in float64, and is worth sharing between threads."""
 FEWEST_TOTALS = 16
@@ -65,6 +68,13 @@ class Schedule:
     """Either parallel loops or reduction loops."""
     lanes: int = 1
     vectors: int = 1
+    masks: bool = False
+    """Open columns end in a part of a vector, and not in single elements."""
+    shortest: int = 0
+    """If not 0, the nest has a second schedule, which runs when its columns turn out to be fewer than this."""
+    beside: tuple[int, ...] = ()
+    """Where the columns are reductions: parallel loops that take their place in a tile, `breadth` at a time."""
+    breadth: int = 1
     rows: tuple[int, ...] = ()
     height: int = 1
     repeats_rows: bool = False
@@ -79,6 +89,8 @@ class Schedule:
     row_block: int = 0
     """In tiles; 0 is all of them."""
     column_block: int = 0
+    task: int = 0
+    """Blocks grow until they hold so many points of the nest, which for open extents is known only in a call."""
     depth_block: int = 0
     """In steps of the innermost reduction loop. If not 0, a block makes one sweep for each such part."""
     sum_block: int = 0
@@ -95,21 +107,43 @@ class Schedule:
     """Run the epilogue on the totals in their registers, not as a loop over the rows, which is less code."""
     parallel: bool = False
 
+    def repeats_rows_of(self, extents: Sequence[Dim]) -> bool:
+        """Whether two tiles store the same row. With open rows a tile only repeats its own."""
+        return self.repeats_rows and dims.is_static(extents[loop] for loop in self.rows)
+
+    def blocks(self, rows: Dim, columns: Dim, terms: Dim) -> tuple[Dim, Dim]:
+        """The tiles of a block down and across, in a nest that adds so many `terms` to each of its results."""
+        down: Dim = self.row_block
+        across: Dim = self.column_block
+        if not isinstance(rows, int) and self.row_block > 1 and self.prefetch and not self.depth_block:
+            tiles = ceil_div(rows, self.height)  # each block streams all the weights, so none should be short
+            down = dims.maximum(ceil_div(tiles, ceil_div(tiles, self.row_block)), 1)
+        if self.task and across:
+            width = self.breadth if self.beside else self.lanes * self.vectors
+            across = dims.maximum(across, self.task // dims.maximum(rows * width * terms, 1))
+            columns = dims.minimum(columns, self.column_block * width)
+        if self.task and down:
+            down = dims.maximum(down, self.task // dims.maximum(self.height * columns * terms, 1))
+        return down, across
+
     def fault_for(self, parallel: Set[int], reductions: Set[int]) -> str | None:
         """Why it is no schedule for a nest with these loops, if it is none."""
         inner = (*self.depth, *self.unrolled, *self.paired)
-        named = (*self.columns, *self.rows, *inner)
+        named = (*self.columns, *self.beside, *self.rows, *inner)
         is_along = bool(self.columns) and set(self.columns) <= reductions
-        counts = (self.lanes, self.vectors, self.height, self.depth_unroll, self.streams)
+        counts = (self.lanes, self.vectors, self.breadth, self.height, self.depth_unroll, self.streams)
+        blocks = (self.row_block, self.column_block, self.task, self.depth_block, self.sum_block)
         checks = {
             "it names a loop twice": len(set(named)) == len(named),
             "its rows must be parallel loops": set(self.rows) <= parallel,
             "its columns must be all parallel loops or all reductions": is_along or set(self.columns) <= parallel,
+            "only parallel loops can be beside a reduction": set(self.beside) <= (parallel if is_along else set()),
+            "a paired loop takes no masks": not (self.paired and self.masks),
             "only reductions can be its depth, unrolled or paired": set(inner) <= reductions,
             "columns that are reductions take no other inner loops": not (is_along and (inner or self.depth_block)),
             "a count is out of range": 1 <= min(counts) <= max(counts) <= MOST_IN_A_TILE,
-            "a block cannot be negative": min(self.row_block, self.column_block, self.depth_block, self.sum_block) >= 0,
-            "sweeps need blocks of rows and columns": not self.depth_block or (self.row_block and self.column_block),
+            "a block cannot be negative": min(blocks) >= 0,
+            "sweeps need fixed blocks of rows and columns": not self.depth_block or (all(blocks[:2]) and not self.task),
         }
         return next((fault for fault, holds in checks.items() if not holds), None)
 
@@ -128,6 +162,9 @@ class Loops:
     epilogue_operands: int
     """How many of them, at the end, are the epilogue's."""
     itemsize: int
+    """In bytes: what a lane must hold."""
+    narrowest: int
+    """The bytes of the smallest element in memory."""
     cost: int
     """Operations in the body."""
     epilogue_cost: int
@@ -149,11 +186,20 @@ class Loops:
     def reduction_loops(self) -> list[int]:
         return list(range(len(self.extents) - self.reductions, len(self.extents)))
 
+    @property
+    def most_points(self) -> float:
+        """Infinite, if an open extent has no bound."""
+        return dims.bounds(dims.product(self.extents))[1]
+
     def size(self, loops: Sequence[int]) -> int:
         return typical(dims.product(self.extents[loop] for loop in loops))
 
     def is_static(self, loops: Sequence[int]) -> bool:
         return dims.is_static(self.extents[loop] for loop in loops)
+
+    def wants_masks(self, columns: Sequence[int], target: Target) -> bool:
+        """For any other CPU or any narrower element, LLVM would make a branch of each lane."""
+        return not self.is_static(columns) and target.has("avx512bw" if self.narrowest < 4 else "avx")
 
     def merged(self, loops: Sequence[int]) -> tuple[int, ...]:
         """The longest run at the end of `loops` that every operand walks as if it were one loop."""
@@ -188,8 +234,20 @@ def in_blocks(schedule: Schedule, loops: Loops, *, is_product: bool) -> Schedule
     terms = dims.product(loops.extents[loop] for loop in loops.reduction_loops)
     if not is_long_sum(terms, block):
         return schedule
-    has_few_sweeps = schedule.depth_block and not is_long_sum(ceil_div(terms, schedule.depth_block), TERMS_PER_BLOCK)
+    most = max(block - schedule.depth_block // 2, TERMS_PER_BLOCK)
+    has_few_sweeps = schedule.depth_block and not is_long_sum(ceil_div(terms, schedule.depth_block), most)
     return replace(schedule, sum_block=block, depth_block=schedule.depth_block if has_few_sweeps else 0)
+
+
+def reduction_schedules(loops: Loops, target: Target) -> list[Schedule]:
+    """One, or for a reduction that may turn out too short for its vectors, a second that runs across the rows."""
+    usual = schedule_loops(loops, target)
+    shortest, rows = SHORTEST_ALONG * usual.lanes, loops.parallel_loops
+    is_along = set(usual.columns) & set(loops.reduction_loops)
+    if not (is_along and rows and not loops.is_static(usual.columns)):
+        return [usual]
+    across = _blocked(loops, target, loops.merged(rows), usual.lanes, vectors=1, height=1)
+    return [replace(usual, shortest=shortest), across]
 
 
 def schedule_loops(loops: Loops, target: Target) -> Schedule:
@@ -238,9 +296,11 @@ def _blocked(
     is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
     tile_cycles *= 2 if is_transposing else 1
     total = tile_cycles * column_tiles * loops.size(others) // height
-    threaded = loops.threads > 1 and total >= PARALLEL_CYCLES
+    is_unbounded = loops.most_points == math.inf
+    threaded = loops.threads > 1 and (total >= PARALLEL_CYCLES or is_unbounded)
+    task_cycles = TASK_CYCLES if total >= PARALLEL_CYCLES else PARALLEL_CYCLES
 
-    rows = rows or others[-1:]
+    rows = rows or (loops.merged(others) if is_unbounded and height == 1 else others[-1:])
     while threaded and height == 1 and len(rows) < len(others):
         if total * loops.size(rows) >= SHORTEST_TASK_CYCLES * loops.size(others):
             break
@@ -248,23 +308,29 @@ def _blocked(
     row_block = column_block = 0
     if is_transposing and rows and column_tiles * lanes * vectors > TRANSPOSE_COLUMNS:
         column_block = max(TRANSPOSE_COLUMNS // (lanes * vectors), 1)
+    elif threaded and is_across and not loops.is_static(columns):
+        column_block = ceil_div(task_cycles, tile_cycles)
     elif threaded and tile_cycles * column_tiles > TASKS_PER_ROW * TASK_CYCLES:
         column_block = even_block(column_tiles, ceil_div(TASK_CYCLES, tile_cycles))
     if threaded and rows:
-        wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
-        row_block = even_block(
-            ceil_div(loops.size(rows), height), max(wanted, TRANSPOSE_TILES if is_transposing else 1)
-        )
+        row_block = TRANSPOSE_TILES if is_transposing else 1
+        if not is_unbounded:
+            wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
+            row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, row_block))
+    points = loops.size(loops.reduction_loops) * height * (lanes * vectors if is_across else 1)
+    grows = threaded and (is_unbounded or is_transposing)
     return Schedule(
         columns,
         lanes,
         vectors,
-        tuple(rows),
-        height if rows else 1,
+        masks=loops.wants_masks(columns, target),
+        rows=tuple(rows),
+        height=height if rows else 1,
         depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
         unrolled=unrolled,
         unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= CHEAP_BODY and not is_transposing,
         row_block=row_block,
         column_block=column_block,
+        task=task_cycles * points // tile_cycles if grows else 0,
         parallel=threaded,
     )

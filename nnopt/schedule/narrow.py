@@ -53,10 +53,12 @@ def narrow_tasks(rows: Dim, columns: int, depth: int, bits: int, target: Target)
 
 def row_by_row(rows: Sequence[int], columns: Sequence[int], loops: Loops, target: Target) -> Schedule:
     """A tile's codes come from memory for the first row, and from L1 for the others."""
-    return Schedule(tuple(columns), lanes_of(4, target), NARROW_STREAMS, tuple(rows), rows_first=False)
+    return Schedule(tuple(columns), lanes_of(4, target), NARROW_STREAMS, rows=tuple(rows), rows_first=False)
 
 
 def integer_tiles(rows: Sequence[int], columns: Sequence[int], loops: Loops, target: Target) -> Schedule:
     """The codes of a task stay in a cache, while each tile of rows passes all their vectors."""
     height = INTEGER_HEIGHT * target.registers // 16
-    return Schedule(tuple(columns), lanes_of(4, target), 1, tuple(rows), height, repeats_rows=not loops.is_static(rows))
+    return Schedule(
+        tuple(columns), lanes_of(4, target), 1, rows=tuple(rows), height=height, repeats_rows=not loops.is_static(rows)
+    )

@@ -69,12 +69,8 @@ A pace that depended on the rows would cost registers.
 """
 
 # Packing
-FEW_ROWS = 24
-"""A right factor that is read by no more rows than this is not worth packing at run time."""
 FEWEST_PACKED_COLUMNS = 8
 """Weights with fewer columns would leave most lanes idle, so the other factor may be the better one to pack."""
-MOST_DOT_ROWS = 4
-"""With so few rows, factors that are dense along the sum are multiplied as they lie, as dot products."""
 GROUPS_PER_TILE, NARROWEST_VECTOR = 2, 4
 """A tile holds two vectors of narrow groups.
 
@@ -162,8 +158,9 @@ def schedule_product(
         tuple(columns),
         lanes,
         vectors,
-        tuple(rows),
-        height if rows else 1,
+        masks=loops.wants_masks(columns, target) and not paired,
+        rows=tuple(rows),
+        height=height if rows else 1,
         repeats_rows=not loops.is_static(rows),
         unroll_epilogue=loops.epilogue_cost <= (LONGEST_UNROLLED_EPILOGUE if is_short else 1),
         depth=loops.merged(reduction),

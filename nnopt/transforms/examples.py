@@ -7,7 +7,7 @@ import numpy as np
 from nnopt.core.dtypes import F16, F32, I8, I16, U8, Array, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.transforms.codegen import fuse, layout, merge_products, select, weights
+from nnopt.transforms.codegen import fuse, layout, merge_products, select, weights, windows
 from nnopt.transforms.declutter import (
     attention,
     clamps,
@@ -140,6 +140,16 @@ def _computed_weights(x: Expr) -> Expr:
 @select.use_winograd.example(x=(F32, [1, 16, 16, 32]))
 def _plain_3x3(x: Expr) -> Expr:
     return replace(nn.Conv((1, 1), (1, 1), (1, 1), (1, 1)), channels_last=True)(x, _numbers(32, 32, 3, 3))
+
+
+@windows.drop_taps_in_padding.example(x=(F32, [1, 2, 1, "w"]))
+def _one_row(x: Expr) -> Expr:
+    return _convolved(x, _numbers(2, 2, 3, 3), 1)
+
+
+@windows.pool_one_axis_at_a_time.example(x=(F32, ["h", "w"]))
+def _wide_windows(x: Expr) -> list[Expr]:
+    return [pool(x, [5, 5], [1, 1], [1, 1], [2, 1], [2, 3]) for pool in (nn.max_pool, nn.sum_pool)]
 
 
 @select.pair_up_channels.example(x=(I16, [1, "w", 3]))

@@ -83,7 +83,8 @@ def test_settings_reach_the_compiler(model):
 
 
 def test_cache_shows_and_clears(model, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for name in "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA":
+        monkeypatch.setenv(name, str(tmp_path))
     call("run", model, "--no-cache")
     assert call("cache", "--json").json["entries"] == []
     call("run", model)
@@ -131,6 +132,7 @@ def test_a_mistake_gets_a_message_and_harms_no_file(arguments, code, message, tm
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.posix
 def test_output_is_replaced_whole_or_not_at_all(tmp_path):
     (target := tmp_path / "target").write_text("old")
     target.chmod(0o600)
@@ -181,11 +183,13 @@ def on_a_terminal(*arguments, until=None, **variables):
     return shown, child.wait()
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_progress_and_ctrl_c_is_quiet(model):
     shown, code = on_a_terminal("bench", model, "--seconds", 60, until=b"timing nnopt")
     assert code == 130 and b"Traceback" not in shown
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_follows_no_color(model, no_color):
     shown, code = on_a_terminal("check", model, NO_COLOR=no_color)

@@ -28,7 +28,7 @@ _INTRINSICS = {"fma": "fmuladd", "absf": "fabs", "roundeven": "rint"}
 _INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "copysign")}
 _INTRINSICS |= {f"{name}{sign}i": sign + name for name in ("min", "max") for sign in "su"}
 _LIBM = "exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh powf".split()  # noqa: SIM905
-_ON_VECTORS = ("broadcast", "extract", "insert", "shuffle", "reduction", "fma")
+_ON_VECTORS = ("broadcast", "extract", "insert", "shuffle", "reduction", "fma", "create_mask")
 INSTRUCTIONS = frozenset({*LANEWISE, "arith.constant", *(f"vector.{name}" for name in _ON_VECTORS)})
 """The ops that `translate` takes."""
 
@@ -47,10 +47,10 @@ def lanes_in(type: str) -> int:
     return int(type[1:].partition(" ")[0]) if type.startswith("<") else 1
 
 
-def _suffix(type: Attribute) -> str:
+def suffix_of(type: Attribute) -> str:
     """Of an overloaded intrinsic."""
     if isinstance(type, VectorType):
-        return f"v{type.shape.data[0].data}{_suffix(type.element_type)}"
+        return f"v{type.shape.data[0].data}{suffix_of(type.element_type)}"
     return type_text(type) if isinstance(type, IntegerType) else type.name
 
 
@@ -68,7 +68,7 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
     typed = [(type_text(operand.type), value) for operand, value in zip(op.operands, values)]
     listed = ", ".join(map(" ".join, typed))
     if name in _INTRINSICS:
-        return code.call(type, f"llvm.{_INTRINSICS[name]}.{_suffix(result)}", *typed)
+        return code.call(type, f"llvm.{_INTRINSICS[name]}.{suffix_of(result)}", *typed)
     if name in _CASTS:
         return code.let(f"{_CASTS[name]} {listed} to {type}")
     if dialect == "math" and name in _LIBM:
@@ -101,16 +101,26 @@ def _constant(op: arith.ConstantOp) -> str:
     return f"<{', '.join(f'{element} {text(number)}' for number in op.value.get_values())}>"
 
 
+def _splat(code: Code, type: str, scalar: str) -> str:
+    first = code.let(f"insertelement {type} poison, {scalar}, i32 0")
+    return code.let(f"shufflevector {type} {first}, {type} poison, <{lanes_in(type)} x i32> zeroinitializer")
+
+
 def _on_vectors(code: Code, op: Operation, typed: Sequence[tuple[str, str]]) -> str:
     type, operands = type_text(op.results[0].type), [" ".join(pair) for pair in typed]
     match op:
         case vector.BroadcastOp():
-            if _is_constant(typed[0][1]):
-                return f"splat ({operands[0]})"
-            first = code.let(f"insertelement {type} poison, {operands[0]}, i32 0")
-            return code.let(
-                f"shufflevector {type} {first}, {type} poison, <{width_of(op.vector)} x i32> zeroinitializer"
+            return f"splat ({operands[0]})" if _is_constant(typed[0][1]) else _splat(code, type, operands[0])
+        case vector.CreateMaskOp():
+            width = width_of(op.mask_vector)
+            count = code.call(
+                "i64",
+                "llvm.smin.i64",
+                ("i64", code.call("i64", "llvm.smax.i64", typed[0], ("i64", "0"))),
+                ("i64", str(width)),
             )
+            limit = _splat(code, f"<{width} x i32>", f"i32 {code.let(f'trunc i64 {count} to i32')}")
+            return code.let(f"icmp slt <{width} x i32> <{', '.join(f'i32 {lane}' for lane in range(width))}>, {limit}")
         case vector.ExtractOp():
             return code.let(f"extractelement {operands[0]}, i32 {op.static_position.get_values()[0]}")
         case vector.InsertOp():
@@ -146,7 +156,7 @@ def _call_libm(code: Code, op: Operation, name: str, typed: Sequence[tuple[str, 
 
 def _reduce(code: Code, op: vector.ReductionOp, lanes: tuple[str, str]) -> str:
     kind = op.kind.data.value
-    type, suffix = type_text(op.results[0].type), _suffix(op.operands[0].type)
+    type, suffix = type_text(op.results[0].type), suffix_of(op.operands[0].type)
     if isinstance(op.results[0].type, IntegerType):
         return code.call(type, f"llvm.vector.reduce.{_INTRINSICS.get(kind, kind)}.{suffix}", lanes)
     if kind not in ("add", "mul"):

@@ -19,7 +19,7 @@ from nnopt.dialects.lowered import ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
 from nnopt.lowering.affine_to_llvm import failures
 from nnopt.lowering.affine_to_llvm.code import Code
-from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, translate, type_text
+from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, suffix_of, translate, type_text
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import itemsize_of
 from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
@@ -115,6 +115,15 @@ class FunctionWalk:
         typed = f"{type_text(value.type)} {self._value(value)}"
         self.code.do(f"store {typed}, ptr {self._element(target, index)}, align {itemsize_of(target)}")
 
+    def _masked(self, op: vector.MaskedLoadOp | vector.MaskedStoreOp) -> None:
+        place = ("ptr", self._element(op.base, self.indices.all(op.indices))), ("i32", str(itemsize_of(op.base)))
+        mask, lanes = ((type_text(x.type), self._value(x)) for x in op.operands[-2:])
+        overload = f"{suffix_of(op.operands[-1].type)}.p0"
+        if isinstance(op, vector.MaskedLoadOp):
+            self.values[op.result] = self.code.call(lanes[0], f"llvm.masked.load.{overload}", *place, mask, lanes)
+        else:
+            self.code.call("void", f"llvm.masked.store.{overload}", lanes, *place, mask)
+
     def _op(self, op: Operation) -> None:
         code, indices = self.code, self.indices
         match op:
@@ -126,6 +135,8 @@ class FunctionWalk:
                 self._load(op.result, op.base, indices.all(op.indices))
             case vector.StoreOp():
                 self._store(op.vector, op.base, indices.all(op.indices))
+            case vector.MaskedLoadOp() | vector.MaskedStoreOp():
+                self._masked(op)
             case memref.LoadOp():
                 self._load(op.res, op.memref, indices.all(op.indices))
             case memref.StoreOp():

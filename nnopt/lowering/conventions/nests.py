@@ -57,8 +57,9 @@ def _check_generic(op: GenericOp) -> None:
     for inner in op.body.ops:
         require(inner.name in _IN_BODIES, inner, "it cannot stand inside a linalg.generic")
     parallel = set(range(loops)) - set(reduction_loops(op))
-    fault = attributes.schedule_of(op).fault_for(parallel, set(reduction_loops(op)))
-    require(fault is None, op, f"its {attributes.SCHEDULE} does not fit it: {fault}")
+    for label in attributes.SCHEDULES:
+        fault = attributes.schedule_of(op, label).fault_for(parallel, set(reduction_loops(op)))
+        require(fault is None, op, f"its {label} does not fit it: {fault}")
 
 
 def threads_keep_apart(function: FuncOp) -> None:
@@ -103,10 +104,15 @@ def _check_stores(block: Block, own: set[SSAValue]) -> None:
     """`own` holds the values that differ between the steps of a parallel loop. A loop with such bounds is trusted."""
     for op in block.ops:
         deciding = op.operands[1:] if isinstance(op, _STORES) else op.operands
+        deciding = deciding[:-1] if isinstance(op, vector.MaskedStoreOp) else deciding
         deciding = deciding[: len(deciding) - len(op.results)] if isinstance(op, ForOp) else deciding
         if isinstance(op, ThreadOp | memref.AllocOp | memref.AllocaOp) or not own.isdisjoint(deciding):
             own.update(op.results)
             continue
-        require(not isinstance(op, _STORES), op, "every step of the parallel loop around it stores to the same place")
+        require(
+            not isinstance(op, (*_STORES, vector.MaskedStoreOp)),
+            op,
+            "every step of the parallel loop around it stores to the same place",
+        )
         for inner in (inner for region in op.regions for inner in region.blocks):
             _check_stores(inner, own)

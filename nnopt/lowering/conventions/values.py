@@ -26,7 +26,7 @@ from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.arena import largest
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit.attributes import target_of
-from nnopt.lowering.emit.builder import element_of, shape_of
+from nnopt.lowering.emit.builder import element_of, shape_of, width_of
 from nnopt.lowering.emit.indices import ForOp, Indices, SlicingOp, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -104,6 +104,10 @@ def vectors_have_fixed_lanes(function: FuncOp) -> None:
             case vector.ExtractOp() | vector.InsertOp():
                 is_fixed = not op.dynamic_position and len(op.static_position) == 1
                 require(is_fixed, op, "it must name one lane, by a constant")
+            case vector.MaskedLoadOp() | vector.MaskedStoreOp():
+                lanes = op.operands[-1]
+                fits = width_of(op.mask) == width_of(lanes) and set(op.result_types) <= {lanes.type}
+                require(fits, op, "its vectors must have one length")
             case vector.BroadcastOp():
                 require(not isinstance(op.source.type, VectorType), op, "only a scalar can be broadcast")
             case vector.ReductionOp():

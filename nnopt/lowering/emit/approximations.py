@@ -1,4 +1,4 @@
-"""float32 functions as polynomials. LLVM would turn each into one library call per lane.
+"""Functions of floats as polynomials. LLVM would turn each into one library call per lane.
 
 The coefficients are minimax fits of the relative error, lowest power first. tests/lowering/emit/test_approximations.py
 holds each function to its error bound over the whole range.
@@ -8,11 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import f32, f64, i32, i64
+from xdsl.ir import Attribute
 
 from nnopt.lowering.emit.numbers import Number
 
 _ROUND = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has so few bits that n * it is exact
+_WIDE_ROUND = 1.5 * 2**52
+_WIDE_LN2_HIGH, _WIDE_LN2_LOW = float.fromhex("0x1.62e42fep-1"), float.fromhex("0x1.f473de6af278fp-30")
 _TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # its first 224 bits
 _TURNS = [(_TWO_OVER_PI >> 224 - end & 2**28 - 1) / 2 ** (end + 2) for end in range(28, 197, 28)]
 
@@ -24,6 +27,7 @@ _NORMAL_TAIL = (  # its logarithm to base 2, which goes on falling past the fitt
     *(-1, -1.1511115, -0.45913973, -0.052735902, 0.0074398043),
     *(-0.00043668773, -6.136294e-05, 1.3647312e-05, -7.7054585e-07),
 )
+_ATAN = (1, -0.33333153, 0.19993773, -0.14211056, 0.10666004, -0.075522125, 0.043211836, -0.016367914, 0.0029206886)
 _ERF = (
     (1.1283791, 0.19040729, 0.052748837, 0.003765654, 0.0002848838, 2.050084e-06),
     (1, 0.5020768, 0.11410946, 0.01496929, 0.0011625449, 3.809174e-05),
@@ -46,14 +50,42 @@ def _power_of_two(biased: Number) -> Number:
 
 
 def exp(x: Number) -> Number:
-    x = x.at_least(-104).at_most(89)
+    is_zero, x = x < -104, x.at_least(-104).at_most(89)
     shifted = x.fma(1 / math.log(2), _ROUND + 254)
     n = shifted - (_ROUND + 254)
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
     # 2^n as two factors, so that the result overflows and underflows where it should.
     bits = shifted.convert("bitcast", i32)
     half = bits >> 1
-    return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(half) * _power_of_two(bits - half)
+    last = is_zero.choose(0, _power_of_two(bits - half))  # a product that underflows takes many CPUs a hundred cycles
+    return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(half) * last
+
+
+def _wide_growth(x: Number) -> tuple[Number, Number]:
+    """For a float64 x = n ln(2) + r: e^r - 1, and n in the low bits of an integer."""
+    shifted = x.fma(1 / math.log(2), _WIDE_ROUND)
+    n = shifted - _WIDE_ROUND
+    r = n.fma(-_WIDE_LN2_LOW, n.fma(-_WIDE_LN2_HIGH, x))
+    return (r * r).fma(_polynomial(r, [1 / math.factorial(k) for k in range(2, 14)]), r), shifted.convert(
+        "bitcast", i64
+    )
+
+
+def _wide_power_of_two(biased: Number) -> Number:
+    return (biased << 52).convert("bitcast", f64)
+
+
+def wide_exp(x: Number) -> Number:
+    growth, n = _wide_growth(x.at_least(-746).at_most(710))
+    half = (n + 2046).apply("arith.shrui", 1)
+    return (growth + 1) * _wide_power_of_two(half) * (x < -746).choose(0, _wide_power_of_two(n + 2046 - half))
+
+
+def wide_tanh(x: Number) -> Number:
+    growth, n = _wide_growth(abs(x).at_most(20) * 2)
+    scale = _wide_power_of_two(n + 1023)
+    excess = growth.fma(scale, scale - 1)
+    return (excess / (excess + 2)).apply("math.copysign", x)
 
 
 def softmax_weight(x: Number, headroom: int = 0) -> Number:
@@ -115,6 +147,13 @@ def _saturating(x: Number, fraction: tuple[Sequence[float], Sequence[float]], li
     return (square > limit * limit).choose(x.like(1).apply("math.copysign", x), inside)
 
 
+def atan(x: Number) -> Number:
+    is_large = abs(x) > 1
+    z = is_large.choose(x.like(1) / abs(x), abs(x))
+    angle = z * _polynomial(z * z, _ATAN)
+    return is_large.choose(x.like(math.pi / 2) - angle, angle).apply("math.copysign", x)
+
+
 def _sine(x: Number, phase: float) -> Number:
     """sin(x + phase * pi). Each piece of 1 / 2pi has so few bits that its product with x is exact in float64, so whole
     turns can be dropped piece by piece, and the result is accurate however large x is."""
@@ -140,10 +179,10 @@ def power(x: Number, y: Number) -> Number:
     logarithm = exponent.convert("trunci", i32).convert("sitofp", f64).fma(math.log(2), series)
     logarithm = size.equals(0).choose(-math.inf, (size < math.inf).choose(logarithm, size))
     z = (y.convert("extf", f64) * logarithm).at_least(-200).at_most(200)
-    rounding = 1.5 * 2**52 + 1023
+    rounding = _WIDE_ROUND + 1023
     shifted = z.fma(1 / math.log(2), rounding)
     growth = _polynomial((shifted - rounding).fma(-math.log(2), z), [1 / math.factorial(k) for k in range(10)])
-    result = (growth * (shifted.convert("bitcast", i64) << 52).convert("bitcast", f64)).convert("truncf", f32)
+    result = (growth * _wide_power_of_two(shifted.convert("bitcast", i64))).convert("truncf", f32)
     is_whole = y.apply("math.roundeven").equals(y)
     is_odd = is_whole & ~(y * 0.5).apply("math.roundeven").equals(y * 0.5)
     result = is_odd.choose(result.apply("math.copysign", x), result)
@@ -159,7 +198,8 @@ COMPOSITES: dict[str, Callable[[Number], Number]] = {
 }
 """The scalar functions of the `nn` dialect that are cheaper as a whole than as their expansions."""
 
-APPROXIMATIONS: dict[str, Callable[..., Number]] = {
+_NARROW: dict[str, Callable[..., Number]] = {
+    "math.atan": atan,
     "math.sin": lambda x: x.equals(0).choose(x, _sine(x, 0)),
     "math.cos": lambda x: _sine(x, 0.5),
     "math.powf": power,
@@ -170,3 +210,8 @@ APPROXIMATIONS: dict[str, Callable[..., Number]] = {
     "math.erf": lambda x: _saturating(x, _ERF, 3.83).at_least(-1).at_most(1),
     "math.tanh": lambda x: _saturating(x, _TANH, 9).at_least(-1).at_most(1),
 }
+APPROXIMATIONS: dict[Attribute, dict[str, Callable[..., Number]]] = {
+    f32: _NARROW,
+    f64: {"math.exp": wide_exp, "math.tanh": wide_tanh},
+}
+"""By the type and the op."""

@@ -30,7 +30,8 @@ GROWTHS = "nn.growths"
 SYMBOL, DIMS, STRIDES = "nn.symbol", "nn.dims", "nn.strides"
 INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.weight", "nn.arena"
 # On linalg ops and loops
-SCHEDULE, PARALLEL = "nn.schedule", "nn.parallel"
+SCHEDULE, SHORT_SCHEDULE, PARALLEL = "nn.schedule", "nn.short_schedule", "nn.parallel"
+SCHEDULES = SCHEDULE, SHORT_SCHEDULE
 
 Labels = Mapping[str, Attribute]
 
@@ -47,8 +48,8 @@ def target_of(module: ModuleOp) -> Target:
     return target.data
 
 
-def schedule_of(op: Operation) -> Schedule:
-    attribute = op.attributes.get(SCHEDULE)
+def schedule_of(op: Operation, label: str = SCHEDULE) -> Schedule:
+    attribute = op.attributes.get(label)
     return attribute.data if isinstance(attribute, ScheduleAttr) else Schedule()
 
 

@@ -1,5 +1,6 @@
 """linalg on buffers to affine loops and vector ops."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from xdsl.dialects import arith, memref
@@ -8,6 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
@@ -18,7 +20,8 @@ from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.rebuilder import Rebuilder
 from nnopt.lowering.emit.structured import copying_body, loop_counters, loop_names, reduction_loops
 from nnopt.lowering.linalg_to_affine import reductions
-from nnopt.lowering.linalg_to_affine.nests import Box, Evaluator, Nest, Point, Reference
+from nnopt.lowering.linalg_to_affine.lanes import Box, Point
+from nnopt.lowering.linalg_to_affine.nests import Evaluator, Nest, Reference
 from nnopt.lowering.linalg_to_affine.tiles import Tiler
 from nnopt.schedule.loops import Schedule
 
@@ -92,16 +95,26 @@ class _Lowering(Rebuilder):
     def _evaluator(self, nest: Nest) -> Evaluator:
         return Evaluator(self.builder, nest, self.indices, self._box, self.value)
 
-    def _schedule(self, op: GenericOp) -> Schedule:
+    def _schedule(self, op: GenericOp, label: str = attributes.SCHEDULE) -> Schedule:
         """Only kernels have memory for each thread."""
-        schedule = Schedule() if self.plain else attributes.schedule_of(op)
+        schedule = Schedule() if self.plain else attributes.schedule_of(op, label)
         return replace(schedule, parallel=False) if self.function.sym_name.data == attributes.ENTRY else schedule
+
+    def _schedules(self, op: GenericOp, nest: Nest) -> Iterator[Schedule]:
+        """Each inside the branch that runs it."""
+        usual = self._schedule(op)
+        if not usual.shortest:
+            yield usual
+            return
+        for is_long in self.builder.either(dims.product(nest.extents[loop] for loop in usual.columns), usual.shortest):
+            yield usual if is_long else self._schedule(op, attributes.SHORT_SCHEDULE)
 
     def _generic(self, op: GenericOp) -> None:
         """A reduction comes here only if its totals cannot stay in registers. It then runs one step after another."""
         body = self._evaluator(self._nest(op))
         if not body.nest.reductions:
-            Tiler(self.builder, self._schedule(op), body, None, None).emit()
+            for schedule in self._schedules(op, body.nest):
+                Tiler(self.builder, schedule, body, None, None).emit()
             return
         for index in self.builder.loops(body.nest.extents, barrier=True):
             with self.builder.barrier():
@@ -114,10 +127,9 @@ class _Lowering(Rebuilder):
             for index in self.builder.loops(totals.shape):
                 self.builder.store(start, totals.memref, totals.locate(index))
             return
-        nest = self._nest(op)
-        schedule = self._schedule(op) if reductions.may_reorder(op, fill, self._schedule(op)) else Schedule()
-        following = reductions.epilogue_after(op)
-        if following is not None and reductions.may_fuse(nest, epilogue := self._nest(following), schedule):
+        nest, following = self._nest(op), reductions.epilogue_after(op)
+        repeats_rows = any(self._schedule(op, label).repeats_rows_of(nest.extents) for label in attributes.SCHEDULES)
+        if following is not None and reductions.may_fuse(nest, epilogue := self._nest(following), repeats_rows):
             self.taken.add(following)
         else:
             parallel = len(nest.loops) - nest.reductions
@@ -125,4 +137,6 @@ class _Lowering(Rebuilder):
                 nest.loops[:parallel], nest.extents[:parallel], 0, nest.outputs, nest.outputs, copying_body(start.type)
             )
         self.taken.add(op)
-        Tiler(self.builder, schedule, self._evaluator(nest), start, self._evaluator(epilogue)).emit()
+        for schedule in self._schedules(op, nest):
+            allowed = schedule if reductions.may_reorder(op, fill, schedule) else Schedule()
+            Tiler(self.builder, allowed, self._evaluator(nest), start, self._evaluator(epilogue)).emit()

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, memref
-from xdsl.dialects.builtin import IndexType, f32
+from xdsl.dialects.builtin import IndexType
 from xdsl.dialects.linalg.ops import IndexOp
-from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core.shapes import dims
@@ -17,39 +16,11 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.emit.approximations import APPROXIMATIONS
-from nnopt.lowering.emit.builder import INDEX, Builder, element_of, itemsize_of, width_of
-from nnopt.lowering.emit.indices import Indices, Slicing, compute_index, is_index_arithmetic
-from nnopt.lowering.emit.layouts import Layout
+from nnopt.lowering.emit.builder import Builder, itemsize_of, width_of
+from nnopt.lowering.emit.indices import Indices, compute_index, is_index_arithmetic
 from nnopt.lowering.emit.numbers import LANEWISE, Number
-from nnopt.schedule.loops import CACHE_LINE, WIDEST_SPAN
-
-LANE = "%lane"
-_KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.muli": "mul", "arith.andi": "and"}
-
-
-class Box(NamedTuple):
-    """A subview, as positions in the memref that it was taken from."""
-
-    memref: SSAValue
-    layout: Layout
-    """Of the whole memref."""
-    window: Slicing
-
-    @staticmethod
-    def whole(memref: SSAValue, layout: Layout) -> Box:
-        return Box(memref, layout, Slicing((0,) * len(layout.shape), layout.shape, (1,) * len(layout.shape)))
-
-    @property
-    def shape(self) -> Shape:
-        return self.window.sizes
-
-    def locate(self, index: Sequence[Dim]) -> Shape:
-        """Where one of its elements lies in the whole memref."""
-        return tuple(start + i * step for start, i, step in zip(self.window.starts, index, self.window.steps))
-
-    def sliced(self, window: Slicing) -> Box:
-        steps = tuple(a * b for a, b in zip(self.window.steps, window.steps))
-        return self._replace(window=Slicing(self.locate(window.starts), window.sizes, steps))
+from nnopt.lowering.linalg_to_affine.lanes import Box, Lanes, Point, reduce_lanes
+from nnopt.schedule.loops import CACHE_LINE
 
 
 class Reference(NamedTuple):
@@ -70,25 +41,6 @@ class Nest:
     body: Block
 
 
-class Point(NamedTuple):
-    """A value for each loop. Those that run along the vector hold the symbol `LANE`."""
-
-    at: Mapping[str, Dim]
-    width: int
-
-
-def lane_symbol(width: int) -> Dim:
-    return dims.symbol(LANE, 0, width - 1) if width > 1 else 0
-
-
-def reduce_lanes(builder: Builder, combiner: str, vector: SSAValue) -> SSAValue:
-    """`combiner` names the arith op that joins two lanes."""
-    if width_of(vector) == 1:
-        return vector
-    kind = CombiningKindAttr(CombiningKindFlag(_KINDS.get(combiner, combiner.removeprefix("arith."))))
-    return builder.op("vector.reduction", [vector], [element_of(vector)], {"kind": kind}).results[0]
-
-
 class Evaluator:
     """Writes out the body of one nest. Values that are the same in all lanes stay scalars."""
 
@@ -103,8 +55,7 @@ class Evaluator:
         self.builder, self.nest = builder, nest
         self.indices, self.box_of, self.outside = indices, box_of, outside
         self._operands = [*nest.inputs, *nest.outputs]
-        self._lanes: dict[str, SSAValue] = {}
-        """For each symbol that stands for an index from data, its integer in each lane."""
+        self._lanes = Lanes(builder)
         self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in self._operands]
         self._positions: dict[tuple[object, ...], Shape] = {}
 
@@ -142,12 +93,12 @@ class Evaluator:
             elif isinstance(op, IndexOp):
                 positions[op.result] = point.at[self.nest.loops[op.dim.value.data]]
             elif isinstance(op, IndexCastOp) and isinstance(op.source.type, IndexType):
-                values[op.results[0]] = self._integers(position(op.source), point.width, op)
+                values[op.results[0]] = self._lanes.as_integers(position(op.source), point, op.results[0].type)
             elif isinstance(op, IndexCastOp):
-                positions[op.results[0]] = self._from_data(value(op.source))
+                positions[op.results[0]] = self._lanes.as_index(value(op.source))
             elif isinstance(op, memref.LoadOp):
                 box = self.box_of(op.memref)
-                values[op.res] = self.load(box, box.locate(list(map(position, op.indices))), point.width)
+                values[op.res] = self._lanes.load(box, box.locate(list(map(position, op.indices))), point)
             elif isinstance(op, cf.AssertOp):
                 self._check(value(op.arg), op)
             else:
@@ -156,13 +107,13 @@ class Evaluator:
         return [value(old) for old in until or body.last_op.operands]
 
     def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
-        if op.name in APPROXIMATIONS and op.results[0].type == f32:
-            return APPROXIMATIONS[op.name](*(Number(self.builder, operand) for operand in operands)).value
+        if op.name.startswith("math") and (function := APPROXIMATIONS.get(op.results[0].type, {}).get(op.name)):
+            return function(*(Number(self.builder, operand) for operand in operands)).value
         properties = {key: item for key, item in op.properties.items() if key in ("predicate", "table")}
         return self.builder.lanewise(op.name, operands, op.results[0].type, properties)
 
     def _input(self, number: int, point: Point) -> SSAValue:
-        return self.load(self._operands[number].box, self._position(number, point), point.width)
+        return self._lanes.load(self._operands[number].box, self._position(number, point), point)
 
     def _position(self, number: int, point: Point) -> Shape:
         operand = self._operands[number]
@@ -184,103 +135,10 @@ class Evaluator:
             check,
         )
 
-    def _from_data(self, integers: SSAValue) -> Dim:
-        if width_of(integers) == 1:
-            return self.builder.name(self.builder.pure("arith.index_cast", [integers], INDEX), from_data=True)
-        name = f"%lanes{len(self._lanes)}"
-        self._lanes[name] = integers
-        return dims.symbol(name)
-
-    def _in_lane(self, index: Sequence[Dim], lane: int) -> Shape:
-        at: dict[str, Dim] = {LANE: lane}
-        for name in dims.symbols_of(*index) & self._lanes.keys():
-            at[name] = self._from_data(self.builder.lane(self._lanes[name], lane))
-        return tuple(dims.substitute(position, at) for position in index)
-
-    def _varies(self, *index: Dim) -> bool:
-        symbols = dims.symbols_of(*index)
-        return LANE in symbols or not symbols.isdisjoint(self._lanes)
-
-    def _integers(self, position: Dim, width: int, cast: Operation) -> SSAValue:
-        builder, type = self.builder, cast.results[0].type
-
-        def scalar(dim: Dim) -> SSAValue:
-            if isinstance(dim, int):
-                return builder.constant(dim, type)
-            return builder.pure("arith.index_cast", [builder.index(dim)], type)
-
-        if not self._varies(position):
-            return scalar(position)
-        if (name := dims.symbol_name(position)) in self._lanes:
-            return self._lanes[name]
-        lanes = [self._in_lane([position], lane)[0] for lane in range(width)]
-        steps = builder.assemble([scalar(lane - lanes[0]) for lane in lanes])
-        return builder.lanewise("arith.addi", [scalar(lanes[0]), steps], type)
-
-    def _offsets(self, box: Box, index: Shape, width: int) -> list[int] | None:
-        """How far each lane's element is from the first lane's, if that is constant."""
-        if not dims.symbols_of(*index).isdisjoint(self._lanes):
-            return None
-        terms = dims.terms_of(box.layout.address(index)).items()
-        moving = dims.from_terms({m: factor for m, factor in terms if any(LANE in atom.symbols for atom in m)})
-        if moving == lane_symbol(width):
-            return list(range(width))
-        addresses = [dims.substitute(moving, {LANE: lane}) for lane in range(width)]
-        offsets = [address - addresses[0] for address in addresses]
-        return list(dims.static(offsets)) if dims.is_static(offsets) else None
-
-    def load(self, box: Box, index: Shape, width: int) -> SSAValue:
-        builder = self.builder
-
-        def run(start: Shape, length: int) -> SSAValue:
-            depth = builder.home_of([box.memref], start)
-            key = (self, box.memref, start, length)
-            return builder.shared(key, depth, lambda: builder.load(box.memref, start, length, depth))
-
-        if not self._varies(*index):
-            return run(index, 1)
-
-        def vector() -> SSAValue:
-            offsets = self._offsets(box, index, width)
-            if offsets is None or max(offsets) - min(offsets) >= WIDEST_SPAN * width:
-                return builder.assemble([run(self._in_lane(index, lane), 1) for lane in range(width)])
-            first = min(offsets)
-            span = run(self._in_lane(index, offsets.index(first)), max(offsets) - first + 1)
-            is_whole = offsets == list(range(width)) or width_of(span) == 1
-            return span if is_whole else builder.shuffle(span, [offset - first for offset in offsets])
-
-        return builder.shared((self, box.memref, index, width), builder.depth, vector)
-
     def load_transposed(self, points: Sequence[Point]) -> None:
-        """Load ahead the inputs that are dense down these four rows and not along their vector, as 4x4 blocks."""
-        builder, width = self.builder, points[0].width
-        if width < 4 or width & (width - 1):
-            return
-
-        def interleave(a: SSAValue, b: SSAValue, first: int, size: int) -> SSAValue:
-            """Within each block of four lanes, which is what one instruction can do."""
-            pattern = [first, first + width, first + 1, first + 1 + width]
-            pattern = pattern if size == 1 else [pattern[0], pattern[2], pattern[1], pattern[3]]
-            return builder.shuffle(a, [block + lane for block in range(0, width, 4) for lane in pattern], b)
-
-        def join(parts: Sequence[SSAValue]) -> SSAValue:
-            if len(parts) == 1:
-                return parts[0]
-            return builder.shuffle(
-                join(parts[: len(parts) // 2]), range(4 * len(parts)), join(parts[len(parts) // 2 :])
-            )
-
-        for number, (box, _) in enumerate(self.nest.inputs):
-            indices = [self._position(number, point) for point in points]
-            steps = [box.layout.address(index) - box.layout.address(indices[0]) for index in indices]
-            if steps != [0, 1, 2, 3] or not self._varies(*indices[0]):
-                continue
-            columns = [builder.load(box.memref, self._in_lane(indices[0], lane), 4) for lane in range(width)]
-            a, b, c, d = (join(columns[lane::4]) for lane in range(4))
-            pairs = [(interleave(a, b, first, 1), interleave(c, d, first, 1)) for first in (0, 2)]
-            rows = [interleave(upper, lower, first, 2) for upper, lower in pairs for first in (0, 2)]
-            for index, row in zip(indices, rows):
-                builder.shared((self, box.memref, index, width), builder.depth, lambda row=row: row)  # type: ignore[misc]
+        """For the four rows of one vector of a tile."""
+        for number, (box, _) in enumerate(self.nest.inputs if points[0].last is None else ()):
+            self._lanes.load_transposed(box, [self._position(number, point) for point in points], points[0].width)
 
     def prefetch(self, points: Sequence[Point], rows: Sequence[int]) -> None:
         """The cache lines of one row of a tile, in the operands after the first that differ from row to row."""
@@ -290,17 +148,8 @@ class Evaluator:
                 continue
             for point in points[:: max(CACHE_LINE // (points[0].width * itemsize_of(box.memref)), 1)]:
                 index = tuple(dims.substitute(each, point.at) for each in position)
-                self.builder.prefetch(box.memref, self._in_lane(index, 0))
+                self.builder.prefetch(box.memref, self._lanes.in_lane(index, 0))
 
     def store_results(self, point: Point, given: Mapping[SSAValue, SSAValue]) -> None:
-        for number, value in enumerate(self.evaluate(point, given)):
-            self._store(number, point, value)
-
-    def _store(self, number: int, point: Point, value: SSAValue) -> None:
-        box, position = self.nest.outputs[number]
-        index = tuple(dims.substitute(each, point.at) for each in position)
-        if point.width == 1 or self._offsets(box, index, point.width) == list(range(point.width)):
-            self.builder.store(self.builder.widen(value, point.width), box.memref, self._in_lane(index, 0))
-            return
-        for lane in range(point.width):
-            self.builder.store(self.builder.lane(value, lane), box.memref, self._in_lane(index, lane))
+        for (box, position), value in zip(self.nest.outputs, self.evaluate(point, given)):
+            self._lanes.store(value, box, tuple(dims.substitute(each, point.at) for each in position), point)

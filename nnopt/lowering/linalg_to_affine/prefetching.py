@@ -12,7 +12,8 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.shapes.regrouping import flatten, unflatten
 from nnopt.lowering.emit.builder import Builder, itemsize_of
-from nnopt.lowering.linalg_to_affine.nests import LANE, Nest, Point
+from nnopt.lowering.linalg_to_affine.lanes import LANE, Point
+from nnopt.lowering.linalg_to_affine.nests import Nest
 from nnopt.lowering.linalg_to_affine.runs import Sweep, TileAt
 from nnopt.schedule.loops import CACHE_LINE, Schedule
 from nnopt.schedule.products import tiles_sharing_a_fetch

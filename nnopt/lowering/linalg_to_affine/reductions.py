@@ -12,7 +12,6 @@ from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
-from nnopt.core.shapes import dims
 from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
 from nnopt.lowering.emit.indices import is_index_arithmetic
@@ -62,13 +61,12 @@ def epilogue_after(reduction: GenericOp) -> GenericOp | None:
     return op if is_private and not is_loaded and _keeps_first_loops(op, 0, len(op.iterator_types)) else None
 
 
-def may_fuse(reduction: Nest, epilogue: Nest, schedule: Schedule) -> bool:
+def may_fuse(reduction: Nest, epilogue: Nest, repeats_rows: bool) -> bool:
     """The epilogue of one tile runs before the reduction of the next, so it may overwrite only what it read itself."""
 
     def address(reference: Reference) -> object:
         return reference.box.memref, reference.box.layout.address(reference.position)
 
-    repeats_rows = schedule.repeats_rows and dims.is_static(reduction.extents[loop] for loop in schedule.rows)
     read = [*reduction.inputs, *epilogue.inputs]
     read += [output for output, argument in zip(epilogue.outputs[::-1], epilogue.body.args[::-1]) if argument.uses]
     return all(

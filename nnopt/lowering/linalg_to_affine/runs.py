@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -24,6 +24,8 @@ class Run:
     """The width of each vector of a tile; for rows, a 1 for each."""
     excess: int = 0
     """By how much the tiles together are longer than the axis. They overlap by that, evenly."""
+    last: Dim | None = None
+    """For one vector that reaches past the end of the axis: its last lane that is inside."""
 
     def position(self, tile: Dim) -> Dim:
         overlap = tile * self.excess // (self.stop - 1) if self.excess else 0
@@ -71,13 +73,20 @@ def _runs(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Run]:
     return runs
 
 
-def column_runs(extent: Dim, lanes: int, vectors: int) -> Sequence[Run]:
-    """Whole tiles, and then one narrower tile, or for an open extent single vectors and single elements."""
+def column_runs(extent: Dim, lanes: int, vectors: int, *, masks: bool = False) -> Sequence[Run]:
+    """Whole tiles, and then one narrower tile.
+
+    An open extent ends in single vectors instead, and then in a part of one or, without `masks`, in single elements.
+    """
     whole, rest = extent // (lanes * vectors), extent % (lanes * vectors)
     if isinstance(rest, int):
         last = (lanes,) * (rest // lanes) + (rest % lanes,) * (rest % lanes > 0)
         return _runs((whole, (lanes,) * vectors), (1, last))
-    return _runs((whole, (lanes,) * vectors), (extent // lanes - whole * vectors, (lanes,)), (extent % lanes, (1,)))
+    full, left = [(whole, (lanes,) * vectors), (extent // lanes - whole * vectors, (lanes,))], extent % lanes
+    if not masks or left == 0:
+        return _runs(*full, (left, (1,)))
+    *runs, part = _runs(*full, (dims.minimum(left, 1), (lanes,)))
+    return [*runs, replace(part, last=dims.maximum(left - 1, 0))]
 
 
 def row_runs(extent: Dim, schedule: Schedule) -> Sequence[Run]:

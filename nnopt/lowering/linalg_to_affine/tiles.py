@@ -13,7 +13,8 @@ from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.shapes.regrouping import flatten, unflatten
 from nnopt.dialects.nn import yielded
 from nnopt.lowering.emit.builder import Builder, Cell, element_of, width_of
-from nnopt.lowering.linalg_to_affine.nests import LANE, Evaluator, Point, lane_symbol, reduce_lanes
+from nnopt.lowering.linalg_to_affine.lanes import LANE, Point, lane_symbol, lanes_inside, reduce_lanes
+from nnopt.lowering.linalg_to_affine.nests import Evaluator
 from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
 from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt, column_runs, row_runs
 from nnopt.lowering.linalg_to_affine.sums import summing_loops
@@ -41,19 +42,23 @@ class Tiler:
         parallel = len(nest.loops) - nest.reductions
         self.is_along = any(loop >= parallel for loop in schedule.columns)
         """Whether the vectors run along the reduction."""
-        self.columns = () if self.is_along else schedule.columns
-        self.outer = [loop for loop in range(parallel) if loop not in (*schedule.rows, *schedule.columns)]
+        self.columns = schedule.beside if self.is_along else schedule.columns
+        self.outer = [loop for loop in range(parallel) if loop not in (*schedule.rows, *self.columns)]
         inner = (*schedule.depth, *schedule.unrolled, *schedule.paired, *schedule.columns)
         self.steps = [loop for loop in range(parallel, len(nest.loops)) if loop not in inner]
         self.stops = [*(nest.extents[loop] for loop in self.steps), self._extent(schedule.depth)]
         self.rows = self._extent(schedule.rows)
         self.row_runs = row_runs(self.rows, schedule)
-        self.row_block: Dim = schedule.row_block
-        if not isinstance(self.rows, int) and schedule.row_block > 1 and schedule.prefetch and not schedule.depth_block:
-            tiles = self.row_runs[-1].stop  # each block streams all the weights, so none should be short
-            self.row_block = dims.maximum(ceil_div(tiles, ceil_div(tiles, schedule.row_block)), 1)
-        lanes = (schedule.lanes, schedule.vectors) if self.columns else (1, 1)
-        self.column_runs = column_runs(self._extent(self.columns), *lanes)
+        lanes = (
+            (1, 1)
+            if not self.columns
+            else (1, schedule.breadth)
+            if self.is_along
+            else (schedule.lanes, schedule.vectors)
+        )
+        self.column_runs = column_runs(self._extent(self.columns), *lanes, masks=schedule.masks)
+        self.terms = dims.product(nest.extents[parallel:])
+        self.row_block, self.column_block = schedule.blocks(self.rows, self._extent(self.columns), self.terms)
         self.prefetcher = Prefetcher(
             builder, nest, schedule, self.row_runs[-1].stop if self.row_runs else 0, self.stops
         )
@@ -71,7 +76,7 @@ class Tiler:
     def _vectors(self, loops: Sequence[int], tile: TileAt) -> list[Point]:
         first = tile.run.position(tile.number)
         parts = zip(tile.starts, tile.run.parts)
-        return [Point(self._split(loops, first + start + lane_symbol(width)), width) for start, width in parts]
+        return [Point(self._split(loops, first + at + lane_symbol(width)), width, tile.run.last) for at, width in parts]
 
     # The loops around the tiles
 
@@ -79,7 +84,7 @@ class Tiler:
         schedule, builder = self.schedule, self.builder
         if not self.row_runs or not self.column_runs:
             return
-        axes = [(self.row_runs, self.row_block), (self.column_runs, schedule.column_block)]
+        axes = [(self.row_runs, self.row_block), (self.column_runs, self.column_block)]
         blocks = [ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
         stops = [*(self.nest.extents[loop] for loop in self.outer), *blocks]
         may_stray = self.body.may_stray or (self.epilogue is not None and self.epilogue.may_stray)
@@ -91,7 +96,7 @@ class Tiler:
 
     def _block(self, at: dict[str, Dim], row_block: Dim, column_block: Dim) -> None:
         rows = self.row_runs, self.row_block, row_block
-        columns = self.column_runs, self.schedule.column_block, column_block
+        columns = self.column_runs, self.column_block, column_block
         for sweep in self._sweeps():
             if self.schedule.rows_first:
                 for row in self._tiles_along(*rows):
@@ -134,7 +139,7 @@ class Tiler:
 
         def points(number: Dim) -> list[Point]:
             down = self._split(schedule.rows, number)
-            return [Point({**at, **down, **vector.at}, vector.width) for vector in vectors]
+            return [vector.with_loops({**at, **down}) for vector in vectors]
 
         tile = [points(dims.minimum(first + i, self.rows - 1) if is_ragged and i else first + i) for i in range(height)]
         if self.epilogue is None:
@@ -165,8 +170,7 @@ class Tiler:
             totals = [Cell(builder.widen(builder.constant(0, argument.type), width)) for _, _, width in slots]
         else:
             totals = list(map(Cell, so_far(sweep)))
-        terms = dims.product(self.nest.extents[len(self.nest.loops) - self.nest.reductions :])
-        for _ in builder.unless_empty(terms if self.body.may_stray else 1, totals):
+        for _ in builder.unless_empty(self.terms if self.body.may_stray else 1, totals):
             if self.is_along:
                 self._reduce_along(totals, flat)
             else:
@@ -197,6 +201,14 @@ class Tiler:
     def _step(self, total: Cell, point: Point) -> None:
         (value,) = self.body.evaluate(point, {self.nest.body.args[-1]: total.value})
         total.value = self.builder.widen(value, point.width)
+
+    def _step_inside(self, total: Cell, point: Point) -> None:
+        """The lanes past the end of the reduction keep their totals."""
+        before = total.value
+        self._step(total, point)
+        if point.last is not None:
+            operands = [lanes_inside(self.builder, point), total.value, before]
+            total.value = self.builder.lanewise("arith.select", operands, element_of(before))
 
     def _combiner(self) -> Operation:
         op = yielded(self.nest.body)[0].owner
@@ -232,7 +244,7 @@ class Tiler:
                 at = {**self._name(self.steps, outer), **self._split(schedule.depth, depth)}
                 for total, point in zip(totals, points):
                     for tap in taps:
-                        here = Point({**point.at, **at, **self._name(schedule.unrolled, tap)}, point.width)
+                        here = point.with_loops({**at, **self._name(schedule.unrolled, tap)})
                         (self._step_pairs if schedule.paired else self._step)(total, here)
 
     def _step_pairs(self, total: Cell, point: Point) -> None:
@@ -249,7 +261,7 @@ class Tiler:
     def _reduce_along(self, totals: Sequence[Cell], points: Sequence[Point]) -> None:
         """Each vector has totals of its own, which hides the latency of adding and keeps long sums accurate."""
         schedule, builder = self.schedule, self.builder
-        runs = column_runs(self._extent(schedule.columns), schedule.lanes, schedule.vectors)
+        runs = column_runs(self._extent(schedule.columns), schedule.lanes, schedule.vectors, masks=schedule.masks)
         slots = dict.fromkeys(slot for run in runs for slot in enumerate(run.parts))
         partials = [{slot: self._fresh(slot[1]) for slot in slots} for _ in points]
         cells, block = [cell for line in partials for cell in line.values()], schedule.sum_block
@@ -259,8 +271,8 @@ class Tiler:
                 for (step,) in summing_loops(builder, [run.stop - run.first], used, block):
                     for point, line in zip(points, partials):
                         for i, vector in enumerate(self._vectors(schedule.columns, TileAt(run, run.first + step, 0))):
-                            at = {**point.at, **self._name(self.steps, counters), **vector.at}
-                            self._step(line[i, vector.width], Point(at, vector.width))
+                            here = vector.with_loops({**point.at, **self._name(self.steps, counters)})
+                            self._step_inside(line[i, vector.width], here)
         name = self._combiner().name.replace("math.fma", "arith.addf")
 
         def join(values: Sequence[SSAValue]) -> SSAValue:

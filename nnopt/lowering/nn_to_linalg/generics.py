@@ -29,7 +29,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
-from nnopt.lowering.emit.attributes import SCHEDULE
+from nnopt.lowering.emit.attributes import SCHEDULE, SCHEDULES
 from nnopt.lowering.emit.builder import INDEX, Builder, segments
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import storage
@@ -38,7 +38,7 @@ from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 from nnopt.schedule.costs import body_cost
-from nnopt.schedule.loops import Loops, Schedule, in_blocks, schedule_loops
+from nnopt.schedule.loops import Loops, Schedule, in_blocks, reduction_schedules, schedule_loops
 
 
 @dataclass
@@ -194,6 +194,7 @@ class Generic:
             tuple(tuple(stride_along(access.address, loop) for loop in self.loops) for access in accesses),
             len(later),
             max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
+            min((access.tensor.dtype.itemsize for access in accesses), default=4),
             self.cost,
             epilogue.cost if epilogue else 0,
             1 if self.builder.in_loop else target.threads,
@@ -260,7 +261,9 @@ def reduction(
         yield epilogue, epilogue.load(here)
     epilogue.emit()
     loops = g.describe(target, epilogue)
-    schedule = plan(g, loops) if plan else schedule_loops(loops, target)
-    if dtype == dtypes.F32 and (combiner := g.outputs[0][1].value.owner.name) in ("arith.addf", "math.fma"):  # type: ignore[union-attr]
-        schedule = in_blocks(schedule, loops, is_product=combiner == "math.fma")
-    op.attributes[SCHEDULE] = ScheduleAttr(schedule)
+    schedules = [plan(g, loops)] if plan else reduction_schedules(loops, target)
+    combiner = g.outputs[0][1].value.owner.name  # type: ignore[union-attr]
+    for label, schedule in zip(SCHEDULES, schedules):
+        if dtype == dtypes.F32 and combiner in ("arith.addf", "math.fma"):
+            schedule = in_blocks(schedule, loops, is_product=combiner == "math.fma")
+        op.attributes[label] = ScheduleAttr(schedule)

@@ -45,6 +45,8 @@ class Group:
     results: list[Expr] = field(default_factory=list)
     nodes: dict[Expr, int] = field(default_factory=lambda: defaultdict(int))
     """For each op that checks an index, the position of its source node among those of the whole kernel."""
+    insides: dict[Expr, tuple[Shape, Shape]] = field(default_factory=dict)
+    """For each padded operand, where its data starts and what shape that has."""
     _values: dict[Expr, SSAValue] = field(default_factory=dict)
 
     @staticmethod
@@ -87,7 +89,7 @@ class Group:
         for expr in nn.post_order(self.results, numbers):
             nodes.append((expr.operator, self.nodes.get(expr, 0), *(numbers[operand] for operand in expr.operands)))
             numbers[expr] = len(numbers)
-        arguments = [(argument.type, argument in self.constants) for argument in self.operands.values()]
+        arguments = [(each.type, each in self.constants, self.insides.get(each)) for each in self.operands.values()]
         return *arguments, *nodes, *(numbers[result] for result in self.results)
 
     def _operand(self, value: SSAValue) -> Expr:
@@ -127,5 +129,6 @@ class Group:
             raise Error(f"in a kernel, the data of a padded nn.{operator.name} must be an argument")
         # For Winograd's algorithm the tensor goes on beyond this type, to a whole number of tiles.
         padded = self.operands.setdefault(Argument(self._values[x], padding), Placeholder(Type(shape, x.dtype)))
+        self.insides[padded] = low, x.shape
         zeros = (0,) * len(operator.low)
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]

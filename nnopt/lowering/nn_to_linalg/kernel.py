@@ -51,7 +51,7 @@ class KernelBuilder(FunctionBuilder):
     def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit, symbols: Iterable[str]) -> None:
         """`layouts` are those of the group's operands and then of its results."""
         super().__init__(unit, symbols)
-        self.constants, self.nodes = set(group.constants), group.nodes
+        self.constants, self.nodes, self.insides = set(group.constants), group.nodes, group.insides
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
         """The values that are in memory."""

@@ -7,7 +7,7 @@ rounds. Where the CPU has no instructions for that it is done in integers, since
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import f16, f32, i1, i8, i16, i32
+from xdsl.dialects.builtin import f16, f32, f64, i1, i8, i16, i32
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, F16, DType
@@ -137,7 +137,13 @@ def _on_integers(name: str, dtype: DType, x: Number, *others: Number) -> Number:
             return _power(x, y, bits, signed=sign == "s")
     # The CPU traps on a divisor of 0, and on the least integer divided by -1.
     is_special = y.equals(0) | y.equals(-1) if sign == "s" else y.equals(0)
-    result = x.apply(f"arith.{name}{sign}i", is_special.choose(1, y))
+    divisor = is_special.choose(1, y)
+    if bits <= 32:  # no CPU divides vectors of integers, and these quotients are exact in float64
+        top, bottom = (each.convert(f"{sign}itofp", f64) for each in (x, divisor))
+        quotient = (top / bottom).convert(f"fpto{sign}i", x.element)
+        result = quotient if name == "div" else x - quotient * divisor
+    else:
+        result = x.apply(f"arith.{name}{sign}i", divisor)
     return is_special.choose(x * y, result) if name == "div" else result
 
 

@@ -18,6 +18,7 @@ from nnopt.schedule.algorithms import TYPICAL_SIDE, winograd_tile
 from nnopt.schedule.loops import LONG_REDUCTION, typical
 from nnopt.transforms.codegen.layout import keep_channels_last
 from nnopt.transforms.codegen.merge_products import merge_products
+from nnopt.transforms.codegen.windows import drop_taps_in_padding, pool_one_axis_at_a_time
 
 x, w, grouped, shape, epsilon = variables("x w grouped shape epsilon")
 conv, f, along = one_of("conv", nn.Conv), one_of("f", nn.Elementwise), one_of("along", nn.AlongAxes)
@@ -110,6 +111,6 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 
 
 def select_pass(target: Target) -> Pass:
-    convolutions = [use_winograd.given(target=target), convolve_directly, pair_up_channels]
-    rules = [*convolutions, normalize_groups_by_channel, reduce_in_stages]
+    convolutions = [drop_taps_in_padding, use_winograd.given(target=target), convolve_directly, pair_up_channels]
+    rules = [*convolutions, pool_one_axis_at_a_time, normalize_groups_by_channel, reduce_in_stages]
     return RulePass("nn-select", [*rules, merge_products, keep_channels_last])

@@ -1,4 +1,4 @@
-"""The error of the vectorized float32 functions, over the whole range of float32."""
+"""The error of the vectorized functions, over the whole range of their type."""
 
 import math
 
@@ -28,6 +28,7 @@ EVERYWHERE = np.concatenate(
         (nn.log1p, np.log1p, 4),
         (nn.tanh, np.tanh, 7),
         (nn.erf, np.vectorize(math.erf), 7),
+        (nn.atan, np.arctan, 3),
         (nn.sin, np.sin, 1),
         (nn.cos, np.cos, 1),
     ],
@@ -43,6 +44,19 @@ def test_error_in_units_of_the_last_place(function, exact, ulps):
     assert (np.abs(got[is_finite] - wide[is_finite]) / np.spacing(np.abs(rounded[is_finite]))).max() <= ulps
     is_odd_at_zero = (EVERYWHERE == 0) & (rounded == 0)
     np.testing.assert_array_equal(np.signbit(got[is_odd_at_zero]), np.signbit(rounded[is_odd_at_zero]))
+
+
+@pytest.mark.parametrize(("function", "exact", "ulps"), [(nn.exp, math.exp, 2), (nn.tanh, math.tanh, 4)])
+def test_error_in_float64(function, exact, ulps):
+    bits = np.random.default_rng(0).integers(0, 2**64, 50_000, np.uint64).view(np.float64)
+    x = np.concatenate([bits, np.linspace(-750, 709.78, 50_001), np.linspace(-20, 20, 50_001), [-0.0, -np.inf]])
+    x = x[x <= 709.78]
+    model = nnopt.compile(module_of(function(tensor("n", dtype=np.float64)))[0], cache=False)
+    got, expected = model(x), np.vectorize(exact)(x)
+    assert (np.abs(got - expected) / np.spacing(np.abs(expected))).max() <= ulps
+    np.testing.assert_array_equal(np.signbit(got), np.signbit(expected))
+    top = np.inf if function is nn.exp else 1
+    np.testing.assert_array_equal(model(np.array([709.79, 1e300, np.inf, np.nan])), [top, top, top, np.nan])
 
 
 def test_power_of_every_pair_of_special_and_ordinary_values():

@@ -19,14 +19,14 @@ from nnopt.core.shapes.regrouping import unflatten
 from nnopt.dialects import nn
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
-from nnopt.lowering.nn_to_linalg.algorithms.products import conv_flops
+from nnopt.lowering.nn_to_linalg.algorithms.products import conv_flops, convolution
 from nnopt.lowering.nn_to_linalg.algorithms.uneven_tiles import ChannelShares, convolve_patch, judge_patch
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
-from nnopt.schedule.algorithms import ROUTINE_REPEATS, winograd_blocks, winograd_channels, winograd_row
+from nnopt.schedule.algorithms import ROUTINE_REPEATS, WinogradBlocks, winograd_blocks, winograd_channels, winograd_row
 from nnopt.schedule.loops import Loops, Schedule
 from nnopt.schedule.products import lanes_of, schedule_product
 
@@ -135,21 +135,37 @@ def transform_back(function: FunctionBuilder, products: Tensor, half: Tensor, wh
 
 @algorithm(nn.Conv, kind="winograd", flops=conv_flops, stores_tiles=True, when=lambda conv: conv.winograd)
 def lower_winograd(epilogue: Epilogue, conv: nn.Conv) -> None:
-    kernel, builder, tile = epilogue.kernel, epilogue.kernel.builder, conv.winograd
-    x, w = epilogue.anchor.operands
-    if not (conv.suits_winograd(x.type, w.type) and tile in nn.WINOGRAD_TILES and w in kernel.constants):
-        raise Error(f"this nn.conv cannot have winograd = {tile}; the rule convolve_directly takes that away")
-    batch, height, width, _ = epilogue.anchor.shape
+    """An image that turns out to be one row or one column has no use for tiles, nor for two thirds of the taps."""
+    kernel, (x, w), shape = epilogue.kernel, epilogue.anchor.operands, epilogue.anchor.shape
+    if not (conv.suits_winograd(x.type, w.type) and conv.winograd in nn.WINOGRAD_TILES and w in kernel.constants):
+        raise Error(f"this nn.conv cannot have winograd = {conv.winograd}; the rule convolve_directly takes that away")
+    filters, channels = static(w.shape[:2])
+    grid = [shape[0], *(dims.ceil_div(dim, conv.winograd) for dim in shape[1:3])]
+    blocks = winograd_blocks(dims.product(grid), (conv.winograd + 2) ** 2, channels, filters, kernel.target)
+    panels = Panels(w.shape, (), (0,), (2, 3, 1), blocks.panel, F32)
+    plain = kernel.packed(w, panels)
+    lows, inside = kernel.insides[x]
+    sides = [shape[axis] if (lows[axis], inside[axis]) == (1, shape[axis]) else 2 for axis in (1, 2)]
+    for has_tiles in kernel.builder.either(dims.minimum(*sides), 2, roots(*(y for _, y in epilogue.targets))):
+        if has_tiles:
+            _by_tiles(epilogue, conv.winograd, grid, blocks, plain)
+            continue
+        top, left = (dims.minimum(dims.maximum(2 - side, 0), 1) for side in sides)
+        weights = plain.seen_through(lambda at: panels.locate([at[1], at[2], top + at[3], left + at[4]]))  # noqa: B023
+        convolution(epilogue, conv, ([top, left], [3 - 2 * top, 3 - 2 * left])).by_panels(weights, blocks.panel)
+
+
+def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: WinogradBlocks, plain: Tensor) -> None:
+    """`plain` holds the filters in panels, as they are."""
+    kernel, builder, (x, w) = epilogue.kernel, epilogue.kernel.builder, epilogue.anchor.operands
+    _, height, width, _ = epilogue.anchor.shape
     filters, channels = static(w.shape[:2])
     side = tile + 2
     positions = side * side
-    grid = [batch, dims.ceil_div(height, tile), dims.ceil_div(width, tile)]
     tiles = dims.product(grid)
-    blocks = winograd_blocks(tiles, positions, channels, filters, kernel.target)
     chunk, panel = blocks.filters, blocks.panel
     chunks = dims.ceil_div(filters, chunk)
     weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
-    plain = kernel.packed(w, Panels(w.shape, (), (0,), (2, 3, 1), panel, F32))
     shares = kernel.packed(w, ChannelShares((channels,)))
     size = (
         blocks.tiles

@@ -49,6 +49,11 @@ class _Axis:
         whole = top // bottom if not isinstance(top, float) else int(top)
         return whole if isinstance(whole, int) and whole * bottom == top else None
 
+    @property
+    def grows(self) -> bool:
+        top = self.scale[0]
+        return top >= 1 if isinstance(top, float) else dims.is_at_least(self.new, self.old)
+
     def coordinates(self, transform: str, region: tuple[Expr, Expr] | None) -> Expr:
         """Where each new element lies among the old."""
         y, (top, bottom) = nn.cast(nn.iota(self.new), dtypes.F64), self.scale
@@ -219,7 +224,8 @@ def resize(
             x, dtypes.F64 if dtype == dtypes.F64 or (dtype.itemsize > 2 and dtype != dtypes.F32) else dtypes.F32
         )
     is_outside: list[Expr] = []
-    for i, axis in reversed(list(enumerate(plan))):  # the last axis costs most per element, so it goes while x is small
+    # The last axis costs most per element, so it goes while x is smallest: after all that may shrink, or else first.
+    for i, axis in sorted(enumerate(plan), key=lambda pair: (pair[1].grows, -pair[0] if pair[1].grows else pair[0])):
         region = None
         if transform == _CROP and roi is not None and roi.type.size != 0:
             start, end = (forms.cast(forms.item(roi, 0, at), dtypes.F64) for at in (i, len(plan) + i))

@@ -1,0 +1,197 @@
+"""The lanes of a vector: which point of a nest each stands for, and how their elements are loaded and stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import i1
+from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
+from xdsl.ir import Attribute, SSAValue
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.lowering.emit.builder import INDEX, Builder, element_of, vector_type, width_of
+from nnopt.lowering.emit.indices import Slicing
+from nnopt.lowering.emit.layouts import Layout
+from nnopt.schedule.loops import WIDEST_SPAN
+
+LANE = "%lane"
+_KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.muli": "mul", "arith.andi": "and"}
+
+
+class Box(NamedTuple):
+    """A subview, as positions in the memref that it was taken from."""
+
+    memref: SSAValue
+    layout: Layout
+    """Of the whole memref."""
+    window: Slicing
+
+    @staticmethod
+    def whole(memref: SSAValue, layout: Layout) -> Box:
+        return Box(memref, layout, Slicing((0,) * len(layout.shape), layout.shape, (1,) * len(layout.shape)))
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.sizes
+
+    def locate(self, index: Sequence[Dim]) -> Shape:
+        """Where one of its elements lies in the whole memref."""
+        return tuple(start + i * step for start, i, step in zip(self.window.starts, index, self.window.steps))
+
+    def sliced(self, window: Slicing) -> Box:
+        steps = tuple(a * b for a, b in zip(self.window.steps, window.steps))
+        return self._replace(window=Slicing(self.locate(window.starts), window.sizes, steps))
+
+
+class Point(NamedTuple):
+    """A value for each loop. Those that run along the vector hold the symbol `LANE`."""
+
+    at: Mapping[str, Dim]
+    width: int
+    last: Dim | None = None
+    """For a vector that reaches past the end of its loops: the last lane that is inside.
+
+    The lanes after it are copies of it. So they check, fetch and store nothing that it does not.
+    """
+
+    def with_loops(self, at: Mapping[str, Dim]) -> Point:
+        return Point({**self.at, **at}, self.width, self.last)
+
+
+def lane_symbol(width: int) -> Dim:
+    return dims.symbol(LANE, 0, width - 1) if width > 1 else 0
+
+
+def reduce_lanes(builder: Builder, combiner: str, vector: SSAValue) -> SSAValue:
+    """`combiner` names the arith op that joins two lanes."""
+    if width_of(vector) == 1:
+        return vector
+    kind = CombiningKindAttr(CombiningKindFlag(_KINDS.get(combiner, combiner.removeprefix("arith."))))
+    return builder.op("vector.reduction", [vector], [element_of(vector)], {"kind": kind}).results[0]
+
+
+def lanes_inside(builder: Builder, point: Point) -> SSAValue:
+    """The mask of the lanes up to the point's last."""
+    assert point.last is not None
+    return builder.pure("vector.create_mask", [builder.index(point.last + 1)], vector_type(i1, point.width))
+
+
+class Lanes:
+    """Turns indices that vary along a vector into loads and stores: whole ones where memory is dense."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self._from_data: dict[str, SSAValue] = {}
+        """For each symbol that stands for an index from data, its integer in each lane."""
+
+    def as_index(self, integers: SSAValue) -> Dim:
+        if width_of(integers) == 1:
+            return self.builder.name(self.builder.pure("arith.index_cast", [integers], INDEX), from_data=True)
+        name = f"%lanes{len(self._from_data)}"
+        self._from_data[name] = integers
+        return dims.symbol(name)
+
+    def as_integers(self, position: Dim, point: Point, type: Attribute) -> SSAValue:
+        builder = self.builder
+
+        def scalar(dim: Dim) -> SSAValue:
+            if isinstance(dim, int):
+                return builder.constant(dim, type)
+            return builder.pure("arith.index_cast", [builder.index(dim)], type)
+
+        if not self._varies(position):
+            return scalar(position)
+        if (name := dims.symbol_name(position)) in self._from_data:
+            return self._from_data[name]
+        lanes = [index[0] for index in self._in_each([position], point)]
+        steps = builder.assemble([scalar(lane - lanes[0]) for lane in lanes])
+        return builder.lanewise("arith.addi", [scalar(lanes[0]), steps], type)
+
+    def in_lane(self, index: Sequence[Dim], lane: int, last: Dim | None = None) -> Shape:
+        at: dict[str, Dim] = {LANE: lane if last is None else dims.minimum(lane, last)}
+        for name in dims.symbols_of(*index) & self._from_data.keys():
+            at[name] = self.as_index(self.builder.lane(self._from_data[name], lane))
+        return tuple(dims.substitute(position, at) for position in index)
+
+    def _in_each(self, index: Sequence[Dim], point: Point) -> list[Shape]:
+        return [self.in_lane(index, lane, point.last) for lane in range(point.width)]
+
+    def _varies(self, *index: Dim) -> bool:
+        symbols = dims.symbols_of(*index)
+        return LANE in symbols or not symbols.isdisjoint(self._from_data)
+
+    def _offsets(self, box: Box, index: Shape, width: int) -> list[int] | None:
+        """How far each lane's element is from the first lane's, if that is constant."""
+        if not dims.symbols_of(*index).isdisjoint(self._from_data):
+            return None
+        terms = dims.terms_of(box.layout.address(index)).items()
+        moving = dims.from_terms({m: factor for m, factor in terms if any(LANE in atom.symbols for atom in m)})
+        if moving == lane_symbol(width):
+            return list(range(width))
+        addresses = [dims.substitute(moving, {LANE: lane}) for lane in range(width)]
+        offsets = [address - addresses[0] for address in addresses]
+        return list(dims.static(offsets)) if dims.is_static(offsets) else None
+
+    def _run(self, box: Box, start: Shape, length: int) -> SSAValue:
+        builder, depth = self.builder, self.builder.home_of([box.memref], start)
+        key = (self, box.memref, start, length)
+        return builder.shared(key, depth, lambda: builder.load(box.memref, start, length, depth))
+
+    def load(self, box: Box, index: Shape, point: Point) -> SSAValue:
+        if not self._varies(*index):
+            return self._run(box, index, 1)
+        key = (self, box.memref, index, point.width)
+        return self.builder.shared(key, self.builder.depth, lambda: self._load_vector(box, index, point))
+
+    def _load_vector(self, box: Box, index: Shape, point: Point) -> SSAValue:
+        builder, width = self.builder, point.width
+        offsets = self._offsets(box, index, width)
+        is_dense = offsets == list(range(width))
+        if is_dense and point.last is not None:
+            copies = builder.widen(self._run(box, self.in_lane(index, width - 1, point.last), 1), width)
+            operands = [box.memref, *map(builder.index, self.in_lane(index, 0)), lanes_inside(builder, point), copies]
+            return builder.op("vector.maskedload", operands, [copies.type]).results[0]
+        if offsets is None or point.last is not None or max(offsets) - min(offsets) >= WIDEST_SPAN * width:
+            return builder.assemble([self._run(box, each, 1) for each in self._in_each(index, point)])
+        first = min(offsets)
+        span = self._run(box, self.in_lane(index, offsets.index(first)), max(offsets) - first + 1)
+        return span if is_dense or width_of(span) == 1 else builder.shuffle(span, [at - first for at in offsets])
+
+    def load_transposed(self, box: Box, indices: Sequence[Shape], width: int) -> None:
+        """Load four rows ahead as 4x4 blocks, if the operand is dense down them and not along their vector."""
+        builder = self.builder
+        steps = [box.layout.address(index) - box.layout.address(indices[0]) for index in indices]
+        if width < 4 or width & (width - 1) or steps != [0, 1, 2, 3] or not self._varies(*indices[0]):
+            return
+
+        def interleave(a: SSAValue, b: SSAValue, first: int, size: int) -> SSAValue:
+            """Within each block of four lanes, which is what one instruction can do."""
+            pattern = [first, first + width, first + 1, first + 1 + width]
+            pattern = pattern if size == 1 else [pattern[0], pattern[2], pattern[1], pattern[3]]
+            return builder.shuffle(a, [block + lane for block in range(0, width, 4) for lane in pattern], b)
+
+        def join(parts: Sequence[SSAValue]) -> SSAValue:
+            if len(parts) == 1:
+                return parts[0]
+            half = len(parts) // 2
+            return builder.shuffle(join(parts[:half]), range(4 * len(parts)), join(parts[half:]))
+
+        columns = [builder.load(box.memref, self.in_lane(indices[0], lane), 4) for lane in range(width)]
+        a, b, c, d = (join(columns[lane::4]) for lane in range(4))
+        pairs = [(interleave(a, b, first, 1), interleave(c, d, first, 1)) for first in (0, 2)]
+        rows = [interleave(upper, lower, first, 2) for upper, lower in pairs for first in (0, 2)]
+        for index, row in zip(indices, rows):
+            builder.shared((self, box.memref, index, width), builder.depth, lambda row=row: row)  # type: ignore[misc]
+
+    def store(self, value: SSAValue, box: Box, index: Shape, point: Point) -> None:
+        builder, width = self.builder, point.width
+        if width > 1 and self._offsets(box, index, width) != list(range(width)):
+            for lane, each in enumerate(self._in_each(index, point)):
+                builder.store(builder.lane(value, lane), box.memref, each)
+        elif point.last is None:
+            builder.store(builder.widen(value, width), box.memref, self.in_lane(index, 0))
+        else:
+            start, mask = map(builder.index, self.in_lane(index, 0)), lanes_inside(builder, point)
+            builder.op("vector.maskedstore", [box.memref, *start, mask, builder.widen(value, width)])
