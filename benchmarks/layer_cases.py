@@ -141,6 +141,7 @@ def extreme_data() -> Iterator[Case]:
     """Results that underflow, and data that is subnormal. Many CPUs take a hundred cycles for each such number."""
     for function in "Softmax", "LogSoftmax":
         yield Case(f"y = {function}(x)", {"x": (2000, 500)}, scale=700)
+    yield Case("y = Softmax(x)", {"x": (2000, 500)})
     for function in "Exp", "Sigmoid", "Softplus":
         yield Case(f"n = Neg(x) y = {function}(n)", {"x": (2000, 500)}, scale=700)
     for each in case("y = Mul(x, x)", x=IMAGE), case("y = MatMul(x, w)", x=(97, 769), w=(769, 771)):

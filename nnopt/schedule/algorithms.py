@@ -85,9 +85,9 @@ def _cycles(multiply_adds: Dim) -> int:
     return typical(multiply_adds) // (MULTIPLY_ADDS_PER_CYCLE * USUAL_LANES)
 
 
-def sorts_in_groups(size: Dim, count: Dim) -> bool:
-    """One or two steps cannot repay the first pass over the groups."""
-    return typical(count) > 2 and not dims.is_at_least(FLAT_SORT, size)
+def shortest_in_groups(size: Dim, count: Dim) -> Dim:
+    """From this length on, a row is cut into groups. One or two steps cannot repay the first pass over those."""
+    return FLAT_SORT + 1 if typical(count) > 2 else size + 1
 
 
 def fewest_for_radix(size: Dim) -> Dim:

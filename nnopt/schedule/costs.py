@@ -19,7 +19,9 @@ _COSTS = {
 """A function costs what its polynomial takes, and a division or a root as long as it holds its unit."""
 LOADS_PER_OPERATION = 2
 """Loads run beside the arithmetic, so they count for less."""
-WORTH_STORING = frozenset({"exp", "log", "erf", "tanh", "pow", "sin", "cos", "gelu", "gelu_tanh", "sigmoid", "silu"})
+WORTH_STORING = frozenset(
+    {"exp", "raised_exp", "log", "erf", "tanh", "pow", "sin", "cos", "gelu", "gelu_tanh", "sigmoid", "silu"}
+)
 """These `nn` functions cost more than a store and a load, so one that two nests of a kernel need is computed once."""
 
 

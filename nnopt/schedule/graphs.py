@@ -14,6 +14,8 @@ MOST_MERGED_BYTES = 4 << 20
 """Products with more weights than this gain nothing from being merged, and their weights would be copied."""
 MOST_FUSED_OPS = 48
 """Past this a kernel would run out of registers, and gain little more."""
+MOST_PICKS = 4
+"""So many gathers may each compute anew the elements that they pick, as the taps of a cubic filter do."""
 LONGEST_DECODING = 16
 """The most ops between the stored form of weights and their product, which bounds the search."""
 MOST_RANGE_STEPS, LARGEST_SCANNED = 32, 1 << 16

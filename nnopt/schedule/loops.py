@@ -1,8 +1,7 @@
-"""The schedule of one loop nest, and its choice for nests that are not products."""
+"""The schedule of one loop nest, and what is known of a nest when that is chosen."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -19,28 +18,8 @@ PARALLEL_CYCLES = 12_000
 """Below this much work, starting the other threads and moving the data between caches costs more than it saves."""
 TASK_CYCLES = 3_000
 """A task of this length makes the cost of claiming it small, and still leaves enough tasks to even the threads out."""
-SHORTEST_TASK_CYCLES = 500
-"""Loops are merged into the rows until one step of the remaining ones takes this long."""
-TASKS_PER_ROW = 4
-"""A row of tiles that is worth more tasks than this is cut into blocks of columns."""
-CHEAP_BODY = 8
-"""A body with fewer operations gains from being written out more often; a longer one hides its own latency."""
-COSTLIEST_TRANSPOSE = 30
-"""With more operations than this, the strided loads no longer matter, and four copies of the body would."""
-TRANSPOSE_HEIGHT, SHORTEST_TRANSPOSE = 4, 8
-"""A transpose works on blocks of four rows, and needs two such blocks to pay."""
-TRANSPOSE_COLUMNS, TRANSPOSE_TILES = 64, 16
-"""A block of so many columns touches few enough cache lines to keep them, and one of so many tiles uses them up."""
-LARGEST_UNROLLED_WINDOW = 11
-"""The longest row of a window that is written out, so that neighbouring outputs share its loads."""
-MOST_VECTORS, TOTALS_PER_TILE = 4, 8
-"""Eight independent totals hide the latency of adding. They lie side by side where they can, up to two cache lines."""
-STEP_OVERHEAD = 2
-"""The operations that each step of a loop costs beside its body."""
 WIDEST_SPAN = 3
 """Lanes that lie within so many vectors are loaded together and shuffled, and any others one by one."""
-SHORTEST_ALONG = 1
-"""In vectors: a shorter reduction would spend most of its time joining the lanes."""
 LONG_REDUCTION = 2048
 """A plain sum with more terms than this for each total is taken in float64, and is worth sharing between threads."""
 FEWEST_TOTALS = 16
@@ -167,6 +146,8 @@ class Loops:
     """The bytes of the smallest element in memory."""
     cost: int
     """Operations in the body."""
+    chain: int
+    """The most of them that wait for each other."""
     epilogue_cost: int
     threads: int
     """1 inside a loop that is already parallel."""
@@ -237,100 +218,3 @@ def in_blocks(schedule: Schedule, loops: Loops, *, is_product: bool) -> Schedule
     most = max(block - schedule.depth_block // 2, TERMS_PER_BLOCK)
     has_few_sweeps = schedule.depth_block and not is_long_sum(ceil_div(terms, schedule.depth_block), most)
     return replace(schedule, sum_block=block, depth_block=schedule.depth_block if has_few_sweeps else 0)
-
-
-def reduction_schedules(loops: Loops, target: Target) -> list[Schedule]:
-    """One, or for a reduction that may turn out too short for its vectors, a second that runs across the rows."""
-    usual = schedule_loops(loops, target)
-    shortest, rows = SHORTEST_ALONG * usual.lanes, loops.parallel_loops
-    is_along = set(usual.columns) & set(loops.reduction_loops)
-    if not (is_along and rows and not loops.is_static(usual.columns)):
-        return [usual]
-    across = _blocked(loops, target, loops.merged(rows), usual.lanes, vectors=1, height=1)
-    return [replace(usual, shortest=shortest), across]
-
-
-def schedule_loops(loops: Loops, target: Target) -> Schedule:
-    """For elementwise work, reductions, pooling and depthwise convolution."""
-    lanes = target.vector_bytes // max(loops.itemsize, 4)
-    parallel, reduction = loops.parallel_loops, loops.reduction_loops
-    if not loops.extents:
-        return Schedule()
-    along = loops.merged(reduction)
-    inputs = loops.strides[: -loops.epilogue_operands] if reduction else loops.strides[1:]
-    is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
-    is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
-    is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
-    if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= lanes):
-        return _blocked(loops, target, along, lanes, vectors=MOST_VECTORS if loops.cost < CHEAP_BODY else 2, height=1)
-    columns = loops.merged(parallel)
-    if not reduction:
-        down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE]
-        crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
-        if crossing and loops.cost < COSTLIEST_TRANSPOSE:  # a transpose, done in registers
-            return _blocked(loops, target, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
-        return _blocked(loops, target, columns, lanes, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
-    is_window = len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along)
-    if is_window and loops.size(along) <= LARGEST_UNROLLED_WINDOW:
-        return _blocked(loops, target, columns, lanes, vectors=1, height=target.registers // 2, unrolled=along)
-    vectors = min(ceil_div(loops.size(columns), lanes), MOST_VECTORS)
-    return _blocked(loops, target, columns, lanes, vectors, height=TOTALS_PER_TILE // vectors)
-
-
-def _blocked(
-    loops: Loops,
-    target: Target,
-    columns: tuple[int, ...],
-    lanes: int,
-    vectors: int,
-    height: int,
-    unrolled: tuple[int, ...] = (),
-    rows: Sequence[int] = (),
-) -> Schedule:
-    """Choose the rows, and blocks that are worth a task each."""
-    others = [loop for loop in loops.parallel_loops if loop not in columns]
-    is_across = bool(columns) and columns[0] in loops.parallel_loops
-    tile_cycles = max(loops.size(loops.reduction_loops) * (loops.cost + STEP_OVERHEAD) * height // 2, 1)
-    tile_cycles = tile_cycles * vectors if is_across else ceil_div(tile_cycles, lanes)
-    column_tiles = ceil_div(loops.size(columns), lanes * vectors) if is_across else 1
-    is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
-    tile_cycles *= 2 if is_transposing else 1
-    total = tile_cycles * column_tiles * loops.size(others) // height
-    is_unbounded = loops.most_points == math.inf
-    threaded = loops.threads > 1 and (total >= PARALLEL_CYCLES or is_unbounded)
-    task_cycles = TASK_CYCLES if total >= PARALLEL_CYCLES else PARALLEL_CYCLES
-
-    rows = rows or (loops.merged(others) if is_unbounded and height == 1 else others[-1:])
-    while threaded and height == 1 and len(rows) < len(others):
-        if total * loops.size(rows) >= SHORTEST_TASK_CYCLES * loops.size(others):
-            break
-        rows = others[-len(rows) - 1 :]
-    row_block = column_block = 0
-    if is_transposing and rows and column_tiles * lanes * vectors > TRANSPOSE_COLUMNS:
-        column_block = max(TRANSPOSE_COLUMNS // (lanes * vectors), 1)
-    elif threaded and is_across and not loops.is_static(columns):
-        column_block = ceil_div(task_cycles, tile_cycles)
-    elif threaded and tile_cycles * column_tiles > TASKS_PER_ROW * TASK_CYCLES:
-        column_block = even_block(column_tiles, ceil_div(TASK_CYCLES, tile_cycles))
-    if threaded and rows:
-        row_block = TRANSPOSE_TILES if is_transposing else 1
-        if not is_unbounded:
-            wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
-            row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, row_block))
-    points = loops.size(loops.reduction_loops) * height * (lanes * vectors if is_across else 1)
-    grows = threaded and (is_unbounded or is_transposing)
-    return Schedule(
-        columns,
-        lanes,
-        vectors,
-        masks=loops.wants_masks(columns, target),
-        rows=tuple(rows),
-        height=height if rows else 1,
-        depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
-        unrolled=unrolled,
-        unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= CHEAP_BODY and not is_transposing,
-        row_block=row_block,
-        column_block=column_block,
-        task=task_cycles * points // tile_cycles if grows else 0,
-        parallel=threaded,
-    )

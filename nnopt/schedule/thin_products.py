@@ -42,6 +42,8 @@ def dots_margin(few: Dim, run: Dim, terms: Dim, lanes: int, *, instead_of_packin
     dot = length / typical(run) * ceil_div(typical(run), lanes) * DOT_PENALTY + JOINING_COST
     if instead_of_packing:
         most = min(int(length * TRANSPOSING_COST / (dot - length / lanes)), MOST_DOTS)
+    elif isinstance(few, int) and lanes < few < 2 * lanes:
+        most = int(2 * length / dot)
     else:
         most = min(int(length * NARROW_PENALTY / dot), lanes - 1)
     return dims.minimum(most - few, run - SHORTEST_DOT * lanes) + 1

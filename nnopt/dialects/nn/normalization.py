@@ -100,8 +100,11 @@ class Softmax(Normalize):
     name = "softmax"
 
     def expand(self, *operands: Expr) -> Expr:
-        (x,) = operands
-        weights = exp(x - reduce_max(x, self.over))
+        return self.with_weights(operands[0], exp, 1)
+
+    def with_weights(self, x: Expr, weigh: Operator, factor: float) -> Expr:
+        """`weigh` is the exponential times a `factor`."""
+        weights = weigh(x - reduce_max(x, self.over))
         return weights * (1 / reduce_sum(weights, self.over))
 
 
@@ -110,12 +113,15 @@ class LogSoftmax(Normalize):
     name = "log_softmax"
 
     def expand(self, *operands: Expr) -> Expr:
-        """The largest term is 1. It stays out of the sum, or it would round away a log-probability near zero."""
-        (x,) = operands
+        return self.with_weights(operands[0], exp, 1)
+
+    def with_weights(self, x: Expr, weigh: Operator, factor: float) -> Expr:
+        """The largest term stays out of the sum, or it would round away a log-probability near zero."""
         shifted = x - reduce_max(x, self.over)
         is_peak = equal(shifted, 0)
         other_peaks = reduce_sum(cast(is_peak, x.dtype), self.over) - 1
-        return shifted - log1p(reduce_sum(select(is_peak, 0, exp(shifted)), self.over) + other_peaks)
+        others = reduce_sum(select(is_peak, 0, weigh(shifted)), self.over)
+        return shifted - log1p((others if factor == 1 else others * (1 / factor)) + other_peaks)
 
 
 @dataclass(frozen=True)

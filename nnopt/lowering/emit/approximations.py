@@ -12,6 +12,7 @@ from xdsl.ir import Attribute
 
 from nnopt.lowering.emit.numbers import Number
 
+EXP_HEADROOM = 2.0**25
 _ROUND = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has so few bits that n * it is exact
 _WIDE_ROUND = 1.5 * 2**52
@@ -95,6 +96,16 @@ def softmax_weight(x: Number, headroom: int = 0) -> Number:
     shifted = x.fma(1 / math.log(2), _ROUND + 127 - headroom)
     r = (shifted - (_ROUND + 127 - headroom)).fma(-math.log(2), x)
     return _polynomial(r, _EXP_SHORT) * _power_of_two(shifted.convert("bitcast", i32))
+
+
+def raised_exp(x: Number) -> Number:
+    """e^x * EXP_HEADROOM for x <= 0. It is never subnormal where e^x is not 0, so one power of two serves."""
+    bias = 127 + math.log2(EXP_HEADROOM)
+    x = x.at_least(-bias * math.log(2))
+    shifted = x.fma(1 / math.log(2), _ROUND + bias)
+    n = shifted - (_ROUND + bias)
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(shifted.convert("bitcast", i32))
 
 
 def gelu(x: Number) -> Number:
@@ -191,12 +202,13 @@ def power(x: Number, y: Number) -> Number:
 
 
 COMPOSITES: dict[str, Callable[[Number], Number]] = {
+    "raised_exp": raised_exp,
     "gelu": gelu,
     "gelu_tanh": gelu_tanh,
     "sigmoid": lambda x: _over_logistic(x.like(1), x),
     "silu": lambda x: _over_logistic(x, x),
 }
-"""The scalar functions of the `nn` dialect that are cheaper as a whole than as their expansions."""
+"""The scalar functions that are cheaper as a whole than as their expansions."""
 
 _NARROW: dict[str, Callable[..., Number]] = {
     "math.atan": atan,

@@ -18,7 +18,8 @@ from nnopt.lowering.linalg_to_affine.nests import Evaluator
 from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
 from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt, column_runs, row_runs
 from nnopt.lowering.linalg_to_affine.sums import summing_loops
-from nnopt.schedule.loops import TRANSPOSE_HEIGHT, Schedule
+from nnopt.schedule.loops import Schedule
+from nnopt.schedule.nests import TRANSPOSE_HEIGHT
 from nnopt.schedule.products import is_rare_tile
 
 

@@ -79,6 +79,13 @@ def _lower_in_turn(kernel: KernelBuilder, order: Sequence[Apply], outputs: Targe
     def temporary(expr: Expr) -> Targets:
         return [(expr, kernel.empty(rows.capacity(expr.shape), expr.dtype).seen_through(rows.in_box))]
 
+    def in_place(expr: Expr) -> Targets:
+        """Costly work hides the wait for the output's memory, which the last nest then finds in the cache."""
+        (result, tensor), later = outputs[0], order[order.index(expr) :]
+        stays_put = all(isinstance(each.operator, nn.Elementwise | nn.Reduce) for each in later)
+        is_free = len(outputs) == 1 and result.type == expr.type and tensor not in kernel.stored.values()
+        return [(expr, tensor)] if stays_put and is_free else []
+
     for expr in order:
         if expr.operator.has_loops:
             last: Expr = expr
@@ -87,7 +94,7 @@ def _lower_in_turn(kernel: KernelBuilder, order: Sequence[Apply], outputs: Targe
             targets = temporary(last if _is_epilogue(expr, [last]) else expr)
             _lower_anchor(Epilogue(kernel, expr, targets, rows))
         elif not derived.isdisjoint(expr.operands) and expr.operator.name in WORTH_STORING and uses[expr] > 1:
-            targets = [] if kernel.is_stored(expr) else temporary(expr)
+            targets = [] if kernel.is_stored(expr) else in_place(expr) or temporary(expr)
             _map(kernel, targets, rows)
         else:
             targets = []

@@ -29,7 +29,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
-from nnopt.lowering.emit.attributes import SCHEDULE, SCHEDULES
+from nnopt.lowering.emit.attributes import SCHEDULES
 from nnopt.lowering.emit.builder import INDEX, Builder, segments
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import storage
@@ -38,7 +38,8 @@ from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 from nnopt.schedule.costs import body_cost
-from nnopt.schedule.loops import Loops, Schedule, in_blocks, reduction_schedules, schedule_loops
+from nnopt.schedule.loops import Loops, Schedule, in_blocks
+from nnopt.schedule.nests import schedule_loops
 
 
 @dataclass
@@ -184,6 +185,13 @@ class Generic:
     def cost(self) -> int:
         return body_cost((op.name for op in self.block.ops), len(self.inputs))
 
+    @property
+    def chain(self) -> int:
+        lengths: dict[object, int] = {}
+        for op in self.block.ops:
+            lengths[op] = body_cost([op.name], 0) + max((lengths.get(x.owner, 0) for x in op.operands), default=0)
+        return max(lengths.values(), default=0)
+
     def describe(self, target: Target, epilogue: Generic | None = None) -> Loops:
         written = [access for access, _ in (epilogue or self).outputs]
         later = [*written, *epilogue.accesses[1:]] if epilogue else []
@@ -196,6 +204,7 @@ class Generic:
             max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
             min((access.tensor.dtype.itemsize for access in accesses), default=4),
             self.cost,
+            self.chain,
             epilogue.cost if epilogue else 0,
             1 if self.builder.in_loop else target.threads,
         )
@@ -230,8 +239,8 @@ def generic(builder: Builder, target: Target, extents: Sequence[Dim]) -> Iterato
     """Parallel loops only."""
     with _body(builder, extents) as g:
         yield g
-    schedule = schedule_loops(g.describe(target), target)
-    g.emit().attributes[SCHEDULE] = ScheduleAttr(schedule)
+    schedules = schedule_loops(g.describe(target), target)
+    g.emit().attributes.update(zip(SCHEDULES, map(ScheduleAttr, schedules)))
 
 
 @contextmanager
@@ -261,7 +270,7 @@ def reduction(
         yield epilogue, epilogue.load(here)
     epilogue.emit()
     loops = g.describe(target, epilogue)
-    schedules = [plan(g, loops)] if plan else reduction_schedules(loops, target)
+    schedules = [plan(g, loops)] if plan else schedule_loops(loops, target)
     combiner = g.outputs[0][1].value.owner.name  # type: ignore[union-attr]
     for label, schedule in zip(SCHEDULES, schedules):
         if dtype == dtypes.F32 and combiner in ("arith.addf", "math.fma"):

@@ -1,19 +1,41 @@
 """An op as expressions of the primitives that the lowering has code for, in the types that they compute in."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
-from nnopt.lowering.emit.approximations import COMPOSITES
+from nnopt.lowering.emit.approximations import COMPOSITES, EXP_HEADROOM
 from nnopt.schedule.loops import FEWEST_TOTALS, LONG_REDUCTION
 
 
-def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False) -> Expr:
-    """The reductions inside a composite are `staged` if the composite is."""
+@dataclass(frozen=True)
+class _RaisedExp(nn.Elementwise):
+    """It is no op of the dialect, and exists only inside a group."""
+
+    name = "raised_exp"
+
+    def infer(self, *operands: Type) -> Type:
+        return operands[0]
+
+
+def _expansion(operator: nn.Operator, operands: Sequence[Expr]) -> Expr | None:
+    """A softmax raises its weights clear of the subnormal numbers, which cost more to get right and to compute with."""
+    if isinstance(operator, nn.Softmax | nn.LogSoftmax) and operands[0].dtype == dtypes.F32:
+        return operator.with_weights(operands[0], _RaisedExp(), EXP_HEADROOM)
+    return nn.expand(operator, operands)
+
+
+def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False, narrow: bool = False) -> Expr:
+    """The reductions inside a composite are `staged` if the composite is.
+
+    The terms of a softmax never cancel, so its sums stay `narrow`: blocks of float32 are accurate enough for them.
+    """
+    narrow = narrow or isinstance(operator, nn.Softmax | nn.LogSoftmax)
     staged = staged or (isinstance(operator, nn.AlongAxes) and operator.staged)
     dtype = operands[0].dtype if operands else None
     if operator.has_loops and operator.computes and dtype is not None:
@@ -25,7 +47,7 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
         over = tuple(axis for axis in operator.over if operands[0].shape[axis] != 1)
         inner = legalized(replace(operator, over=over[1:], staged=False), operands)
         return legalized(replace(operator, over=over[:1], staged=False), [inner])
-    if dtype == dtypes.F32 and _is_long_sum(operator, operands[0].shape):
+    if dtype == dtypes.F32 and not narrow and _is_long_sum(operator, operands[0].shape):
         return nn.cast(Apply(operator, [nn.cast(operands[0], dtypes.F64)]), dtype)
     has_code = operator.has_loops or operator.name in COMPOSITES
     is_kept = (
@@ -33,13 +55,15 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
         and (dtype == dtypes.F32 or isinstance(operator, nn.Narrow))
         and all(x.type.size != 0 for x in operands)
     )
-    expansion = None if is_kept else nn.expand(operator, operands)
+    expansion = None if is_kept else _expansion(operator, operands)
     if expansion is None:
         return Apply(operator, operands)
     done: dict[Expr, Expr] = {operand: operand for operand in operands}
     for expr in nn.post_order([expansion], done):
         assert isinstance(expr, Apply)
-        done[expr] = legalized(expr.operator, [done[operand] for operand in expr.operands], staged=staged)
+        done[expr] = legalized(
+            expr.operator, [done[operand] for operand in expr.operands], staged=staged, narrow=narrow
+        )
     return done[expansion]
 
 

@@ -6,15 +6,16 @@ It then takes in the views that feed it, and the elementwise work that only it u
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue, Use
 
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.dialects import nn
 from nnopt.rewrite import Pass, Patch, RulePass, analysis
-from nnopt.schedule.graphs import MOST_FUSED_OPS
+from nnopt.schedule.graphs import MOST_FUSED_OPS, MOST_PICKS
 
 _POINTWISE = (nn.Elementwise, nn.BatchNorm)
 _VIEWS = (nn.Transpose, nn.Broadcast)
@@ -101,7 +102,7 @@ def _absorb_producers(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> N
         reader = readers.pop() if len(readers) == 1 else None
         if reader is None or len(reader.members + cluster.members) > MOST_FUSED_OPS:
             continue
-        if all(_reads_once(use.operation, value) for value, use in uses):
+        if all(_reads_once(use.operation, value) for value, use in uses) or _is_picked_from(cluster, uses):
             reader.members = [*cluster.members, *reader.members]
             reader.views += cluster.views
             clusters.update(dict.fromkeys(cluster.members, reader))
@@ -117,6 +118,22 @@ def _reads_once(user: Operation, value: SSAValue) -> bool:
     assert isinstance(user, nn.Op)
     is_whole = user.operator.takes_epilogue or nn.type_of(value).size == nn.type_of(user.results[0]).size
     return is_whole and not user.operator.rereads
+
+
+def _is_picked_from(cluster: Cluster, uses: Sequence[tuple[SSAValue, Use]]) -> bool:
+    """Whether it gathers whole rows, of which a few gathers then pick what may be far fewer single elements."""
+
+    def is_by_rows(op: Operation) -> bool:
+        assert isinstance(op, nn.Op) and isinstance(op.operator, nn.Gather)
+        return op.operator.axis < nn.type_of(op.operands[0]).rank - 1
+
+    gathers, (value, _) = [op for op in cluster.members if _is(op, (nn.Gather,))], uses[0]
+    are_picks = all(each is value and _is(use.operation, (nn.Gather,)) and use.index == 0 for each, use in uses)
+    if not (gathers and are_picks and len(uses) <= MOST_PICKS and all(map(is_by_rows, gathers))):
+        return False
+    picked = sum(nn.type_of(use.operation.results[0]).size for _, use in uses)
+    is_most = dims.is_usually_at_least(picked, nn.type_of(value).size)
+    return not is_most and not any(is_by_rows(use.operation) for _, use in uses)
 
 
 def _outline(cluster: Cluster, position: dict[nn.Op, int]) -> Patch:

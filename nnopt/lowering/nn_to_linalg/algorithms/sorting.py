@@ -16,7 +16,7 @@ from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.algorithms import fewest_for_radix, sorting_group, sorts_in_groups
+from nnopt.schedule.algorithms import fewest_for_radix, shortest_in_groups, sorting_group
 
 
 @algorithm(nn.ArgSort)
@@ -24,9 +24,12 @@ def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
     kernel, out, (x,) = epilogue.kernel, epilogue.result, epilogue.anchor.operands
     size, count = x.shape[operator.axis], operator.count
     key = nn.bit_not(nn.sort_key(x)) if operator.descending else nn.sort_key(x)
-    select = _sort_in_groups if sorts_in_groups(size, count) else _sort_rows_together
     for is_many in kernel.builder.either(count, fewest_for_radix(size), roots(out)):
-        (sort_by_digits if is_many else select)(kernel, out, operator.axis, count, key)
+        if is_many:
+            sort_by_digits(kernel, out, operator.axis, count, key)
+            continue
+        for is_long in kernel.builder.either(size, shortest_in_groups(size, count), roots(out)):
+            (_sort_in_groups if is_long else _sort_rows_together)(kernel, out, operator.axis, count, key)
 
 
 class _Selection:

@@ -25,6 +25,7 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 }
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _CROP = "tf_crop_and_resize"
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,15 @@ class _Axis:
         return whole if isinstance(whole, int) and whole * bottom == top else None
 
     @property
-    def grows(self) -> bool:
+    def turn(self) -> tuple[bool, float]:
+        """Axes go in this order. The last costs most per element, so it goes where x is smallest.
+
+        That is after the other axes that may shrink, and before those that grow. A short one is seldom resized at all.
+        """
         top = self.scale[0]
-        return top >= 1 if isinstance(top, float) else dims.is_at_least(self.new, self.old)
+        if top >= 1 if isinstance(top, float) else dims.is_at_least(self.new, self.old):
+            return True, -self.index
+        return False, self.index if dims.bounds(self.new)[1] > _MOST_CHANNELS else math.inf
 
     def coordinates(self, transform: str, region: tuple[Expr, Expr] | None) -> Expr:
         """Where each new element lies among the old."""
@@ -224,8 +231,7 @@ def resize(
             x, dtypes.F64 if dtype == dtypes.F64 or (dtype.itemsize > 2 and dtype != dtypes.F32) else dtypes.F32
         )
     is_outside: list[Expr] = []
-    # The last axis costs most per element, so it goes while x is smallest: after all that may shrink, or else first.
-    for i, axis in sorted(enumerate(plan), key=lambda pair: (pair[1].grows, -pair[0] if pair[1].grows else pair[0])):
+    for i, axis in sorted(enumerate(plan), key=lambda pair: pair[1].turn):
         region = None
         if transform == _CROP and roi is not None and roi.type.size != 0:
             start, end = (forms.cast(forms.item(roi, 0, at), dtypes.F64) for at in (i, len(plan) + i))

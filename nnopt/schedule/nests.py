@@ -1,0 +1,146 @@
+"""Schedules for the nests that are not products."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import ceil_div
+from nnopt.core.target import Target
+from nnopt.schedule.loops import PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block
+from nnopt.schedule.products import lanes_of
+
+SHORTEST_TASK_CYCLES = 500
+"""Loops are merged into the rows until one step of the remaining ones takes this long."""
+TASKS_PER_ROW = 4
+"""A row of tiles that is worth more tasks than this is cut into blocks of columns."""
+CHEAP_BODY = 8
+"""A body with fewer operations gains from being written out more often; a longer one hides its own latency."""
+LONG_CHAIN, COSTLIEST_PAIRED = 12, 48
+"""A body with so long a chain of operations, such as a polynomial, takes vectors of two registers, if it is not too big.
+
+LLVM then writes the two chains step by step, and each fills the other's waits.
+"""
+COSTLIEST_TRANSPOSE = 30
+"""With more operations than this, the strided loads no longer matter, and four copies of the body would."""
+TRANSPOSE_HEIGHT, SHORTEST_TRANSPOSE = 4, 8
+"""A transpose works on blocks of four rows, and needs two such blocks to pay."""
+TRANSPOSE_COLUMNS, TRANSPOSE_TILES = 64, 16
+"""A block of so many columns touches few enough cache lines to keep them, and one of so many tiles uses them up."""
+LARGEST_UNROLLED_WINDOW = 11
+"""The longest row of a window that is written out, so that neighbouring outputs share its loads."""
+MOST_VECTORS, TOTALS_PER_TILE = 4, 8
+"""Eight independent totals hide the latency of adding. They lie side by side where they can, up to two cache lines."""
+STEP_OVERHEAD = 2
+"""The operations that each step of a loop costs beside its body."""
+FEWEST_TURNED = 2
+"""In vectors: loops that are shorter than this would be no better as columns than a few that are dense."""
+
+
+def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
+    """For elementwise work, reductions, pooling and depthwise convolution.
+
+    Where the columns may turn out too few for their vectors, there is a second schedule, whose vectors run elsewhere.
+    """
+    usual = _usual(loops, target)
+    lanes, reduction = lanes_of(loops.itemsize, target), loops.reduction_loops
+    others = [loop for loop in loops.parallel_loops if loop not in usual.columns]
+    is_along = bool(set(usual.columns) & set(reduction))
+    is_cheap = not reduction and loops.cost < CHEAP_BODY
+    if is_along or not reduction:
+        columns, rows = loops.merged(others), () if is_along else usual.columns
+    else:
+        columns, rows = loops.merged(reduction), ()
+    shortest, extent = lanes if is_along else lanes // 2, dims.product(loops.extents[loop] for loop in usual.columns)
+    is_worthwhile = not is_cheap or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
+    if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
+        return [usual]
+    turned = _blocked(loops, target, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
+    return [turned] if dims.is_at_least(shortest - 1, extent) else [replace(usual, shortest=shortest), turned]
+
+
+def _usual(loops: Loops, target: Target) -> Schedule:
+    lanes = lanes_of(loops.itemsize, target)
+    paired = 2 if LONG_CHAIN <= loops.chain <= loops.cost <= COSTLIEST_PAIRED else 1
+    parallel, reduction = loops.parallel_loops, loops.reduction_loops
+    if not loops.extents:
+        return Schedule()
+    along = loops.merged(reduction)
+    inputs = loops.strides[: -loops.epilogue_operands] if reduction else loops.strides[1:]
+    is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
+    is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
+    is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
+    if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= lanes):
+        vectors = MOST_VECTORS if loops.cost < CHEAP_BODY else 2 // paired
+        return _blocked(loops, target, along, lanes * paired, vectors, height=1)
+    columns = loops.merged(parallel)
+    if not reduction:
+        down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE]
+        crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
+        if crossing and loops.cost < COSTLIEST_TRANSPOSE:  # a transpose, done in registers
+            return _blocked(loops, target, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
+        return _blocked(loops, target, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
+    is_window = len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along)
+    if is_window and loops.size(along) <= LARGEST_UNROLLED_WINDOW:
+        return _blocked(loops, target, columns, lanes, vectors=1, height=target.registers // 2, unrolled=along)
+    vectors = min(ceil_div(loops.size(columns), lanes), MOST_VECTORS)
+    return _blocked(loops, target, columns, lanes, vectors, height=TOTALS_PER_TILE // vectors)
+
+
+def _blocked(
+    loops: Loops,
+    target: Target,
+    columns: tuple[int, ...],
+    lanes: int,
+    vectors: int,
+    height: int,
+    unrolled: tuple[int, ...] = (),
+    rows: Sequence[int] = (),
+) -> Schedule:
+    """Choose the rows, and blocks that are worth a task each."""
+    others = [loop for loop in loops.parallel_loops if loop not in columns]
+    is_across = bool(columns) and columns[0] in loops.parallel_loops
+    tile_cycles = max(loops.size(loops.reduction_loops) * (loops.cost + STEP_OVERHEAD) * height // 2, 1)
+    tile_cycles = tile_cycles * vectors if is_across else ceil_div(tile_cycles, lanes)
+    column_tiles = ceil_div(loops.size(columns), lanes * vectors) if is_across else 1
+    is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
+    tile_cycles *= 2 if is_transposing else 1
+    total = tile_cycles * column_tiles * loops.size(others) // height
+    is_unbounded = loops.most_points == math.inf
+    threaded = loops.threads > 1 and (total >= PARALLEL_CYCLES or is_unbounded)
+    task_cycles = TASK_CYCLES if total >= PARALLEL_CYCLES else PARALLEL_CYCLES
+
+    rows = rows or (loops.merged(others) if is_unbounded and height == 1 else others[-1:])
+    while threaded and height == 1 and len(rows) < len(others):
+        if total * loops.size(rows) >= SHORTEST_TASK_CYCLES * loops.size(others):
+            break
+        rows = others[-len(rows) - 1 :]
+    row_block = column_block = 0
+    if is_transposing and rows and column_tiles * lanes * vectors > TRANSPOSE_COLUMNS:
+        column_block = max(TRANSPOSE_COLUMNS // (lanes * vectors), 1)
+    elif threaded and is_across and not loops.is_static(columns):
+        column_block = ceil_div(task_cycles, tile_cycles)
+    elif threaded and tile_cycles * column_tiles > TASKS_PER_ROW * TASK_CYCLES:
+        column_block = even_block(column_tiles, ceil_div(TASK_CYCLES, tile_cycles))
+    if threaded and rows:
+        row_block = TRANSPOSE_TILES if is_transposing else 1
+        if not is_unbounded:
+            wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
+            row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, row_block))
+    points = loops.size(loops.reduction_loops) * height * (lanes * vectors if is_across else 1)
+    grows = threaded and (is_unbounded or is_transposing)
+    return Schedule(
+        columns,
+        lanes,
+        vectors,
+        masks=loops.wants_masks(columns, target) and (bool(loops.reductions) or loops.cost >= CHEAP_BODY),
+        rows=tuple(rows),
+        height=height if rows else 1,
+        depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
+        unrolled=unrolled,
+        unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= CHEAP_BODY and not is_transposing,
+        row_block=row_block,
+        column_block=column_block,
+        task=task_cycles * points // tile_cycles if grows else 0,
+        parallel=threaded,
+    )
