@@ -18,6 +18,11 @@ PARALLEL_CYCLES = 12_000
 """Below this much work, starting the other threads and moving the data between caches costs more than it saves."""
 TASK_CYCLES = 3_000
 """A task of this length makes the cost of claiming it small, and still leaves enough tasks to even the threads out."""
+LONG_CHAIN = 12
+"""So many operations that wait for each other, as in a polynomial, take vectors of several registers.
+
+LLVM then writes the chains of those registers step by step, and each fills the others' waits.
+"""
 WIDEST_SPAN = 3
 """Lanes that lie within so many vectors are loaded together and shuffled, and any others one by one."""
 LONG_REDUCTION = 2048
@@ -84,6 +89,8 @@ class Schedule:
     """Fetch what a tile's epilogue reads and writes before its reduction starts."""
     unroll_epilogue: bool = False
     """Run the epilogue on the totals in their registers, not as a loop over the rows, which is less code."""
+    wide_epilogue: bool = False
+    """In that loop, take a row as one long vector, whose parts then hide each other's latency."""
     parallel: bool = False
 
     def repeats_rows_of(self, extents: Sequence[Dim]) -> bool:
@@ -177,6 +184,9 @@ class Loops:
 
     def is_static(self, loops: Sequence[int]) -> bool:
         return dims.is_static(self.extents[loop] for loop in loops)
+
+    def has_dense_epilogue(self, columns: Sequence[int]) -> bool:
+        return all(strides[loop] in (0, 1) for strides in self.strides[-self.epilogue_operands :] for loop in columns)
 
     def wants_masks(self, columns: Sequence[int], target: Target) -> bool:
         """For any other CPU or any narrower element, LLVM would make a branch of each lane."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import ceil_div
 from nnopt.core.target import Target
-from nnopt.schedule.loops import PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block
+from nnopt.schedule.loops import LONG_CHAIN, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block
 from nnopt.schedule.products import lanes_of
 
 SHORTEST_TASK_CYCLES = 500
@@ -16,11 +16,8 @@ TASKS_PER_ROW = 4
 """A row of tiles that is worth more tasks than this is cut into blocks of columns."""
 CHEAP_BODY = 8
 """A body with fewer operations gains from being written out more often; a longer one hides its own latency."""
-LONG_CHAIN, COSTLIEST_PAIRED = 12, 48
-"""A body with so long a chain of operations, such as a polynomial, takes vectors of two registers, if it is not too big.
-
-LLVM then writes the two chains step by step, and each fills the other's waits.
-"""
+COSTLIEST_PAIRED = 48
+"""A body with more operations would run out of registers with vectors of two."""
 COSTLIEST_TRANSPOSE = 30
 """With more operations than this, the strided loads no longer matter, and four copies of the body would."""
 TRANSPOSE_HEIGHT, SHORTEST_TRANSPOSE = 4, 8

@@ -6,7 +6,16 @@ from dataclasses import replace
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
-from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block, typical
+from nnopt.schedule.loops import (
+    L1_BYTES,
+    LONG_CHAIN,
+    PARALLEL_CYCLES,
+    TASK_CYCLES,
+    Loops,
+    Schedule,
+    even_block,
+    typical,
+)
 
 ACCUMULATORS_IN_FLIGHT = 8
 """Two multiply-add units with a latency of four cycles need this many independent sums."""
@@ -163,6 +172,7 @@ def schedule_product(
         height=height if rows else 1,
         repeats_rows=not loops.is_static(rows),
         unroll_epilogue=loops.epilogue_cost <= (LONGEST_UNROLLED_EPILOGUE if is_short else 1),
+        wide_epilogue=loops.epilogue_cost >= LONG_CHAIN and loops.has_dense_epilogue(columns),
         depth=loops.merged(reduction),
         depth_unroll=unroll,
         paired=tuple(paired),

@@ -46,6 +46,12 @@ class TileAt(NamedTuple):
         """Where each of the tile's vectors starts, counted from the tile's first column."""
         return list(itertools.accumulate(self.run.parts[:-1], initial=0))
 
+    def joined(self) -> "TileAt":
+        """With one vector in the place of its whole ones."""
+        widest = max(self.run.parts)
+        whole, rest = self.run.parts.count(widest), [width for width in self.run.parts if width < widest]
+        return self._replace(run=replace(self.run, parts=(whole * widest, *rest)))
+
 
 @dataclass(frozen=True)
 class Sweep:

@@ -138,7 +138,7 @@ class Tiler:
         vectors = self._vectors(self.columns, column)
         is_ragged = schedule.repeats_rows and not isinstance(self.rows, int)
 
-        def points(number: Dim) -> list[Point]:
+        def points(number: Dim, vectors: Sequence[Point] = vectors) -> list[Point]:
             down = self._split(schedule.rows, number)
             return [vector.with_loops({**at, **down}) for vector in vectors]
 
@@ -191,8 +191,9 @@ class Tiler:
             spill = sweep.partial
         for (i, start, _), total in zip(slots, totals):
             builder.store(total.value, spill, [slot, i, start])
+        column = column.joined() if schedule.wide_epilogue else column
         for number in builder.loop(0, count):
-            for start, point in zip(column.starts, points(first + number)):
+            for start, point in zip(column.starts, points(first + number, self._vectors(self.columns, column))):
                 self.epilogue.store_results(point, {argument: builder.load(spill, [slot, number, start], point.width)})
 
     def _fresh(self, width: int) -> Cell:

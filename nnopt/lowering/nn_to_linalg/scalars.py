@@ -109,6 +109,8 @@ def _on_floats(name: str, x: Number, *others: Number) -> Number:
             return x.compare(f"o{name}", *others)
         case "abs":
             return abs(x)
+        case "pow" if others[0].value is x.like(2.0).value:
+            return x * x
         case "pow":  # x ** 2 - x * x must be 0, even where the square lies midway between two floats
             return others[0].equals(2).choose(x * x, x.apply("math.powf", *others))
         case _ if name in COMPOSITES:

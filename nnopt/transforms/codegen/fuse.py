@@ -61,6 +61,9 @@ def _continues(op: Operation, value: SSAValue) -> bool:
         users = _users(op)
         leads_on = len(users) == 1 and not _is(users[0], (nn.Reshape,)) and _continues(users[0], op.results[0])
         return leads_on and Regrouping(old, new).is_affine
+    if isinstance(op.operator, nn.Cast) and op.operator.dtype.itemsize > nn.type_of(value).dtype.itemsize:
+        users = [use.operation for use in value.uses]
+        return not any(_is(user, (nn.Conv, nn.Einsum)) for user in users)  # it is stored for them, and narrower
     return isinstance(op.operator, _POINTWISE) and old == new
 
 
