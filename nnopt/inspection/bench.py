@@ -10,9 +10,10 @@ import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.progress import report_progress
 from nnopt.core.system.calls import peak_memory
 from nnopt.inspection.arrays import compare
-from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.runtime.model import Model, tensors_of
 from nnopt.sources.formats import is_built, is_mlir, opened
@@ -23,10 +24,10 @@ WARM_UP = 0.2
 
 
 def run(subject: Subject, feeds: Feeds, *, cache: bool | None = None) -> dict[str, Array]:
-    progress.info("compiling")
+    report_progress("compiling")
     model = subject.compile(cache=cache)
     model.prepare(feeds)
-    progress.info("running")
+    report_progress("running")
     return dict(tensors_of(model, feeds))
 
 
@@ -71,7 +72,7 @@ def repeat(call: Callable[[], object], seconds: float, fewest: int = FEWEST_RUNS
 
 
 def _timing(engine: str, compile: float, call: Callable[[], object], seconds: float) -> Timing:
-    progress.info("timing %s", engine)
+    report_progress(f"timing {engine}")
     repeat(call, seconds * WARM_UP, fewest=1)
     times = repeat(call, seconds)
     p50, p90, p99 = map(float, np.percentile(times, [50, 90, 99]))
@@ -84,7 +85,7 @@ def bench(
     """The engines take turns, since an idle one's threads may spin. Ours can run `as_step` of a stream."""
     if with_onnxruntime:
         _require_onnxruntime(subject)
-    progress.info("compiling")
+    report_progress("compiling")
     start = perf_counter()
     model = subject.compile()
     arena = model.prepare(feeds)

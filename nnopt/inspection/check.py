@@ -19,6 +19,7 @@ from nnopt.core import dtypes
 from nnopt.core.dice import loaded_dice
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
+from nnopt.core.progress import report_progress
 from nnopt.core.system.files import atomic_text
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import write_module
@@ -26,7 +27,7 @@ from nnopt.inspection.arrays import TOLERANCE, Difference, compare, write_arrays
 from nnopt.inspection.excerpts import Case, ancestors, computing_ops, excerpt, outermost
 from nnopt.inspection.flow import title_of
 from nnopt.inspection.leeway import compare_outputs, reference_outputs
-from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.pipeline.compiler import optimizers_of
 from nnopt.rewrite import Patch, Step
 from nnopt.runtime.model import tensors_of
@@ -80,17 +81,17 @@ def check(
     whole = Case(subject.module(feeds), feeds)
     if expected is None and (exact := _at_full_precision(subject, whole.module)):
         verdict = check(exact, feeds, tolerance=tolerance, find_nan=find_nan)
-        progress.info("compiling with less precision")
+        report_progress("compiling with less precision")
         pairs = zip(tensors_of(subject.compile(), feeds), _reference(whole))
         return replace(verdict, costs=[compare(name, got, wanted, tolerance) for (name, got), wanted in pairs])
-    progress.info("compiling")
+    report_progress("compiling")
     model = subject.compile()
     named = tensors_of(model, feeds)
     got, names, results = dict(named), [name for name, _ in named], [array for _, array in named]
     if nn.is_lowered(whole.module) and (expected is None or find_nan):
         raise Error("a lowered module has no reference; check it with --expect, or check the model that it came from")
     if expected is None:
-        progress.info("running the reference")
+        report_progress("running the reference")
         outputs = compare_outputs(whole.module, feeds, results, _reference(whole), tolerance)
     else:
         _check_expected(expected, names)
@@ -135,7 +136,7 @@ def _has_nan(array: Array) -> bool:
 
 
 def first_nan(case: Case) -> FirstNan | None:
-    progress.info("looking for NaN")
+    report_progress("looking for NaN")
     signature = nn.signature_of(nn.entry_of(case.module))
     arrays = signature.accept(case.feeds)
     found = [FirstNan("input", (port.name,)) for port, array in zip(signature.inputs, arrays) if _has_nan(array)]
@@ -183,7 +184,7 @@ class _Search:
 
     def wrong_rule(self, steps: list[Step]) -> Cause:
         def is_wrong_after(step: Step) -> bool:
-            progress.info("bisecting the patches: %d of %d", step.number, len(steps))
+            report_progress(f"bisecting the patches: {step.number} of {len(steps)}")
             return self.is_wrong(self.after(step.number)[0])
 
         culprit = steps[bisect_left(steps, True, hi=len(steps) - 1, key=is_wrong_after)]
@@ -208,7 +209,7 @@ class _Search:
         ops = computing_ops(optimized.module)
 
         def is_wrong_up_to(index: int) -> bool:
-            progress.info("bisecting the kernels: %d of %d", index + 1, len(ops))
+            report_progress(f"bisecting the kernels: {index + 1} of {len(ops)}")
             return self.miscompiles(excerpt(optimized, ops[: index + 1]), as_it_is)
 
         if (index := bisect_left(range(len(ops)), True, key=is_wrong_up_to)) == len(ops):
@@ -228,7 +229,7 @@ class _Search:
 
     def smallest(self, case: Case, roots: Iterable[SSAValue], subject: Subject) -> Case | None:
         """The least of the graph before these values that still shows a difference."""
-        progress.info("making a reproducer")
+        report_progress("making a reproducer")
         tried: set[nn.Op] = set()
         for depth in _DEPTHS:
             if (ops := ancestors(roots, depth)) != tried and self.miscompiles(part := excerpt(case, ops), subject):

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation
 
+from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.signature import Port
 from nnopt.core.system.collector import paused_gc
@@ -17,7 +18,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.text.weights import ExactPrinter
 from nnopt.inspection.flow import Flow, flow_of
 from nnopt.inspection.profile import Profile, count_parameters, measure
-from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.lowering import stages
 from nnopt.pipeline.compiler import Options, compile_module, optimizers_of
 from nnopt.rewrite import Step
@@ -55,7 +56,7 @@ class Explanation:
 
 
 def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanation:
-    progress.info("reading the model")
+    report_progress("reading the model")
     module = subject.module(feeds)
     parameters, listings = count_parameters(module), [_listing("source", module)]
     before, after, steps = None, None, []
@@ -63,7 +64,7 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
         signature = nn.signature_of(nn.entry_of(module))
         sizes = signature.bind(signature.accept(feeds))
         before = flow_of(nn.entry_of(module), sizes)
-        progress.info("optimizing")
+        report_progress("optimizing")
         optimizers = optimizers_of(subject.options)
         session = optimizers["nn"].session()
         for stage, optimizer in optimizers.items():
@@ -76,7 +77,7 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
         if stage.is_lowered and stage is not stages.LOOPS:  # which differs from the next only in its allocations
             listings.append(_listing(stage.name, module))
 
-    progress.info("compiling")
+    report_progress("compiling")
     program = compile_module(module, Options(subject.target, Settings(optimize=False), profile=True), record)
     profile = measure(program, feeds, parameters, seconds)
     listings.append(_llvm_listing(program.llvm_ir, profile))

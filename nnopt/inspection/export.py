@@ -9,9 +9,10 @@ from typing import Any
 from nnopt import api
 from nnopt.core.dice import loaded_dice
 from nnopt.core.errors import Error
+from nnopt.core.progress import report_progress
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.leeway import compare_outputs, reference_outputs
-from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.export.reading import read_for_export
 from nnopt.onnx.export.restraint import Restraint
 from nnopt.onnx.export.writing import draft_of
@@ -42,14 +43,14 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
     source: Any = opened(subject.source)
     if is_mlir(source):
         raise Error("ONNX is written only for an ONNX model; name the output .mlir to get the optimized text")
-    progress.info("reading the model")
+    report_progress("reading the model")
     module, original = read_for_export(source, subject.shapes)
-    progress.info("optimizing")
+    report_progress("optimizing")
     settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
     optimizer = declutter_with(subject.passes, settings)
     optimizer.passes = list(map(Restraint(module, original).on, optimizer.passes))
     optimizer.optimize(module)
-    progress.info("writing")
+    report_progress("writing")
     draft = draft_of(module, original)
     before, after = (
         Counter(node.op_type for node in nodes) for nodes in (original.proto.graph.node, draft.model.graph.node)
@@ -65,7 +66,7 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
     def counts() -> Counter[str]:
         return Counter(op.name for op in computing_ops(module))
 
-    progress.info("optimizing")
+    report_progress("optimizing")
     module = api.load(subject.source, shapes=subject.shapes)
     before = counts()
     declutter_with(subject.passes, subject.settings).optimize(module)
@@ -76,7 +77,7 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
 
 @loaded_dice()
 def _agreement(subject: Subject, optimized: Source, feeds: Feeds) -> float:
-    progress.info("running the reference")
+    report_progress("running the reference")
     module = subject.module(feeds)
     after, before = (reference_outputs(read_for_call(source, feeds), feeds) for source in (optimized, module))
     differences = compare_outputs(module, feeds, after, before)

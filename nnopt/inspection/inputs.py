@@ -10,11 +10,12 @@ from nnopt import reference
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.progress import report_progress
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.inspection.drawing import draw, inputs_for, sizes_for, step_sizes, with_past_in_use
-from nnopt.inspection.subject import Subject, progress
+from nnopt.inspection.subject import Subject
 from nnopt.lowering.nn_to_linalg.growths import with_growths
 from nnopt.sources.loading import read_module
 
@@ -22,7 +23,7 @@ _KEEPING_VALUES = (*nn.VIEWS, nn.Concat, nn.Cast)
 
 
 def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
-    progress.info("reading the model")
+    report_progress("reading the model")
     module = _module_of(subject, seed)
     if nn.is_lowered(module):
         from nnopt.lowering.emit.attributes import signature_of
@@ -48,7 +49,7 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
 
 def step_inputs(subject: Subject, past: int, seed: int = 0) -> dict[str, Array]:
     """Those of a decoder that takes one token after so many."""
-    progress.info("reading the model")
+    report_progress("reading the model")
     nn.require_nn_stage(module := _module_of(subject, seed), "measured by steps")
     signature, _ = with_growths(function := nn.entry_of(module))
     sizes = sizes_for(signature, step_sizes(signature, past))

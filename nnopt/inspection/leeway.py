@@ -15,9 +15,10 @@ from nnopt import reference
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.progress import report_progress
 from nnopt.dialects import nn
 from nnopt.inspection.arrays import Difference, compare
-from nnopt.inspection.subject import Feeds, progress
+from nnopt.inspection.subject import Feeds
 from nnopt.rewrite.sensitivity import END_THE_REACH
 
 LONG_SUM_ERROR, MARGIN = 1e-6, 4
@@ -37,7 +38,7 @@ def compare_outputs(
     differences = [compare(*each, tolerance) for each in zip(names, got, expected)]
     if tolerance is not None or all(difference.agrees for difference in differences):
         return differences
-    progress.info("measuring how much the model magnifies rounding")
+    report_progress("measuring how much the model magnifies rounding")
     try:
         disturbed = _disturbed(module, feeds)
     except Error:  # as when a disturbed value becomes an index

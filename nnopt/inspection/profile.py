@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
+from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
@@ -17,7 +18,7 @@ from nnopt.core.system.files import atomic_text
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
-from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.carrying import growing_axes
 from nnopt.runtime.executable import Call, Executable
@@ -71,7 +72,7 @@ class Profile:
 
 def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0, as_step: bool = False) -> Profile:
     """`as_step` of a stream, the outputs that continue an input grow in place."""
-    progress.info("compiling")
+    report_progress("compiling")
     module = subject.module(feeds)
     parameters = count_parameters(module)
     program = compile_module(module, replace(subject.options, profile=True))
@@ -104,7 +105,7 @@ def measure(
     arrays = program.signature.accept(feeds)
     call, arrays, _buffers = _in_place(executable, arrays) if as_step else (executable.bind(arrays), arrays, None)
     sizes = call.sizes
-    progress.info("timing the kernels")
+    report_progress("timing the kernels")
     repeat(lambda: call.profile(arrays, sizes), seconds * WARM_UP, fewest=1)
     samples: deque[list[float]] = deque(maxlen=_MOST_SAMPLES)
     repeat(lambda: samples.append(call.profile(arrays)), seconds)

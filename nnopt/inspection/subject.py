@@ -1,6 +1,5 @@
 """A model with the options that it is compiled under, which is what every command looks at."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
     from nnopt.runtime.model import Model
 
 Feeds = Mapping[str, Array]
-
-progress = logging.getLogger("nnopt.progress")
-"""Says, at the level INFO, what a long job is doing."""
 
 
 @dataclass(frozen=True)

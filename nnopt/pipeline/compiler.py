@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.errors import Error
 from nnopt.core.program import Program
+from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
 from nnopt.core.system.collector import paused_gc
 from nnopt.core.target import Target
@@ -90,6 +91,7 @@ PIPELINE: tuple[Optimization | Conversion, ...] = (
     Conversion("nn-linalg-to-affine", MEMREF, LOOPS, to_affine, ("plain",)),
     Conversion("nn-plan-arena", LOOPS, AFFINE, plan_arena, ("fenced",)),
 )
+_STEPS = len(PIPELINE) + 1
 
 
 def optimizers_of(options: Options) -> dict[str, Optimizer]:
@@ -105,6 +107,7 @@ def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer 
     first = names.index(current.name) + 1 if current.is_lowered else 0
     with paused_gc(), blaming_input(current):
         for phase in PIPELINE[first : names.index(stage) + 1]:
+            report_progress(f"compiling, step {names.index(phase.gives.name) + 1} of {_STEPS}: {phase.name}")
             phase.run(module, options)
             if current.is_lowered:  # it came from outside, and may hold what only a later stage refuses
                 stages.verify(module)
@@ -116,6 +119,7 @@ def compile_module(module: ModuleOp, options: Options, after_phase: Observer | N
     """The module is used up. One that is already lowered keeps the target that it was lowered for."""
     with paused_gc(), blaming_input(stages.stage_of(module)):
         lower(module, PIPELINE[-1].gives.name, options, after_phase)
+        report_progress(f"compiling, step {_STEPS} of {_STEPS}: machine code")
         return to_program(module, profile=options.profile)
 
 

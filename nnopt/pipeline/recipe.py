@@ -10,6 +10,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.outsiders import noting_outsiders
 from nnopt.core.program import Program
+from nnopt.core.progress import report_progress, showing_progress
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
@@ -94,7 +95,8 @@ class Recipe:
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
         start = time.perf_counter()
-        with paused_gc(), noting_outsiders() as outsiders:
+        with showing_progress(), paused_gc(), noting_outsiders() as outsiders:
+            report_progress(f"reading {self.snapshot.name}")
             image = Image.build(self._compile(example), store)
         trim_heap()
         inputs = ", ".join(map(str, image.program.signature.inputs))

@@ -148,8 +148,10 @@ def winograd_tile(batch: int, height: int, width: int, channels: int, filters: i
 
 @dataclass(frozen=True)
 class WinogradBlocks:
-    tiles: int
-    """The most that are multiplied at a time."""
+    most: int
+    """The most tiles that are multiplied at a time."""
+    tiles: Dim
+    """How many are, in all blocks but the last."""
     shared: bool
     """Transform all tiles first, so that threads can share the filters too; otherwise a block stays in one cache."""
     filters: int
@@ -165,20 +167,21 @@ def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, tar
     )
     height = tallest(panel // lanes_of(4, target), target)
     panels = ceil_div(filters, panel)
-    chunk = panel * max(
-        n for n in (1, 2, 3) if panels % n == 0 and (n < 3 or n * panel <= WIDEST_CHUNK * lanes_of(4, target))
-    )
     parallel = target.threads > 1 and _cycles(tiles * positions * channels * filters) >= PARALLEL_CYCLES
     threads = target.threads if parallel else 1
-    fitting = max(
-        int(target.l2_bytes * BLOCK_SHARE_OF_L2) // (positions * 4 * (channels + chunk)), FEWEST_FIXED * height
-    )
+    is_scarce = typical(tiles) * panels < FEWEST_PER_THREAD * height * threads and threads > panels // 2
+    widths = (n for n in (1, 2, 3) if panels % n == 0 and (n < 3 or n * panel <= WIDEST_CHUNK * lanes_of(4, target)))
+    chunk = panel * (1 if is_scarce else max(widths))
+    fitting = int(target.l2_bytes * BLOCK_SHARE_OF_L2) // (positions * 4 * (channels + chunk))
+    fitting = max(fitting, FEWEST_FIXED * height)
+    for_each_thread = ceil_div(threads, ceil_div(filters, chunk))  # blocks, if threads share the filters
     if count is None:
-        most = max(fitting // height, FEWEST_OPEN) * height
-        return WinogradBlocks(most, channels * filters > SHARED_WEIGHTS, chunk, panel, parallel)
-    if count < FEWEST_PER_THREAD * height * threads and (count <= fitting or threads > 1):
-        return WinogradBlocks(count, True, chunk, panel, parallel)
-    return WinogradBlocks(even_block(count, fitting, threads), False, chunk, panel, parallel)
+        most, shared = max(fitting // height, FEWEST_OPEN) * height, channels * filters > SHARED_WEIGHTS
+        blocks = dims.maximum(ceil_div(tiles, most), for_each_thread if shared else threads)
+        return WinogradBlocks(most, dims.maximum(ceil_div(tiles, blocks), 1), shared, chunk, panel, parallel)
+    shared = count < FEWEST_PER_THREAD * height * threads and (count <= fitting or threads > 1)
+    size = max(count // for_each_thread, 1) if shared else even_block(count, fitting, threads)
+    return WinogradBlocks(size, size, shared, chunk, panel, parallel)
 
 
 @dataclass(frozen=True)

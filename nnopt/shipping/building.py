@@ -7,6 +7,7 @@ from pathlib import Path
 import nnopt
 from nnopt.core.errors import Error
 from nnopt.core.program import Program
+from nnopt.core.progress import report_progress
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.signature import NeedsExample, Signature
@@ -14,7 +15,7 @@ from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.files import atomic_output
 from nnopt.core.target import Target, best_preset, target_named
 from nnopt.dialects import nn
-from nnopt.inspection.subject import Feeds, Subject, progress
+from nnopt.inspection.subject import Feeds, Subject
 from nnopt.pipeline.compiler import compile_module
 from nnopt.runtime.image import Image
 from nnopt.runtime.stored.container import write_container
@@ -71,7 +72,7 @@ def _write_built_file(
 
 
 def _compile(subject: Subject, name: str, target: Target, example: Feeds | None) -> Program:
-    progress.info("compiling for %s", name)
+    report_progress(f"compiling for {name}")
     try:
         module = read_module(subject.source, subject.shapes) if example is None else subject.module(example)
     except NeedsExample as need:

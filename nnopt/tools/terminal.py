@@ -1,26 +1,18 @@
-"""What `nnopt` prints: tables or JSON on standard output, and progress on a terminal's standard error."""
+"""What `nnopt` prints: tables or JSON on standard output."""
 
 import json
-import logging
 import math
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.live import Live
-from rich.spinner import Spinner
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from nnopt.core.errors import printable
-from nnopt.inspection.subject import progress
 
-PATIENCE = 1.0
-"""Seconds before progress is shown."""
 _UNLIMITED = 100_000
 
 
@@ -78,35 +70,3 @@ def size(nbytes: int) -> str:
         if nbytes >> power:
             return f"{nbytes / 2**power:.1f} {unit}"
     return f"{nbytes} B"
-
-
-class _Status(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.start, self.message, self.spinner = time.monotonic(), "starting", Spinner("dots")
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.message = record.getMessage()
-
-    def render(self) -> RenderableType:
-        if (elapsed := time.monotonic() - self.start) < PATIENCE:
-            return Text()
-        self.spinner.update(text=Text.assemble(self.message, (f"  {elapsed:.0f} s", "dim")))
-        return self.spinner
-
-
-@contextmanager
-def showing_progress() -> Iterator[None]:
-    """It redraws seldom, so as not to disturb what is being timed, and leaves nothing behind."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    status = _Status()
-    progress.addHandler(status)
-    progress.setLevel(logging.INFO)
-    try:
-        console = Console(stderr=True)
-        with Live(console=console, get_renderable=status.render, refresh_per_second=4, transient=True):
-            yield
-    finally:
-        progress.removeHandler(status)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from nnopt.core.errors import Error
+from nnopt.core.progress import showing_progress
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text, require_writable, sparing
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
@@ -19,7 +20,7 @@ from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.sources.formats import is_built, is_mlir
 from nnopt.tools.command import MISMATCH, OK, files_of, flag_of, open_model
-from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, showing_progress, size
+from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, size
 
 if TYPE_CHECKING:
     from nnopt.inspection.check import Cause

@@ -93,7 +93,7 @@ def test_a_wrong_kernel_is_found(monkeypatch):
 def test_an_access_out_of_bounds_is_found(monkeypatch):
     column_runs = tiles.column_runs
     monkeypatch.setattr(
-        tiles, "column_runs", lambda n, lanes, *rest: column_runs(dims.round_up(n, lanes), lanes, *rest)
+        tiles, "column_runs", lambda n, lanes, vectors, masks: column_runs(dims.round_up(n, lanes), lanes, vectors)
     )
     fault, text = first_fault(seeds_with(nn.Elementwise), STAGES)
     assert (fault.stage, fault.kind) == ("optimized", "SIGSEGV")

@@ -64,8 +64,8 @@ class Operator:
     takes_narrow: ClassVar[bool] = False
     """Whether it only moves bits, and so takes the types that are only stored."""
 
-    def __init_subclass__(cls) -> None:
-        if "name" in cls.__dict__:
+    def __init_subclass__(cls, *, in_dialect: bool = True) -> None:
+        if in_dialect and "name" in cls.__dict__:
             register(cls.name, cls)
 
     def __call__(self, *operands: Operand) -> Expr:

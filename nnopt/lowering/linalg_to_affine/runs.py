@@ -65,7 +65,8 @@ class Sweep:
 
     @property
     def count(self) -> Dim:
-        return dims.product(self.stops)
+        """An empty sum takes one too, which stores its results."""
+        return dims.maximum(dims.product(self.stops), 1)
 
 
 def _runs(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Run]:

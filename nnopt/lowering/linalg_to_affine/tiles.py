@@ -127,7 +127,7 @@ class Tiler:
         for row, vector in builder.loops([schedule.height, schedule.vectors]):
             builder.store(self._fresh(schedule.lanes).value, partial, [0, row, vector * schedule.lanes])
         stops = [*self.stops[:-1], ceil_div(self.stops[-1], schedule.depth_block)]
-        for number in builder.loop(0, dims.product(stops)):
+        for number in builder.loop(0, Sweep(0, stops, partial).count):
             yield Sweep(number, stops, partial)
 
     # One tile
@@ -171,7 +171,7 @@ class Tiler:
             totals = [Cell(builder.widen(builder.constant(0, argument.type), width)) for _, _, width in slots]
         else:
             totals = list(map(Cell, so_far(sweep)))
-        for _ in builder.unless_empty(self.terms if self.body.may_stray else 1, totals):
+        for _ in builder.unless_empty(self.terms if self.body.may_stray or sweep else 1, totals):
             if self.is_along:
                 self._reduce_along(totals, flat)
             else:

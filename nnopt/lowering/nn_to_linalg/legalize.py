@@ -14,10 +14,11 @@ from nnopt.schedule.loops import FEWEST_TOTALS, LONG_REDUCTION
 
 
 @dataclass(frozen=True)
-class _RaisedExp(nn.Elementwise):
-    """It is no op of the dialect, and exists only inside a group."""
+class _RaisedExp(nn.Elementwise, in_dialect=False):
+    """It exists only inside a group."""
 
     name = "raised_exp"
+    is_users = False
 
     def infer(self, *operands: Type) -> Type:
         return operands[0]

@@ -15,11 +15,11 @@ from string import Template
 from typing import Any
 
 import nnopt
+from nnopt.core.progress import report_progress
 from nnopt.core.system.files import atomic_text
 from nnopt.inspection.explain import Explanation
 from nnopt.inspection.flow import Flow
 from nnopt.inspection.profile import KernelTime
-from nnopt.inspection.subject import progress
 from nnopt.pipeline.catalogue import catalogue
 from nnopt.tools.report.layout import NoLayout, lay_out
 
@@ -28,7 +28,7 @@ _SCRIPTS = ("page.js", "graph.js", "tables.js", "listings.js", "search.js", "sta
 
 def write_report(explanation: Explanation, title: str, path: Path) -> str | None:
     """Gives the reason if the page has no graphs."""
-    progress.info("drawing the graphs")
+    report_progress("drawing the graphs")
     data = _Data(explanation, title)
     folder = files(__name__)
     script = "\n".join((folder / name).read_text("utf-8") for name in _SCRIPTS)

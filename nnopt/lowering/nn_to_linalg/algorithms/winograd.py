@@ -167,11 +167,7 @@ def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: Winogr
     chunks = dims.ceil_div(filters, chunk)
     weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
     shares = kernel.packed(w, ChannelShares((channels,)))
-    size = (
-        blocks.tiles
-        if isinstance(tiles, int)
-        else dims.maximum(dims.ceil_div(tiles, dims.ceil_div(tiles, blocks.tiles)), 1)
-    )
+    size = blocks.tiles
     results = roots(*(tensor for _, tensor in epilogue.targets))
 
     image = kernel.access(x, [0] * x.rank)
@@ -208,7 +204,7 @@ def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: Winogr
             epilogue.store(g, [n, top * tile + down, left * tile + j, first + k], g.load(whole[g.index]))
 
     def finish_chunk(inputs: Tensor, is_uneven: Tensor, first: Dim, part: Dim) -> None:
-        products = transformed(blocks.tiles, chunk)
+        products = transformed(blocks.most, chunk)
         kernel.routine(multiply_tiles, [inputs, weights.along(0, part, 1)], [products.along(0, 0, inputs.shape[0])])
         for row in builder.loop(0, _within(first, size, tiles), results):
             finish_tile(first + row, products.along(0, row, 1), is_uneven.index_at([row]), part)
@@ -225,7 +221,7 @@ def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: Winogr
     for block in builder.loop(0, count, results, parallel=blocks.parallel):
         # With a known number of tiles, a short last block repeats the last tile, so that all products have one shape.
         rows = size if isinstance(tiles, int) else _within(block * size, size, tiles)
-        inputs, is_uneven = transformed(blocks.tiles, channels), kernel.empty([blocks.tiles], I64)
+        inputs, is_uneven = transformed(blocks.most, channels), kernel.empty([blocks.most], I64)
         for row in builder.loop(0, rows, roots(inputs, is_uneven)):
             number = block * size + row
             transform_tile(

@@ -16,3 +16,25 @@ func.func @filter_is_an_input(%x: tensor<1x6x6x8xf32>, %w: tensor<8x8x3x3xf32>) 
   %0 = nn.conv %x, %w {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0], channels_last = true, winograd = 4} : tensor<1x4x4x8xf32>
   return %0 : tensor<1x4x4x8xf32>
 }
+
+// Of an image of one row, the filter's first and last rows meet only padding. An infinite weight would still count.
+// CHECK-LABEL: @one_row(
+// CHECK: nn.conv {{.*}} low = [0, 1], high = [0, 1], channels_last = true}
+// CHECK: nn.conv {{.*}} low = [1, 1], high = [1, 1], channels_last = true}
+func.func @one_row(%x: tensor<1x1x5x1xf32>) -> (tensor<1x1x5x1xf32>, tensor<1x1x5x1xf32>) {
+  %w = nn.constant dense<[[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]]]> : tensor<1x1x3x3xf32>
+  %0 = nn.conv %x, %w {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1], channels_last = true} : tensor<1x1x5x1xf32>
+  %v = nn.constant dense<[[[[inf, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]]]> : tensor<1x1x3x3xf32>
+  %1 = nn.conv %x, %v {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1], channels_last = true} : tensor<1x1x5x1xf32>
+  return %0, %1 : tensor<1x1x5x1xf32>, tensor<1x1x5x1xf32>
+}
+
+// CHECK-LABEL: @wide_pool(
+// CHECK-NEXT: nn.max_pool %x {strides = [1, 1], dilations = [1, 1], low = [2, 0], high = [2, 0], window = [5, 1]}
+// CHECK-NEXT: nn.max_pool %{{.*}} {strides = [1, 1], dilations = [1, 1], low = [0, 2], high = [0, 2], window = [1, 5]}
+// CHECK-NEXT: nn.max_pool %x {{.*}} window = [3, 3]}
+func.func @wide_pool(%x: tensor<9x9xf32>) -> (tensor<9x9xf32>, tensor<7x7xf32>) {
+  %0 = nn.max_pool %x {strides = [1, 1], dilations = [1, 1], low = [2, 2], high = [2, 2], window = [5, 5]} : tensor<9x9xf32>
+  %1 = nn.max_pool %x {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0], window = [3, 3]} : tensor<7x7xf32>
+  return %0, %1 : tensor<9x9xf32>, tensor<7x7xf32>
+}
