@@ -70,6 +70,8 @@ SCORES_SHARE_OF_L1, FEWEST_KEY_TILES = 3 / 4, 8
 """A block of scores takes that share, but is never so short that rescaling the totals after it would show."""
 FEWEST_FOR_TILES = 7
 """With fewer queries, so much of a tile would be padding that it is quicker to run along the keys."""
+FEWEST_TO_COPY = 512
+"""So many queries repay a copy of keys that are too many to stay in L2 wherever they lie."""
 FEWEST_KEYS_TO_SKIP = 256
 """With fewer, finding what a mask hides costs as much as skipping it saves."""
 KEYS_PER_TASK, KEYS_TOGETHER = 192, 4
@@ -190,6 +192,8 @@ class AttentionBlocks:
     keys: int
     panel: int
     parallel: bool
+    copies_keys: bool
+    """Copy each head's keys and values together first. Far apart, their rows would compete for a few sets of L2."""
 
 
 def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Target) -> AttentionBlocks:
@@ -209,7 +213,8 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, target: Ta
         divisors = (size for size in range(min(keys, block * 3 // 2), block // 2, -1) if keys % size == 0)
         block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
     work = _cycles(2 * heads * dims.round_up(queries, width) * keys * depth)
-    return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES)
+    copies = typical(keys * depth) * 4 > target.l2_bytes // 4 and typical(queries) >= FEWEST_TO_COPY
+    return AttentionBlocks(width, block, panel, target.threads > 1 and work >= PARALLEL_CYCLES, copies)
 
 
 def key_blocks(heads: Dim, keys: Dim, depth: Dim, target: Target) -> tuple[int, bool]:

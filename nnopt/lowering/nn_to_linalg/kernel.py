@@ -16,7 +16,7 @@ from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
-from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols
 from nnopt.lowering.nn_to_linalg.groups import Group
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 
@@ -81,9 +81,11 @@ class KernelBuilder(FunctionBuilder):
     def is_widened_view(self, expr: Expr) -> bool:
         return isinstance(expr.operator, nn.Cast) and is_half(expr.operands[0].dtype) and self.is_view(expr.operands[0])
 
-    def keep(self, expr: Expr) -> None:
-        """Compute it into memory, unless reading it is only a load already."""
-        if not self.is_view(expr):
+    def keep(self, expr: Expr, *, dense: bool = False) -> None:
+        """Compute it into memory, unless reading it is only a load already and need not be from `dense` memory."""
+        index = loop_symbols(expr.shape)
+        access = self.access(expr, index) if dense else None
+        if not self.is_view(expr) or (access and access.address != Layout.dense(expr.shape).address(index)):
             tensor = self.empty(expr.shape, expr.dtype)
             with self.generic(expr.shape) as g:
                 g.store(tensor[g.index], self.element(g, expr, g.index))

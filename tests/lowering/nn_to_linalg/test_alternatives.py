@@ -107,3 +107,8 @@ def test_rows_that_are_gathered_only_to_be_picked_from(columns):
     y = nn.gather(rows, places, 1) - nn.gather(rows, places + 1, 1)
     program = check(y, {"h": 5, "w": 40, "n": 3}, given={places: np.array([38, 0, 7])})
     assert kinds(program).count("gather") == 1
+
+
+def test_long_attention_whose_heads_lie_side_by_side():
+    q, k, v = (nn.transpose(tensor(length, 2, 24), [1, 0, 2]) for length in (513, 301, 301))
+    check(nn.attention(q, k, v, 0, 0.2), target=replace(HOST, l2_bytes=64 * 1024))

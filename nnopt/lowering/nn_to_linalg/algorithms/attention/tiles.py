@@ -28,7 +28,7 @@ def attend_in_tiles(x: Operands) -> None:
     is_full = dims.is_at_least(queries, width)  # then the last tile steps back; otherwise it repeats the last query
     repeats = typical(dims.product(heads) * dims.ceil_div(queries, width) * dims.ceil_div(keys, blocks.keys))
     for operand in x.k, x.v, x.mask:  # these are read an element at a time
-        kernel.keep(operand)
+        kernel.keep(operand, dense=blocks.copies_keys and operand is not x.mask)
     visible = VisibleKeys(x) if can_skip(x) else None
 
     def panels(rows: Dim) -> Tensor:
