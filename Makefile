@@ -23,6 +23,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo
 	.venv-bench/bin/python benchmarks/race.py build/zoo --json build/two_threads.json
 	.venv-bench/bin/python benchmarks/race.py build/zoo --threads 1 --json build/one_thread.json
+	.venv-bench/bin/python benchmarks/many_cores.py build/zoo --threads 64
 	.venv-bench/bin/python benchmarks/chart.py build/two_threads.json build/one_thread.json build/performance.svg
 
 bench-shapes: .venv-bench/installed

@@ -11,6 +11,8 @@ from pathlib import Path
 from race import ratio
 
 LEFT, UNIT, ROW, TOP = 130, 440, 30, 50
+TOYS = {"mlp", "kws", "tower"}
+"""Small networks with random weights."""
 COLOURS = {"2 threads": "#1f6feb", "1 thread": "#9ec5fe"}
 
 
@@ -54,8 +56,9 @@ def main() -> None:
         print(
             f"| {name} | {times} | {both:.2f} | {single:.2f} | {ours['error']:.0e} | {first} | {ours['peak_mb']:.0f} |"
         )
-    means = [statistics.geometric_mean(column) for column in zip(*ratios.values())]
-    print(f"| **geometric mean** | | | | **{means[0]:.2f}** | **{means[1]:.2f}** | | | |")
+    for title, names in ("the real models", ratios.keys() - TOYS), ("all", ratios.keys()):
+        means = [statistics.geometric_mean(column) for column in zip(*(ratios[name] for name in names))]
+        print(f"| **geometric mean of {title}** | | | | **{means[0]:.2f}** | **{means[1]:.2f}** | | | |")
     args.svg.write_text(chart(ratios))
 
 

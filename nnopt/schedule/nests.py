@@ -30,6 +30,8 @@ MOST_VECTORS, TOTALS_PER_TILE = 4, 8
 """Eight independent totals hide the latency of adding. They lie side by side where they can, up to two cache lines."""
 STEP_OVERHEAD = 2
 """The operations that each step of a loop costs beside its body."""
+FEWEST_ACROSS = 6
+"""With fewer columns, loading full vectors an element at a time is quicker than leaving lanes idle."""
 FEWEST_TURNED = 2
 """In vectors: loops that are shorter than this would be no better as columns than a few that are dense."""
 
@@ -48,7 +50,10 @@ def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
         columns, rows = loops.merged(others), () if is_along else usual.columns
     else:
         columns, rows = loops.merged(reduction), ()
-    shortest, extent = lanes if is_along else lanes // 2, dims.product(loops.extents[loop] for loop in usual.columns)
+    shortest, extent = (
+        lanes if is_along else min(lanes, FEWEST_ACROSS),
+        dims.product(loops.extents[loop] for loop in usual.columns),
+    )
     is_worthwhile = not is_cheap or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
     if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
         return [usual]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.target import Target
-from nnopt.schedule.loops import PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block, typical
+from nnopt.schedule.loops import L1_BYTES, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block, typical
 from nnopt.schedule.products import (
     ACCUMULATORS_IN_FLIGHT,
     MULTIPLY_ADDS_PER_CYCLE,
@@ -70,6 +70,24 @@ def schedule_dots(loops: Loops, target: Target, rows: Sequence[int], beside: Seq
         task=2 * TASK_CYCLES * lanes if is_parallel else 0,
         parallel=is_parallel,
     )
+
+
+def two_rows_margin(rows: Dim, weight_bytes: Dim, target: Target) -> Dim:
+    """Positive where open rows turn out so few that a tile of the usual height would mostly repeat them.
+
+    That shows only with weights that come from L2, as in a recurrent cell. Any larger ones wait for memory anyway.
+    """
+    return 3 - rows if not isinstance(rows, int) and L1_BYTES // 2 <= typical(weight_bytes) <= target.l2_bytes else 0
+
+
+def schedule_two_rows(
+    loops: Loops, target: Target, rows: Sequence[int], columns: Sequence[int], panel: int
+) -> Schedule:
+    """A tile spans as many panels as keep the multipliers busy."""
+    lanes = lanes_of(loops.itemsize, target)
+    vectors = max(ACCUMULATORS_IN_FLIGHT // 2 * lanes // panel, 1) * panel // lanes
+    depth = loops.merged(loops.reduction_loops)
+    return Schedule(tuple(columns), lanes, vectors, rows=tuple(rows), height=2, repeats_rows=True, depth=depth)
 
 
 def unpacked_rows(rows: Dim) -> Sequence[int]:

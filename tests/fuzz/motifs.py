@@ -252,7 +252,7 @@ def convolve(g, x):
 @motif(3, ranks=(1, 3, 4, 4, 4))
 def pool(g, x):
     lead = 2 if x.rank > 2 and g.chance(0.8) else 0
-    window = [g.choice([1, 2, 3, 3]) for _ in x.shape[lead:]]
+    window = [g.choice([1, 2, 3, 5]) for _ in x.shape[lead:]]
     parts = [[idle] * lead + part for idle, part in zip((1, 1, 1, 0, 0), (window, *geometry(g, window)))]
     return g.choice([nn.max_pool, nn.sum_pool])(x, *parts)
 

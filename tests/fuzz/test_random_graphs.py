@@ -100,6 +100,9 @@ def test_an_access_out_of_bounds_is_found(monkeypatch):
     assert len(ops_in(text)) <= 1  # even the copy of an input strays
 
 
-def test_graphs_that_sum_equal_terms():
-    found = first_fault([22572, 23592], STAGES)
+@pytest.mark.parametrize(
+    "seeds", [[22572, 23592], [210621], [210851]], ids=["equal terms", "an empty convolution", "infinite weights"]
+)
+def test_rare_graphs(seeds):
+    found = first_fault(seeds, STAGES)
     assert found is None, found[1]

@@ -81,6 +81,8 @@ def _geometry(operator: nn.Windowed, window: Sequence[Dim], first: int = 0) -> d
 def conv(graph: Graph, operator: nn.Conv, type: Type, x: Expr, w: Expr) -> Expr:
     if operator.channels_last:
         raise Inexpressible("ONNX's convolution has its channels first")
+    if 0 in type.shape[2:]:  # ONNX would give a strided axis that is empty a size of 1
+        return nn.broadcast(nn.constant(0, type.dtype), type.shape)
     return graph.node("Conv", type, x, w, group=operator.groups, **_geometry(operator, w.shape[2:]))
 
 

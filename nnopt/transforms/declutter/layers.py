@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
@@ -134,7 +136,12 @@ def takes_alike(first: nn.Einsum | nn.Conv, x: Expr, u: Expr) -> bool:
     return x.type == u.type and not first.widen and not dtypes.is_half(x.dtype)
 
 
-@rule(f(first(x, w), first(u, w)), when=takes_alike, numerics=ROUNDING)
+def has_finite_weights(w: Expr) -> bool:
+    """An infinite one makes a NaN of two terms that cancel, which their difference would not."""
+    return w.array is not None and bool(np.isfinite(w.array).all())
+
+
+@rule(f(first(x, weights(w)), first(u, w)), when=[takes_alike, has_finite_weights], numerics=ROUNDING)
 def add_before_multiplying(f: nn.Function, first: nn.Operator, x: Expr, u: Expr, w: Expr) -> Expr:
     return first(f(x, u), w)
 

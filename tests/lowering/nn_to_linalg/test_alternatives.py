@@ -32,6 +32,12 @@ def test_a_product_of_two_inputs(equation, target):
     check(nn.relu(y + tensor(y.shape[1])), *sizes("mkn", *rows, *columns, *short), target=target)
 
 
+@targets
+def test_open_rows_against_weights_that_fit_the_cache(target):
+    y = nn.tanh(nn.matmul(tensor("m", 101), random(101, 77)) + tensor("m", 77))
+    check(y, *({"m": m} for m in range(5)), target=target)
+
+
 @pytest.mark.parametrize("terms", [LONGEST_UNPACKED, LONGEST_UNPACKED + 1])
 def test_equal_terms_in_a_long_product_of_few_rows(terms):
     x, u = tensor("m", "k"), tensor("k", "n")

@@ -26,7 +26,15 @@ from nnopt.schedule.products import (
     panel_width,
     schedule_product,
 )
-from nnopt.schedule.thin_products import LONGEST_UNPACKED, dots_margin, schedule_dots, schedule_unpacked, unpacked_rows
+from nnopt.schedule.thin_products import (
+    LONGEST_UNPACKED,
+    dots_margin,
+    schedule_dots,
+    schedule_two_rows,
+    schedule_unpacked,
+    two_rows_margin,
+    unpacked_rows,
+)
 
 Loop = str
 Counters = Mapping[Loop, Dim]
@@ -189,7 +197,16 @@ class Contraction:
         width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target, fused=self.paired is None)
         if columns % width == 0:  # a row's groups share its cache lines
             self.columns = [*groups, *self.columns]
-        self.by_panels(self.pack(self.columns, width), width)
+        packed, target = self.pack(self.columns, width), self.kernel.target
+        ways: list[Way] = [(1, lambda each: each.by_panels(packed, width))]
+        nbytes = dims.product(packed.shape) * packed.dtype.itemsize
+        if self.weights is not None and self.paired is None and len(self.rows) == 1:
+            ways.insert(0, (two_rows_margin(rows, nbytes, target), lambda each: each._by_two_rows(packed, width)))
+        self._first_that_suits(ways)
+
+    def _by_two_rows(self, packed: Tensor, width: int) -> None:
+        target = self.kernel.target
+        self._reduce(packed, lambda nest, rows, columns, _: schedule_two_rows(nest, target, rows, columns, width))
 
     def by_panels(self, packed: Tensor, width: int) -> None:
         def plan(nest: Loops, rows: Numbers, columns: Numbers, paired: Numbers) -> Schedule:

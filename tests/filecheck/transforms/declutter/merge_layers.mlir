@@ -146,6 +146,18 @@ func.func @one_weight_on_two_inputs(%x: tensor<2x3xf32>, %u: tensor<2x3xf32>) ->
   return %3 : tensor<2x2xf32>
 }
 
+// CHECK-LABEL: @infinite_weight_on_two_inputs(
+// CHECK-NEXT: nn.einsum %x
+// CHECK-NEXT: nn.einsum %u
+// CHECK-NEXT: nn.sub
+func.func @infinite_weight_on_two_inputs(%x: tensor<2x2xf32>, %u: tensor<2x2xf32>) -> tensor<2x2xf32> {
+  %0 = nn.constant dense<[[inf, -0.625], [-0.125, 0.625]]> : tensor<2x2xf32>
+  %1 = nn.einsum %x, %0 {equation = "mk,kn->mn"} : tensor<2x2xf32>
+  %2 = nn.einsum %u, %0 {equation = "mk,kn->mn"} : tensor<2x2xf32>
+  %3 = nn.sub %1, %2 : tensor<2x2xf32>
+  return %3 : tensor<2x2xf32>
+}
+
 // CHECK-LABEL: @inputs_of_two_shapes(
 // CHECK-NEXT: nn.einsum %x, {{.*}} {equation = "mk,kn->mn"}
 // CHECK-NEXT: nn.einsum %u, {{.*}} {equation = "mk,kn->mn"}
