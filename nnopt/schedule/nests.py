@@ -58,6 +58,7 @@ def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
     if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
         return [usual]
     turned = _blocked(loops, target, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
+    turned = replace(turned, masks=False)  # its columns are long, and a masked vector of scattered lanes is much code
     return [turned] if dims.is_at_least(shortest - 1, extent) else [replace(usual, shortest=shortest), turned]
 
 

@@ -155,9 +155,15 @@ class Lanes:
             return builder.op("vector.maskedload", operands, [copies.type]).results[0]
         if offsets is None or point.last is not None or max(offsets) - min(offsets) >= WIDEST_SPAN * width:
             return builder.assemble([self._run(box, each, 1) for each in self._in_each(index, point)])
-        first = min(offsets)
-        span = self._run(box, self.in_lane(index, offsets.index(first)), max(offsets) - first + 1)
-        return span if is_dense or width_of(span) == 1 else builder.shuffle(span, [at - first for at in offsets])
+        first, length = min(offsets), max(offsets) - min(offsets) + 1
+        start, places = self.in_lane(index, offsets.index(first)), [at - first for at in offsets]
+        part = 1 << length.bit_length() - 1
+        if is_dense or part == length or box.layout.strides[-1] != 1:
+            span = self._run(box, start, length)
+            return span if is_dense or length == 1 else builder.shuffle(span, places)
+        # LLVM would load an odd length in three or four pieces, where two that overlap will do.
+        head, tail = (self._run(box, (*start[:-1], start[-1] + shift), part) for shift in (0, length - part))
+        return builder.shuffle(head, [at if at < part else at + 2 * part - length for at in places], tail)
 
     def load_transposed(self, box: Box, indices: Sequence[Shape], width: int) -> None:
         """Load four rows ahead as 4x4 blocks, if the operand is dense down them and not along their vector."""
