@@ -67,9 +67,9 @@ class InPlaceRebuilder(Rebuilder):
 
     def allocate(self, like: SSAValue, layout: Layout) -> Buffer:
         if layout.is_dense:
-            return Buffer.whole(self.builder.allocate(layout.shape, element_of(like), origin=like), layout)
+            return Buffer.whole(self.builder.allocate(layout.shape, element_of(like)), layout)
         span = dims.maximum(layout.address([dim - 1 for dim in layout.shape]) + 1, 0)
-        return replace(Buffer.whole(self.builder.allocate([span], element_of(like), origin=like), layout), origin=None)
+        return replace(Buffer.whole(self.builder.allocate([span], element_of(like)), layout), origin=None)
 
     def duplicate(self, old: SSAValue, layout: Layout | None = None) -> Buffer:
         """A new buffer with the tensor's contents: a dense one, or one with this layout."""

@@ -6,7 +6,7 @@ from xdsl.dialects import affine, memref, vector
 from xdsl.dialects.builtin import MemRefType, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, IndexOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, SSAValue, Use
 from xdsl.ir.affine import AffineExpr
 
 from nnopt.dialects.lowered import ThreadOp
@@ -84,15 +84,24 @@ def threads_keep_apart(function: FuncOp) -> None:
         _check_stores(body, {body.args[0]})
         for memory in {root_of(operand): None for op in loop.walk() for operand in op.operands}:
             if isinstance(made := memory.owner, memref.AllocOp | memref.AllocaOp) and not loop.is_ancestor(made):
-                is_shared = not all(map(loop.is_ancestor, _users(memory)))
-                require(is_shared, made, "only a parallel loop uses it, so each step must allocate its own")
+                uses = list(_uses(memory))
+                is_shared = not all(loop.is_ancestor(use.operation) for use in uses)
+                require(
+                    is_shared or all(map(_is_input, uses)),
+                    made,
+                    "only a parallel loop uses it, so each step must allocate its own",
+                )
 
 
-def _users(memory: SSAValue) -> Iterator[Operation]:
-    """The ops that use it, or a view of it."""
+def _uses(memory: SSAValue) -> Iterator[Use]:
+    """Of it, or of a view of it."""
     for use in memory.uses:
-        op = use.operation
-        yield from _users(op.results[0]) if isinstance(op, VIEW_OPS) else [op]
+        yield from _uses(use.operation.results[0]) if isinstance(use.operation, VIEW_OPS) else [use]
+
+
+def _is_input(use: Use) -> bool:
+    """A tensor that only gives a nest its extents is never written, so threads can share it."""
+    return isinstance(use.operation, GenericOp) and use.index < len(use.operation.inputs)
 
 
 def _has_threads(function: FuncOp) -> bool:

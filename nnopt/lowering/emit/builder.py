@@ -305,16 +305,10 @@ class Builder:
 
     # Memory
 
-    def allocate(
-        self, shape: Sequence[Dim], element: Attribute, *, on_stack: bool = False, origin: SSAValue | None = None
-    ) -> SSAValue:
-        """It takes the place in the text of its `origin`, where the verifier may have to point."""
+    def allocate(self, shape: Sequence[Dim], element: Attribute, *, on_stack: bool = False) -> SSAValue:
         sizes, type = self.dynamic(shape), memref_type(Layout.dense(shape), element, strided=False)
         properties = {"alignment": _ALIGNED, **segments(sizes, [])}
-        op = self.op("memref.alloca" if on_stack else "memref.alloc", sizes, [type], properties)
-        if origin is not None and isinstance(origin.owner, Operation):
-            op.location = origin.owner.location
-        return op.results[0]
+        return self.op("memref.alloca" if on_stack else "memref.alloc", sizes, [type], properties).results[0]
 
     def prefetch(self, memref: SSAValue, index: Sequence[Dim]) -> None:
         """The index may lie anywhere."""

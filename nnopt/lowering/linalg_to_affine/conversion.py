@@ -67,7 +67,7 @@ class _Lowering(Rebuilder):
                 self._fill(op)
             case memref.AllocOp():
                 layout = Layout.dense(self.indices.sizes(op, op.dynamic_sizes))
-                self.values[op.memref] = self.builder.allocate(layout.shape, element_of(op.memref), origin=op.memref)
+                self.values[op.memref] = self.builder.allocate(layout.shape, element_of(op.memref))
                 self.boxes[op.memref] = Box.whole(self.values[op.memref], layout)
             case memref.ReinterpretCastOp():
                 self.copy(op)

@@ -38,6 +38,7 @@ GRAPHS = {
     "Reshape": f"{COUNT}  s = Concat<axis = 0>(n, v5)  e = Expand(zero, s)  t = Concat<axis = 0>(v5, n)"
     "  y = Reshape<allowzero = 1>(e, t)",
     "Slice": f"{COUNT}  f = Reshape(x, rest)  y = Slice(f, v1, n)",
+    "Slice by steps": f"{COUNT}  f = Reshape(x, rest)  s = Add(n, v1)  l = Add(n, v5)  y = Slice(f, v0, l, v0, s)",
     "Pad": f"{COUNT}  s = Concat<axis = 0>(n, v0, v1, n)  y = Pad(x, s)",
     "Tile": f"{COUNT}  s = Concat<axis = 0>(v1, n)  y = Tile(x, s)",
     "TopK": f"{COUNT}  f = Reshape(x, rest)  y, i = TopK(f, n)",

@@ -40,7 +40,8 @@ def _copies(x: Expr, shape: Entries, axis: int) -> Entry:
         others = (*shape[:axis], *shape[axis + 1 :])
         if axis >= x.rank or all(_is_positive(other, may_ask=is_computed(entry)) for other in others):
             return entry
-        if is_computed(entry) and -1 not in others and not dims.is_at_least(entry, 1):
+        is_inferring = any(not isinstance(other, Expr) and other == -1 for other in others)
+        if is_computed(entry) and not is_inferring and not dims.is_at_least(entry, 1):
             return _copies(x, [*shape[:axis], scalar_of(entry)], axis)
     if not same(entry, 0):
         return entry

@@ -72,7 +72,7 @@ def _sliced_by_data(node: Node, x: Expr, axis: int, start: Entry, end: Entry, st
     first = scalar_of(begin)
     span = nn.relu((position(end, -back) - first) * (1 - back * 2))
     count = node.computed.size((span + nn.absolute(stride) - 1) / nn.absolute(stride))
-    if step != 1:
+    if isinstance(step, Expr) or step != 1:
         return nn.gather(x, nn.iota(count) * stride + first, axis)
     return nn.sliced(x, axis, node.computed.size(begin), count)
 
@@ -83,7 +83,7 @@ def slice_(
 ) -> Expr:
     axes = forms.axes_in(range(len(starts)) if axes is None else axes, x.rank)
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
-        nn.check(step != 0, "a step is 0")
+        nn.check(isinstance(step, Expr) or step != 0, "a step is 0")
         is_plain = isinstance(step, int) and (abs(step) <= _FAR or not is_computed(x.shape[axis]))
         if is_plain and _has_known_sign(start) and _has_known_sign(end):
             x = _sliced(x, axis, start, end, step)  # type: ignore[arg-type]
