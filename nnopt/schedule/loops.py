@@ -179,8 +179,11 @@ class Loops:
         """Infinite, if an open extent has no bound."""
         return dims.bounds(dims.product(self.extents))[1]
 
+    def extent(self, loops: Sequence[int]) -> Dim:
+        return dims.product(self.extents[loop] for loop in loops)
+
     def size(self, loops: Sequence[int]) -> int:
-        return typical(dims.product(self.extents[loop] for loop in loops))
+        return typical(self.extent(loops))
 
     def is_static(self, loops: Sequence[int]) -> bool:
         return dims.is_static(self.extents[loop] for loop in loops)
@@ -222,7 +225,7 @@ def is_long_sum(terms: Dim, block: int) -> bool:
 def in_blocks(schedule: Schedule, loops: Loops, *, is_product: bool) -> Schedule:
     """For a float32 sum. Sweeps add up their parts in float32, so there must not be too many of those."""
     block = PRODUCTS_PER_BLOCK if is_product else TERMS_PER_BLOCK
-    terms = dims.product(loops.extents[loop] for loop in loops.reduction_loops)
+    terms = loops.extent(loops.reduction_loops)
     if not is_long_sum(terms, block):
         return schedule
     most = max(block - schedule.depth_block // 2, TERMS_PER_BLOCK)

@@ -45,21 +45,22 @@ def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
     lanes, reduction = lanes_of(loops.itemsize, target), loops.reduction_loops
     others = [loop for loop in loops.parallel_loops if loop not in usual.columns]
     is_along = bool(set(usual.columns) & set(reduction))
-    is_cheap = not reduction and loops.cost < CHEAP_BODY
     if is_along or not reduction:
         columns, rows = loops.merged(others), () if is_along else usual.columns
     else:
         columns, rows = loops.merged(reduction), ()
-    shortest, extent = (
-        lanes if is_along else min(lanes, FEWEST_ACROSS),
-        dims.product(loops.extents[loop] for loop in usual.columns),
-    )
-    is_worthwhile = not is_cheap or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
+    shortest, extent = lanes if is_along else min(lanes, FEWEST_ACROSS), loops.extent(usual.columns)
+    is_worthwhile = _needs_vectors(loops) or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
     if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
         return [usual]
     turned = _blocked(loops, target, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
     turned = replace(turned, masks=False)  # its columns are long, and a masked vector of scattered lanes is much code
     return [turned] if dims.is_at_least(shortest - 1, extent) else [replace(usual, shortest=shortest), turned]
+
+
+def _needs_vectors(loops: Loops) -> bool:
+    """Whether a few elements take much longer one by one than in a vector."""
+    return bool(loops.reductions) or loops.cost >= CHEAP_BODY
 
 
 def _usual(loops: Loops, target: Target) -> Schedule:
@@ -136,7 +137,7 @@ def _blocked(
         columns,
         lanes,
         vectors,
-        masks=loops.wants_masks(columns, target) and (bool(loops.reductions) or loops.cost >= CHEAP_BODY),
+        masks=loops.wants_masks(columns, target) and _needs_vectors(loops),
         rows=tuple(rows),
         height=height if rows else 1,
         depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),

@@ -201,7 +201,7 @@ def schedule_product(
     # A block of rows stays in one half of L2 while the panels of the right operand pass through the other, each once.
     # A panel that would take three quarters of L2 passes in sweeps of a quarter each.
     is_static = loops.is_static(reduction)
-    has_one_row = dims.bounds(dims.product(loops.extents[loop] for loop in rows))[0] <= 1 and len(reduction) == 1
+    has_one_row = dims.bounds(loops.extent(rows))[0] <= 1 and len(reduction) == 1
     may_be_vector = streamed and has_one_row and column_tiles * panel_bytes > target.l2_bytes
     sweeps = ceil_div(panel_bytes, target.l2_bytes // 4) if is_static and panel_bytes > target.l2_bytes * 3 // 4 else 1
     fitting = max(target.l2_bytes // 2 * sweeps // (height * depth * loops.itemsize), FEWEST_BLOCK_TILES)

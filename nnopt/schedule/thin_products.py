@@ -98,11 +98,11 @@ def unpacked_rows(rows: Dim) -> Sequence[int]:
 def schedule_unpacked(loops: Loops, target: Target, rows: Sequence[int], columns: Sequence[int], most: int) -> Schedule:
     """Walking down a column of tiles would take one cache line from each page, so a block sweeps along the rows."""
     lanes, depth = lanes_of(loops.itemsize, target), loops.merged(loops.reduction_loops)
-    extent = dims.product(loops.extents[loop] for loop in columns)
+    extent = loops.extent(columns)
     vectors = panel_width(most, extent if isinstance(extent, int) else lanes * 2**10, loops.itemsize, target) // lanes
     height = min(tallest(vectors, target), most) if rows else 1
     is_parallel = loops.threads > 1 and loops.most_points / (lanes * MULTIPLY_ADDS_PER_CYCLE) >= PARALLEL_CYCLES / 2
-    nbytes = extent * dims.product(loops.extents[loop] for loop in loops.reduction_loops) * loops.itemsize
+    nbytes = extent * loops.extent(loops.reduction_loops) * loops.itemsize
     tiles = SWEPT_BYTES // (vectors * lanes * loops.itemsize)
     if isinstance(extent, int):
         tiles = even_block(ceil_div(extent, vectors * lanes), tiles, loops.threads if is_parallel else 1)

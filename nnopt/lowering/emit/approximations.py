@@ -50,16 +50,21 @@ def _power_of_two(biased: Number) -> Number:
     return (biased << 23).convert("bitcast", f32)
 
 
-def exp(x: Number) -> Number:
-    is_zero, x = x < -104, x.at_least(-104).at_most(89)
-    shifted = x.fma(1 / math.log(2), _ROUND + 254)
-    n = shifted - (_ROUND + 254)
+def _growth(x: Number, bias: float) -> tuple[Number, Number]:
+    """For x = n ln(2) + r: e^r, and n + bias in the low bits of an integer."""
+    shifted = x.fma(1 / math.log(2), _ROUND + bias)
+    n = shifted - (_ROUND + bias)
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    return r.fma(_polynomial(r, _EXP), 1), shifted.convert("bitcast", i32)
+
+
+def exp(x: Number) -> Number:
+    is_zero = x < -104
+    growth, bits = _growth(x.at_least(-104).at_most(89), 254)
     # 2^n as two factors, so that the result overflows and underflows where it should.
-    bits = shifted.convert("bitcast", i32)
     half = bits >> 1
     last = is_zero.choose(0, _power_of_two(bits - half))  # a product that underflows takes many CPUs a hundred cycles
-    return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(half) * last
+    return growth * _power_of_two(half) * last
 
 
 def _wide_growth(x: Number) -> tuple[Number, Number]:
@@ -101,11 +106,8 @@ def softmax_weight(x: Number, headroom: int = 0) -> Number:
 def raised_exp(x: Number) -> Number:
     """e^x * EXP_HEADROOM for x <= 0. It is never subnormal where e^x is not 0, so one power of two serves."""
     bias = 127 + math.log2(EXP_HEADROOM)
-    x = x.at_least(-bias * math.log(2))
-    shifted = x.fma(1 / math.log(2), _ROUND + bias)
-    n = shifted - (_ROUND + bias)
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    return r.fma(_polynomial(r, _EXP), 1) * _power_of_two(shifted.convert("bitcast", i32))
+    growth, bits = _growth(x.at_least(-bias * math.log(2)), bias)
+    return growth * _power_of_two(bits)
 
 
 def gelu(x: Number) -> Number:

@@ -50,14 +50,8 @@ class Tiler:
         self.stops = [*(nest.extents[loop] for loop in self.steps), self._extent(schedule.depth)]
         self.rows = self._extent(schedule.rows)
         self.row_runs = row_runs(self.rows, schedule)
-        lanes = (
-            (1, 1)
-            if not self.columns
-            else (1, schedule.breadth)
-            if self.is_along
-            else (schedule.lanes, schedule.vectors)
-        )
-        self.column_runs = column_runs(self._extent(self.columns), *lanes, masks=schedule.masks)
+        lanes, vectors = (1, schedule.breadth) if self.is_along else (schedule.lanes, schedule.vectors)
+        self.column_runs = column_runs(self._extent(self.columns), lanes, vectors, masks=schedule.masks)
         self.terms = dims.product(nest.extents[parallel:])
         self.row_block, self.column_block = schedule.blocks(self.rows, self._extent(self.columns), self.terms)
         self.prefetcher = Prefetcher(

@@ -7,10 +7,11 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import Regrouping, reshaped_index
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
+from nnopt.lowering.emit.builder import Cell
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
-from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Epilogue:
         """For an op that takes no epilogue: where its own result goes."""
         ((_, tensor),) = self.targets
         return tensor
+
+    @property
+    def carried(self) -> list[Cell]:
+        """What a loop or a branch must carry in order to store the results."""
+        return roots(*(tensor for _, tensor in self.targets))
 
     def destination(self, index: Index) -> Access:
         expr, tensor = self.targets[0]

@@ -16,7 +16,7 @@ from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols, stride_along
-from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
+from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor
 from nnopt.schedule.loops import Loops, Schedule, typical
 from nnopt.schedule.products import (
     FEWEST_PACKED_COLUMNS,
@@ -141,9 +141,9 @@ class Contraction:
             # unless they are so narrow that spreading the left factor over the lanes is cheaper.
             self.columns = [*groups, *self.columns]
             self.lanes = typical(columns) if typical(columns) >= NARROWEST_VECTOR else self.lanes
-            self.by_panels(self.pack(self.columns, GROUPS_PER_TILE * self.lanes), GROUPS_PER_TILE * self.lanes)
+            self.by_panels(self._pack(self.columns, GROUPS_PER_TILE * self.lanes), GROUPS_PER_TILE * self.lanes)
         elif is_depthwise or not self.right.can_pack or self._size(self.extents) == 0:
-            self._reduce(self.pack(shared, 0) if is_depthwise and self.weights is not None else None, None)
+            self._reduce(self._pack(shared, 0) if is_depthwise and self.weights is not None else None, None)
         else:
             self._first_that_suits([*self._shortcuts(), (1, lambda each: each._packing(groups))])
 
@@ -165,7 +165,7 @@ class Contraction:
 
     def _first_that_suits(self, ways: Sequence[Way]) -> None:
         (margin, write), *others = ways
-        for suits in self.kernel.builder.either(margin, 1, roots(*(tensor for _, tensor in self.epilogue.targets))):
+        for suits in self.kernel.builder.either(margin, 1, self.epilogue.carried):
             if suits:
                 write(copy(self))
             else:
@@ -179,7 +179,7 @@ class Contraction:
     def _by_dots(self) -> None:
         """The left factor is dense along the sum, and the right one, which is small, is made so."""
         needs_packing = self.right.can_pack and self._dense_run(self.right) == 0
-        packed = self.pack([], 0) if needs_packing else None
+        packed = self._pack([], 0) if needs_packing else None
         self._reduce(packed, lambda nest, rows, columns, _: schedule_dots(nest, self.kernel.target, rows, columns))
 
     def _unpacked(self, most: int) -> None:
@@ -197,7 +197,7 @@ class Contraction:
         width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target, fused=self.paired is None)
         if columns % width == 0:  # a row's groups share its cache lines
             self.columns = [*groups, *self.columns]
-        packed, target = self.pack(self.columns, width), self.kernel.target
+        packed, target = self._pack(self.columns, width), self.kernel.target
         ways: list[Way] = [(1, lambda each: each.by_panels(packed, width))]
         nbytes = dims.product(packed.shape) * packed.dtype.itemsize
         if self.weights is not None and self.paired is None and len(self.rows) == 1:
@@ -236,7 +236,7 @@ class Contraction:
         at: dict[Loop, Dim] = {**dict.fromkeys(self.extents, 0), **dict(zip(loops, index))}
         return at if self.paired is None else {**at, self.paired: at[self.paired] * 2 + at[PAIR]}
 
-    def pack(self, across: Sequence[Loop], width: int) -> Tensor:
+    def _pack(self, across: Sequence[Loop], width: int) -> Tensor:
         """Weights at compile time, and anything else at the start of the kernel."""
         kernel, loops = self.kernel, list(self.right.loops)
         depth = [loop for loop in self.summed if loop in loops]

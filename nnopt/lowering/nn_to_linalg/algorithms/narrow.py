@@ -68,7 +68,7 @@ class _Product:
         self.epilogue, self.kernel, self.builder = epilogue, epilogue.kernel, epilogue.kernel.builder
         self.x, self.rows = epilogue.anchor.operands[0], epilogue.anchor.shape[:-1]
         self.decoder = decoder = Decoder(self.kernel, epilogue.anchor)
-        self.results = roots(*(tensor for _, tensor in epilogue.targets))
+        self.results = epilogue.carried
         sizes = dims.product(self.rows), decoder.rows, decoder.columns, decoder.form.bits
         self.tasks = narrow_tasks(*sizes, self.kernel.target)
 

@@ -146,7 +146,7 @@ def lower_winograd(epilogue: Epilogue, conv: nn.Conv) -> None:
     plain = kernel.packed(w, panels)
     lows, inside = kernel.insides[x]
     sides = [shape[axis] if (lows[axis], inside[axis]) == (1, shape[axis]) else 2 for axis in (1, 2)]
-    for has_tiles in kernel.builder.either(dims.minimum(*sides), 2, roots(*(y for _, y in epilogue.targets))):
+    for has_tiles in kernel.builder.either(dims.minimum(*sides), 2, epilogue.carried):
         if has_tiles:
             _by_tiles(epilogue, conv.winograd, grid, blocks, plain)
             continue
@@ -168,7 +168,7 @@ def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: Winogr
     weights = kernel.packed(w, TransformedFilters((chunks, positions, chunk // panel, channels, panel), tile))
     shares = kernel.packed(w, ChannelShares((channels,)))
     size = blocks.tiles
-    results = roots(*(tensor for _, tensor in epilogue.targets))
+    results = epilogue.carried
 
     image = kernel.access(x, [0] * x.rank)
     assert image is not None

@@ -10,7 +10,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
-from nnopt.lowering.nn_to_linalg.tensors import Index, roots
+from nnopt.lowering.nn_to_linalg.tensors import Index
 
 MOST_KEYS = 1 << 20
 """What an open number of keys is taken to stay below."""
@@ -22,7 +22,7 @@ class Operands:
         self.q, self.k, self.v, self.mask = epilogue.anchor.operands
         *self.heads, self.queries, self.outputs = epilogue.anchor.shape
         self.keys, self.depth = self.k.shape[-2:]
-        self.results = roots(*(tensor for _, tensor in epilogue.targets))
+        self.results = epilogue.carried
         self.is_masked = self.mask.operator != nn.constant(0, F32).operator
         self.early, self.late = (attention.scale, 1.0) if attention.scales_first else (1.0, attention.scale)
         """The factors before and after the product."""
