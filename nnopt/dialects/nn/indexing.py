@@ -108,6 +108,7 @@ class ArgSort(Operator):
 
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands
+        x = x.astype(working(x.dtype), copy=False)  # NumPy cannot sort bfloat16 that holds a NaN
         if self.descending:
             backwards = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
             order = x.shape[self.axis] - 1 - np.flip(backwards, self.axis)

@@ -1,0 +1,14 @@
+"""What operators give in NumPy, which is what the reference and the folding of constants rely on."""
+
+import numpy as np
+import pytest
+
+from nnopt.core import dtypes
+from nnopt.dialects import nn
+
+
+@pytest.mark.parametrize("spelling", ["bf16", "f16", "f32", "f64"])
+@pytest.mark.parametrize(("descending", "order"), [(False, [3, 5, 7, 2, 0, 6, 1, 4]), (True, [1, 4, 6, 0, 2, 5, 7, 3])])
+def test_sorting_takes_nan_for_the_largest_and_keeps_ties_in_order(spelling, descending, order):
+    x = np.array([3, np.nan, 1, -2, np.nan, 0, 5, -0.0], dtypes.dtype_spelled(spelling))
+    assert nn.evaluate_operator(nn.ArgSort(0, len(x), descending), [x]).tolist() == order
