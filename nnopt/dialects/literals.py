@@ -80,9 +80,11 @@ def parse_number(parser: AttrParser) -> str:
 
 
 def format_float(value: Any) -> str:
-    """The shortest decimal that reads back the same; MLIR wants a point in it."""
+    """The shortest decimal that reads back the same, with the point that MLIR wants; or `inf`, `-inf` or `nan`."""
     text = str(value)
-    return text if "." in text else text.replace("e", ".0e") if "e" in text else f"{text}.0"
+    if "." in text or not math.isfinite(value):
+        return text
+    return text.replace("e", ".0e") if "e" in text else f"{text}.0"
 
 
 def is_broadcast_scalar(array: Array) -> bool:

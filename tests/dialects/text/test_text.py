@@ -1,6 +1,7 @@
 """Printing a module and parsing it again gives the same bits and the same names; past a limit, text is refused."""
 
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -88,6 +89,23 @@ def test_a_float_parameter_round_trips(epsilon):
     y.source_nodes = ("norm",)
     op = nn.entry_of(again(nn.build_module([("x", x)], [("y", y)]))).body.block.first_op
     assert op.operator.epsilon.hex() == epsilon.hex()
+
+
+@pytest.mark.parametrize("generic", [False, True])
+def test_a_parameter_that_is_not_finite_round_trips(own_ops, generic):
+    @dataclass(frozen=True)
+    class Capped(nn.Operator):
+        name = f"capped_{generic}"
+        caps: tuple[float, ...]
+
+        def expand(self, x):
+            return nn.minimum(x, np.array(self.caps))
+
+    x = nn.Placeholder(Type((3,), dtypes.F32))
+    y = Capped((np.inf, -np.inf, np.nan))(x)
+    y.source_nodes = ("cap",)
+    op = nn.entry_of(again(nn.build_module([("x", x)], [("y", y)]), generic)).body.block.first_op
+    np.testing.assert_array_equal(op.operator.caps, [np.inf, -np.inf, np.nan])
 
 
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"], ids=["plain", "bom"])
