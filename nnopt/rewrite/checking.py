@@ -36,9 +36,8 @@ class Sample:
             for argument, port in zip(function.args, signature.inputs)
             if port.name in signature.fixed
         }
-        symbols = sorted(dims.symbols_of(*(dim for port in signature.inputs for dim in port.shape)))
         for attempt in range(4096):
-            self.sizes = {name: int(self.random.integers(1, 8 + attempt // 8)) for name in symbols}
+            self.sizes = {name: int(self.random.integers(1, 8 + attempt // 8)) for name in signature.symbols}
             if all(guard.holds(self.sizes) for guard in signature.guards):
                 return
         raise Error("the checking mode found no sizes that satisfy the function's guards; pin its shapes")

@@ -307,13 +307,16 @@ def _joined(old: Pass, rule: Rewrite) -> Pass:
 
 
 def _precedes_a_definition(patch: Patch) -> bool:
+    """Whether the new ops would stand before the `nn.define` of a symbol that they use."""
     exprs = nn.post_order(patch.replacements.values())
     parameters = [value for expr in exprs if expr.operator for value in expr.operator.parameters.values()]
     symbols = dims.symbols_of(*dims.open_in([*parameters, *(expr.shape for expr in exprs)]))
     op: Operation | None = patch.position
-    while symbols and op is not None and nn.symbol_defined_by(op) not in symbols:
+    while symbols and op is not None:
+        if nn.symbol_defined_by(op) in symbols:
+            return True
         op = op.next_op
-    return bool(symbols) and op is not None
+    return False
 
 
 def _may_be_equal(a: Type, b: Type) -> bool:

@@ -236,9 +236,10 @@ def may_match(pattern: nn.Expr, root: nn.Operator | None, operands: Sequence[nn.
             return False
         case FamilyApply(family, _) if root is None or root not in family:
             return False
-    return operands is None or all(
-        all(may_match(part.pattern, x) for x in operands)
-        if isinstance(part, Each) and len(pattern.operands) == 1
-        else isinstance(part, Each) or any(may_match(part, x) for x in operands)
-        for part in pattern.operands
-    )
+    if operands is None:
+        return True
+    match pattern.operands:
+        case [Each(inner)]:  # a run that stands alone must cover every operand
+            return all(may_match(inner, x) for x in operands)
+    fixed = (part for part in pattern.operands if not isinstance(part, Each))
+    return all(any(may_match(part, x) for x in operands) for part in fixed)

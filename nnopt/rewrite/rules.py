@@ -150,9 +150,8 @@ class Rule(Rewrite):
         An analysis that has judged the other users of the inner values itself passes `shared`.
         """
         for match in self.matches(op, trace.settings):
-            if (shared or self.shared or match.shared_op is None) and isinstance(
-                new := self.judge(match, op, trace), nn.Expr
-            ):
+            may_fire = shared or self.shared or match.shared_op is None
+            if may_fire and isinstance(new := self.judge(match, op, trace), nn.Expr):
                 return new
         return None
 
@@ -194,7 +193,7 @@ class Analysis(Rewrite):
         return (inspect.getdoc(self.function) or self.name).splitlines()[0]
 
     def offer(self, block: Block, trace: Trace) -> Iterator[Patch]:
-        wants_trace = "trace" in inspect.signature(self.function).parameters
+        wants_trace = TRACE in inspect.signature(self.function).parameters
         for patch in self.function(block, trace) if wants_trace else self.function(block):
             patch.rule, patch.numerics = self.name, self.numerics
             yield patch

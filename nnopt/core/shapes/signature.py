@@ -100,7 +100,7 @@ def _as_array(value: Any) -> Array:
 
 def _standard(dtype: DType) -> DType:
     """NumPy's casting rules do not know bfloat16."""
-    return np.dtype(np.float32) if is_supported(dtype) and is_float(dtype) else dtype
+    return F32 if is_supported(dtype) and is_float(dtype) else dtype
 
 
 DRAWS = Port("(draws)", np.dtype(np.uint64), (2,))

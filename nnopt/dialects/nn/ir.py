@@ -38,8 +38,6 @@ from nnopt.dialects.nn.dense import parse_weights
 from nnopt.dialects.nn.operator import OPERATORS, Constant, Operator
 from nnopt.dialects.nn.parameters import as_attribute, from_attributes, parse_parameters, print_parameters
 
-GUARDS = "nn.guards"
-
 
 @dataclass(frozen=True)
 class Body:
@@ -264,7 +262,6 @@ def location_of(source_nodes: tuple[str, ...]) -> LocationAttr:
 
 def source_nodes_of(*ops: Operation) -> tuple[str, ...]:
     """The names of the source nodes that these ops came from, each once."""
-
     return tuple(dict.fromkeys(name for op in ops for name in _names_in(op.location)))
 
 

@@ -380,7 +380,7 @@ def lift(*operands: Operand) -> list[Expr]:
 
     def one(x: Operand) -> Expr:
         if isinstance(x, Symbolic):
-            return dim_value(x, dtype or np.dtype(np.int64))
+            return dim_value(x, dtype or I64)
         return x if isinstance(x, Expr) else constant(x, dtype)
 
     return [one(x) for x in operands]

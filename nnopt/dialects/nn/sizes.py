@@ -12,9 +12,10 @@ from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import GuardsAttr, type_of
 from nnopt.dialects.nn.axes import check
-from nnopt.dialects.nn.ir import GUARDS, Body, Op, Structured
+from nnopt.dialects.nn.ir import Body, Op, Structured
 from nnopt.dialects.nn.operator import Apply, Expr
 
+GUARDS = "nn.guards"
 LARGEST_SIZE = MAX_TENSOR_BYTES
 NEGATIVE_SIZE, HUGE_SIZE = "a size of {0} was computed", "a size of {0} was computed, and the limit is {1}"
 

@@ -13,7 +13,7 @@ from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import elementwise
-from nnopt.dialects.nn.axes import Axes, AxisMap, check, check_shape, with_dim
+from nnopt.dialects.nn.axes import Axes, AxisMap, check, check_shape
 from nnopt.dialects.nn.contraction import product_dtype
 from nnopt.dialects.nn.elementwise import Function
 from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, plain
@@ -119,13 +119,12 @@ class Pool(Windowed):
     def infer(self, *operands: Type) -> Type:
         (x,) = operands
         self.function.infer(x, x)
-        shape = x.shape
-        for dim, low, high in zip(shape, self.low, self.high):
+        for dim, low, high in zip(x.shape, self.low, self.high):
             if dim != 0 and (low, high) != (0, 0):
                 require_at_least(dim, 1, "an open axis that is padded cannot be empty")
-        for axis, dim in enumerate(self.slide(tuple(1 if dim == 0 else dim for dim in shape), self.window)):
-            shape = shape if shape[axis] == 0 else with_dim(shape, axis, dim)
-        return Type(shape, x.dtype)
+        # An empty axis stays empty, and is checked as if it had one element.
+        counts = self.slide(tuple(1 if dim == 0 else dim for dim in x.shape), self.window)
+        return Type(tuple(0 if dim == 0 else count for dim, count in zip(x.shape, counts)), x.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands

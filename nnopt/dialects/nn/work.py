@@ -11,7 +11,7 @@ from nnopt.dialects.nn.emission import post_order
 from nnopt.dialects.nn.expansion import expand
 from nnopt.dialects.nn.indexing import ArgSort
 from nnopt.dialects.nn.movement import Broadcast, Slice, Transpose
-from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder
+from nnopt.dialects.nn.operator import Apply, Constant, Expr, Operator, Placeholder
 from nnopt.dialects.nn.trees import Forest
 from nnopt.dialects.nn.window import Conv, Pool
 
@@ -52,8 +52,8 @@ def work_to_evaluate(operator: Operator, operands: Sequence[Type]) -> int:
     if operator.is_composite:
         expansion = expand(operator, list(map(Placeholder, operands)))
         return 0 if expansion is None else work_to_fold(expansion)
-    if not operands or isinstance(operator, Transpose | Slice | Broadcast):
-        return 0 if operands else dims.evaluate(operator.infer().size, {}) * (operator.name != "constant")
+    if isinstance(operator, Constant | Transpose | Slice | Broadcast):  # NumPy copies nothing for these
+        return 0
     result = operator.infer(*operands)
     work = result.size + sum(operand.size for operand in operands)
     if isinstance(operator, Einsum):

@@ -15,8 +15,8 @@ from nnopt.rewrite.driver import Driver
 from nnopt.rewrite.equations import spell
 from nnopt.rewrite.passes import RulePass
 from nnopt.rewrite.proof.choices import Enumeration
+from nnopt.rewrite.proof.examples import examples_of, settings_for
 from nnopt.rewrite.proof.instances import Style, instance_of
-from nnopt.rewrite.proof.search import examples_of, settings_for
 from nnopt.rewrite.rules import Rewrite, Rule
 
 MOST_TRIES = 3000

@@ -88,7 +88,7 @@ def members_of(family: patterns.Family) -> list[Kind]:
         return any(issubclass(own, one) if isinstance(one, type) else kind is one for one in family.members)
 
     def is_plain(kind: Any) -> bool:
-        return kind.arity != 0 and not (isinstance(kind, type) and issubclass(kind, nn.Structured | nn.Define))
+        return kind.arity != 0 and not (isinstance(kind, type) and issubclass(kind, nn.Structured))
 
     return [kind for kind in nn.OPERATORS.values() if is_in(kind) and is_plain(kind)]  # type: ignore[misc]
 
@@ -219,12 +219,10 @@ class _Draft:
             return want._replace(is_firm=False), {}
         if not (want.is_firm or "shape" in given or self.pick([kind is nn.Broadcast], [kind is nn.Reshape])):
             return want, {}
-        is_reshape = kind is nn.Reshape
-        old = (
-            parameters.reshaped(shape, self.picker)
-            if is_reshape
-            else self.pick([], [*parameters.narrowed(shape)[::-1], shape])
-        )
+        if kind is nn.Reshape:
+            old = parameters.reshaped(shape, self.picker)
+        else:
+            old = self.pick([], [*parameters.narrowed(shape)[::-1], shape])
         return Want(old, want.dtype, is_firm=True), {"shape": shape}
 
     def _next(self, others: Parameters, values: list[Expr]) -> Want:

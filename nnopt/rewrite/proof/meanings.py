@@ -48,7 +48,7 @@ class Meanings:
             elif isinstance(thing, nn.Apply):
                 self.known[thing] = self._apply(thing.operator, [x.type for x in thing.operands], thing.operands)
             else:
-                self.known[thing] = self.variables[thing] = self._fresh(_type_of(thing))
+                self.known[thing] = self.variables[thing] = self._fresh(type_of(thing))
         return self.known[thing]
 
     def of_block(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
@@ -66,14 +66,15 @@ class Meanings:
 
     def _fresh(self, type: Type) -> Array:
         sort, first = self.algebra.sort_of(type.dtype), len(self.algebra.atoms)
-        terms = [self.algebra.atom("variable", sort, label=first + n) for n in range(_count(type))]
+        terms = [self.algebra.atom("variable", sort, label=first + n) for n in range(_checked_size(type))]
         return np.array(terms, object).reshape(dims.static(type.shape))
 
     def _apply(self, operator: nn.Operator, types: list[Type], operands: Sequence[Any]) -> Array:
         if isinstance(operator, nn.Structured):
             raise Undecided(f"nn.{operator.name} has no formula")
         result, values = operator.infer(*types), list(map(self.of, operands))
-        sort, _ = self.algebra.sort_of(result.dtype), _count(result)
+        _checked_size(result)
+        sort = self.algebra.sort_of(result.dtype)
         if operator.is_composite:
             self.known.update(zip(arguments := list(map(nn.Placeholder, types)), values))
             return self.of(nn.expand(operator, arguments))  # type: ignore[arg-type]
@@ -118,11 +119,11 @@ class Meanings:
         raise Undecided(f"nn.{operator.name} has no formula")
 
 
-def _type_of(thing: SSAValue | nn.Expr) -> Type:
+def type_of(thing: SSAValue | nn.Expr) -> Type:
     return thing.type if isinstance(thing, nn.Expr) else nn.type_of(thing)
 
 
-def _count(type: Type) -> int:
+def _checked_size(type: Type) -> int:
     if (count := dims.evaluate(type.size, {})) > MOST_TERMS or dtypes.is_narrow(type.dtype):
         raise Undecided("it fires only on tensors too large for formulas")
     return count
@@ -175,11 +176,10 @@ def cast(x: Term, dtype: DType) -> Term:
 def scalar(name: str, *operands: Term) -> Term:
     x, algebra = operands[-1], operands[0].algebra
     if name == "select":
-        return (
-            operands[2 - operands[0].constant]
-            if operands[0].constant is not None
-            else algebra.atom(name, x.sort, *operands)
-        )
+        condition, if_true, if_false = operands
+        if condition.constant is None:
+            return algebra.atom(name, x.sort, *operands)
+        return if_true if condition.constant else if_false
     if name in ("min", "max"):
         return _extreme(name, operands)
     if not x.is_ieee and (term := _in_a_ring(name, *operands)) is not None:
@@ -200,11 +200,14 @@ def _extreme(name: str, operands: Sequence[Term]) -> Term:
     return x.algebra.atom(name, x.sort, *sorted(parts, key=lambda y: y.order)) if len(parts) > 1 else parts.pop()
 
 
+def _under_minus(term: Term | None) -> Term | None:
+    """The `x` of a term that is `-x`."""
+    return term.atom.operands[0] if term is not None and term.atom and term.atom.kind == "neg" else None
+
+
 def _with_signs_outside(name: str, x: Term, y: Any = None) -> Term | None:
     """IEEE arithmetic is symmetric in its signs. z3 agrees, but would multiply bit by bit to see it."""
-    a, b = (
-        each.atom.operands[0] if each is not None and each.atom and each.atom.kind == "neg" else None for each in (x, y)
-    )
+    a, b = _under_minus(x), _under_minus(y)
     match name:
         case "neg":
             return a

@@ -70,13 +70,10 @@ class OpenRuns:
                 yield outcome
 
     def _run(self, op: nn.Op) -> Outcome | None:
-        matches, every, trace = (
-            self._match(op.results[0], Match({}, (), self.settings)),
-            self.constants,
-            Trace(self.settings),
-        )
+        matches = self._match(op.results[0], Match({}, (), self.settings))
+        opened, trace = self.constants, Trace(self.settings)  # matching has opened the constants of all the matches
         for match in matches:
-            self.constants = {value: every[value] for value in every if value.owner in match.ops}
+            self.constants = {value: leaf for value, leaf in opened.items() if value.owner in match.ops}
             arguments = self.rule.arguments(match, op, trace) | {RESULT: _Watched(op.results[0], self)}
             is_allowed = all(self._holds(guard, arguments) for guard in self.rule.guards)
             if is_allowed and (new := self.rule.body(arguments)) is not None:

@@ -8,7 +8,6 @@ small graph in turn.
 
 from __future__ import annotations
 
-from collections import Counter
 from random import Random
 from typing import NamedTuple
 
@@ -19,9 +18,9 @@ from nnopt.dialects import nn
 from nnopt.rewrite import patterns
 from nnopt.rewrite.patch import Numerics
 from nnopt.rewrite.proof.choices import Enumeration, Picker, varied
+from nnopt.rewrite.proof.examples import LARGEST_PIN, examples_of, ops_in, settings_for
 from nnopt.rewrite.proof.instances import SCALARS, Style, instance_of, members_of
 from nnopt.rewrite.proof.open_runs import ORIGINS, NeedsNumbers, OpenRuns
-from nnopt.rewrite.proof.search import LARGEST_PIN, examples_of, ops_in, settings_for
 from nnopt.rewrite.proof.terms import Undecided
 from nnopt.rewrite.proof.trials import Refuted, Trials
 from nnopt.rewrite.rules import Rewrite, Rule
@@ -72,10 +71,11 @@ def _of_analysis(rewrite: Rewrite) -> Verdict | None:
             count += 1
             if any(isinstance(op.operator, nn.Constant) and op.operator.value.array.size > 1 for op in ops_in(module)):
                 reason = reason or "it works on the numbers of its examples' constants"
-            try:
-                None if reason else trials.compare(module, after)
-            except Undecided as undecided:
-                reason = str(undecided)
+            if not reason:
+                try:
+                    trials.compare(module, after)
+                except Undecided as undecided:
+                    reason = str(undecided)
     if reason:
         return Verdict("tested", f"on {_graphs(count)}, as {reason}")
     return Verdict("bounded", f"{_arithmetic(rewrite)}, on {_ON_EXAMPLES}") if count else None
@@ -85,15 +85,16 @@ def _of_rule(rule: Rule, effort: int) -> Verdict | None:
     study = _Study(rule)
     is_proved = _is_elementwise(rule.pattern) and study.prove_on_scalars()
     on_examples = study.try_examples()
-    extent = study.try_small_graphs(
-        *((effort * USUAL_WORK // 3,) * 2 if is_proved else (effort * USUAL_WORK, effort * MOST_WORK))
-    )
+    usual, most = effort * USUAL_WORK, effort * MOST_WORK
+    if is_proved:  # the small graphs then only cross-check the proof
+        usual = most = usual // 3
+    extent = study.try_small_graphs(usual, most)
     if not study.firings:
         return None
     if is_proved:
         return Verdict("proved", _arithmetic(rule))
-    if extent is None and not study.doubt and study.refusals and not on_examples.is_bounded:
-        extent = study.try_without(study.refusals.most_common(1)[0][0])
+    if extent is None and not study.doubt and study.trials.refusals and not on_examples.is_bounded:
+        extent = study.try_without(study.trials.refusals.most_common(1)[0][0])
     if extent is None and on_examples.is_bounded and not study.doubt:
         extent = _ON_EXAMPLES
     if extent is None:
@@ -130,7 +131,6 @@ class _Study:
         self.firings = self.work = 0
         self.doubt = ""
         """Why some graph could not be decided."""
-        self.refusals: Counter[str] = self.trials.refusals
 
     def prove_on_scalars(self) -> bool:
         runs = OpenRuns(self.rule, self.settings, for_any_operands=True)
@@ -158,29 +158,37 @@ class _Study:
         return _OnExamples(decided > 0 and not doubt, doubt)
 
     def try_small_graphs(self, usual: int = USUAL_WORK, most: int = MOST_WORK) -> str | None:
-        """How far the rule was decided, if it fired at all that near."""
+        """Tries the pattern's graphs in the order of their distance from the plainest, and then some at random.
+
+        It says, in words for the verdict, on which graphs the rule was decided, or gives None if it fired on none of
+        those. It starts again whenever the rule turns out to need graphs of another style.
+        """
         enumeration, style, start = Enumeration(), self.style, self.work
-        near, distance, scripts = 0, 0, list[list[int]]()
+        scripts: list[list[int]] = []  # of the graphs on which the rule fires
+        decided = distance = 0
         while not enumeration.is_exhausted and self.work - start < most:
             is_enough = len(scripts) >= ENOUGH_GRAPHS
             if scripts and self.work - start + enumeration.waiting > (usual if is_enough else most // 2):
                 break
             for picker in enumeration.level():
-                scripts += [picker.taken] * self._try(picker)
+                if self._try(picker):
+                    scripts.append(picker.taken)
                 if self.style != style:
                     return self.try_small_graphs(usual, most)
                 if self.work - start >= most:
                     break
             else:
-                near, distance = (near, distance) if self.doubt else (len(scripts), enumeration.finished)
+                if not self.doubt:
+                    decided, distance = len(scripts), enumeration.finished
         self._try_at_random(scripts, usual // 2 if scripts else usual)
         if self.style != style:
             return self.try_small_graphs(usual, most)
-        notes = [
-            *[f"with scalar constants among {', '.join(map(str, SCALARS))}"] * style.lists_scalars,
-            *["with operands that one or two functions compute"] * style.computes_operands,
-        ]
-        return ", ".join([f"the {_graphs(near)} within distance {distance}", *notes]) if near else None
+        extent = f"the {_graphs(decided)} within distance {distance}"
+        if style.lists_scalars:
+            extent += f", with scalar constants among {', '.join(map(str, SCALARS))}"
+        if style.computes_operands:
+            extent += ", with operands that one or two functions compute"
+        return extent if decided else None
 
     def try_without(self, guard: str) -> str | None:
         """For a guard that only large tensors satisfy. What is true without it is true with it."""
@@ -196,7 +204,8 @@ class _Study:
         random, limit, style = Random(0), self.work + random_work, self.style
         while self.work < limit and self.style == style:
             picker = varied(random.choice(scripts or [[random.randrange(4) for _ in range(32)]]), random)
-            scripts += [picker.taken] * self._try(picker, may_doubt=False)
+            if self._try(picker, may_doubt=False):
+                scripts.append(picker.taken)
 
     def _instance(self, picker: Picker, style: Style) -> ModuleOp | None:
         return instance_of(self.rule.pattern, picker, style, self.trials.random)

@@ -116,7 +116,8 @@ class Problem:
         match atom.kind:
             case "variable":
                 x = z3.FreshConst(_sort(atom.sort))
-                self._reals += [x] * (atom.sort is None)
+                if atom.sort is None:
+                    self._reals.append(x)
                 return x
             case "infinity":
                 self._infinity = z3.FreshReal()
@@ -168,8 +169,12 @@ class Problem:
             case "exp" | "cos" | "sin" | "erf" | "atan" | "asin" | "tan" | "asinh" | "atanh":
                 y = self._unknown(kind, _size(x))  # each is symmetric in its way
                 self.axioms.append(z3.Implies(x == 0, y == int(kind in ("exp", "cos"))))
-                self.axioms += [z3.Implies(x != 0, y > 1)] if kind == "exp" else [y >= 0] if kind == "erf" else []
-                self.axioms += [_size(y) <= 1] if kind in ("cos", "sin", "erf") else []
+                if kind == "exp":
+                    self.axioms.append(z3.Implies(x != 0, y > 1))
+                if kind == "erf":
+                    self.axioms.append(y >= 0)
+                if kind in ("cos", "sin", "erf"):
+                    self.axioms.append(_size(y) <= 1)
                 return y if kind == "cos" else z3.If(x < 0, 1 / y if kind == "exp" else -y, y)
         return None
 
@@ -268,11 +273,8 @@ def _cast(x: Any, old: Sort, new: Sort) -> Any:
         return z3.fpFPToFP(_NEAREST, convert(_NEAREST, x, _sort(dtypes.working(new))), sort)
     if z3.is_bv(x):
         extra = sort.size() - x.size()
-        return (
-            z3.Extract(sort.size() - 1, 0, x)
-            if extra <= 0
-            else (z3.SignExt if old.kind == "i" else z3.ZeroExt)(extra, x)
-        )
+        extend = z3.SignExt if old.kind == "i" else z3.ZeroExt
+        return extend(extra, x) if extra > 0 else z3.Extract(sort.size() - 1, 0, x)
     x, (low, high) = z3.fpFPToFP(_NEAREST, x, z3.Float64()), dtypes.limits(new)
     inside = (z3.fpToSBV if new.kind == "i" else z3.fpToUBV)(z3.RTZ(), x, sort)
     ends = z3.If(x >= float(high), sort.cast(high), z3.If(x <= float(low), sort.cast(low), inside))

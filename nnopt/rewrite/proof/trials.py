@@ -19,7 +19,7 @@ from nnopt.dialects.text.modules import format_module
 from nnopt.rewrite.driver import Driver
 from nnopt.rewrite.passes import RulePass
 from nnopt.rewrite.patch import Numerics
-from nnopt.rewrite.proof.meanings import Meanings
+from nnopt.rewrite.proof.meanings import Meanings, type_of
 from nnopt.rewrite.proof.open_runs import OpenRuns, Outcome
 from nnopt.rewrite.proof.samples import difference, draw, evaluated, feeds_for, values_in
 from nnopt.rewrite.proof.solver import Problem
@@ -141,13 +141,9 @@ class Trials:
         pairs = ((a.snapped(), b.snapped()) for x, y in zip(old, new) for a, b in zip(x.flat, y.flat))
         unequal = list(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
         needed = [each for each in meanings.algebra.conditions if each not in given and any(x.size for x in old)]
-        inputs = {
-            n
-            for x, terms in meanings.variables.items()
-            if isinstance(x, SSAValue)
-            for t in terms.flat
-            for n in t.variables
-        }
+        arguments = [terms for thing, terms in meanings.variables.items() if isinstance(thing, SSAValue)]
+        inputs = {number for terms in arguments for term in terms.flat for number in term.variables}
+        # The solver gets one small question at a time: that two elements are equal, or that a new term is defined.
         for equal, true in [*(([pair], []) for pair in unequal), *(([], [each]) for each in needed)]:
             claim = [*(x for pair in equal for x in pair), *true]
             others = inputs.difference(*(x.variables for x in claim))
@@ -162,7 +158,7 @@ class Trials:
 
 
 def _array(terms: Array, thing: SSAValue | nn.Expr, value_of: Any) -> Array:
-    dtype = thing.dtype if isinstance(thing, nn.Expr) else nn.type_of(thing).dtype
+    dtype = type_of(thing).dtype
     return np.array([np.asarray(value_of(term, dtype), dtype) for term in terms.flat], dtype).reshape(terms.shape)
 
 

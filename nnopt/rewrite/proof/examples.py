@@ -1,4 +1,4 @@
-"""The graphs on which a rewrite is tried: its examples, and those that its pattern gives."""
+"""The example graphs that a rewrite's author has given, and the settings under which a rewrite is tried."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from itertools import product
 from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.settings import NARROW_WEIGHTS, Settings
-from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.rewrite.rules import Rewrite
 
@@ -28,10 +27,10 @@ def examples_of(rewrite: Rewrite) -> Iterator[ModuleOp]:
     for example in rewrite.examples:
         module = nn.module_from(*example)
         signature = nn.signature_of(nn.entry_of(module))
-        symbols = sorted(dims.symbols_of(*(dim for port in signature.inputs for dim in port.shape)))
-        for sizes in product([2, *range(3, LARGEST_PIN + 1), 1], repeat=len(symbols)):
-            if all(guard.holds(dict(zip(symbols, sizes))) for guard in signature.guards):
-                nn.bind_symbols(nn.entry_of(pinned := module.clone()), dict(zip(symbols, sizes)))
+        for numbers in product([*range(2, LARGEST_PIN + 1), 1], repeat=len(signature.symbols)):
+            sizes = dict(zip(signature.symbols, numbers))
+            if all(guard.holds(sizes) for guard in signature.guards):
+                nn.bind_symbols(nn.entry_of(pinned := module.clone()), sizes)
                 yield pinned
 
 
