@@ -22,13 +22,14 @@ _seeds: list[Random] = []
 
 
 class Dice:
-    """One model's, which all its versions share."""
+    """The source of one model's noise, which all its compiled versions share."""
 
     def __init__(self) -> None:
         self._calls = itertools.count()
         self._entropy = Random(_seeds[0].getrandbits(64)).randbytes if _seeds else os.urandom
 
     def throw(self) -> Array:
+        """The two words for one call: its entropy and its number."""
         if (entropy := _loaded.get()) is not None:
             return np.array([entropy, 0], np.uint64)
         return np.array([int.from_bytes(self._entropy(8)), next(self._calls)], np.uint64)

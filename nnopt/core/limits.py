@@ -8,15 +8,15 @@ from nnopt.core.shapes.types import Type
 
 MAX_RANK = 32
 MAX_NESTING = 32
-"""Of regions in ops, and of brackets in a dimension."""
+"""How deep regions may be nested in ops, and brackets in a dimension."""
 MAX_OPS = 1_000_000
 MAX_TENSOR_BYTES = 2**40
 MAX_FACTORS = 256
-"""Of a written dimension, once its products are multiplied out."""
+"""The most factors that a dimension in text may have, once its products are multiplied out."""
 
 
 class LimitError(Error):
-    """Nothing that is tried instead can make up for it."""
+    """A model is past a limit. No other way of reading or compiling it can make up for that."""
 
 
 def check_limits(type: Type) -> None:

@@ -4,7 +4,7 @@ from nnopt.core.program import BUILT_MAGIC
 
 
 def mistaken_file(head: bytes) -> str | None:
-    """What to say of a file that starts so, if it is one of them."""
+    """The advice for a file that starts with these bytes, or None if it is of no kind that is known here."""
     if head.startswith(BUILT_MAGIC):
         return "this is a built model, which holds machine code and no graph; give the file that it was built from"
     if head.startswith(b"version https://git-lfs"):

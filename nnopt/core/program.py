@@ -54,12 +54,12 @@ MARK = "nnopt_mark"
 POLL = "nnopt_poll"
 STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
 OUT_OF_RANGE = "is out of range for an axis of"
-"""The failure of an index says this."""
+"""These words are in the message of every check of an index, and tell it from the other failures."""
 ALIGNMENT = 64
 BUILT_MAGIC = b"\x89NNOPT\r\n"
-"""A built file starts so."""
+"""The first bytes of a built file."""
 FENCE_BYTES = 64 * 1024
-"""A multiple of every common page size."""
+"""The size of a gap in a fenced arena, which is a multiple of every common page size."""
 _FIELD = re.compile(r"\{\{|\{(value|limit|\d+)\}")
 
 
@@ -94,9 +94,9 @@ class Launch:
     kind: str
     sources: tuple[str, ...]
     flops: Dim
-    """Of the plain algorithm, so Winograd can pass the machine's peak."""
+    """The operations that the plain algorithm would take, so Winograd can seem to pass the machine's peak."""
     nbytes: Dim
-    """Of the operands and results."""
+    """The size of the kernel's operands and results together."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Program:
     llvm_ir: str
     weights: tuple[Weight, ...]
     arena_bytes: Dim
-    """Of the first region, which holds all that the inputs' shapes give a size to, for a call on one thread."""
+    """The size of the first region of working memory on one thread. It holds all that the inputs' shapes size."""
     failures: tuple[str, ...]
     """Messages, in which `{value}` and `{limit}` are what was compared and `{0}` is the launch's first source node.
     Any other opening brace is doubled.
@@ -120,10 +120,11 @@ class Program:
     thread_bytes: Dim = 0
     """What each further thread adds to the first region."""
     most_threads: int | None = None
-    """Only a fenced arena is planned for a number of threads."""
+    """The number of threads that a fenced arena was planned for; None for any other, which serves any number."""
 
     @property
     def buffer_words(self) -> int:
+        """How many words long the entry function's table `buffers` is, with the part that the code writes."""
         signature = self.signature
         shapes = sum(len(signature.outputs[position].shape) for position in signature.late)
         return len(signature.arguments) + len(signature.outputs) + shapes + len(self.computed)

@@ -27,7 +27,7 @@ def verify_module(module: ModuleOp) -> None:
 
 
 def verify_outline(function: FuncOp) -> None:
-    """That its parts can be read at all: the generic syntax may leave any of them out."""
+    """Checks that a function's parts can be read at all, since the generic syntax may leave any of them out."""
     try:
         function.get_irdl_definition().verify(function)
     except VerifyException as error:
@@ -128,7 +128,7 @@ def _verify_symbols(op: Operation, values: tuple[object, ...], known: set[str]) 
 
 
 def verify_attributes(op: Operation, attributes: Mapping[str, Attribute], known: Collection[str]) -> None:
-    """A misspelt attribute of ours would otherwise be ignored. Those of other tools are."""
+    """Refuses an unknown `nn.` attribute, so that a misspelt one is not ignored. Those of other tools may stay."""
     for name in attributes:
         if name.startswith("nn.") and name not in known:
             raise InvalidOp(op, f"unknown attribute '{name}'{suggestion(name, known)}")

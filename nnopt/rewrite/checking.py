@@ -43,7 +43,7 @@ class Sample:
         raise Error("the checking mode found no sizes that satisfy the function's guards; pin its shapes")
 
     def evaluate(self, wanted: Iterable[SSAValue]) -> list[Array] | None:
-        """None if these inputs are not valid for the graph, as when an index is out of range."""
+        """The arrays of these values, or None if the inputs do not suit the graph, as when an index is out of range."""
         wanted = list(wanted)
         pending = wanted.copy()
         while pending:
@@ -70,7 +70,7 @@ class Sample:
         return [self.values[value] for value in wanted]
 
     def _undefined_in(self, value: SSAValue) -> list[str]:
-        """The computed symbols that it needs, but for those that are defined inside its own regions."""
+        """The computed symbols that a value needs and that have no size yet, apart from those of its own regions."""
         if not self.definitions:
             return []
         ops = [op for op in value.op.walk() if isinstance(op, nn.Op)] if isinstance(value, OpResult) else []

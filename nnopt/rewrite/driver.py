@@ -179,7 +179,7 @@ class _Run:
         return self.driver.steps is not None and len(self.session.steps) >= self.driver.steps
 
     def _blocks(self) -> Iterator[Block]:
-        """Outermost first. What is inside a kernel is settled."""
+        """The function's blocks, outermost first. Those of kernels are left out, since no rule may change them."""
         pending = [self.function.body.block]
         while pending:
             yield (block := pending.pop())
@@ -241,7 +241,10 @@ class _Run:
         return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
 
     def _rounds_a_sensitive_value(self, patch: Patch) -> bool:
-        """The analysis is made when a sweep first needs it, and then follows the sweep's patches."""
+        """Whether the patch must be kept from a sensitive value that it would compute anew.
+
+        The analysis is made when a sweep first needs it, and then follows the sweep's patches.
+        """
         if not patch.is_held_back(self.driver.settings):
             return False
         self.sensitivity = self.sensitivity or Sensitivity(self.function)
@@ -292,7 +295,7 @@ class _Run:
             raise self.session.error(error, rule, sources or nn.source_nodes_of(error.op)) from None
 
     def _keep_guards(self) -> None:
-        """An op that is gone may have been the only one to require something of the inputs."""
+        """Records a block's guards if its ops no longer imply them, as when the only op that needed one is gone."""
         for block in self._blocks():
             if guards := self.guards.get(block):
                 present = nn.guards_in(block)
@@ -320,6 +323,6 @@ def _precedes_a_definition(patch: Patch) -> bool:
 
 
 def _may_be_equal(a: Type, b: Type) -> bool:
-    """As they are when a guard equates two symbols."""
+    """Whether two types could be equal for some sizes, as they are when a guard equates two symbols."""
     gaps = [x - y for x, y in zip(a.shape, b.shape)]
     return (a.rank, a.dtype) == (b.rank, b.dtype) and not any(isinstance(gap, int) and gap for gap in gaps)

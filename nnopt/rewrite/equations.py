@@ -12,7 +12,7 @@ _INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
 
 
 def spell(pattern: nn.Expr, binding: int = 0) -> str:
-    """`binding` is how tightly the surrounding operator holds its operand."""
+    """A pattern as text. `binding` is how tightly the surrounding operator holds it, which decides on brackets."""
     match pattern:
         case nn.Var():
             return pattern.name

@@ -17,7 +17,7 @@ def scalar_of(value: SSAValue) -> float | None:
 
 
 def is_sum_of_squares(value: SSAValue) -> bool:
-    """Its root is a length, which moves no further than the squared values do."""
+    """Whether it is a sum of squares. The root of one is a length, which moves no further than the values do."""
     return _grows_with_squares(value, DEEPEST, needs_reduction=False)
 
 
@@ -27,7 +27,10 @@ def is_norm(value: SSAValue) -> bool:
 
 
 def _grows_with_squares(value: SSAValue, depth: int, *, needs_reduction: bool) -> bool:
-    """Constants that are not negative may be added to it, scale it or bound it, as a norm's epsilon does."""
+    """Whether it is made of squares, at most `depth` ops back, and with `needs_reduction` of their sum along an axis.
+
+    Constants that are not negative may be added to it, scale it or bound it, as a norm's epsilon does.
+    """
     op = value.owner
     if not isinstance(op, nn.Op) or not depth:
         return False

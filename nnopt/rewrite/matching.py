@@ -143,7 +143,7 @@ def _is_literal(number: np.generic, literal: float) -> bool:
 
 
 def _is_single(actual: object, wanted: object) -> bool:
-    """ONNX holds the attributes that are floats in float32."""
+    """Whether a parameter is the wanted float once that is rounded to float32, as ONNX holds its attributes."""
     return isinstance(actual, float) and isinstance(wanted, float) and actual == float(np.float32(wanted))
 
 

@@ -39,7 +39,7 @@ class _Mismatches:
         self._furthest: _Miss | None = None
 
     def furthest(self, op: nn.Op, settings: Settings) -> str | None:
-        """None if not even the root of the pattern fits."""
+        """Describes the failure that came furthest at this op, or gives None if not even the pattern's root fits."""
         self._furthest = None
         self._match(op.results[0], Match({}, (), settings))
         miss: _Miss | None = self._furthest
@@ -102,7 +102,7 @@ class _Finding(NamedTuple):
     place: str
     reason: str
     is_final: bool
-    """The match is gone, so whatever stands there later says less."""
+    """Whether the match is gone, so that no later finding at the same place may replace this one."""
 
 
 class WhyNot(Witness):
@@ -112,7 +112,7 @@ class WhyNot(Witness):
         self.rule = rule
         self._mismatches = _Mismatches(rule.pattern) if isinstance(rule, Rule) else None
         self._settings: Settings | None = None
-        """Those of the last driver that held the rule."""
+        """The settings of the last driver that held the rule."""
         self._is_held = False
         self._findings: dict[object, _Finding] = {}
         self._ready: list[tuple[nn.Op, object, str, Step]] = []
@@ -163,6 +163,7 @@ class WhyNot(Witness):
             self._findings[key] = finding
 
     def _settle(self) -> None:
+        """Notes each place where the rule could have fired before the last patch, and now cannot."""
         for op, key, place, step in self._ready:
             if op.parent is None or not isinstance(self._try(op), nn.Expr):
                 reason = f"the rule {step.rule} came first, in patch {step.number} of {step.pass_name}"
@@ -170,7 +171,10 @@ class WhyNot(Witness):
         self._ready = []
 
     def _try(self, op: nn.Op) -> nn.Expr | Refusal | None:
-        """None where it does not come near. Guards get a trace of their own, since they may spend from it."""
+        """What the rule would give at the op, or why it would not, or None where it does not come near to matching.
+
+        Guards get a trace of their own, since they may spend from its allowance.
+        """
         rule, settings = self.rule, self._settings
         if not isinstance(rule, Rule) or self._mismatches is None or settings is None:
             return None
@@ -190,7 +194,7 @@ class WhyNot(Witness):
 
 
 def _key(op: nn.Op) -> object:
-    """A place outlasts its op: the last of an op's source nodes is that of the value which it gives."""
+    """Identifies an op's place in a way that outlasts the op: by the source node of the value that it gives."""
     return (op.parent, *nn.source_nodes_of(op)[-1:]) if nn.source_nodes_of(op) else op
 
 

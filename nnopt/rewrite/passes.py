@@ -30,7 +30,7 @@ class Pass:
     waits: bool = False
     """Run only once the passes before it have nothing left to do."""
     rules: tuple[Rewrite, ...] = ()
-    """For the list of rules."""
+    """The rules that the pass applies, which the list of rules shows under its name."""
 
     def is_applicable(self, module: ModuleOp) -> bool:
         return True
@@ -45,7 +45,10 @@ class Pass:
 
 @lru_cache(maxsize=64)
 def _index_of(rules: tuple[Rule, ...]) -> dict[Hashable, list[Rule]]:
-    """It fills as ops are met, and serves every sweep with these rules."""
+    """The table from the names of an op and its operands to the rules that may match there.
+
+    It starts empty and fills as ops are met, and every sweep with these rules shares it.
+    """
     return {}
 
 

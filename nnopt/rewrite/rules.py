@@ -28,7 +28,7 @@ RESULT, TRACE = "result", "trace"
 """Guards and bodies may ask for the matched value, and for the session's `Trace`, under these names."""
 
 RULE_NAMES: set[str] = set()
-"""Of every rule defined so far, users' included: the names that `Settings.disabled_rules` may hold."""
+"""The names of all rules defined so far, users' included, which `Settings.disabled_rules` may hold."""
 
 
 class Example(NamedTuple):
@@ -145,7 +145,7 @@ class Rule(Rewrite):
         return self._matcher(op.results[0], Match({}, (), settings))
 
     def replacement(self, op: nn.Op, trace: Trace, *, shared: bool = False) -> nn.Expr | None:
-        """For the first match at `op` that neither a guard nor the body declines.
+        """The right side for the first match at `op` that neither a guard nor the body declines.
 
         An analysis that has judged the other users of the inner values itself passes `shared`.
         """
@@ -177,7 +177,7 @@ class Rule(Rewrite):
 
     @cached_property
     def right_side(self) -> str | None:
-        """None for a body that computes, of which only an example can be shown."""
+        """The right side as text, or None for a body that computes, of which only an example can be shown."""
         return derived_right_side(self.pattern, self.body)
 
     @property

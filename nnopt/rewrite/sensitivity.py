@@ -20,7 +20,7 @@ from nnopt.rewrite.patch import Patch
 
 STEPS = (nn.equal, nn.less, nn.less_equal, nn.floor, nn.ceil, nn.round_even, nn.rem)
 EDGES = (nn.log, nn.log1p, nn.asin, nn.acos, nn.acosh, nn.atanh, nn.tan)
-"""So are roots, powers and divisors, unless their operand is a length."""
+"""The functions whose domains have an edge. Roots, powers and divisors count too, unless their operand is a length."""
 END_THE_REACH = (nn.Einsum, nn.MatMul, nn.NarrowMatMul, nn.Conv, nn.Attention, nn.Normalize)
 
 REFUSAL = "a sensitive value"

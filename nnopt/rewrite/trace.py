@@ -45,7 +45,7 @@ class Trace:
     passes: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     rules: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     allowance: nn.Allowance = field(default_factory=nn.Allowance)
-    """For computing with constants."""
+    """How much work the rules may still spend on computing with constants."""
     round: int = 0
     pass_name: str = ""
 

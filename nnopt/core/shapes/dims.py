@@ -32,7 +32,7 @@ class Atom(str):
     high: float
     symbols: frozenset[str]
     parts: int = 0
-    """The functions and the factors of products in it."""
+    """How intricate it is, as `parts_in` counts: its functions, and the multiplications in their arguments."""
 
 
 class Symbolic:

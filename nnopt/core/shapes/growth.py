@@ -14,21 +14,23 @@ from nnopt.core.shapes.dims import Dim, symbol
 
 @dataclass(frozen=True)
 class Growth:
+    """An output that starts with the whole of an input, and goes on from there along one axis."""
+
     input: int
     output: int
-    """Positions among the signature's tensors."""
+    """`input` and `output` are positions among the signature's inputs and outputs."""
     axis: int
     bound: Dim | None
     """The most positions that the output can have. If the inputs' shapes give none, it cannot grow in place."""
 
 
 class Room(NamedTuple):
-    """The three symbols that all growths with the same lengths share."""
+    """What all growths with the same lengths share: those lengths, and three symbols that describe their buffers."""
 
     length: Dim
-    """Of the input."""
+    """The input's size along the axis that grows."""
     grown: Dim
-    """Of the output."""
+    """The output's size along that axis."""
     bound: Dim
     number: int
 
@@ -38,12 +40,12 @@ class Room(NamedTuple):
 
     @property
     def held(self) -> Dim:
-        """The size of the input's buffer."""
+        """The size of the input's buffer along the axis that grows."""
         return symbol(self.names[0])
 
     @property
     def capacity(self) -> Dim:
-        """The size of the output's."""
+        """The size of the output's buffer along that axis."""
         return symbol(self.names[1])
 
     @property

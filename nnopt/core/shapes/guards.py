@@ -41,7 +41,11 @@ class Guard:
         return symbols_of(self.value)
 
     def follows_from(self, others: Collection["Guard"]) -> bool:
-        """It may miss a proof. It knows the others as they are, and the least sizes that they give to symbols."""
+        """Whether this guard is sure to hold wherever the others do.
+
+        It may miss a proof, since it only compares itself with each of the others, and uses the least sizes that they
+        give to single symbols.
+        """
         if self in others or self.relation == "==":
             return self in others
         floors = [other.value for other in others if other.relation == ">=" and other.symbols & self.symbols]
@@ -77,7 +81,12 @@ def assume(guard: Guard) -> None:
 
 
 def _without_division(value: Dim) -> Dim:
-    """For `value >= 0`: a strided network's `height // 32 - 1` says more to a user as `height - 32`."""
+    """The value of a guard `value >= 0` without its division: `height - 32` for `height
+
+    32 - 1`.
+
+    The two mean the same, and the first says more to a user.
+    """
     offset = terms_of(value).get((), 0)
     varying = value - offset
     atom = varying.atom if isinstance(varying, Symbolic) else None
@@ -87,7 +96,10 @@ def _without_division(value: Dim) -> Dim:
 
 
 def require_at_least(a: Dim, b: Dim, message: str) -> None:
-    """`message` may refer to the two sides as {0} and {1}."""
+    """Raises a ShapeError if `a >= b` is false for all sizes, and assumes a guard if that depends on the sizes.
+
+    `message` may refer to the two sides as {0} and {1}.
+    """
     if is_at_least(a, b):
         return
     if is_at_least(b, a + 1):
@@ -96,7 +108,7 @@ def require_at_least(a: Dim, b: Dim, message: str) -> None:
 
 
 def require_equal(a: Dim, b: Dim, message: str) -> Dim:
-    """Return the simpler spelling of the two, whichever order they come in."""
+    """As `require_at_least`, for `a == b`. It gives the simpler spelling of the two, whichever order they come in."""
     if a == b:
         return a
     if is_at_least(a, b + 1) or is_at_least(b, a + 1):

@@ -23,10 +23,12 @@ Counts = Mapping[str, int | None]
 
 @dataclass(frozen=True)
 class Wrapping:
+    """One input or output as callers see it: which of KINDS it is, and which tensors stand for it."""
+
     name: str
     kind: str = "tensor"
     count: int | None = 1
-    """Of the tensors in it; None for an empty optional."""
+    """How many tensors it holds; None for an empty optional."""
     keys: tuple[int | str, ...] = ()
 
     @property
@@ -35,7 +37,7 @@ class Wrapping:
 
     @property
     def names(self) -> list[str]:
-        """Of the tensors in it."""
+        """The names of the tensors that it holds."""
         return [f"{self.name}[{i}]" if self.is_sequence else self.name for i in range(self.count or 0)]
 
     def items_of(self, value: object) -> list[object] | None:
@@ -62,11 +64,13 @@ class Wrapping:
 
 @dataclass(frozen=True)
 class Interface:
+    """A model's metadata, and the wrappings of its inputs and outputs."""
+
     metadata: Mapping[str, str] = field(default_factory=dict)
     inputs: tuple[Wrapping, ...] = ()
-    """Only those that are no plain tensors."""
+    """The inputs that are not plain tensors."""
     outputs: tuple[Wrapping, ...] = ()
-    """All of them, or none if all are plain tensors."""
+    """Every output, or none at all if every one is a plain tensor."""
 
     def counts(self, feeds: Mapping[str, object]) -> Counts:
         given = {each.name: each.items_of(feeds.get(each.name)) for each in self.inputs}
@@ -81,6 +85,7 @@ class Interface:
         return flat
 
     def grouped(self, tensors: Sequence[Any]) -> Iterator[tuple[Wrapping, list[Any]]]:
+        """Each output's wrapping, with its share of the tensors that the code gives."""
         rest = iter(tensors)
         return ((each, list(islice(rest, each.count or 0))) for each in self.outputs)
 

@@ -20,6 +20,11 @@ class AxisRuns(NamedTuple):
 
 
 class Regrouping:
+    """A reshape from `old` to `new`, cut into the smallest groups of axes that hold the same elements on both sides.
+
+    From `[2, 3, 4]` to `[6, 2, 2]` there are two groups: `[2, 3]` becomes `[6]`, and `[4]` becomes `[2, 2]`.
+    """
+
     def __init__(self, old: Shape, new: Shape) -> None:
         self.old, self.new = old, new
         self.groups: list[AxisRuns] = []
@@ -75,7 +80,10 @@ class Regrouping:
         return result
 
     def per_old_axis(self, values: Sequence[T], neutral: T) -> tuple[T, ...] | None:
-        """A parameter with an entry per axis, if it is neutral on each axis that the reshape changes."""
+        """A parameter with an entry for each new axis, rewritten with one for each old axis.
+
+        It gives None unless the parameter is `neutral` on every axis that the reshape changes.
+        """
         kept = {self.old_axis(axis): value for axis, value in enumerate(values) if value != neutral}
         return None if None in kept else tuple(kept.get(axis, neutral) for axis in range(len(self.old)))
 
@@ -95,6 +103,7 @@ class Regrouping:
 
 
 def _first_group(old: Shape, new: Shape) -> tuple[int, int]:
+    """How many leading axes of each shape make up the first group."""
     if old[:1] == new[:1]:
         return 1, 1
     if old[:1] == (1,):

@@ -30,7 +30,7 @@ class Port:
     ranked: bool = True
     """False where the file gives no shape at all, so that only a call can tell."""
     kind: str = "tensor"
-    """Or what holds the tensors, as in `Wrapping`."""
+    """Whether callers see a tensor or some container of tensors, as in `Wrapping`."""
 
     @property
     def type(self) -> Type:
@@ -38,7 +38,7 @@ class Port:
 
     @cached_property
     def open_axes(self) -> tuple[tuple[int, str | None], ...]:
-        """Each with its symbol's name, or None for a formula."""
+        """The axes whose sizes are open, each with its symbol's name, or with None if its size is a formula."""
         return tuple((axis, symbol_name(dim)) for axis, dim in enumerate(self.shape) if not isinstance(dim, int))
 
     def __str__(self) -> str:
@@ -128,11 +128,11 @@ class Signature:
     draws: bool = False
     interface: Interface = field(default_factory=Interface)
     growths: tuple[Growth, ...] = ()
-    """Only lowered code has them."""
+    """The outputs that continue an input. Only the signature of lowered code lists them."""
 
     @staticmethod
     def of(arguments: Sequence[Port], outputs: Sequence[Port], *rest: Any, **others: Any) -> "Signature":
-        """For a function with these arguments."""
+        """The signature of a function with these arguments, of which the last may be DRAWS and is then no input."""
         draws = list(arguments[-1:]) == [DRAWS]
         inputs = tuple(arguments[: len(arguments) - draws])
         return replace(Signature(inputs, tuple(outputs), *rest, **others), draws=draws)
@@ -143,7 +143,7 @@ class Signature:
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
-        """Those that are known before the code runs: the inputs bind them, or they belong to a room."""
+        """The symbols that are known before the code runs: the inputs bind them, or they belong to a room."""
         bound = symbols_of(*(dim for port in self.inputs for dim in port.shape))
         return tuple(sorted([*bound, *(name for room in self.members for name in room.names)]))
 
@@ -163,7 +163,7 @@ class Signature:
 
     @cached_property
     def buffer_shapes(self) -> tuple[list[Shape], list[Shape]]:
-        """Of the arguments and of the outputs, as they lie in memory."""
+        """The shapes of the buffers for the arguments and for the outputs, with the spare room of those that grow."""
         arguments, outputs = ([port.shape for port in ports] for ports in (self.arguments, self.outputs))
         for growth, room in self.in_place.items():
             for shapes, position, size in (arguments, growth.input, room.held), (outputs, growth.output, room.capacity):
@@ -182,7 +182,7 @@ class Signature:
 
     @cached_property
     def wrapped_outputs(self) -> tuple[Port, ...]:
-        """As callers get them."""
+        """The outputs as callers get them, with one port for a whole sequence or any other container."""
 
         def port(wrapping: Wrapping, tensors: list[Port]) -> Port:
             if wrapping.is_sequence or not tensors:
@@ -236,7 +236,7 @@ class Signature:
         return sizes
 
     def unfixed(self, arrays: Sequence[Array]) -> dict[str, Array]:
-        """Those that do not have the value that they were fixed to."""
+        """The arrays, by name, that differ from the values which their inputs were fixed to."""
         given = {port.name: array for port, array in zip(self.inputs, arrays) if port.name in self.fixed}
         return {name: array for name, array in given.items() if array.tobytes() != self.fixed[name].tobytes()}
 

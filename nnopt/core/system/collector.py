@@ -9,7 +9,7 @@ from nnopt.core.system.calls import at_fork
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """IR is a web of cycles that the collector walks again and again; building it is twice as fast without."""
+    """Turns the collector off in the block. It would walk the IR's cycles again and again, and double the time."""
     if not gc.isenabled():
         yield
         return

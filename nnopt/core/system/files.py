@@ -66,7 +66,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
-    """The same for a file that a user named, which keeps its permissions and its links, and is safe on the disk."""
+    """As `replacing`, for a file that a user named: it keeps its permissions and links, and is synced to the disk."""
     require_writable(path)
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
@@ -88,7 +88,7 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_text(path: Path) -> Iterator[TextIO]:
-    """The same for UTF-8 text."""
+    """As `atomic_output`, for UTF-8 text."""
     with atomic_output(path) as stream:
         text = io.TextIOWrapper(stream, "utf-8", newline="\n", write_through=True)
         yield text

@@ -25,7 +25,7 @@ LARGEST_COPIED = 8 << 20
 
 
 class Stamp(NamedTuple):
-    """It changes when a file is written."""
+    """A file's size and the time of its last change, by which a write to it shows."""
 
     size: int
     written: int
@@ -39,7 +39,7 @@ class HeldFile:
     def __init__(self, source: Path | bytes) -> None:
         self.path = source if isinstance(source, Path) else None
         self.is_on_disk = False
-        """False for bytes, and for a pipe."""
+        """Whether it is a regular file, as bytes and a pipe are not."""
         self._copy = source if isinstance(source, bytes) else None
         if self.path is not None:
             try:
@@ -92,7 +92,7 @@ class HeldFile:
         return data
 
     def stamp(self) -> Stamp | None:
-        """That of a large file as it is now. A copy cannot change, and has none."""
+        """The stamp of a large file as it is now. A small file's copy cannot change, and has none."""
         return Stamp.of(os.fstat(self._descriptor)) if self._copy is None else None
 
     def mapped(self) -> NDArray[np.uint8] | None:

@@ -12,7 +12,7 @@ from nnopt.core.system.calls import allowed_cpus, physical_memory
 
 
 def _lines(file: Path) -> list[str]:
-    """The names in the kernel's files are bytes, as those of files are."""
+    """The lines of one of the kernel's files, or none if it is missing. They are decoded as names of files are."""
     try:
         return os.fsdecode(file.read_bytes()).split("\n")[:-1]
     except OSError:
@@ -41,7 +41,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Empty where a file is missing or says that there is no limit."""
+    """The numbers in these files, or none if a file is missing or says that there is no limit."""
     try:
         numbers = [int(word) for file in files for word in file.read_text().split()]
     except (OSError, ValueError):

@@ -24,7 +24,7 @@ def at_fork(**hooks: Callable[[], object]) -> None:
 
 
 def set_python_handler(number: int, handler: Any) -> None:
-    """`signal.signal` alone would also reset the system's side, such as whether system calls restart."""
+    """Sets Python's handler alone. `signal.signal` also resets the system's side, such as whether calls restart."""
     saved = _Saved()
     libc.sigaction(number, None, saved)
     signal.signal(number, handler)
@@ -56,7 +56,7 @@ def allowed_cpus() -> int:
 
 
 def l2_bytes() -> int | None:
-    """Of one core's cache, where the system says."""
+    """The size of one core's L2 cache, or None if the system does not say."""
     with suppress(OSError, ValueError):
         return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) * 1024
     return None
@@ -83,44 +83,44 @@ def ask_for_huge_pages(pages: mmap.mmap, start: int, length: int) -> None:
 
 
 def discard_pages(address: int, length: int) -> None:
-    """The system may take them back, and their contents are undefined from then on."""
+    """Lets the system take these pages back. Their contents are undefined from then on."""
     libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def protect_pages(address: int, length: int, *, readable: bool) -> None:
-    """Nothing can be written to them from now on."""
+    """Forbids writing to these pages, and reading them too unless they are to be `readable`."""
     if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.PROT_READ * readable):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def trim_heap() -> None:
-    """glibc holds on to most of what a compile has freed, which is as much as the model file."""
+    """Gives freed memory back to the system. After a compile glibc holds on to about as much as the model file."""
     if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def open_shared(path: Path) -> BinaryIO:
-    """For reading, in a way that lets others rename, replace or delete the file meanwhile."""
+    """Opens a file for reading, in a way that lets others rename, replace or delete it meanwhile."""
     return path.open("rb")
 
 
 def read_at(descriptor: int, buffer: Any, position: int) -> int:
-    """Several threads may read one descriptor at once. It gives the number of bytes."""
+    """Reads into `buffer` from a position, and gives the count of bytes. Threads may share the descriptor."""
     return os.preadv(descriptor, [buffer], position)
 
 
 def move_over(source: Path, target: Path) -> None:
-    """Whoever has the old file open or mapped keeps it."""
+    """Renames `source` to `target`. Whoever has the old `target` open or mapped keeps it."""
     source.replace(target)
 
 
 def remove(path: Path) -> None:
-    """As before, whoever uses the file keeps it. It need not exist."""
+    """Deletes a file, if it exists. Whoever has it open or mapped keeps it."""
     path.unlink(missing_ok=True)
 
 
 def is_closed_pipe(error: OSError) -> bool:
-    """For an error in writing."""
+    """Whether a write failed because the reader had closed the pipe."""
     return isinstance(error, BrokenPipeError)
 
 

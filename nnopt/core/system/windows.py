@@ -102,7 +102,7 @@ def private_pages(length: int) -> mmap.mmap:
 
 
 def ask_for_huge_pages(pages: mmap.mmap, start: int, length: int) -> None:
-    """They need a privilege that users seldom have."""
+    """Does nothing, since huge pages need a privilege that users seldom have."""
 
 
 def discard_pages(address: int, length: int) -> None:

@@ -15,7 +15,10 @@ _job: list[Any] = []
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """As `map`. The workers inherit both arguments, which so need not pickle. Only Linux forks safely."""
+    """As `map`, in forked workers, which inherit both arguments, so that only the results must pickle.
+
+    Only Linux forks safely, so on other systems the work stays in this process.
+    """
     count = min(available_cpus(), len(items))
     if count < 2 or sys.platform != "linux":
         yield from map(function, items)

@@ -56,6 +56,7 @@ def broadcast_axes(result: Type, operands: Sequence[Type], skip: Sequence[int] =
 
 
 def inverse(perm: Sequence[int]) -> Axes:
+    """The permutation that undoes `perm`."""
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 

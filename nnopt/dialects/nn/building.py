@@ -21,7 +21,7 @@ from nnopt.dialects.nn.operator import Constant, Expr, Placeholder, stored
 
 
 def module_from(function: Callable[..., Any], inputs: Mapping[str, Any]) -> ModuleOp:
-    """It gives the function a placeholder for each input, by name. An input is a dtype and a shape."""
+    """Calls the function with a placeholder for each input, by name. Each input is given as a dtype and a shape."""
     placeholders = {name: Placeholder(_type(name, given)) for name, given in inputs.items()}
     outputs = _named(function(**placeholders))
     for part in post_order(outputs.values()):

@@ -18,7 +18,7 @@ from nnopt.dialects.nn.operator import Expr, Operand, Operator, apply
 from nnopt.dialects.nn.reduction import summing_dtype
 
 _LONGEST_NARROW_SUM = 1 << 14
-"""The reference takes a longer one in float64, which for every usual product would double its time and memory."""
+"""The reference takes a sum of more terms in float64. Doing so for every product would double its time and memory."""
 
 LETTERS = string.ascii_letters
 
@@ -69,7 +69,10 @@ class Einsum(Operator):
         sizes = dict(zip(left + right, a.shape + b.shape))
 
         def spanning(x: Array, term: str) -> tuple[Array, str]:
-            """NumPy would sum a letter of one operand before multiplying, which turns inf - inf into an infinity."""
+            """The operand, repeated along the summed letters that it lacks, and its new term.
+
+            NumPy would sum a letter of one operand before multiplying, which turns inf - inf into an infinity.
+            """
             lacking = "".join(letter for letter in sizes if letter not in term + result)
             return np.broadcast_to(x, (*map(sizes.__getitem__, lacking), *x.shape)).copy(), lacking + term
 

@@ -48,7 +48,7 @@ def parse_weights(parser: AttrParser) -> WeightsAttr:
 
 
 def as_weights(attribute: Attribute) -> WeightsAttr | None:
-    """Outside an `nn` op, as in a PDL pattern, another parser gives its own attribute for weights."""
+    """The weights that an attribute holds, if any. Outside an `nn` op, xDSL's own parser gives them as its own kind."""
     if isinstance(attribute, DenseIntOrFPElementsAttr) and not _is_operand(attribute.type):
         return WeightsAttr.from_dense(attribute)
     return attribute if isinstance(attribute, WeightsAttr) else None
@@ -78,7 +78,7 @@ def parse_resource(parser: AttrParser) -> WeightsAttr:
 
 
 def _elements_type(parser: AttrParser) -> tuple[Any, Type]:
-    """As it is written, and as a shape and a dtype."""
+    """Parses the type after the elements. It gives the type as it is written, and as a shape and a dtype."""
     parser.parse_punctuation(":", " before the type of the weights")
     start, written = parser.pos, parser.parse_type()
     if isinstance(written, VectorType | TensorType) and _is_operand(written):

@@ -30,7 +30,7 @@ class Elementwise(Operator):
 
 
 class Function(Elementwise):
-    """A member of the family, without parameters. Call it to build an expression.
+    """An elementwise operator without parameters. Call it to build an expression.
 
     It `accepts` the kinds of dtype that a string names: f for floats, i for integers and b for bool.
     """

@@ -47,7 +47,7 @@ def evaluate_expression(root: Expr, leaves: Mapping[Expr, Array], sizes: Mapping
 
 
 def folded(expr: Expr) -> Expr:
-    """As one constant, if it is made of constants alone."""
+    """The expression as one constant if it is made of constants alone, and otherwise as it is."""
     leaves = {part: part.array for part in post_order([expr]) if not isinstance(part, Apply)}
     arrays = {leaf: array for leaf, array in leaves.items() if array is not None}
     return constant(evaluate_expression(expr, arrays)) if len(arrays) == len(leaves) else expr

@@ -92,7 +92,7 @@ def _parse_operator(parser: AttrParser, name: str) -> Operator:
 
 @irdl_attr_definition
 class OperatorAttr(Data[Operator]):
-    """Seen only in the generic syntax."""
+    """The property that holds an op's operator. It shows only in the generic syntax."""
 
     name = "nn.operator"
 

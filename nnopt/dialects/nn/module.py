@@ -35,7 +35,10 @@ def build_module(
     definitions: Sequence[Expr] = (),
     interface: Interface | None = None,
 ) -> ModuleOp:
-    """The inputs are placeholders. `fixed` gives the values that some of them were assumed to have."""
+    """A module whose function computes the named outputs from the named inputs, which are placeholders.
+
+    `fixed` gives the values that some inputs were assumed to have, and `definitions` are as for `build_block`.
+    """
     block, results = build_block([expr for _, expr in inputs], [expr for _, expr in outputs], definitions)
     block.add_op(ReturnOp(*results))
     for (name, _), argument in zip(inputs, block.args):
@@ -63,7 +66,7 @@ def is_lowered(module: ModuleOp) -> bool:
 
 
 def require_nn_stage(module: ModuleOp, action: str) -> None:
-    """`action` completes "can be"."""
+    """Refuses a lowered module. `action` is a word such as "optimized", for the message."""
     if is_lowered(module):
         raise Error(f"only a module at the nn stage can be {action}; this one is already lowered")
 
@@ -97,7 +100,7 @@ def interface_of(function: FuncOp) -> Interface:
 
 
 def _input_guards(function: FuncOp) -> tuple[tuple[Guard, ...], tuple[Guard, ...]]:
-    """Those on the sizes of the inputs alone: what must always hold, and what must hold in a branch."""
+    """The guards on the sizes of the inputs alone: those that must always hold, and those that a branch adds."""
     symbols = symbols_of(*(dim for argument in function.args for dim in type_of(argument).shape))
     always: dict[Guard, None] = {}
     sometimes: dict[Guard, None] = {}
@@ -119,7 +122,7 @@ def guards_of(function: FuncOp) -> tuple[Guard, ...]:
 
 
 def signature_of(function: FuncOp) -> Signature:
-    """Of a function at the nn stage."""
+    """The signature of a function at the nn stage."""
 
     def port(labels: Mapping[str, Attribute], default: str, type: Type) -> Port:
         name = labels.get(NAME)
@@ -139,7 +142,7 @@ def signature_of(function: FuncOp) -> Signature:
 
 
 def keep_outputs(function: FuncOp, names: Sequence[str]) -> None:
-    """In place: it gives only these of its outputs, in this order."""
+    """Changes a function in place, so that it gives only these of its outputs, in this order."""
     signature, block = signature_of(function), function.body.block
     interface, numbers = signature.interface, range(len(signature.outputs))
     groups = list(interface.grouped(numbers)) or [(Wrapping(signature.outputs[i].name), [i]) for i in numbers]
@@ -157,7 +160,7 @@ def keep_outputs(function: FuncOp, names: Sequence[str]) -> None:
 
 
 def bind_symbols(function: FuncOp, sizes: Mapping[str, int]) -> None:
-    """In place, in its types, its parameters and its guards."""
+    """Gives these sizes to a function's symbols, in place: in its types, its ops' parameters and its guards."""
     for op in function.walk():
         arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
         for value in (*op.results, *arguments):

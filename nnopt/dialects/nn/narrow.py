@@ -41,11 +41,12 @@ class Narrow(Operator):
 
     @property
     def run(self) -> int:
+        """How many codes make a run."""
         return 1 if self.bits == 16 else LONGEST_RUN if self.block % LONGEST_RUN == 0 else SHORTEST_BLOCK
 
     @property
     def words(self) -> int:
-        """Of one run."""
+        """How many words the codes of one run take."""
         return max(self.run * self.bits // 32, 1)
 
     def matrix_shape(self, codes: Type, scales: Type, zeros: Type) -> tuple[int, int]:
@@ -96,7 +97,7 @@ class NarrowMatMul(Narrow):
     name = "narrow_matmul"
     rereads = True
     coarse: bool = False
-    """As for `Einsum`."""
+    """The model allows its kernel to round `x` to 8 bits by blocks, as for `Einsum`."""
 
     def infer(self, *operands: Type) -> Type:
         x, (rows, columns) = operands[0], self.matrix_shape(*operands[1:])

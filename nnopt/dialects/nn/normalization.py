@@ -103,7 +103,7 @@ class Softmax(Normalize):
         return self.with_weights(operands[0], exp, 1)
 
     def with_weights(self, x: Expr, weigh: Operator, factor: float) -> Expr:
-        """`weigh` is the exponential times a `factor`."""
+        """The expansion with `weigh` in place of `exp`. That must be `exp` times `factor`, which cancels here."""
         weights = weigh(x - reduce_max(x, self.over))
         return weights * (1 / reduce_sum(weights, self.over))
 
@@ -116,7 +116,10 @@ class LogSoftmax(Normalize):
         return self.with_weights(operands[0], exp, 1)
 
     def with_weights(self, x: Expr, weigh: Operator, factor: float) -> Expr:
-        """The largest term stays out of the sum, or it would round away a log-probability near zero."""
+        """The expansion with `weigh` in place of `exp`. That must be `exp` times `factor`.
+
+        The largest term stays out of the sum, or it would round away a log-probability near zero.
+        """
         shifted = x - reduce_max(x, self.over)
         is_peak = equal(shifted, 0)
         other_peaks = reduce_sum(cast(is_peak, x.dtype), self.over) - 1

@@ -94,6 +94,7 @@ class Operator:
 
     @property
     def is_users(self) -> bool:
+        """Whether a user defined it, outside nnopt."""
         return bool(BUILT_IN) and self.name not in BUILT_IN
 
     @property
@@ -199,7 +200,7 @@ class Expr:
     operator: Operator | None = None
     operands: tuple[Expr, ...] = ()
     types: tuple[Type, ...] | None = None
-    """Of all the results; None in a pattern."""
+    """The types of all its results; None in a pattern."""
 
     @property
     def type(self) -> Type:
@@ -361,7 +362,7 @@ def constant(value: Any, dtype: DType | None = None) -> Expr:
 
 
 def stored(array: Array) -> Array:
-    """What is behind an array that may be a broadcast view."""
+    """The elements that an array really holds: each axis along which it is broadcast is cut to a size of 1."""
     if isinstance(array, StandIn):
         return array
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

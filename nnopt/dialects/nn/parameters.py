@@ -121,7 +121,7 @@ def as_attribute(value: Any) -> Attribute:
 
 
 def from_attributes(known: Any, attributes: Mapping[str, Attribute]) -> Any:
-    """`known` is the class of an operator, or a function, which has no parameters."""
+    """The operator with these attributes as parameters. `known` is its class, or a `Function`, which takes none."""
     types = _field_types(known) if isinstance(known, type) else {}
     if unknown := attributes.keys() - types.keys():
         raise Error(f"nn.{known.name} has no parameter '{min(unknown)}'{suggestion(min(unknown), types)}")

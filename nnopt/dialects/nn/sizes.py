@@ -49,13 +49,13 @@ def symbol_defined_by(op: Operation) -> str | None:
 
 
 def symbols_used_by(op: Op) -> frozenset[str]:
-    """In its parameters and in the types of its results."""
+    """The symbols in an op's parameters and in the types of its results."""
     shapes = [type_of(result).shape for result in op.results]
     return dims.symbols_of(*dims.open_in([*shapes, *op.operator.parameters.values()]))
 
 
 def _holder(block: Block) -> Operation:
-    """A function records the guards of its own body, and a region's are on its terminator."""
+    """The op that records a block's guards: the function for its own body, and the terminator for any other."""
     holder = block.last_op if isinstance(owner := block.parent_op(), Op | None) else owner
     assert holder is not None
     return holder

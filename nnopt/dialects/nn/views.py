@@ -40,7 +40,7 @@ def sliced(x: Expr, axis: int, start: Dim, size: Dim, step: int = 1) -> Expr:
 
 
 def stretched(x: Expr, like: Sequence[Dim] | Expr) -> Expr:
-    """To a shape, or to that of an expression. Broadcasts stay lazy, even those of constants."""
+    """Broadcasts to a shape, or to that of an expression. Broadcasts stay lazy, even those of constants."""
     shape = like.shape if isinstance(like, Expr) else like
     return x if x.shape == tuple(shape) else broadcast(x, shape)
 

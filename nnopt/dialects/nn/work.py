@@ -18,9 +18,9 @@ from nnopt.dialects.nn.window import Conv, Pool
 # Work is counted in elements that a plain op reads or writes, each a few nanoseconds.
 _MULTIPLY_ADDS_PER_ELEMENT = 16
 _SLOW_ELEMENT = 32
-"""Of a sort, and of a function that is called from Python."""
+"""The work for one element of a sort, or of a function that is called from Python for each element."""
 _WINDOW_TAP = 2048
-"""Each is a step of a loop in Python."""
+"""The fixed work for each position in a window, and each step of a tree's walk: a step of a loop in Python."""
 _NEGLIGIBLE = 4096
 
 
@@ -35,7 +35,7 @@ class Allowance:
         self.work += 32 * elements
 
     def spend(self, work: int) -> bool:
-        """Whether there was enough left."""
+        """Takes the work from the allowance if enough is left or if it is negligible, and tells whether it did."""
         if work > max(self.work, _NEGLIGIBLE):
             return False
         self.work -= work
@@ -48,7 +48,7 @@ def work_to_fold(expr: Expr) -> int:
 
 
 def work_to_evaluate(operator: Operator, operands: Sequence[Type]) -> int:
-    """For an operator and operands without symbols."""
+    """What it costs to evaluate an operator in NumPy. Neither it nor its operands may hold symbols."""
     if operator.is_composite:
         expansion = expand(operator, list(map(Placeholder, operands)))
         return 0 if expansion is None else work_to_fold(expansion)

@@ -1,1 +1,1 @@
-"""IR as text: printing, parsing, literals and the format of weights."""
+"""Whole modules as text: printing, parsing, and where their large weights go."""

@@ -25,7 +25,8 @@ from nnopt.dialects.validity import verify_module, verify_outline
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 
 FORMAT_VERSION = 1
-"""Of nn-stage text. A file without `nn.format` is version 1; a later version must say so and be migrated here."""
+"""The version of nn-stage text. A file without `nn.format` is version 1; a later one must be marked and migrated here.
+"""
 
 _BLANK = re.compile(r"(?:\s+|//.*)*+")
 _DEFINITION = re.compile(r"%[\w$.:-]+\s*=")
@@ -48,7 +49,7 @@ class TextError(Error):
 
 
 def nn_dialect() -> Dialect:
-    """With the ops that users have defined so far."""
+    """The `nn` dialect, with the ops that users have defined so far."""
     ops: list[type[Operation]] = [*map(nn.op_class, list(nn.OPERATORS)), nn.Yield, *OPS]
     return Dialect("nn", ops, [nn.DimsAttr, nn.GuardsAttr, nn.OperatorAttr, *ATTRIBUTES], [nn.PrintedWeights()])
 

@@ -18,7 +18,7 @@ NEVER = 1 << 20
 
 
 class Picker:
-    """Past the end of its script, it takes the first option."""
+    """Makes decisions as a script says, and notes them. Past the end of the script, it takes the first option."""
 
     def __init__(self, script: Sequence[int] = ()) -> None:
         self.script = script
@@ -26,7 +26,7 @@ class Picker:
         self.costs: list[list[int]] = []
 
     def __call__(self, free: Sequence[T], near: Sequence[T] = (), far: Sequence[T] = (), rare: Sequence[T] = ()) -> T:
-        """Options cost 0, 1, 2 or NEVER. The first of all is free, whichever list it is in."""
+        """Takes one option. Those of the four lists cost 0, 1, 2 and NEVER, but the very first is always free."""
         tiers = zip((free, near, far, rare), (0, 1, 2, NEVER))
         options, costs = zip(*((option, cost) for tier, cost in tiers for option in tier))
         index = self.script[len(self.taken)] % len(options) if len(self.taken) < len(self.script) else 0
@@ -53,6 +53,7 @@ class Enumeration:
         return not any(scripts for cost, scripts in self._waiting.items() if cost < NEVER)
 
     def level(self) -> Iterator[Picker]:
+        """A picker for each script of the next cost. A script's cost is its *distance* from the plainest."""
         cost = self.finished + 1
         while self._waiting[cost]:
             yield (picker := Picker(self._waiting[cost].popleft()))
@@ -64,7 +65,7 @@ class Enumeration:
 
 
 def varied(script: Sequence[int], random: Random) -> Picker:
-    """With some of its decisions made anew, most often as one of the first few options."""
+    """A picker for the script with some decisions made anew, most often as one of the first few options."""
     share = random.choice([0.1, 0.2, 0.5])
     return Picker(
         [random.randrange(random.choice([2, 3, NEVER])) if random.random() < share else old for old in script]

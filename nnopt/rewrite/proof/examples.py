@@ -16,14 +16,14 @@ LARGEST_PIN = 3
 
 
 def settings_for(rewrite: Rewrite) -> Settings:
-    """With everything on that it could need."""
+    """Settings with everything switched on that the rewrite could need."""
     switches = {field.name: True for field in fields(Settings) if isinstance(field.default, bool)}
     settings = Settings(**switches)  # type: ignore[arg-type]
     return replace(settings, weights=NARROW_WEIGHTS[1]) if rewrite.setting == "weights" else settings
 
 
 def examples_of(rewrite: Rewrite) -> Iterator[ModuleOp]:
-    """Each with every one of its open sizes from 1 to LARGEST_PIN, the most ordinary first."""
+    """The rewrite's examples, each with all open sizes from 1 to LARGEST_PIN in turn, the most ordinary first."""
     for example in rewrite.examples:
         module = nn.module_from(*example)
         signature = nn.signature_of(nn.entry_of(module))

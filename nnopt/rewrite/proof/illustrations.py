@@ -25,7 +25,7 @@ _LARGEST_SHOWN = 4
 
 
 def illustration(rewrite: Rewrite) -> str | None:
-    """None if no graph is found, or if it is too long to read."""
+    """A graph before and after the rewrite, in one line; None if none is found, or if it is too long to read."""
     driver = Driver([RulePass(rewrite.name, [rewrite])], settings_for(rewrite)).stopping_at(1)
     for module in chain(examples_of(rewrite), islice(_instances(rewrite), MOST_TRIES)):
         if module is None:

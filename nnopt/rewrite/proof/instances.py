@@ -36,6 +36,8 @@ Kind = nn.Function | type[nn.Operator]
 
 
 class Style(NamedTuple):
+    """Which kind of graphs to build."""
+
     scalar: bool = False
     """All tensors have no axes, and every choice is free: the graphs for a proof."""
     lists_scalars: bool = False
@@ -45,10 +47,12 @@ class Style(NamedTuple):
 
 
 class Want(NamedTuple):
+    """What the op that will use a value would like it to be."""
+
     shape: Shape
     dtype: DType | None = None
     is_firm: bool = False
-    """Another operand has fixed it."""
+    """Whether another operand has fixed the shape, so that a view must give just that."""
     broadcasts: bool = False
     index_below: int | None = None
     """It holds indices into an axis of this length."""
@@ -62,7 +66,7 @@ class Scope:
     definitions: dict[str, tuple[Expr, Scope]] = field(default_factory=dict)
 
     def define(self, pattern: Expr) -> None:
-        """A name may be used before the part of the pattern that it stands for."""
+        """Notes what each name in the pattern stands for, since a name may be used before that part is reached."""
         if isinstance(pattern, patterns.Named):
             self.definitions[pattern.variable.name] = (pattern.pattern, self)
         for child in () if isinstance(pattern, patterns.Either | Each) else patterns.children(pattern):
@@ -70,7 +74,7 @@ class Scope:
 
 
 def instance_of(pattern: Expr, pick: Picker, style: Style, random: np.random.Generator) -> ModuleOp | None:
-    """Its one output is the root of the pattern."""
+    """The graph that the picker's decisions make of a pattern, with the root as its output; None if it is ill-typed."""
     draft, scope = _Draft(pick, style, random), Scope()
     rank = 0 if style.scalar else 1 if style.computes_operands else pick([2, 1, 3, 4], [0])
     scope.define(pattern)
@@ -182,7 +186,7 @@ class _Draft:
         return [run for index, run in enumerate(runs) for _ in range(counts.get(index, 1))]
 
     def _operand(self, pattern: Expr, scope: Scope, want: Want, earlier: Sequence[Expr]) -> Expr:
-        """In a run, each has variables of its own, and is most plainly made like the one before."""
+        """Builds one operand. In a run, each has variables of its own, and is most plainly made like the one before."""
         if not isinstance(pattern, Each):
             return self.build(pattern, scope, want)
         is_alike = earlier and earlier[-1].operands and earlier[-1].type == (want.shape, want.dtype)
@@ -194,7 +198,7 @@ class _Draft:
         return self.build(pattern.pattern, own, want)
 
     def _side_by_side(self, kind: Kind, operands: list[Expr], scope: Scope, want: Want) -> list[Expr]:
-        """The operand with the most structure comes first, and the others follow its type."""
+        """Builds the operands of an elementwise op. The one with the most structure comes first, and sets the type."""
         if kind in (nn.Cast, nn.Bitcast):
             want = want._replace(dtype=self._any_dtype())
         elif getattr(kind, "predicate", False):
@@ -226,6 +230,7 @@ class _Draft:
         return Want(old, want.dtype, is_firm=True), {"shape": shape}
 
     def _next(self, others: Parameters, values: list[Expr]) -> Want:
+        """What the next operand should be, after the `values` that an op has so far."""
         first, kind = values[0], others.kind
         if kind is nn.Attention:
             shape = dims.static(first.shape if len(values) < 3 else (*first.shape[:-1], *values[1].shape[-2:-1]))
@@ -315,6 +320,7 @@ def _number(number: Any, dtype: DType) -> Any:
 
 
 def _weight(pattern: Expr, scope: Scope) -> int:
+    """How much a pattern settles about its own type: from 0 for a constant, which adapts, to 3 for an op."""
     match pattern:
         case nn.Var(name=name) if name in scope.bound and name != WILDCARD:
             return 2

@@ -264,7 +264,7 @@ def _in_the_reals(name: str, x: Term, y: Any = None) -> Term | None:
 
 
 def _exp(like: Term, monomial: Any, factor: Any) -> Term:
-    """Of one term of a sum. A whole multiple is a power."""
+    """The exponential of one term of a sum. That of a whole multiple is written as a power."""
     times = abs(int(factor)) if factor % 1 == 0 and abs(factor) <= _LARGEST_EXPONENT else 1
     x = Term(like.algebra, None, {monomial: Fraction(abs(factor)) / times})
     base = x.atom.operands[0] if x.atom and x.atom.kind == "log" else like.algebra.atom("exp", None, x)

@@ -44,17 +44,17 @@ class Outcome(NamedTuple):
 
 
 class OpenRuns:
-    """With `for_any_operands`, a guard that looks at shapes or origins is taken to hold too."""
+    """Runs one rule on open constants. With `for_any_operands`, guards on shapes or origins are taken to hold too."""
 
     def __init__(self, rule: Rule, settings: Settings, *, for_any_operands: bool = False) -> None:
         self.rule, self.settings, self.for_any_operands = rule, settings, for_any_operands
         self.looked_at: set[str] = set()
-        """By the body and the views, and by the guards that were obeyed."""
+        """Which of SHAPES and ORIGINS the body, the views or the guards that were obeyed have looked at."""
         self.opens_scalars = True
         self._match = matcher(rule.pattern, self._adapt)
 
     def outcomes(self, op: nn.Op) -> Iterator[Outcome]:
-        """One for each way through the rule on which it fires."""
+        """An outcome for each way through the rule's branches on which it fires."""
         for count, picker in enumerate(Enumeration().level()):
             if count == MOST_PATHS:
                 raise NeedsNumbers
@@ -138,7 +138,7 @@ def _with(match: Match, name: str, thing: object) -> Match:
 
 
 def _is_asked_by_rule() -> bool:
-    """Of the function that calls this. The builders and the matcher treat all operands alike."""
+    """Whether a rule's own code called the caller. The builders and the matcher treat all operands alike."""
     module = sys._getframe(2).f_globals.get("__name__", "")
     return not module.startswith((nn.__name__, "nnopt.rewrite"))
 
@@ -161,7 +161,7 @@ class _Watched(nn.Value):
 
 
 def _operation(function: Callable[..., nn.Expr], kinds: str = "fi") -> Callable[..., Any]:
-    """For the kinds of dtype on which NumPy's operator does what the function does."""
+    """A method of `OpenArray` that builds `function`, for the kinds of dtype on which NumPy does the same."""
 
     def method(self: OpenArray, *others: Any) -> Any:
         if any(isinstance(other, nn.Expr) for other in others):

@@ -23,7 +23,7 @@ def size(pick: Picker) -> int:
 
 
 def reshaped(shape: Shape, pick: Picker) -> Shape:
-    """Neighbours merge, a unit axis comes or goes, or the sizes change places."""
+    """Another shape of as many elements: neighbours merge, a unit axis comes or goes, or the sizes change places."""
     merges = [(*shape[:i], shape[i] * shape[i + 1], *shape[i + 2 :]) for i in reversed(range(len(shape) - 1))]
     units = [(*shape[:i], 1, *shape[i:]) for i in reversed(range(len(shape) + 1))]
     others = [tuple(dim for dim in shape if dim != 1), shape[::-1], (dims.evaluate(dims.product(shape), {}),), shape]
@@ -31,7 +31,7 @@ def reshaped(shape: Shape, pick: Picker) -> Shape:
 
 
 def narrowed(shape: Shape) -> list[Shape]:
-    """Those that broadcast to it, but for itself."""
+    """Some shapes that broadcast to this one, apart from itself."""
     along = [(dim, *[1] * (len(shape) - axis - 1)) for axis, dim in enumerate(shape)]
     across = [(*shape[:axis], 1, *shape[axis + 1 :]) for axis in range(len(shape))]
     return [each for each in dict.fromkeys([(), *along[::-1], *across]) if each != shape]
@@ -66,7 +66,10 @@ def equation(rank: int, pick: Picker) -> str:
 
 
 class Parameters:
-    """Chooses each of an operator's parameters that is not given, by its name and in the light of the others."""
+    """Chooses each of an operator's parameters that is not given, in the light of the others.
+
+    A parameter such as `axis` is chosen by the method `_axis`, or by its annotation if there is no such method.
+    """
 
     def __init__(self, kind: type[nn.Operator], given: Mapping[str, Any], x: Shape, pick: Picker) -> None:
         self.kind, self.chosen, self.x, self.pick = kind, dict(given), x, pick
@@ -160,7 +163,7 @@ class Parameters:
         return tuple(self.pick([], taps if i == len(fitting) - 1 else sorted(taps)) for i, taps in enumerate(fitting))
 
     def second_shape(self) -> Shape:
-        """Of the operand that follows the first, for the operators in which that is not free to broadcast."""
+        """The shape of the second operand, for the operators in which that is not free to broadcast."""
         x, pick = self.x, self.pick
         if issubclass(self.kind, nn.Einsum):
             left, right, _ = self.kind(self["equation"]).terms

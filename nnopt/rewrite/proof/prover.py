@@ -28,7 +28,7 @@ from nnopt.rewrite.rules import Rewrite, Rule
 # Work is counted in graphs and not in seconds, so that a verdict is the same on every machine.
 MOST_SCALAR_GRAPHS = 8000
 USUAL_WORK, MOST_WORK = 900, 6000
-"""A further distance is begun if it is likely to fit the first, and given up past the second."""
+"""The graphs of a further distance are begun if they are likely to fit USUAL_WORK, and given up past MOST_WORK."""
 WORK_OF_A_FIRING, WORK_OF_A_QUESTION, WORK_OF_GIVING_UP, MONOMIALS_PER_GRAPH = 2, 8, 150, 400
 ENOUGH_GRAPHS = 20
 
@@ -43,7 +43,7 @@ class Verdict(NamedTuple):
 
 
 def prove(rewrite: Rewrite, effort: int = 1) -> Verdict:
-    """`effort` multiplies the number of graphs that are tried."""
+    """Checks a rewrite as far as it can. `effort` multiplies the number of graphs that are tried."""
     try:
         with np.errstate(all="ignore"):
             verdict = _of_rule(rewrite, effort) if isinstance(rewrite, Rule) else _of_analysis(rewrite)
@@ -191,7 +191,7 @@ class _Study:
         return extent if decided else None
 
     def try_without(self, guard: str) -> str | None:
-        """For a guard that only large tensors satisfy. What is true without it is true with it."""
+        """Decides the rule without a guard that only large tensors satisfy. What is true without it is true with it."""
         other = _Study(self.rule.changed(guards=[each for each in self.rule.guards if each.name != guard]))
         try:
             extent = other.try_small_graphs()

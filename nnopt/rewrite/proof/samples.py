@@ -55,7 +55,7 @@ def feeds_for(block: Block, numerics: Numerics, random: np.random.Generator) -> 
 
 
 def values_in(block: Block, feeds: Sequence[Array]) -> dict[SSAValue, Array] | None:
-    """None if the graph does not take these inputs, as when an index is out of range."""
+    """Every value of a block on these inputs, or None if it does not take them, as when an index is out of range."""
     values: dict[SSAValue, Array] = dict(zip(block.args, feeds))
     try:
         reference.evaluate_block(block, feeds, {}, lambda op, results: values.update(zip(op.results, results)))

@@ -19,11 +19,11 @@ from nnopt.core.dtypes import BOOL, DType
 from nnopt.rewrite.proof.terms import Algebra, Atom, Sort, Term, Undecided, name_of
 
 EFFORT = 30_000_000
-"""In z3's own units, which unlike seconds give the same verdict on every machine."""
+"""The work allowed for one question, in z3's own units, which unlike seconds give one verdict on every machine."""
 _NONLINEAR_STEP = 30
-"""A unit takes about so much longer among polynomials."""
+"""One of those units takes about this many times as long in the search for real polynomials."""
 _LONGEST_SECONDS = 30
-"""For the few searches that z3 does not count."""
+"""A time limit, for the few searches whose work z3 does not count."""
 _BEYOND_LITERALS = 2**128
 
 _NEAREST = z3.RNE()
@@ -44,7 +44,11 @@ class Problem:
     def counterexample(
         self, given: Iterable[Term], equal: Sequence[tuple[Term, Term]], true: Iterable[Term], inputs: set[int]
     ) -> Callable[[Term, DType], Any] | None:
-        """None if all is proved. Otherwise the values of the variables, of which the `inputs` are finite if real."""
+        """Looks for values that satisfy `given`, but make a pair in `equal` differ or a term in `true` false.
+
+        It gives None if there are none, and otherwise a function that reads each variable's value. The variables that
+        `inputs` numbers are taken to be finite if they are real.
+        """
         claims = [*(self.of(a) == self.of(b) for a, b in equal), *map(self.of, true)]
         facts = [*map(self.of, given), z3.Not(z3.And(claims)), *self.axioms]
         reals = self._reals

@@ -126,7 +126,7 @@ class Term:
 
     @property
     def atom(self) -> Atom | None:
-        """If it is one and nothing more."""
+        """The atom that this term is, if it is nothing more."""
         match list(self.parts.items()):
             case [(((number, 1),), 1)]:
                 return self.algebra.atoms[number]
@@ -193,7 +193,7 @@ class Term:
         return reduce(Term.__mul__, [self] * exponent, self.like(1))
 
     def inverse(self) -> Term:
-        """Of a real number that is not 0."""
+        """The reciprocal of a real term, which from now on is required not to be 0."""
         self.require("nonzero")
         if not self.parts:
             return self
@@ -204,7 +204,7 @@ class Term:
         return Term(self.algebra, None, {((next(iter(whole.parts))[0][0], -1),): 1 / Fraction(factor)})
 
     def require(self, condition: str) -> None:
-        """It is "nonzero", "positive" or "not negative". A sum of exponentials is all three."""
+        """Notes that it must be "nonzero", "positive" or "not negative". A sum of exponentials is all three."""
         atoms = (self.algebra.atoms[number] for monomial in self.parts for number, _ in monomial)
         if not (self.parts and min(self.parts.values()) > 0 and all(atom.kind == "exp" for atom in atoms)):
             self.algebra.conditions[self.algebra.atom(condition, BOOL, self)] = None

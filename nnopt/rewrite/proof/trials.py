@@ -93,6 +93,7 @@ class Trials:
         return fires
 
     def _confirm(self, module: ModuleOp, op: nn.Op, outcome: Outcome, found: dict[Any, Array]) -> None:
+        """Tries the solver's counterexample in NumPy. It raises Refuted if that agrees, and otherwise Undecided."""
         for value, leaf in outcome.constants.items():
             if leaf in found and isinstance(constant := value.owner, nn.Op) and not constant.operands:
                 array = np.broadcast_to(found[leaf], nn.type_of(value).shape)  # type: ignore[arg-type]
@@ -102,7 +103,7 @@ class Trials:
         raise Undecided("the formulas do not show it, though z3's counterexample is none in NumPy")
 
     def rewritten(self, module: ModuleOp) -> ModuleOp | None:
-        """By an analysis, and compared on numbers. None if it changes nothing."""
+        """A copy of the module that the analysis has rewritten, once compared on numbers; None if nothing changed."""
         assert isinstance(self.rewrite, Analysis)
         session = Driver([RulePass(self.rewrite.name, [self.rewrite])], self.settings).session()
         try:
