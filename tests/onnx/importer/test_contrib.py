@@ -213,6 +213,17 @@ def test_multi_head_attention_over_an_encoder():
     agree(model, feeds)
 
 
+@pytest.mark.parametrize(
+    ("name", "last"),
+    [("past_sequence_length", [np.int32([1])]), ("cache_indirection", [None, np.zeros((2, 1, 4), np.int32)])],
+)
+def test_multi_head_attention_names_the_input_that_it_refuses(name, last):
+    new, past = [Fed(f(2, 3, 8)) for _ in range(3)], [Fed(f(2, 2, 4, 4)) for _ in range(2)]
+    model, _ = one_node("MultiHeadAttention", [*new, None, None, None, *past, *last], "com.microsoft", 3, num_heads=2)
+    with pytest.raises(nnopt.Error, match=f"{name} is not supported"):
+        nnopt.load(model)
+
+
 def test_multi_head_attention_takes_packed_operands():
     parts = f(3, 2, 5, 8)
     packed = np.moveaxis(parts.reshape(3, 2, 5, 2, 4), 0, 3)

@@ -65,9 +65,11 @@ def _self_attention(
     return (y, forms.stack([k, v], 0)) if k.shape == v.shape else (y,)
 
 
-def _refuse_for_gpus(**options: object) -> None:
-    for name in (name for name, value in options.items() if value):
-        raise Unsupported(f"{name} is not supported")
+def _refuse(**is_used: object) -> None:
+    """Refuse the node if it uses any of these options, which are named as in the op's schema."""
+    for name, used in is_used.items():
+        if used:
+            raise Unsupported(f"{name} is not supported")
 
 
 @op(f"{ORT}.Attention", widens=True, note=f"no `do_rotary`, and {_NO_SHARED_BUFFER}")
@@ -89,7 +91,7 @@ def attention(
     rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
 ) -> tuple[Expr, ...]:
-    _refuse_for_gpus(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = nn.matmul(x, weights) if bias is None else nn.matmul(x, weights) + bias
     return _self_attention(
         projected, qkv_hidden_sizes, mask, past, attention_bias, num_heads, unidirectional, mask_filter_value, scale
@@ -115,7 +117,7 @@ def quantized_attention(
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
 ) -> tuple[Expr, ...]:
-    _refuse_for_gpus(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _self_attention(projected, (), mask, past, None, num_heads, unidirectional, mask_filter_value, scale)
 
@@ -140,7 +142,7 @@ def multi_head_attention(
     scale: float = 0.0,
 ) -> tuple[Expr, ...]:
     """Keys and values that come split into heads are an encoder's, which have their bias already."""
-    _refuse_for_gpus(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    _refuse(past_sequence_length=past_sequence_length is not None, cache_indirection=cache_indirection is not None)
     parts = [x for x in (query, key, value) if x is not None]
     if (packed := parts[-1]).rank == 5:
         parts[-1:] = [forms.merge_axes(forms.item(packed, 3, i), 2, 4) for i in range(sizes.number(packed.shape[3]))]
