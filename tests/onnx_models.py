@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx.parser
+import onnx.reference
 import onnxruntime
 from onnx import helper, numpy_helper
 
@@ -67,6 +68,10 @@ def peer(model, feeds):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def onnx_reference(model, feeds):
+    return onnx.reference.ReferenceEvaluator(model).run(None, feeds)
 
 
 def assert_close(got, expected, model):

@@ -11,7 +11,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.format.tensors import dtype_coded
+from nnopt.onnx.format.tensors import dtype_coded, type_proto
 from nnopt.onnx.importer import structure
 from nnopt.onnx.importer.known import Known
 
@@ -32,7 +32,7 @@ def inferred_types(
     short = {name: x for name, x in operands.items() if dims.is_at_least(_LONGEST_PARAMETER, x.type.size)}
     values = {name: value for name, x in short.items() if (value := known.certain(x)) is not None}
     data = {name: numpy_helper.from_array(value) for name, value in values.items() if value.dtype != object}
-    found = _infer(node, opset, {name: _proto(x.type) for name, x in operands.items()}, data)
+    found = _infer(node, opset, {name: type_proto(x.type) for name, x in operands.items()}, data)
 
     def type_of(name: str) -> Type:
         if name not in found or not (tensor := found[name].tensor_type).HasField("shape"):
@@ -49,11 +49,6 @@ def inferred_types(
             return UNTYPED
 
     return list(map(type_of, node.output))
-
-
-def _proto(type: Type) -> TypeProto:
-    shape = [dim if isinstance(dim, int) else str(dim) for dim in type.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type.dtype), shape)
 
 
 def _infer(

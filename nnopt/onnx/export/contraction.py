@@ -12,11 +12,15 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode, writes
 
 
+def _refuse_widening(operator: nn.MatMul | nn.Einsum) -> None:
+    if operator.widen:
+        raise Inexpressible("ONNX has no product of int16 that sums in int32")
+
+
 @writes("matmul")
 def matmul(graph: Graph, operator: nn.MatMul, type: Type, a: Expr, b: Expr) -> Expr:
     """Gemm reads a transposed matrix as it is."""
-    if operator.widen:
-        raise Inexpressible("ONNX has no product of int16 that sums in int32")
+    _refuse_widening(operator)
     flips = [int(isinstance(x, NewNode) and x.kind == "Transpose") for x in (a, b)]
     if not (any(flips) and a.rank == b.rank == 2 and dtypes.is_float(type.dtype) and graph.opset >= 11):
         return graph.node("MatMul", type, a, b)
@@ -61,8 +65,7 @@ def _as_matmul(graph: Graph, a: Expr, left: str, b: Expr, right: str, result: st
 @writes("einsum")
 def einsum(graph: Graph, operator: nn.Einsum, type: Type, a: Expr, b: Expr) -> Expr:
     left, right, result = operator.terms
-    if operator.widen:
-        raise Inexpressible("ONNX has no product of int16 that sums in int32")
+    _refuse_widening(operator)
     if any(len(set(term)) < len(term) for term in (left, right)) or not set(left) ^ set(right) <= set(result):
         return graph.node("Einsum", type, a, b, equation=operator.equation)
     choices = [*_as_matmul(graph, a, left, b, right, result), *_as_matmul(graph, b, right, a, left, result)]

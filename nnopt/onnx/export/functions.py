@@ -1,18 +1,8 @@
 """Writing a model's local functions out where they are called."""
 
-from collections.abc import Iterable, Iterator
-
-from onnx import ModelProto, NodeProto, inliner
+from onnx import ModelProto, inliner
 
 from nnopt.onnx.importer import structure
-
-
-def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """With those of their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in structure.subgraphs(node):
-            yield from nodes_in(graph.node)
 
 
 def inlined(source: ModelProto) -> ModelProto:
@@ -20,10 +10,10 @@ def inlined(source: ModelProto) -> ModelProto:
     model, waiting = ModelProto(), structure.functions_of(source)
     model.CopyFrom(source)
     while waiting:
-        nested = {structure.callee(node) for function in waiting.values() for node in nodes_in(function.node)}
+        nested = {structure.callee(node) for function in waiting.values() for node in structure.nodes_in(function.node)}
         if not (outermost := {key: waiting.pop(key) for key in list(waiting) if key not in nested}):
             break  # they call each other, and the graph calls none of them
-        for node in nodes_in(model.graph.node):
+        for node in structure.nodes_in(model.graph.node):
             if function := outermost.get(structure.callee(node)):
                 given = {attribute.name for attribute in node.attribute}
                 node.attribute.extend(default for default in function.attribute_proto if default.name not in given)

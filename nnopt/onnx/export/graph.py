@@ -18,6 +18,7 @@ from nnopt.core.shapes.dims import Dim, symbol_name
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer.known import Matching
 from nnopt.onnx.limits import SMALL_CONSTANT
 
 
@@ -120,7 +121,8 @@ class Graph:
     def write(self, root: Expr, leaves: Mapping[Expr, Expr] | None = None) -> Expr:
         """The same value, made of nodes and constants. `leaves` gives parts of it that are written already."""
         written = dict(leaves or {})
-        for expr in nn.post_order([root], _Written(written)):
+        done = Matching(lambda expr: expr in written or not isinstance(expr, nn.Apply))
+        for expr in nn.post_order([root], done):
             assert isinstance(expr, nn.Apply)
             written[expr] = self.apply(expr.operator, expr.type, [written.get(x, x) for x in expr.operands])
         return written.get(root, root)
@@ -136,13 +138,3 @@ class Graph:
         if (expansion := operator.expand(*operands)) is None:
             raise Inexpressible(f"nn.{operator.name} cannot be written in ONNX")
         return self.write(expansion)
-
-
-class _Written:
-    """Where `post_order` stops: at all but the `nn` ops that are yet to be written."""
-
-    def __init__(self, written: Mapping[Expr, Expr]) -> None:
-        self.written = written
-
-    def __contains__(self, expr: object) -> bool:
-        return expr in self.written or not isinstance(expr, nn.Apply)

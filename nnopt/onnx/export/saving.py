@@ -13,7 +13,6 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helpe
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.system.files import atomic_output
-from nnopt.onnx.export.functions import nodes_in
 from nnopt.onnx.format.tensors import TensorReader
 from nnopt.onnx.importer import structure
 
@@ -80,10 +79,11 @@ class Draft:
 
 
 def _tensors_in(model: ModelProto) -> Iterator[TensorProto]:
-    nodes = [*nodes_in(model.graph.node), *(node for function in model.functions for node in nodes_in(function.node))]
+    outermost = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    nodes = structure.nodes_in(outermost)
     attributes = [attribute for node in nodes for attribute in node.attribute]
     attributes += [default for function in model.functions for default in function.attribute_proto]
-    graphs = [model.graph, *(graph for node in nodes for graph in structure.subgraphs(node))]
+    graphs = [model.graph, *structure.graphs_in(outermost)]
     found = [tensor for graph in graphs for tensor in structure.initializers_of(graph).values()]
     for attribute in attributes:
         found += [getattr(attribute, field) for field in ("t", "sparse_tensor") if attribute.HasField(field)]

@@ -1,23 +1,22 @@
 """From a module to an ONNX model: names, initializers, and the nodes that were carried along."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from nnopt.core.dtypes import Array
-from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import collecting_guards
-from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.carried import UNTYPED
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
 from nnopt.onnx.export.reading import STORED, Original
 from nnopt.onnx.export.saving import Draft
+from nnopt.onnx.format.tensors import type_proto
 from nnopt.onnx.importer import structure
 from nnopt.onnx.limits import EXPORT_GROWTH, EXPORT_MARGIN
 
@@ -67,31 +66,20 @@ def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
     return inputs, [values[value] for value in nn.yielded(block)]
 
 
-def _graphs_in(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
-    for node in nodes:
-        for graph in structure.subgraphs(node):
-            yield graph
-            yield from _graphs_in(graph.node)
-
-
-def _defined_in(graph: GraphProto) -> set[str]:
-    parts = (*graph.input, *graph.initializer, *(tensor.values for tensor in graph.sparse_initializer))
-    return {*(part.name for part in parts), *(name for node in graph.node for name in node.output)}
+def _names_inside(nodes: Iterable[NodeProto]) -> set[str]:
+    """The names that the subgraphs of these nodes define, at any depth."""
+    return {name for graph in structure.graphs_in(nodes) for name in structure.defined_in(graph)}
 
 
 def _rename_captures(node: NodeProto, names: Mapping[str, str]) -> None:
     for graph in structure.subgraphs(node):
-        own = _defined_in(graph)
+        own = structure.defined_in(graph)
         visible = {old: new for old, new in names.items() if old not in own}
         for inner in graph.node:
             inner.input[:] = [visible.get(name, name) for name in inner.input]
             _rename_captures(inner, visible)
         for output in graph.output:
             output.name = visible.get(output.name, output.name)
-
-
-def _info(name: str, type: Type) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(type.dtype), dims.static(type.shape))
 
 
 class Export:
@@ -110,9 +98,7 @@ class Export:
         for part in "node", "initializer", "sparse_initializer", "input", "value_info", "quantization_annotation":
             self._graph.ClearField(part)
         self._weights: dict[str, Array | TensorProto] = {}
-        self._taken = {"", *(info.name for info in (*old.input, *old.output))}.union(
-            *map(_defined_in, _graphs_in(old.node))
-        )
+        self._taken = {"", *(info.name for info in (*old.input, *old.output)), *_names_inside(old.node)}
         self._counts: dict[str, int] = {}
 
         with collecting_guards():
@@ -123,7 +109,7 @@ class Export:
         self._graph.input.extend(declared[name] for name in self._names.values())
         for info, x in zip((*self._graph.input, *self._graph.output), inputs + outputs):
             if x.type != UNTYPED and x.type.is_static:
-                info.type.CopyFrom(_info(info.name, x.type).type)
+                info.type.CopyFrom(type_proto(x.type))
         for info, x in zip(old.output, outputs):
             self._names.setdefault(x, info.name)
         self._add_nodes(nn.post_order(outputs))
@@ -174,7 +160,7 @@ class Export:
         old = [*filter(None, node.input), *captured]
         names = {name: self._name(x, name) for name, x in zip(old, carried.operands, strict=True)}
         node.input[:] = [name and names[name] for name in node.input]
-        inner = set[str]().union(*map(_defined_in, _graphs_in([node])))
+        inner = _names_inside([node])
         _rename_captures(
             node, {name: self._alias(new) if new in inner else new for name, new in names.items() if name in captured}
         )

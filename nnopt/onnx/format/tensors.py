@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
@@ -34,6 +34,12 @@ def computable(dtype: DType) -> DType:
 
 def dtype_coded(code: int) -> DType:
     return computable(stored_dtype(code))
+
+
+def type_proto(type: Type) -> TypeProto:
+    """The type as ONNX declares it. An open dimension is named by its formula."""
+    shape = [dim if isinstance(dim, int) else str(dim) for dim in type.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type.dtype), shape)
 
 
 class TensorReader:

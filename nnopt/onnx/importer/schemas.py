@@ -10,6 +10,7 @@ from nnopt.core.errors import Error
 from nnopt.dialects.nn import Expr
 from nnopt.onnx import limits
 from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.format.tensors import type_proto
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.registry import (
     CONVERTERS,
@@ -84,10 +85,7 @@ class Schema:
 def _type_proto(value: Value | None) -> TypeProto:
     if isinstance(value, list):
         return helper.make_sequence_type_proto(_type_proto(value[0] if value else None))
-    if not isinstance(value, Expr):
-        return TypeProto()
-    shape = [dim if isinstance(dim, int) else str(dim) for dim in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    return type_proto(value.type) if isinstance(value, Expr) else TypeProto()
 
 
 _KINDS: dict[object, int] = {

@@ -51,15 +51,33 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
             yield from attribute.graphs
 
 
+def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes and those of their subgraphs, at any depth."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nodes_in(graph.node)
+
+
+def graphs_in(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
+    """The subgraphs of these nodes, at any depth."""
+    for node in nodes_in(nodes):
+        yield from subgraphs(node)
+
+
+def defined_in(graph: GraphProto) -> set[str]:
+    """The names of the graph's own values: its inputs, its initializers and the outputs of its nodes."""
+    parts = (*graph.input, *graph.initializer, *(tensor.values for tensor in graph.sparse_initializer))
+    return {*(part.name for part in parts), *(name for node in graph.node for name in node.output)}
+
+
 def captured_names(node: NodeProto) -> list[str]:
     """The values of enclosing graphs that the node's subgraphs use, in order of first use."""
     return list(dict.fromkeys(name for graph in subgraphs(node) for name in _captured_by(graph)))
 
 
 def _captured_by(graph: GraphProto) -> list[str]:
-    own = {"", *(name for inner in graph.node for name in inner.output)}
-    own.update(part.name for part in (*graph.input, *graph.initializer))
-    own.update(tensor.values.name for tensor in graph.sparse_initializer)
+    own = {"", *defined_in(graph)}
     used = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
     return [name for name in (*used, *(output.name for output in graph.output)) if name not in own]
 

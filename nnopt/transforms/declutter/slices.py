@@ -18,7 +18,7 @@ from nnopt.transforms.declutter.movement import merge_slices
 from nnopt.transforms.declutter.products import is_portable
 
 x, w, whole, operands, parts, fill = variables("x w whole operands parts fill")
-indices, axis, shape, _ = variables("indices axis shape _")
+indices, axis, shape = variables("indices axis shape")
 cut, inner, conv = one_of("cut", nn.Slice), one_of("inner", nn.Slice), one_of("conv", nn.Conv)
 f, elementwise, pad = one_of("f", nn.Operator), one_of("f", nn.Elementwise), one_of("pad", nn.Pad)
 

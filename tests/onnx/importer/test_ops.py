@@ -2,10 +2,9 @@
 
 import ml_dtypes
 import numpy as np
-import onnx.reference
 import pytest
 from onnx import TensorProto, helper
-from onnx_models import agree, floats, parse, single
+from onnx_models import agree, floats, onnx_reference, parse, single
 
 import nnopt
 import nnopt.backend
@@ -14,10 +13,6 @@ from nnopt.onnx.importer.model import import_model
 
 rng = np.random.default_rng(2)
 X = floats(rng, 2, 6, 4, 5)
-
-
-def onnx_reference(model, feeds):
-    return onnx.reference.ReferenceEvaluator(model).run(None, feeds)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,8 @@ The first few settings of each are compiled too. `pytest -m slow` runs many more
 """
 
 import numpy as np
-import onnx.reference
 import pytest
-from onnx_models import agree, floats, single
+from onnx_models import agree, floats, onnx_reference, single
 
 SWEEPS = []
 
@@ -23,10 +22,6 @@ def pick(rng, *options):
 
 def ints(rng, low, high, count):
     return rng.integers(low, high + 1, count).tolist()
-
-
-def onnx_reference(model, feeds):
-    return onnx.reference.ReferenceEvaluator(model).run(None, feeds)
 
 
 def on_images(rng, op, lead, least, constants=(), oracle=None, **attributes):
