@@ -33,7 +33,7 @@ def _unit_axes(long: Shape, short: Shape) -> list[int] | None:
 
 @writes("reshape")
 def reshape(graph: Graph, operator: nn.Reshape, type: Type, x: Expr) -> Expr:
-    if isinstance(inner := graph.fusible(x, "Reshape", "Squeeze", "Unsqueeze"), Expr):
+    if (inner := graph.fusible(x, "Reshape", "Squeeze", "Unsqueeze")) is not None:
         return nn.reshape(inner.operands[0], type.shape)
     if x.shape == type.shape:
         return x
@@ -104,8 +104,10 @@ def _position(index: Dim, size: Dim) -> Dim:
 def slice_(graph: Graph, operator: nn.Slice, type: Type, x: Expr) -> Expr:
     axis, start, size, step = operator.axis, operator.start, operator.size, operator.step
     end = start + (size - 1) * step + 1 if step > 0 else start + size * step
-    if size == 0 or (step < 0 and dims.is_at_least(-1, end)):
-        start, end, step = (0, 0, 1) if size == 0 else (start, -_END, step)
+    if size == 0:
+        start, end, step = 0, 0, 1
+    elif step < 0 and dims.is_at_least(-1, end):
+        end = -_END
     elif not dims.is_at_least(end, 0):
         raise Inexpressible("the end of this slice may be negative, which ONNX would count from the other end")
     start, end = _position(start, x.shape[axis]), _position(end, x.shape[axis])

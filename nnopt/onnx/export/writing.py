@@ -82,38 +82,54 @@ def _rename_captures(node: NodeProto, names: Mapping[str, str]) -> None:
             output.name = visible.get(output.name, output.name)
 
 
+def _emptied(source: ModelProto) -> ModelProto:
+    """A copy of the model that keeps its outputs and its descriptions, but has no inputs, nodes or weights."""
+    model = ModelProto()
+    model.CopyFrom(source)
+    model.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
+    model.ClearField("training_info")
+    for part in "node", "initializer", "sparse_initializer", "input", "value_info", "quantization_annotation":
+        model.graph.ClearField(part)
+    return model
+
+
 class Export:
     """A module as an ONNX model, with all that the original said beside its nodes."""
 
     def __init__(self, module: ModuleOp, original: Original, *, is_terse: bool = False) -> None:
         """New nodes and their results are named after their source nodes, unless it `is_terse`."""
-        self._original, self._is_terse, old = original, is_terse, original.proto.graph
+        self._original, self._is_terse = original, is_terse
+        old = original.proto.graph
         self._initializers = structure.initializers_of(old)
         self._annotations = {info.name: info for info in old.value_info}
-        self._model = ModelProto()
-        self._model.CopyFrom(original.proto)
-        self._model.ir_version = max(self._model.ir_version, _FREE_INITIALIZERS)
-        self._model.ClearField("training_info")
+        self._model = _emptied(original.proto)
         self._graph = self._model.graph
-        for part in "node", "initializer", "sparse_initializer", "input", "value_info", "quantization_annotation":
-            self._graph.ClearField(part)
         self._weights: dict[str, Array | TensorProto] = {}
         self._taken = {"", *(info.name for info in (*old.input, *old.output)), *_names_inside(old.node)}
         self._counts: dict[str, int] = {}
 
         with collecting_guards():
             inputs, outputs = _written(module, original.opset)
-        outputs = outputs[-len(old.output) :]
+        outputs = outputs[-len(old.output) :]  # those before them only give sizes
         self._names = dict(zip(inputs, (port.name for port in nn.signature_of(nn.entry_of(module)).inputs)))
-        declared = {info.name: info for info in old.input}
-        self._graph.input.extend(declared[name] for name in self._names.values())
+        self._declare_ports(inputs, outputs)
+        self._add_outputs(outputs)
+
+    def _declare_ports(self, inputs: list[Expr], outputs: list[Expr]) -> None:
+        """Declare the inputs and outputs as the original did, but with their shapes wherever those are now fixed."""
+        declared = {info.name: info for info in self._original.proto.graph.input}
+        self._graph.input.extend(declared[self._names[x]] for x in inputs)
         for info, x in zip((*self._graph.input, *self._graph.output), inputs + outputs):
             if x.type != UNTYPED and x.type.is_static:
                 info.type.CopyFrom(type_proto(x.type))
-        for info, x in zip(old.output, outputs):
-            self._names.setdefault(x, info.name)
+
+    def _add_outputs(self, outputs: list[Expr]) -> None:
+        """Add the nodes that compute the outputs. An output whose value has another name already gets an Identity."""
+        named = [(info.name, x) for info, x in zip(self._graph.output, outputs)]
+        for name, x in named:
+            self._names.setdefault(x, name)
         self._add_nodes(nn.post_order(outputs))
-        for name, x in {info.name: x for info, x in zip(old.output, outputs)}.items():
+        for name, x in dict(named).items():
             if self._names[x] != name:
                 self._graph.node.append(helper.make_node("Identity", [self._names[x]], [name], self._fresh(name)))
 

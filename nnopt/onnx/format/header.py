@@ -18,6 +18,13 @@ ELEMENT_TYPES = """
 """By their codes, as the specification spells them."""
 
 
+# The numbers of the fields that are read, as onnx.proto gives them.
+_IR_VERSION, _PRODUCER_NAME, _DOMAIN, _MODEL_VERSION, _MODEL_DOC, _GRAPH, _METADATA = 1, 2, 4, 5, 6, 7, 14
+_GRAPH_NAME, _INITIALIZER, _GRAPH_DOC, _INPUT, _OUTPUT, _SPARSE_INITIALIZER = 2, 5, 10, 11, 12, 15
+_TENSOR_NAME, _SPARSE_VALUES = 8, 1
+_TENSOR_TYPE, _SEQUENCE_TYPE, _MAP_TYPE, _SPARSE_TYPE, _OPTIONAL_TYPE = 1, 4, 5, 8, 9
+
+
 class Dimension(NamedTuple):
     size: int | str | None
     denotation: str
@@ -71,24 +78,40 @@ def header_of(stream: BinaryIO, size: int) -> Header | None:
     """None if there is no graph. It raises `wire.Malformed` or EOFError for what is no protobuf message."""
     model, graph, initializers = _Message(), None, set[str]()
     for field in wire.fields(stream, size):
-        if field.number != 7:
-            model.fields[field.number].append(stream.read(field.size) if field.number < 15 else b"")
+        if field.number != _GRAPH:
+            if field.number <= _METADATA:  # later fields, such as the functions, may be large
+                model.fields[field.number].append(stream.read(field.size))
             continue
         graph = graph or _Message()
         for part in wire.fields(stream, stream.tell() + field.size, 1):
-            if part.number == 5:
-                initializers.add(_Message().read(stream, stream.tell() + part.size, [8]).text(8))
-            elif part.number == 15:
-                initializers.add(_Message(stream.read(part.size)).inner(1).text(8))
-            elif part.number in (2, 10, 11, 12):
+            if part.number == _INITIALIZER:
+                tensor = _Message().read(stream, stream.tell() + part.size, [_TENSOR_NAME])
+                initializers.add(tensor.text(_TENSOR_NAME))
+            elif part.number == _SPARSE_INITIALIZER:
+                initializers.add(_Message(stream.read(part.size)).inner(_SPARSE_VALUES).text(_TENSOR_NAME))
+            elif part.number in (_GRAPH_NAME, _GRAPH_DOC, _INPUT, _OUTPUT):
                 graph.fields[part.number].append(stream.read(part.size))
     if graph is None:
         return None
-    texts = {"producer_name": model.text(2), "domain": model.text(4), "description": model.text(6)}
-    texts |= {"graph_name": graph.text(2), "graph_description": graph.text(10)}
-    inputs, outputs = ([Declaration(x.text(1), *_type(x.inner(2), 0)) for x in graph.each(n)] for n in (11, 12))
-    metadata = {entry.text(1): entry.text(2) for entry in model.each(14)}
-    return Header(inputs, outputs, frozenset(initializers), model.integer(1) or 0, model.integer(5), texts, metadata)
+    return Header(
+        inputs=list(map(_declaration, graph.each(_INPUT))),
+        outputs=list(map(_declaration, graph.each(_OUTPUT))),
+        initializers=frozenset(initializers),
+        ir_version=model.integer(_IR_VERSION) or 0,
+        model_version=model.integer(_MODEL_VERSION),
+        texts={
+            "producer_name": model.text(_PRODUCER_NAME),
+            "domain": model.text(_DOMAIN),
+            "description": model.text(_MODEL_DOC),
+            "graph_name": graph.text(_GRAPH_NAME),
+            "graph_description": graph.text(_GRAPH_DOC),
+        },
+        metadata={entry.text(1): entry.text(2) for entry in model.each(_METADATA)},
+    )
+
+
+def _declaration(info: _Message) -> Declaration:
+    return Declaration(info.text(1), *_type(info.inner(2), 0))
 
 
 def _element(code: int | None) -> str:
@@ -98,18 +121,23 @@ def _element(code: int | None) -> str:
 def _type(type: _Message, depth: int) -> tuple[str, tuple[Dimension, ...] | None]:
     if depth > MAX_NESTING:
         raise wire.Malformed
-    if type.fields[4]:
-        return f"seq({_type(type.inner(4).inner(1), depth + 1)[0]})", None
-    if type.fields[5]:
-        return f"map({_element(type.inner(5).integer(1))},{_type(type.inner(5).inner(2), depth + 1)[0]})", None
-    if type.fields[9]:
-        inner, shape = _type(type.inner(9).inner(1), depth + 1)
-        return f"optional({inner})", shape
-    kind, tensor = ("sparse_tensor", type.inner(8)) if type.fields[8] else ("tensor", type.inner(1))
+    if type.fields[_SEQUENCE_TYPE]:
+        element, _ = _type(type.inner(_SEQUENCE_TYPE).inner(1), depth + 1)
+        return f"seq({element})", None
+    if type.fields[_MAP_TYPE]:
+        pair = type.inner(_MAP_TYPE)
+        value, _ = _type(pair.inner(2), depth + 1)
+        return f"map({_element(pair.integer(1))},{value})", None
+    if type.fields[_OPTIONAL_TYPE]:
+        element, shape = _type(type.inner(_OPTIONAL_TYPE).inner(1), depth + 1)
+        return f"optional({element})", shape
+    kind, number = ("sparse_tensor", _SPARSE_TYPE) if type.fields[_SPARSE_TYPE] else ("tensor", _TENSOR_TYPE)
+    tensor = type.inner(number)
     shape = tuple(map(_dimension, tensor.inner(2).each(1))) if tensor.fields[2] else None
     return f"{kind}({_element(tensor.integer(1))})", shape
 
 
 def _dimension(dim: _Message) -> Dimension:
     size = dim.integer(1)
-    return Dimension(dim.text(2) or None if size is None or size < 0 else size, dim.text(3))
+    name, denotation = dim.text(2), dim.text(3)
+    return Dimension(size if size is not None and size >= 0 else name or None, denotation)

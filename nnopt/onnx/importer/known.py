@@ -98,7 +98,10 @@ class Known:
         finally:
             self.enclosure = around
             for guard in guards:
-                (assume if arguments and not sizes.is_computed(guard.value) else enclosure.guards.append)(guard)
+                if arguments and not sizes.is_computed(guard.value):
+                    assume(guard)
+                else:
+                    enclosure.guards.append(guard)
 
     def outside(self) -> Container[Expr]:
         """The varying expressions that a region which starts here must be given."""

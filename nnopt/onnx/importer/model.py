@@ -113,10 +113,8 @@ class _Import:
     def _attempt(self, guards: Iterable[Guard]) -> ModuleOp | None:
         inputs: dict[str, nn.Expr] = {name: nn.Placeholder(type) for name, type in self.inputs.types.items()}
         known = Known({expr: name for name, expr in inputs.items()}, self.example, self.fixing)
-        scope, names = (
-            Scope(structure.opsets_of(self.model), values=self._given(inputs)),
-            [x.name for x in self.outputs],
-        )
+        scope = Scope(structure.opsets_of(self.model), values=self._given(inputs))
+        names = [info.name for info in self.outputs]
         walker = Walker(self.reader, self.functions, known, self.nodes)
         values = walker.graph(self.model.graph, scope, self._problems_of_ports(), names)
         if self.inputs.unify(guards):

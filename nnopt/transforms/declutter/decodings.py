@@ -27,7 +27,9 @@ def leaves_weights_narrow(c: list[Array], result: nn.Value) -> bool:
 def _becomes_weights(value: SSAValue) -> bool:
     pending = [value]
     for _ in range(LONGEST_DECODING):
-        for use in pending.pop().uses if pending else ():
+        if not pending:
+            break
+        for use in pending.pop().uses:
             if not isinstance(op := use.operation, nn.Op) or op.regions:
                 continue
             if all(_is_fixed(operand) for i, operand in enumerate(op.operands) if i != use.index):

@@ -126,8 +126,10 @@ def fold_scale_through_views(x: nn.Value, f: Affine) -> nn.Expr | None:
         if op.operator in view and len(views) < MOST_CROSSED_VIEWS:
             views, scale, x = [op, *views], _before_view(scale, op), nn.Value(op.operands[0])
             continue
-        data, weights = map(nn.Value, op.operands) if isinstance(op.operator, nn.Conv | nn.Einsum) else (x, x)
-        if weights is x or weights.array is None or not is_cheap_to_copy(weights):
+        if not isinstance(op.operator, nn.Conv | nn.Einsum):
+            return None
+        data, weights = map(nn.Value, op.operands)
+        if weights.array is None or not is_cheap_to_copy(weights):
             return None
         new = _with_scaled_result(op.operator, data, weights.array, scale)
         return None if new is None else f.shift(reduce(lambda y, each: nn.copy_of(each, [y]), views, new))

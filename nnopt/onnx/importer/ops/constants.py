@@ -68,7 +68,9 @@ def eye_like(x: Expr, *, k: int, dtype: int | None = None) -> Expr:
 
 def _count(span: Dim, step: int) -> Dim:
     count = dims.ceil_div(span if step > 0 else -span, abs(step))
-    return dims.maximum(count, 0) if sizes.is_computed(count) else count if sizes.at_least(count, 0) else 0
+    if sizes.is_computed(count):
+        return dims.maximum(count, 0)
+    return count if sizes.at_least(count, 0) else 0
 
 
 def _known_count(node: Node, start: Expr, limit: Expr, delta: Expr) -> Dim | None:

@@ -46,8 +46,9 @@ def conv(
 ) -> Expr:
     if group > 1:
         sizes.number(w.shape[0])
-    for size in x.shape[2:] if sizes.may_guess() and not sizes.is_computed(*x.shape) else ():
-        sizes.at_least(size, 1)  # the guard lets rules take padding away
+    if sizes.may_guess() and not sizes.is_computed(*x.shape):
+        for size in x.shape[2:]:
+            sizes.at_least(size, 1)  # the guard lets rules take padding away
     axes = windows(x.shape[2:], kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     return biased(nn.conv(x, w, *geometry(axes), group, widen=x.dtype == dtypes.I16), bias)
 
@@ -123,8 +124,8 @@ def _convolve_phases(x: Expr, w: Expr, groups: int, phases: list[_Phases], start
         w = forms.flip(w, axis)
     low = [p.delay + (p.taps - 1) * p.dilation - start for p, start in zip(phases, starts)]
     high = [start + count - p.delay - size for p, start, count, size in zip(phases, starts, counts, x.shape[2:])]
-    padding = ([dims.maximum(amount, 0) for amount in side] for side in (low, high))
-    y = nn.conv(x, w, [1] * rank, [p.dilation for p in phases], next(padding), next(padding), groups)
+    before, after = ([dims.maximum(amount, 0) for amount in side] for side in (low, high))
+    y = nn.conv(x, w, [1] * rank, [p.dilation for p in phases], before, after, groups)
     for axis, (amount, count) in enumerate(zip(low, counts), 2):
         y = nn.sliced(y, axis, dims.maximum(-amount, 0), count)
     return nn.reshape(y, (*lead, *counts))

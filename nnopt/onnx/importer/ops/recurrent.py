@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from nnopt.core import dtypes
+from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -77,9 +78,8 @@ def _gru_step(cell: _Cell, x: Expr, h: Expr, *, linear_before_reset: int) -> lis
     recurrent = cell.product(h, 0, 3 if linear_before_reset else 2)
     update, reset = (cell.activated(0, cell.gates(recurrent, i) + cell.gates(x, i)) for i in range(2))
     if linear_before_reset:
-        kept = reset * (
-            cell.gates(recurrent, 2) if cell.late_bias is None else cell.gates(recurrent, 2) + cell.late_bias
-        )
+        kept = cell.gates(recurrent, 2)
+        kept = reset * (kept if cell.late_bias is None else kept + cell.late_bias)
     else:
         kept = cell.product(reset * h, 2, 1)
     return [(1 - update) * cell.activated(1, kept + cell.gates(x, 2)) + update * h]
@@ -90,9 +90,9 @@ def _lstm_step(cell: _Cell, x: Expr, h: Expr, c: Expr, *, input_forget: int) -> 
 
     def gate(index: int, memory: Expr) -> Expr:
         own = cell.gates(total, index)
-        return cell.activated(
-            0, own if cell.peepholes is None else own + cell.gates(cell.peepholes, index, axis=0) * memory
-        )
+        if cell.peepholes is not None:
+            own = own + cell.gates(cell.peepholes, index, axis=0) * memory
+        return cell.activated(0, own)
 
     admit = gate(0, c)
     c = (1 - admit if input_forget else gate(2, c)) * c + admit * cell.activated(1, cell.gates(total, 3))
@@ -125,6 +125,18 @@ def _run(
 
     *states, outputs = scanned(node, time, initial, masked, outer=[ordered])
     return [*states, turned(outputs)]
+
+
+def _biases(both: Expr, direction: int, hidden: Dim, linear_before_reset: bool) -> tuple[Expr, Expr | None]:
+    """The bias that one direction adds to the inputs' product, and the part that must wait for a GRU's reset gate.
+
+    `both` holds the biases of the inputs and of the state, as `[directions, 2, gates * hidden]`.
+    """
+    of_input, of_state = (forms.item(forms.item(both, 1, i), 0, direction) for i in range(2))
+    if not linear_before_reset:
+        return of_input + of_state, None
+    early, late = nn.sliced(of_state, 0, 0, 2 * hidden), nn.sliced(of_state, 0, 2 * hidden, hidden)
+    return of_input + forms.pad_axis(early, 0, 0, hidden), late
 
 
 def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> Callable[..., tuple[Expr, ...]]:
@@ -161,14 +173,9 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> Calla
         for d, backwards in enumerate(senses):
             inputs, late_bias = multiplies[0](x, forms.item(w, 0, d), d), None
             if bias is not None:
-                own, recurrent = (
-                    forms.item(nn.reshape(bias, (len(senses), 2, gates * hidden)), 1, i) for i in range(2)
-                )
-                own, recurrent = forms.item(own, 0, d), forms.item(recurrent, 0, d)
-                if options.get("linear_before_reset"):
-                    late_bias = nn.sliced(recurrent, 0, 2 * hidden, hidden)
-                    recurrent = forms.pad_axis(nn.sliced(recurrent, 0, 0, 2 * hidden), 0, 0, hidden)
-                inputs = inputs + (own + recurrent)
+                both = nn.reshape(bias, (len(senses), 2, gates * hidden))
+                early_bias, late_bias = _biases(both, d, hidden, bool(options.get("linear_before_reset")))
+                inputs = inputs + early_bias
             own_functions = functions[d * len(usual) : (d + 1) * len(usual)]
             own_peepholes = forms.optional(forms.item, peepholes, 0, d)
             cell = _Cell(forms.item(r, 0, d), late_bias, own_peepholes, own_functions, clip, multiplies[1], d)

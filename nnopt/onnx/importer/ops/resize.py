@@ -227,9 +227,8 @@ def resize(
     else:
         plan = _by_sizes(node, axes, old, sizes, keep_aspect_ratio_policy)
     if mode != "nearest":
-        x = forms.cast(
-            x, dtypes.F64 if dtype == dtypes.F64 or (dtype.itemsize > 2 and dtype != dtypes.F32) else dtypes.F32
-        )
+        needs_doubles = dtype.itemsize > 2 and dtype != dtypes.F32
+        x = forms.cast(x, dtypes.F64 if needs_doubles else dtypes.F32)
     is_outside: list[Expr] = []
     for i, axis in sorted(enumerate(plan), key=lambda pair: pair[1].turn):
         region = None
