@@ -16,7 +16,7 @@ class Refusal(NamedTuple):
     """Why one part of a graph cannot be compiled."""
 
     part: str
-    """Such as "node" or "input"."""
+    """The kind of part, such as "node" or "input"."""
     name: str
     reason: str
     op: str = ""

@@ -2,19 +2,19 @@
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 UNROLLED = 1024
-"""The steps of a loop whose shapes change, and the tensors in a sequence."""
+"""The most steps of a loop whose shapes change, and the most tensors in a sequence."""
 UNROLLED_NODES = 1 << 17
 """How many nodes all such loops together may add to a model."""
 FIXED_ELEMENTS = 64
 """An input whose values the code is made for, such as an axis, is a scalar or a vector of at most this length."""
 KNOWN_ELEMENTS = 1 << 20
-"""Of any tensor that is computed on the way to a shape."""
+"""The most elements of any tensor that is computed at import time on the way to a shape."""
 FORMULA_PARTS = 256
-"""The products and functions in the formula of a size, past which the size is a number or is computed as data."""
+"""The most products and functions in the formula of a size. Past that, it is a number or is computed as data."""
 EXPORT_GROWTH, EXPORT_MARGIN = 0.1, 64_000
 """An exported file exceeds its source by at most that share and so many bytes."""
 SMALL_CONSTANT = 4096
-"""In bytes: the most that one rewrite may add to an exported file."""
+"""The most bytes that one rewrite may add to an exported file."""
 
 COMPUTED_ELEMENTS = 1024
-"""Of a tensor whose elements come from data and are sizes, such as the parts of a split."""
+"""The most elements of a tensor of sizes that come from data, such as the parts of a split."""

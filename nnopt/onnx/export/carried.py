@@ -24,7 +24,7 @@ _LONGEST_PARAMETER = 2 * MAX_RANK
 def inferred_types(
     node: NodeProto, opset: int, operands: Mapping[str, Expr], known: Known, fresh: Callable[[], Dim]
 ) -> list[Type]:
-    """One for each output. A size that inference cannot give is a `fresh` symbol."""
+    """The type of each of the node's outputs. A size that inference cannot give becomes a `fresh` symbol."""
     is_typed = all(x.type != UNTYPED for x in operands.values()) and not any(structure.subgraphs(node))
     if not is_typed or structure.domain_of(node) or not defs.has(node.op_type, opset):
         return [UNTYPED] * len(node.output)

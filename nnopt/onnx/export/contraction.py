@@ -19,7 +19,7 @@ def _refuse_widening(operator: nn.MatMul | nn.Einsum) -> None:
 
 @writes("matmul")
 def matmul(graph: Graph, operator: nn.MatMul, type: Type, a: Expr, b: Expr) -> Expr:
-    """Gemm reads a transposed matrix as it is."""
+    """A product of float matrices of which one is transposed becomes a Gemm, which saves the Transpose."""
     _refuse_widening(operator)
     flips = [int(isinstance(x, NewNode) and x.kind == "Transpose") for x in (a, b)]
     if not (any(flips) and a.rank == b.rank == 2 and dtypes.is_float(type.dtype) and graph.opset >= 11):
@@ -29,13 +29,14 @@ def matmul(graph: Graph, operator: nn.MatMul, type: Type, a: Expr, b: Expr) -> E
 
 
 def _arranged(x: Expr, letters: str, groups: Sequence[str]) -> Expr:
-    """With an axis for each group of letters."""
+    """`x`, whose axes are `letters`, transposed and reshaped to have one axis for each group of letters."""
     order = [letters.index(letter) for group in groups for letter in group]
     shape = [dims.product(x.shape[letters.index(letter)] for letter in group) for group in groups]
     return nn.reshape(nn.transpose(x, order), shape)
 
 
 def _among(letters: Iterable[str], *terms: str, without: str = "") -> str:
+    """Those of the letters that occur in all the terms and not in `without`, in their order."""
     return "".join(c for c in letters if all(c in term for term in terms) and c not in without)
 
 

@@ -108,7 +108,7 @@ def gelu(graph: Graph, function: Function, type: Type, x: Expr) -> Expr:
 
 
 def _along(c: Expr, type: Type, first: int, last: int) -> Expr | None:
-    """A constant that varies only along these axes of `type`, in their shape."""
+    """The constant `c` in the shape of the axes `first` to `last` of `type`, or None if it varies along another."""
     array, shape = c.array, type.shape[first : last + 1]
     if array is None or not dims.is_static(shape):
         return None
@@ -159,7 +159,10 @@ def _with_bias(graph: Graph, node: NewNode, c: Expr) -> Expr | None:
 
 
 def _batch_norm(graph: Graph, product: NewNode, c: Expr) -> Expr | None:
-    """A scale and a bias per channel, unless they end a norm that is spelt out, which engines look for whole."""
+    """`product + c` as a BatchNormalization, if it applies a scale and a bias per channel.
+
+    Those that end a norm which is spelt out are left alone, since engines look for that whole.
+    """
     (x, factor), type = product.operands, product.type
     if type.rank < 2 or type.dtype != dtypes.F32 or x.type != type or graph.fusible(x, "Div") is not None:
         return None

@@ -6,7 +6,10 @@ from nnopt.onnx.importer import structure
 
 
 def inlined(source: ModelProto) -> ModelProto:
-    """ONNX's inliner forgets the defaults of attributes. So each call gets them first, one level of calls at a time."""
+    """A copy of the model with its functions written out.
+
+    ONNX's inliner forgets the defaults of attributes. So each call gets them first, one level of calls at a time.
+    """
     model, waiting = ModelProto(), structure.functions_of(source)
     model.CopyFrom(source)
     while waiting:

@@ -84,14 +84,14 @@ class Graph:
         self._made: dict[Hashable, Expr] = {}
 
     def measure(self, x: Expr) -> bool:
-        """Make it the source of those of its symbols that have none yet, and tell whether there were any."""
+        """Let `x` give the size of those of its symbols that no tensor gives yet, and tell whether there were any."""
         named = {name: axis for axis, dim in enumerate(x.shape) if (name := symbol_name(dim))}
         new = {name: (x, axis) for name, axis in named.items() if name not in self.sizes}
         self.sizes.update(new)
         return bool(new)
 
     def empty_copy(self) -> "Graph":
-        """One without nodes that has the same sources of sizes, which count as written."""
+        """A graph without nodes that takes its sizes from the same tensors, which count as written."""
         other = Graph(self.opset)
         other.sizes = self.sizes
         return other
@@ -105,6 +105,7 @@ class Graph:
         return _has(kind, self.opset, tuple(operand.dtype for operand in operands))
 
     def node(self, kind: str, type: Type, *operands: Expr, **attributes: Any) -> NewNode:
+        """The node with these operands, which are written first. Raises Inexpressible if the opset has no such op."""
         operands = tuple(map(self.write, operands))
         if not _has(kind, self.opset, tuple(operand.dtype for operand in operands), type.dtype):
             raise Inexpressible(f"opset {self.opset} has no {kind} for {', '.join(x.dtype.name for x in operands)}")
@@ -128,6 +129,7 @@ class Graph:
         return written.get(root, root)
 
     def apply(self, operator: nn.Operator, type: Type, operands: Sequence[Expr]) -> Expr:
+        """Write one op, by its registered writer or else by its expansion."""
         if isinstance(operator, nn.Constant):
             return self._made.setdefault(operator.value, nn.Apply(operator, []))
         is_view = isinstance(operator, nn.Reshape | nn.Transpose) and type.is_static

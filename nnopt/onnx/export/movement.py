@@ -60,7 +60,7 @@ def reshape(graph: Graph, operator: nn.Reshape, type: Type, x: Expr) -> Expr:
 
 
 def _dropping_its_axes(graph: Graph, x: Expr, type: Type) -> Expr | None:
-    """A reduction, or a slice of one element, that leaves out the unit axes which the reshape would."""
+    """The reshape of `x` to `type` as one node, if it only drops the unit axes that a reduction or a slice left."""
     if (node := graph.fusible(x, *REDUCTIONS.values())) is not None and node.attributes["keepdims"]:
         kept = tuple(dim for axis, dim in enumerate(x.shape) if axis not in reduced_axes(node))
         if kept == type.shape:
@@ -94,7 +94,7 @@ def broadcast(graph: Graph, operator: nn.Broadcast, type: Type, x: Expr) -> Expr
 
 
 def _position(index: Dim, size: Dim) -> Dim:
-    """Counted from the end where that makes it a number."""
+    """A bound of a slice, counted from the end of the axis where that turns a formula into a number."""
     if isinstance(back := index - size, int) and not isinstance(index, int):
         return back if back < 0 else _END
     return index

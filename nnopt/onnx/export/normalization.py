@@ -81,7 +81,7 @@ def _on_last_axes(x: Expr, over: tuple[int, ...], function: Callable[[Expr], Exp
 
 @writes("softmax", "log_softmax")
 def softmax(graph: Graph, operator: nn.Softmax | nn.LogSoftmax, type: Type, x: Expr) -> Expr:
-    """Before opset 13 it spans all the axes from `axis` on, and since then only one."""
+    """Before opset 13, ONNX's op spans all the axes from `axis` on. Since then it spans only one."""
     over, kind = operator.over, "Softmax" if isinstance(operator, nn.Softmax) else "LogSoftmax"
     if graph.opset >= 13 and len(over) == 1:
         return graph.node(kind, type, x, axis=over[0])

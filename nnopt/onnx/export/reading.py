@@ -51,15 +51,15 @@ _QUANTIZING = {"DequantizeLinear", "QuantizeLinear"}
 """Engines look for these, even on constants, to choose their integer kernels."""
 _NOT_BROADCASTING = {"BatchNormalization", "Concat", "Conv", "Reshape", "Split", "Squeeze"}
 _NEEDING_ROOM = {"ArgMax", "ArgMin", "Conv", "Split"}
-"""What their `nn` ops require of a size's range, the nodes require too."""
+"""These ops require the same least sizes as the `nn` ops that they become, so such a guard assumes nothing."""
 _SMOOTH = {"Add", "Concat", "Expand", "Gather", "MatMul", "Mul", "Reshape", "Slice", "Squeeze", "Sub", "Where"}
-"""Those of the ops that open sizes often leave undecided which need not make their operands sensitive."""
+"""The ops that open sizes often leave undecided, and whose operands may still be rounded differently."""
 _SIZES_TRIED = range(1, 1025)
 
 
 @dataclass(frozen=True)
 class Original:
-    """What a module is written back into."""
+    """What the export needs to know of the model that a module was read from."""
 
     proto: ModelProto
     reader: TensorReader
@@ -67,9 +67,9 @@ class Original:
     undecided: tuple[str, ...]
     """The nodes that are carried because what they do depends on open sizes."""
     source: ModelProto
-    """With its functions as they were."""
+    """The model as it was read, whereas `proto` has its functions written out."""
     nbytes: int
-    """Of its files."""
+    """The size of the model's files together."""
 
 
 def read_for_export(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> tuple[ModuleOp, Original]:
@@ -95,6 +95,8 @@ def _read(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> t
 
 
 class _CarryingWalker(Walker):
+    """A walker that carries a node along as an opaque op wherever importing it would assume or lose something."""
+
     def __init__(self, model: ModelProto, reader: TensorReader, declared: Inputs) -> None:
         self._numbers = itertools.count()
         self.inputs: dict[str, Expr] = {name: self._input(declared.types.get(name)) for name in declared.names}
@@ -156,7 +158,7 @@ class _CarryingWalker(Walker):
         return results
 
     def _imported(self, node: NodeProto, scope: Scope, operands: list[Expr]) -> list[Expr] | None:
-        """None if even the types of its results are in doubt."""
+        """The node's results as `nn` expressions, or None if even their types are in doubt."""
         try:
             with collecting_guards() as guards:
                 values = super().visit(node, scope)

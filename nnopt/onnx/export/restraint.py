@@ -14,7 +14,10 @@ from nnopt.rewrite.trace import Trace
 
 
 class Restraint:
-    """Half of the growth that is allowed may go to small constants. The rest is left for nodes and names."""
+    """Filters the patches of passes, and keeps count of the bytes that they add.
+
+    Half of the growth that is allowed may go to small constants. The rest is left for nodes and names.
+    """
 
     def __init__(self, module: ModuleOp, original: Original) -> None:
         self._module, self._original = module, original
@@ -48,7 +51,7 @@ class _Restrained(Pass):
 
 
 def _growth(patch: Patch) -> int:
-    """The bytes of the constants that it makes, less those of the constants that it leaves without a user."""
+    """The bytes of the constants that the patch makes, less those of the constants that it leaves without a user."""
     exprs = nn.post_order(patch.replacements.values())
     kept = {x.value.owner for x in exprs if isinstance(x, nn.Value)}
     gone: set[Operation] = set()

@@ -17,7 +17,7 @@ from nnopt.onnx.format.tensors import TensorReader
 from nnopt.onnx.importer import structure
 
 LARGEST_FILE = 2**31 - 1
-"""Protobuf's limit."""
+"""The most bytes that protobuf allows in a message."""
 _SMALLEST_EXTERNAL = 1024
 _EXTERNAL_ALIGNMENT = 4096
 _FRAMING = 16
@@ -27,13 +27,13 @@ _FRAMING = 16
 @dataclass(frozen=True)
 class Draft:
     model: ModelProto
-    """Without the main graph's dense initializers. Tensors in it may still refer to the source's data."""
+    """The model without its main graph's dense initializers. Its tensors may still refer to the source's data."""
     weights: Mapping[str, Array | TensorProto]
     reader: TensorReader
 
     @property
     def nbytes(self) -> int:
-        """Of the file, or a little more."""
+        """The size that the file will have, or a little more."""
         total = self.model.ByteSize() + sum(map(self._bytes_elsewhere, _tensors_in(self.model)))
         for name, weight in self.weights.items():
             if isinstance(weight, TensorProto):
@@ -52,7 +52,7 @@ class Draft:
         return data
 
     def save(self, path: Path, largest: int = LARGEST_FILE) -> list[Path]:
-        """The files written. Past `largest` bytes, the weights go to a file beside the model."""
+        """Write the model and return the files. If it exceeds `largest` bytes, its weights go to a file beside it."""
         paths = [path, path.with_name(f"{path.name}.data")] if self.nbytes > largest else [path]
         model = deepcopy(self.model)
         with ExitStack() as stack:
@@ -93,7 +93,10 @@ def _tensors_in(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def _packed_bytes(array: Array) -> int:
-    """Protobuf can store wide integers with seven bits to a byte, as a source's tables of indices may be."""
+    """The bytes that the array takes in a file.
+
+    Protobuf can store wide integers with seven bits to a byte, and a source's tables of indices may be stored so.
+    """
     if array.dtype not in (dtypes.I32, dtypes.I64) or array.nbytes < _SMALLEST_EXTERNAL or array.min() < 0:
         return array.nbytes
     packed = array.size + sum(int(np.count_nonzero(array >> bits)) for bits in range(7, 8 * array.itemsize, 7))

@@ -14,6 +14,7 @@ from nnopt.onnx.export.graph import Graph, Inexpressible, int64s
 
 
 def vector(graph: Graph, values: Sequence[Dim]) -> Expr:
+    """An int64 vector that holds these sizes."""
     if dims.is_static(values):
         return int64s(values)
     if (whole := next((x for x in _sources(graph, values) if x.shape == tuple(values)), None)) is not None:
@@ -34,7 +35,7 @@ def _shape_of(graph: Graph, x: Expr) -> Expr:
 
 
 def _size(graph: Graph, dim: Dim) -> Expr:
-    """A vector of one element."""
+    """A vector whose one element is this size."""
     terms = []
     for monomial, factor in sorted(dims.terms_of(dim).items(), reverse=True):
         factors = [_atom(graph, atom) for atom in monomial]

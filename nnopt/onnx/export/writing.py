@@ -44,7 +44,7 @@ class _Carried(nn.Apply):
 
 
 def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
-    """The inputs and the outputs, with nodes between them."""
+    """The module's inputs and outputs, as expressions in which every op has become ONNX nodes or is carried."""
     block = nn.entry_of(module).body.block
     inputs: list[Expr] = [nn.Placeholder(nn.type_of(argument)) for argument in block.args]
     values: dict[SSAValue, Expr] = dict(zip(block.args, inputs))
@@ -188,7 +188,7 @@ class Export:
                 self._graph.value_info.append(ValueInfoProto(name=new, type=self._annotations[name].type))
 
     def _alias(self, name: str) -> str:
-        """For a subgraph that has a value of that name itself."""
+        """A second name for a value, for a subgraph that captures it but has a value of that name itself."""
         self._graph.node.append(helper.make_node("Identity", [name], [alias := self._fresh(name)]))
         return alias
 

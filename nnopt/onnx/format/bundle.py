@@ -19,18 +19,21 @@ _TEXT_FORMS = re.compile(
 
 @dataclass(frozen=True)
 class Bundle:
-    """All the files are opened at once, so that whatever is read from them later belongs to one state of the model."""
+    """A model's file and its external data.
+
+    All are opened at once, so that whatever is read from them later belongs to one state of the model.
+    """
 
     main: HeldFile
     external: Mapping[str, HeldFile] = field(default_factory=dict)
-    """By location."""
+    """The files of external data, by the location that the model gives for each."""
 
     @staticmethod
     def at(path: Path) -> "Bundle":
         return Bundle(HeldFile(path))._with_data_beside(path)
 
     def with_data_in(self, folder: Path) -> "Bundle":
-        """For a model in memory."""
+        """This bundle of a model in memory, with its external data taken from `folder`."""
         return self._with_data_beside(folder / "model")
 
     def _with_data_beside(self, path: Path) -> "Bundle":

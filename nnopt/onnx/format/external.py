@@ -12,11 +12,11 @@ from nnopt.onnx.format import wire
 
 _LOCATION = b"location"
 _SEARCHED_WHOLE = 4096
-"""A message up to this size is walked only if that key occurs in it, which spares most nodes."""
+"""A message of up to this many bytes is walked only if `_LOCATION` occurs in it, which spares most nodes."""
 
 
 def locations_in(stream: BinaryIO) -> set[str]:
-    """What is wrong with a file that is no valid ONNX is left for the importer to say."""
+    """The locations of external data that a model's file names. A malformed file is left for the importer to report."""
     found: set[str] = set()
     end = stream.seek(0, io.SEEK_END)
     stream.seek(0)

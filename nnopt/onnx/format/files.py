@@ -34,7 +34,7 @@ class ModelFile:
 
 
 def read_model(source: Bundle | ModelProto, *, whole_nodes: bool = False) -> ModelFile:
-    """With `whole_nodes`, tensors in the attributes of nodes stay in the message."""
+    """Parse a model. With `whole_nodes`, the tensors in nodes' attributes stay in the message, however large."""
     if isinstance(source, ModelProto):
         file = ModelFile(source, Bundle.of(b""))
     else:

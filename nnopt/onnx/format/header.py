@@ -15,7 +15,7 @@ ELEMENT_TYPES = """
     bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2
     float6e2m3 float6e3m2
 """.split()  # noqa: SIM905
-"""By their codes, as the specification spells them."""
+"""The names of the element types as the specification spells them, in the order of their codes."""
 
 
 # The numbers of the fields that are read, as onnx.proto gives them.
@@ -33,7 +33,7 @@ class Dimension(NamedTuple):
 class Declaration(NamedTuple):
     name: str
     type: str
-    """Such as `seq(tensor(float))`."""
+    """The type as ONNX spells it, such as `seq(tensor(float))`."""
     shape: tuple[Dimension, ...] | None
 
 
@@ -75,7 +75,10 @@ class _Message:
 
 
 def header_of(stream: BinaryIO, size: int) -> Header | None:
-    """None if there is no graph. It raises `wire.Malformed` or EOFError for what is no protobuf message."""
+    """Read a model's header, or give None if it has no graph.
+
+    Raises `wire.Malformed` or EOFError if the bytes are no protobuf message.
+    """
     model, graph, initializers = _Message(), None, set[str]()
     for field in wire.fields(stream, size):
         if field.number != _GRAPH:

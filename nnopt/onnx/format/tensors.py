@@ -17,7 +17,7 @@ from nnopt.onnx.format.files import DETACHED, ModelFile
 
 
 def stored_dtype(code: int) -> DType:
-    """Of any numeric element type, the 4-bit integers and 8-bit floats included."""
+    """The dtype for ONNX's code of any numeric element type, even one that nnopt cannot compute with."""
     if code == TensorProto.STRING:
         raise Unsupported("strings are not supported")
     try:
@@ -43,7 +43,7 @@ def type_proto(type: Type) -> TypeProto:
 
 
 class TensorReader:
-    """The arrays keep no message alive, and are tied to no file."""
+    """Reads a model's tensors into arrays, which keep no message alive and are tied to no file."""
 
     def __init__(self, file: ModelFile) -> None:
         self._file = file
@@ -76,7 +76,7 @@ class TensorReader:
         return [text.decode(errors="replace") for text in tensor.string_data]
 
     def raw_data(self, tensor: TensorProto) -> Array | None:
-        """None if the elements are in one of the typed fields."""
+        """The tensor's bytes, wherever they are stored, or None if its elements are in one of the typed fields."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         try:
             if DETACHED in entries:

@@ -13,11 +13,11 @@ from nnopt.core.system.files import decoded
 
 _BRACKETS = re.compile(r'"(?:\\.|[^"\\])*+"|#[^\n]*+|([(){}])')
 _DEEPEST = 6 * MAX_NESTING
-"""JSON takes three brackets for each subgraph."""
+"""The deepest nesting of brackets that is parsed. JSON takes several for each subgraph."""
 
 
 def parse_text(data: bytes, form: str) -> ModelProto:
-    """`form` is as `Bundle.text_form` gives it."""
+    """Parse a model in the text form that `Bundle.text_form` has named."""
     try:
         text = decoded(data)
         depths = accumulate(1 if bracket in "({" else -1 for bracket in _BRACKETS.findall(text) if bracket)

@@ -21,7 +21,10 @@ TO_TENSORS = {
 RAW_DATA, EXTERNAL_DATA = 9, 13
 """Fields of a tensor."""
 LISTS = {("attribute", number) for number in (7, 8, 9)}
-"""An attribute that holds numbers or strings holds no tensor, and may have a field for each of a million elements."""
+"""The fields of an attribute that hold lists of numbers or strings.
+
+A walk stops at them: such an attribute holds no tensor, and may have a field for each of a million elements.
+"""
 
 
 class Malformed(Exception):
@@ -31,7 +34,7 @@ class Malformed(Exception):
 class Field(NamedTuple):
     tag: int
     size: int
-    """Of its payload, in bytes."""
+    """The length of the field's payload, in bytes."""
 
     @property
     def number(self) -> int:

@@ -15,18 +15,18 @@ class Enclosure:
     step: Expr | None = None
     """The number of the step, in the body of a loop."""
     definitions: list[Expr] = field(default_factory=list)
-    """Of the symbols that it computes, in order."""
+    """The expressions that define the symbols which this block computes, in order."""
     symbols: set[str] = field(default_factory=set)
     guards: list[Guard] = field(default_factory=list)
-    """Those that need hold only if it runs."""
+    """The guards that need hold only if this block runs."""
     memo: ChainMap[Hashable, Any] = field(default_factory=ChainMap)
-    """What has been worked out, perhaps under its guards or with its symbols, and so holds only inside it."""
+    """What has been worked out here. It may rest on this block's guards or symbols, so it holds only inside it."""
 
     def child(self, step: Expr | None) -> "Enclosure":
         return Enclosure(self, step, memo=self.memo.new_child())
 
     def outwards(self) -> Iterator["Enclosure"]:
-        """Itself, and then those around it."""
+        """This block, and then those around it."""
         current: Enclosure | None = self
         while current is not None:
             yield current

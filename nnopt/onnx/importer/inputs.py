@@ -23,7 +23,10 @@ Declared = Sequence[int | str]
 
 
 def unwrapped(info: ValueInfoProto) -> tuple[str, ValueInfoProto]:
-    """Its kind, as in `Wrapping`, and the same for the tensors in it. Those of a sequence need not share a shape."""
+    """A value's kind, as in `Wrapping`, and a declaration of the tensors in it.
+
+    The tensors of a sequence need not share a shape, so they are declared without one.
+    """
     kinds, type = list[str](), info.type
     for kind in "optional", "sequence":
         if type.WhichOneof("value") == f"{kind}_type":
@@ -39,7 +42,7 @@ def unwrapped(info: ValueInfoProto) -> tuple[str, ValueInfoProto]:
 
 
 def declared_shape(info: ValueInfoProto) -> Declared | None:
-    """Sizes and names. A dimension that has neither is named after its tensor and axis."""
+    """The size or the name of each dimension, if a rank is declared. One with neither is named after its axis."""
     if not info.type.tensor_type.HasField("shape"):
         return None
 
@@ -63,6 +66,8 @@ def declared_port(info: ValueInfoProto) -> Port:
 
 
 class Inputs:
+    """The inputs of a graph and their types, which become more specific from one attempt at importing to the next."""
+
     def __init__(
         self,
         graph: GraphProto,
@@ -90,7 +95,7 @@ class Inputs:
         self.unusable: dict[str, Unsupported | NeedsExample] = {}
         """The inputs that have no type, and why."""
         self.sizes: dict[str, int] | None = None if example is None else {}
-        """Of each symbol in the example."""
+        """The size of each symbol in the example, or None if there is no example."""
         self._order: dict[str, int] = {}
         if len(set(self.names)) < len(self.names) or not all(isinstance(name, str) for name in self.names):
             raise Error(f"the inputs need distinct names in UTF-8, not {self.names}")
@@ -114,7 +119,7 @@ class Inputs:
         self._infos, self._declared = infos, self.types
 
     def declared_ports(self) -> tuple[Port, ...]:
-        """As the file and `shapes` give them."""
+        """The inputs as the file and `shapes` give them, before any symbol was pinned or unified."""
         return tuple(
             Port(info.name, known.dtype, known.shape)
             if (known := self._declared.get(info.name))
@@ -179,7 +184,7 @@ class Inputs:
         return bool(solved)
 
     def _solve(self, zero: Dim) -> dict[str, Dim]:
-        """The first name in the file is the one to keep."""
+        """Solve `zero == 0` for one symbol, if possible. The one that the file names last goes first."""
         for name in sorted(dims.symbols_of(zero), key=self._order.__getitem__, reverse=True):
             assert isinstance(zero, Symbolic)
             (monomial,) = dims.symbol(name).terms
@@ -196,9 +201,10 @@ class Inputs:
 
 
 def _with_own_sizes(infos: Sequence[ValueInfoProto], optional: Container[str]) -> list[ValueInfoProto]:
-    """An input that only a branch reads is a dummy when that is not taken, as a decoder's past is in its first step.
+    """The inputs, with new names for those sizes of the `optional` ones that others have too, past the first axis.
 
-    So past its first axis it shares no symbol with the other inputs, whatever their names for their sizes.
+    An input that only a branch reads is a dummy when that is not taken, as a decoder's past is in its first step. So it
+    must share no such symbol with the other inputs, whatever the file calls their sizes.
     """
     taken = {dim for info in infos if info.name not in optional for dim in declared_shape(info) or ()}
     infos = [copy.deepcopy(info) if info.name in optional else info for info in infos]

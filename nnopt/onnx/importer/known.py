@@ -54,6 +54,8 @@ class Matching:
 
 
 class Known:
+    """Tells which expressions can be evaluated at import time, and evaluates them."""
+
     def __init__(
         self, inputs: Mapping[Expr, str], example: Mapping[str, Array] | None, fixing: Iterable[str] = ()
     ) -> None:
@@ -67,7 +69,7 @@ class Known:
         self.fixed: dict[str, Array] = {}
         """The inputs whose values were used."""
         self.symbols = dims.symbols_of(*(dim for expr in inputs for dim in expr.shape))
-        """Those of the inputs."""
+        """The symbols in the shapes of the inputs."""
         self.enclosure = Enclosure()
         self._homes: dict[Expr, Enclosure] = {}
         """Where each varying expression was first seen."""
@@ -82,9 +84,9 @@ class Known:
 
     @contextmanager
     def inside(self, arguments: Sequence[Expr], outer: Iterable[Expr]) -> Iterator[Enclosure]:
-        """For the body of a loop, whose first argument is the step, or for a branch, which has none.
+        """Import into a new region: the body of a loop, whose first argument is the step, or a branch, which has none.
 
-        A loop's guards on the inputs' sizes are those of the block around it. All others are the region's own.
+        A loop's guards on the inputs' sizes go to the block around it. All others are the region's own.
         """
         for expr in outer:
             self.varies(expr)
@@ -133,7 +135,10 @@ class Known:
         return self._origins[root]
 
     def value(self, expr: Expr) -> Array:
-        """An array, of objects if it holds open dimensions. The inputs that it depends on become fixed."""
+        """Evaluate it, to an array of objects if it holds open dimensions.
+
+        The inputs that it depends on become fixed.
+        """
         if expr not in self._values:
             order = nn.post_order([expr], self._values)
             if self.varies(expr):
@@ -155,6 +160,7 @@ class Known:
             return None
 
     def numbers(self, expr: Expr) -> Array:
+        """Like `value`, but the open sizes in it must become numbers, which may take another attempt at importing."""
         try:
             symbolic = open_dims(value := self.value(expr))
         except sizes.Undecidable as question:
@@ -164,7 +170,7 @@ class Known:
         return value
 
     def certain(self, expr: Expr) -> Array | None:
-        """The value, if it takes no input and no assumption."""
+        """The value, or None if finding it would take the values of an input or an assumption."""
         if self.varies(expr):
             return None
         found: dict[Expr, Array] = {}

@@ -74,7 +74,10 @@ class _Import:
         self.fixing: set[str] = set()
 
     def run(self) -> ModuleOp:
-        """Each further attempt has fewer symbols, so they end. Most models take one, or two if sizes must be equal."""
+        """Try until an attempt succeeds. Each further one has fewer symbols, so they end.
+
+        Most models take one attempt, or two if sizes must be equal.
+        """
         while True:
             with (
                 collecting_guards() as guards,
@@ -111,6 +114,7 @@ class _Import:
         return Interface(self.metadata, (*self.inputs.wrappings, *open_inputs), () if are_plain else tuple(outputs))
 
     def _attempt(self, guards: Iterable[Guard]) -> ModuleOp | None:
+        """Import the graph once. None means that sizes have proved equal, so that it must be imported again."""
         inputs: dict[str, nn.Expr] = {name: nn.Placeholder(type) for name, type in self.inputs.types.items()}
         known = Known({expr: name for name, expr in inputs.items()}, self.example, self.fixing)
         scope = Scope(structure.opsets_of(self.model), values=self._given(inputs))
@@ -150,7 +154,7 @@ class _Import:
 
 
 def _chosen(graph: GraphProto, names: Sequence[str]) -> list[ValueInfoProto]:
-    """With whatever the file declares of them."""
+    """The values with these names, each with whatever type the file declares for it."""
     values = {*structure.initializers_of(graph), *(name for node in graph.node for name in node.output if name)}
     declared = {info.name: info for info in (*graph.value_info, *graph.input, *graph.output)}
     values.update(info.name for info in graph.input)

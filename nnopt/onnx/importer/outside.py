@@ -47,7 +47,7 @@ def users_op(name: str, since: int) -> Callable[[Function], Function]:
 
 
 def _is_taken(name: str, since: int) -> bool:
-    """By nnopt in any version, or by a user in this one."""
+    """Whether nnopt has the op in any version, or a user has defined it in this one."""
     if name in CONVERTERS:
         return any(not isinstance(each, _UsersConverter) or each.since == since for each in CONVERTERS[name])
     domain, _, op_type = name.rpartition(".")

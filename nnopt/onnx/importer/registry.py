@@ -94,18 +94,20 @@ def required(annotation: Any) -> Any:
 
 @dataclass(frozen=True)
 class Converter:
+    """The function that imports an op from opset `since` on, and how it is to be called."""
+
     function: Callable[..., Any]
     since: int
     ignores: tuple[str, ...] = ()
     """Attributes that cannot change the result."""
     widens: bool = False
-    """It works on 16-bit floats in float32, so as to round once."""
+    """Whether 16-bit floats reach the function as float32, so that its results are rounded only once."""
     broadcasts: bool = False
-    """It broadcasts all its tensors with each other."""
+    """Whether the op broadcasts all its tensors with each other."""
     moves: bool = False
-    """It only rearranges its first input, which may therefore be labels."""
+    """Whether the op only rearranges its first input, which may therefore be labels."""
     note: str = ""
-    """For the table of operators: what it does not cover."""
+    """What the function does not cover, for the table of operators."""
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -169,7 +171,7 @@ def _argument(value: Value, kind: Any, node: Node) -> Any:
 
 
 CONVERTERS: dict[str, list[Converter]] = {}
-"""By the op's name, after its domain and a dot if it has one; the newest version first."""
+"""The converters of each op, the newest first. An op's name starts with its domain and a dot, if it has one."""
 
 REFUSALS: dict[str, str] = {}
 """The standard ops that cannot be compiled, with the reason."""
@@ -184,6 +186,8 @@ def op(
     moves: bool = False,
     note: str = "",
 ) -> Callable[[Function], Function]:
+    """Register a function as the importer of these ops. The options are the fields of `Converter`."""
+
     def register(function: Function) -> Function:
         for name in names:
             add_converter(name, Converter(function, since, ignores, widens, broadcasts, moves, note))

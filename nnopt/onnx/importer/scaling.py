@@ -11,12 +11,12 @@ from nnopt.core.shapes.guards import require_at_least
 from nnopt.onnx.importer import sizes
 
 _DIGITS = 24
-"""Of a float32, in bits."""
+"""The bits in the significand of a float32."""
 _TRIED = 1 << 17
 
 
 def scaled_size(size: Dim, scale: float) -> Dim:
-    """For a scale that is a positive float32. The product is rounded before the floor, which may give one more."""
+    """`floor(size * scale)` for a positive float32 scale. The product is rounded first, which may give one more."""
     top, bottom = scale.as_integer_ratio()
     if not isinstance(size, int):
         if top <= 1024 and bottom <= 1024:  # its products are exact

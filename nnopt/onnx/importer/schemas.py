@@ -34,7 +34,7 @@ class Schema:
     definition: defs.OpSchema
     converter: Converter | None
     kinds: dict[str, int | None]
-    """Of the attributes. None stands for any kind."""
+    """The `AttributeProto` type of each attribute. None stands for any type."""
     required: frozenset[str]
     defaults: dict[str, AttributeProto]
 
@@ -121,7 +121,7 @@ def qualified(domain: str, op_type: str) -> str:
 
 @lru_cache(maxsize=1024)
 def schema_of(domain: str, op_type: str, opset: int) -> Schema:
-    """Raises Unsupported for an op that cannot be compiled, whatever its inputs."""
+    """The schema of an op in this opset. Raises Unsupported if it cannot be compiled, whatever its inputs."""
     name = qualified(domain, op_type)
     if not domain and opset > limits.NEWEST_OPSET:
         raise Unsupported(f"the newest opset that is supported is {limits.NEWEST_OPSET}")

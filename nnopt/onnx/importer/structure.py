@@ -129,7 +129,10 @@ def needed_in_order(
 
 
 def checked_size(graph: GraphProto, functions: Mapping[FunctionKey, FunctionProto]) -> int:
-    """The number of nodes. A few functions that each call the next twice make a small file and an endless model."""
+    """Count the nodes, with functions written out, and raise LimitError if they are too many or nest too deep.
+
+    A few functions that each call the next twice make a small file and an endless model.
+    """
     counts: dict[tuple[FunctionKey, int], int] = {}
 
     def count(nodes: Sequence[NodeProto], depth: int) -> int:

@@ -33,7 +33,7 @@ class Maps:
 
 @dataclass(frozen=True)
 class Nothing:
-    """An empty optional. Any other is just what it holds."""
+    """An empty optional. One that is not empty is represented by the value that it holds."""
 
 
 Value: TypeAlias = Expr | list[Expr] | Labels | Maps | Nothing

@@ -34,7 +34,7 @@ class Lost:
     """Stands for a value that could not be imported, so that the walk can go on to find every other cause."""
 
     is_refused: bool
-    """If not, it only needs an example."""
+    """Whether the cause is a refusal. Otherwise the value only needs an example."""
 
 
 @dataclass
@@ -46,11 +46,11 @@ class Scope:
     values: dict[str, Value | Lost | None] = field(default_factory=dict)
     initializers: Mapping[str, TensorProto | SparseTensorProto] = field(default_factory=dict)
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
-    """Of the call, inside a function."""
+    """Inside a function, the attributes of the call."""
     caller: str = ""
     """The name of the calling node, inside a function."""
     is_standard: bool = False
-    """Inside ONNX's definition of an op, whose nodes mean nothing to the user."""
+    """Whether this is inside ONNX's definition of an op, whose nodes mean nothing to the user."""
     depth: int = 0
 
     def __contains__(self, name: object) -> bool:
@@ -83,7 +83,7 @@ class Subgraph:
         return any(len(info.type.tensor_type.shape.dim) == 1 for info in self._graph.input[position : position + 1])
 
     def count_again(self) -> None:
-        """What the last call made is used twice, which nested subgraphs would multiply."""
+        """Count the last call's nodes again, since they are used twice and nested subgraphs would multiply that."""
         self._walker.visits += self._last_visits
         self._walker.check_visits()
 
@@ -112,7 +112,7 @@ class Walker:
     def graph(
         self, graph: GraphProto, scope: Scope, problems: Iterable[Error] = (), wanted: Sequence[str] | None = None
     ) -> list[Value]:
-        """The outputs, or the `wanted` values.
+        """Import a graph, and give its outputs or the `wanted` values.
 
         `problems` are the causes of the values in `scope` that are lost already.
         """

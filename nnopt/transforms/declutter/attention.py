@@ -17,7 +17,10 @@ scaled = View("scaled", x)
 
 
 def _moderate(factor: float, x: Expr) -> float | None:
-    """The scales of q, of k and of the scores become one, so any three must have a normal product."""
+    """The factor, unless it is too large or too small to merge.
+
+    The scales of q, of k and of the scores become one, so any three must have a normal product.
+    """
     if not dtypes.is_float(x.dtype):
         return None
     least = float(dtypes.float_info(dtypes.working(x.dtype)).smallest_normal) ** (1 / 3)
@@ -108,7 +111,7 @@ def recognize_einsum_attention(
 
 
 def is_masking(c: float) -> bool:
-    """So far below any ordinary score that adding one to it changes nothing."""
+    """The constant is so far below any ordinary score that adding a score to it changes nothing."""
     return float(c) <= -1e30
 
 

@@ -11,7 +11,10 @@ from nnopt.schedule.narrow import FEWEST_NARROW_WEIGHTS
 
 
 def is_no_decoded_table(f: nn.Operator, operands: list[nn.Expr], whole: nn.Value, axis: int) -> bool:
-    """One with a scale for each column is none, since its rows have no blocks."""
+    """The product is not a large table times the scales of its blocks, which a gather's kernel decodes itself.
+
+    A table with a scale for each column does not count, since its rows have no blocks.
+    """
     is_table = f is nn.mul and (whole.rank, axis) == (2, 0) and dims.is_at_least(whole.type.size, FEWEST_NARROW_WEIGHTS)
     is_by_column = any(x.shape[-2:] in (whole.shape[1:], (1, *whole.shape[1:])) for x in operands)
     return not (is_table and not is_by_column and _is_fixed(whole.value))
@@ -25,6 +28,7 @@ def leaves_weights_narrow(c: list[Array], result: nn.Value) -> bool:
 
 
 def _becomes_weights(value: SSAValue) -> bool:
+    """Whether a few ops with constants lead from the value to an operand of a product, or to the table of a gather."""
     pending = [value]
     for _ in range(LONGEST_DECODING):
         if not pending:

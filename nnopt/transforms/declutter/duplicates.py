@@ -9,7 +9,7 @@ from nnopt.rewrite import Patch, RulePass, analysis
 
 
 def _merge_equal(ops: Iterable[nn.Op]) -> Iterator[Patch]:
-    """An operator holds all its parameters, so none can be left out of the comparison."""
+    """Replace each op by the first that equals it. An operator holds all its parameters, so none is overlooked."""
     first: dict[Hashable, nn.Op] = {}
     for op in ops:
         operands = frozenset(op.operands) if op.operator.commutative else tuple(op.operands)

@@ -44,7 +44,7 @@ def weights(w: nn.Var) -> Expr:
 
 
 def _layer(x: Expr, steps: list[Linear], bias: Expr | None) -> Layer | None:
-    """None for 16-bit floats, to which merged weights would be rounded once more."""
+    """One or two products as a layer, if they can merge. Merged weights of 16 bits would be rounded once more."""
     if x.dtype not in (dtypes.F32, dtypes.F64) or not all(step.is_plain and step.weights.type.size for step in steps):
         return None
     whole, work = steps[0], steps[0].work(x)
@@ -73,7 +73,7 @@ def _shortcut(x: Expr, w: Expr | None = None, bias: Expr | None = None) -> Layer
 
 
 def _is_cheaper(merged: Linear, x: Expr, parts: list[Layer]) -> bool:
-    """It multiplies no more, reads no more weights, and doubles none that are large and that others need."""
+    """Whether the merged layer multiplies no more, reads no more weights, and doubles no large shared ones."""
     stored = [each for part in parts for each in part.stored]
     return (
         dims.is_usually_at_least(sum(part.work for part in parts), merged.work(x))

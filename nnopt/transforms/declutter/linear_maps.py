@@ -76,7 +76,10 @@ def _convs_in_series(first: nn.Conv, w: Expr, second: nn.Conv, v: Expr) -> Linea
 
 
 def weights_within(part: Linear, whole: Linear, x: Expr) -> Expr | None:
-    """Weights with which the product of `whole` computes `part`. Both give one type. None if it reads too little."""
+    """The weights with which the product of `whole` computes `part`, or None if there are none.
+
+    Both must give results of one type.
+    """
     match part.product, whole.product:
         case None, nn.Einsum() as outer:
             return _shortcut_in_einsum(part.weights, outer, whole.weights, x)

@@ -18,13 +18,13 @@ class AsMatrices:
     data: Expr
     matrix: Expr
     shape: Shape
-    """Of the product, with the matrix's rows split into the axes that they were."""
+    """The shape of the product, with the matrix's rows split into the axes that they were."""
     order: Sequence[int]
-    """The result's axes among those."""
+    """The permutation that takes `shape` to the shape of the einsum's result."""
 
     @staticmethod
     def of(einsum: nn.Einsum, operands: Sequence[Expr], are_weights: Sequence[bool]) -> AsMatrices | None:
-        """None unless one operand is weights, and each letter stands in just two of the three terms."""
+        """The einsum as matrices, if just one operand is weights and each letter is in just two of the three terms."""
         *terms, result = einsum.terms
         letters = "".join(einsum.terms)
         is_plain = all(len(set(term)) == len(term) for term in terms) and all(letters.count(c) == 2 for c in letters)

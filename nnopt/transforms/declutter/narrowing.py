@@ -20,11 +20,14 @@ from nnopt.transforms.declutter.matrices import AsMatrices
 
 BLOCK = 32
 _ROWS_AT_ONCE = 1024
-"""This bounds the memory that quantizing takes."""
+"""The rows that are quantized together, which bounds the memory that it takes."""
 
 
 def _in_blocks(matrix: Array, bits: int) -> tuple[Array, Array]:
-    """Codes and scales. A block's largest magnitude gets the most negative code, of which there is one more."""
+    """Quantize each row in blocks, to codes and scales.
+
+    A block's largest magnitude gets the most negative code, since there is one more negative code than positive.
+    """
     padded = np.pad(matrix.astype(F32), [(0, 0), (0, -matrix.shape[1] % BLOCK)]).reshape(len(matrix), -1, BLOCK)
     half = 2 ** (bits - 1)
     scales = np.take_along_axis(padded, np.abs(padded).argmax(2, keepdims=True), 2) / -half

@@ -33,7 +33,7 @@ class Scaled(NamedTuple):
 
     @property
     def axes(self) -> dict[int, Dim]:
-        """Those of the tensor along which the scale varies, with their sizes."""
+        """The tensor's axes along which the scale varies, with their sizes."""
         return {axis: dim for axis, dim in enumerate(self.scale.shape, self.rank - self.scale.rank) if dim != 1}
 
 

@@ -47,7 +47,7 @@ def is_never_negative(x: nn.Value) -> bool:
 
 
 class _Search:
-    """It looks at a bounded number of ops, so that asking of every op in a graph takes linear time."""
+    """One search for a range. It looks at a bounded number of ops, so that asking of every op takes linear time."""
 
     def __init__(self) -> None:
         self.steps = 0

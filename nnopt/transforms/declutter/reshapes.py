@@ -156,7 +156,7 @@ def normalize_before_reshape(batch_norm: nn.BatchNorm, x: Expr, shape: Shape, ot
 
 
 SINKING_RULES = [sink_reshapes, reduce_before_reshape, slide_before_reshape, concat_before_reshape]
-"""These serve nn-expand-dims too."""
+"""The rules that move a reshape past its user, which nn-expand-dims uses too."""
 
 RESHAPE_RULES = [
     *SINKING_RULES,

@@ -33,11 +33,14 @@ class Affine:
     scale: Array
     bias: Array
     ops: tuple[str, ...] = ()
-    """("mul",) or ("add",) if it was read from that one op: a mul and then an add are already a collapsed run."""
+    """("mul",) or ("add",) if it was read from that one op.
+
+    It tells a run that is collapsed already: a mul, then an add.
+    """
 
     @staticmethod
     def of(x: nn.Expr, scale: Array | float, bias: Array | float, *ops: str) -> Affine | None:
-        """None unless the constants are finite and leave the shape of x as it is."""
+        """The scale and bias of `x`, or None unless they are finite and leave its shape as it is."""
         parts = [np.asarray(part) for part in (scale, bias)]
         if not dtypes.is_float(x.dtype) or any(
             part.ndim > x.rank or not 0 < part.size <= LARGEST_BIAS for part in parts
@@ -64,7 +67,7 @@ class Affine:
 
 
 def _trimmed(array: Array) -> Array:
-    """Without the leading unit axes, which broadcasting supplies."""
+    """The array without its leading unit axes, which broadcasting supplies."""
     return array.reshape(array.shape[next((i for i, size in enumerate(array.shape) if size != 1), array.ndim) :])
 
 
@@ -111,7 +114,7 @@ CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean),
 
 @affine.case(CONSTANT_BATCH_NORM)
 def _normalize(x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float) -> Affine | None:
-    """None if the mean is so many deviations large that it must be subtracted first."""
+    """A batch norm as an `Affine`, unless its mean is so many deviations large that it must be subtracted first."""
     gain, b, mean, variance = (v.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for v in (gain, b, mean, variance))
     scale = gain / np.sqrt(variance + epsilon)
     keeps_precision = (np.abs(mean * scale) <= largest_cancellation(x.dtype) * (np.abs(gain) + np.abs(b))).all()

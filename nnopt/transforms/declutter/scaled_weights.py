@@ -97,7 +97,10 @@ def fold_scale_after_einsum(einsum: nn.Einsum, x: nn.Expr, w: Array, f: Affine) 
 
 
 def _regrouped(part: Array, old: Shape, new: Shape) -> Array | None:
-    """An array that broadcasts to one shape, for a reshape to another. None if it varies beside an open axis."""
+    """An array that broadcasts to `old`, rearranged to broadcast to its reshape `new`.
+
+    None if it varies beside an open axis, or would become large.
+    """
     spread: Shape = ()
     wanted: Shape = ()
     for before, after in Regrouping(old, new).groups:

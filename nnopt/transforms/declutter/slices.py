@@ -119,7 +119,7 @@ def pad_less(conv: nn.Conv, x: Expr, w: Expr, whole: Expr, cut: nn.Slice) -> Exp
 
 
 def cuts_an_earlier_axis(cut: nn.Slice, inner: nn.Slice) -> bool:
-    """One order for all, or the two would pass each other for ever."""
+    """Slices are sorted by their axes, since without one order two would pass each other for ever."""
     return cut.axis < inner.axis
 
 

@@ -34,7 +34,10 @@ def gemm(a: Expr, b: Expr, c: Expr | None = None, *, alpha: float, beta: float, 
 
 
 def squared_distances(a: Expr, b: Expr) -> Expr:
-    """Between the rows of two matrices. Expanding the square into a product would cancel for rows that are close."""
+    """The squared distance from each row of `a` to each row of `b`.
+
+    Expanding the square into a product would cancel for rows that are close.
+    """
     return forms.squeeze(nn.reduce_sum(nn.square(forms.unsqueeze(a, 1) - b), [2]), [2])
 
 
@@ -57,7 +60,7 @@ def _spelled_out(equation: str, operands: tuple[Expr, ...]) -> tuple[list[str], 
 
 
 def _diagonal(x: Expr, letters: str) -> Term:
-    """Without repeated letters."""
+    """The operand and its letters after the diagonal is taken for each letter that is repeated."""
     for letter in dict.fromkeys(letters):
         while letters.count(letter) > 1:
             first, second = letters.index(letter), letters.rindex(letter)

@@ -55,7 +55,7 @@ def conv(
 
 @op("ConvInteger")
 def conv_integer(x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **window: Any) -> Expr:
-    """With the zero point subtracted first, padding with zero is right."""
+    """The zero points are subtracted first, so padding with zero is right."""
     return conv(
         centered(x, forms.optional(forms.scalar, x_zero)),
         centered(w, forms.optional(spread, w_zero, w.shape, 0)),
@@ -97,7 +97,10 @@ class _Phases:
 
 
 def _phases(w: Window) -> list[_Phases]:
-    """Padding the filter with zeros would make all phases alike, but costs work and turns an infinity into NaN."""
+    """Group the phases of an axis by their geometry.
+
+    Padding the filter with zeros would make all phases alike, but costs work and turns an infinity into NaN.
+    """
     if w.stride == 1 or (w.dilation == 1 and w.taps % w.stride == 0):
         return [_Phases(w.stride, 0, w.taps // w.stride, 1, w.dilation, 0)]
     common, result = math.gcd(w.stride, w.dilation), []
@@ -110,7 +113,10 @@ def _phases(w: Window) -> list[_Phases]:
 
 
 def _convolve_phases(x: Expr, w: Expr, groups: int, phases: list[_Phases], starts: Dims, counts: Dims) -> Expr:
-    """`[N, groups, phases..., filters, q...]`, for `counts` values of q from `starts`."""
+    """The outputs of one `_Phases` for each axis, as `[N, groups, phases..., filters, q...]`.
+
+    Along each axis, q takes `counts` values from `starts`.
+    """
     rank, (channels, filters) = len(phases), w.shape[:2]
     lead = (x.shape[0], groups, *(p.count for p in phases), filters)
     if any(p.taps == 0 for p in phases):

@@ -16,7 +16,7 @@ from nnopt.schedule.algorithms import LARGEST_RADIX, LONGEST_DENSE_TRANSFORM
 class Complex(NamedTuple):
     real: Expr
     imaginary: Expr | None = None
-    """None for 0."""
+    """None stands for an imaginary part of 0."""
 
     @property
     def parts(self) -> tuple[Expr, Expr]:
@@ -33,7 +33,7 @@ class Complex(NamedTuple):
 
 
 def transform(x: Complex, sign: int) -> Complex:
-    """Of each row of a matrix. The sign of the exponent is -1 forwards and 1 backwards, and nothing is scaled."""
+    """Transform each row of a matrix, without scaling. The sign of the exponent is -1 forwards and 1 backwards."""
     length = x.real.shape[1]
     if isinstance(length, int) and length > LARGEST_RADIX:
         radices = [radix for radix in range(2, LARGEST_RADIX + 1) if length % radix == 0]
@@ -58,7 +58,7 @@ def _table(rows: Dim, columns: Dim, whole: Dim, sign: int) -> Complex:
 
 
 def _in_two_steps(x: Complex, sign: int, radix: int) -> Complex:
-    """Cooley and Tukey's: as a matrix of `radix` rows, the signal is transformed down its columns and then across."""
+    """Cooley and Tukey's algorithm: as a matrix of `radix` rows, the signal is transformed down and then across."""
     count, length = x.real.shape
     rest = length // radix
     x = x.map(lambda part: nn.reshape(part, (count, radix, rest)))
@@ -69,7 +69,7 @@ def _in_two_steps(x: Complex, sign: int, radix: int) -> Complex:
 
 
 def _by_convolution(x: Complex, sign: int) -> Complex:
-    """Bluestein's, for a length that is open or has no small factor. One version serves all the lengths of an octave.
+    """Bluestein's algorithm, for a length that is open or has no small factor. One version serves an octave.
 
     Since `2jk = j^2 + k^2 - (k - j)^2`, the transform is a convolution with a chirp, done at a power of two.
     """

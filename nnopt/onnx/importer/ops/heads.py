@@ -23,7 +23,7 @@ def swapped(x: Expr) -> Expr:
 
 
 def split(x: Expr, heads: int) -> Expr:
-    """An operand with four axes is split already."""
+    """`[batch, positions, heads * depth]` as heads. An operand with four axes is split already."""
     return x if x.rank == 4 else swapped(unmerged(x, heads))
 
 
@@ -49,7 +49,7 @@ def attended(q: Expr, k: Expr, v: Expr, bias: Expr, scale: float) -> Expr:
 
 
 def product(a: Expr, b: Expr) -> Expr:
-    """For attention that is written out: each of the query heads of `a` times its key head of `b`."""
+    """Multiply each query head of `a` by its key head of `b`, for attention that is written out."""
     left, right = (_grouped(x, a.shape[1], b.shape[1]) for x in (a, b))
     return nn.reshaped(nn.matmul(left, right), (*a.shape[:3], b.shape[3]))
 

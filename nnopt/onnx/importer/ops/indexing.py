@@ -16,7 +16,10 @@ from nnopt.onnx.importer.registry import Dims, op
 
 
 def checked(indices: Expr, size: Dim) -> Expr:
-    """Indices counted from the start. Merged with others, one that is out of range might land on a valid element."""
+    """The indices counted from the start of an axis, with an error at run time for one that is out of range.
+
+    Once merged with others, such an index might land on a valid element.
+    """
     return nn.gather(nn.iota(size), indices, 0)
 
 
@@ -29,7 +32,7 @@ def flat_index(indices: Sequence[Expr], shape: Dims) -> Expr:
 
 
 def _element_index(data: Expr, indices: Expr, axis: int) -> Expr:
-    """For indices that are in range."""
+    """The position in the flattened data of each element that `indices`, which must be in range, picks along `axis`."""
     nn.check(indices.rank == data.rank, "the data and the indices need one rank")
     parts = [forms.positions(size, other, data.rank) for other, size in enumerate(indices.shape)]
     for other, (size, used) in enumerate(zip(data.shape, indices.shape)):
@@ -40,7 +43,7 @@ def _element_index(data: Expr, indices: Expr, axis: int) -> Expr:
 
 
 def take_along(data: Expr, indices: Expr, axis: int) -> Expr:
-    """For indices that are in range."""
+    """NumPy's `take_along_axis`, for indices that are in range."""
     return nn.gather(forms.merge_axes(data, 0, data.rank), _element_index(data, indices, axis), 0)
 
 

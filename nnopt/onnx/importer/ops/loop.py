@@ -23,7 +23,10 @@ from nnopt.onnx.importer.walker import Subgraph
 
 
 def _step(body: Subgraph, number: Expr, state: Sequence[Value]) -> list[Value]:
-    """The counter and the condition are scalars, unless the body declares them as vectors of one element."""
+    """Import the body once.
+
+    Its counter and condition are scalars, unless it declares them as vectors of one element.
+    """
     own = [nn.reshape(x, [1]) if body.declares_a_vector(i) else x for i, x in enumerate((number, nn.constant(True)))]
     return body(*own, *state)
 
@@ -60,7 +63,10 @@ def _steps_until(known: Known, goes_on: Expr, counters: Mapping[Expr, Expr]) -> 
 
 
 def _rolled(node: Node, trips: Expr | None, condition: Expr | None, initial: list[Expr], body: Subgraph) -> list[Expr]:
-    """A value that the body only hands on, as TensorFlow does with weights, is not carried, so it can be constant."""
+    """The loop as one op with a region.
+
+    A value that the body only hands on, as TensorFlow does with weights, is not carried, so it can be constant.
+    """
     number = step_number()
     state: list[Expr] = [nn.Placeholder(x.type) for x in initial]
     traced_body = traced(node, [number, *state], lambda: _step(body, number, state))
@@ -90,7 +96,7 @@ class _Loop:
     goes_on: Expr
 
     def build(self, body: Body, graph: Subgraph) -> list[Expr]:
-        """The last state, and the stacks. If only running can tell how high those are, it runs twice."""
+        """The last state, and the stacked outputs. If only running can tell how many steps there are, it runs twice."""
         known, stacks = self.node.known, len(body.results) > len(self.initial)
         is_known = not any(x is not None and known.varies(x) for x in (self.trips, self.condition))
         is_counted = self.trips is not None and (self.condition is None or known.is_all(self.goes_on, True))

@@ -25,13 +25,16 @@ def bits_of(dtype: DType) -> int:
 
 
 def range_of(dtype: DType) -> tuple[int, int]:
-    """Of narrow integers."""
+    """The least and the greatest value of a narrow integer type."""
     count = 1 << bits_of(dtype)
     return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)
 
 
 def widened(x: Expr) -> Expr:
-    """In the smallest type that can be computed with and holds all its values; any other tensor as it is."""
+    """A narrow tensor in the smallest type that can be computed with and holds all its values.
+
+    Others stay as they are.
+    """
     if not dtypes.is_narrow(x.dtype):
         return x
     wide = I8 if is_narrow_integer(x.dtype) else F32
@@ -42,7 +45,7 @@ def widened(x: Expr) -> Expr:
 
 
 def narrowed(x: Expr, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Expr:
-    """Integers lose their high bits. Floats are rounded to the nearest, ties to even."""
+    """Convert to a narrow type. Integers lose their high bits, and floats are rounded to the nearest, ties to even."""
     if is_narrow_integer(dtype):
         code = nn.bit_and(forms.cast(x, I64), 2 ** bits_of(dtype) - 1)
     elif dtype == _POWERS_OF_TWO:

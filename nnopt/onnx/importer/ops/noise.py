@@ -49,7 +49,7 @@ def _words(node: Node, shape: Dims, seed: float | None) -> Expr:
 
 
 def _fraction(words: Expr, dtype: DType, skip: int = 0) -> Expr:
-    """In [0, 1), from as many of the bits after the first `skip` as the type has digits."""
+    """A float in [0, 1) from each word, made of as many bits after the first `skip` as the type has digits."""
     digits = dtypes.float_info(dtype).nmant + 1
     bits = nn.shift_right(nn.shift_left(words, skip) if skip else words, 64 - digits)
     return nn.cast(nn.cast(bits, I64 if dtype == F64 else I32), dtypes.working(dtype)) * 2.0**-digits
@@ -61,7 +61,7 @@ def _floats(dtype: DType) -> DType:
 
 
 def _uniform(node: Node, shape: Dims, dtype: DType, low: float, high: float, seed: float | None) -> Expr:
-    """It never gives `high`, to which the last values might be rounded."""
+    """Uniform numbers from `low` up to but never including `high`, to which the last values might be rounded."""
     unit = _fraction(_words(node, shape, seed), dtypes.working(_floats(dtype)))
     values = forms.cast((1 - unit) * low + unit * high if low else unit * high, dtype)
     last = np.nextafter(*np.array([high, low], dtype))
@@ -69,7 +69,7 @@ def _uniform(node: Node, shape: Dims, dtype: DType, low: float, high: float, see
 
 
 def _normal(node: Node, shape: Dims, dtype: DType, mean: float, scale: float, seed: float | None) -> Expr:
-    """Box and Muller's transform. Both its fractions fit one word in float32."""
+    """Normal numbers, by Box and Muller's transform. In float32, one word is enough for both of its fractions."""
     real, words = dtypes.working(_floats(dtype)), _words(node, shape, seed)
     turn = _fraction(words, F32, skip=32) if real == F32 else _fraction(_words(node, shape, seed), F64)
     radius = nn.sqrt(nn.log1p(-_fraction(words, real)) * -2)

@@ -15,14 +15,14 @@ from nnopt.onnx.importer.registry import Dims, op
 
 
 def centered(x: Expr, zero_point: Expr | None) -> Expr:
-    """In a type that holds every difference."""
+    """`x` less its zero point, in a type that holds every difference."""
     x, zero_point = widened(x), forms.optional(widened, zero_point)
     wide = {1: dtypes.I16, 2: dtypes.I32}.get(x.dtype.itemsize, dtypes.I64) if dtypes.is_integer(x.dtype) else x.dtype
     return forms.cast(x, wide) if zero_point is None else forms.cast(x, wide) - forms.cast(zero_point, wide)
 
 
 def quantized(x: Expr, zero_point: Expr | None, dtype: DType, saturate: bool = True) -> Expr:
-    """Of values that are already divided by their scale. The cast saturates."""
+    """Quantize values that are already divided by their scale. Those that are out of range saturate."""
     nn.check(dtypes.is_integer(dtype) or dtypes.is_narrow(dtype), f"it cannot quantize to {dtype.name}")
     x, is_whole = forms.cast(x, dtypes.working(x.dtype)), dtypes.is_integer(dtype) or is_narrow_integer(dtype)
     x = nn.round_even(x) if is_whole else x
@@ -92,7 +92,7 @@ def matmul_integer(a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | 
 
 
 def requantized(total: Expr, scales: Sequence[Expr], zero_point: Expr) -> Expr:
-    """`scales` are those of both operands and of the result."""
+    """Quantize the integer sums of a product. `scales` are those of both operands and of the result."""
     a, b, y = (forms.cast(scale, dtypes.F32) for scale in scales)
     return quantized(forms.cast(total, dtypes.F32) * (a * b / y), zero_point, zero_point.dtype)
 

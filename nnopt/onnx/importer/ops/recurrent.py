@@ -36,7 +36,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
 
 
 def activation_named(name: str, supplies: dict[str, Iterator[float]]) -> Activation:
-    """Each function takes the next alpha and beta, if it has a use for them."""
+    """The activation of this name. It takes the next number from `supplies` for each parameter that it has."""
     function, defaults = forms.chosen("an activation", name.lower(), _ACTIVATIONS)
     parameters = {key: next(supplies[key], default) for key, default in defaults.items()}
     return lambda x: function(x, **parameters)

@@ -45,7 +45,7 @@ def tensors(values: Sequence[Value]) -> list[Expr]:
 def traced(
     node: Node, arguments: Sequence[Expr], build: Callable[[], Sequence[Value]], outer: Iterable[Expr] = ()
 ) -> Body:
-    """A loop's arguments start with the number of the step, and a branch has none.
+    """Run `build` inside a new region. A loop's arguments start with the number of the step, and a branch has none.
 
     The body takes from outside the node's operands, and `outer`.
     """
@@ -87,7 +87,10 @@ def check_carried(before: Sequence[Expr], after: Sequence[Expr]) -> None:
 def scanned(
     node: Node, length: Dim, initial: Sequence[Expr], step: Callable[..., Sequence[Expr]], outer: Iterable[Expr] = ()
 ) -> list[Expr]:
-    """`step(number, *state)` gives the next state, then values to stack. So does the result, for the last step."""
+    """A loop of `length` steps. `step(number, *state)` gives the next state, and then the values to stack.
+
+    The results are the last state, and then the stacks.
+    """
     arguments = [step_number(), *(nn.Placeholder(x.type) for x in initial)]
     return scan_of(node, length, initial, arguments, traced(node, arguments, lambda: step(*arguments), outer))
 

@@ -34,7 +34,10 @@ class _Axis:
     old: Dim
     new: Dim
     scale: tuple[Dim | float | Expr, Dim]
-    """As a fraction. It is not always `new / old`, since the new size is rounded. One from data is in float64."""
+    """The scale as a numerator and a denominator. One that comes from data is in float64.
+
+    It is not always `new / old`, since the new size is rounded.
+    """
 
     @property
     def was_rounded(self) -> bool:
@@ -52,7 +55,7 @@ class _Axis:
 
     @property
     def turn(self) -> tuple[bool, float]:
-        """Axes go in this order. The last costs most per element, so it goes where x is smallest.
+        """The key by which axes are put in order. The last axis costs most per element, so it goes where x is smallest.
 
         That is after the other axes that may shrink, and before those that grow. A short one is seldom resized at all.
         """
@@ -79,7 +82,7 @@ class _Axis:
         return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
 
     def _if_single(self, single: Expr, several: Expr) -> Expr:
-        """By whether the new size is 1."""
+        """`single` if the new size is 1, and otherwise `several`."""
         if isinstance(self.new, int):
             return single if self.new == 1 else several
         return nn.select(nn.equal(nn.dim_value(self.new, dtypes.I64), 1), single, several)
@@ -164,7 +167,10 @@ def _stretch(node: Node, scale: tuple[Dim | float | Expr, Dim], reach: int) -> t
 def _filtered(
     node: Node, x: Expr, axis: _Axis, at: Expr, cubic_a: float | None, antialias: int, exclude_outside: int
 ) -> Expr:
-    """Linear without `cubic_a`. Antialiasing stretches the kernel by as much as the axis shrinks."""
+    """Resize one axis with a cubic kernel, or with a linear one if `cubic_a` is None.
+
+    Antialiasing stretches the kernel by as much as the axis shrinks.
+    """
     stretch, radius = _stretch(node, axis.scale if antialias else (1, 1), 1 if cubic_a is None else 2)
     at = forms.unsqueeze(at, 1)
     taps = nn.floor(at) + nn.cast(nn.iota(2 * radius) - (radius - 1), dtypes.F64)

@@ -38,12 +38,15 @@ def _taps(at: Expr, mode: str) -> list[Tap]:
 
 
 def _pixel_rows(x: Expr) -> Expr:
-    """Of `[N, C, ...]`. Channels come last, so that a pixel is one run of memory."""
+    """`[N, C, ...]` as a matrix with a row for each pixel, so that a pixel's channels are one run of memory."""
     return forms.merge_axes(forms.move_axis(x, 1, x.rank - 1), 0, x.rank - 1)
 
 
 def _weighted_pixels(x: Expr, rows: Expr, image: Expr, axes: Sequence[Sequence[Tap]]) -> list[Expr]:
-    """For each combination of taps, from the `_pixel_rows` of x. A pixel outside the image is zero."""
+    """The pixels times their weights, for each combination of one tap per axis. A pixel outside the image is zero.
+
+    `rows` are the `_pixel_rows` of x.
+    """
     space = x.shape[2:]
     terms = []
     for taps in itertools.product(*axes):

@@ -12,7 +12,7 @@ from nnopt.onnx.importer.registry import Node, op
 
 
 def positions_in(node: Node, mask: Expr) -> Expr:
-    """Of the elements that are not 0, counted through the whole tensor."""
+    """The positions of the elements that are not 0, counted through the whole tensor."""
 
     def compact() -> Expr:
         if (value := node.known.certain(mask)) is not None and value.dtype != object:
@@ -47,7 +47,7 @@ def compress(node: Node, x: Expr, condition: Expr, *, axis: int | None = None) -
 
 
 def _sorted_order(node: Node, rows: Expr) -> Expr:
-    """Of the rows of a matrix, as in a dictionary: a stable sort by each column in turn, from the last."""
+    """The order of a matrix's rows as in a dictionary, by a stable sort on each column in turn, from the last."""
     count, columns = rows.shape
     if columns == 1:
         return nn.arg_sort(nn.reshape(rows, [count]), 0, count)

@@ -14,7 +14,7 @@ from nnopt.onnx.importer.registry import op
 
 
 def _transform(x: Expr, length: Dim, inverse: int, onesided: int) -> Expr:
-    """Along the axis before the last, which holds the real part and perhaps the imaginary one."""
+    """Transform along the axis before the last. The last holds the real part, and perhaps the imaginary one."""
     if (parts := sizes.number(x.shape[-1])) not in (1, 2):
         raise Error("the last axis must have the size 1 or 2")
     require_at_least(length, 1, "a transform needs at least one point, not {0}")

@@ -22,7 +22,7 @@ def _edges(boxes: Expr, is_centred: int) -> Expr:
 
 
 def _overlaps(edges: Expr, best: Expr, threshold: Expr) -> Expr:
-    """Whether each box shares more than that part of their union with the best one."""
+    """Whether each box's intersection with the best one, over their union, exceeds the threshold."""
     theirs = [forms.item(edges, 0, i) for i in range(5)]
     own = [forms.item(nn.gather(edges, best, 1), 0, i) for i in range(5)]
     height, width = (nn.minimum(theirs[i + 2], own[i + 2]) - nn.maximum(theirs[i], own[i]) for i in range(2))

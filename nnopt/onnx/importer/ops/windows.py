@@ -12,7 +12,7 @@ from nnopt.onnx.importer.registry import Dims, Ints
 
 @dataclass(frozen=True)
 class Window:
-    """Along one axis."""
+    """A sliding window along one axis of `size` elements, which is padded by `low` and `high`."""
 
     size: Dim
     taps: int
@@ -30,19 +30,22 @@ class Window:
         return (self.low + self.size + self.high - self.reach) // self.stride + 1
 
     def padded_by(self, total: Dim, auto_pad: str) -> "Window":
-        """An odd element goes to the end for SAME_UPPER, and otherwise to the start."""
+        """This window with `total` padding.
+
+        An odd element goes to the end for SAME_UPPER, and otherwise to the start.
+        """
         low = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return replace(self, low=low, high=total - low)
 
     def rounded_up(self) -> "Window":
-        """Padded further to fit a last, partial window, provided that it starts before the padding."""
+        """This window, padded further to fit a last, partial position, provided that it starts before the padding."""
         if dims.is_at_least(self.high, self.reach):
             return replace(self, high=self.high - 1)
         wide = replace(self, high=dims.minimum(self.high + self.stride - 1, self.reach - 1))
         return self if wide.count == self.count else wide
 
     def trimmed(self) -> "Window":
-        """Without the taps at either end that only ever meet padding, where the sizes are numbers."""
+        """This window without the taps at either end that only ever meet padding, if the sizes are numbers."""
         if not dims.is_static((self.size, self.low, self.high)):
             return self
         size, low, high, travel = dims.static((self.size, self.low, self.high, (self.count - 1) * self.stride))

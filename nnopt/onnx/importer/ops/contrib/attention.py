@@ -17,7 +17,10 @@ _NO_SHARED_BUFFER = "no buffer shared by past and present"
 
 
 def _visible(mask: Expr, batch: Dim, queries: Dim, keys: Dim) -> Expr:
-    """A vector holds the end of each row's keys, and if it is twice as long, then also their starts."""
+    """Which keys each query may see, by any of the forms that ONNX Runtime's masks take.
+
+    A vector holds the end of each row's keys, and if it is twice as long, then also their starts.
+    """
     if mask.rank == 4:  # one square for all lengths
         mask = nn.sliced(nn.sliced(mask, 2, keys - queries, queries), 3, 0, keys)
     if mask.rank > 1:
@@ -33,7 +36,10 @@ def _visible(mask: Expr, batch: Dim, queries: Dim, keys: Dim) -> Expr:
 
 
 def _added_to_scores(q: Expr, k: Expr, mask: Expr | None, bias: Expr | None, is_causal: int, hiding: float) -> Expr:
-    """A masked key only loses `hiding`, so a row with no visible key still has weights."""
+    """The mask and the bias as one addend.
+
+    A masked key only gets `hiding`, so a row that sees none still has weights.
+    """
     (batch, _, queries, _), keys = q.shape, k.shape[2]
     added = nn.constant(0, q.dtype)
     if mask is not None:
@@ -185,7 +191,7 @@ def rotary_embedding(
 
 
 def angles_at(positions: Expr, cos: Expr, sin: Expr, pairs: Dim) -> tuple[Expr, Expr]:
-    """Shaped to broadcast over the heads of `[batch, positions, heads, pairs]`."""
+    """The cosines and sines at these positions, shaped to broadcast over `[batch, positions, heads, pairs]`."""
     rows = forms.unsqueeze(positions, positions.rank)
     cosines, sines = (forms.cast(nn.gather(nn.sliced(table, 1, 0, pairs), rows, 0), F32) for table in (cos, sin))
     return cosines, sines

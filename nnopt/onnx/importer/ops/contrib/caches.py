@@ -24,18 +24,21 @@ from nnopt.onnx.importer.registry import Node
 
 @dataclass(frozen=True)
 class Lengths:
-    """For each row of the batch, as `[batch, 1]`."""
+    """The numbers of tokens in each row of the batch, each as `[batch, 1]`."""
 
     before: Expr
     """The tokens that were cached before this step."""
     written: Expr
-    """Those that the cache holds afterwards, with any padding of a first prompt."""
+    """The tokens that the cache holds afterwards, with any padding of a first prompt."""
     after: Expr
-    """The same without padding."""
+    """The tokens that the cache holds afterwards, without padding."""
 
 
 def lengths_of(node: Node, last: Expr, valid: Expr | None, steps: Dim, total: Dim, cached: Dim) -> Lengths:
-    """A step that is as long as the total is a first prompt, whose rows may be padded on the right."""
+    """The lengths for one step, checked at run time. `last` is the position of each row's last token.
+
+    A step that is as long as the total is a first prompt, whose rows may be padded on the right.
+    """
 
     def work_out() -> Lengths:
         after = nn.reshape(nn.cast(last, I64), (last.type.size, 1)) + 1
@@ -52,7 +55,7 @@ def lengths_of(node: Node, last: Expr, valid: Expr | None, steps: Dim, total: Di
 
 
 def rows_at(table: Expr, positions: Expr) -> Expr:
-    """`[batch, heads, positions[batch, :], depth]`."""
+    """The rows of a cache at `positions`, which has a list of them for each row of the batch."""
     batch, count, length, _ = table.shape
     starts = nn.reshape(nn.iota(batch * count) * length, (batch, count, 1))
     return nn.gather(forms.merge_axes(table, 0, 3), starts + forms.unsqueeze(positions, 1), 0)
@@ -63,7 +66,7 @@ def _zeros_after(*parts: Expr) -> Expr:
 
 
 def appended(node: Node, past: Expr, new: Expr, lengths: Lengths, total: Dim) -> Expr:
-    """Each row's new tokens follow its own past, and zeros follow those.
+    """The next cache, in which each row's new tokens follow its own past, and zeros follow those.
 
     What all rows keep is a prefix of the result, so that a stream need write only the rest: usually, just `new`.
     """
@@ -84,7 +87,7 @@ def appended(node: Node, past: Expr, new: Expr, lengths: Lengths, total: Dim) ->
 
 
 def first_seen(node: Node, lengths: Lengths, window: int, total: Dim) -> Dim:
-    """The keys before every row's window are not read at all."""
+    """The first position that any row's window reaches. The keys before it are not read at all."""
 
     def define() -> Dim:
         earliest = forms.scalar(nn.reduce_min(lengths.before, [0, 1]))

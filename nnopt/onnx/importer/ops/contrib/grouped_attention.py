@@ -131,6 +131,7 @@ def group_query_attention(
 
 
 def _columns(bias: Expr, positions: Expr, first: Dim) -> Expr:
+    """The columns of the bias that belong to the keys at these positions."""
     if positions.rank == 1:
         return nn.sliced(bias, 3, first, positions.shape[0])
     by_key = nn.transpose(nn.stretched(bias, (positions.shape[0], *bias.shape[1:])), [0, 1, 3, 2])

@@ -20,7 +20,7 @@ def _like(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
 
 
 def _rounded_last(x: Expr, y: Expr, scale: Expr, zero: Expr | None) -> Expr:
-    """The same for the kernels that add the zero point before they round, where an odd one turns ties around."""
+    """Like `_like`, for the kernels that add the zero point before they round, where an odd one turns ties around."""
     y = y / forms.scalar(scale)
     return quantized(y if zero is None else y + nn.cast(forms.scalar(zero), y.dtype), None, x.dtype)
 

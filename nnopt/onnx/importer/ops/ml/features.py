@@ -83,7 +83,7 @@ def join_features(*parts: Expr, inputdimensions: Ints) -> Expr:
 
 
 def _position_among(keys: Sequence[Any] | Array, x: Value) -> Expr:
-    """Of the last key that equals each element, or one past the keys. NaN equals NaN."""
+    """For each element, the position of the last key that equals it, or one past the keys. NaN equals NaN."""
     if isinstance(x, Labels):
         places = {key: place for place, key in enumerate(keys)}
         return nn.gather(forms.int64s(places.get(text, len(keys)) for text in x.texts), x.positions, 0)

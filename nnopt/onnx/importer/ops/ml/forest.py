@@ -21,11 +21,11 @@ from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.ml.scores import rows_of
 
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
-"""In the order of their numbers."""
+"""The kinds of test, in the order of the numbers that TreeEnsemble gives them."""
 
 
 class Test(NamedTuple):
-    """A child is the number of another test, or the complement (~) of the number of a leaf."""
+    """An inner node of a tree. A child is the number of another test, or the complement (~) of the number of a leaf."""
 
     mode: str
     feature: int
@@ -61,13 +61,15 @@ class _Node(NamedTuple):
 
 
 class _Table:
+    """The nodes that `nn.forest` walks, built one tree at a time."""
+
     def __init__(self, trees: Trees, thresholds: Array) -> None:
         keys = nn.evaluate_expression(nn.sort_key(nn.constant(thresholds)), {})
         self.tests, self.keys, self.dtype = trees.tests, keys.tolist(), keys.dtype
         self.nan = int(np.iinfo(keys.dtype).max)
         self.nodes: list[_Node] = []
         self.columns: dict[tuple[int, bool], int] = {}
-        """By feature, and whether NaN is its least value."""
+        """The column of keys for each pair of a feature and whether NaN is its least value."""
         self.shares_nodes = False
         """Whether a test belongs to two trees."""
         self._built: dict[int, _Node] = {}
@@ -76,7 +78,7 @@ class _Table:
         return _Node(0, self.nan, child, 0) if child < 0 else self._built[child]
 
     def add_tree(self, root: int) -> int:
-        """Gives the position of its root."""
+        """Add a tree's nodes, children first, and give the position of its root."""
         self.shares_nodes |= root in self._built
         waiting, entered = [root], set[int]()
         while waiting:
@@ -116,7 +118,7 @@ class _Table:
         return self._search(column, cuts, outcomes)
 
     def _search(self, column: int, cuts: list[int], outcomes: list[_Node]) -> _Node:
-        """There is an outcome before, between and after the cuts."""
+        """A binary search among sorted cuts. There is an outcome before, between and after them."""
         if not cuts:
             return outcomes[0]
         half = len(cuts) // 2
@@ -134,7 +136,7 @@ class _Table:
 
 
 def scores_of(x: Expr, trees: Trees, targets: int, aggregate: str) -> Expr:
-    """`[rows, targets]`. A target that got no vote has 0."""
+    """The trees' scores for the rows of `x`, as `[rows, targets]`. A target that got no vote has 0."""
     combine = forms.chosen(
         "aggregate_function", aggregate, {"AVERAGE": "add", "SUM": "add", "MIN": "min", "MAX": "max"}
     )

@@ -20,13 +20,16 @@ _NO_SCORE = 1e-7
 
 
 def rows_of(x: Expr, dtype: DType = F32) -> Expr:
-    """A vector is one row."""
+    """The features as a matrix of this dtype. A vector is one row."""
     nn.check(x.rank in (1, 2), "the features must be a vector or a matrix")
     return forms.cast(x if x.rank == 2 else forms.unsqueeze(x, 0), dtype)
 
 
 def _probit(p: Expr) -> Expr:
-    """By Winitzki's inverse of erf, within 0.2% of the true one, as in ONNX's reference and in ONNX Runtime."""
+    """The probit, by Winitzki's inverse of erf, as in ONNX's reference and ONNX Runtime.
+
+    It is within 0.2% of the true one.
+    """
     x = p * 2 - 1
     log = nn.log((1 - x) * (1 + x))
     middle = log * 0.5 + 2 / (math.pi * _WINITZKI)
@@ -45,7 +48,7 @@ TRANSFORMS: dict[str, Callable[[Expr], Expr]] = {
     "SOFTMAX_ZERO": _softmax_of_nonzero,
     "PROBIT": _probit,
 }
-"""In the order of their numbers."""
+"""The values of `post_transform`, in the order of the numbers that TreeEnsemble gives them."""
 
 
 def transformed(scores: Expr, post_transform: str) -> Expr:

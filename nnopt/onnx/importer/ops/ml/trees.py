@@ -22,7 +22,10 @@ def _floats(given: dict[str, Any], name: str) -> Array:
 
 
 def _old_form(given: dict[str, Any], prefix: str) -> Trees:
-    """A node's number also numbers it as a leaf. A tree's root is its first node."""
+    """Read the trees from the old form's attributes. A node's number also numbers it as a leaf.
+
+    A tree's root is its first node.
+    """
     names = ("treeids", "nodeids", "modes", "featureids", "truenodeids", "falsenodeids")
     trees, ids, modes, features, if_true, if_false = (given.get(f"nodes_{name}", ()) for name in names)
     numbers = {key: number for number, key in enumerate(zip(trees, ids, strict=True))}
