@@ -129,7 +129,10 @@ class Walker:
         if traced.is_complex():
             parts = result if isinstance(result, Complex) else (result, forms.full(result.shape, 0, result.dtype))
             return Complex(*(self._tensor(node, part, traced) for part in parts))
-        return self._tensor(node, result.real if isinstance(result, Complex) else result, traced)
+        if isinstance(result, Complex):  # a cast keeps the real part, but a number is true if either part is
+            is_flag = traced.dtype == torch.bool
+            result = nn.bit_or(*(forms.cast(part, BOOL) for part in result)) if is_flag else result.real
+        return self._tensor(node, result, traced)
 
     def _tensor(self, node: FxNode, result: Expr, traced: torch.Tensor) -> Expr:
         for size, own in zip(traced.shape, result.shape, strict=True):
@@ -173,6 +176,8 @@ def _converted(converter: Converter, call: Call, arguments: list[Any], options: 
     unread = [name for name, value in options.items() if name not in {*named, *_OF_THE_RESULT} and value is not None]
     if unread:
         raise Unsupported(f"the argument {unread[0]} is not supported")
+    if complex_options := [name for name, value in named.items() if isinstance(value, complex)]:
+        raise Unsupported(f"a complex number is not supported as the argument {complex_options[0]}")
 
     def convert(given: Sequence[Any]) -> Any:
         return converter.function(*[call][: converter.parameters[0] == "call"], *given, **named)

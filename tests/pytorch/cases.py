@@ -292,6 +292,9 @@ CASES = {
         ),
         torch.view_as_real(torch.view_as_complex(torch.stack([x, u], -1)) * torch.polar(u, u)),
     ],
+    "casts of complex numbers": lambda x, u: [
+        torch.complex(x.relu(), (u - 0.5).relu()).to(dtype) for dtype in (torch.bool, torch.float64, torch.complex128)
+    ],
     "halves": lambda x, u: [
         f(x.to(dtype), u.to(dtype))
         for dtype in (torch.float16, torch.bfloat16)
@@ -307,6 +310,12 @@ CASES = {
     ],
 }
 ONLY_EXPORTED = {
+    "scales that keep a size": lambda im, vol: [
+        *(F.interpolate(im, scale_factor=scale, mode="bilinear") for scale in (1.05, (1.05, 1.5), (2, 1.05))),
+        F.interpolate(im, scale_factor=1.05, mode="bicubic"),
+        F.interpolate(im[0], scale_factor=1.05, mode="linear"),
+        F.interpolate(vol, scale_factor=1.15, mode="trilinear"),
+    ],
     "resizing": lambda x: [x.clone().resize_(3, 4), -x],
     "selections": lambda x, b, y: [b.nonzero(), x[b] * 2, x[b[:, 0]].sum(0), x.masked_select(b), x[x > 0].sum()],
     "numbers": lambda x, i: [x * x[0, 0].item(), x + i[0].item(), torch.ones(i[2].item()), x[: i[0].item()] * 1],

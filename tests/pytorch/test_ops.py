@@ -56,6 +56,12 @@ def test_torch_compile(name, dynamic):
     agree(torch.compile(function, backend="nnopt", dynamic=dynamic, fullgraph=True)(*inputs), function(*inputs))
 
 
+def test_a_complex_factor_of_a_sum_is_refused():
+    inputs = arguments_of(function := lambda x, u: torch.add(torch.complex(x, u), x, alpha=2 + 1j))
+    with pytest.raises(nnopt.Error, match="a complex number is not supported as the argument alpha"):
+        nnopt.compile(torch.export.export(Calls(function), inputs))
+
+
 def test_noise_has_its_distribution_and_follows_the_seed():
     @torch.compile(backend="nnopt", fullgraph=True)
     def draw(x):

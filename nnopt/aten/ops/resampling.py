@@ -95,6 +95,8 @@ def _interpolated(
 ) -> Expr:
     if antialias and aligns_corners:
         raise Unsupported("antialiasing with aligned corners is not supported")
+    if mode == "linear" and not antialias:  # PyTorch copies an axis that keeps its size, whatever the scale
+        scales = [1 if old == new else scale for old, new, scale in zip(x.shape[2:], call.shape[2:], scales)]
     is_scaled = not aligns_corners and all(scales) and not all(float(scale or 0).is_integer() for scale in scales)
     y = resize.resize(
         call.node,

@@ -70,6 +70,6 @@ def require(call: Call, condition: Any, message: str = "an assertion failed") ->
         call.node.computed.require(as_tensor(condition, BOOL), message.partition("\n")[0])
 
 
-@op("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
+@op("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size", takes_complex=True)
 def promise(*claims: Any, min: Any = None, max: Any = None) -> None:
     """Tracing has checked it, or an assertion beside it does."""
