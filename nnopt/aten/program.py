@@ -33,20 +33,24 @@ class Boundary(NamedTuple):
 
     name: str
     order: Sequence[int] | None = None
-    """If it crosses with its axes transposed."""
+    """The order of the axes in the model's array, if that differs from the graph's."""
 
 
 @dataclass(frozen=True)
 class TracedProgram:
     graph: torch.fx.GraphModule
     inputs: Sequence[Boundary | Array | None]
-    """For each placeholder. An array is a constant, and None a number that the tensors' sizes give."""
+    """One entry for each placeholder. An array is a constant, and None is a number that the tensors' sizes give."""
     outputs: Sequence[Boundary | None]
-    """None for one that the model need not give."""
+    """One entry for each result, which is None if the model need not give it."""
     ranges: Mapping[Any, Any]
     """The sizes for which the graph holds, by formula."""
 
     def read(self, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None) -> ModuleOp:
+        """Import the graph, with the inputs in `shapes` pinned, as a module that admits the `example`.
+
+        Where an op needs a number for an open size, or an input's value, the import starts again with that one fixed.
+        """
         refuse_unknown_ops(self.graph)
         traced = {x.name: (node.meta["val"], x) for node, x in self._placeholders if isinstance(x, Boundary)}
         layout = _Layout({name: _sizes_of(*pair) for name, pair in traced.items()})
@@ -93,11 +97,14 @@ class TracedProgram:
         return nn.build_module(inputs, outputs, guards, known.fixed, known.enclosure.definitions)
 
     def _assume_traced_sizes(self, walker: Walker, ports: Mapping[str, Expr]) -> None:
-        """PyTorch takes every open size for at least 2, but lets a call give less."""
+        """Require the sizes that the graph was traced for.
+
+        A lower bound of 2 is not required: PyTorch gives it to every open size, but lets a call give less.
+        """
         for node, given in self._placeholders:
-            for size, own in (
-                zip(_sizes_of(node.meta["val"], given), ports[given.name].shape) if isinstance(given, Boundary) else ()
-            ):
+            if not isinstance(given, Boundary):
+                continue
+            for size, own in zip(_sizes_of(node.meta["val"], given), ports[given.name].shape):
                 require_equal(walker.symbols.size(size), own, "the program was traced for a size of {0}, not {1}")
         for formula, bounds in self.ranges.items():
             if isinstance(size := walker.symbols.values.get(formula), int | dims.Symbolic):
@@ -108,6 +115,7 @@ class TracedProgram:
 
 
 def _sizes_of(traced: Any, boundary: Boundary) -> list[Any]:
+    """The traced sizes of an input, in the order of the model's array. A number has none."""
     if not isinstance(traced, torch.Tensor):
         return []
     require_plain(traced)
@@ -117,9 +125,9 @@ def _sizes_of(traced: Any, boundary: Boundary) -> list[Any]:
 def _dtype(traced: Any) -> Any:
     if isinstance(traced, torch.Tensor):
         return dtype_of(traced.dtype)
-    return (
-        BOOL if isinstance(traced, bool | torch.SymBool) else F64 if isinstance(traced, float | torch.SymFloat) else I64
-    )
+    if isinstance(traced, bool | torch.SymBool):
+        return BOOL
+    return F64 if isinstance(traced, float | torch.SymFloat) else I64
 
 
 class _Layout:
@@ -141,6 +149,7 @@ class _Layout:
         }
 
     def _solve(self, formula: Any, symbol: Any, size: Dim) -> None:
+        """Give `symbol` its value from `formula == size`, if the formula is a whole multiple of it plus a constant."""
         offset, factor = formula.subs(symbol, 0), sympy.diff(formula, symbol)
         if offset.is_Integer and factor.is_Integer and factor > 0:
             self.symbols[symbol] = (size - int(offset)) // int(factor)
@@ -154,11 +163,9 @@ def _argument(traced: Any, given: Any, ports: Mapping[str, Expr], walker: Walker
         walker.symbols.bind(traced, x)
         return None
     back = nn.inverse(given.order or range(traced.ndim))
-    return (
-        Complex(*(nn.transposed(part, back) for part in Complex.of(x)))
-        if traced.is_complex()
-        else nn.transposed(x, back)
-    )
+    if traced.is_complex():
+        return Complex(*(nn.transposed(part, back) for part in Complex.of(x)))
+    return nn.transposed(x, back)
 
 
 def _result(value: Any, order: Sequence[int] | None) -> Expr:
@@ -170,7 +177,7 @@ def _result(value: Any, order: Sequence[int] | None) -> Expr:
 
 
 def exported(program: torch.export.ExportedProgram) -> TracedProgram:
-    """It holds copies of the weights, so the model does not change when the network does."""
+    """An exported program as a source. It copies the weights, so the model does not change when the network does."""
     program = program.run_decompositions(decompositions())
     signature, weights = program.graph_signature, {**program.state_dict, **program.constants}
     if changed := [each.target for each in signature.output_specs if each.kind != OutputKind.USER_OUTPUT]:

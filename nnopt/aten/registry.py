@@ -30,6 +30,8 @@ Ints = Sequence[int]
 
 
 class Complex(NamedTuple):
+    """A complex tensor as two real ones. It crosses the model's boundary as `pairs`, with a last axis of 2."""
+
     real: Expr
     imaginary: Expr
 
@@ -44,15 +46,17 @@ class Complex(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
+    """One node of the graph that is being imported, with what PyTorch's tracing knows of it."""
+
     fx: torch.fx.Node
     node: Node
-    """As the ONNX importer's forms take it."""
+    """The same node in the form that the ONNX importer's functions take."""
     symbols: Symbols
     values: dict[torch.fx.Node, Any]
 
     @property
     def result(self) -> torch.Tensor:
-        """The first, as a tensor without data."""
+        """The node's first result as it was traced: a tensor with a type and no data."""
         value = self.fx.meta["val"]
         return value[0] if isinstance(value, list | tuple) else value
 
@@ -77,12 +81,12 @@ class Converter(NamedTuple):
     function: Callable[..., Any]
     parameters: Sequence[str]
     linear_in: int
-    """It is linear in so many of its first arguments, and so takes each part of a complex number by itself."""
+    """How many of its first arguments the op is linear in. It then runs once for each part of complex data."""
     takes_complex: bool
 
 
 CONVERTERS: dict[str, Converter] = {}
-"""By the op's name and its overload, as in `add.Tensor`."""
+"""The converter of each op, by the op's name and its overload, as in `add.Tensor`."""
 
 
 def name_of(target: Any) -> str:
@@ -90,6 +94,8 @@ def name_of(target: Any) -> str:
 
 
 def op(names: str, *, linear_in: int = 0, takes_complex: bool = False) -> Callable[[F], F]:
+    """Declare the converter of the ops in `names`, which spaces separate."""
+
     def register(function: F) -> F:
         converter = Converter(function, list(inspect.signature(function).parameters), linear_in, takes_complex)
         CONVERTERS.update(dict.fromkeys(names.split(), converter))
@@ -99,7 +105,7 @@ def op(names: str, *, linear_in: int = 0, takes_complex: bool = False) -> Callab
 
 
 def as_tensor(x: Any, dtype: DType) -> Expr:
-    """Of a tensor, a number or an open dimension."""
+    """An expression of this dtype for a tensor, a number or an open dimension."""
     if isinstance(x, Expr):
         return forms.cast(x, dtype)
     if isinstance(x, Symbolic):
@@ -113,7 +119,12 @@ def widened(x: Expr) -> Expr:
     return forms.cast(x, dtypes.working(x.dtype))
 
 
+def with_axis(x: Expr) -> Expr:
+    """A scalar becomes a vector of one element, since PyTorch lets an op name an axis of it."""
+    return nn.reshaped(x, x.shape or (1,))
+
+
 def axes_of(x: Expr, axes: int | Ints | None) -> list[int]:
-    """In order. None and an empty list stand for all of them, and a scalar takes 0 and -1 for none."""
+    """The named axes, sorted and counted from 0. None and an empty list name them all, and a scalar has none."""
     given = [axes] if isinstance(axes, int) else axes or range(x.rank)
     return sorted({axis % x.rank for axis in given}) if x.rank else []

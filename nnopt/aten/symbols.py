@@ -72,12 +72,14 @@ def formula_of(number: Any) -> Any:
 
 
 class Symbols:
+    """The values that PyTorch's symbols have in the module, from which any formula over them is worked out."""
+
     def __init__(self, sizes: dict[Any, Dim], computed: Computed) -> None:
         self.values: dict[Any, Dim | Expr] = dict(sizes)
         self._computed = computed
 
     def bind(self, number: Any, value: Dim | Expr) -> None:
-        """If it is a symbol that has no value yet."""
+        """Give a traced number this value, if it is a plain symbol that has none yet."""
         if isinstance(number, SYMBOLIC) and (formula := formula_of(number)).is_Symbol:
             self.values.setdefault(formula, value)
 
@@ -85,7 +87,7 @@ class Symbols:
         return formula_of(number).free_symbols <= self.values.keys()
 
     def value(self, number: Any) -> Any:
-        """A Python number, an open dimension or a scalar."""
+        """What a traced number is in the module: a Python number, an open dimension or a scalar expression."""
         return self._value(formula_of(number)) if isinstance(number, SYMBOLIC) else number
 
     def size(self, number: Any) -> Dim:

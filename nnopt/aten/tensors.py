@@ -15,7 +15,7 @@ from nnopt.onnx.errors import Unsupported
 
 @cache
 def dtype_of(dtype: torch.dtype) -> DType:
-    """Of a complex type, that of its parts."""
+    """NumPy's dtype for PyTorch's. For a complex type it is that of the parts."""
     name = str(dtype.to_real() if dtype.is_complex else dtype).removeprefix("torch.")
     for spelling, known in dtypes.NUMPY_NAMES.items():
         if known == name:
@@ -63,7 +63,7 @@ def example_of(size: Any, otherwise: int = 2) -> int:
 
 
 def memory_order(tensor: torch.Tensor) -> Sequence[int]:
-    """Its axes from the outermost in memory to the innermost. Those that have no say keep their places."""
+    """The axes from the outermost in memory to the innermost. Those of size 1 or stride 0 keep their places."""
     sizes, strides = ([example_of(n) for n in part] for part in (tensor.shape, tensor.stride()))
     moving = [axis for axis in range(tensor.ndim) if sizes[axis] > 1 and strides[axis]]
     ordered = iter(sorted(moving, key=lambda axis: -strides[axis]))

@@ -39,6 +39,8 @@ _OF_THE_RESULT = {
     "sparse_grad",
 }
 """The arguments that say only what the traced result shows, or that concern gradients."""
+_STRUCTURAL = (operator.getitem, torch.ops.higher_order.cond)
+"""The walker handles these itself: picking one of several results, and branching."""
 
 
 @cache
@@ -55,17 +57,21 @@ def constant_of(array: Array, dtype: torch.dtype) -> Expr | Complex:
 
 
 def refuse_unknown_ops(graph: GraphModule) -> None:
-    """All at once, and before any work is done."""
+    """Raise one error that names every op without a converter, before any work is done."""
     graphs = (module.graph for module in graph.modules() if isinstance(module, GraphModule))
     calls = (node for each in graphs for node in each.nodes if node.op == "call_function")
-    if unknown := [node for node in calls if not _is_plumbing(node) and name_of(node.target) not in CONVERTERS]:
+    if unknown := [node for node in calls if not _is_known(node)]:
         raise Refused([Refusal("node", node.name, "nnopt lacks this op", str(node.target)) for node in unknown])
 
 
-def _is_plumbing(node: FxNode) -> bool:
-    """It picks one of several results, branches, or computes a number whose formula PyTorch knows."""
-    is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float)) and name_of(node.target) not in CONVERTERS
-    return node.target in (operator.getitem, torch.ops.higher_order.cond) or is_number
+def _is_known(node: FxNode) -> bool:
+    return node.target in _STRUCTURAL or name_of(node.target) in CONVERTERS or _is_formula(node)
+
+
+def _is_formula(node: FxNode) -> bool:
+    """Whether the node gives a number that needs no converter, since PyTorch knows its formula."""
+    is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+    return is_number and node.target not in _STRUCTURAL and name_of(node.target) not in CONVERTERS
 
 
 class Walker:
@@ -76,7 +82,7 @@ class Walker:
         self._named: set[Expr] = set()
 
     def graph(self, graph: GraphModule, arguments: Sequence[Any]) -> list[Any]:
-        """Its outputs. The arguments that are None are numbers, which their formulas give."""
+        """Import a graph and give its outputs. An argument that is None is a number, which its formula gives."""
         given = iter(arguments)
         for node in graph.graph.nodes:
             if node.op == "output":
@@ -100,7 +106,7 @@ class Walker:
         if node.op == "get_attr":
             thing = operator.attrgetter(str(node.target))(graph)
             return constant_of(array_of(thing), thing.dtype) if isinstance(thing, torch.Tensor) else thing
-        if _is_plumbing(node) and node.target not in (operator.getitem, torch.ops.higher_order.cond):
+        if _is_formula(node):
             return None
         arguments: Any = map_arg(node.args, self.value)
         options: Any = map_arg(node.kwargs, self.value)
@@ -113,11 +119,15 @@ class Walker:
             node.name if index == 0 or index in wanted else "" for index in range(max(wanted, default=0) + 1)
         )
         call = Call(node, Node(node.name, 0, outputs, (), self.known, self.computed), self.symbols, self.values)
-        result = _converted(CONVERTERS[name_of(node.target)], call, list(arguments), dict(options))
+        converter = CONVERTERS[name_of(node.target)]
+        result = _converted(converter, call, *_arguments_for(converter, call, list(arguments), dict(options)))
         return self._finished(node, result, node.meta.get("val"))
 
     def _finished(self, node: FxNode, result: Any, traced: Any) -> Any:
-        """With the type that was traced, and the node's name. It may give a value to a size that data decides."""
+        """A converter's result, cast to the traced type and marked with the node's name.
+
+        A size that data decides gets its value here, from the shape of the result.
+        """
         if result is None:
             return None
         if isinstance(traced, list | tuple):
@@ -164,11 +174,14 @@ class Walker:
 
 
 def _may_be_equal(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-    """Two formulas of open sizes may spell one number."""
+    """Whether the shapes differ only in open sizes, where two formulas may spell one number."""
     return all(x == y or not (isinstance(x, int) or isinstance(y, int)) for x, y in zip(a, b))
 
 
-def _converted(converter: Converter, call: Call, arguments: list[Any], options: dict[str, Any]) -> Any:
+def _arguments_for(
+    converter: Converter, call: Call, arguments: list[Any], options: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The schema's positional arguments with their defaults filled in, and the others that the converter asks for."""
     for each in call.fx.target._schema.arguments[len(arguments) :]:  # type: ignore[union-attr]
         if not each.kwarg_only and (each.name in options or each.has_default_value()):
             arguments.append(options.pop(each.name, each.default_value))
@@ -178,9 +191,15 @@ def _converted(converter: Converter, call: Call, arguments: list[Any], options: 
         raise Unsupported(f"the argument {unread[0]} is not supported")
     if complex_options := [name for name, value in named.items() if isinstance(value, complex)]:
         raise Unsupported(f"a complex number is not supported as the argument {complex_options[0]}")
+    return arguments, named
+
+
+def _converted(converter: Converter, call: Call, arguments: list[Any], named: dict[str, Any]) -> Any:
+    """Call the converter. One that is linear and knows only real numbers is called for each part of complex data."""
+    first = [call] if converter.parameters[0] == "call" else []
 
     def convert(given: Sequence[Any]) -> Any:
-        return converter.function(*[call][: converter.parameters[0] == "call"], *given, **named)
+        return converter.function(*first, *given, **named)
 
     flat = [x for each in arguments for x in (each if isinstance(each, list) else [each])]
     if converter.takes_complex or not any(isinstance(x, Complex | complex) for x in flat):
@@ -194,9 +213,13 @@ def _converted(converter: Converter, call: Call, arguments: list[Any], options: 
 
 
 def _part(x: Any, part: int, is_data: bool) -> Any:
-    """Data that is real has 0 for its second part. Any other argument serves both."""
+    """An argument for the real (0) or the imaginary (1) part. Real data gives 0 for the latter; the rest serve both."""
     if isinstance(x, list):
         return [_part(each, part, is_data) for each in x]
-    if isinstance(x, Complex | complex):
-        return x[part] if isinstance(x, Complex) else (x.real, x.imag)[part]
-    return x if not (is_data and part) else forms.full(x.shape, 0, x.dtype) if isinstance(x, Expr) else 0
+    if isinstance(x, Complex):
+        return x[part]
+    if isinstance(x, complex):
+        return (x.real, x.imag)[part]
+    if is_data and part:
+        return forms.full(x.shape, 0, x.dtype) if isinstance(x, Expr) else 0
+    return x

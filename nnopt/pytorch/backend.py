@@ -23,18 +23,13 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` may hold those of `nnopt.compile`. A mode only tunes Inductor."""
+    """Compile a graph for Dynamo. The `options` are some of `nnopt.compile`'s; a `mode` only tunes Inductor."""
     if unknown := [name for name in options or () if name not in _OPTIONS]:
         raise Error(f"there is no option {unknown[0]!r}, but only {list(_OPTIONS)}")
     for tensor in (x for x in examples if isinstance(x, torch.Tensor)):
         require_plain(tensor)
-    if (
-        any(
-            getattr(node.meta.get("example_value"), "requires_grad", False)
-            for node in graph.graph.output_node().all_input_nodes
-        )
-        and torch.is_grad_enabled()
-    ):
+    results = (node.meta.get("example_value") for node in graph.graph.output_node().all_input_nodes)
+    if torch.is_grad_enabled() and any(getattr(result, "requires_grad", False) for result in results):
         _refuse_gradients()
     capture = aot_autograd(
         inference_compiler=partial(_compile, options or {}),

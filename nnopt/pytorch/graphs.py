@@ -27,25 +27,46 @@ MOST_VARIANTS = 16
 
 
 class _Variant(NamedTuple):
+    """A model that was compiled for one set of weights and one number of threads."""
+
     watches: dict[int, Watch]
-    """The arguments that are its constants."""
+    """A watch on each argument that the model holds as a constant, by position."""
     model: Model
     threads: int
     fed: list[tuple[int, str, Sequence[int] | None]]
+    """For each input of the model: the argument's position, the input's name, and the order of its axes."""
 
 
 def _order(traced: Any) -> Sequence[int] | None:
-    """A tensor crosses in the order that it has in memory, and so is never copied for that."""
+    """The order of a tensor's axes in memory, or None for the usual one. It crosses in that order, with no copy."""
     order = memory_order(traced) if isinstance(traced, torch.Tensor) else []
     return order if list(order) != sorted(order) else None
 
 
 def _is_table(node: torch.fx.Node) -> bool:
-    """Rows are looked up as quickly in PyTorch's own memory as in a copy."""
+    """Whether only embeddings read this weight. It then stays an input, since a copy would be no faster."""
     return all(user.target is torch.ops.aten.embedding.default for user in node.users)
 
 
+def _stale_weights(variant: _Variant, arguments: list[Any]) -> list[int]:
+    """The positions of the variant's weights that are gone or have changed.
+
+    A variant that shares no tensor with the call serves another module, so it is compared with its own tensors.
+    """
+    own = {i: watch.tensor() for i, watch in variant.watches.items()}
+    is_same_module = any(tensor is arguments[i] for i, tensor in own.items())
+    return [
+        i for i, x in own.items() if x is None or not variant.watches[i].holds(arguments[i] if is_same_module else x)
+    ]
+
+
 class CompiledGraph:
+    """What PyTorch calls in the place of a graph.
+
+    PyTorch passes the weights as arguments of each call, but they compile better as constants. So each call looks for a
+    variant whose weights are still the ones given, and compiles another if there is none.
+    """
+
     _boxed_call = True
     """PyTorch then passes its arguments in one list."""
 
@@ -58,6 +79,7 @@ class CompiledGraph:
         shapes = [x.shape for x in traced if isinstance(x, torch.Tensor)]
         sizes = {formula_of(size) for shape in shapes for size in shape}
         self._numbers = {i for i, x in enumerate(traced) if isinstance(x, SYMBOLIC) and formula_of(x) not in sizes}
+        """The numbers that must be fed, because no tensor has them as a size."""
         self._tensors = {i for i, x in enumerate(traced) if isinstance(x, torch.Tensor)}
         results = [x.meta.get("val") if isinstance(x, torch.fx.Node) else x for x in graph.graph.output_node().args[0]]  # type: ignore[union-attr]
         self._outputs = [
@@ -100,18 +122,13 @@ class CompiledGraph:
             return found
 
     def _forget_outdated(self, arguments: list[Any]) -> None:
-        """A variant is that if one of its tensors is gone or has changed. Otherwise it serves another module."""
+        """Drop the variants whose weights are stale, and make inputs of the weights that change or differ too often."""
         kept = []
         for variant in self._variants:
-            own = {i: watch.tensor() for i, watch in variant.watches.items()}
-            is_same_module = any(tensor is arguments[i] for i, tensor in own.items())
-            stale = [
-                i
-                for i, x in own.items()
-                if x is None or not variant.watches[i].holds(arguments[i] if is_same_module else x)
-            ]
+            stale = _stale_weights(variant, arguments)
             self._changes.update(stale)
-            kept += [variant] * (not stale)
+            if not stale:
+                kept.append(variant)
         self._variants = kept
         self._weights -= {index for index, count in self._changes.items() if count > MOST_CHANGES}
         if len(kept) >= MOST_VARIANTS:
@@ -130,7 +147,7 @@ class CompiledGraph:
 
 
 def _finisher(traced: Any, boundary: Boundary | None) -> Callable[[Any], Any]:
-    """It takes what it needs from an iterator of the model's outputs, and gives one of the graph's."""
+    """A function that makes one of the graph's results, taking what it needs from an iterator of the model's."""
     if boundary is None:
         return lambda results: traced
     if not isinstance(traced, torch.Tensor):

@@ -26,7 +26,7 @@ def _digest(tensor: torch.Tensor) -> int:
 
 
 def _marked(tensor: torch.Tensor) -> object | None:
-    """The storage's token, or None if it cannot be watched."""
+    """Mark the tensor's storage and give its token, or give None if it cannot be watched."""
     storage = tensor.untyped_storage()
     if not storage.resizable() or storage.is_shared():
         return None
@@ -40,6 +40,8 @@ def _marked(tensor: torch.Tensor) -> object | None:
 
 
 class Watch:
+    """Remembers what one tensor held, without keeping the tensor alive."""
+
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self.digest = ref(tensor), _digest(tensor)
         self._note(tensor)
@@ -48,7 +50,7 @@ class Watch:
         self._token, self._offset = _marked(tensor), tensor.storage_offset()
 
     def is_untouched(self, tensor: torch.Tensor) -> bool:
-        """The quick test, which may say no of one that is unchanged."""
+        """Whether this is the watched tensor and its mark is still on. It may say no of one that is unchanged."""
         return (
             tensor is self.tensor()
             and _is_marked(tensor)

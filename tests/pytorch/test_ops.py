@@ -11,7 +11,7 @@ import yaml
 from pytorch.cases import CASES, INPUTS, ONLY_EXPORTED
 
 import nnopt
-from nnopt.aten.registry import CONVERTERS
+from nnopt.aten.registry import CONVERTERS, name_of
 from nnopt.aten.tensors import array_of, tensor_of
 from nnopt.aten.walker import decompositions
 
@@ -82,6 +82,6 @@ def test_all_of_core_aten_is_covered():
     text = (Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml").read_text()
     core = [each["func"] for each in yaml.load(text, yaml.CSafeLoader) if "core" in each.get("tags", "")]
     names = [each.partition("(")[0] for each in core if "backward" not in each and "!" not in each]
-    decomposed = {str(target).removeprefix("aten.").removesuffix(".default") for target in decompositions().keys()}  # noqa: SIM118
+    decomposed = set(map(name_of, decompositions().keys()))
     assert len(names) > 170
     assert [name for name in names if name not in {*CONVERTERS, *decomposed} and not name.startswith("sym_")] == []

@@ -35,14 +35,17 @@ def angle(call: Call, x: Expr | Complex) -> Expr:
 
 
 def _parts(call: Call, x: Any) -> list[Any]:
-    """A real number has None for its second."""
-    return promoted(call, *(x if isinstance(x, Complex) else (x.real, x.imag) if isinstance(x, complex) else (x, None)))
+    """The real and the imaginary part, in the type that the op computes in. A real number's second is None."""
+    if isinstance(x, complex):
+        return promoted(call, x.real, x.imag)
+    return promoted(call, *x) if isinstance(x, Complex) else promoted(call, x, None)
 
 
 def _product(a: Expr, b: Expr | None, c: Expr, d: Expr | None) -> Expr | Complex:
-    if b is None or d is None:
-        return Complex(a * c, a * d) if d is not None else Complex(a * c, b * c) if b is not None else a * c
-    return Complex(a * c - b * d, a * d + b * c)
+    """The product of `a + bi` and `c + di`, where a real factor has None for its imaginary part."""
+    if b is None:
+        return a * c if d is None else Complex(a * c, a * d)
+    return Complex(a * c, b * c) if d is None else Complex(a * c - b * d, a * d + b * c)
 
 
 @op("mul.Tensor mul.Scalar", takes_complex=True)
@@ -60,7 +63,10 @@ def divide(call: Call, x: Any, y: Any) -> Expr | Complex:
 
 
 def _scaled(pairs: Expr, lengths: list[dims.Dim], normalization: int, is_inverse: bool) -> Expr:
-    """The normalization is none, by the root of the length, or by the length. An inverse has the last already."""
+    """Scale a transform as PyTorch asks: 0 leaves it, 1 divides by the root of its length, and 2 by the length.
+
+    ONNX's inverse transform has divided by the length already, which is allowed for here.
+    """
     power = is_inverse - normalization / 2
     return pairs * nn.dim_value(dims.product(lengths), pairs.dtype) ** power if power else pairs
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nnopt.aten.registry import Call, as_tensor, op, widened
+from nnopt.aten.registry import Call, as_tensor, op, widened, with_axis
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, I64, U8
 from nnopt.core.shapes.dims import Dim
@@ -13,13 +13,9 @@ from nnopt.onnx.importer.ops import forms, indexing, selection
 
 
 def _from_start(indices: Expr, size: Dim) -> Expr:
-    """A negative one moves out of range, where it fails the call as it does in PyTorch."""
+    """Indices for an op that takes no negative ones. Those are moved out of range, so they fail as in PyTorch."""
     indices = forms.cast(indices, I64)
     return nn.select(indices < 0, indices - size, indices)
-
-
-def _with_axis(x: Expr) -> Expr:
-    return nn.reshaped(x, x.shape or (1,))
 
 
 @op("embedding")
@@ -29,20 +25,20 @@ def embedding(table: Expr, indices: Expr, *for_gradients: Any) -> Expr:
 
 @op("index_select", linear_in=1)
 def index_select(call: Call, x: Expr, axis: int, indices: Expr) -> Expr:
-    x = _with_axis(x)
+    x = with_axis(x)
     return nn.reshaped(nn.gather(x, _from_start(indices, x.shape[axis]), axis % x.rank), call.shape)
 
 
 @op("gather", linear_in=1)
 def gather(x: Expr, axis: int, indices: Expr) -> Expr:
-    x = _with_axis(x)
-    picked = indexing.gather_elements(x, _from_start(_with_axis(indices), x.shape[axis]), axis=axis)
+    x = with_axis(x)
+    picked = indexing.gather_elements(x, _from_start(with_axis(indices), x.shape[axis]), axis=axis)
     return nn.reshaped(picked, indices.shape)
 
 
 def _scattered(x: Expr, axis: int, indices: Expr, source: Any, reduction: str) -> Expr:
     """The source may be a number, or larger than the indices."""
-    data, indices, source = _with_axis(x), _with_axis(indices), as_tensor(source, x.dtype)
+    data, indices, source = with_axis(x), with_axis(indices), as_tensor(source, x.dtype)
     for other, size in enumerate(indices.shape if source.rank else ()):
         source = nn.sliced(source, other, 0, size)
     indices, source = _from_start(indices, data.shape[axis]), nn.stretched(source, indices)
@@ -73,17 +69,17 @@ def scatter_reduce(x: Expr, axis: int, indices: Expr, source: Expr, reduce: str,
 
 
 class _Indexed(NamedTuple):
-    """Several index tensors as one, into an axis that merges theirs."""
+    """An indexing by several tensors, restated as a gather of `places` along one `axis` of `data`."""
 
     data: Expr
     places: Expr
     axis: int
     perm: list[int]
-    """What brought the indexed axes together."""
+    """The transposition that brought the indexed axes together."""
 
 
 def _indexed(call: Call, x: Expr, given: Sequence[Expr | None]) -> _Indexed:
-    """As in NumPy, axes that are apart go to the front."""
+    """Merge the indexed axes of `x` into one. As in NumPy, it goes to the front unless they were adjacent."""
     indices: list[Expr | None] = []
     for index in given:
         if index is not None and index.dtype in (BOOL, U8):
@@ -95,7 +91,8 @@ def _indexed(call: Call, x: Expr, given: Sequence[Expr | None]) -> _Indexed:
     axes = list(by_axis)
     if len(axes) == 1:
         return _Indexed(x, by_axis[axes[0]], axes[0], list(range(x.rank)))
-    first, others = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0, [a for a in range(x.rank) if a not in axes]
+    are_adjacent = axes[-1] - axes[0] == len(axes) - 1
+    first, others = axes[0] if are_adjacent else 0, [a for a in range(x.rank) if a not in axes]
     flat = indexing.flat_index([indexing.checked(by_axis[a], x.shape[a]) for a in axes], [x.shape[a] for a in axes])
     perm = [*others[:first], *axes, *others[first:]]
     return _Indexed(forms.merge_axes(nn.transposed(x, perm), first, first + len(axes)), flat, first, perm)
@@ -168,7 +165,9 @@ def embedding_bag(
     (count,), (bags, width) = indices.shape, call.shape
     starts = nn.scatter(forms.full([count + 1], 0, I64), offsets, forms.full(offsets.shape, 1, I64), 0, "add")
     bag = nn.sliced(nn.cumulative(starts, 0), 0, 0, count) - 1
-    bag = nn.select(nn.equal(forms.cast(indices, I64), padding), nn.dim_value(bags, I64), bag)  # a spare one
+    bag = nn.select(
+        nn.equal(forms.cast(indices, I64), padding), nn.dim_value(bags, I64), bag
+    )  # a spare bag, dropped below
     rows = widened(embedding(table, indices))
     rows = rows if weights is None else rows * forms.unsqueeze(widened(weights), 1)
     function = nn.maximum if mode == 2 else nn.add

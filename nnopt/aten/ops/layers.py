@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt.aten.registry import Call, Ints, as_tensor, axes_of, op, widened
+from nnopt.aten.registry import Call, Ints, as_tensor, axes_of, op, widened, with_axis
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL
 from nnopt.core.shapes import dims
@@ -34,7 +34,7 @@ def linear(x: Expr, w: Expr, bias: Expr | None) -> Expr:
 
 
 def per_axis(given: Ints | int, rank: int) -> list[int]:
-    """One number stands for all the axes."""
+    """A window's setting for each of `rank` axes. PyTorch lets one number stand for all of them."""
     numbers = list(sizes.numbers([given] if isinstance(given, int) else given))
     return numbers * rank if len(numbers) == 1 else numbers
 
@@ -144,7 +144,7 @@ def tracking_batch_norm(
 def _declare_softmax(name: str, function: Callable[[Expr, Ints], Expr]) -> None:
     @op(name)
     def softmax(call: Call, x: Expr, axis: int, widens: bool) -> Expr:
-        row = forms.cast(nn.reshaped(x, x.shape or (1,)), call.dtype)
+        row = forms.cast(with_axis(x), call.dtype)
         return nn.reshaped(function(row, axes_of(row, axis)), x.shape)
 
 
@@ -178,9 +178,9 @@ def attention(
     scale = 1 / math.sqrt(sizes.number(q.shape[-1])) if scale is None else float(scale)
     is_grouped = rank == 4 and 1 not in (q.shape[1], k.shape[1])
     y = heads.attended(q, k, v, bias, scale) if is_grouped else nn.attention(q, k, v, bias, scale)
-    return (
-        y if mask is None or not bias.rank else nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
-    )
+    if mask is None or not bias.rank:
+        return y
+    return nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
 
 
 @op("_scaled_dot_product_flash_attention_for_cpu")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from nnopt.aten.registry import Call, Complex, Ints, as_tensor, axes_of, op
+from nnopt.aten.registry import Call, Complex, Ints, as_tensor, axes_of, op, with_axis
 from nnopt.aten.tensors import memory_order
 from nnopt.core.dtypes import I64
 from nnopt.core.shapes import dims
@@ -75,7 +75,7 @@ def cat(call: Call, parts: Sequence[Expr], axis: int) -> Expr:
 
 
 def _start(index: Entry | None, size: Dim) -> Entry:
-    """Counted from the start of the axis."""
+    """Where a slice starts, counted from the start of the axis. A negative `index` counts from its end."""
     if isinstance(index, Expr) or (
         index is not None and sizes.is_computed(index, size) and not dims.is_at_least(index, 0)
     ):
@@ -87,7 +87,7 @@ def _start(index: Entry | None, size: Dim) -> Entry:
 
 
 def _run(call: Call, x: Expr, axis: int, start: Entry | None, count: Dim, step: Entry) -> tuple[Dim, int]:
-    """Where a slice starts, and its step."""
+    """Where a slice of `count` elements starts, and its step."""
     first = _start(start, x.shape[axis]) if count != 0 else 0
     return call.node.computed.size(first), sizes.number(call.node.computed.size(step))
 
@@ -179,14 +179,17 @@ def resize(call: Call, x: Expr, shape: Any) -> Expr:
 
 @moving("unfold")
 def unfold(call: Call, x: Expr, axis: int, size: Dim, step: Dim) -> Expr:
-    x = nn.reshaped(x, x.shape or (1,))
+    x = with_axis(x)
     axis %= x.rank
     windows = nn.gather(x, forms.positions((x.shape[axis] - size) // step + 1, 0, 2) * step + nn.iota(size), axis)
     return nn.reshaped(forms.move_axis(windows, axis + 1, x.rank), call.shape)
 
 
 def _diagonal(x: Expr, offset: int, first: int, second: int, count: Dim) -> tuple[list[int], Expr, Expr]:
-    """The order that has both axes last, x in that order with them merged, and the diagonal's places there."""
+    """Move the two axes to the end and merge them, so that a diagonal is a gather along one axis.
+
+    The results are the transposition that was used, the merged tensor, and the diagonal's positions in its last axis.
+    """
     pair = [first % x.rank, second % x.rank]
     order, width = [*(axis for axis in range(x.rank) if axis not in pair), *pair], x.shape[second]
     index = nn.iota(count) * (width + 1) + (offset if offset >= 0 else -offset * width)

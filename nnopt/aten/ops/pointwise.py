@@ -21,7 +21,7 @@ def _both(name: str) -> str:
 
 
 def promoted(call: Call, *operands: Any) -> list[Any]:
-    """In the type in which the result is computed. Booleans add and multiply as bytes do."""
+    """The operands, cast to the type that the result is computed in. Booleans add and multiply as bytes do."""
     dtype = U8 if call.dtype == BOOL else dtypes.working(call.dtype)
     return [None if x is None else as_tensor(x, dtype) for x in operands]
 
@@ -39,7 +39,7 @@ def _sign(x: Expr) -> Expr:
 
 
 def _is_negative(x: Expr) -> Expr:
-    """By its sign, so that -0.0 is."""
+    """Whether a float's sign bit is set, as it also is for -0.0."""
     return nn.bitcast(x, np.dtype(f"i{x.dtype.itemsize}")) < 0
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from nnopt.aten.registry import Call, Ints, axes_of, op, widened
+from nnopt.aten.registry import Call, Ints, axes_of, op, widened, with_axis
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL
 from nnopt.core.shapes import dims
@@ -17,8 +17,8 @@ Axes = int | Ints | None
 
 
 def _operand(call: Call, x: Expr) -> Expr:
-    """In the dtype of the result, with at least one axis."""
-    return widened(forms.cast(nn.reshaped(x, x.shape or (1,)), call.dtype))
+    """What a reduction works on: `x` with at least one axis, in the type that the result is computed in."""
+    return widened(forms.cast(with_axis(x), call.dtype))
 
 
 def _declare(names: str, reduce: Callable[[Expr, Ints], Expr], *, linear_in: int = 0) -> None:
@@ -80,7 +80,7 @@ def distances(a: Expr, b: Expr, p: float, compute_mode: int | None) -> Expr:
 
 @op("_pdist_forward")
 def pairwise_distances(call: Call, x: Expr, p: float) -> Expr:
-    """Those above the diagonal, row by row. All the others go to a spare place."""
+    """The distances above the diagonal, row by row. All others are written to a spare place, which is cut off."""
     count, (pairs,) = x.shape[0], call.shape
     row, column = forms.positions(count, 0, 2), nn.iota(count)
     places = nn.select(row < column, row * count - row * (row + 1) / 2 + column - row - 1, pairs)
@@ -96,7 +96,7 @@ def _declare_extreme(name: str, largest: bool) -> None:
 
     @op(f"{name}.dim")
     def value_and_position(call: Call, x: Expr, axis: int, keepdim: bool) -> tuple[Expr, Expr]:
-        x = nn.reshaped(x, x.shape or (1,))
+        x = with_axis(x)
         value = (nn.reduce_max if largest else nn.reduce_min)(x, [axis % x.rank])
         return nn.reshaped(value, call.shape), position(call, x, axis, keepdim)
 
@@ -107,9 +107,7 @@ _declare_extreme("min", largest=False)
 
 @op("topk")
 def top_k(call: Call, x: Expr, count: Entry, axis: int, largest: bool, is_sorted: bool = True) -> list[Expr]:
-    ranked = reduction.top_k(
-        nn.reshaped(x, x.shape or (1,)), call.node.computed.size(count), axis=axis, largest=largest
-    )
+    ranked = reduction.top_k(with_axis(x), call.node.computed.size(count), axis=axis, largest=largest)
     return [nn.reshaped(each, call.shape) for each in ranked]
 
 

@@ -16,7 +16,7 @@ from nnopt.onnx.importer.ops import convolution, forms, pooling, resize, samplin
 
 
 def _batched(x: Expr, rank: int) -> Expr:
-    """PyTorch lets the batch's axis be left out."""
+    """An image with `rank` spatial axes, given a batch of one if it has none, as PyTorch allows."""
     return x if x.rank == rank + 2 else forms.unsqueeze(x, 0)
 
 
@@ -26,17 +26,25 @@ def _window(rank: int, kernel: Ints, strides: Ints, padding: Ints, ceil_mode: bo
 
 
 def _like(y: Expr, x: Expr) -> Expr:
+    """The result `y` without its batch, if the operand `x` had none."""
     return y if y.rank == x.rank else forms.squeeze(y, [0])
 
 
-def _declare_pools(rank: int) -> None:
-    @op(f"max_pool{rank}d_with_indices" if rank > 1 else "")
+def _declare_max_pools(rank: int) -> None:
+    op(f"adaptive_max_pool{rank}d")(lambda call, x, shape: (_adaptive(call, x, rank, is_mean=False),))
+
+    @op(f"max_pool{rank}d_with_indices")
     def max_pool(
         call: Call, x: Expr, kernel: Ints, strides: Ints, padding: Ints, dilations: Ints, ceil_mode: bool
     ) -> list[Expr]:
         window = _window(rank, kernel, strides, padding, ceil_mode)
         y, *places = pooling.max_pool(call.node, _batched(x, rank), dilations=per_axis(dilations, rank), **window)
         return [_like(each, x) for each in (y, *(nn.rem(at, dims.product(x.shape[-rank:])) for at in places))]
+
+
+def _declare_average_pools(rank: int) -> None:
+    adaptive = "adaptive_avg_pool1d" if rank == 1 else f"_adaptive_avg_pool{rank}d"
+    op(adaptive)(lambda call, x, shape: _adaptive(call, x, rank, is_mean=True))
 
     @op(f"avg_pool{rank}d")
     def average_pool(
@@ -50,12 +58,8 @@ def _declare_pools(rank: int) -> None:
     ) -> Expr:
         window = _window(rank, kernel, strides, padding, ceil_mode)
         mean = pooling.average_pool(_batched(widened(x), rank), count_include_pad=counts_padding, **window)
-        return _like(mean if divisor is None else mean.operands[0] / divisor, x)
-
-    op(f"{'_' * (rank > 1)}adaptive_avg_pool{rank}d")(lambda call, x, shape: _adaptive(call, x, rank, is_mean=True))
-    op(f"adaptive_max_pool{rank}d" if rank > 1 else "")(
-        lambda call, x, shape: (_adaptive(call, x, rank, is_mean=False),)
-    )
+        sums = mean.operands[0]  # the mean is built as the windows' sums over their counts
+        return _like(mean if divisor is None else sums / divisor, x)
 
 
 def _adaptive(call: Call, x: Expr, rank: int, *, is_mean: bool) -> Expr:
@@ -78,7 +82,7 @@ def _adaptive(call: Call, x: Expr, rank: int, *, is_mean: bool) -> Expr:
 
 
 def _nearest(call: Call, x: Expr, scales: Sequence[float | None], offset: float) -> Expr:
-    """PyTorch finds the pixel in float32."""
+    """Resize by taking the nearest pixel, whose position is worked out in float32 as PyTorch does."""
     for axis, scale in enumerate(scales, 2):
         old, new = x.shape[axis], call.shape[axis]
         if isinstance(times := dims.exact_quotient(new, old), int) and scale in (None, times):
@@ -117,7 +121,7 @@ def _interpolated(
 
 
 def _scales(x: Expr, given: Sequence[Any]) -> Sequence[float | None]:
-    """One overload has them in a list, and the other one by one."""
+    """The scale of each spatial axis, or None. One overload gives them in a list, and the other one by one."""
     scales = given[0] if len(given) == 1 and isinstance(given[0], list | None) else given
     if not all(isinstance(scale, float | int | None) for scale in scales or ()):
         raise sizes.need_numbers(*x.shape)
@@ -135,10 +139,12 @@ def _declare_filter(name: str, mode: str) -> None:
 
 
 for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _declare_pools(_rank)
+    _declare_average_pools(_rank)
     _declare_nearest(f"upsample_nearest{_rank}d", 0)
     _declare_nearest(f"_upsample_nearest_exact{_rank}d", 0.5)
     _declare_filter(f"upsample_{_linear}{_rank}d", "linear")
+_declare_max_pools(2)
+_declare_max_pools(3)
 _declare_filter("upsample_bicubic2d", "cubic")
 _declare_filter("_upsample_bilinear2d_aa", "linear")
 _declare_filter("_upsample_bicubic2d_aa", "cubic")

@@ -72,4 +72,4 @@ def require(call: Call, condition: Any, message: str = "an assertion failed") ->
 
 @op("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size", takes_complex=True)
 def promise(*claims: Any, min: Any = None, max: Any = None) -> None:
-    """Tracing has checked it, or an assertion beside it does."""
+    """These need no code: tracing has checked the claim, or an assertion beside it does."""
