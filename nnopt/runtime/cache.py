@@ -46,7 +46,7 @@ def folder() -> Path:
 
 
 def limit() -> int:
-    """In bytes."""
+    """The most bytes that the cache may hold."""
     megabytes = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_MB)
     if not megabytes.isdecimal():
         raise Error(f"{LIMIT_VARIABLE} must be a whole number of megabytes, not '{megabytes}'")
@@ -54,7 +54,10 @@ def limit() -> int:
 
 
 def _private_folder() -> Path:
-    """Entries are machine code, so whoever can write one can run anything as this user."""
+    """The cache's folder, made and closed to other users.
+
+    Entries are machine code, so whoever can write one can run anything as this user.
+    """
     path = folder()
     if not path.is_absolute():
         raise FileNotFoundError("this user has no home folder")
@@ -76,7 +79,7 @@ def _open(path: Path) -> Container:
 
 
 class _Lenders:
-    """The other entries of an entry's model."""
+    """The other entries of the same model, from which an entry may borrow weights."""
 
     def __init__(self, borrower: Path) -> None:
         self._borrower, self._used = borrower, set[Path]()
@@ -108,7 +111,7 @@ class _Lenders:
         raise Damaged
 
     def note_use(self) -> None:
-        """Of the borrower and then of its lenders, so that those are evicted after it."""
+        """Mark the borrower as used just now, and then its lenders, so that those are evicted after it."""
         for path in self._borrower, *self._used:
             with suppress(OSError):
                 os.utime(path, ns=(time.time_ns(),) * 2)
@@ -179,7 +182,7 @@ def _files() -> list[tuple[Path, os.stat_result]]:
 
 
 def _evict(room: int) -> None:
-    """A process that has an entry mapped keeps it, even once it is unlinked."""
+    """Keep the most recently used files that fit in `room` bytes. A process that has an entry mapped keeps it."""
     for count, (path, status) in enumerate(_files()):
         is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
         if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
@@ -192,15 +195,15 @@ def _evict(room: int) -> None:
 class CacheEntry:
     path: Path
     name: str
-    """Of the model's file, or a word in brackets."""
+    """The name of the model's file, or a remark in brackets such as "(damaged)"."""
     inputs: tuple[str, ...]
     nbytes: int
     last_used: float
-    """As from `time.time`."""
+    """In seconds, as `time.time` counts them."""
 
 
 def entries() -> list[CacheEntry]:
-    """The most recently used first."""
+    """What the cache holds, the most recently used first."""
     listings = []
     for path, status in _files():
         try:

@@ -15,6 +15,7 @@ PAST, PRESENT = "past_key_values", "present"
 
 
 def usual_pairs(signature: Signature) -> dict[str, str]:
+    """What a stream carries by default: to each input `past_key_values.X` or `past.X`, the output `present.X`."""
     inputs = {port.name for port in signature.inputs}
     ends = [port.name.removeprefix(PRESENT) for port in signature.outputs if port.name.startswith(PRESENT)]
     pairs = {start + end: PRESENT + end for end in ends for start in (PAST, "past") if start + end in inputs}
@@ -40,7 +41,7 @@ def checked_pairs(signature: Signature, pairs: object) -> dict[str, str]:
 
 
 def growing_axes(signature: Signature, carry: Mapping[str, str]) -> dict[str, int]:
-    """Of the inputs that are carried from an output that continues them."""
+    """For each input that is carried from an output that continues it, the axis along which it grows."""
     ends = [
         (signature.inputs[each.input].name, signature.outputs[each.output].name, each) for each in signature.growths
     ]
@@ -48,6 +49,7 @@ def growing_axes(signature: Signature, carry: Mapping[str, str]) -> dict[str, in
 
 
 def batch_axis(port: Port, growing: int | None) -> int | None:
+    """The axis that is taken for the batch: the first open one that does not grow, or 0 if the rank is unknown."""
     return next((axis for axis, _ in port.open_axes if axis != growing), None if port.ranked else 0)
 
 

@@ -18,7 +18,7 @@ from nnopt.runtime.workspace import Workspace
 
 
 def _protect(data: Array, *, readable: bool = False) -> None:
-    """Applies to the pages that lie wholly inside `data`."""
+    """Forbid writing, and unless `readable` also reading, in the pages that lie wholly inside `data`."""
     start = round_up(address_of(data), mmap.PAGESIZE)
     length = (address_of(data) + data.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0:
@@ -26,6 +26,7 @@ def _protect(data: Array, *, readable: bool = False) -> None:
 
 
 def _place(nbytes: int, at_end: bool, alignment: int, contents: Array | None = None) -> Array:
+    """Bytes between two guard pages, touching the second if `at_end`. With `contents` they are read-only."""
     inner = round_up(nbytes, mmap.PAGESIZE)
     region = allocate(inner + 2 * FENCE_BYTES)
     pages = region[FENCE_BYTES:-FENCE_BYTES]
@@ -53,7 +54,7 @@ def copy_weight(data: Array, at_end: bool) -> Array:
 
 
 def arena(nbytes: int, gaps: Iterable[int]) -> Array:
-    """Starts on a page, so a gap at a multiple of FENCE_BYTES is protected in full."""
+    """Working memory with a guard at each of the `gaps`. It starts on a page, so each gap is protected in full."""
     data = _place(nbytes, False, ALIGNMENT)
     for offset in gaps:
         _protect(data[offset : offset + FENCE_BYTES])
@@ -67,7 +68,7 @@ def region(nbytes: int, at_end: bool) -> Array:
 
 @contextmanager
 def lending(memory: Sequence[Array], workspace: Workspace) -> Iterator[None]:
-    """The workspace's first regions are these, which are large enough and which it must not free."""
+    """Have the workspace use `memory` as its first regions. Those must be large enough, and it never frees them."""
     for own, lent in zip(workspace.regions, memory):
         own.start, own.capacity = address_of(lent), lent.size
     try:

@@ -5,25 +5,32 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.growth import Room
+from nnopt.core.shapes.growth import Growth, Room
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import require_memory
 from nnopt.runtime.executable import Call, Executable, Placed
 from nnopt.runtime.memory import address_of, allocate, release, start_of
 
 Names = tuple[str, ...]
+"""The names of the inputs that grow together, by which a stream knows their group."""
 
 
 class Growing:
-    """Tensors of one length, each at the start of a buffer of one capacity along its axis."""
+    """A group of tensors that grow together, such as a decoder's keys and values.
+
+    Each lies at the start of a buffer that has `capacity` positions along its growing axis, of which `length` are in
+    use.
+    """
 
     def __init__(self, like: Mapping[str, Array], axes: Mapping[str, int], capacity: int) -> None:
-        """Empty ones. They share a region, so that it can lie on huge pages."""
+        """Make empty buffers for tensors `like` these. They share a region, so that it can lie on huge pages."""
         self.axes, self.capacity, self.length = axes, capacity, 0
         shapes = [(*x.shape[: axes[name]], capacity, *x.shape[axes[name] + 1 :]) for name, x in like.items()]
         sizes = [prod(shape) * x.itemsize for shape, x in zip(shapes, like.values())]
@@ -64,43 +71,62 @@ class Growing:
         vars(self).update(vars(larger))
 
 
+class _Places(NamedTuple):
+    """Where the tensors of one group appear in a call's table of shapes and in its table of buffers."""
+
+    dims: Array
+    """The words of all their dimensions in the table of shapes."""
+    lengths: Array
+    """Those among them that hold the axis that grows."""
+    inputs: Array
+    outputs: Array
+    """The words of the inputs' and the outputs' addresses in the table of buffers."""
+
+
+def _places_of(growths: Sequence[Growth], signature: Signature, offsets: Sequence[int]) -> _Places:
+    """`offsets` says where each input's shape starts in the table of shapes."""
+    return _Places(
+        np.array([offsets[g.input] + axis for g in growths for axis in range(len(signature.inputs[g.input].shape))]),
+        np.array([offsets[g.input] + g.axis for g in growths]),
+        np.array([g.input for g in growths]),
+        np.array([len(signature.arguments) + signature.early.index(g.output) for g in growths]),
+    )
+
+
 class Wiring:
     """The places of a stream's tensors in the tables of one version. A step then costs no Python for each of them."""
 
     def __init__(self, version: Executable, carry: Mapping[str, str]) -> None:
         self.version, signature = version, version.signature
         self.rooms: dict[Names, Room] = {}
-        """Those whose growths are all carried, by the names of their inputs."""
-        self._places: dict[Names, tuple[Array, ...]] = {}
+        """The rooms in which the stream carries every tensor. Only those grow in place."""
+        self._places: dict[Names, _Places] = {}
         *offsets, self._words = accumulate((len(port.shape) for port in signature.inputs), initial=0)
         for room, growths in signature.members.items():
             names = tuple(signature.inputs[growth.input].name for growth in growths)
             if all(carry.get(name) == signature.outputs[growth.output].name for name, growth in zip(names, growths)):
-                shapes = [
-                    offsets[g.input] + axis for g in growths for axis in range(len(signature.inputs[g.input].shape))
-                ]
-                lengths = [offsets[growth.input] + growth.axis for growth in growths]
-                outputs = [len(signature.arguments) + signature.early.index(growth.output) for growth in growths]
-                self.rooms[names] = room
-                self._places[names] = tuple(map(np.array, (shapes, lengths, [g.input for g in growths], outputs)))
+                self.rooms[names], self._places[names] = room, _places_of(growths, signature, offsets)
         placed = {growth for room in self.rooms.values() for growth in signature.members[room]}
         inputs, self._placed = {growth.input for growth in placed}, frozenset(growth.output for growth in placed)
         self.inputs = [
             (port, offset) for i, (port, offset) in enumerate(zip(signature.inputs, offsets)) if i not in inputs
         ]
-        """The other inputs, each with where its shape starts."""
+        """The inputs that do not grow in place, each with where its shape starts in the table of shapes."""
         self.outputs = [position for position in range(len(signature.outputs)) if position not in self._placed]
-        taken = {int(word) for places in self._places.values() for word in chain(*places[2:])}
+        """The positions of the outputs that do not grow in place."""
+        taken = {int(word) for places in self._places.values() for word in chain(places.inputs, places.outputs)}
         self._pointers = len(signature.arguments) + len(signature.early)
         self._free = [word for word in range(self._pointers) if word not in taken]
 
     def plan(self, arrays: Sequence[Array], old: Mapping[Names, Growing], new: Mapping[Names, Growing]) -> Call | None:
-        """The call, if the version admits it. The `arrays` are the other inputs, and `new` may be the same as `old`."""
+        """The call that reads the `old` groups and writes the `new`, or None if the version does not admit it.
+
+        The `arrays` are the inputs that do not grow in place. Where a group is in both, only its new positions are
+        written.
+        """
         signature = self.version.signature
-        shapes, pointers = (
-            np.zeros(self._words + 3 * len(signature.members), np.int64),
-            np.zeros(self._pointers, np.int64),
-        )
+        shapes = np.zeros(self._words + 3 * len(signature.members), np.int64)  # each room's three symbols come last
+        pointers = np.zeros(self._pointers, np.int64)
         for (port, offset), array in zip(self.inputs, arrays):
             fixed = signature.fixed.get(port.name)
             if array.ndim != len(port.shape) or (fixed is not None and fixed.tobytes() != array.tobytes()):

@@ -29,6 +29,7 @@ def address_of(array: Array) -> int:
 
 
 def start_of(array: Array, axis: int, length: int) -> Array:
+    """A view of the first `length` positions along an axis."""
     return array[(slice(None),) * axis + (slice(length),)]
 
 

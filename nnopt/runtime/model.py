@@ -38,7 +38,7 @@ class Compiler(Protocol):
         """The inputs that are constants unless they are fed."""
 
     def feeding(self, fed: Counts) -> "Compiler":
-        """For calls that feed these of them, and that give sequences and optionals with so many tensors."""
+        """A compiler for the calls that feed these defaults, sequences and optionals, each with so many tensors."""
 
     def first(self, store: WeightStore) -> Image | Signature:
         """The version for the declared shapes, or only those shapes if it takes a call to tell more."""
@@ -60,9 +60,10 @@ class Model:
         self._store, self._dice = WeightStore(), Dice()
         self._declared: Signature | None = None
         self._expected: tuple[tuple[str, DType], ...] = ()
-        # These three are replaced whole, so that calls need no lock.
+        # The next four are replaced whole when a version or a variant is added, so that calls need no lock.
         self._versions: tuple[Executable, ...] = ()
         self._by_value: tuple[int, ...] = ()
+        """The positions of the inputs whose values some version was compiled for."""
         self._calls: dict[Hashable, Call] = {}
         self._variants: dict[Hashable, Model] = {}
         self._refusals: deque[tuple[Hashable, str]] = deque(maxlen=_MAX_REFUSALS)
@@ -149,6 +150,7 @@ class Model:
         return f"<nnopt.Model ({inputs}) -> ({outputs})>"
 
     def _start(self) -> Signature:
+        """The model's declared signature. The first call compiles or loads the first version."""
         if self._declared is not None:
             return self._declared
         with apart_from_caller(), self._compiling:
@@ -160,9 +162,10 @@ class Model:
             return self._declared
 
     def _variant(self, feeds: Mapping[str, object]) -> "Model | None":
-        """A model of its own serves the calls that override defaults, so that all others keep them as constants.
+        """The model that serves these feeds in the place of this one, or None if this one does.
 
-        So does one for each length of the sequences, and each state of the optionals, that are given.
+        Calls that override defaults get a model of their own, so that all others keep the defaults as constants. So
+        does each length of the sequences, and each state of the optionals, that are given.
         """
         declared = self._start()
         is_open = any(port.kind != "tensor" for port in declared.inputs)
@@ -170,18 +173,20 @@ class Model:
             return None
         counts = declared.interface.counts(feeds) if is_open else {}
         names = frozenset(feeds).difference(port.name for port in declared.inputs)
-        if (variant := self._variants.get(frozenset({**dict.fromkeys(names, 1), **counts}.items()))) is None:
-            with apart_from_caller(), self._compiling:
-                if not (fed := {**dict.fromkeys(names and names & self._compiler.defaults, 1), **counts}):
-                    return None
-                key = frozenset(fed.items())
-                variant = self._variants.get(key) or Model(self._compiler.feeding(fed), lazily=True)
-                variant._store, variant._dice = self._store, self._dice
-                self._variants = dict([*self._variants.items(), (key, variant)][-MAX_VERSIONS:])
+        if variant := self._variants.get(frozenset({**dict.fromkeys(names, 1), **counts}.items())):
+            return variant
+        with apart_from_caller(), self._compiling:
+            overridden = names & self._compiler.defaults if names else names  # finding the defaults reads the source
+            if not (fed := {**dict.fromkeys(overridden, 1), **counts}):
+                return None
+            key = frozenset(fed.items())
+            variant = self._variants.get(key) or Model(self._compiler.feeding(fed), lazily=True)
+            variant._store, variant._dice = self._store, self._dice
+            self._variants = dict([*self._variants.items(), (key, variant)][-MAX_VERSIONS:])
         return variant
 
     def _ready(self, feeds: Mapping[str, object]) -> list[Array] | None:
-        """The short way for the usual call, whose inputs need no conversion."""
+        """The inputs in order, if they are all there and need no conversion, as in most calls; otherwise None."""
         if type(feeds) is not dict or len(feeds) != len(self._expected):
             return None
         arrays = []
@@ -193,7 +198,7 @@ class Model:
         return arrays
 
     def _key(self, arrays: list[Array]) -> Hashable:
-        """All that decides which version runs."""
+        """All that decides which version runs: every shape, and the values that a version was compiled for."""
         key: list[Hashable] = []
         for array in arrays:
             key.append(array.shape)
@@ -202,6 +207,7 @@ class Model:
         return tuple(key)
 
     def _bind(self, arrays: list[Array], *, in_every_branch: bool = False) -> Call:
+        """Find or compile a version for these inputs, and remember the call for the next ones like them."""
         calls = self._calls
         call = self._find(arrays, in_every_branch) or self._compile(arrays)
         if len(calls) >= _MAX_CALLS:
@@ -253,7 +259,7 @@ def tensors_of(model: Model, feeds: Mapping[str, object]) -> list[tuple[str, Arr
 
 
 def _summary(arrays: list[Array]) -> Hashable:
-    """Shapes and values both, since either may be why a call was refused."""
+    """A key for a refused call. It covers shapes and values both, since either may be the reason."""
     return tuple((array.shape, hash(array.tobytes())) for array in arrays)
 
 

@@ -45,16 +45,17 @@ class Stream:
         self._axes = carrying.growing_axes(signature, self._carry)
         self._groups: dict[Names, Growing] = {}
         self._spare: dict[Names, Growing] = {}
+        """Groups that are no longer in use, whose buffers may serve again."""
         self.reset()
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        """Those that `run` needs."""
+        """The inputs that `run` needs."""
         return tuple(port for port in self._model.inputs if port.name not in (*self._carry, *self._untouched))
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        """Those that `run` gives."""
+        """The outputs that `run` gives."""
         return tuple(port for port in self._model.outputs if port.name not in self._receivers)
 
     @property
@@ -80,23 +81,26 @@ class Stream:
             self._spare, self._groups = {**self._spare, **self._groups}, {}
             self._arrays: dict[str, Array] = given
             self._wiring: Wiring | None = None
-            """That of the last step, for as long as the groups are the ones that it wants."""
+            """The wiring of the last step, which is kept for as long as the groups fit it."""
             self._rewritten: set[str] = set()
-            """The inputs whose earlier values are lost."""
+            """The inputs that a step has replaced whole, so that `truncate` cannot bring their earlier values back."""
             self._common: Array | None = None
-            """How many positions each two rows share, or -1 if they may differ even where no step writes."""
+            """For each two rows of the batch, how many first positions are equal, which `select` need not copy.
+
+            It is -1 if they may differ even in the tensors that do not grow.
+            """
 
     def run(self, feeds: Mapping[str, object]) -> list[Any]:
         """One step. It takes the inputs that are not carried, and gives the outputs that are not."""
         if carried := self._carry.keys() & _mapping(feeds).keys():
             raise Error(f"the stream carries the input '{min(carried)}'; give its first value to reset")
         with self._lock:
-            before = self._arrays, self._groups, self._wiring
+            arrays, is_first = self._arrays, self._wiring is None and not self._groups
             try:
                 return self._run(feeds)
             except BaseException:
-                if before[2] is None and not before[1]:  # the first values were made to fit this call
-                    self._arrays, self._groups, self._wiring = before
+                if is_first:  # the first values were made to fit this call, and may not fit the next
+                    self._arrays, self._groups, self._wiring = arrays, {}, None
                 raise
 
     def truncate(self, length: int) -> None:
@@ -144,7 +148,11 @@ class Stream:
         return {*(group.length for group in self._groups.values()), *others}
 
     def _run(self, feeds: Mapping[str, object]) -> list[Any]:
-        """Most steps run on the version and the buffers of the last."""
+        """Run a step in place, on the version and the buffers of the last step if they admit it.
+
+        That fails if the step breaks the guard of a branch, or keeps only a part of what the buffers hold. It is then
+        run again, on a version that admits it in every branch, and into other buffers.
+        """
         call, arrays = self._plan(feeds) or self._rewire(feeds, in_every_branch=False)
         with suppress(Error):  # it may meet the guard of a branch, or keep only a part of what is in place
             return self._advance(call, arrays, self._groups)
@@ -155,7 +163,10 @@ class Stream:
         return self._advance(self._wiring.plan(arrays, self._groups, others) or call, arrays, others)
 
     def _plan(self, feeds: Mapping[str, object]) -> tuple[Call, list[Array]] | None:
-        """The call with its other inputs, if the version at hand admits it. Buffers that it outgrows are replaced."""
+        """The call and the inputs that do not grow in place, or None if the last step's version does not admit them.
+
+        Buffers that the step would outgrow are replaced by larger ones.
+        """
         if (wiring := self._wiring) is None:
             return None
         given = {**self._arrays, **wiring.version.signature.interface.flattened(feeds)}
@@ -172,6 +183,7 @@ class Stream:
         return call, arrays
 
     def _empty(self, like: Mapping[str, Array], length: int) -> Growing:
+        """A group with room for `length` positions of tensors `like` these, in spare buffers if those will do."""
         if (spare := self._spare.pop(tuple(like), None)) is not None and spare.has_room_for(like, length):
             return spare
         del spare  # so that its memory goes first
@@ -196,9 +208,8 @@ class Stream:
         groups = {}
         for names, room in wiring.rooms.items():
             own, needed = {name: tensors.pop(name) for name in names}, dims.evaluate(room.capacity, call.sizes)
-            groups[names] = self._groups.get(names) or self._empty(
-                own, max(needed, dims.evaluate(room.held, call.sizes))
-            ).fill(own)
+            length = max(needed, dims.evaluate(room.held, call.sizes))
+            groups[names] = self._groups.get(names) or self._empty(own, length).fill(own)
         self._arrays = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
         self._groups, self._wiring = groups, wiring
         planned = self._plan(feeds)
@@ -206,6 +217,7 @@ class Stream:
         return planned
 
     def _advance(self, call: Call, inputs: list[Array], groups: dict[Names, Growing]) -> list[Any]:
+        """Run the call, which writes into `groups`. Keep the carried outputs, and give the others."""
         assert self._wiring is not None
         wiring, signature = self._wiring, self._wiring.version.signature
         outputs = call.run(inputs, computed=(sizes := call.sizes))
@@ -222,9 +234,13 @@ class Stream:
         return [result for port, result in results if port.name not in self._receivers]
 
     def _replace(self, name: str, new: Array, *, is_late: bool) -> None:
-        """A merged decoder gives an encoder's keys in its first step, and later a tensor with no rows instead."""
+        """Carry an output that does not grow in place to the input `name`.
+
+        A merged decoder gives an encoder's keys in its first step, and later a tensor with no rows instead. That is
+        ignored, so that the keys stay.
+        """
         old, batch = self._arrays[name], self._ports[name].shape[:1]
-        if new.shape[:1] == (0,) != old.shape[:1] and self._is_batch(batch):
+        if new.shape[:1] == (0,) and old.shape[:1] != (0,) and self._is_batch(batch):
             return
         self._arrays[name] = new
         if name not in self._axes and (old.size or not is_late):
@@ -233,6 +249,7 @@ class Stream:
             self._common = None
 
     def _is_batch(self, size: dims.Shape) -> bool:
+        """Whether this dimension is open, and is also the first one of an input that is not carried."""
         others = (port for name, port in self._ports.items() if name not in self._carry)
         return not dims.is_static(size) and any(port.shape[:1] == size for port in others)
 
@@ -254,7 +271,7 @@ def _checked_rows(rows: Any, count: int) -> Array:
 
 
 def _move_rows(tensor: Array, axis: int, growing: int | None, sources: Array, common: Array) -> None:
-    """In place. Of a row that shares its start with its source, only the rest is copied."""
+    """Overwrite each row of the batch with its source, but for the first positions that both have in `common`."""
 
     def part(row: int, start: int) -> Array:
         index = {axis: slice(row, row + 1), growing: slice(max(start, 0), None)}

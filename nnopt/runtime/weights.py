@@ -27,7 +27,10 @@ class WeightStore:
         return known if known is data or _equal(known, data) else data
 
     def pack(self, weights: list[Weight]) -> tuple[Array, ...]:
-        """Empties `weights` as it goes, so that each one's source can be freed as soon as it is packed."""
+        """Write the weights into one new region, and give the bytes of each.
+
+        The list is emptied on the way, so that each weight's source can be freed as soon as it is packed.
+        """
         total = sum(round_up(weight.nbytes, ALIGNMENT) for weight in weights)
         require_memory(total, "the packed weights")
         region, end = allocate(total), 0

@@ -49,7 +49,7 @@ def opened(source: Any) -> Opened:
 
 
 def _contents_of(file: IO[bytes]) -> bytes:
-    """From its position to its end."""
+    """The bytes of a file object, from its position to its end."""
     if isinstance(file, io.TextIOBase):
         raise Error('a model is read as bytes; open the file with "rb"')
     try:

@@ -28,10 +28,10 @@ def read_module(
     fed: Counts | None = None,
     outputs: Sequence[str] | None = None,
 ) -> ModuleOp:
-    """`shapes` pins inputs. With an `example`, the module is one that code for that call can be compiled from.
+    """A new module of the source, with the inputs in `shapes` pinned, that admits the call `example` if one is given.
 
     `fed` counts the tensors of the inputs whose defaults are overridden, and of the sequences and optionals. A lowered
-    module can no longer be specialised, and is given as it is.
+    module can no longer be specialised, so it meets neither the shapes nor the example here.
     """
     source = opened(source)
     if is_traced(source):
@@ -74,7 +74,7 @@ def read_for_call(source: Any, feeds: Mapping[str, object]) -> ModuleOp:
 
 
 def _read_or_declare(source: Any, fed: Counts | None) -> tuple[ModuleOp | None, Signature]:
-    """Without a module, if it takes a call to make one."""
+    """The module and its signature, or None and the declared signature if the import needs an example of a call."""
     try:
         module = read_module(source, {}, fed=fed)
     except NeedsExample as need:
@@ -110,7 +110,7 @@ def verify(module: ModuleOp, problem: str) -> None:
 
 
 def _specialise(module: ModuleOp, shapes: Shapes, example: Mapping[str, Array] | None) -> None:
-    """Text cannot be imported again under other assumptions, so an example can only be refused."""
+    """Pin the shapes of a module. It cannot be imported again, so an example that it does not admit is an error."""
     if not shapes and example is None:
         return
     signature = nn.signature_of(nn.entry_of(module))

@@ -32,10 +32,10 @@ class Snapshot(Protocol):
     is_on_disk: bool = False
 
     def digest(self) -> str | None:
-        """Of the content and any external data; None if there is no telling."""
+        """A hash of the model and its external data, or None if it has none and so cannot be cached."""
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
-        """ONNX or MLIR text, and external data by location."""
+        """What a pickle holds: the model as ONNX or as MLIR text, and its external data by location."""
 
 
 def take_snapshot(given: object) -> Snapshot:
@@ -98,7 +98,7 @@ class _HugeProto(Snapshot):
 
 
 class _HashedText(io.StringIO):
-    """Keeps none of the text, which is twice the size of the weights."""
+    """A text stream that only hashes what is written, since a module's text is twice the size of its weights."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -138,5 +138,5 @@ class _Traced(Snapshot):
         return None
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
-        """As nn text, which needs no PyTorch, and keeps the assumptions that suited the traced call."""
+        """The program as nn text, which needs no PyTorch, and keeps the assumptions that suited the traced call."""
         return _Module(self.source.read({}, None)).contents()

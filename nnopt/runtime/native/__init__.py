@@ -12,7 +12,7 @@ _SYSTEMS = {"linux": ("posix", "linux"), "macos": ("posix", "macos"), "windows":
 
 
 def native_ir(target: Target, *more: str) -> str:
-    """`more` names other files of this folder."""
+    """The pool, the regions and their primitives for one target, followed by the `more` files of this folder."""
     cpu = "x86" if target.is_x86 else "arm" if target.is_arm else "other_cpu"
     names = "pool", "regions", cpu, *_SYSTEMS[target.system], *more
     return "\n".join(Path(__file__).with_name(f"{name}.ll").read_text("utf-8") for name in names)

@@ -48,7 +48,10 @@ def _body(blobs: Blobs) -> Iterator[bytes | memoryview]:
 
 
 class Container:
-    """Its header and its length are checked at once. Its blobs count only after `check`, and stay where they lie."""
+    """A file's header and its blobs, which are views of `data`.
+
+    The header and the file's length are checked at once, but the blobs must not be used before `check`.
+    """
 
     def __init__(self, data: Array) -> None:
         self.header, end = _read_header(data)
@@ -61,13 +64,13 @@ class Container:
             raise Damaged(f"the file is {state}: it has {data.size:,} bytes, and was written with {end:,}")
 
     def check(self) -> None:
-        """It releases the GIL."""
+        """Compare the blobs with their checksum. Other threads can run meanwhile, since it releases the GIL."""
         if xxh3_128_hexdigest(self._body.data) != self.header["checksum"]:
             raise Damaged("the file is damaged: its code or its weights do not match their checksum")
 
 
 def _read_header(data: Array) -> tuple[dict[str, Any], int]:
-    """It gives where the header ends, too."""
+    """The header, and the offset at which it ends."""
     start = data[: _START.size].tobytes()
     _, format, length = _START.unpack(start.ljust(_START.size, b"\0"))
     if data.size < (end := _HEADER_START + length):

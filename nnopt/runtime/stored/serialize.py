@@ -37,7 +37,7 @@ def read_signature(data: dict[str, Any]) -> Signature:
     known: dict[str, Dim] = {}
 
     def dim(data: object) -> Dim:
-        """A decoder has the same few formulas for each of its layers."""
+        """Each formula is read only once, since a decoder has the same few in each of its layers."""
         return known[key] if (key := repr(data)) in known else known.setdefault(key, from_data(data))
 
     def port(name: str, dtype: str, shape: list[object], ranked: bool, kind: str) -> Port:

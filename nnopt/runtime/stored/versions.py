@@ -18,6 +18,7 @@ Version = Image | Signature
 
 
 def write_versions(versions: Sequence[Version]) -> tuple[list[dict[str, object]], Blobs]:
+    """The description of each version for the header, and the blobs that those name."""
     blobs: dict[str, bytes | memoryview] = {}
 
     def name_of(blob: bytes | memoryview) -> str:
@@ -40,6 +41,7 @@ def write_versions(versions: Sequence[Version]) -> tuple[list[dict[str, object]]
 
 
 def read_version(data: dict[str, Any], blob: Callable[[str], Array], store: WeightStore) -> Version:
+    """The version that `data` describes. `blob` gives the bytes for a name."""
     signature = serialize.read_signature(data["signature"])
     if "program" not in data:
         return signature
