@@ -51,7 +51,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """It takes the options of `nnopt.compile`, with the cache off by default, and ignores others."""
+        """Compile a model. Of `nnopt.compile`'s options it takes shapes, threads, settings, passes and cache.
+
+        The cache is off by default, and any other option is ignored.
+        """
         if not cls.supports_device(device):
             raise nnopt.Error(f"the device is {device!r}, but only CPU is supported")
         options = {name: kwargs[name] for name in ("shapes", "threads", "settings", "passes") if name in kwargs}
@@ -65,7 +68,7 @@ class Backend(base.Backend):
     def run_node(
         cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """At `opset_version`, or else the newest. The outputs' types are inferred, so `outputs_info` is not needed."""
+        """Run one node at `opset_version`, or else at the newest opset. It has no need of `outputs_info`."""
         feeds = {name: np.asarray(x) for name, x in _named([name for name in node.input if name], inputs).items()}
         infos = [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def _at(address: int, shape: Sequence[int], element_type: Any) -> Array:
+    """An array over the caller's memory at this address."""
     dtype = dtype_of(element_type)
     if not (nbytes := prod(shape) * dtype.itemsize):
         return np.empty(shape, dtype)
@@ -35,7 +36,7 @@ class IOBinding:
         self._session = session
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue | None] = {}
-        """None where each call makes the array."""
+        """The buffer of each bound output, or None if each call is to make a new array."""
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -92,7 +93,7 @@ class IOBinding:
         """The CPU has nothing to wait for."""
 
     def _keep(self, results: list[Any]) -> None:
-        """Bound buffers are written only after the call, so an output may lie over an input."""
+        """Copy a call's results into the bound buffers. That happens after the call, so one may lie over an input."""
         for (name, target), result in zip(self._outputs.items(), results):
             if target is not None and (wanted := _described(target._value)) != (actual := _described(result)):
                 raise RuntimeError(f"output '{name}' is {actual}, but its buffer is {wanted}")

@@ -28,7 +28,7 @@ def dtype_named(element: str) -> DType:
 
 
 def dtype_of(element_type: Any) -> DType:
-    """Of NumPy's type, or of ONNX's code for one."""
+    """The dtype for a NumPy type, or for ONNX's code of an element type."""
     return dtype_named(ELEMENT_TYPES[element_type]) if isinstance(element_type, int) else np.dtype(element_type)
 
 
@@ -67,7 +67,7 @@ class NodeArg:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape!r})"
 
     def _accept(self, value: Any) -> Any:
-        """An array must have the declared dtype, while a list is converted to it."""
+        """Check a value for this input. An array must have the declared dtype, while a list is converted to it."""
         if value is None and self._is_optional:
             return None
         if self._is_sequence:

@@ -41,7 +41,7 @@ class _Options:
     _entries: dict[str, str] = field(default_factory=dict)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A value must have the type of the default."""
+        """Refuse a value that does not have the type of the option's default."""
         if (kind := type(getattr(self, name, value))) is int:
             value = operator.index(value)
         elif kind is bool and value in (True, False):
@@ -67,7 +67,7 @@ _BEYOND_US = {
     "session.load_model_format": "ORT",
     "session.save_model_format": "ORT",
 }
-"""The entries that change what the caller gets, each with the value that does so."""
+"""The entries that are refused, each with the value that asks for something nnopt cannot give."""
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 

@@ -1,4 +1,4 @@
-"""InferenceSession."""
+"""InferenceSession: a compiled model behind ONNX Runtime's methods, checks and exceptions."""
 
 from __future__ import annotations
 
@@ -157,7 +157,10 @@ class InferenceSession:
         """There is no other provider to fall back on."""
 
     def end_profiling(self) -> str:
-        """The file with the time of each call, or an empty name. `nnopt profile` times the kernels."""
+        """Write the time of each call to a file and give its name, or an empty one if profiling is off.
+
+        The command `nnopt profile` times the kernels.
+        """
         profile, self._profile = self._profile, None
         return profile.write() if profile else ""
 
@@ -174,7 +177,10 @@ class InferenceSession:
             raise InvalidArgument(f"unknown output {name!r}{suggestion(str(name), self._positions)}") from None
 
     def _is_plain(self, feeds: Mapping[str, Any]) -> bool:
-        """Whether the model itself would refuse all that is wrong with them. It would convert another dtype."""
+        """Whether the feeds can skip `_accept`, because the model itself refuses all that could be wrong with them.
+
+        That takes arrays of the declared dtypes, since the model would convert others where ONNX Runtime refuses them.
+        """
         if self._is_strict or len(feeds) != len(self._inputs):
             return False
         for each in self._inputs:
@@ -195,7 +201,7 @@ class InferenceSession:
 
 
 class _Profile:
-    """In the format of Chrome's tracing."""
+    """The time of each call, as events in the format of Chrome's tracing."""
 
     def __init__(self, prefix: str) -> None:
         self.file = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"

@@ -18,7 +18,7 @@ def require_cpu(device_type: str) -> None:
 
 
 class OrtValue:
-    """It shares the memory of the array that it was made from. An output may also be a sequence, or nothing."""
+    """An array, whose memory it shares. As an output it may also hold a sequence, or nothing."""
 
     def __init__(self, value: Any) -> None:
         self._value = value

@@ -85,6 +85,7 @@ def _compile(subject: Subject, name: str, target: Target, example: Feeds | None)
 
 
 def assumptions_of(signature: Signature, declared: Signature) -> list[str]:
+    """In words, what compiled code requires of a call beyond what the model declares."""
     given = {port.name: port for port in declared.inputs}
     pinned = [
         f"{port.name} has the shape {list(port.shape)}"
@@ -104,7 +105,7 @@ def assumptions_of(signature: Signature, declared: Signature) -> list[str]:
 
 
 def _as_comparison(guard: Guard) -> str:
-    """`n >= 3`, for `n - 3 >= 0`."""
+    """A guard with its negative terms moved to the right, as `n >= 3` for `n - 3 >= 0`."""
     terms = dims.terms_of(guard.value)
     subtracted = dims.from_terms({monomial: -factor for monomial, factor in terms.items() if factor < 0})
     return f"{guard.value + subtracted} {guard.relation} {subtracted}"

@@ -38,9 +38,8 @@ class CallWriter:
             code.stack.append("%draws = alloca [2 x i64]")
             code.do("call void @throw(ptr %model, ptr %draws)", f"store ptr %draws, ptr {self._word(len(shapes))}")
         for word, position in enumerate(signature.early, len(signature.arguments)):
-            code.do(
-                f"store ptr {self._allocate(position, signature.buffer_shapes[1][position])}, ptr {self._word(word)}"
-            )
+            data = self._allocate(position, signature.buffer_shapes[1][position])
+            code.do(f"store ptr {data}, ptr {self._word(word)}")
         status = code.let(f"call i32 @launch(ptr %model, ptr %regions, ptr %buffers, ptr {sizes}, ptr %message)")
         is_done = code.let(f"icmp eq i32 {status}, 0")
         code.do(f"br i1 {is_done}, label %collect, label %failed", "failed:", f"ret i32 {status}", "collect:")
@@ -51,10 +50,12 @@ class CallWriter:
         return "\n".join([code.finish(header), *self.constants])
 
     def _field(self, tensors: str, position: int, field: int, axis: int | None = None) -> str:
+        """The address of a field of one `%Tensor` in an array of them."""
         inner = "" if axis is None else f", i64 {axis}"
         return self.code.let(f"getelementptr %Tensor, ptr {tensors}, i64 {position}, i32 {field}{inner}")
 
     def _word(self, number: int) -> str:
+        """The address of a word in the table of buffers."""
         return self.code.address("%buffers", 8 * number)
 
     def _symbol(self, value: str) -> Dim:
@@ -68,13 +69,14 @@ class CallWriter:
         return table
 
     def _require(self, condition: str, status: Status, text: str, values: Sequence[str] = ()) -> None:
+        """Unless the condition holds, write the message with the `values` in its fields, and return the status."""
         code, label = self.code, self.code.fresh("refused")
         code.do(f"br i1 {condition}, label %{label}.not, label %{label}", f"{label}:")
         code.do(f"call void @say(ptr %message, ptr {self.texts[text]}, ptr {self._table(values)}, ptr null)")
         code.do(f"ret i32 {status.value}", f"{label}.not:")
 
     def _read_input(self, position: int, port: Port) -> list[str]:
-        """Gives its sizes, and binds the symbols that are new."""
+        """Check an input's rank and give its sizes. Each symbol takes its value from the first size that has it."""
         code = self.code
         rank = code.let(f"load i64, ptr {self._field('%inputs', position, _RANK)}")
         text = f"input '{shown(port.name)}' has rank {value_field(0)}, expected shape {shown(list(port.shape))}"
@@ -88,7 +90,7 @@ class CallWriter:
         return shape
 
     def _check_sizes(self, shapes: Sequence[Sequence[str]]) -> None:
-        """The plan checks them too, but does not say what is wrong."""
+        """Check the sizes and the guards. The plan checks them too, but does not say what is wrong."""
         code = self.code
         for port, shape in zip(self.signature.inputs, shapes):
             fits = "true"
@@ -112,6 +114,7 @@ class CallWriter:
         return text, [self.code.symbols[name] for name in names]
 
     def _plan(self, shapes: Sequence[str]) -> str:
+        """Call the code's plan, bind the symbols that it works out, and give its table of sizes."""
         code, signature = self.code, self.signature
         words = len(signature.symbols) + 2 + sum(len(signature.outputs[i].shape) for i in signature.early)
         given, sizes = self._table([*shapes, *["0"] * 3 * len(signature.members)]), self._table(["0"] * words)

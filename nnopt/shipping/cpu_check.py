@@ -55,7 +55,7 @@ define internal i64 @saved_state() nounwind "target-cpu"="x86-64" "target-featur
 
 
 def cpu_check_ir(target: Target, texts: Texts, declarations: dict[str, None]) -> str:
-    """The function gives the text of a message, or null if the CPU will do."""
+    """The IR of `@cpu_lacks`, which returns the text of a message, or null if the CPU will do."""
     code = Code(declarations)
 
     def require(feature: str, type: str, word: str, bits: int) -> None:

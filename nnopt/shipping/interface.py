@@ -19,11 +19,15 @@ FUNCTIONS = {
     "input": ("ptr", "i32 %a", "port(ptr @input_ports, ptr @input_count, "),
     "output": ("ptr", "i32 %a", "port(ptr @output_ports, ptr @output_count, "),
 }
-"""Those of the header, each with its result, its parameters, and the start of its call into `interface.ll`."""
+"""The header's functions, each with its result, its parameters, and the start of its call into `interface.ll`."""
 
 
 def interface_ir(name: str, program: Program, mark: bytes, weight_bytes: int, offsets: Sequence[int]) -> str:
-    """The weights are `weight_bytes` zeros after the `mark`, and each has one of the `offsets` in them."""
+    """The IR that makes a library of a program.
+
+    In the place of the weights it has the `mark` and then `weight_bytes` zeros, which the caller replaces in the object
+    code. `offsets` says where each weight starts among those.
+    """
     texts, declarations = Texts(), {f"declare i64 @{ENTRY}(ptr, ptr, ptr, ptr, ptr)": None}
     rank, room = most_rank(program.signature), f"[{weight_bytes} x i8]"
     parts = [
@@ -39,7 +43,7 @@ def interface_ir(name: str, program: Program, mark: bytes, weight_bytes: int, of
         _table("weight_table", "ptr", (f"getelementptr (i8, ptr @weights, i64 {len(mark) + at})" for at in offsets)),
         *_constants(program, texts),
     ]
-    # They must be able to say that the CPU is the wrong one.
+    # These functions are compiled for the oldest CPU, so that they can report one that the model's code cannot run on.
     for_any_cpu = f' nounwind "target-cpu"="{program.target.baseline.cpu}" "target-features"="" {{'
     return "\n".join(["\n".join(parts).replace(" nounwind {", for_any_cpu), *texts.definitions, *declarations])
 

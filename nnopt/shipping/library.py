@@ -36,7 +36,7 @@ _MARK = b"\xff\x01the weights come next".ljust(ALIGNMENT, b"\xff")
 
 
 class Library:
-    """Making one refuses all that can be known before the compile."""
+    """A library that is about to be written. Its name and its linker are checked at once, before the compile."""
 
     def __init__(self, path: Path, target_name: str, target: Target) -> None:
         self.path, self.target_name, self.target = path, target_name, target
@@ -63,6 +63,7 @@ class Library:
         return [self.path, self.header]
 
     def _object(self, program: Program) -> Iterator[bytes | memoryview]:
+        """The object file in pieces, with the packed weights in the place of the zeros that follow `_MARK`."""
         weights = WeightStore().pack(list(program.weights))
         distinct = {id(weight): weight for weight in weights}
         *starts, total = accumulate((round_up(weight.size, ALIGNMENT) for weight in distinct.values()), initial=0)
@@ -108,7 +109,7 @@ def _prefix(stem: str) -> str:
 
 
 def _linker(target: Target) -> list[str]:
-    """A C compiler, which knows where the C library is. The variable CC names one."""
+    """The command that links: a C compiler, since that knows where the C library is. The variable CC may name one."""
     if target.platform == target_named().platform:
         usual = ["cc", "gcc", "clang"]
     else:

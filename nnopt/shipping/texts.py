@@ -6,15 +6,17 @@ MOST_FIELDS = 127
 
 
 def value_field(index: int) -> str:
+    """The mark in a message's text that stands for one of its numbers."""
     return f"\x01{chr(index + 1)}" if index < MOST_FIELDS else "..."
 
 
 def node_field(index: int) -> str:
+    """The mark in a message's text that stands for the name of one of its nodes."""
     return f"\x02{chr(index + 1)}" if index < MOST_FIELDS else "a node"
 
 
 def shown(thing: object) -> str:
-    """Names come from the model, and must not be taken for fields."""
+    """A name from the model as it goes into a message, with no character that could be taken for a field."""
     return printable(str(thing))
 
 

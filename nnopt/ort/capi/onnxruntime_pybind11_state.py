@@ -16,7 +16,7 @@ from nnopt.ort.session import *
 from nnopt.ort.values import *
 
 _FOR_TOOLS = ("quantize_", "get_all_op", "get_shape_inference_", "schemadef", "opkernel")
-"""How their names start. None of them runs a model."""
+"""How the names start that are taken from the real module. None of them runs a model."""
 
 
 @cache
