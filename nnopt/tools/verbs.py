@@ -221,8 +221,9 @@ def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> li
     words += ["--threads", subject.target.threads]
     settings = subject.settings if cause.kind == "rule" else Settings(optimize=False)
     words += [flag_of(f) for f in fields(Settings) if getattr(settings, f.name) is (not f.default)]
+    words += [f"--weights={settings.weights}"] if settings.weights else []
     words += [f"--disable-rule={name}" for name in settings.disabled_rules]
-    words += [f"--rules={file}" for file in options.rules if cause.kind == "rule"]
+    words += [f"--rules={file}" for file in options.rules]  # even a kernel may hold an op that such a file defines
     words += [] if options.tolerance is None else ["--tolerance", options.tolerance]
     return list(map(str, words))
 

@@ -1,11 +1,13 @@
 """`nnopt check` finds planted faults, and its reproducers show them again."""
 
+import json
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from tools.command_line import call, model_of, network, saved
+from tools.command_line import call, model_of, network, process, saved
 
 import nnopt
 from nnopt.dialects import nn
@@ -95,6 +97,33 @@ def test_a_wrong_kernel_is_named(monkeypatch):
     assert call(*reproduce[1:]).code == 0
 
 
+OWN_OP = f"""
+import sys
+sys.path.append({str(Path(__file__).parents[1])!r})
+
+import pytest
+from tools.test_check import plant
+
+import nnopt
+from nnopt.dialects import nn
+
+nnopt.onnx.op("com.microsoft.Twist")(lambda x: twist(x))
+twist = nn.Function("twist", 1, "f", expansion=lambda x: x * x + x)
+plant(pytest.MonkeyPatch(), lambda module: True)
+"""
+
+
+def test_the_reproducer_of_a_kernel_knows_the_users_ops():
+    """An op stays registered once it is defined, so each command gets a process of its own."""
+    Path("mine.py").write_text(OWN_OP)
+    saved(model_of("g (float[9] x) => (float[9] y) { a = com.microsoft.Twist(x)  y = Tanh(a) }"), "t.onnx")
+    first = subprocess.run(**process("cli", "check", "t.onnx", "--rules", "mine.py", "--json"), capture_output=True)
+    reproduce = json.loads(first.stdout)["reproduce"]
+    assert "nn.twist" in Path(reproduce[2]).read_text()
+    again = subprocess.run(**process("cli", *reproduce[1:]), capture_output=True)
+    assert (again.returncode, again.stderr) == (3, b"")
+
+
 def test_a_fault_that_needs_its_neighbour_keeps_it(monkeypatch):
     plant(monkeypatch, lambda module: len(computing_ops(module)) > 1)
     assert ops_of(call("check", "m.onnx", "--json").json["reproduce"]) == ["nn.kernel", "nn.kernel"]
@@ -175,3 +204,12 @@ def test_the_cost_of_narrow_weights_is_shown():
     )
     assert "With int8 weights" in call("check", "w.onnx", "--weights", "int8").out
     assert call("check", "w.onnx", "--weights", "int4", "--tolerance", "0.01").code == 3
+
+
+def test_the_reproducer_keeps_the_narrow_weights_that_missed_the_expected_values():
+    saved(model_of("g (float[n, 256] x) => (y) { y = MatMul(x, w) }", w=(256, 192)), "w.onnx")
+    call("run", "w.onnx", "-o", "y.npz")
+    result = call("check", "w.onnx", "--expect", "y.npz", "--weights", "int4", "--json").json
+    assert result["cause"]["name"] == "narrow_weights"
+    (cost,) = call(*result["reproduce"][1:], "--json").json["costs"]
+    assert cost["error"] == pytest.approx(result["outputs"][0]["error"], rel=0.01)
