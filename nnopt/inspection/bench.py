@@ -12,7 +12,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.progress import report_progress
 from nnopt.core.system.calls import peak_memory
-from nnopt.inspection.arrays import compare
+from nnopt.inspection.differences import compare
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.runtime.model import Model, tensors_of
@@ -20,7 +20,7 @@ from nnopt.sources.formats import is_built, is_mlir, opened
 
 FEWEST_RUNS = 5
 WARM_UP = 0.2
-"""As a share of the time to measure for."""
+"""How long to warm up, as a share of the time to measure for."""
 
 
 def run(subject: Subject, feeds: Feeds, *, cache: bool | None = None) -> dict[str, Array]:
@@ -33,11 +33,11 @@ def run(subject: Subject, feeds: Feeds, *, cache: bool | None = None) -> dict[st
 
 @dataclass(frozen=True)
 class Timing:
-    """Times are in seconds."""
+    """What one engine took to compile a model and to call it, in seconds."""
 
     engine: str
     compile: float
-    """From the file to a model that is ready to call, with no cache."""
+    """The time from the file to a model that is ready to call, with no cache."""
     runs: int
     min: float
     p50: float
@@ -54,13 +54,13 @@ class Benchmark:
     peak_bytes: int
     """The most that the process held while nnopt compiled and ran."""
     ratio: float | None = None
-    """Of nnopt's median to the peer's."""
+    """nnopt's median time divided by ONNX Runtime's."""
     difference: float | None = None
-    """From the peer's outputs, relative to their largest magnitude."""
+    """How far the outputs are from ONNX Runtime's, as a share of their largest magnitude."""
 
 
 def repeat(call: Callable[[], object], seconds: float, fewest: int = FEWEST_RUNS) -> list[float]:
-    """The time of each call, for about so long."""
+    """Calls a function for about so many seconds, at least `fewest` times, and gives the time of each call."""
     times: list[float] = []
     now = perf_counter()
     end = now + seconds
@@ -82,7 +82,10 @@ def _timing(engine: str, compile: float, call: Callable[[], object], seconds: fl
 def bench(
     subject: Subject, feeds: Feeds, *, seconds: float = 3.0, with_onnxruntime: bool = False, as_step: bool = False
 ) -> Benchmark:
-    """The engines take turns, since an idle one's threads may spin. Ours can run `as_step` of a stream."""
+    """Times nnopt, and then ONNX Runtime if asked. They never run together, since an idle engine's threads may spin.
+
+    With `as_step`, nnopt's call is one step of a stream, whose carried inputs are already in place.
+    """
     if with_onnxruntime:
         _require_onnxruntime(subject)
     report_progress("compiling")
@@ -103,7 +106,7 @@ def bench(
 
 
 def _step(model: Model, feeds: Mapping[str, object]) -> Callable[[], object]:
-    """The same step of a stream, again and again."""
+    """A function that runs one step of a stream and takes it back, so that it can be repeated."""
     stream = model.stream()
     own = {port.name: feeds[port.name] for port in stream.inputs}
     stream.reset({name: value for name, value in feeds.items() if name not in own})
@@ -117,7 +120,7 @@ def _step(model: Model, feeds: Mapping[str, object]) -> Callable[[], object]:
 
 
 def _numbers_in(outputs: list[Any]) -> Iterator[Array]:
-    """As either engine gives them: arrays, sequences, lists of maps, labels and empty optionals."""
+    """The arrays in either engine's outputs, which may be sequences, lists of maps, labels or empty optionals."""
     for output in outputs:
         if isinstance(output, list):
             is_maps = bool(output) and isinstance(output[0], dict)

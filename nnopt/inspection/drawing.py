@@ -22,7 +22,7 @@ _ATTEMPTS = 20_000
 def inputs_for(
     signature: Signature, shapes: Mapping[str, Sequence[int]], past: int | None, seed: int
 ) -> dict[str, Array]:
-    """For code without a graph, which does not say what its integers index. Those are 0, and masks are 1."""
+    """Draws inputs for code that has no graph to say what its integers index. So they are 0, and masks are 1."""
     signature.check_names(shapes)
     given = signature.sizes_in(shapes) | ({} if past is None else step_sizes(signature, past))
     limits = {port.name: 1 for port in signature.inputs if "mask" not in port.name.lower()}
@@ -31,7 +31,7 @@ def inputs_for(
 
 
 def step_sizes(signature: Signature, past: int) -> dict[str, int]:
-    """Those of a decoder that takes one token after so many."""
+    """The open sizes of a decoder's step, which takes one new token after `past` earlier ones."""
     if not signature.growths:
         raise Error("no output of this model continues an input, so it has no past")
     lengths: list[tuple[Dim, int]] = [
@@ -44,11 +44,12 @@ def step_sizes(signature: Signature, past: int) -> dict[str, int]:
 
 
 def with_past_in_use(feeds: Mapping[str, Array]) -> dict[str, Array]:
-    """A merged decoder has a flag for that."""
+    """Sets every boolean input, since a merged decoder has such a flag to say that it should use its past."""
     return {name: np.ones_like(array) if array.dtype == dtypes.BOOL else array for name, array in feeds.items()}
 
 
 def sizes_for(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
+    """Chooses a size for each symbol that is not `given`, such that all the guards hold."""
     usual: dict[str, int] = {}
     for port in signature.inputs:
         for axis, dim in enumerate(port.shape):
@@ -63,7 +64,7 @@ def sizes_for(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
 
 
 def _candidates(usual: Mapping[str, int]) -> Iterator[dict[str, int]]:
-    """The usual sizes, then others for one or two symbols, or for all that are not a batch's."""
+    """The sizes to try: the usual ones, then each other size for one symbol, two, or all but the batch's."""
     yield dict(usual)
     groups: list[Sequence[str]] = [[name for name in usual if usual[name] != BATCH], *([name] for name in usual)]
     groups += itertools.combinations(usual, 2)
@@ -73,6 +74,7 @@ def _candidates(usual: Mapping[str, int]) -> Iterator[dict[str, int]]:
 
 
 def draw(signature: Signature, sizes: Mapping[str, int], limits: Mapping[str, int], seed: int) -> dict[str, Array]:
+    """Draws each input at these sizes. An integer input that `limits` names stays below its limit."""
     random = np.random.default_rng(seed)
 
     def one(port: Port) -> Array:

@@ -19,6 +19,8 @@ from nnopt.inspection.subject import Feeds
 
 @dataclass(frozen=True)
 class Case:
+    """A module with the inputs of one call."""
+
     module: ModuleOp
     feeds: Feeds
 
@@ -47,7 +49,10 @@ def ancestors(values: Iterable[SSAValue], depth: int) -> set[nn.Op]:
 
 
 def excerpt(whole: Case, ops: Iterable[nn.Op]) -> Case:
-    """The outputs are the results that other ops use. Constants come along, and other operands become inputs."""
+    """Makes a model of some ops, with the inputs that they meet in the whole.
+
+    Its outputs are the results that other ops use. Constants come along, and other operands become inputs.
+    """
     function, chosen = nn.entry_of(whole.module), set(ops)
     signature = nn.signature_of(function)
     names: dict[SSAValue, str] = {argument: port.name for argument, port in zip(function.args, signature.inputs)}
@@ -90,6 +95,7 @@ def excerpt(whole: Case, ops: Iterable[nn.Op]) -> Case:
 
 
 def _values_of(whole: Case, wanted: Iterable[SSAValue]) -> dict[SSAValue, Array]:
+    """Runs the reference, and keeps the arrays of those wanted values that an op computes."""
     results = {value for value in wanted if isinstance(value, OpResult)}
     values: dict[SSAValue, Array] = {}
 

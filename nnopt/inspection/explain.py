@@ -28,7 +28,7 @@ _DEFINITION = re.compile(r'define [^@]*@"?([\w.]+)')
 
 @dataclass(frozen=True)
 class Span:
-    """The lines from `start` to before `end`, counted from 0."""
+    """The lines that came from some source nodes: from `start` to before `end`, counted from 0."""
 
     start: int
     end: int
@@ -46,9 +46,9 @@ class Listing:
 class Explanation:
     target: Target
     inputs: list[Port]
-    """With the sizes that were run."""
+    """The model's inputs, with the shapes that it was run on."""
     before: Flow | None
-    """None, like `after`, for a module that was already lowered."""
+    """The graph as it was read. Like `after`, it is None for a module that was already lowered."""
     after: Flow | None
     steps: list[Step]
     listings: list[Listing]
@@ -74,7 +74,8 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
 
     def record(name: str, module: ModuleOp) -> None:
         stage = stages.stage_of(module)
-        if stage.is_lowered and stage is not stages.LOOPS:  # which differs from the next only in its allocations
+        # The loops stage is left out, since it differs from the affine stage only in its allocations.
+        if stage.is_lowered and stage is not stages.LOOPS:
             listings.append(_listing(stage.name, module))
 
     report_progress("compiling")
@@ -95,7 +96,7 @@ class _LineCounter(io.StringIO):
 
 
 class _SpanPrinter(ExactPrinter):
-    """Notes the lines of each op that has sources. A kernel has those of all its calls."""
+    """Notes the lines of each op that has source nodes. A kernel's function has those of all its calls."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.text, self.spans = _LineCounter(), list[Span]()
@@ -120,7 +121,7 @@ def _listing(stage: str, module: ModuleOp) -> Listing:
 
 
 def _llvm_listing(text: str, profile: Profile) -> Listing:
-    """The functions of a kernel, its threads' tasks included, are named after it."""
+    """Ties LLVM functions to source nodes by name: a kernel's functions and tasks all start with its own."""
     sources: dict[str, dict[str, None]] = defaultdict(dict)
     for kernel in profile.kernels:
         sources[kernel.kernel].update(dict.fromkeys(kernel.sources))

@@ -27,7 +27,7 @@ _FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
 @dataclass(frozen=True)
 class Exported:
     before: Counter[str]
-    """The nodes of the main graph, by op."""
+    """How many nodes of each op the main graph had."""
     after: Counter[str]
     files: list[Path]
     undecided: tuple[str, ...]
@@ -77,6 +77,7 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
 
 @loaded_dice()
 def _agreement(subject: Subject, optimized: Source, feeds: Feeds) -> float:
+    """The largest error of the optimized model in the reference. It raises if that is more than rounding."""
     report_progress("running the reference")
     module = subject.module(feeds)
     after, before = (reference_outputs(read_for_call(source, feeds), feeds) for source in (optimized, module))

@@ -20,7 +20,7 @@ class Vertex:
     """The types of its constant operands, which as nodes would bury the flow of data."""
     sources: tuple[str, ...] = ()
     is_view: bool = False
-    """It computes nothing, and mostly runs no code."""
+    """Whether the op computes nothing, in which case it mostly runs no code."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def title_of(op: nn.Op) -> str:
 
 
 def flow_of(function: FuncOp, sizes: Mapping[str, int] | None = None) -> Flow:
-    """`sizes` are shown in place of their symbols."""
+    """The graph of a function. Types show the given `sizes` in place of their symbols."""
 
     def types_of(values: Iterable[SSAValue]) -> tuple[str, ...]:
         return tuple(str(nn.type_of(value).bound(sizes or {})) for value in values)

@@ -1,4 +1,4 @@
-"""Seeded random inputs that a model accepts, whose graph says which indices are in range."""
+"""Seeded random inputs that a model accepts. Its graph is read to find which indices are in range."""
 
 import itertools
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
 
 
 def step_inputs(subject: Subject, past: int, seed: int = 0) -> dict[str, Array]:
-    """Those of a decoder that takes one token after so many."""
+    """Random inputs for a decoder's step, which takes one new token after `past` earlier ones."""
     report_progress("reading the model")
     nn.require_nn_stage(module := _module_of(subject, seed), "measured by steps")
     signature, _ = with_growths(function := nn.entry_of(module))
@@ -58,6 +58,7 @@ def step_inputs(subject: Subject, past: int, seed: int = 0) -> dict[str, Array]:
 
 
 def _module_of(subject: Subject, seed: int) -> ModuleOp:
+    """Reads the model, with a random call as its example if it needs one. That call must not fix an input's values."""
     try:
         return read_module(subject.source, subject.shapes)
     except NeedsExample as need:

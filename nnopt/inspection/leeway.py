@@ -17,23 +17,23 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.progress import report_progress
 from nnopt.dialects import nn
-from nnopt.inspection.arrays import Difference, compare
+from nnopt.inspection.differences import Difference, compare
 from nnopt.inspection.subject import Feeds
 from nnopt.rewrite.sensitivity import END_THE_REACH
 
 LONG_SUM_ERROR, MARGIN = 1e-6, 4
-"""What another order does to a sum of a thousand float32 terms, and how much more than that is still no fault."""
+"""The error of a sum of a thousand float32 terms in another order, and how many times its effect is allowed."""
 
 
 def reference_outputs(module: ModuleOp, feeds: Feeds, observe: reference.Observer | None = None) -> list[Array]:
-    """As plain arrays, with labels as text."""
+    """The reference's outputs as plain arrays, with labels as text."""
     return nn.interface_of(nn.entry_of(module)).with_labels(reference.evaluate(module, feeds, observe))
 
 
 def compare_outputs(
     module: ModuleOp, feeds: Feeds, got: Sequence[Array], expected: Sequence[Array], tolerance: float | None = None
 ) -> list[Difference]:
-    """`expected` is what the reference gave. Without a `tolerance`, the usual one grows to the model's leeway."""
+    """Compares `got` with the reference's outputs. Without a `tolerance`, the usual one grows to the leeway."""
     names = [port.name for port in nn.signature_of(nn.entry_of(module)).outputs]
     differences = [compare(*each, tolerance) for each in zip(names, got, expected)]
     if tolerance is not None or all(difference.agrees for difference in differences):

@@ -38,9 +38,9 @@ class KernelTime:
     seconds: float
     share: float
     gflops: float
-    """Per second, counting the plain algorithm's operations."""
+    """Billions of operations per second, counting those of the plain algorithm."""
     gbytes: float
-    """Per second, counting each operand and result once."""
+    """Gigabytes per second, counting each operand and result once."""
     sources: tuple[str, ...]
 
 
@@ -62,7 +62,7 @@ class Profile:
     parameters: int | None
     """The elements of the model's constants; None for a module that was already lowered."""
     weight_bytes: int
-    """As the code holds them, packed."""
+    """The size of the weights as the code holds them, packed."""
     arena_bytes: int
     kernels: list[KernelTime]
     kinds: list[KindTime]
@@ -71,7 +71,7 @@ class Profile:
 
 
 def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0, as_step: bool = False) -> Profile:
-    """`as_step` of a stream, the outputs that continue an input grow in place."""
+    """Compiles a model and times its kernels. With `as_step`, a cache grows in place, as it does in a stream."""
     report_progress("compiling")
     module = subject.module(feeds)
     parameters = count_parameters(module)
@@ -81,6 +81,7 @@ def profile(subject: Subject, feeds: Feeds, *, seconds: float = 1.0, as_step: bo
 
 
 def measure_peak(target: Target, seconds: float) -> float:
+    """The GFLOP/s of a float32 product whose operands stay in the cache."""
     x = np.ones((240 * target.threads, 256), np.float32)
     rows = nn.Placeholder(Type(x.shape, x.dtype))
     module = nn.build_module([("x", rows)], [("y", nn.matmul(rows, np.tri(256, 192, dtype=np.float32)))])
@@ -100,7 +101,7 @@ def count_parameters(module: ModuleOp) -> int | None:
 def measure(
     program: Program, feeds: Feeds, parameters: int | None, seconds: float, *, as_step: bool = False
 ) -> Profile:
-    """Of a program that was built for profiling."""
+    """Times the kernels of a program that was compiled for profiling."""
     executable = Executable.from_program(program)
     arrays = program.signature.accept(feeds)
     call, arrays, _buffers = _in_place(executable, arrays) if as_step else (executable.bind(arrays), arrays, None)
@@ -150,7 +151,7 @@ def _in_place(executable: Executable, arrays: list[Array]) -> tuple[Call, list[A
 
 
 def write_trace(profile: Profile, path: Path) -> None:
-    """For Perfetto or chrome://tracing: one call, with each kernel at its median time."""
+    """Writes a trace for Perfetto or chrome://tracing: one call, with each kernel at its median time."""
     events, start = [], 0.0
     for kernel in profile.kernels:
         details = {"kernel": kernel.kernel, "sources": kernel.sources, "GFLOP/s": kernel.gflops, "GB/s": kernel.gbytes}

@@ -85,7 +85,8 @@ def build_parser() -> argparse.ArgumentParser:
             help = f"how long to measure for (default: {seconds:g})"
             own.add_argument("--seconds", type=_amount, default=seconds, metavar="S", help=help)
         if name != "cache":
-            own.usage = f"nnopt {name} MODEL{' -o FILE' * (name in ('report', 'optimize', 'build'))} [options]"
+            output = " -o FILE" if name in ("report", "optimize", "build") else ""
+            own.usage = f"nnopt {name} MODEL{output} [options]"
             _add_model_options(own, name)
         if name in ("bench", "profile"):
             help = "measure a decoder's step: one token after so many, in a stream"

@@ -28,7 +28,7 @@ def new_parser(name: str, description: str, examples: str) -> argparse.ArgumentP
 
 
 def help_of(description: str, examples: str) -> dict[str, Any]:
-    """Abbreviated flags are off, since a later flag would make some of them ambiguous."""
+    """The keyword arguments of a parser. Abbreviated flags are off, since a later flag could make them ambiguous."""
     return {
         "description": description,
         "epilog": "examples:\n" + "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines()),
@@ -44,7 +44,7 @@ def positive(text: str) -> int:
 
 
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    """`x=1x3x224x224`, or as Python prints a shape. The name may hold any character."""
+    """Reads `x=1x3x224x224`, or a name with a shape as Python prints it. The name may hold any character."""
     name, _, sizes = text.rpartition("=")
     bare = sizes[1:-1] if (sizes := sizes.strip())[:1] + sizes[-1:] in ("[]", "()") else sizes
     if not name or not re.fullmatch(r" *([0-9]+ *([x,] *[0-9]+ *)*(, *)?)?", bare):
@@ -53,14 +53,14 @@ def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def open_model(path: Path) -> "Bundle":
-    """`-` is standard input."""
+    """Opens a model's file, or reads standard input for `-`."""
     from nnopt.onnx.format.bundle import Bundle
 
     return Bundle.of(sys.stdin.buffer.read()) if path == STANDARD_INPUT else Bundle.at(path)
 
 
 def files_of(model: "Bundle") -> list[Path]:
-    """The model's own file first. Standard input may be a file too."""
+    """The files that a model is read from, its own first. Standard input counts, since it may come from a file."""
     return [file.path or Path("/dev/stdin") for file in model.files]
 
 
@@ -81,14 +81,14 @@ def flag_of(setting: Field[bool]) -> str:
 
 
 def print_error(program: str, error: Error) -> None:
-    """An error with a place starts with it, for editors to jump to."""
+    """Prints an error. One that has a file and a line starts with them, so that editors can jump there."""
     print(error if hasattr(error, "line") else f"{program}: error: {error}", file=sys.stderr)
 
 
 def run_command(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None, action: Callable[[argparse.Namespace], int]
 ) -> int:
-    """The exit code. Whatever a user can cause ends without a traceback."""
+    """Parses the arguments, runs the action and gives the exit code. No mistake of a user's ends in a traceback."""
     if sys.stdout is None:
         print_error(parser.prog, Error("standard output is closed"))
         return FAILED

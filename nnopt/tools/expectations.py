@@ -17,7 +17,7 @@ _COMMENT = re.compile(r"expected-error(-re)?\s*(?:@([+-]\d+|above|below))?\s*\{\
 @dataclass(frozen=True)
 class Expectation:
     written: int
-    """The comment's own line."""
+    """The line of the comment itself. `line` is where the error must be."""
     line: int
     text: str
     pattern: re.Pattern[str]
@@ -52,7 +52,7 @@ def read_expectations(text: str, file: str, first_line: int) -> list[Expectation
 
 
 def complaints(expectations: list[Expectation], error: Error | None, file: str) -> list[Error]:
-    """The error if it was not expected, and one for each expectation that it does not meet."""
+    """What to report: the error if no comment expects it, and an error for each expectation that is not met."""
     unmet = [expected for expected in expectations if error is None or not expected.is_met_by(error)]
     missing = [TextError(file, e.written, 1, f'expected error "{e.text}" was not produced') for e in unmet]
     return [*([error] if error is not None and len(unmet) == len(expectations) else []), *missing]

@@ -20,11 +20,13 @@ _OUR_RULES = {rule.name: rule for one in reversed(EVERY_PASS.values()) for rule 
 
 
 class Extensions:
+    """The rules and passes that some files define, checked for names that are taken."""
+
     def __init__(self, files: Sequence[Path]) -> None:
-        found = list(dict.fromkeys(thing for file in dict.fromkeys(files) for thing in _needing_some(file)))
+        found = list(dict.fromkeys(thing for file in dict.fromkeys(files) for thing in _load(file)))
         held = [rule for one in found if isinstance(one, Pass) for rule in one.rules]
         self.members = [thing for thing in found if thing not in held or getattr(thing, "joins", None)]
-        """As `nnopt.compile` takes them: the passes, and the rules that are in none."""
+        """The passes and the rules that are in none of them, as `nnopt.compile` takes them."""
         self.passes = [thing if isinstance(thing, Pass) else RulePass(thing.name, [thing]) for thing in self.members]
         self.rules: dict[str, Rewrite] = {}
         self.pipeline_names = dict(PASSES)
@@ -39,7 +41,7 @@ class Extensions:
             self.pipeline_names.setdefault(name, _as_module_pass(RulePass(name, [rule])))
 
     def rule(self, name: str) -> Rewrite:
-        """One of these, or a built-in one."""
+        """The user's rule or the built-in rule of this name."""
         if name not in (known := _OUR_RULES | self.rules):
             raise Error(f"there is no rule named '{name}'{suggestion(name, known)}")
         return known[name]
@@ -49,7 +51,8 @@ def _as_module_pass(one: Pass) -> type[ModulePass]:
     return named_pass(one.name, lambda target: [one])
 
 
-def _needing_some(file: Path) -> list[Pass | Rewrite]:
+def _load(file: Path) -> list[Pass | Rewrite]:
+    """The rules and passes of a file. It is an error if the file has none and registers no op either."""
     registered = len(nn.OPERATORS), len(CONVERTERS)
     if not (found := list(_defined_in(file))) and registered == (len(nn.OPERATORS), len(CONVERTERS)):
         raise Error(f"{file} defines no rule, no pass and no op")
@@ -57,7 +60,7 @@ def _needing_some(file: Path) -> list[Pass | Rewrite]:
 
 
 def _defined_in(file: Path) -> Iterator[Pass | Rewrite]:
-    """A class of passes stands for an instance, unless the file has made one or it needs arguments."""
+    """The public rules and passes of a file. A pass class counts if it needs no arguments and has no instance yet."""
     things = [thing for name, thing in _run(file).items() if not name.startswith("_")]
     for thing in things:
         if isinstance(thing, Pass | Rewrite) and thing not in (*EVERY_PASS.values(), *_OUR_RULES.values()):
@@ -69,7 +72,7 @@ def _defined_in(file: Path) -> Iterator[Pass | Rewrite]:
 
 
 def _run(file: Path) -> dict[str, object]:
-    """As a script does, it may import the files beside it."""
+    """Runs a file and gives its globals. Like a script, it may import the files beside it."""
     if not file.is_file():
         raise Error(f"--rules: there is no file {file}")
     sys.path.append(str(file.resolve().parent))

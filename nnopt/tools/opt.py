@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from pathlib import Path
 from typing import IO
 
@@ -104,6 +103,7 @@ class Job:
         self.since = time.perf_counter()
 
     def lap(self, name: str) -> None:
+        """Books the time since the last lap under this name, for `--timing`."""
         now = time.perf_counter()
         self.seconds[name] += now - self.since
         self.since = now
@@ -166,7 +166,7 @@ class Job:
         return text
 
     def process_text(self, text: str, file: str, first_line: int, out: IO[str]) -> list[Error]:
-        """The errors to report."""
+        """Processes one module's text, and gives the errors to report."""
         expected = read_expectations(text, file, first_line) if self.options.verify_diagnostics else []
         try:
             module = parse_module(text, file, first_line, stages.verify)
@@ -211,6 +211,14 @@ def _keeps_the_model(job: Job, model: Bundle) -> bool:
     return is_mlir(model) and not is_partial and not lowers
 
 
+def _files_to_spare(job: Job, model: Bundle) -> list[Path]:
+    """The files that the output may not replace: all that are read, but for a model that is rewritten in place."""
+    own, *external = command.files_of(model)
+    patterns = [Path(file) for step in job.passes if (file := getattr(step, "pdl_file", None))]
+    others = [*external, *job.options.rules, *patterns]
+    return others if _keeps_the_model(job, model) else [own, *others]
+
+
 def _output(name: str) -> AbstractContextManager[IO[str]]:
     if name != "-":
         return atomic_text(Path(name))
@@ -228,17 +236,22 @@ def _list_passes(extensions: Extensions) -> None:
 def _run(options: argparse.Namespace) -> int:
     extensions = Extensions(options.rules)
     if options.prove_rules is not None:
-        return import_module("nnopt.tools.rules").prove_rules(options.prove_rules, extensions)
-    if options.list_passes or options.list_rules:
-        (_list_passes if options.list_passes else import_module("nnopt.tools.rules").list_rules)(extensions)
+        from nnopt.tools.rules import prove_rules
+
+        return prove_rules(options.prove_rules, extensions)
+    if options.list_passes:
+        _list_passes(extensions)
+        return command.OK
+    if options.list_rules:
+        from nnopt.tools.rules import list_rules
+
+        list_rules(extensions)
         return command.OK
     if options.print_patches:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("nnopt.rewrite").setLevel(logging.DEBUG)
     job, model = Job(options, extensions), command.open_model(options.file)
-    patterns = [Path(file) for step in job.passes if (file := getattr(step, "pdl_file", None))]
-    read = [*command.files_of(model)[_keeps_the_model(job, model) :], *options.rules, *patterns]
-    with sparing(read), _output(options.output) as out:
+    with sparing(_files_to_spare(job, model)), _output(options.output) as out:
         if errors := job.process_file(model, out):
             for error in errors[:-1]:
                 command.print_error("nnopt-opt", error)

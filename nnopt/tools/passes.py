@@ -58,7 +58,7 @@ def parse_passes(pipeline: str, known: Mapping[str, type[ModulePass]] = PASSES) 
 
 
 def _flattened(pipeline: str) -> str:
-    """Without `builtin.module(...)` and the like, since every pass works on the module, and without spare blanks."""
+    """Removes spare blanks, and `builtin.module(...)` and the like, since every pass works on the whole module."""
     depth = 0
 
     def replace(piece: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ from nnopt.tools import command
 from nnopt.tools.extensions import Extensions
 
 _USUAL_RULES, _MOST_EFFORT = 64, 8
-"""Fewer rules than the first are each tried on more graphs, by up to the second as a factor."""
+"""When fewer rules than usual are proved, each is tried on more graphs, by a factor of up to `_MOST_EFFORT`."""
 
 
 def list_rules(extensions: Extensions) -> None:
@@ -32,7 +32,7 @@ def list_rules(extensions: Extensions) -> None:
 
 
 def prove_rules(names: Sequence[str], extensions: Extensions) -> int:
-    """Without names: a user's rules if there are files of them, and otherwise the built-in ones."""
+    """Proves the named rules. Without names it proves the user's, or the built-in ones if the user has none."""
     if find_spec("z3") is None:
         raise Error("proving rules needs z3; install it with: pip install z3-solver")
     from nnopt.rewrite.proof.prover import prove

@@ -14,6 +14,7 @@ from rich.text import Text
 from nnopt.core.errors import printable
 
 _UNLIMITED = 100_000
+_TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "us"))
 
 
 def _console() -> Console:
@@ -26,7 +27,7 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """A header that starts with > marks a column of numbers, and one with ~ a column that gives way if need be."""
+    """Prints a table. A header that starts with > marks a column of numbers, and one with ~ a column that may wrap."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         justify: Any = "right" if header.startswith(">") else "left"
@@ -43,7 +44,7 @@ def print_json(data: object) -> None:
 
 
 def format_json(data: object) -> str:
-    """JSON has no infinity, so null stands for it."""
+    """Formats records and containers as JSON. That has no infinity or NaN, so they become null."""
 
     def plain(value: Any) -> Any:
         if is_dataclass(value) and not isinstance(value, type):
@@ -60,9 +61,6 @@ def format_json(data: object) -> str:
 def duration(seconds: float) -> str:
     value, unit = next((seconds / size, unit) for size, unit in _TIME_UNITS if seconds >= size or unit == "us")
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
-
-
-_TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "us"))
 
 
 def size(nbytes: int) -> str:

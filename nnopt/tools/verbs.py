@@ -23,14 +23,18 @@ from nnopt.tools.command import MISMATCH, OK, files_of, flag_of, open_model
 from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, size
 
 if TYPE_CHECKING:
-    from nnopt.inspection.check import Cause
+    from nnopt.inspection.causes import Cause
+    from nnopt.inspection.check import Verdict
 
 _MOST_NAMES, _MOST_INPUTS = 3, 6
 
 
 @contextmanager
 def subject_of(options: Namespace) -> Iterator[Subject]:
-    """In the block, no file that the verb reads can be written, but for a model that is optimized in place."""
+    """Gives the model with its options.
+
+    Inside the block, no file that the verb reads can be written, except a model that is optimized in place.
+    """
     model = open_model(options.model)
     own, *external = files_of(model)
     others = filter(None, [*external, options.inputs, getattr(options, "expect", None), *options.rules])
@@ -181,24 +185,7 @@ def check(options: Namespace, subject: Subject) -> int:
     cause, nan = verdict.cause, verdict.first_nan
     if not options.json:
         _describe_inputs(options, feeds)
-        marks = {True: Text("agrees", "green"), False: Text("differs", "bold red")}
-        rows = [
-            [d.name, marks[d.agrees], f"{d.error:.1e}", f"{d.tolerance:.0e}", "" if d.agrees else d.detail]
-            for d in verdict.outputs
-        ]
-        print_table(["~output", "result", ">error", ">allowed", "~" + "worst" * (not verdict.agrees)], rows)
-        if verdict.costs:
-            loss = f"{options.weights} weights" if options.weights else "8-bit activations"
-            say()
-            say(f"That is at full precision. With {loss}:")
-            print_table(["~output", ">error", "~worst"], [[d.name, f"{d.error:.1e}", d.detail] for d in verdict.costs])
-        if nan or options.nan:
-            say()
-            say(f"first NaN: {_some(nan.sources)} ({nan.op})" if nan else "no node produces a NaN")
-        if cause:
-            say()
-            say(f"{cause.kind} {cause.name}, at {_some(cause.sources)}" if cause.name else "cause:", "bold")
-            say(cause.description)
+        _print_verdict(options, verdict)
     again = _save_reproducer(options, subject, cause) if cause else None
     if options.json:
         found = cause and {name: getattr(cause, name) for name in ("kind", "name", "sources", "description")}
@@ -210,9 +197,31 @@ def check(options: Namespace, subject: Subject) -> int:
     return OK if verdict.agrees and not is_too_costly and not (options.nan and nan) else MISMATCH
 
 
+def _print_verdict(options: Namespace, verdict: "Verdict") -> None:
+    cause, nan = verdict.cause, verdict.first_nan
+    marks = {True: Text("agrees", "green"), False: Text("differs", "bold red")}
+    rows = [
+        [d.name, marks[d.agrees], f"{d.error:.1e}", f"{d.tolerance:.0e}", "" if d.agrees else d.detail]
+        for d in verdict.outputs
+    ]
+    print_table(["~output", "result", ">error", ">allowed", "~" if verdict.agrees else "~worst"], rows)
+    if verdict.costs:
+        loss = f"{options.weights} weights" if options.weights else "8-bit activations"
+        say()
+        say(f"That is at full precision. With {loss}:")
+        print_table(["~output", ">error", "~worst"], [[d.name, f"{d.error:.1e}", d.detail] for d in verdict.costs])
+    if nan or options.nan:
+        say()
+        say(f"first NaN: {_some(nan.sources)} ({nan.op})" if nan else "no node produces a NaN")
+    if cause:
+        say()
+        say(f"{cause.kind} {cause.name}, at {_some(cause.sources)}" if cause.name else "cause:", "bold")
+        say(cause.description)
+
+
 def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> list[str] | None:
-    """The command that shows the difference again."""
-    from nnopt.inspection.check import write_reproducer
+    """Writes the cause's reproducer, if it has one, and gives the command that shows the difference again."""
+    from nnopt.inspection.causes import write_reproducer
 
     if cause.reproducer is None:
         return None

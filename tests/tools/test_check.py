@@ -11,7 +11,7 @@ from tools.command_line import call, model_of, network, process, saved
 
 import nnopt
 from nnopt.dialects import nn
-from nnopt.inspection.arrays import compare
+from nnopt.inspection.differences import compare
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.lowering.nn_to_linalg import placement
 from nnopt.pipeline import compiler

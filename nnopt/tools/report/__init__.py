@@ -27,7 +27,7 @@ _SCRIPTS = ("page.js", "graph.js", "tables.js", "listings.js", "search.js", "sta
 
 
 def write_report(explanation: Explanation, title: str, path: Path) -> str | None:
-    """Gives the reason if the page has no graphs."""
+    """Writes the page. If it has no graphs, the result says why."""
     report_progress("drawing the graphs")
     data = _Data(explanation, title)
     folder = files(__name__)
@@ -44,7 +44,7 @@ def write_report(explanation: Explanation, title: str, path: Path) -> str | None
 
 
 class _Data:
-    """Source nodes go by their positions in one list of names."""
+    """What the page's script reads, in `content`. A source node is given as its position in one list of names."""
 
     def __init__(self, explanation: Explanation, title: str) -> None:
         self.numbers: dict[str, int] = {}
@@ -119,7 +119,11 @@ def _times_of_kernels_holding(flow: Flow, kernels: list[KernelTime]) -> list[flo
 
 
 def _own_times(flow: Flow, kernels: list[KernelTime]) -> list[float]:
-    """Each call's time goes to the op whose sources are most like its own, a view last, or equally to several."""
+    """The time of each op after fusion.
+
+    A call's time goes to the op whose source nodes are most like its own. Among equals, ops that compute come before
+    views, and those that remain share it.
+    """
     times, nodes = [0.0] * len(flow.nodes), _nodes_by_source(flow)
     for kernel in kernels:
         own = set(kernel.sources)

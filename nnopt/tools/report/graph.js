@@ -2,7 +2,7 @@
 
 const MARGIN = 24;
 
-/** From the page's colour through yellow to orange. The root keeps middling kernels apart from trivial ones. */
+/** A node's colour, from the page's through yellow to orange. The square root sets middling kernels apart from trivial ones. */
 function heat(share) {
   const level = Math.round(200 * Math.sqrt(share));
   return level <= 100

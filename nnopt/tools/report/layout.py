@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from nnopt.inspection.flow import Flow
 
 WIDTH, HEIGHT = 216, 56
-"""Of a box, in pixels."""
+"""The size of a node's box, in pixels."""
 MOST_NODES = 10_000
-_PATIENCE = 120
+_TIMEOUT_SECONDS = 120
 _PIXELS_PER_INCH = 72
-_FARTHEST, _FEWEST_USERS = 40, 4
+_FARTHEST = 40
+"""An edge is far if its ends lie more than this many nodes apart."""
+_FEWEST_USERS = 4
+"""If a node has at least this many far users, the edges to them are left undrawn."""
 
 
 class NoLayout(Exception):
-    """The message says why, and what to do."""
+    """The graph cannot be laid out. The message says why, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,12 @@ def lay_out(flow: Flow) -> Drawing:
     ]
     try:
         result = subprocess.run(
-            [dot, "-Tplain"], input="\n".join(lines), text=True, capture_output=True, check=True, timeout=_PATIENCE
+            [dot, "-Tplain"],
+            input="\n".join(lines),
+            text=True,
+            capture_output=True,
+            check=True,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.SubprocessError) as error:
         raise NoLayout(f"The graphs are left out, since Graphviz failed: {error}") from None
@@ -58,7 +66,7 @@ def lay_out(flow: Flow) -> Drawing:
 
 
 def _read_plain(text: str) -> Drawing:
-    """Graphviz's plain format, in which lengths are inches and y points up."""
+    """Reads Graphviz's plain format, in which lengths are inches and y points up."""
 
     def pixels(inches: str) -> int:
         return round(float(inches) * _PIXELS_PER_INCH)

@@ -15,7 +15,7 @@ function coloured(line) {
   return [...parts, line.slice(end)];
 }
 
-/** A function may serve many layers. Of those, the ones that are being followed stay the only ones. */
+/** Selects a span's source nodes. A function may serve many layers; if some of them are lit already, only those stay lit. */
 function selectSpan([start, end, sources], origin) {
   select(end - start > 1 && isLit(sources) ? sources.filter((source) => selection.has(source)) : sources, origin);
 }

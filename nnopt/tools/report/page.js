@@ -20,7 +20,7 @@ function openTab(id) {
   }
 }
 
-/** Each takes a test of a text, and gives matches: a kind, source nodes, and perhaps a tab and a way to show it there. */
+/** The views' search functions. Each takes a predicate on text and gives matches: `{ kind, sources, tab?, show? }`. */
 const finders = [];
 
 /** The selection is a set of source nodes. Whatever came from one of them is lit, in every view. */
