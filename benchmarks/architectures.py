@@ -187,4 +187,4 @@ MODELS: list[Callable[[Path], None]] = [
 ]
 
 if __name__ == "__main__":
-    main({build.__name__: build for build in MODELS})
+    main({build.__name__: build for build in MODELS}, __doc__)

@@ -4,8 +4,8 @@ optimum-cli export onnx -m openai/whisper-tiny whisper  # from optimum-onnx
 python benchmarks/beams.py whisper/decoder_model_merged.onnx
 """
 
+import argparse
 import statistics
-import sys
 import time
 from collections.abc import Callable
 
@@ -50,4 +50,6 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", help="the merged decoder")
+    main(parser.parse_args().model)

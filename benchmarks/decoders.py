@@ -5,7 +5,7 @@
 They differ from SmolLM2 in their widths, heads, blocks and zero points. `smollm` is that model's shape for llama.cpp.
 """
 
-import sys
+import argparse
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -130,12 +130,20 @@ def write_gguf(shape: Shape, path: Path) -> None:
     file.close()
 
 
-if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[2:] or SHAPES:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, metavar="OUT_DIR")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(SHAPES)}, smollm")
+    args = parser.parse_args()
+    if unknown := set(args.names) - {*SHAPES, "smollm"}:
+        parser.error(f"no model is named {min(unknown)}")
+    args.folder.mkdir(parents=True, exist_ok=True)
+    for name in args.names or SHAPES:
         if name == "smollm":
-            write_gguf(SMOLLM, folder / "smollm.gguf")
+            write_gguf(SMOLLM, args.folder / "smollm.gguf")
         else:
-            write_onnx(SHAPES[name], folder / f"{name}.onnx")
+            write_onnx(SHAPES[name], args.folder / f"{name}.onnx")
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@
 The one graph serves both the prompt, with an empty past, and each later token.
 """
 
-import sys
+import argparse
 
 import torch
 import transformers
@@ -59,6 +59,6 @@ def export(path: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    export(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("output", help="the ONNX file to write")
+    export(parser.parse_args().output)

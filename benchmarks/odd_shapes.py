@@ -130,4 +130,4 @@ MODELS: dict[str, Recipe] = {
 }
 
 if __name__ == "__main__":
-    main(MODELS)
+    main(MODELS, __doc__)
