@@ -12,7 +12,7 @@ from race import ratio
 
 LEFT, UNIT, ROW, TOP = 130, 440, 30, 50
 TOYS = {"mlp", "kws", "tower"}
-"""Small networks with random weights."""
+"""The small networks with random weights, which the mean of the real models leaves out."""
 COLOURS = {"2 threads": "#1f6feb", "1 thread": "#9ec5fe"}
 
 

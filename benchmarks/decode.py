@@ -13,7 +13,6 @@ With --text, nothing is timed. Both engines' logits after each token are held ag
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import time
@@ -24,7 +23,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-from race import SETTLE_SECONDS, peak_megabytes
+from race import SETTLE_SECONDS, peak_megabytes, spawn
 
 Step = Callable[[np.ndarray, int], np.ndarray]
 """Given tokens and how many came before them, it gives the last logits."""
@@ -133,12 +132,9 @@ def serve(pipe: Connection, engine: str, path: Path, threads: int) -> None:
 
 
 def race(engines: dict[str, Path], threads: int, rounds: int) -> dict[str, dict[str, float]]:
-    """The medians of all rounds but a first one."""
-    context, pipes, replies = multiprocessing.get_context("spawn"), {}, {engine: [] for engine in engines}
-    for engine, path in engines.items():
-        pipes[engine], theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, engine, path, threads), daemon=True).start()
-        theirs.close()
+    """Each engine's figures, as medians over the rounds. One more round comes first, to warm up."""
+    pipes = {engine: spawn(serve, engine, path, threads) for engine, path in engines.items()}
+    replies: dict[str, list[dict[str, float]]] = {engine: [] for engine in engines}
     for _ in range(1 + rounds):
         for engine, pipe in pipes.items():
             time.sleep(SETTLE_SECONDS)

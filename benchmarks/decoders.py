@@ -42,7 +42,7 @@ SMOLLM = Shape(30, 576, 1536, 9, 3, 49152)
 
 
 def product(shape: Shape, weights: dict[str, np.ndarray], name: str, x: str, rows: int, columns: int) -> str:
-    """The text of a node, whose weights it adds."""
+    """The text of a MatMulNBits node. Its random weights are added to `weights`."""
     blocks, spread = columns // shape.block, np.float32(2**shape.bits * columns**0.5)
     own = {
         f"{name}_w": RANDOM.integers(0, 256, (rows, blocks, shape.block * shape.bits // 8), np.uint8),
@@ -104,7 +104,7 @@ def write_onnx(shape: Shape, path: Path) -> None:
 
 
 def write_gguf(shape: Shape, path: Path) -> None:
-    """In Q4_0, with a tied table."""
+    """Writes the model for llama.cpp, in Q4_0, with the embedding table tied to the output layer."""
     import gguf
 
     file, depth = gguf.GGUFWriter(path, "llama"), shape.width // shape.heads

@@ -8,7 +8,6 @@ if the results differ. With `--rounds 0` it only compares them.
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import subprocess
@@ -20,11 +19,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
+from race import spawn
 
 Job = Callable[[], list]
 
 TOLERANCE = 2e-3
-"""Of the largest magnitude. Text and whole numbers must be equal."""
+"""The error allowed, as a share of a result's largest magnitude. Text and whole numbers must be equal."""
 SENTENCES = [
     "The quick brown fox jumps over the lazy dog.",
     "A compiler turns one language into another, and tries to lose nothing on the way.",
@@ -149,13 +149,10 @@ def agree(ours: list, theirs: list) -> bool:
 
 def race(name: str, folder: Path, rounds: int) -> tuple[bool, list[float]]:
     """Whether the results agree, and the seconds on ONNX Runtime and on nnopt."""
-    context, pipes, results = multiprocessing.get_context("spawn"), [], []
+    pipes, results = [], []
     for is_switched in False, True:
-        ours, theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, name, folder, is_switched), daemon=True).start()
-        theirs.close()
-        pipes.append(ours)
-        results.append(ours.recv())
+        pipes.append(spawn(serve, name, folder, is_switched))
+        results.append(pipes[-1].recv())
     times: list[list[float]] = [[], []]
     for _ in range(rounds):
         for pipe, own in zip(pipes, times):
@@ -178,12 +175,11 @@ def main() -> None:
     for name in args.names or LIBRARIES:
         agrees, seconds = race(name, args.folder, args.rounds)
         all_agree &= agrees
-        ratios += [seconds[1] / seconds[0]] if seconds else []
-        speed = (
-            f", ort {1e3 * seconds[0]:.0f} ms, nnopt {1e3 * seconds[1]:.0f} ms, ratio {ratios[-1]:.2f}"
-            if seconds
-            else ""
-        )
+        speed = ""
+        if seconds:
+            theirs, ours = seconds
+            ratios.append(ours / theirs)
+            speed = f", ort {1e3 * theirs:.0f} ms, nnopt {1e3 * ours:.0f} ms, ratio {ours / theirs:.2f}"
         print(f"{name}: the results {'agree' if agrees else 'DIFFER'}{speed}", flush=True)
     if ratios:
         print(f"mean ratio: {statistics.mean(ratios):.3f}")

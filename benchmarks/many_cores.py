@@ -1,4 +1,4 @@
-"""Count how a model's work would be shared among many threads. Nothing is timed: these are the counts of a model.
+"""Count how a model's work would be shared among many threads. Nothing is timed.
 
     python benchmarks/many_cores.py ZOO [NAME ...] [--threads 2 16 64]
 
@@ -24,11 +24,11 @@ from nnopt.lowering.emit.indices import ForOp, Indices
 from nnopt.pipeline.compiler import Options, compile_module, lower
 
 HEAVY = 200_000
-"""A loop with so many operations for each thread, which is two microseconds of its time."""
+"""A loop is heavy if it has this many operations for each thread, which take about two microseconds."""
 
 
 def tasks_in(op: Operation, indices: Indices) -> Iterator[int]:
-    """For each outermost nest of parallel loops."""
+    """The number of tasks in each outermost nest of parallel loops."""
     inner = [count for region in op.regions for each in region.ops for count in tasks_in(each, indices)]
     if isinstance(op, ForOp) and PARALLEL in op.attributes:
         yield dims.evaluate(indices.range(op).stop, {}) * max(inner, default=1)
@@ -42,9 +42,9 @@ def count(path: Path, threads: int, verbose: bool) -> str:
     options = Options(target_named("avx2", threads))
     lower(module, "affine", options)
     functions: list[FuncOp] = nn.functions_of(module)
-    tasks = {f.sym_name.data: list(tasks_in(f, Indices(f)))[-1:] or [1] for f in functions}
+    tasks = {f.sym_name.data: [1, *tasks_in(f, Indices(f))][-1] for f in functions}  # of each one's last nest
     program = compile_module(module, options)
-    launches = [(tasks[step.kernel][0], dims.evaluate(step.flops, {}), step.kernel) for step in program.launches]
+    launches = [(tasks[step.kernel], dims.evaluate(step.flops, {}), step.kernel) for step in program.launches]
     total = sum(work for _, work, _ in launches)
     heavy = [(number, name) for number, work, name in launches if work >= HEAVY * threads]
     rounds = sum(work / number * dims.ceil_div(number, threads) for number, work, _ in launches)

@@ -17,7 +17,7 @@ from nnopt.dialects import nn
 
 MOST_SECONDS = 1.5
 MOST_GROWTH = 12
-"""For ten times the ops."""
+"""How many times as long a graph of ten times the ops may take."""
 
 
 def count_ops(module):
@@ -53,7 +53,7 @@ def scaled_convolutions(module):
 
 
 def stray_transposes(module):
-    """Those that neither split attention's heads nor merge them."""
+    """The transposes that neither split attention's heads nor merge them."""
     for op in nn.ops_of(nn.entry_of(module).body.block, nn.Transpose):
         neighbours = [op.operands[0].owner, *(use.operation for use in op.results[0].uses)]
         if not any(getattr(other, "name", "") == "nn.attention" for other in neighbours):

@@ -50,7 +50,7 @@ def to_code_book(path: Path) -> None:
 
 
 def to_fused_ops(path: Path) -> None:
-    """What Optimum calls level O3."""
+    """Fuses ops as Optimum's level O3 does."""
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -86,7 +86,7 @@ def kokoro(file: str, path: Path) -> Feeds:
 
 
 def smollm(precision: str, path: Path) -> Feeds:
-    """Through the model builder of onnxruntime-genai. The inputs are a first prompt."""
+    """Makes the model with onnxruntime-genai's builder. The inputs are a first prompt."""
     source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"])
     with TemporaryDirectory() as folder:
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", source, "-o", folder, "-c", folder]
@@ -123,7 +123,7 @@ def detector(path: Path) -> Feeds:
 
 
 def classifier(kind: str, path: Path) -> Feeds:
-    """Fitted to scikit-learn's handwritten digits."""
+    """A forest or a perceptron, fitted to scikit-learn's handwritten digits."""
     from skl2onnx import to_onnx
     from sklearn import datasets, ensemble, impute, neural_network, pipeline, preprocessing
 
@@ -140,7 +140,7 @@ def classifier(kind: str, path: Path) -> Feeds:
 
 
 def spectral_distance(outputs: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    """The larger of two shares: by which the lengths differ, and by which the loudness of 32 bands does, on average."""
+    """How much two sounds differ, in length or in the mean loudness of 32 bands, whichever share is larger."""
 
     def bands(wave: np.ndarray) -> np.ndarray:
         frames = np.lib.stride_tricks.sliding_window_view(wave.ravel(), 512)[::128] * np.hanning(512)

@@ -21,14 +21,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from race import SETTLE_SECONDS, TOLERANCE, Feeds
 
 import nnopt
 
-Feeds = dict[str, np.ndarray]
 Runner = Callable[[Feeds], list[np.ndarray]]
 
-SETTLE_SECONDS = 0.08  # lets the other engine's spinning threads fall asleep
-TOLERANCE = 1e-4
 WARM_UPS = 4
 PROMPT = [464, 1266, 835, 284, 2193, 257, 3303, 318]  # "The best way to learn a language is"
 

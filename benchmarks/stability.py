@@ -1,4 +1,6 @@
-"""Measure how a model behaves as a tenant: call overhead, idle CPU, crowding, and memory over time. Linux only.
+"""Measure what a model costs the process around it: call overhead, idle CPU, crowding, and memory over time.
+
+It runs on Linux only.
 
 python benchmarks/zoo.py build/zoo mlp minilm16
 python benchmarks/stability.py build/zoo [overhead idle crowding memory cycles]
@@ -49,7 +51,7 @@ def idle(zoo: Path) -> None:
 
 
 def crowding(zoo: Path) -> None:
-    """The same requests on more and more threads. The cases take turns, since a machine's speed drifts."""
+    """Times the same requests on more and more threads. The cases take turns, since a machine's speed drifts."""
     cpus, requests = available_cpus(), [tokens(1, 64)] * 16
     cases = [(cpus, 1), (cpus, 4 * cpus), (2 * cpus, 1), (4 * cpus, 1), (16 * cpus, 1)]
     models = {threads: nnopt.compile(zoo / "minilm16.onnx", threads=threads, cache=False) for threads in dict(cases)}

@@ -17,7 +17,7 @@ import nnopt
 
 
 def local_client() -> Client:
-    """Bound to loopback, with no dashboard."""
+    """Starts two workers that listen only on the loopback address, with no dashboard."""
     return Client(
         n_workers=2,
         threads_per_worker=1,

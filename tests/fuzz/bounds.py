@@ -24,10 +24,12 @@ EXACT = {"min", "max", "neg", "abs", "floor", "ceil", "round", "rem", "cast"}
 LIBRARY = (nn.log, nn.log1p, nn.acos, nn.power, nn.rsqrt)
 PRODUCTS, LINEAR = (nn.Einsum, nn.Conv), (nn.add, nn.sub, nn.mul, nn.div, nn.neg)
 OUTLIER_SHARE = 1e-4
-"""Of the terms in its own window: the most that data outside the window may change an output of a convolution."""
+"""The most that data outside its window may change an output of a convolution, as a share of the window's terms."""
 
 
 class Ball(NamedTuple):
+    """A value and, for each element, the radius within which a result is right. An infinite radius is called open."""
+
     value: np.ndarray
     radius: np.ndarray
 
@@ -234,7 +236,7 @@ def _is_clash_of_infinities(operator, value, operands):
 
 
 class Analysis:
-    """Of one call. `is_finite` tells afterwards whether every value was an ordinary number."""
+    """Carries the bounds through one call. `is_finite` tells afterwards whether every value was an ordinary number."""
 
     def __init__(self, sizes, winograd):
         self.sizes, self.winograd, self.is_finite = dict(sizes), winograd, True

@@ -28,7 +28,10 @@ def need(condition):
 
 
 class Draws(Random):
-    """A graph has a temper: it may be large, have open or empty dimensions, or meet NaN and infinity."""
+    """The random source of one graph. It first decides whether the graph is large, open, empty or wild.
+
+    A wild graph meets NaN, infinity and the extremes of its dtypes.
+    """
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -118,7 +121,7 @@ class Draws(Random):
         return self.fed(shape, dtype, lambda shape, _: self.array(shape, dtype, wild))
 
     def constant(self, shape, dtype):
-        """Open dimensions are broadcast."""
+        """A random constant of this shape, which is broadcast along the open dimensions."""
         own = tuple(dim if isinstance(dim, int) else 1 for dim in shape)
         array = self.array(own, dtype, self.is_wild and self.chance(0.15))
         if self.chance(0.07):
@@ -132,7 +135,7 @@ class Draws(Random):
         return nn.constant(np.array(self.choice([0, 1, 1, 2, 3, -1, 0.5, 6, *extremes])).astype(F32), dtype)
 
     def operand(self, shape, dtype, constant=0.4):
-        """Of just this type: a constant, a value that is already in use, or a new input, perhaps through a view."""
+        """A value of just this type: a constant, one that is already in use, or a new input, perhaps through a view."""
         shape = tuple(shape)
         if self.chance(constant):
             return self.constant(shape, dtype)

@@ -1,4 +1,4 @@
-"""Random graphs that aim where the error bounds of the others give up: at steps and at the edges of domains.
+"""Random graphs that aim where the error bounds of bounds.py give up: at steps and at the edges of domains.
 
 Each is a chain of arithmetic that ends in a step or a pole. Its constants are mostly drawn from the values that reach
 them, so that differences are exactly 0 and quotients exactly whole. The result must be that of the graph as written.
@@ -49,24 +49,20 @@ class Chain:
     def plain(self):
         g, shape = self.g, self.shape()
         kinds = [g.numbers.choice([0, 1, 255, 2, 128], shape), g.numbers.integers(-9, 30, shape) * self.unit]
-        return self.fed(
-            g.choice([*kinds, np.choose(g.numbers.integers(0, 2, shape), kinds), g.numbers.normal(size=shape)]).astype(
-                self.dtype
-            )
-        )
+        mixed = np.choose(g.numbers.integers(0, 2, shape), kinds)
+        return self.fed(g.choice([*kinds, mixed, g.numbers.normal(size=shape)]).astype(self.dtype))
 
     def pixels(self):
         self.unit = self.g.choice([255, 127.5])
-        return nn.cast(
-            self.fed(self.g.numbers.choice([0, 1, 51, 85, 254, 255], self.shape()).astype(np.uint8)), self.dtype
-        )
+        levels = self.g.numbers.choice([0, 1, 51, 85, 254, 255], self.shape())
+        return nn.cast(self.fed(levels.astype(np.uint8)), self.dtype)
 
     def product(self):
         shape = self.shape()
         return nn.matmul(self.fed(self.counts(*shape[:2], 5)), self.counts(5, shape[2]))
 
     def convolution(self):
-        """Wide enough for Winograd's algorithm."""
+        """A convolution that is wide enough for Winograd's algorithm."""
         self.dtype = F32
         image = self.counts(1, 16, 9, 10, most=1) * (self.g.numbers.random((9, 10)) < 0.7)
         return nn.conv(self.fed(image), self.counts(16, 16, 3, 3, most=1), (1, 1), (1, 1), (1, 1), (1, 1))

@@ -29,7 +29,7 @@ def _is_written_faithfully(op):
 
 
 def export_of(module, opset):
-    """Into a model that has nothing but the module's inputs and outputs."""
+    """Exports a module into an ONNX model that has nothing but the module's inputs and outputs."""
     signature = nn.signature_of(nn.entry_of(module))
 
     def info(port):
@@ -42,7 +42,7 @@ def export_of(module, opset):
 
 
 def exported(module):
-    """None if ONNX cannot say it."""
+    """The module as a checked ONNX model, or None if ONNX cannot express it."""
     if not all(_is_written_faithfully(op) for op in module.walk() if isinstance(op, nn.Op)):
         return None
     try:

@@ -16,7 +16,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 
 MOST_PRODUCTS = 200
-"""Multiplications in one op, for each element that a value may have."""
+"""How many multiplications one op may do, for each element that the largest value may have."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Case:
         return nn.post_order(self.outputs)
 
     def inputs(self):
-        """Those in use, and those that give a size to an open dimension."""
+        """The placeholders that the graph uses, and those that give a size to one of its open dimensions."""
         exprs = set(self.exprs)
         used = [x for x in self.feeds if x in exprs]
         wanted = {name for x in exprs for name in _symbols_in(x)}

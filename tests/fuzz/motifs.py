@@ -22,7 +22,7 @@ class Motif(NamedTuple):
     build: object
     weight: float
     ranks: tuple
-    """Of the input that it likes to start from."""
+    """The ranks to choose from when this motif starts a graph."""
 
 
 MOTIFS = []

@@ -218,7 +218,7 @@ def grouped_attention(g, q):
 
 @motif(1.5, ranks=(1, 2, 3))
 def projections(g, x):
-    """As of Q, K and V."""
+    """Three products of one input, split into heads like attention's Q, K and V."""
     need(x.rank)
 
     def project(heads, depth):

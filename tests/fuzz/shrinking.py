@@ -32,13 +32,14 @@ def _as_input(case, x):
 
 
 def _simpler(case):
-    """Candidates, the boldest first."""
+    """Simpler cases to try, the boldest first. An exact case keeps its last op, which makes the others exact."""
     ops = [x for x in case.exprs if x.operands and not getattr(x, "regions", ())]
     for x in ops:
-        if case.outputs != (x,) and not case.is_exact:  # whose last op is what makes the others exact
+        if case.outputs != (x,) and not case.is_exact:
             yield replace(case, outputs=(x,))
-    for index in range(len(case.outputs) - case.is_exact if len(case.outputs) > 1 else 0):
-        yield replace(case, outputs=case.outputs[:index] + case.outputs[index + 1 :])
+    if len(case.outputs) > 1:
+        for index in range(len(case.outputs) - 1 if case.is_exact else len(case.outputs)):
+            yield replace(case, outputs=case.outputs[:index] + case.outputs[index + 1 :])
     for x in reversed(ops):
         if x not in case.outputs and not (case.is_exact and len(case.outputs) > 1):
             yield _as_input(case, x)
@@ -46,9 +47,10 @@ def _simpler(case):
         same = [y for y in x.operands if y.type == x.type and not is_constant(y)]
         if same and not (case.is_exact and x is case.outputs[-1]):
             yield _substituted(case, x, same[0])
-    for call in range(len(case.bindings) if len(case.calls()) > 1 else 0):
-        feeds = {x: arrays[call : call + 1] for x, arrays in case.feeds.items()}
-        yield replace(case, feeds=feeds, bindings=case.bindings[call : call + 1])
+    if len(case.calls()) > 1:
+        for call in range(len(case.bindings)):
+            feeds = {x: arrays[call : call + 1] for x, arrays in case.feeds.items()}
+            yield replace(case, feeds=feeds, bindings=case.bindings[call : call + 1])
     if case.settings != Settings():
         yield replace(case, settings=Settings())
 

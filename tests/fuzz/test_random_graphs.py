@@ -17,7 +17,7 @@ BATCH = 30
 
 
 def first_fault(seeds, stages, generate=generate):
-    """Shrunk, with its repro; None if all is well."""
+    """The first fault among these seeds, shrunk, and the text that reproduces it; None if all is well."""
     with Court() as court:
         for seed in seeds:
             case = generate(seed)
@@ -28,7 +28,7 @@ def first_fault(seeds, stages, generate=generate):
 
 
 def seeds_with(kind):
-    """Of graphs without regions, inside which nothing can be shrunk."""
+    """The seeds whose graphs hold such an op. Those with regions are left out, since a region cannot be shrunk."""
     for seed in range(500):
         operators = [x.operator for x in generate(seed).exprs]
         if any(isinstance(each, kind) for each in operators) and not any(

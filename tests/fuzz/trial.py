@@ -23,7 +23,7 @@ from nnopt.pipeline.compiler import Options, compile_module, lower
 from nnopt.runtime.executable import Executable
 
 CPU_SECONDS, WALL_SECONDS = 60, 900
-"""After which a trial counts as hung: in a loop, or asleep."""
+"""A trial counts as hung after this much CPU time, if it loops, or this much real time, if it sleeps."""
 STAGES = ("rewritten", "optimized", "unoptimized", "exported")
 """The methods of `Trial` that can follow `reference`. The first needs no native code, and blames the rules alone."""
 
@@ -32,7 +32,7 @@ STAGES = ("rewritten", "optimized", "unoptimized", "exported")
 class Fault:
     stage: str
     kind: str
-    """The same for all faults that look alike."""
+    """A short name, which is the same for all faults that look alike."""
     detail: str
 
     def __str__(self):
@@ -43,7 +43,10 @@ class Fault:
 class Verdict:
     fault: Fault | None = None
     counts: Counter = field(default_factory=Counter)
-    """Of outputs, of their shares that were held exactly or to 5% of the largest, and of the ONNX checks made."""
+    """Counts of the `outputs`, and of the graphs that were `exported` and that also ran in `onnx`'s reference.
+
+    `tight` adds up the share of each output whose bound is within 5% of its largest magnitude.
+    """
 
 
 class Mismatch(Exception):
@@ -93,7 +96,7 @@ class Trial:
         self._build(replace(self.settings, optimize=False))
 
     def exported(self):
-        """As ONNX, read back by the importer, and run by ONNX's own reference."""
+        """Exports the graph, and checks it as the importer reads it back and as ONNX's own reference runs it."""
         if (model := exports.exported(self.module)) is None:
             return
         self.counts.update(exported=1)

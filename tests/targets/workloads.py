@@ -13,7 +13,7 @@ from nnopt.dialects import nn
 class Workload(NamedTuple):
     build: Callable
     kind: str
-    """Of a kernel that it must have, or it would test something else."""
+    """A kind of kernel that the compiled graph must have, or it would test something else."""
     sizes: dict
 
 

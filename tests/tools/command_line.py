@@ -45,7 +45,7 @@ def process(module, *arguments, **variables):
 
 
 def model_of(text, opset=17, **weights):
-    """From ONNX's text syntax. A weight is an array, or the shape of a random one. Nodes are named after results."""
+    """Parses ONNX's text syntax. A weight is an array, or the shape of a random one. Nodes are named `make_RESULT`."""
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
     random = np.random.default_rng(0)
     for name, weight in weights.items():

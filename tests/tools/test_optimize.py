@@ -47,7 +47,7 @@ def feeds_for(model, sizes):
 
 @pytest.fixture
 def optimized(tmp_path):
-    """Checks the result at each of the sizes, and gives it."""
+    """A function that optimizes a model, checks the result at each of the given sizes, and gives it."""
 
     def optimized(model, *sizes, flags=()):
         result = call("optimize", saved(model, tmp_path / "in.onnx"), "-o", tmp_path / "out.onnx", *flags)
@@ -153,9 +153,8 @@ def test_an_undecided_node_is_reported_until_shapes_are_pinned(optimized, tmp_pa
     assert "What make_a does depends on open sizes" in call("optimize", path, "-o", tmp_path / "o.onnx").out
     pinned = optimized(model, {"n": 3, "m": 3}, flags=["--shape", "x=3", "--shape", "z=3"])
     assert kinds(pinned) == "Add"
-    assert [info.type.tensor_type.shape.dim[0].dim_value for info in (*pinned.graph.input, *pinned.graph.output)] == [
-        3
-    ] * 3
+    ports = [*pinned.graph.input, *pinned.graph.output]
+    assert [info.type.tensor_type.shape.dim[0].dim_value for info in ports] == [3, 3, 3]
 
 
 def test_names_and_metadata_stay(optimized):
