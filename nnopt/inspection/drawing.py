@@ -14,7 +14,7 @@ from nnopt.core.shapes.signature import Port, Signature
 from nnopt.core.system.machine import require_memory
 
 BATCH, LENGTH, SIDE = 1, 128, 224
-"""The usual size of an open first axis, of an open axis of an image, and of any other."""
+"""The usual sizes of an open first axis, of an open axis in general, and of an open axis of an image."""
 
 _ATTEMPTS = 20_000
 
