@@ -1,6 +1,8 @@
 # Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
+export ORT_DISABLE_TELEMETRY := 1
+
 DEV := $(CURDIR)/.venv/bin
 
 .PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-shipping bench-libraries bench-torch clean

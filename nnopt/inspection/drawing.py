@@ -10,7 +10,8 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import require_memory
 
 BATCH, LENGTH, SIDE = 1, 128, 224

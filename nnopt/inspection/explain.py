@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 
 from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
-from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.ports import Port
 from nnopt.core.system.collector import paused_gc
 from nnopt.core.target import Target
 from nnopt.dialects import nn

@@ -51,9 +51,9 @@ class Subject:
     def signature(self) -> Signature:
         if is_built(self.source):
             return BuiltFile(self.source, self.trusted).signature
-        from nnopt.sources.loading import read_signature
+        from nnopt.sources.loading import declared_signature
 
-        return read_signature(self.source)
+        return declared_signature(self.source)
 
     @property
     def options(self) -> "Options":

@@ -82,7 +82,7 @@ def _read_or_declare(source: Any, fed: Counts | None) -> tuple[ModuleOp | None, 
     return module, (attributes.signature_of if nn.is_lowered(module) else nn.signature_of)(nn.entry_of(module))
 
 
-def read_signature(source: Any) -> Signature:
+def declared_signature(source: Any) -> Signature:
     return _read_or_declare(source, None)[1]
 
 

@@ -15,7 +15,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
-from nnopt.onnx.importer.ops import convolution, forms, heads
+from nnopt.onnx.importer.ops import convolution, forms, heads, transposed_convolution
 
 op("mm bmm matmul dot mv")(lambda a, b: a @ b)
 
@@ -55,7 +55,7 @@ def convolve(
     window: dict[str, Any] = {"strides": per_axis(strides, rank), "dilations": per_axis(dilations, rank)}
     window |= {"pads": per_axis(padding, rank) * 2, "auto_pad": "NOTSET", "group": sizes.number(groups)}
     if is_transposed:
-        return convolution.conv_transpose(*operands, output_padding=per_axis(output_padding, rank), **window)
+        return transposed_convolution.conv_transpose(*operands, output_padding=per_axis(output_padding, rank), **window)
     return convolution.conv(*operands, **window)
 
 

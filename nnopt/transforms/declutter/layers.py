@@ -25,6 +25,7 @@ WEIGHT_LIMIT = 2.0**40
 
 x, u, w, v, bias, rest, p, q, _ = variables("x u w v bias rest p q _")
 first, second = (one_of(name, nn.Einsum, nn.Conv) for name in ("first", "second"))
+Product = nn.Einsum | nn.Conv
 f = one_of("f", nn.add, nn.sub)
 
 
@@ -58,12 +59,12 @@ layer = View("layer", x)
 
 
 @layer.case(with_optional_bias(second(first(x, weights(w)), weights(v)), bias))
-def _two_products(x: Expr, first: nn.Conv, w: Expr, second: nn.Conv, v: Expr, bias: Expr | None = None) -> Layer | None:
+def _two_products(x: Expr, first: Product, w: Expr, second: Product, v: Expr, bias: Expr | None = None) -> Layer | None:
     return _layer(x, [Linear(first, w), Linear(second, v)], bias)
 
 
 @layer.case(with_optional_bias(first(x, weights(w)), bias))
-def _product(x: Expr, first: nn.Conv, w: Expr, bias: Expr | None = None) -> Layer | None:
+def _product(x: Expr, first: Product, w: Expr, bias: Expr | None = None) -> Layer | None:
     return _layer(x, [Linear(first, w)], bias)
 
 
@@ -98,7 +99,7 @@ def has_ordinary_weights(w: Expr, v: Expr) -> bool:
 
 
 @rule(second(first(x, weights(w)), weights(v)), when=has_ordinary_weights, numerics=ROUNDING)
-def merge_layers_in_series(x: Expr, first: nn.Conv, w: Expr, second: nn.Conv, v: Expr, trace: Trace) -> Expr | None:
+def merge_layers_in_series(x: Expr, first: Product, w: Expr, second: Product, v: Expr, trace: Trace) -> Expr | None:
     both = _two_products(x, first, w, second, v)
     return None if both is None else _computed(both.linear, x, [both], trace)
 
@@ -131,7 +132,7 @@ def merge_layers_in_parallel(
     return None
 
 
-def takes_alike(first: nn.Einsum | nn.Conv, x: Expr, u: Expr) -> bool:
+def takes_alike(first: Product, x: Expr, u: Expr) -> bool:
     """Integers that a product widens would wrap around in their own type, and 16-bit floats overflow."""
     return x.type == u.type and not first.widen and not dtypes.is_half(x.dtype)
 

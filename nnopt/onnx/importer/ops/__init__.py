@@ -28,4 +28,5 @@ from nnopt.onnx.importer.ops import (  # noqa: F401
     signal,
     slicing,
     suppression,
+    transposed_convolution,
 )

@@ -88,14 +88,20 @@ def average_pool(
     dilations: Ints = (),
     pads: Ints = (),
     ceil_mode: int = 0,
+    divisor: int | None = None,
 ) -> Expr:
-    """The specification does not say whether what a window overhangs under `ceil_mode` counts as padding.
+    """A `divisor`, which is no attribute, takes the place of each window's count.
+
+    The specification does not say whether what a window overhangs under `ceil_mode` counts as padding.
 
     For PyTorch and ONNX Runtime it does not. For ONNX's reference it does, and a dilated window, which PyTorch lacks,
     is held to that by the conformance suite.
     """
     given = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     axes = counted = _rounded(given, ceil_mode, auto_pad)
+    sums = _pool(nn.sum_pool, nn.reduce_sum, x, axes)
+    if divisor is not None:
+        return sums / divisor
     if count_include_pad:
         inside = [w.high if w.dilation > 1 else dims.minimum(g.high, w.high) for g, w in zip(given, axes)]
         counted = [replace(w, size=w.low + w.size + n, low=0, high=w.high - n) for w, n in zip(axes, inside)]
@@ -103,7 +109,7 @@ def average_pool(
     for axis, w in enumerate(counted, 2):
         if (w.low, w.high) != (0, 0):
             count = count * forms.along(nn.cast(w.taps_inside(), x.dtype), axis, x.rank)
-    return _pool(nn.sum_pool, nn.reduce_sum, x, axes) / count
+    return sums / count
 
 
 def _norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
