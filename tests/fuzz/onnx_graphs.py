@@ -119,6 +119,20 @@ class Grower(Random):
         graph = helper.make_graph(self.nodes, "random", inputs, results, weights)
         return helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions)
 
+    def joins_fit(self):
+        """For each call, whether it is valid. ONNX Runtime lets an empty operand of a Concat have any shape."""
+        joins = [node for node in self.nodes if node.op_type == "Concat" and node.output[0] in self.arrays]
+        names = list(dict.fromkeys(name for node in joins for name in node.input))
+        if not names:
+            return [True] * len(self.calls)
+
+        def fit(arrays):
+            shapes = {name: array.shape for name, array in zip(names, arrays)}
+            across = [{tuple(np.delete(shapes[x], node.attribute[0].i)) for x in node.input} for node in joins]
+            return all(len(each) == 1 for each in across)
+
+        return [arrays is not None and fit(arrays) for arrays in in_onnxruntime(self.model(names), self.calls)]
+
     def grow(self):
         nodes, weights = list(self.nodes), dict(self.weights)
         try:
@@ -126,7 +140,9 @@ class Grower(Random):
             first, *others = in_onnxruntime(self.model([y]), self.calls)
             if first is not None and any(others) and first[0].size < 2000:
                 self.arrays[y] = first[0]
-                return
+                if self.nodes[-1].op_type != "Concat" or self.joins_fit()[0]:
+                    return
+                del self.arrays[y]
         except Exception:  # the motif does not suit the value, or ONNX Runtime says so
             pass
         self.nodes, self.weights = nodes, weights
@@ -144,5 +160,5 @@ def generate(seed):
         if name not in outputs and g.random() < 0.4:
             shape = [g.choice([size, "n"]) for size in g.shape(name)]
             model.graph.value_info.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
-    taken = [(feeds, results) for feeds, results in zip(g.calls, expected) if results is not None]
+    taken = [(feeds, results) for feeds, results, fits in zip(g.calls, expected, g.joins_fit()) if results and fits]
     return Case(model, [feeds for feeds, _ in taken], [results for _, results in taken])

@@ -17,6 +17,11 @@ def test_the_compiled_model_and_the_export_agree_with_onnx_runtime(batch):
     ] == []
 
 
+@pytest.mark.parametrize("seed", [310058, 310585, 400667, 403514, 404830])
+def test_a_seed_that_once_failed(seed):
+    assert list(faults(generate(seed))) == []
+
+
 def test_an_export_that_takes_sizes_for_at_least_one_is_caught(monkeypatch):
     monkeypatch.setattr(reading._CarryingWalker, "_fresh", lambda self: dims.symbol(f"size{next(self._numbers)}", 1))
     assert any(any(faults(generate(seed), ["exported"])) for seed in range(500))

@@ -97,6 +97,8 @@ class Computed:
                 for other in own[1:] if not isinstance(size, int) else ():
                     size = self.broadcast_size(size, other)
                 tensors = [stretched(x, x.rank - back, size) if x.rank >= back else x for x in tensors]
+            else:
+                refuse_open_mismatch(own)
         return tensors
 
     def broadcast_size(self, a: Entry, b: Entry) -> Dim:
@@ -169,6 +171,13 @@ class Computed:
             return scalar
 
         return self.remembered((operator, *types, *elements), make)
+
+
+def refuse_open_mismatch(own: Sequence[Dim]) -> None:
+    """Open sizes that always differ, as n + 1 and n do, broadcast only where one is 1. That takes their numbers."""
+    for a, b in itertools.permutations(own, 2):
+        if dims.is_at_least(a, b + 1) and any(low <= 1 <= high for low, high in map(dims.bounds, (a, b))):
+            raise sizes.need_numbers(a, b)
 
 
 def _is_one(size: Dim) -> Dim:

@@ -13,7 +13,8 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Counts, Wrapping
-from nnopt.core.shapes.signature import DRAWS, NeedsExample, Port
+from nnopt.core.shapes.ports import DRAWS, Port
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded

@@ -18,7 +18,8 @@ from nnopt.core.limits import MAX_RANK
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, assume, collecting_guards
-from nnopt.core.shapes.signature import DRAWS, NeedsExample, Port
+from nnopt.core.shapes.ports import DRAWS, Port
+from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr

@@ -12,7 +12,8 @@ from nnopt.core.errors import Error, Transient, suggestion
 from nnopt.core.limits import LimitError
 from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.interface import Counts, Interface, Wrapping
-from nnopt.core.shapes.signature import DRAWS, NeedsExample, Signature
+from nnopt.core.shapes.ports import DRAWS
+from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.onnx.errors import Refusal, Refused, Unsupported
 from nnopt.onnx.format.bundle import Bundle, naming_file

@@ -108,3 +108,14 @@ def test_two_ops_that_together_fit_no_sizes_fail_the_call_and_not_the_optimizer(
         module, _ = module_of([nn.slice_axis(nn.slice_axis(x, 0, x.shape[0], y.shape[0]), 0, 1, 1), y])
     with pytest.raises(nnopt.Error, match="requires"):
         nnopt.compile(module)(np.ones(6), np.ones(2))
+
+
+def test_a_computed_size_of_zero_beside_an_inferred_one():
+    """It stands for the operand's own size, which changes nothing only if that is 0 too."""
+    selected = "s = Gather<axis = 1>(x, i0)  p = Greater(s, zero)  r = Compress<axis = 0>(x, p)  n = Shape<end = 1>(r)"
+    flat = model_of(f"{selected}  f = Reshape(r, rest)  t = Concat<axis = 0>(n, rest)  y = Reshape(f, t)")
+    assert nnopt.compile(flat)(-np.ones((3, 5), np.float32)).shape == (0, 5)
+    model = nnopt.compile(turned := model_of(f"{selected}  t = Concat<axis = 0>(rest, n)  y = Reshape(r, t)"))
+    assert_close(model.run({"x": ROWS[3]}), peer(turned, {"x": ROWS[3]}), turned)
+    with pytest.raises(nnopt.Error, match="is 0, so it does not decide the -1"):
+        model(-np.ones((3, 5), np.float32))

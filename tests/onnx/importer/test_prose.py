@@ -122,3 +122,16 @@ def test_the_first_and_last_frequencies_of_a_real_signal_are_real():
     x = np.random.default_rng(0).standard_normal((3, 20, 1), np.float32)
     y = nnopt.compile(single("DFT", {"x": x}, onesided=1))(x)
     assert y.shape == (3, 11, 2) and not y[:, [0, 10], 1].any()
+
+
+@pytest.mark.parametrize("op, gates", [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_an_empty_sequence_ends_in_zeros(op, gates):
+    feeds, states = {"x": floats(RNG, 4, 3, 2)}, [floats(RNG, 2, 3, 5)] * (1 + (op == "LSTM"))
+    constants = [floats(RNG, 2, gates * 5, 2), floats(RNG, 2, gates * 5, 5), None, np.int32([2, 0, 4]), *states]
+    agree(single(op, feeds, constants, outputs=1 + len(states), hidden_size=5, direction="bidirectional"), feeds)
+
+
+@pytest.mark.parametrize("last", ["y = Sub(j, x)", "s = Shape(j)  y = Expand(x, s)"])
+def test_sizes_that_always_differ_broadcast_when_one_is_1(last):
+    model = parse(f"g (float[n] x) => (y) <float[1] c = {{3}}> {{ j = Concat<axis = 0>(c, x)  {last} }}")
+    agree(model, {"x": floats(RNG, 1)})

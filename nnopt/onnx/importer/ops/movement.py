@@ -10,11 +10,13 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.importer.computed import Entry, require_broadcast, scalar_of, stretched
+from nnopt.onnx.importer.computed import Entry, refuse_open_mismatch, require_broadcast, scalar_of, stretched
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.registry import Dims, Entries, Ints, Node, op
 from nnopt.onnx.importer.sizes import at_least, is_computed, may_guess, same
 from nnopt.onnx.importer.values import Value
+
+_ZERO_BESIDE_INFERRED = "a size that the model computed for a Reshape is 0, so it does not decide the -1 beside it"
 
 
 @op("Identity")
@@ -28,7 +30,13 @@ def _is_positive(entry: Entry, *, may_ask: bool) -> bool:
     return at_least(entry, 1) if may_ask and not is_computed(entry) else dims.is_at_least(entry, 1)
 
 
-def _copies(x: Expr, shape: Entries, axis: int) -> Entry:
+def _fill(entries: Entries, x: Expr, axis: int) -> bool:
+    """Whether these entries of a shape hold as many elements as all axes of x but one."""
+    sizes = [entry for entry in entries if not isinstance(entry, Expr)]
+    return len(sizes) == len(entries) and dims.product(sizes) == dims.product(nn.with_dim(x.shape, axis, 1))
+
+
+def _copies(node: Node, x: Expr, shape: Entries, axis: int) -> Entry:
     """The entry of a shape, where a 0 stands for the operand's own size."""
     entry = shape[axis]
     if isinstance(entry, Expr):
@@ -38,11 +46,19 @@ def _copies(x: Expr, shape: Entries, axis: int) -> Entry:
     if not isinstance(entry, int) and may_guess():
         # If copying a size cannot give a valid shape that differs, an empty call needs no version of its own.
         others = (*shape[:axis], *shape[axis + 1 :])
-        if axis >= x.rank or all(_is_positive(other, may_ask=is_computed(entry)) for other in others):
+        if axis >= x.rank:
             return entry
-        is_inferring = any(not isinstance(other, Expr) and other == -1 for other in others)
-        if is_computed(entry) and not is_inferring and not dims.is_at_least(entry, 1):
-            return _copies(x, [*shape[:axis], scalar_of(entry)], axis)
+        could_copy = is_computed(entry) and not is_computed(x.shape[axis]) and _fill(others, x, axis)
+        if not could_copy and all(_is_positive(other, may_ask=is_computed(entry)) for other in others):
+            return entry
+        if is_computed(entry) and not dims.is_at_least(entry, 1):
+            if dims.exact_quotient(x.shape[axis], entry) is not None:  # a 0 would copy a 0
+                return entry
+            if not any(not isinstance(other, Expr) and other == -1 for other in others):
+                return _copies(node, x, [*shape[:axis], scalar_of(entry)], axis)
+            # To allow for the copy, the -1 would have to be computed too, and no later op would know that size.
+            node.computed.require(nn.bit_not(nn.equal(scalar_of(entry), 0)), _ZERO_BESIDE_INFERRED)
+            return entry
     if not same(entry, 0):
         return entry
     nn.check(axis < x.rank, f"the 0 at position {axis} of the shape has no dimension to copy")
@@ -66,7 +82,7 @@ def _inferred(node: Node, x: Expr, entries: Entries) -> list[Entry]:
 def reshape(node: Node, x: Expr, shape: Entries, *, allowzero: int = 0) -> Expr:
     entries = list(shape)
     for axis in range(0 if allowzero else len(shape)):
-        entries[axis] = _copies(x, entries, axis)
+        entries[axis] = _copies(node, x, entries, axis)
     if any(isinstance(entry, Expr) for entry in entries):
         entries = _inferred(node, x, entries)
     result = [node.computed.size(entry) for entry in entries]
@@ -74,8 +90,8 @@ def reshape(node: Node, x: Expr, shape: Entries, *, allowzero: int = 0) -> Expr:
         kept = {axis for axis, dim in enumerate(result) if (dim,) == x.shape[axis : axis + 1]}  # these may be 0
         rest = dims.product(dim for axis, dim in enumerate(result) if axis not in {*kept, inferred[0]})
         whole = dims.product(dim for axis, dim in enumerate(x.shape) if axis not in kept)
-        is_exact = may_guess() and dims.exact_quotient(whole, rest) is not None
-        nn.check(len(inferred) == 1 and (is_exact or not same(rest, 0)), f"the shape {result} does not decide its -1")
+        is_safe = may_guess() and (is_computed(rest) or dims.exact_quotient(whole, rest) is not None)
+        nn.check(len(inferred) == 1 and (is_safe or not same(rest, 0)), f"the shape {result} does not decide its -1")
         result[inferred[0]] = whole // rest
     return nn.reshaped(x, result)
 
@@ -118,6 +134,7 @@ def expand(node: Node, x: Expr, shape: Entries) -> Expr:
             whole = wanted if isinstance(wanted, int) else node.computed.broadcast_size(wanted, other)
             require_broadcast(size, whole)
             x, size = stretched(x, axis, whole), whole
+        refuse_open_mismatch([dim for dim in (size, x.shape[axis] if axis >= 0 else 1) if dim != 1])
         sizes.append(size)
     return nn.stretched(x, nn.broadcast_shapes(x.shape, tuple(sizes)))
 

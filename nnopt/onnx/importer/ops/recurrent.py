@@ -105,7 +105,10 @@ Recurrence = Callable[..., list[Expr]]
 def _run(
     node: Node, step: Recurrence, inputs: Expr, initial: list[Expr], lengths: Expr | None, backwards: bool
 ) -> list[Expr]:
-    """The last states, then every step's output. Past its length, a sequence keeps its state and gives zeros."""
+    """The last states, then every step's output.
+
+    Past its length, a sequence keeps its state and gives zeros. The last states of an empty one are zeros too.
+    """
     time = inputs.shape[0]
 
     def turned(x: Expr) -> Expr:
@@ -124,6 +127,8 @@ def _run(
         ]
 
     *states, outputs = scanned(node, time, initial, masked, outer=[ordered])
+    if lengths is not None:  # as in ONNX Runtime, since the specification does not say
+        states = [nn.select(nn.less(0, forms.along(lengths, 0, 2)), state, 0) for state in states]
     return [*states, turned(outputs)]
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.convolution import biased, kernel_of
 from nnopt.onnx.importer.ops.indexing import checked, flat_index
@@ -71,10 +71,8 @@ def grid_sample(x: Expr, grid: Expr, *, mode: str, padding_mode: str, align_corn
     forms.one_of("mode", mode, "nearest", "linear", "cubic")
     forms.one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     space, last = x.shape[2:], x.rank - 1
-    nn.check(
-        grid.rank == x.rank and sizes.number(grid.shape[-1]) == len(space) <= 4,
-        f"the grid does not fit {len(space)} axes",
-    )
+    nn.check(grid.rank == x.rank and len(space) <= 4, f"the grid does not fit {len(space)} axes")
+    require_equal(grid.shape[-1], len(space), "the grid has {0} coordinates for {1} axes")
     real = dtypes.F64 if dtypes.F64 in (x.dtype, grid.dtype) else dtypes.F32
     axes = []
     for axis, size in enumerate(space):
