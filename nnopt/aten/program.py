@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import sympy
@@ -20,7 +20,8 @@ from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, collecting_guards, require_at_least, require_equal
-from nnopt.core.shapes.signature import DRAWS, Port, Signature
+from nnopt.core.shapes.ports import DRAWS, Port
+from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
@@ -50,6 +51,7 @@ class TracedProgram:
         """Import the graph, with the inputs in `shapes` pinned, as a module that admits the `example`.
 
         Where an op needs a number for an open size, or an input's value, the import starts again with that one fixed.
+        Without an example, a size that had to be fixed makes it raise NeedsExample.
         """
         refuse_unknown_ops(self.graph)
         traced = {x.name: (node.meta["val"], x) for node, x in self._placeholders if isinstance(x, Boundary)}
@@ -58,20 +60,26 @@ class TracedProgram:
             tuple(Port(name, _dtype(traced[name][0]), shape) for name, shape in layout.shapes.items()), ()
         )
         declared.check_names(shapes)
-        pinned = declared.sizes_in(shapes)
+        pinned = dict(requested := declared.sizes_in(shapes))
         given = (
             layout.examples if example is None else declared.sizes_in({name: x.shape for name, x in example.items()})
         )
         fixing: set[str] = set()
+        needed: set[str] = set()
         while True:
             with collecting_guards() as guards, sizes.answering_from(given | pinned), sizes.noting_computed():
                 try:
-                    return self._attempt(declared, layout, pinned, example, fixing, guards)
+                    module = self._attempt(declared, layout, pinned, example, fixing, guards)
+                    break
                 except sizes.Pin as pin:
                     if example is None and pin.inputs:
                         raise Unsupported(f"the value of {min(pin.inputs)} decides the graph") from None
                     pinned |= {name: given[name] for name in pin.symbols}
                     fixing |= pin.inputs
+                    needed |= pin.symbols
+        if needed and example is None:
+            raise _needs_example(min(needed), declared.inputs, requested, module)
+        return module
 
     @property
     def _placeholders(self) -> list[tuple[torch.fx.Node, Any]]:
@@ -112,6 +120,17 @@ class TracedProgram:
                     require_at_least(size, int(bounds.lower), "a size of {0} is below the program's least, {1}")
                 if bounds.upper.is_Integer:
                     require_at_least(int(bounds.upper), size, "a size of {1} is above the program's most, {0}")
+
+
+def _needs_example(symbol: str, inputs: Sequence[Port], pinned: Mapping[str, int], one: ModuleOp) -> NeedsExample:
+    """The module for `one` size gives the outputs' dtypes and ranks, and says nothing of their sizes for another."""
+    error = NeedsExample(f"it needs the size of {symbol}; pin the shapes, or compile the model and call it")
+    outputs = [
+        replace(port, shape=tuple(dims.symbol(f"{port.name}_{axis}") for axis in range(len(port.shape))))
+        for port in nn.signature_of(nn.entry_of(one)).outputs
+    ]
+    error.declared = Signature(tuple(replace(x, shape=x.type.bound(pinned).shape) for x in inputs), tuple(outputs))
+    return error
 
 
 def _sizes_of(traced: Any, boundary: Boundary) -> list[Any]:

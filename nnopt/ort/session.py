@@ -102,7 +102,7 @@ class InferenceSession:
         def work() -> None:
             try:
                 outputs, message = self.run(output_names, feeds, run_options), ""
-            except Error as error:
+            except Exception as error:  # the caller may be waiting for the callback
                 outputs, message = [], str(error)
             callback(outputs, user_data, message)
 

@@ -56,6 +56,15 @@ def test_torch_compile(name, dynamic):
     agree(torch.compile(function, backend="nnopt", dynamic=dynamic, fullgraph=True)(*inputs), function(*inputs))
 
 
+def test_an_open_size_that_a_scale_keeps():
+    function = lambda im: [torch.nn.functional.interpolate(im, scale_factor=1.05, mode="bilinear")]  # noqa: E731
+    shapes = ((dict.fromkeys([2, 3], torch.export.Dim.DYNAMIC),),)
+    model = nnopt.compile(torch.export.export(Calls(function), (torch.randn(2, 3, 50, 60),), dynamic_shapes=shapes))
+    for size in (9, 30), (41, 7), (60, 20):
+        image = torch.randn(2, 3, *size)
+        agree([torch.from_numpy(model(image.numpy()))], function(image))
+
+
 def test_a_complex_factor_of_a_sum_is_refused():
     inputs = arguments_of(function := lambda x, u: torch.add(torch.complex(x, u), x, alpha=2 + 1j))
     with pytest.raises(nnopt.Error, match="a complex number is not supported as the argument alpha"):

@@ -12,7 +12,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
-from nnopt.onnx.importer.ops import convolution, forms, pooling, resize, sampling
+from nnopt.onnx.importer.ops import forms, pooling, resize, sampling, transposed_convolution
 
 
 def _batched(x: Expr, rank: int) -> Expr:
@@ -57,9 +57,8 @@ def _declare_average_pools(rank: int) -> None:
         divisor: int | None = None,
     ) -> Expr:
         window = _window(rank, kernel, strides, padding, ceil_mode)
-        mean = pooling.average_pool(_batched(widened(x), rank), count_include_pad=counts_padding, **window)
-        sums = mean.operands[0]  # the mean is built as the windows' sums over their counts
-        return _like(mean if divisor is None else sums / divisor, x)
+        image = _batched(widened(x), rank)
+        return _like(pooling.average_pool(image, count_include_pad=counts_padding, divisor=divisor, **window), x)
 
 
 def _adaptive(call: Call, x: Expr, rank: int, *, is_mean: bool) -> Expr:
@@ -100,9 +99,12 @@ def _interpolated(
     if antialias and aligns_corners:
         raise Unsupported("antialiasing with aligned corners is not supported")
     if mode == "linear" and not antialias:  # PyTorch copies an axis that keeps its size, whatever the scale
-        scales = [1 if old == new else scale for old, new, scale in zip(x.shape[2:], call.shape[2:], scales)]
+        axes = zip(x.shape[2:], call.shape[2:], scales)
+        scales = [
+            1 if scale and 1 < scale < 2 and not sizes.at_least(new, old + 1) else scale for old, new, scale in axes
+        ]
     is_scaled = not aligns_corners and all(scales) and not all(float(scale or 0).is_integer() for scale in scales)
-    y = resize.resize(
+    return resize.resize(
         call.node,
         x,
         None,
@@ -116,8 +118,8 @@ def _interpolated(
         extrapolation_value=0,
         antialias=antialias,
         axes=range(2, x.rank),
+        scaled_sizes=call.shape[2:],
     )
-    return nn.reshaped(y, call.shape)
 
 
 def _scales(x: Expr, given: Sequence[Any]) -> Sequence[float | None]:
@@ -159,5 +161,5 @@ def grid_sample(x: Expr, grid: Expr, mode: int, padding: int, aligns_corners: bo
 @op("col2im")
 def col2im(x: Expr, shape: Sequence[Dim], kernel: Ints, dilations: Ints, padding: Ints, strides: Ints) -> Expr:
     window = {"strides": per_axis(strides, 2), "dilations": per_axis(dilations, 2), "pads": per_axis(padding, 2) * 2}
-    y = convolution.col2im(_batched(x, 1), shape, per_axis(kernel, 2), **window)
+    y = transposed_convolution.col2im(_batched(x, 1), shape, per_axis(kernel, 2), **window)
     return y if x.rank == 3 else forms.squeeze(y, [0])
