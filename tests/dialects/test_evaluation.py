@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nnopt
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 
@@ -12,3 +13,9 @@ from nnopt.dialects import nn
 def test_sorting_takes_nan_for_the_largest_and_keeps_ties_in_order(spelling, descending, order):
     x = np.array([3, np.nan, 1, -2, np.nan, 0, 5, -0.0], dtypes.dtype_spelled(spelling))
     assert nn.evaluate_operator(nn.ArgSort(0, len(x), descending), [x]).tolist() == order
+
+
+def test_a_fraction_beside_integers_is_refused():
+    assert nnopt.evaluate(nnopt.build(lambda x: x * 2.0, x=("int32", [1])), {"x": [3]}) == [6]
+    with pytest.raises(nnopt.Error, match=r"0\.5 is no value of int32"):
+        nnopt.build(lambda x: x * 0.5, x=("int32", [1]))

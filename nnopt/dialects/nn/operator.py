@@ -382,6 +382,8 @@ def lift(*operands: Operand) -> list[Expr]:
     def one(x: Operand) -> Expr:
         if isinstance(x, Symbolic):
             return dim_value(x, dtype or I64)
+        if isinstance(x, float) and dtype is not None and dtype.kind in "iu" and not x.is_integer():
+            raise ShapeError(f"{x} is no value of {dtype}; cast the other operand to a float first")
         return x if isinstance(x, Expr) else constant(x, dtype)
 
     return [one(x) for x in operands]
