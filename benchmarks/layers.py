@@ -64,11 +64,12 @@ def median_seconds(runners: list[Callable[[], object]], rounds: int = 2, seconds
     times: list[list[float]] = [[] for _ in runners]
     for _ in range(rounds):
         for run, own in zip(runners, times):
+            time.sleep(SETTLE_SECONDS)
+            run()
             deadline = time.perf_counter() + seconds
             while (start := time.perf_counter()) < deadline:
                 run()
                 own.append(time.perf_counter() - start)
-        time.sleep(SETTLE_SECONDS)
     return [statistics.median(own) for own in times]
 
 

@@ -27,6 +27,8 @@ WIDEST_SPAN = 3
 """Lanes that lie within so many vectors are loaded together and shuffled, and any others one by one."""
 LONG_REDUCTION = 2048
 """A plain sum with more terms than this for each total is taken in float64, and is worth sharing between threads."""
+FEWEST_SHARED_ROWS = 256
+"""So many long rows are tasks enough for any team, so that none needs to be cut."""
 FEWEST_TOTALS = 16
 """A sum along the vectors has at least so many totals, one in each lane of each vector."""
 TERMS_PER_BLOCK, PRODUCTS_PER_BLOCK = 64, 2048
@@ -187,6 +189,9 @@ class Loops:
 
     def is_static(self, loops: Sequence[int]) -> bool:
         return dims.is_static(self.extents[loop] for loop in loops)
+
+    def is_dense(self, columns: Sequence[int]) -> bool:
+        return all(strides[columns[-1]] in (0, 1) for strides in self.strides)
 
     def has_dense_epilogue(self, columns: Sequence[int]) -> bool:
         return all(strides[loop] in (0, 1) for strides in self.strides[-self.epilogue_operands :] for loop in columns)

@@ -32,6 +32,8 @@ STEP_OVERHEAD = 2
 """The operations that each step of a loop costs beside its body."""
 FEWEST_ACROSS = 6
 """With fewer columns, loading full vectors an element at a time is quicker than leaving lanes idle."""
+LONG_RUN = 1024
+"""With so many columns, what is left over after vectors of bytes is a small part."""
 FEWEST_TURNED = 2
 """In vectors: loops that are shorter than this would be no better as columns than a few that are dense."""
 
@@ -51,6 +53,9 @@ def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
         columns, rows = loops.merged(reduction), ()
     shortest, extent = lanes if is_along else min(lanes, FEWEST_ACROSS), loops.extent(usual.columns)
     is_worthwhile = _needs_vectors(loops) or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
+    if not is_worthwhile and not loops.cost and usual.rows and dims.symbol_name(extent):
+        # A copy of short rows would spend its time in finding that each has no whole vector.
+        return [replace(usual, shortest=lanes), replace(usual, lanes=1, vectors=1, column_block=0)]
     if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
         return [usual]
     turned = _blocked(loops, target, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
@@ -83,6 +88,8 @@ def _usual(loops: Loops, target: Target) -> Schedule:
         crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
         if crossing and loops.cost < COSTLIEST_TRANSPOSE:  # a transpose, done in registers
             return _blocked(loops, target, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
+        if loops.cost < CHEAP_BODY and loops.size(columns) >= LONG_RUN and loops.is_dense(columns):
+            lanes = target.vector_bytes // loops.itemsize  # a vector of short integers has more
         return _blocked(loops, target, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
     is_window = len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along)
     if is_window and loops.size(along) <= LARGEST_UNROLLED_WINDOW:

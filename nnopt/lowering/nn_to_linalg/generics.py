@@ -90,9 +90,9 @@ class Generic:
         self.block.insert_arg(nn.element_type(storage(dtype)), len(self.block.args))
         self.outputs.append((access, scalars.to_memory(number, dtype)))
 
-    def integer(self, position: Dim) -> Number:
-        """An index as an int64."""
-        return Number(self.builder, self.builder.index(self._at_run_time(position))).convert("index_cast", i64)
+    def integer(self, position: Dim, dtype: DType = dtypes.I64) -> Number:
+        index = Number(self.builder, self.builder.index(self._at_run_time(position)))
+        return index.convert("index_cast", nn.element_type(dtype))
 
     def checked(self, index: Number, dtype: DType, size: Dim, node: int) -> Dim:
         """An index from data, where negative ones count from the end. One out of range fails the call and reads 0.

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import I64
+from nnopt.core.dtypes import I32, I64, DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.algorithms.radix import sort_by_digits
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
@@ -28,63 +29,78 @@ def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
         if is_many:
             sort_by_digits(kernel, out, operator.axis, count, key)
             continue
-        for is_long in kernel.builder.either(size, shortest_in_groups(size, count), roots(out)):
-            (_sort_in_groups if is_long else _sort_rows_together)(kernel, out, operator.axis, count, key)
+        shortest = shortest_in_groups(size, count)
+        for is_long in kernel.builder.either(size, shortest, roots(out)):
+            if is_long:
+                _sort_in_groups(kernel, out, operator.axis, count, key)
+            else:
+                _sort_rows_together(kernel, out, operator.axis, count, key, dims.minimum(size, shortest - 1))
+
+
+Candidate = Callable[[Generic, Index, Dim], tuple[Number, Number]]
+"""Given a place in the results and a number: the key of that candidate, and whether it is still to be taken."""
+
+
+def _numbering(count: Dim) -> DType:
+    """Few CPUs find the least of several int64 in one instruction."""
+    return I32 if dims.is_at_least(2**31 - 1, count) else I64
+
+
+@contextmanager
+def _least(
+    kernel: KernelBuilder, dtype: DType, extents: Index, count: Dim, candidate: Candidate
+) -> Iterator[tuple[Generic, Number, Number]]:
+    """The least key of `count` candidates and the first that has it. With none left: the greatest, and `count`."""
+    least, numbers = kernel.empty(extents, dtype), _numbering(count)
+    no_key, no_number = dtypes.limits(dtype)[1], dtypes.limits(numbers)[1]
+
+    def least_key(g: Generic, total: Number) -> Number:
+        key, is_left = candidate(g, g.index[:-1], g.index[-1])
+        return total.apply("arith.minsi", is_left.choose(key, no_key))
+
+    def first_number(g: Generic, total: Number) -> Number:
+        key, is_left = candidate(g, g.index[:-1], g.index[-1])
+        is_least = is_left & key.equals(g.load(least[g.index[:-1]]))
+        return total.apply("arith.minsi", is_least.choose(g.integer(g.index[-1], numbers), no_number))
+
+    with kernel.reduction(extents, [count], (no_key, dtype), least_key) as (g, total):
+        g.store(least[g.index], total)
+    with kernel.reduction(extents, [count], (no_number, numbers), first_number) as (g, total):
+        yield g, g.load(least[g.index]), scalars.cast(total, numbers, I64).apply("arith.minsi", g.integer(count))
 
 
 class _Selection:
     """Sorting by selection: each step takes the least key after the last one taken, at its first position."""
 
     def __init__(self, kernel: KernelBuilder, key: Expr, plane: Shape) -> None:
-        self.kernel, self.dtype = kernel, key.dtype
         self.key, self.place = kernel.empty(plane, key.dtype), kernel.empty(plane, I64)
         """Of the last one taken."""
         with kernel.generic(plane) as g:
-            g.store(self.key[g.index], dtypes.limits(key.dtype)[0])
-            g.store(self.place[g.index], -1)
+            self.take(g, g.index, dtypes.limits(key.dtype)[0], -1)
 
-    @contextmanager
-    def next_of(
-        self, extents: Index, count: Dim, candidate: Callable[[Generic, Index, Dim], tuple[Number, Number]]
-    ) -> Iterator[tuple[Generic, Number, Number]]:
-        """The next key and its place among `count` candidates, or the greatest integers if none is left."""
-        kernel, least = self.kernel, self.kernel.empty(extents, self.dtype)
-        no_key, no_place = dtypes.limits(self.dtype)[1], dtypes.limits(I64)[1]
+    def take(self, g: Generic, index: Index, key: Number | float, place: Number | float) -> None:
+        g.store(self.key[index], key)
+        g.store(self.place[index], place)
 
-        def remaining(g: Generic) -> tuple[Number, Number, Number]:
-            key, place = candidate(g, g.index[:-1], g.index[-1])
-            last = g.index[: len(self.key.shape)]
-            before = g.load(self.key[last])
-            return key, place, (key > before) | (key.equals(before) & (place > g.load(self.place[last])))
-
-        def least_key(g: Generic, total: Number) -> Number:
-            key, _, is_left = remaining(g)
-            return total.apply("arith.minsi", is_left.choose(key, no_key))
-
-        def first_place(g: Generic, total: Number) -> Number:
-            key, place, is_left = remaining(g)
-            return total.apply(
-                "arith.minsi", (is_left & key.equals(g.load(least[g.index[:-1]]))).choose(place, no_place)
-            )
-
-        with kernel.reduction(extents, [count], (no_key, self.dtype), least_key) as (g, total):
-            g.store(least[g.index], total)
-        with kernel.reduction(extents, [count], (no_place, I64), first_place) as (g, total):
-            yield g, g.load(least[g.index]), total
+    def has_left(self, g: Generic, index: Index, key: Number, start: Dim, offset: Dim, dtype: DType) -> Number:
+        """Whether this key, at `start + offset`, comes after the last one taken. The `dtype` must hold the offset."""
+        before, taken = g.load(self.key[index]), g.load(self.place[index]) - g.integer(start)
+        taken = taken.apply("arith.maxsi", -1).apply("arith.minsi", dtypes.limits(dtype)[1])
+        return (key > before) | (key.equals(before) & (g.integer(offset, dtype) > scalars.cast(taken, I64, dtype)))
 
 
-def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr) -> None:
-    """Each step looks at every element."""
-    plane = nn.with_dim(key.shape, axis, 1)
+def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr, size: Dim) -> None:
+    """Each step looks at every element. `size` is the length of a row, in a form that shows any bound on it."""
+    plane, offsets = nn.with_dim(key.shape, axis, 1), _numbering(size)
     selection = _Selection(kernel, key, plane)
 
     def candidate(g: Generic, index: Index, position: Dim) -> tuple[Number, Number]:
-        return kernel.element(g, key, nn.with_dim(tuple(index), axis, position)), g.integer(position)
+        own = kernel.element(g, key, nn.with_dim(tuple(index), axis, position))
+        return own, selection.has_left(g, index, own, 0, position, offsets)
 
     for step in kernel.builder.loop(0, count, roots(out, selection.key, selection.place)):
-        with selection.next_of(plane, key.shape[axis], candidate) as (g, least, place):
-            g.store(selection.key[g.index], least)
-            g.store(selection.place[g.index], place)
+        with _least(kernel, key.dtype, plane, size, candidate) as (g, least, place):
+            selection.take(g, g.index, least, place)
             g.store(out[nn.with_dim(tuple(g.index), axis, step)], place)
 
 
@@ -96,26 +112,29 @@ def _sort_in_groups(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, k
 
     def sort(row: Index) -> None:
         selection = _Selection(kernel, key, ())
-        keys, places = kernel.empty([groups], key.dtype), kernel.empty([groups], I64)
+        keys, offsets = kernel.empty([groups], key.dtype), kernel.empty([groups], I32)
+        """The offer of each group, and where in the group it lies. One that has none left says -1."""
 
         def renew(group: Dim) -> None:
-            def member(g: Generic, index: Index, offset: Dim) -> tuple[Number, Number]:
-                position = group * width + offset
-                return kernel.element(g, key, nn.with_dim(tuple(row), axis, position)), g.integer(position)
+            members = dims.minimum(width, size - group * width)
 
-            with selection.next_of([], dims.minimum(width, size - group * width), member) as (g, least, place):
+            def member(g: Generic, index: Index, offset: Dim) -> tuple[Number, Number]:
+                own = kernel.element(g, key, nn.with_dim(tuple(row), axis, group * width + offset))
+                return own, selection.has_left(g, [], own, group * width, offset, I32)
+
+            with _least(kernel, key.dtype, [], members, member) as (g, least, offset):
                 g.store(keys[group,], least)
-                g.store(places[group,], place)
+                g.store(offsets[group,], scalars.cast((offset < g.integer(members)).choose(offset, -1), I64, I32))
 
         def offer(g: Generic, index: Index, group: Dim) -> tuple[Number, Number]:
-            return g.load(keys[group,]), g.load(places[group,])
+            return g.load(keys[group,]), g.load(offsets[group,]) >= 0
 
-        for group in builder.loop(0, groups, roots(keys, places)):
+        for group in builder.loop(0, groups, roots(keys, offsets)):
             renew(group)
-        for step in builder.loop(0, count, roots(out, keys, places, selection.key, selection.place)):
-            with selection.next_of([], groups, offer) as (g, least, place):
-                g.store(selection.key[()], least)
-                g.store(selection.place[()], place)
+        for step in builder.loop(0, count, roots(out, keys, offsets, selection.key, selection.place)):
+            with _least(kernel, key.dtype, [], groups, offer) as (g, least, first):
+                place = first * width + scalars.cast(g.load(offsets[g.position(first),]), I32, I64)
+                selection.take(g, [], least, place)
                 g.store(out[nn.with_dim(tuple(row), axis, step)], place)
             renew(selection.place.index_at([]) // width)
 
