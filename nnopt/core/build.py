@@ -1,13 +1,15 @@
 """Which build of nnopt this is. A version number would go stale between commits."""
 
 import hashlib
+import os
 from functools import cache
-from pathlib import Path
 
 
 @cache
 def source_digest() -> str:
-    package, digest = Path(__file__).parent.parent, hashlib.sha256()
-    for path in sorted(path for pattern in ("*.py", "*.ll") for path in package.rglob(pattern)):
-        digest.update(f"\0{path.relative_to(package)}\0".encode() + path.read_bytes())
+    package, digest = os.path.dirname(os.path.dirname(__file__)), hashlib.sha256()
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(package) for name in names]
+    for path in sorted(path for path in paths if path.endswith((".py", ".ll"))):  # pathlib takes thrice as long
+        with open(path, "rb", buffering=0) as file:
+            digest.update(os.fsencode(f"\0{path[len(package) :]}\0") + file.read())
     return digest.hexdigest()[:16]

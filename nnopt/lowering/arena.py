@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -25,7 +25,6 @@ from xdsl.dialects.builtin import (
     FunctionType,
     IntegerAttr,
     MemRefType,
-    ModuleOp,
     i8,
     i64,
 )
@@ -36,6 +35,7 @@ from xdsl.rewriter import Rewriter
 from nnopt.core.program import ALIGNMENT, FENCE_BYTES
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp, ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
@@ -49,18 +49,18 @@ from nnopt.schedule.memory import suits_slot
 BYTES = MemRefType(i8, [DYNAMIC_INDEX])
 
 
-def plan_arena(module: ModuleOp, *, fenced: bool = False) -> None:
+def plan_arena(functions: Iterable[FuncOp], target: Target, *, fenced: bool = False) -> Iterator[FuncOp]:
     """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect.
 
     Every thread's copies are then planned here, for as many threads as the target has.
     """
-    threads = attributes.target_of(module).threads
-    *kernels, entry = nn.functions_of(module)
     workspaces: dict[str, Space] = {}
-    for kernel in kernels:
-        if (workspace := _plan_workspace(kernel, workspaces, threads, fenced)) is not None:
-            workspaces[kernel.sym_name.data] = workspace
-    _plan_entry(entry, workspaces, fenced)
+    for function in functions:
+        if function.sym_name.data == attributes.ENTRY:
+            _plan_entry(function, workspaces, fenced)
+        elif (workspace := _plan_workspace(function, workspaces, target.threads, fenced)) is not None:
+            workspaces[function.sym_name.data] = workspace
+        yield function
 
 
 def largest(size: Dim) -> Dim | None:
@@ -110,7 +110,9 @@ class _Editor:
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
-        self.allocs = [op for op in function.walk() if isinstance(op, memref.AllocOp)]
+        found = [op for op in function.walk() if op.name in (memref.AllocOp.name, CallOp.name)]
+        self.allocs = [op for op in found if isinstance(op, memref.AllocOp)]
+        self._calls = [(op, op.callee.root_reference.data) for op in found if isinstance(op, CallOp)]
         self.prelude, indices = Builder(), Indices(function)
         for argument, name in attributes.symbols_of(function).items():
             self.prelude.bind(name, argument)
@@ -119,8 +121,7 @@ class _Editor:
 
     def calls_into(self, workspaces: Mapping[str, Space]) -> list[tuple[CallOp, str]]:
         """The calls that must pass a workspace, each with its callee."""
-        calls = [(op, op.callee.root_reference.data) for op in self.function.walk() if isinstance(op, CallOp)]
-        return [(call, name) for call, name in calls if name in workspaces]
+        return [(call, name) for call, name in self._calls if name in workspaces]
 
     @contextmanager
     def workspace(self, size: Dim) -> Iterator[SSAValue]:

@@ -6,7 +6,7 @@ would upstream, and any other is refused with the op at fault and the reason.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -14,6 +14,7 @@ from xdsl.dialects.func import CallOp, FuncOp
 
 from nnopt.core.build import source_digest
 from nnopt.core.errors import Error
+from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
@@ -116,7 +117,12 @@ def stage_of(module: ModuleOp) -> Stage:
     return _LOWERED[name.data]
 
 
-def enter(module: ModuleOp, stage: Stage) -> None:
+def enter(module: ModuleOp, stage: Stage, target: Target, functions: Sequence[FuncOp]) -> None:
+    """Make it a module at that stage, which holds these functions in place of its own."""
+    for op in list(module.ops):
+        module.body.block.detach_op(op)
+    module.body.block.add_ops(functions)
+    module.attributes[labels.TARGET] = TargetAttr(target)
     module.attributes.update({nn.STAGE: StringAttr(stage.name), labels.COMPILER: StringAttr(source_digest())})
 
 

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 from nnopt.core.errors import Error
-from nnopt.core.program import Program
+from nnopt.core.program import Assembler, Program
 from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
 from nnopt.core.system.collector import paused_gc
 from nnopt.core.target import Target
+from nnopt.dialects import nn
 from nnopt.lowering import stages
 from nnopt.lowering.affine_to_llvm.program import to_program
 from nnopt.lowering.arena import plan_arena
 from nnopt.lowering.bufferize.conversion import bufferize
+from nnopt.lowering.emit import attributes
 from nnopt.lowering.linalg_to_affine.conversion import to_affine
 from nnopt.lowering.nn_to_linalg.placement import to_linalg
 from nnopt.lowering.stages import AFFINE, KERNELS, LINALG, LOOPS, MEMREF, NN, Stage
@@ -66,21 +69,25 @@ class Optimization:
 
 @dataclass(frozen=True)
 class Conversion:
-    """A phase that takes a module from one stage to the next."""
+    """A phase that turns the functions of one stage into those of the next. Callees come before their callers."""
 
     name: str
     takes: Stage
     gives: Stage
-    convert: Callable[..., None]
+    convert: Callable[..., Iterable[FuncOp]]
     reads: tuple[str, ...] = ()
-    """The fields of `Options` that `convert` takes after the module."""
+    """The fields of `Options` that `convert` takes after the functions."""
+
+    def converted(self, functions: Iterable[FuncOp], options: Options) -> Iterable[FuncOp]:
+        return self.convert(functions, **{name: getattr(options, name) for name in self.reads})
 
     def run(self, module: ModuleOp, options: Options) -> None:
         if (current := stages.stage_of(module)) is not self.takes:
             needed = f"{self.name} needs a module at the {self.takes.name} stage"
             raise Error(f"{needed}, but this one is at the {current.name} stage")
-        self.convert(module, **{name: getattr(options, name) for name in self.reads})
-        stages.enter(module, self.gives)
+        if current.is_lowered:
+            options = replace(options, target=attributes.target_of(module))
+        stages.enter(module, self.gives, options.target, list(self.converted(nn.functions_of(module), options)))
 
 
 PIPELINE: tuple[Optimization | Conversion, ...] = (
@@ -89,9 +96,8 @@ PIPELINE: tuple[Optimization | Conversion, ...] = (
     Conversion("nn-to-linalg", NN, LINALG, to_linalg, ("target",)),
     Conversion("nn-bufferize", LINALG, MEMREF, bufferize),
     Conversion("nn-linalg-to-affine", MEMREF, LOOPS, to_affine, ("plain",)),
-    Conversion("nn-plan-arena", LOOPS, AFFINE, plan_arena, ("fenced",)),
+    Conversion("nn-plan-arena", LOOPS, AFFINE, plan_arena, ("target", "fenced")),
 )
-_STEPS = len(PIPELINE) + 1
 
 
 def optimizers_of(options: Options) -> dict[str, Optimizer]:
@@ -107,7 +113,7 @@ def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer 
     first = names.index(current.name) + 1 if current.is_lowered else 0
     with paused_gc(), blaming_input(current):
         for phase in PIPELINE[first : names.index(stage) + 1]:
-            report_progress(f"compiling, step {names.index(phase.gives.name) + 1} of {_STEPS}: {phase.name}")
+            report_progress(f"compiling: {phase.name}")
             phase.run(module, options)
             if current.is_lowered:  # it came from outside, and may hold what only a later stage refuses
                 stages.verify(module)
@@ -115,12 +121,33 @@ def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer 
                 after_phase(phase.name, module)
 
 
-def compile_module(module: ModuleOp, options: Options, after_phase: Observer | None = None) -> Program:
-    """The module is used up. One that is already lowered keeps the target that it was lowered for."""
-    with paused_gc(), blaming_input(stages.stage_of(module)):
-        lower(module, PIPELINE[-1].gives.name, options, after_phase)
-        report_progress(f"compiling, step {_STEPS} of {_STEPS}: machine code")
-        return to_program(module, profile=options.profile)
+def compile_module(
+    module: ModuleOp, options: Options, after_phase: Observer | None = None, *, assembler: Assembler | None = None
+) -> Program:
+    """The module is used up. One that is already lowered keeps the target that it was lowered for.
+
+    Unless whole stages are to be seen or verified, each kernel goes from linalg to LLVM IR before the next one starts.
+    An `assembler` gets the weights and the IR in place of the program, and can work on them beside the compiler.
+    """
+    given = stages.stage_of(module)
+    with paused_gc(), blaming_input(given):
+        lower(module, AFFINE.name if after_phase or given.is_lowered else LINALG.name, options, after_phase)
+        options, stage = replace(options, target=attributes.target_of(module)), stages.stage_of(module)
+        weights = attributes.take_weights(nn.functions_of(module)[-1])
+        if assembler:
+            assembler.take_weights(weights)
+        functions: Iterable[FuncOp] = _reporting(nn.functions_of(module))
+        for phase in PIPELINE:
+            if isinstance(phase, Conversion) and phase.takes is stage:
+                functions, stage = phase.converted(functions, options), phase.gives
+        program = to_program(functions, options.target, assembler, profile=options.profile)
+        return program if assembler else replace(program, weights=tuple(weights))
+
+
+def _reporting(functions: Sequence[FuncOp]) -> Iterator[FuncOp]:
+    for number, function in enumerate(functions, 1):
+        report_progress(f"compiling: function {number} of {len(functions)}")
+        yield function
 
 
 @contextmanager

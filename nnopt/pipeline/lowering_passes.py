@@ -13,7 +13,10 @@ from nnopt.lowering.stages import stage_of
 from nnopt.pipeline.compiler import PIPELINE, Conversion, Options, blaming_input
 
 _SPELLED: dict[str, dict[str, Any]] = {"target": {"target": "host", "threads": 1}}
-"""A target is two options in a pipeline's text. Any other field of `Options` is a flag of its own name."""
+"""A target is two options in a pipeline's text, but a lowered module has its own.
+
+Any other field of `Options` is a flag of its own name.
+"""
 
 
 def _as_pass(conversion: Conversion) -> type[ModulePass]:
@@ -26,7 +29,8 @@ def _as_pass(conversion: Conversion) -> type[ModulePass]:
         with blaming_input(stage_of(op)):
             conversion.run(op, Options(target, **given))
 
-    defaults = [pair for name in conversion.reads for pair in _SPELLED.get(name, {name: False}).items()]
+    asked = [name for name in conversion.reads if name != "target" or not conversion.takes.is_lowered]
+    defaults = [pair for name in asked for pair in _SPELLED.get(name, {name: False}).items()]
     fields = [(name, type(default), field(default=default)) for name, default in defaults]
     members = {"name": conversion.name, "apply": apply}
     return make_dataclass("ConversionPass", fields, bases=(ModulePass,), namespace=members, frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.outsiders import noting_outsiders
-from nnopt.core.program import Program
 from nnopt.core.progress import report_progress, showing_progress
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
@@ -21,7 +20,7 @@ from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.caching import CachedVersions
-from nnopt.runtime.image import Image
+from nnopt.runtime.image import Assembly, Image
 from nnopt.runtime.jit import check_runs_here
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
@@ -97,7 +96,7 @@ class Recipe:
         start = time.perf_counter()
         with showing_progress(), paused_gc(), noting_outsiders() as outsiders:
             report_progress(f"reading {self.snapshot.name}")
-            image = Image.build(self._compile(example), store)
+            image = self._compile(example, store)
         trim_heap()
         inputs = ", ".join(map(str, image.program.signature.inputs))
         _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
@@ -105,7 +104,8 @@ class Recipe:
             self.cached.keep(image, is_first=example is None)
         return image
 
-    def _compile(self, example: Mapping[str, Array] | None) -> Program:
+    def _compile(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
+        assembly = Assembly(store)
         import_whole("nnopt.pipeline.compiler")
         import_whole("nnopt.sources.loading")
         from nnopt.pipeline.compiler import Options, compile_module
@@ -113,7 +113,7 @@ class Recipe:
 
         module = read_module(self.snapshot.source, self.shapes, example, self.fed, self.outputs)
         require_trust(module, self.trusted)
-        program = compile_module(module, Options(self.target, self.settings, self.passes))
+        program = compile_module(module, Options(self.target, self.settings, self.passes), assembler=assembly)
         check_runs_here(program.target)
         # Lowered text was not specialised, so this is where it meets the shapes.
         signature = program.signature
@@ -121,7 +121,7 @@ class Recipe:
         signature.sizes_in(self.shapes)
         if example is not None:
             signature.check(list(example.values()))
-        return program
+        return assembly.finish(program)
 
     def reduce(self) -> tuple[Any, ...]:
         """Plain data, but for users' passes. Settings at their defaults are left out, so older releases can read it."""

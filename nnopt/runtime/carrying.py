@@ -8,7 +8,8 @@ import numpy as np
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import require_memory
 
 PAST, PRESENT = "past_key_values", "present"

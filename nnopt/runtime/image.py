@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from threading import Event
 
 from nnopt.core.dtypes import Array
-from nnopt.core.program import Program
+from nnopt.core.program import Program, Weight
 from nnopt.core.system.background import in_background
+from nnopt.core.target import Target, target_named
+from nnopt.runtime import pool
 from nnopt.runtime.jit import emit_object
 from nnopt.runtime.weights import WeightStore
 
@@ -16,24 +18,47 @@ from nnopt.runtime.weights import WeightStore
 class Image:
     program: Program
     """Without its LLVM IR and its weights, which the other two fields replace."""
-    code: bytes
+    code: tuple[bytes, ...]
+    """Objects, of which the last holds the entry function."""
     weights: tuple[Array, ...]
     require_intact: Callable[[], None] | None = None
     """For weights that lie in a user's file: it raises if they have changed."""
 
     @property
     def nbytes(self) -> int:
-        return len(self.code) + sum({id(weight): weight.size for weight in self.weights}.values())
+        return sum(map(len, self.code)) + sum({id(weight): weight.size for weight in self.weights}.values())
 
     @staticmethod
     def build(program: Program, store: WeightStore) -> "Image":
         """If the caller keeps no reference to `program`, the weights' sources are freed one by one."""
-        llvm_ir, weights = program.llvm_ir, list(program.weights)
+        assembly, weights = Assembly(store), list(program.weights)
+        assembly.take_part(program.llvm_ir, program.target)
         program = replace(program, llvm_ir="", weights=())
+        assembly.take_weights(weights)
+        return assembly.finish(program)
+
+
+class Assembly:
+    """An image in the making. LLVM and NumPy release the GIL, so they work on other threads while the compiler runs."""
+
+    def __init__(self, store: WeightStore) -> None:
+        self._store = store
+        self._pool = in_background(lambda: pool.code_for(target_named()))
+        self._weights: Callable[[], tuple[Array, ...]] = tuple
+        self._objects: list[Callable[[], bytes]] = []
+        self._is_parsed = Event()
+
+    def take_weights(self, weights: list[Weight]) -> None:
+        gc.collect(0)  # the IR of earlier stages is full of cycles, which hold the weights' sources
+        self._weights = in_background(lambda: self._store.pack(weights))
+
+    def take_part(self, llvm_ir: str, target: Target) -> None:
+        self._is_parsed = is_parsed = Event()
+        self._objects.append(in_background(lambda: emit_object(llvm_ir, target, is_parsed.set)))
+
+    def finish(self, program: Program) -> Image:
         # The collector holds the GIL, so it can work beside LLVM only during that one long call.
-        is_emitting = Event()
-        code = in_background(lambda: emit_object(llvm_ir, program.target, is_emitting.set))
-        is_emitting.wait(timeout=1)
-        gc.collect(0)  # the IR is full of cycles, which hold the weights' sources
-        packed = store.pack(weights)
-        return Image(program, code(), packed)
+        self._is_parsed.wait(timeout=1)
+        gc.collect(0)
+        self._pool()
+        return Image(program, tuple(wait() for wait in self._objects), self._weights())

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
 
@@ -30,14 +30,20 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-def _machine(target: Target) -> llvm.TargetMachine:
+@lru_cache(maxsize=8)
+def _machine(target: Target) -> tuple[llvm.TargetMachine, str]:
+    """It comes with the lines that a module for it starts with.
+
+    Both are kept because each call into LLVM from beside the compiler waits its turn for the GIL.
+    """
     _initialize()
     features = target.features
     if target.is_x86 and target.vector_bytes == 64:
         features += ",-prefer-256-bit"  # or LLVM may split each vector in two on Intel's CPUs
     architecture = llvm.Target.from_triple(target.triple)
     reloc, size = ("static", "large") if target.triple.endswith(_LOADED_ON_WINDOWS) else ("pic", "small")
-    return architecture.create_target_machine(target.cpu, features, opt=2, reloc=reloc, codemodel=size)
+    machine = architecture.create_target_machine(target.cpu, features, opt=2, reloc=reloc, codemodel=size)
+    return machine, f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
 
 
 @contextmanager
@@ -56,15 +62,11 @@ def _without_strength_reduction() -> Iterator[None]:
 
 @contextmanager
 def _prepared(parts: Sequence[str], target: Target) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+    machine, head = _machine(target)
     # A context of its own, because LLVM keeps every constant and type until the context goes.
-    with (
-        _machine(target) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(parts[0], context) as module,
-    ):
+    with llvm.create_context() as context, llvm.parse_assembly(head + parts[0], context) as module:
         for part in parts[1:]:
-            module.link_in(llvm.parse_assembly(part, context))
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.link_in(llvm.parse_assembly(head + part, context))
         module.verify()
         with _without_strength_reduction():
             yield module, machine
@@ -104,8 +106,12 @@ def check_runs_here(target: Target) -> None:
 class Library:
     """Object code, linked and executable for as long as this object lives."""
 
-    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(
+        self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
         for name, address in {**compiler_support(), **(imports or {})}.items():

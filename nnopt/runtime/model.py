@@ -12,7 +12,8 @@ from nnopt.core.dice import Dice
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import Error, Transient
 from nnopt.core.shapes.interface import Counts
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.calls import at_fork
 from nnopt.runtime.executable import Call, Executable

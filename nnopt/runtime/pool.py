@@ -83,7 +83,7 @@ def offer(stored: PoolCode) -> None:
 @cache
 def _library() -> Library:
     exports = _CALL, _NEW_TEAMS, _FREE_PAGES, _RUN_HANDLERS, _MAIN_THREAD, *_IMPORTS
-    library = Library(code_for(target_named()).code, exports)
+    library = Library([code_for(target_named()).code], exports)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers outlive the interpreter's clean-up
     main_thread = ctypes.c_uint64.from_address(library.address_of(_MAIN_THREAD))
     main_thread.value = threading.main_thread().ident or 0

@@ -13,7 +13,7 @@ import numpy as np
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.ports import Port
 from nnopt.runtime import carrying
 from nnopt.runtime.executable import Call
 from nnopt.runtime.growing import Growing, Names, Wiring

@@ -37,7 +37,7 @@ def shown_on(stream, monkeypatch):
 
 def test_a_terminal_is_told_the_step_and_left_clean(monkeypatch):
     *lines, last, end = shown_on(Terminal(), monkeypatch).split("\r")
-    assert any(line.startswith("nnopt: compiling, step 1 of 7: nn-declutter, ") for line in lines)
+    assert any(line.startswith("nnopt: compiling: nn-declutter, ") for line in lines)
     assert last == " " * max(map(len, lines)) and end == ""
 
 

@@ -40,11 +40,12 @@ def plant(monkeypatch, is_wrong):
     """Compile tanh as sin, in the modules for which `is_wrong` holds."""
     to_linalg = placement.to_linalg
 
-    def miscompile(module, target):
+    def miscompile(functions, target):
+        module = functions[0].parent_op()
         for op in module.walk() if is_wrong(module) else ():
             if op.name == "nn.tanh":
                 op.properties["operator"] = nn.OperatorAttr(nn.sin)
-        to_linalg(module, target)
+        return to_linalg(functions, target)
 
     phases = [replace(each, convert=miscompile) if each.name == "nn-to-linalg" else each for each in compiler.PIPELINE]
     monkeypatch.setattr(compiler, "PIPELINE", tuple(phases))

@@ -86,7 +86,7 @@ MODELS = {
 
 def bits_per_weight(model, count=N * K):
     (version,) = model._versions
-    return 8 * (version.image.nbytes - len(version.image.code)) / count
+    return 8 * (version.image.nbytes - sum(map(len, version.image.code))) / count
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -166,7 +166,8 @@ def symbol_name(dim: Dim) -> str | None:
 
 
 def symbols_of(*dims: Dim) -> frozenset[str]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Symbolic)))
+    found = [dim.symbols for dim in dims if isinstance(dim, Symbolic)]
+    return found[0] if len(found) == 1 else frozenset().union(*found)
 
 
 def open_in(values: Iterable[object]) -> list[Symbolic]:

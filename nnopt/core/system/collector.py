@@ -21,6 +21,13 @@ def paused_gc() -> Iterator[None]:
         _resume_gc()
 
 
+def age_objects() -> None:
+    """Move all objects to the oldest generation unseen, as suits those of modules, which no collection would free."""
+    if not gc.get_freeze_count():  # or it would thaw what the program has frozen
+        gc.freeze()
+        gc.unfreeze()
+
+
 def _resume_gc() -> None:
     if _gc_is_paused:
         gc.enable()

@@ -1,6 +1,7 @@
 """Locks that a fork must not split. A child has only the thread that forked, so a lock that another held stays held."""
 
 import logging  # noqa: F401 (a fork must take its lock after ours, since importing a module may need it)
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -10,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from nnopt.core.system.background import in_background
 from nnopt.core.system.calls import at_fork
-from nnopt.core.system.collector import paused_gc
+from nnopt.core.system.collector import age_objects, paused_gc
 
 T = TypeVar("T")
 
@@ -46,7 +47,10 @@ def import_whole(name: str) -> ModuleType:
 
     def work() -> ModuleType:
         with _importing, paused_gc():
-            return import_module(name)
+            is_new, module = name not in sys.modules, import_module(name)
+            if is_new:
+                age_objects()
+            return module
 
     if name not in _imported:
         _imported[name] = in_background(work)() if threading.current_thread() is threading.main_thread() else work()

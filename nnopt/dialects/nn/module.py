@@ -13,7 +13,8 @@ from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes.dims import substitute, symbols_of
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface, Wrapping
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr, tensor_type, type_of
 from nnopt.dialects.nn.control import Kernel, build_block
@@ -77,8 +78,12 @@ def functions_of(module: ModuleOp) -> list[FuncOp]:
 
 
 def entry_of(module: ModuleOp) -> FuncOp:
+    return entry_among(functions_of(module))
+
+
+def entry_among(functions: Iterable[FuncOp]) -> FuncOp:
     """The function named `main`, or else the only public one."""
-    public = [f for f in functions_of(module) if f.sym_visibility is None or f.sym_visibility.data == "public"]
+    public = [f for f in functions if f.sym_visibility is None or f.sym_visibility.data == "public"]
     candidates = [f for f in public if f.sym_name.data == "main"] or public
     if len(candidates) != 1:
         raise Error(f"a model needs one public function, or one named @main; this module has {len(public)}")

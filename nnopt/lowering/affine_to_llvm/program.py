@@ -1,9 +1,11 @@
-"""A module at the affine stage to a `Program`: LLVM IR, and all that the runtime needs to call it."""
+"""The functions of the affine stage to LLVM IR, and to a `Program`: all that the runtime needs to call it."""
 
-from xdsl.dialects.builtin import ModuleOp
+from collections.abc import Iterable
+
 from xdsl.dialects.func import CallOp, FuncOp
 
-from nnopt.core.program import Launch, Program, Weight
+from nnopt.core.program import Assembler, Launch, Program
+from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.lowering.affine_to_llvm.entry import EntryWalk
 from nnopt.lowering.affine_to_llvm.plan import plan_function
@@ -11,31 +13,44 @@ from nnopt.lowering.affine_to_llvm.walk import FunctionWalk, Translation
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.indices import ForOp, Indices
 
+_LEAST_PART = 100_000
+"""Characters of IR, which take LLVM some 60 ms. A part also spends about that long in waiting for the GIL."""
+_PART_SHARE = 16
+"""A part is at least that fraction of all before it, so that even a huge model has few."""
 
-def to_program(module: ModuleOp, *, profile: bool = False) -> Program:
-    *kernels, entry = nn.functions_of(module)
-    translation = Translation(attributes.target_of(module))
-    for kernel in kernels:
-        FunctionWalk(translation, kernel).define()
-    walk = EntryWalk(translation, entry, profile=profile)
+
+def to_program(
+    functions: Iterable[FuncOp], target: Target, assembler: Assembler | None, *, profile: bool = False
+) -> Program:
+    """The program has no weights, and no IR if there is an `assembler` to take that in parts as it is made."""
+    translation, kernels, taken = Translation(target), dict[str, FuncOp](), 0
+    for function in functions:
+        if function.sym_name.data == attributes.ENTRY:
+            break
+        kernels[function.sym_name.data] = function
+        FunctionWalk(translation, function).define()
+        if assembler and translation.length >= max(_LEAST_PART, taken // _PART_SHARE):
+            taken += translation.length
+            assembler.take_part(translation.take(), target)
+    walk = EntryWalk(translation, function, profile=profile)
     walk.define()
-    translation.definitions.append(plan_function(walk.signature, walk.arena, translation.declarations))
-    labels = [each for _, each in attributes.arguments_of(entry)]
-    stored = [weights.data for each in labels if isinstance(weights := each.get(attributes.WEIGHT), nn.WeightsAttr)]
-    by_name = {kernel.sym_name.data: kernel for kernel in kernels}
+    translation.define(plan_function(walk.signature, walk.arena, translation.declarations))
+    llvm_ir = translation.take()
+    if assembler:
+        assembler.take_part(llvm_ir, target)
     return Program(
         signature=walk.signature,
-        target=translation.target,
-        llvm_ir="\n\n".join([*translation.definitions, "\n".join(translation.declarations)]) + "\n",
-        weights=tuple(weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored),
+        target=target,
+        llvm_ir="" if assembler else llvm_ir,
+        weights=(),
         arena_bytes=walk.arena[0],
         failures=tuple(translation.failures),
-        launches=tuple(_launch(call, by_name[call.callee.root_reference.data], walk.indices) for call in walk.calls),
-        fences=attributes.dims_in(entry.attributes, attributes.FENCES) or (),
+        launches=tuple(_launch(call, kernels[call.callee.root_reference.data], walk.indices) for call in walk.calls),
+        fences=attributes.dims_in(function.attributes, attributes.FENCES) or (),
         regions=walk.regions,
         computed=tuple(walk.computed),
         thread_bytes=walk.arena[1],
-        most_threads=translation.target.threads if attributes.FENCES in entry.attributes else None,
+        most_threads=target.threads if attributes.FENCES in function.attributes else None,
     )
 
 

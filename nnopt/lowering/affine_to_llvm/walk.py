@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from xdsl.dialects import affine, cf, memref, scf, vector
 from xdsl.dialects.builtin import IndexType, MemRefType
@@ -28,16 +27,28 @@ from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
 
 
-@dataclass
 class Translation:
-    """What the functions of one module add up to."""
+    """What the functions of one module add up to. Their text can be taken out in parts, each a module of LLVM's."""
 
-    target: Target
-    definitions: list[str] = field(default_factory=list)
-    declarations: dict[str, None] = field(default_factory=dict)
-    failures: dict[str, int] = field(default_factory=dict)
-    fallible: set[str] = field(default_factory=set)
-    """The functions in which a check can fail."""
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.failures: dict[str, int] = {}
+        self.fallible: set[str] = set()
+        """The functions in which a check can fail."""
+        self.declarations: dict[str, None] = {}
+        self.defined: set[str] = set()
+        """The kernels in the part at hand. It must declare any other that it calls."""
+        self.length = 0
+        self._definitions: list[str] = []
+
+    def define(self, text: str) -> None:
+        self._definitions.append(text)
+        self.length += len(text)
+
+    def take(self) -> str:
+        text = "\n\n".join([*self._definitions, "\n".join(self.declarations)]) + "\n"
+        self.declarations, self.defined, self.length, self._definitions = {}, set(), 0, []
+        return text
 
 
 class FunctionWalk:
@@ -69,8 +80,9 @@ class FunctionWalk:
     def define(self) -> None:
         self._block(self.function.body.block)
         self.code.do("ret void")
-        header = f'define internal void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
-        self.translation.definitions.append(self.code.finish(header))
+        header = f'define void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
+        self.translation.define(self.code.finish(header))
+        self.translation.defined.add(self.function.sym_name.data)
 
     def _end_step(self) -> None:
         """At the end of a loop's body."""
@@ -184,7 +196,10 @@ class FunctionWalk:
     def _call(self, op: CallOp) -> None:
         translation, callee = self.translation, op.callee.root_reference.data
         arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
-        self.code.do(f'call void @"{callee}"({_listed([*CONTEXT, *arguments])})')
+        if callee in translation.defined:
+            self.code.do(f'call void @"{callee}"({_listed([*CONTEXT, *arguments])})')
+        else:
+            self.code.call("void", f'"{callee}"', *CONTEXT, *arguments)
         if callee in translation.fallible:
             translation.fallible.add(self.function.sym_name.data)
 
@@ -271,14 +286,15 @@ class FunctionWalk:
         self._block(nest[-1].body.block)
         task.do("ret void")
         header = f"define internal void @{name}(ptr %closure, i64 %task, i64 %thread) nounwind"
-        self.translation.definitions.append(task.finish(header))
+        self.translation.define(task.finish(header))
         self.code, self.thread = caller, "0"
         count = caller.index(dims.product(stops))
         caller.call("void", PARALLEL, CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
 
     def _captured_by(self, loop: ForOp) -> list[tuple[str, str]]:
         """The variables from before a loop that its body uses: scalars, vectors, and memory on the stack."""
-        used = {root_of(operand): None for op in loop.body.walk() for operand in op.operands}
+        operands = dict.fromkeys(operand for op in loop.body.walk() for operand in op.operands)
+        used = [root_of(value) if type(value.type) is MemRefType else value for value in operands]
         earlier = [value for value in used if value in self.values and isinstance(value.owner, Operation)]
         typed = [("ptr" if isinstance(x.type, MemRefType) else type_text(x.type), self.values[x]) for x in earlier]
         return list(dict.fromkeys(pair for pair in typed if pair[1].startswith("%")))

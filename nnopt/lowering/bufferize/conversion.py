@@ -8,19 +8,18 @@ overwrote the tensor gets a copy of it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects import arith, scf, tensor
-from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.dialects import nn
 from nnopt.dialects.nn import yielded
 from nnopt.lowering.bufferize.buffers import Buffer, Destination, Held, Write
 from nnopt.lowering.bufferize.in_place import InPlaceRebuilder, starts_totals
@@ -30,9 +29,11 @@ from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.structured import emit_fill, loop_counters, reduction_loops
 
 
-def bufferize(module: ModuleOp) -> None:
-    functions = {function.sym_name.data: function for function in nn.functions_of(module)}
-    attributes.replace_functions(module, [_converted(function, functions) for function in functions.values()])
+def bufferize(functions: Iterable[FuncOp]) -> Iterator[FuncOp]:
+    callees: dict[str, FuncOp] = {}
+    for function in functions:
+        callees[function.sym_name.data] = function
+        yield _converted(function, callees)
 
 
 def _converted(function: FuncOp, functions: Mapping[str, FuncOp]) -> FuncOp:

@@ -6,13 +6,15 @@ whose symbolic shapes and strides are attributes. Results are written into argum
 
 from collections.abc import Mapping, Sequence
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr, UnitAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
+from nnopt.core.program import Weight
 from nnopt.core.shapes.dims import Shape, static
 from nnopt.core.shapes.growth import Growth
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ResultOp, ScheduleAttr, TargetAttr
@@ -34,12 +36,6 @@ SCHEDULE, SHORT_SCHEDULE, PARALLEL = "nn.schedule", "nn.short_schedule", "nn.par
 SCHEDULES = SCHEDULE, SHORT_SCHEDULE
 
 Labels = Mapping[str, Attribute]
-
-
-def replace_functions(module: ModuleOp, functions: Sequence[FuncOp]) -> None:
-    for op in list(module.ops):
-        module.body.block.detach_op(op)
-    module.body.block.add_ops(functions)
 
 
 def target_of(module: ModuleOp) -> Target:
@@ -88,6 +84,15 @@ def signature_of(entry: FuncOp) -> Signature:
     )
     others = {"interface": nn.interface_of(entry), "growths": growths_of(entry)}
     return Signature.of(ports[INPUT], ports[OUTPUT], always, fixed, in_branches, **others)
+
+
+def take_weights(entry: FuncOp) -> list[Weight]:
+    """The function keeps only a mark for each, so that the caller decides how long their sources live."""
+    labels = [each for _, each in arguments_of(entry)]
+    stored = [weights.data for each in labels if isinstance(weights := each.get(WEIGHT), nn.WeightsAttr)]
+    marked = [{**each, WEIGHT: UnitAttr()} if WEIGHT in each else dict(each) for each in labels]
+    entry.arg_attrs = ArrayAttr([DictionaryAttr(each) for each in marked])
+    return [weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored]
 
 
 def growths_of(entry: FuncOp) -> tuple[Growth, ...]:

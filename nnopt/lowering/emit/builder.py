@@ -21,6 +21,7 @@ from xdsl.dialects.builtin import (
     IntegerType,
     StringAttr,
     UnitAttr,
+    UnknownLoc,
     VectorType,
     i32,
     i64,
@@ -38,6 +39,8 @@ from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import Layout, memref_type
 
 INDEX = IndexType()
+_NOWHERE = UnknownLoc()
+"""It is also the default, but xDSL runs an import statement to find that for each op."""
 _OURS = {kind.name: kind for kind in OPS}
 _FUNCTIONS = {"floordiv": "arith.floordivsi", "min": "arith.minsi", "max": "arith.maxsi"}
 
@@ -146,7 +149,9 @@ class Builder:
         depth: int | None = None,
     ) -> Operation:
         kind = _OURS.get(name) or op_named(name)
-        op = kind.create(operands=operands, result_types=types, properties=properties or {}, regions=regions)
+        op = kind.create(
+            operands=operands, result_types=types, properties=properties or {}, regions=regions, location=_NOWHERE
+        )
         return self.add(op, depth)
 
     def shared(self, key: Hashable, depth: int, make: Callable[[], SSAValue]) -> SSAValue:

@@ -28,7 +28,7 @@ class Layout:
 
     @staticmethod
     def dense(shape: Sequence[Dim]) -> Layout:
-        return Layout(tuple(shape), tuple(dims.product(shape[axis + 1 :]) for axis in range(len(shape))))
+        return _dense(tuple(shape))
 
     @property
     def is_dense(self) -> bool:
@@ -63,6 +63,11 @@ class Layout:
             for axis in reversed(new):
                 strides[axis], stride = stride, stride * shape[axis]
         return Layout(shape, tuple(strides), self.offset)
+
+
+@lru_cache(maxsize=4096)
+def _dense(shape: Shape) -> Layout:
+    return Layout(shape, tuple(dims.product(shape[axis + 1 :]) for axis in range(len(shape))))
 
 
 @lru_cache(maxsize=32)

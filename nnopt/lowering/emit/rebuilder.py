@@ -31,7 +31,7 @@ class Rebuilder:
         self.convert_block(self.function.body.block)
         name, builder = self.function.sym_name.data, self.builder
         for op in reversed(list(builder.block.walk())):
-            if op.results and not op.regions and not any(result.uses for result in op.results):
+            if op.results and not op.regions and not any(result.first_use for result in op.results):
                 Rewriter.erase_op(op)  # such as the buffer of totals that stay in registers
         return attributes.make_function(name, builder.block, builder.labels, attributes=self.function.attributes)
 
@@ -59,11 +59,10 @@ class Rebuilder:
             return
         operands, regions = [self.value(operand) for operand in op.operands], [self.region(r) for r in op.regions]
         kind, types = op_named(name) if name else type(op), op.result_types
-        new = self.builder.add(
-            kind.create(operands=operands, result_types=types, properties=op.properties, regions=regions)
+        new = kind.create(
+            operands=operands, result_types=types, properties=op.properties, regions=regions, location=op.location
         )
-        new.attributes.update(op.attributes)
-        new.location = op.location
+        self.builder.add(new).attributes.update(op.attributes)
         for old, result in zip(op.results, new.results):
             if isinstance(old.type, IndexType):
                 self.indices[old] = self.builder.name(result)

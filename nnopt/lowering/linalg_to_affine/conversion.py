@@ -1,17 +1,16 @@
 """linalg on buffers to affine loops and vector ops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from xdsl.dialects import arith, memref
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.dialects import nn
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import element_of
@@ -26,14 +25,11 @@ from nnopt.lowering.linalg_to_affine.tiles import Tiler
 from nnopt.schedule.loops import Schedule
 
 
-def to_affine(module: ModuleOp, *, plain: bool = False) -> None:
+def to_affine(functions: Iterable[FuncOp], *, plain: bool = False) -> Iterator[FuncOp]:
     """With `plain`, schedules are ignored: each linalg op becomes scalar loops."""
-
-    def converted(function: FuncOp) -> FuncOp:
+    for function in functions:
         has_linalg = any(op.dialect_name() == "linalg" for op in function.walk())
-        return _Lowering(function, plain).rebuild() if has_linalg else function
-
-    attributes.replace_functions(module, [converted(function) for function in nn.functions_of(module)])
+        yield _Lowering(function, plain).rebuild() if has_linalg else function
 
 
 class _Lowering(Rebuilder):

@@ -6,19 +6,19 @@ the inside of a padded tensor and the model's outputs are written in their final
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import accumulate
 
-from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.dialects.builtin import i64
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Shape
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.dialects.lowered import TargetAttr
-from nnopt.lowering.emit import attributes
+from nnopt.dialects.nn.module import entry_among
 from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.checks import Checks
 from nnopt.lowering.nn_to_linalg.entry import Entry
@@ -34,16 +34,15 @@ It is None if it cannot be used, as when its size is yet to be computed.
 """
 
 
-def to_linalg(module: ModuleOp, target: Target) -> None:
-    function = nn.entry_of(module)
+def to_linalg(functions: Iterable[FuncOp], target: Target) -> list[FuncOp]:
+    function = entry_among(functions)
     signature, guards = with_growths(function)
     entry = Entry(signature, target)
     checks = Checks(entry.builder, signature.symbols, signature.guards, (), guards)
     inputs = [_start_of(buffer, port.shape) for buffer, port in zip(entry.inputs, signature.arguments)]
     destinations = [entry.outputs.get(position) for position in range(len(signature.outputs))]
     outputs = _BlockLowering(entry, checks, function.body.block, inputs).lower(destinations)
-    module.attributes[attributes.TARGET] = TargetAttr(target)
-    attributes.replace_functions(module, entry.finish(outputs))
+    return entry.finish(outputs)
 
 
 class _BlockLowering:

@@ -11,7 +11,8 @@ from nnopt.core.shapes.dims import Dim, from_data, to_data
 from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
 
 

@@ -32,7 +32,8 @@ def write_versions(versions: Sequence[Version]) -> tuple[list[dict[str, object]]
         return {
             **describe(version.program.signature),
             "program": serialize.write_program(version.program),
-            "code": name_of(version.code),
+            "kernels": list(map(name_of, version.code[:-1])),
+            "code": name_of(version.code[-1]),
             "weights": [name_of(weight.data) for weight in version.weights],
             "pool": {shared.source: name_of(shared.code)},
         }
@@ -49,4 +50,5 @@ def read_version(data: dict[str, Any], blob: Callable[[str], Array], store: Weig
         pool.offer(pool.PoolCode(source, blob(name).tobytes()))
     shared = {name: store.share(blob(name)) for name in dict.fromkeys(data["weights"])}
     program = serialize.read_program(data["program"], signature)
-    return Image(program, blob(data["code"]).tobytes(), tuple(shared[name] for name in data["weights"]))
+    code = tuple(blob(name).tobytes() for name in [*data.get("kernels", ()), data["code"]])
+    return Image(program, code, tuple(shared[name] for name in data["weights"]))

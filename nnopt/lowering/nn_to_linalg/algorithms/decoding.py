@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 from xdsl.dialects.builtin import f32, i32
 
 from nnopt.core.dtypes import F32, Array, DType
@@ -43,10 +44,12 @@ class Streams:
 
     def pack(self, array: Array) -> Weight:
         def write(out: Array) -> None:
-            for stream in range(NARROW_STREAMS):
-                for lane in range(self.lanes):
-                    rows = array[stream * self.lanes + lane :: NARROW_STREAMS * self.lanes]
-                    out[stream, : len(rows), :, lane] = rows
+            group = NARROW_STREAMS * self.lanes
+            whole, rest = divmod(len(array), group)
+            rows = out.transpose(1, 0, 3, 2)
+            rows[:whole] = array[: whole * group].reshape(rows[:whole].shape)
+            if rest:
+                rows[whole][np.divmod(np.arange(rest), self.lanes)] = array[whole * group :]
 
         return Weight(static(self.shape), self.dtype, write)
 

@@ -75,15 +75,13 @@ class TransformedFilters:
 
     def pack(self, array: Array) -> Weight:
         def write(out: Array) -> None:
-            _, positions, panels, channels, panel = out.shape
+            chunks, positions, panels, channels, panel = out.shape
             both = np.kron(filter_matrix(self.tile), filter_matrix(self.tile)).astype(F32)
-            for chunk, part in enumerate(out):
-                filters = np.zeros((panels * panel, channels, 9), F32)
-                own = array[chunk * len(filters) :][: len(filters)]
-                filters[: len(own)] = own.reshape(-1, channels, 9)
-                taps = filters.reshape(panels, panel, channels, 9).transpose(3, 0, 2, 1).reshape(9, -1)
-                # Not `@`: BLAS would start threads that go on spinning beside the model's own.
-                np.einsum("pt,tx->px", both, taps, out=part.reshape(positions, -1))
+            filters = np.zeros((chunks * panels * panel, channels, 9), F32)
+            filters[: len(array)] = array.reshape(-1, channels, 9)
+            taps = filters.reshape(chunks, panels, panel, channels, 9).transpose(0, 4, 1, 3, 2).reshape(chunks, 9, -1)
+            # Not `@`: BLAS would start threads that go on spinning beside the model's own.
+            np.einsum("pt,ctx->cpx", both, taps, out=out.reshape(chunks, positions, -1))
 
         return Weight(static(self.shape), F32, write)
 
