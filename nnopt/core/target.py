@@ -6,6 +6,10 @@ from functools import cache
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.system.calls import l2_bytes
 
+BYTES_PER_WORD = 4
+SEVEN_BITS = 64
+"""Two products of an unsigned byte and a number of up to this magnitude add up within an int16."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -60,6 +64,17 @@ class Target:
     def converts_halves(self) -> bool:
         """Whether it has instructions between float16 and float32."""
         return self.has("f16c") or self.is_arm
+
+    @property
+    def fuses_dots(self) -> bool:
+        """Whether one instruction adds four products of bytes to each word of a vector, with no rounding."""
+        has_vnni = self.has("avx512vnni") and self.has("avx512vl")
+        return self.has("dotprod") or has_vnni or (self.has("avxvnni") and self.vector_bytes <= 32)
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        """Whether it does that in one instruction or a few. On x86 the first factor is unsigned, and on Arm signed."""
+        return self.fuses_dots or self.has("avx2")
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

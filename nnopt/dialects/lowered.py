@@ -109,9 +109,11 @@ def _is_words(type: Attribute) -> bool:
 
 @irdl_op_definition
 class DotOp(IRDLOperation):
-    """Takes its operands in pairs, and sums the products of their bytes, in each 32-bit lane.
+    """Takes its operands in pairs, and sums the products of their bytes in each 32-bit lane. An odd one is added.
 
-    The bytes of a pair's first operand must lie between 0 and 15, and those of its second are signed.
+    The bytes of a pair's second operand are signed, and those of its first are unsigned on x86 and signed elsewhere.
+    Unless the target fuses dots, products are added in 16 bits, which must not overflow: those of two neighbouring
+    bytes, in up to eight pairs.
     """
 
     name = "nn.dot"
@@ -120,7 +122,7 @@ class DotOp(IRDLOperation):
 
     def verify_(self) -> None:
         are_words = set(self.operand_types) == {self.result.type} and _is_words(self.result.type)
-        if not are_words or len(self.words) % 2:
+        if not are_words or len(self.words) < 2:
             raise VerifyException("it takes pairs of i32, or of such vectors, and gives the same type")
 
 

@@ -91,16 +91,19 @@ def lanes_of(itemsize: int, target: Target) -> int:
     return target.vector_bytes // max(itemsize, 4)
 
 
-def tallest(vectors: int, target: Target, *, fused: bool = True) -> int:
-    """The most rows whose sums fit in registers beside one row of the right operand and a broadcast."""
-    spare = 1 if fused and (target.has("fma") or not target.is_x86) else 2  # one more for the product
+def tallest(vectors: int, target: Target, *, unfused: int = 0) -> int:
+    """The most rows whose sums fit in registers beside one row of the right operand and a broadcast.
+
+    A step that is not one instruction takes `unfused` registers more.
+    """
+    spare = 1 + max(unfused, target.is_x86 and not target.has("fma"))
     return max(
         min((target.registers - vectors - spare) // vectors, TALLEST_NARROW_TILE if vectors == 1 else TALLEST_TILE), 1
     )
 
 
 def panel_width(
-    rows: Dim, columns: Dim, itemsize: int, target: Target, *, padded: bool = False, fused: bool = True
+    rows: Dim, columns: Dim, itemsize: int, target: Target, *, padded: bool = False, unfused: int = 0
 ) -> int:
     """The columns of a register tile, which is also how the right operand is packed.
 
@@ -115,7 +118,7 @@ def panel_width(
     def cycles(vectors: int) -> float:
         """Per step of the reduction, for all the tiles."""
         count = max(rows, 1) if isinstance(rows, int) else TYPICAL_ROWS
-        tiles = ceil_div(count, tallest(vectors, target, fused=fused))
+        tiles = ceil_div(count, tallest(vectors, target, unfused=unfused))
         widths = [vectors if padded else min(vectors, needed - start) for start in range(0, needed, vectors)]
         height = count / tiles
         total = tiles * sum(
@@ -146,6 +149,7 @@ def schedule_product(
     *,
     streamed: bool = False,
     paired: Sequence[int] = (),
+    unfused: int = 0,
     repeats: int | None = None,
 ) -> Schedule:
     """`streamed` says that the right operand is packed and comes from memory, as weights do.
@@ -153,14 +157,14 @@ def schedule_product(
     A product that `repeats` is a tile of a larger one, which is already cut to fit the cache and the threads.
     """
     vectors = panel // lanes
-    height = tallest(vectors, target, fused=not paired)
+    height = tallest(vectors, target, unfused=unfused)
     reduction = [loop for loop in loops.reduction_loops if loop not in paired]
     if not loops.is_static(rows) and len(loops.merged(rows)) < len(rows) and loops.size(reduction) < SHORT_REDUCTION:
         rows = rows[-1:]  # merging them would cost a division for each short row
     work = loops.size(range(len(loops.extents))) * (repeats or 1)
     steps = loops.size(loops.merged(reduction))
     unroll = next(n for n in UNROLLINGS if steps % n == 0 and (n in (1, steps) or work >= UNROLLED_WORK * n**3))
-    if paired or target.registers > FEWEST_REGISTERS or not target.has("fma"):
+    if target.registers > FEWEST_REGISTERS or not target.has("fma"):
         unroll = 1
     is_short = steps <= SHORT_REDUCTION and work >= UNROLLED_EPILOGUE_WORK
     schedule = Schedule(

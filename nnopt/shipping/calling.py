@@ -9,7 +9,7 @@ from itertools import count, islice
 from nnopt.core.program import MISFIT, PLAN, TOO_LARGE, Program
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.ports import Port
 from nnopt.lowering.affine_to_llvm.code import CheckedCode
 from nnopt.shipping.header import Status
 from nnopt.shipping.texts import Texts, bytes_constant, shown, value_field

@@ -7,7 +7,8 @@ from pathlib import Path
 from string import Template
 
 import nnopt
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 
 MESSAGE_BYTES = 512
 _USUAL_RANK = 8

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nnopt.core.program import ALIGNMENT, ENTRY, Program, fill_failure
-from nnopt.core.shapes.signature import Port
+from nnopt.core.shapes.ports import Port
 from nnopt.runtime.native import native_ir
 from nnopt.shipping.calling import CallWriter
 from nnopt.shipping.cpu_check import cpu_check_ir

@@ -7,7 +7,7 @@ import numpy as np
 from nnopt.core.dtypes import F16, F32, I8, I16, U8, Array, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.transforms.codegen import fuse, layout, merge_products, select, weights, windows
+from nnopt.transforms.codegen import byte_products, fuse, layout, merge_products, select, weights, windows
 from nnopt.transforms.declutter import (
     attention,
     clamps,
@@ -155,6 +155,13 @@ def _wide_windows(x: Expr) -> list[Expr]:
 @select.pair_up_channels.example(x=(I16, [1, "w", 3]))
 def _odd_channels(x: Expr) -> Expr:
     return nn.Conv((1,), (1,), (1,), (0,), widen=True, channels_last=True)(x, _numbers(2, 3, 2, dtype=I16))
+
+
+@byte_products.multiply_bytes.example(q=(I8, [1, "w", 4]), zero=(I8, []))
+def _layers_of_bytes(q: Expr, zero: Expr) -> list[Expr]:
+    x, conv = nn.cast(q, I16), nn.Conv((1,), (1,), (1,), (0,), widen=True, channels_last=True)
+    layer = nn.einsum(x - nn.cast(zero, I16), _numbers(4, 8, dtype=I16), "amk,kn->amn", widen=True)
+    return [layer, conv(x - 3, _numbers(8, 4, 2, dtype=I16))]
 
 
 @select.normalize_groups_by_channel.example(x=(F32, [1, 4, "w"]))

@@ -193,7 +193,8 @@ def sort(g, x):
 def widened(g, x):
     """x, or now and then x as the operand of a widening product."""
     widen = dtypes.is_integer(x.dtype) and g.chance(0.6)
-    return nn.cast(x, I16) if widen and x.dtype != I16 else x, widen
+    is_short = x.dtype == I16 or (x.dtype.itemsize == 1 and g.chance(0.3))
+    return nn.cast(x, I16) if widen and not is_short else x, widen
 
 
 @motif(5, ranks=(1, 2, 2, 3, 3, 4))
@@ -247,6 +248,24 @@ def convolve(g, x):
     w = g.operand((filters, channels // groups, *window), x.dtype, constant=0.85)
     y = nn.conv(x, w, *geometry(g, window), groups, widen)
     return g.choice([affine, batch_norm])(g, y) if is_float(y.dtype) and g.chance(0.3) else y
+
+
+@motif(1, ranks=(1, 2, 3, 3, 4, 4))
+def quantized_layer(g, x):
+    """Bytes less a zero point, against weights of 7 or 8 bits."""
+    need(x.rank and dtypes.is_integer(x.dtype))
+    codes = nn.cast(x, g.choice([dtypes.U8, dtypes.I8]))
+    x = nn.cast(codes, I16) - nn.cast(g.operand((), codes.dtype, constant=0.6), I16)
+    most, filters = g.choice([64, 127]), g.choice([8, 9, 24, 35])
+
+    def weights(*shape):
+        return np.random.default_rng(g.randint(0, 999)).integers(-most, most + 1, shape).astype(I16)
+
+    if x.rank > 2 and isinstance(x.shape[1], int) and g.chance(0.5):
+        window = [g.choice([1, 2, 3]) for _ in x.shape[2:]]
+        return nn.conv(x, weights(filters, x.shape[1], *window), *geometry(g, window), widen=True)
+    need(isinstance(x.shape[-1], int))
+    return nn.matmul(x, weights(x.shape[-1], filters), widen=True)
 
 
 @motif(3, ranks=(1, 3, 4, 4, 4))

@@ -18,7 +18,8 @@ from nnopt.core.dtypes import F32, I64
 from nnopt.core.errors import Error
 from nnopt.core.program import FENCE_BYTES, Launch, Program, Weight
 from nnopt.core.shapes.dims import round_up, symbol
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import PRESETS, target_named
 from nnopt.lowering.affine_to_llvm.plan import plan_function
 from nnopt.runtime.executable import Executable

@@ -66,7 +66,10 @@ def link(tmp_path_factory, tool):
     return link
 
 
-@pytest.mark.parametrize(("name", "target"), [*((name, NEON) for name in WORKLOADS), ("narrow_products", WITH_DOT)])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [*((name, NEON) for name in WORKLOADS), ("narrow_products", WITH_DOT), ("byte_products", WITH_DOT)],
+)
 def test_kernels(link, name, target):
     build, kind, sizes = WORKLOADS[name]
     module, inputs = module_of(build())

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from lowering.harness import module_of, random, tensor
-from targets.workloads import WORKLOADS
+from targets.workloads import WORKLOADS, centred_codes
 
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects import nn
@@ -27,6 +27,13 @@ MULTIPLY_PAIRS = {
 for wider, base in {"avx2-vnni": "avx2", "avx512-vnni": "avx512", "neon-dot": "neon"}.items():
     MULTIPLY[wider] = MULTIPLY[base]
     MULTIPLY_PAIRS[wider] = MULTIPLY_PAIRS[base].replace("vpmaddwd", "(vpmaddwd|vpdpwssd)")
+MULTIPLY_BYTES = {
+    "avx2": r"vpmaddubsw\s.*%ymm",
+    "avx2-vnni": r"vpdpbusd\s.*%ymm",
+    "avx512": r"vpmaddubsw\s.*%zmm",
+    "avx512-vnni": r"vpdpbusd\s.*%zmm",
+    "neon-dot": r"sdot\s",
+}
 PRODUCTS = {
     "fixed": lambda: nn.matmul(tensor(240, 128), random(128, 384)) + random(384),
     "open": lambda: nn.matmul(tensor("rows", 384), random(384, 384)),
@@ -68,15 +75,13 @@ def test_avx512_code_compiles_and_uses_its_width(name):
     assert "%zmm" in assembly(WORKLOADS[name].build(), "avx512")
 
 
-@pytest.mark.parametrize(
-    ("preset", "instruction"),
-    [
-        ("avx2", r"vpmaddubsw\s.*%ymm"),
-        ("avx2-vnni", r"vpdpbusd\s.*%ymm"),
-        ("avx512", r"vpmaddubsw\s.*%zmm"),
-        ("avx512-vnni", r"vpdpbusd\s.*%zmm"),
-        ("neon-dot", r"sdot\s"),
-    ],
-)
-def test_a_coarse_product_uses_the_dot_product_of_bytes_that_the_cpu_has(preset, instruction):
-    assert re.search(instruction, assembly(WORKLOADS["narrow_products"].build(), preset))
+@pytest.mark.parametrize("preset", MULTIPLY_BYTES)
+def test_a_coarse_product_uses_the_dot_product_of_bytes_that_the_cpu_has(preset):
+    assert re.search(MULTIPLY_BYTES[preset], assembly(WORKLOADS["narrow_products"].build(), preset))
+
+
+@pytest.mark.parametrize("preset", MULTIPLY_BYTES)
+def test_a_quantized_layer_does_too_and_loads_whole_words(preset):
+    text = assembly(nn.matmul(centred_codes(240, 128), random(128, 384, dtype=np.int16) // 2, widen=True), preset)
+    assert_stays_in_registers(text, MULTIPLY_BYTES[preset], preset)
+    assert not re.search(r"movzb|ldrb", hottest_loop(text, MULTIPLY_BYTES[preset]))

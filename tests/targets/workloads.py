@@ -76,6 +76,17 @@ def int16_product():
     return [nn.matmul(tensor(19, 46, dtype=np.int16) * 300, random(46, 75, dtype=np.int16), widen=True)]
 
 
+def centred_codes(*shape, dtype=np.uint8):
+    return nn.cast(tensor(*shape, dtype=dtype), dtypes.I16) - nn.cast(tensor(dtype=dtype), dtypes.I16)
+
+
+@workload("matmul", rows=7)
+def byte_products():
+    layer = nn.matmul(centred_codes("rows", 44), random(44, 75, dtype=np.int16), widen=True)
+    image, filters = centred_codes(1, 7, 9, 11, dtype=np.int8), random(21, 7, 3, 3, dtype=np.int16) // 2
+    return [layer, nn.conv(image, filters, [1, 2], [1, 1], [1, 1], [1, 0], widen=True)]
+
+
 @workload("elementwise")
 def casts():
     """They are exact, so the results are compared as bits. The scales reach float16's subnormals and its infinity."""

@@ -24,10 +24,12 @@ LETTERS = string.ascii_letters
 
 
 def product_dtype(a: Type, b: Type, widen: bool) -> DType:
-    """With `widen`, int16 operands are multiplied and summed in int32: the exact core of quantized models."""
+    """With `widen`, short integers are multiplied and summed in int32: the exact core of quantized models."""
+    if widen and {a.dtype, b.dtype} <= {dtypes.U8, dtypes.I8}:
+        return dtypes.I32
     check_same_dtype(a, b)
     check(a.dtype != dtypes.BOOL, "it is not defined for bool")
-    check(not widen or a.dtype == dtypes.I16, "only int16 operands can widen")
+    check(not widen or a.dtype == dtypes.I16, "only int16 operands and bytes can widen")
     return dtypes.I32 if widen else a.dtype
 
 

@@ -1,4 +1,4 @@
-"""The two ops on narrow weights, in the instructions that each CPU has for them."""
+"""`nn.dot` and `nn.lookup`, in the instructions that each CPU has for them."""
 
 import struct
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from nnopt.core.target import Target
 from nnopt.lowering.affine_to_llvm.code import Code
 
 _MOST_IN_16_BITS = 8
-"""So many sums of two products of a code and a byte cannot overflow an int16."""
+"""So many sums of two products of a 4-bit code and a byte cannot overflow an int16."""
 
 
 def _resized(code: Code, value: str, element: str, old: int, new: int) -> str:
@@ -35,18 +35,22 @@ def dot(code: Code, values: Sequence[str], width: int, target: Target) -> str:
     """`nn.dot`, at the narrowest of the CPU's widths that holds it."""
     lanes = max(1 << (width - 1).bit_length(), 4)
     words, shorts, octets = (f"<{lanes * 32 // bits} x i{bits}>" for bits in (32, 16, 8))
-    operands = [code.let(f"bitcast {words} {_resized(code, x, 'i32', width, lanes)} to {octets}") for x in values]
+    resized = [_resized(code, x, "i32", width, lanes) for x in values]
+    start = [resized.pop()] if len(values) % 2 else []
+    operands = [code.let(f"bitcast {words} {x} to {octets}") for x in resized]
     pairs = [((octets, a), (octets, b)) for a, b in zip(operands[::2], operands[1::2])]
     parts = [pairs[i : i + _MOST_IN_16_BITS] for i in range(0, len(pairs), _MOST_IN_16_BITS)]
-    total = "zeroinitializer"
     if fused := _fused_dot(lanes, target):
+        total = start[0] if start else "zeroinitializer"
         for pair in pairs:
             total = code.call(words, fused, (words, total), *pair)
     elif names := _paired_dot(lanes, target):
         halves = [_sum(code, shorts, [code.call(shorts, names[0], *pair) for pair in part]) for part in parts]
-        total = _sum(code, words, [code.call(words, names[1], (shorts, x), (shorts, "splat (i16 1)")) for x in halves])
+        terms = [code.call(words, names[1], (shorts, x), (shorts, "splat (i16 1)")) for x in halves]
+        total = _sum(code, words, [*start, *terms])
     else:
-        total = _sum(code, words, [_plain_dot(code, [(a, b) for (_, a), (_, b) in part], lanes) for part in parts])
+        terms = [_plain_dot(code, [(a, b) for (_, a), (_, b) in part], lanes, target) for part in parts]
+        total = _sum(code, words, [*start, *terms])
     return _resized(code, total, "i32", lanes, width)
 
 
@@ -68,9 +72,10 @@ def _paired_dot(lanes: int, target: Target) -> tuple[str, str] | None:
     return ("llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.sse2.pmadd.wd") if is_narrow else None
 
 
-def _plain_dot(code: Code, pairs: Sequence[tuple[str, str]], lanes: int) -> str:
+def _plain_dot(code: Code, pairs: Sequence[tuple[str, str]], lanes: int, target: Target) -> str:
     octets, shorts, words = (f"<{4 * lanes} x i{bits}>" for bits in (8, 16, 32))
-    wide = [[code.let(f"sext {octets} {x} to {shorts}") for x in pair] for pair in pairs]
+    casts = "zext" if target.is_x86 else "sext", "sext"
+    wide = [[code.let(f"{cast} {octets} {x} to {shorts}") for cast, x in zip(casts, pair)] for pair in pairs]
     products = _sum(code, shorts, [code.let(f"mul {shorts} {a}, {b}") for a, b in wide])
     products = code.let(f"sext {shorts} {products} to {words}")
     return _sum(code, f"<{lanes} x i32>", [_lanes(code, products, words, range(i, 4 * lanes, 4)) for i in range(4)])

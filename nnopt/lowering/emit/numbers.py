@@ -130,10 +130,10 @@ class Number:
         return self.compare("uno", self)
 
 
-def dot_of_bytes(pairs: Sequence[tuple[Number, Number]]) -> Number:
+def dot_of_bytes(pairs: Sequence[tuple[Number, Number]], total: Number | None = None) -> Number:
     """See `nn.dot`."""
     first, *others = (number for pair in pairs for number in pair)
-    return first.apply("nn.dot", *others)
+    return first.apply("nn.dot", *others, *([total] if total else []))
 
 
 @lru_cache(maxsize=16)

@@ -22,6 +22,8 @@ from nnopt.schedule.loops import Schedule
 
 ON_DEMAND = (memref.SubviewOp, MemrefCastOp, arith.ConstantOp)
 """Like index arithmetic, these do no work, and are converted where they are used."""
+ADDING = {"math.fma": "arith.addf", "nn.dot": "arith.addi"}
+"""The ops that add products of pairs of operands to an odd last one, each with the op that joins two such totals."""
 
 
 def _next_generic(op: Operation) -> GenericOp | None:
@@ -86,7 +88,7 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
     if not isinstance(combiner, Operation) or total.uses.get_length() != 1:
         return False
     neutral = _neutral(combiner)
-    joined = combiner.operands[2:] if combiner.name == "math.fma" else combiner.operands
+    joined = combiner.operands[len(combiner.operands) // 2 * 2 :] if combiner.name in ADDING else combiner.operands
     if neutral is None or total not in joined or (schedule.paired and combiner.name != "arith.addi"):
         return False
     if schedule.sum_block and (combiner.name not in ("arith.addf", "math.fma") or total.type != f32):
@@ -96,10 +98,9 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
 
 def _neutral(combiner: Operation) -> float | None:
     most = 2 ** (getattr(combiner.results[0].type, "bitwidth", 1) - 1) - 1
-    neutrals = {"add": 0, "fma": 0, "mul": 1, "maximum": -math.inf, "minimum": math.inf}
+    neutrals = {"add": 0, "mul": 1, "maximum": -math.inf, "minimum": math.inf}
     neutrals |= {"maxs": -most - 1, "mins": most, "maxu": 0, "minu": -1}
-    name = combiner.name.partition(".")[2]
-    return neutrals.get(name if name == "fma" else name[:-1])
+    return neutrals.get(ADDING.get(combiner.name, combiner.name).partition(".")[2][:-1])
 
 
 def _number_in(value: SSAValue) -> float | None:

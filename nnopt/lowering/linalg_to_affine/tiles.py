@@ -16,6 +16,7 @@ from nnopt.lowering.emit.builder import Builder, Cell, element_of, width_of
 from nnopt.lowering.linalg_to_affine.lanes import LANE, Point, lane_symbol, lanes_inside, reduce_lanes
 from nnopt.lowering.linalg_to_affine.nests import Evaluator
 from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
+from nnopt.lowering.linalg_to_affine.reductions import ADDING
 from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt, column_runs, row_runs
 from nnopt.lowering.linalg_to_affine.sums import summing_loops
 from nnopt.schedule.loops import Schedule
@@ -269,7 +270,7 @@ class Tiler:
                         for i, vector in enumerate(self._vectors(schedule.columns, TileAt(run, run.first + step, 0))):
                             here = vector.with_loops({**point.at, **self._name(self.steps, counters)})
                             self._step_inside(line[i, vector.width], here)
-        name = self._combiner().name.replace("math.fma", "arith.addf")
+        name = ADDING.get(self._combiner().name, self._combiner().name)
 
         def join(values: Sequence[SSAValue]) -> SSAValue:
             return reduce(lambda a, b: builder.lanewise(name, [a, b], element_of(a)), values)

@@ -13,7 +13,8 @@ from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
-from nnopt.core.shapes.signature import Port, Signature
+from nnopt.core.shapes.ports import Port
+from nnopt.core.shapes.signature import Signature
 from nnopt.core.shapes.types import Type
 from nnopt.core.target import Target
 from nnopt.dialects import nn

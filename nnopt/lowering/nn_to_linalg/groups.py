@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from xdsl.ir import SSAValue
 
-from nnopt.core.dtypes import Array
+from nnopt.core.dtypes import I8, Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.types import Type
+from nnopt.core.target import SEVEN_BITS
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
 from nnopt.lowering.nn_to_linalg.legalize import legalized
@@ -76,6 +77,12 @@ class Group:
         return {argument: array for argument, array in arrays.items() if array is not None}
 
     @property
+    def seven_bits(self) -> set[Expr]:
+        """The constant bytes that are so small that no dot product with them overflows."""
+        arrays = {argument: array for argument, array in self.constants.items() if array.dtype == I8 and array.size}
+        return {argument for argument, a in arrays.items() if a.min() >= -SEVEN_BITS and a.max() <= SEVEN_BITS}
+
+    @property
     def symbols(self) -> frozenset[str]:
         exprs = nn.post_order(self.results)
         parameters = [value for x in exprs if x.operator for value in x.operator.parameters.values()]
@@ -89,7 +96,8 @@ class Group:
         for expr in nn.post_order(self.results, numbers):
             nodes.append((expr.operator, self.nodes.get(expr, 0), *(numbers[operand] for operand in expr.operands)))
             numbers[expr] = len(numbers)
-        arguments = [(each.type, each in self.constants, self.insides.get(each)) for each in self.operands.values()]
+        constants, small = self.constants, self.seven_bits
+        arguments = [(x.type, x in constants, x in small, self.insides.get(x)) for x in self.operands.values()]
         return *arguments, *nodes, *(numbers[result] for result in self.results)
 
     def _operand(self, value: SSAValue) -> Expr:

@@ -52,6 +52,7 @@ class KernelBuilder(FunctionBuilder):
         """`layouts` are those of the group's operands and then of its results."""
         super().__init__(unit, symbols)
         self.constants, self.nodes, self.insides = set(group.constants), group.nodes, group.insides
+        self.seven_bits = group.seven_bits
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
         """The values that are in memory."""

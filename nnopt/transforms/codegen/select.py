@@ -15,7 +15,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, RulePass, either, one_of, rule, variables
 from nnopt.schedule.algorithms import TYPICAL_SIDE, winograd_tile
-from nnopt.schedule.loops import LONG_REDUCTION, typical
+from nnopt.schedule.loops import FEWEST_SHARED_ROWS, LONG_REDUCTION, typical
+from nnopt.transforms.codegen.byte_products import multiply_bytes
 from nnopt.transforms.codegen.layout import keep_channels_last
 from nnopt.transforms.codegen.merge_products import merge_products
 from nnopt.transforms.codegen.windows import drop_taps_in_padding, pool_one_axis_at_a_time
@@ -60,9 +61,11 @@ def convolve_directly(conv: nn.Conv, x: nn.Expr, w: nn.Expr) -> nn.Expr:
 
 
 def is_long_over_several_axes(along: nn.AlongAxes, x: nn.Expr) -> bool:
-    """Threads cannot share one total, but they can share the many of a first stage."""
+    """Threads cannot share one total, but they can share the many of a first stage, or many whole rows."""
     sizes = [x.shape[axis] for axis in along.over if x.shape[axis] != 1]
-    return not along.staged and len(sizes) > 1 and typical(dims.product(sizes)) > LONG_REDUCTION
+    rows = dims.product(x.shape[: min(along.over, default=0)])
+    is_by_rows = rows * dims.product(sizes) == x.type.size and typical(rows) >= FEWEST_SHARED_ROWS
+    return not along.staged and len(sizes) > 1 and typical(dims.product(sizes)) > LONG_REDUCTION and not is_by_rows
 
 
 @rule(along(x), when=is_long_over_several_axes)
@@ -111,6 +114,7 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 
 
 def select_pass(target: Target) -> Pass:
-    convolutions = [drop_taps_in_padding, use_winograd.given(target=target), convolve_directly, pair_up_channels]
-    rules = [*convolutions, pool_one_axis_at_a_time, normalize_groups_by_channel, reduce_in_stages]
+    convolutions = [drop_taps_in_padding, use_winograd.given(target=target), convolve_directly]
+    integers = [multiply_bytes.given(target=target), pair_up_channels]
+    rules = [*convolutions, *integers, pool_one_axis_at_a_time, normalize_groups_by_channel, reduce_in_stages]
     return RulePass("nn-select", [*rules, merge_products, keep_channels_last])

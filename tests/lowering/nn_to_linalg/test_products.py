@@ -1,5 +1,6 @@
 """Matrix products, convolutions and attention against the reference, on ragged shapes."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -74,6 +75,20 @@ def test_widening_matmul_is_exact(m, n, k, is_constant, target):
         given={x: random(m, k, dtype=np.int16) * np.int16(300), right: w},
         target=target,
     )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("is_written_in_bytes", [False, True])
+def test_the_largest_bytes_never_saturate(dtype, is_written_in_bytes):
+    """The layers have one shape, but those whose weights need all 8 bits cannot share a kernel with the others."""
+    q, zero = tensor("rows", 40, dtype=dtype), tensor(dtype=dtype)
+    x = q if is_written_in_bytes else nn.cast(q, np.dtype("i2")) - nn.cast(zero, np.dtype("i2"))
+    weights = [np.full((40, 19), n, np.int8 if is_written_in_bytes else np.int16) for n in (64, -64, 65, -128, 127)]
+    limits = np.iinfo(dtype)
+    given = {q: np.repeat(np.array([[limits.max], [limits.min], [3]], dtype), 40, 1), zero: np.array(7, dtype)}
+    program = check([nn.einsum(x, w, "mk,kn->mn", widen=True) for w in weights], {"rows": 3}, given=given)
+    if HOST.multiplies_bytes and not is_written_in_bytes:
+        assert re.search("pmadd.?ub|vpdpbusd|sdot", program.llvm_ir)
 
 
 @st.composite

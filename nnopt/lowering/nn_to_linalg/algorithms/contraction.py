@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
-from nnopt.core.dtypes import F16
+from xdsl.dialects.builtin import i32
+
+from nnopt.core.dtypes import F16, I8, I32, U8
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.target import BYTES_PER_WORD
 from nnopt.dialects.nn import Expr
-from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.emit.numbers import Number, dot_of_bytes
 from nnopt.lowering.nn_to_linalg import scalars
-from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
+from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels, WordPanels
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols, stride_along
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor
@@ -86,8 +89,9 @@ class Contraction:
         self.left, self.right = max(factors, factors[::-1], key=lambda pair: self._merit(*pair))
         self.lanes = lanes_of(self.dtype.itemsize, self.kernel.target)
         self.rows, self.columns = self._own(self.left, self.right), self._choose_columns()
-        self.paired: Loop | None = None
-        """The reduction loop that was halved, leaving the loop PAIR."""
+        self.grouped: Loop | None = None
+        self.group = 1
+        """A reduction loop of which each step takes so many terms: two in the loop PAIR, or the bytes of a word."""
 
     @property
     def weights(self) -> Expr | None:
@@ -193,14 +197,14 @@ class Contraction:
             self._reduce(None, None)
             return
         rows, columns = self._size(self.rows), self._size(self.columns)
-        self._pair_up()
-        width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target, fused=self.paired is None)
+        self._group_terms()
+        width = panel_width(rows, columns, self.dtype.itemsize, self.kernel.target, unfused=self._unfused)
         if columns % width == 0:  # a row's groups share its cache lines
             self.columns = [*groups, *self.columns]
         packed, target = self._pack(self.columns, width), self.kernel.target
         ways: list[Way] = [(1, lambda each: each.by_panels(packed, width))]
         nbytes = dims.product(packed.shape) * packed.dtype.itemsize
-        if self.weights is not None and self.paired is None and len(self.rows) == 1:
+        if self.weights is not None and self.group == 1 and len(self.rows) == 1:
             ways.insert(0, (two_rows_margin(rows, nbytes, target), lambda each: each._by_two_rows(packed, width)))
         self._first_that_suits(ways)
 
@@ -211,30 +215,40 @@ class Contraction:
     def by_panels(self, packed: Tensor, width: int) -> None:
         def plan(nest: Loops, rows: Numbers, columns: Numbers, paired: Numbers) -> Schedule:
             target, streamed = self.kernel.target, self.weights is not None
-            return schedule_product(nest, target, rows, columns, width, self.lanes, streamed=streamed, paired=paired)
+            tile = rows, columns, width, self.lanes
+            schedule = schedule_product(nest, target, *tile, streamed=streamed, paired=paired, unfused=self._unfused)
+            return schedule if self.group == 1 else replace(schedule, depth_unroll=1)  # its steps are long already
 
         self._reduce(packed, plan)
 
-    def _pair_up(self) -> None:
-        """x86 has an instruction for two steps of a widening product at once."""
+    def _group_terms(self) -> None:
+        """CPUs have instructions that take several terms of a widening product at once."""
         last = next((loop for loop in reversed(self.summed) if self.extents[loop] != 1), None)
-        is_widening = self.dtype != self.right.expr.dtype and self.kernel.target.is_x86
-        if (
-            last
-            and is_widening
-            and last in self.right.loops
-            and self._stride(self.left, last) == 1
-            and self.extents[last] % 2 == 0
-        ):
-            self.paired = last
-            self.extents = self.extents | {last: self.extents[last] // 2, PAIR: 2}
-            self.summed = [*self.summed, PAIR]
+        if not (last and last in self.right.loops and self._stride(self.left, last) == 1):
+            return
+        if self._has_exact_dots() and self.extents[last] % BYTES_PER_WORD == 0:
+            self.grouped, self.group = last, BYTES_PER_WORD
+        elif self.dtype != self.right.expr.dtype and self.kernel.target.is_x86 and self.extents[last] % 2 == 0:
+            self.grouped, self.group = last, 2
+            self.extents, self.summed = self.extents | {PAIR: 2}, [*self.summed, PAIR]
             loops = [part for loop in self.right.loops for part in ([loop, PAIR] if loop == last else [loop])]
             self.right = replace(self.right, loops=loops)
+        self.extents = self.extents | {last: self.extents[last] // self.group}
 
-    def _point(self, loops: Sequence[Loop], index: Index) -> Counters:
+    def _has_exact_dots(self) -> bool:
+        target = self.kernel.target
+        are_bytes = (self.left.expr.dtype, self.right.expr.dtype, self.dtype) == (U8 if target.is_x86 else I8, I8, I32)
+        is_exact = target.fuses_dots or self.weights in self.kernel.seven_bits
+        return are_bytes and self.weights is not None and target.multiplies_bytes and is_exact
+
+    @property
+    def _unfused(self) -> int:
+        """The registers that a step takes for its products, and for the ones by which x86 adds those of bytes."""
+        return {1: 0, 2: 1, BYTES_PER_WORD: 0 if self.kernel.target.fuses_dots else 2}[self.group]
+
+    def _point(self, loops: Sequence[Loop], index: Index, term: int = 0) -> Counters:
         at: dict[Loop, Dim] = {**dict.fromkeys(self.extents, 0), **dict(zip(loops, index))}
-        return at if self.paired is None else {**at, self.paired: at[self.paired] * 2 + at[PAIR]}
+        return at | {self.grouped: at[self.grouped] * self.group + at.get(PAIR, term)} if self.grouped else at
 
     def _pack(self, across: Sequence[Loop], width: int) -> Tensor:
         """Weights at compile time, and anything else at the start of the kernel."""
@@ -246,9 +260,10 @@ class Contraction:
         dtype = self.right.expr.dtype
         if self.weights is not None and (self.weights.dtype != F16 or kernel.target.converts_halves):
             dtype = self.weights.dtype  # 16-bit floats stay so, and the tiles widen them
-        panels = Panels(shape, axes[0], axes[1], axes[2], width, dtype, self.paired is not None)
+        panels = Panels(shape, axes[0], axes[1], axes[2], width, dtype, PAIR in loops)
         if self.weights is not None:
-            return kernel.packed(self.weights, panels).seen_through(panels.locate)
+            words = self.grouped and self.group == BYTES_PER_WORD and WordPanels(panels, loops.index(self.grouped))
+            return kernel.packed(self.weights, words or panels).seen_through(panels.locate)
         packed = kernel.empty(panels.shape, panels.dtype).seen_through(panels.locate)
         order = [*outer, *depth, *across]
         with kernel.generic([self.extents[loop] for loop in order]) as g:
@@ -272,12 +287,23 @@ class Contraction:
                 scalars.cast(b, right.expr.dtype, self.dtype), total
             )
 
+        def step_by_words(g: Generic, total: Number) -> Number:
+            """LLVM makes one load of the four."""
+            assert packed is not None
+            terms = (
+                kernel.element(g, left.expr, left.index(self._point(loops, g.index, i))) for i in range(self.group)
+            )
+            first, *others = (term.convert("extui", i32) for term in terms)
+            word = reduce(Number.__or__, (term << 8 * i for i, term in enumerate(others, 1)), first)
+            return dot_of_bytes([(word, g.load(packed[positions(g, right.loops)]))], total)
+
         def plan(g: Generic, nest: Loops) -> Schedule:
             nest = replace(nest, itemsize=self.dtype.itemsize)  # as for the panels, whatever the epilogue touches
-            pair = [] if self.paired is None else [PAIR]
+            pair = [PAIR] if PAIR in loops else []
             assert schedule is not None
             return schedule(nest, *(g.numbers(positions(g, some)) for some in (self.rows, self.columns, pair)))
 
         parallel, summed = ([self.extents[loop] for loop in some] for some in (self.parallel, self.summed))
-        with kernel.reduction(parallel, summed, (0, self.dtype), step, plan if schedule else None) as (g, total):
+        add = step_by_words if self.group == BYTES_PER_WORD else step
+        with kernel.reduction(parallel, summed, (0, self.dtype), add, plan if schedule else None) as (g, total):
             self.epilogue.store(g, self.result(self._point(self.parallel, g.index)), total)

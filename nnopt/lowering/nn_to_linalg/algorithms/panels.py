@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core.dtypes import Array, DType
+from nnopt.core.dtypes import I32, Array, DType
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.core.shapes.regrouping import flatten
+from nnopt.core.target import BYTES_PER_WORD
 from nnopt.dialects import nn
 from nnopt.lowering.nn_to_linalg.tensors import Index
 
@@ -59,9 +60,31 @@ class Panels:
                 return
             first = len(order) - self.paired - len(self.columns)
             unpacked = unpacked.reshape(*unpacked.shape[:first], -1, *unpacked.shape[len(order) - self.paired :])
-            before = (slice(None),) * first
-            for panel in range(out.shape[len(self.outer)]):
-                part = unpacked[(*before, slice(panel * self.width, (panel + 1) * self.width))]
-                np.moveaxis(out, len(self.outer), 0)[panel][(*before, slice(part.shape[first]))] = part
+            whole, rest = divmod(unpacked.shape[first], self.width)
+            source, target = np.moveaxis(unpacked, first, 0), np.moveaxis(out, (len(self.outer), first + 1), (0, 1))
+            target[:whole] = source[: whole * self.width].reshape(target[:whole].shape)
+            if rest:
+                target[whole, :rest] = source[whole * self.width :]
 
         return Weight(static(self.shape), self.dtype, write)
+
+
+@dataclass(frozen=True)
+class WordPanels:
+    """Panels of bytes, of which each four along one axis are an element."""
+
+    panels: Panels
+    axis: int
+    dtype: DType = I32
+
+    @property
+    def shape(self) -> Shape:
+        return self.panels.shape
+
+    def pack(self, array: Array) -> Weight:
+        def write(out: Array) -> None:
+            shape, after = static(self.panels.unpacked), self.axis + 1
+            split = array.reshape(*shape[:after], BYTES_PER_WORD, *shape[after:])
+            self.panels.pack(np.ascontiguousarray(np.moveaxis(split, after, -1)).view(I32)).write(out)
+
+        return Weight(static(self.shape), I32, write)

@@ -38,3 +38,27 @@ func.func @wide_pool(%x: tensor<9x9xf32>) -> (tensor<9x9xf32>, tensor<7x7xf32>) 
   %1 = nn.max_pool %x {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0], window = [3, 3]} : tensor<7x7xf32>
   return %0, %1 : tensor<9x9xf32>, tensor<7x7xf32>
 }
+
+// AVX2 multiplies bytes exactly only by weights of 7 bits.
+// CHECK-LABEL: @quantized_layers(
+// CHECK: nn.einsum %q, %{{.*}} widen = true}
+// CHECK: nn.sub {{.*}} : tensor<3x8xi32>
+// CHECK: nn.einsum %x, %{{.*}} widen = true}
+func.func @quantized_layers(%q: tensor<3x4xui8>) -> (tensor<3x8xi32>, tensor<3x8xi32>) {
+  %wide = nn.cast %q {dtype = i16} : tensor<3x4xi16>
+  %zero = nn.constant dense<5> : tensor<i16>
+  %x = nn.sub %wide, %zero : tensor<3x4xi16>
+  %small = nn.constant dense<64> : tensor<4x8xi16>
+  %0 = nn.einsum %x, %small {equation = "mk,kn->mn", widen = true} : tensor<3x8xi32>
+  %large = nn.constant dense<65> : tensor<4x8xi16>
+  %1 = nn.einsum %x, %large {equation = "mk,kn->mn", widen = true} : tensor<3x8xi32>
+  return %0, %1 : tensor<3x8xi32>, tensor<3x8xi32>
+}
+
+// Threads can share many whole rows as they are.
+// CHECK-LABEL: @many_long_rows(
+// CHECK-NEXT: nn.reduce_mean %x {over = [1, 2]}
+func.func @many_long_rows(%x: tensor<300x50x60xf32>) -> tensor<300x1x1xf32> {
+  %0 = nn.reduce_mean %x {over = [1, 2]} : tensor<300x1x1xf32>
+  return %0 : tensor<300x1x1xf32>
+}
