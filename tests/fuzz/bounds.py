@@ -270,6 +270,9 @@ class Analysis:
             results = self.block(blocks[0], [Ball.exact(np.array(step, I64)), *state, *others])
             state = results[: operator.carried]
             steps.append(results[operator.carried :])
+        if not steps:
+            types = [nn.type_of(value).bound(self.sizes) for value in nn.yielded(blocks[0])[operator.carried :]]
+            return [*state, *(Ball.exact(np.zeros((0, *shape), dtype)) for shape, dtype in types)]
         return [*state, *(Ball(*map(np.stack, zip(*balls))) for balls in zip(*steps))]
 
     def operator(self, operator, operands):
