@@ -96,7 +96,9 @@ def _divide(a: Array, b: Array) -> Array:
 def _power(a: Array, b: Array) -> Array:
     """A square is a product. An integer to a negative power is the true result rounded towards zero."""
     if a.dtype.kind != "i":
-        return np.where(b == 2, a * a, np.power(a, b))
+        # For a scalar exponent of 0.5 NumPy takes a root, which differs from a power at these two.
+        base = np.where((b == 0.5) & ((a == 0) | np.isinf(a)), np.abs(a), a)
+        return np.where(b == 2, a * a, np.power(base, b))
     return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.where(b < 0, b & 1, b)), 0)
 
 
