@@ -55,6 +55,11 @@ def count(path: Path, threads: int, verbose: bool) -> str:
     return line + (f" ({', '.join(dict.fromkeys(short))})" if verbose and short else "")
 
 
+def _models_in(zoo: Path) -> list[Path]:
+    """Those that have inputs beside them, as in race.py."""
+    return sorted(inputs.with_suffix(".onnx") for inputs in zoo.glob("*.npz"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("zoo", type=Path)
@@ -62,7 +67,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 16, 64])
     parser.add_argument("--verbose", action="store_true", help="name the loops that lack tasks")
     args = parser.parse_args()
-    for path in [args.zoo / f"{name}.onnx" for name in args.names] or sorted(args.zoo.glob("*.onnx")):
+    for path in [args.zoo / f"{name}.onnx" for name in args.names] or _models_in(args.zoo):
         for threads in args.threads:
             print(f"{path.stem}, {threads} threads: {count(path, threads, args.verbose)}", flush=True)
 
