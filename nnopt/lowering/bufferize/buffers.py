@@ -45,8 +45,9 @@ class Cut(NamedTuple):
             ends = (start + (size - 1) * step + 1 for start, size, step in zip(*a))
             return any(map(dims.is_at_least, b.starts, ends))
 
-        is_apart = ends_before(self.window, other.window) or ends_before(other.window, self.window)
-        return self.whole.matches(other.whole) and is_apart
+        if self.whole.shape != other.whole.shape or not self.whole.matches(other.whole):
+            return False
+        return ends_before(self.window, other.window) or ends_before(other.window, self.window)
 
 
 @dataclass(frozen=True)
