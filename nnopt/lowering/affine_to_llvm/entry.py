@@ -52,7 +52,7 @@ class EntryWalk(FunctionWalk):
         code.do(f"ret i64 {code.let('load i64, ptr %failure')}")
         # It is only calls, so optimizing it would take long and gain nothing.
         parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %team, ptr %failure"
-        self.translation.define(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
+        self.translation.definitions.append(code.finish(f"define i64 @{ENTRY}({parameters}) noinline nounwind optnone"))
 
     def _mark(self, launch: int) -> None:
         if self.profile:

@@ -34,7 +34,7 @@ def to_program(
             assembler.take_part(translation.take(), target)
     walk = EntryWalk(translation, function, profile=profile)
     walk.define()
-    translation.define(plan_function(walk.signature, walk.arena, translation.declarations))
+    translation.definitions.append(plan_function(walk.signature, walk.arena, translation.declarations))
     llvm_ir = translation.take()
     if assembler:
         assembler.take_part(llvm_ir, target)

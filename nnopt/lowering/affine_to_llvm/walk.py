@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from xdsl.dialects import affine, cf, memref, scf, vector
 from xdsl.dialects.builtin import IndexType, MemRefType
@@ -27,27 +28,26 @@ from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
 
 
+@dataclass
 class Translation:
     """What the functions of one module add up to. Their text can be taken out in parts, each a module of LLVM's."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.failures: dict[str, int] = {}
-        self.fallible: set[str] = set()
-        """The functions in which a check can fail."""
-        self.declarations: dict[str, None] = {}
-        self.defined: set[str] = set()
-        """The kernels in the part at hand. It must declare any other that it calls."""
-        self.length = 0
-        self._definitions: list[str] = []
+    target: Target
+    definitions: list[str] = field(default_factory=list)
+    declarations: dict[str, None] = field(default_factory=dict)
+    defined: set[str] = field(default_factory=set)
+    """The kernels in the part at hand. It must declare any other that it calls."""
+    failures: dict[str, int] = field(default_factory=dict)
+    fallible: set[str] = field(default_factory=set)
+    """The functions in which a check can fail."""
 
-    def define(self, text: str) -> None:
-        self._definitions.append(text)
-        self.length += len(text)
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.definitions))
 
     def take(self) -> str:
-        text = "\n\n".join([*self._definitions, "\n".join(self.declarations)]) + "\n"
-        self.declarations, self.defined, self.length, self._definitions = {}, set(), 0, []
+        text = "\n\n".join([*self.definitions, "\n".join(self.declarations)]) + "\n"
+        self.definitions, self.declarations, self.defined = [], {}, set()
         return text
 
 
@@ -81,7 +81,7 @@ class FunctionWalk:
         self._block(self.function.body.block)
         self.code.do("ret void")
         header = f'define void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
-        self.translation.define(self.code.finish(header))
+        self.translation.definitions.append(self.code.finish(header))
         self.translation.defined.add(self.function.sym_name.data)
 
     def _end_step(self) -> None:
@@ -286,7 +286,7 @@ class FunctionWalk:
         self._block(nest[-1].body.block)
         task.do("ret void")
         header = f"define internal void @{name}(ptr %closure, i64 %task, i64 %thread) nounwind"
-        self.translation.define(task.finish(header))
+        self.translation.definitions.append(task.finish(header))
         self.code, self.thread = caller, "0"
         count = caller.index(dims.product(stops))
         caller.call("void", PARALLEL, CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
