@@ -11,10 +11,11 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from xdsl.dialects.builtin import ModuleOp
 
+from nnopt.aten.decompositions import decompositions
 from nnopt.aten.registry import Complex, as_tensor
 from nnopt.aten.symbols import SYMBOLIC, formula_of
 from nnopt.aten.tensors import array_of, dtype_of, example_of, require_plain
-from nnopt.aten.walker import Walker, constant_of, decompositions, refuse_unknown_ops
+from nnopt.aten.walker import Walker, constant_of, refuse_unknown_ops
 from nnopt.core.dtypes import BOOL, F64, I64, Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -41,15 +40,6 @@ _OF_THE_RESULT = {
 """The arguments that say only what the traced result shows, or that concern gradients."""
 _STRUCTURAL = (operator.getitem, torch.ops.higher_order.cond)
 """The walker handles these itself: picking one of several results, and branching."""
-
-
-@cache
-def decompositions() -> Any:
-    """PyTorch's own way down to core ATen, but for the ops that are better kept whole."""
-    table = torch.export.default_decompositions()
-    for target in [target for target in table.keys() if name_of(target) in CONVERTERS]:  # noqa: SIM118 (it is no dict)
-        del table[target]
-    return table
 
 
 def constant_of(array: Array, dtype: torch.dtype) -> Expr | Complex:

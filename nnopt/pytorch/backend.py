@@ -8,8 +8,9 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
+from nnopt.aten.decompositions import decompositions
 from nnopt.aten.tensors import require_plain
-from nnopt.aten.walker import decompositions, refuse_unknown_ops
+from nnopt.aten.walker import refuse_unknown_ops
 from nnopt.core.errors import Error
 from nnopt.pytorch.graphs import CompiledGraph
 
