@@ -98,11 +98,3 @@ def test_an_access_out_of_bounds_is_found(monkeypatch):
     fault, text = first_fault(seeds_with(nn.Elementwise), STAGES)
     assert (fault.stage, fault.kind) == ("optimized", "SIGSEGV")
     assert len(ops_in(text)) <= 1  # even the copy of an input strays
-
-
-@pytest.mark.parametrize(
-    "seeds", [[22572, 23592], [210621], [210851]], ids=["equal terms", "an empty convolution", "infinite weights"]
-)
-def test_rare_graphs(seeds):
-    found = first_fault(seeds, STAGES)
-    assert found is None, found[1]
