@@ -1,6 +1,7 @@
 """ONNX's tensors as arrays, wherever their data is stored."""
 
 import math
+import re
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
@@ -92,8 +93,9 @@ class TensorReader:
         if self._file.is_text:
             raise Error(f"a model in text form cannot have external data, such as {location!r}; save it in binary")
         file = self._file.bundle.data_at(location)
-        needed = math.prod(tensor.dims) * stored_dtype(tensor.data_type).itemsize
-        length = int(entries.get("length", min(needed, file.size - offset)))
+        needed = (math.prod(tensor.dims) * _stored_bits(stored_dtype(tensor.data_type)) + 7) // 8
+        # Some writers give a length of 0 for "as much as the tensor needs", and ONNX Runtime reads it so.
+        length = int(entries.get("length", 0)) or min(needed, file.size - offset)
         if not 0 <= offset <= offset + length <= file.size:
             raise Error(f"the external data {location!r} has {file.size} bytes, too few for {tensor.name!r}")
         if (key := (file, offset, length)) not in self._parts:
@@ -111,6 +113,12 @@ class TensorReader:
         except (ValueError, TypeError, IndexError):
             raise Error(f"the sparse tensor {tensor.values.name!r} does not fit its shape") from None
         return dense
+
+
+def _stored_bits(dtype: DType) -> int:
+    """How many bits an element takes in a file, where those of less than a byte are packed."""
+    packed = re.match(r"(?:u?int|float)([246])(?:_|$)", dtype.name)
+    return int(packed[1]) if packed else 8 * dtype.itemsize
 
 
 def _checked(type: Type, name: str) -> Type:

@@ -1,16 +1,22 @@
 """Files that are bad, odd, large or damaged, and models that are refused."""
 
 import contextlib
+import hashlib
 import pickle
 import tracemalloc
 
 import numpy as np
 import onnx
 import pytest
+from huggingface_hub.file_download import _create_symlink
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from onnx import TensorProto, helper, numpy_helper
 from onnx_models import agree, floats, parse, single
 
 import nnopt
+from nnopt.onnx.format.bundle import Bundle
+from nnopt.onnx.format.files import ModelFile
+from nnopt.onnx.format.tensors import TensorReader
 
 rng = np.random.default_rng(3)
 X, W = floats(rng, 3, 50), floats(rng, 50, 41)
@@ -137,6 +143,65 @@ def test_external_data_that_is_missing_short_or_elsewhere(tmp_path):
     for location, cause in causes.items():
         relocate(path, location=location)
         assert cause in refusal(path)
+
+
+def test_a_length_of_zero_stands_for_the_whole_tensor(tmp_path):
+    path = save_with_external_data(tmp_path)
+    (tmp_path / "more.bin").write_bytes(b"abc" + W.tobytes() + b"and another tensor")
+    relocate(path, location="more.bin", offset="3", length="0")
+    assert_is_product(nnopt.load(path))
+    relocate(path, offset="30")
+    assert "takes 8200" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("code", "size", "expected"),
+    [(TensorProto.UINT4, 3, b"\x21\x03"), (TensorProto.FLOAT, 0, b"")],
+    ids=["packed", "empty"],
+)
+def test_a_length_of_zero_takes_nothing_of_the_next_tensor(tmp_path, code, size, expected):
+    tensor = TensorProto(name="w", dims=[size], data_type=code, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="w.bin"), tensor.external_data.add(key="length", value="0")
+    reader = TensorReader(ModelFile(onnx.ModelProto(), Bundle.of(b"", {"w.bin": b"\x21\x03next"})))
+    assert reader.raw_data(tensor).tobytes() == expected and reader.read(tensor).tolist() == [1, 2, 3][:size]
+
+
+def downloaded(hub, file, *, shared, repository="models--a--b"):
+    """Puts a file into the hub's cache with the hub's own functions, and gives the link to it."""
+    digest = hashlib.sha256(data := file.read_bytes()).hexdigest()
+    blob, link = hub / repository / "blobs" / digest, hub / repository / "snapshots/abc/onnx" / file.name
+    for folder in blob.parent, link.parent:
+        folder.mkdir(parents=True, exist_ok=True)
+    blob.write_bytes(data)
+    if shared:
+        assert publish_blob_to_shared_store(
+            blob_path=str(blob), xet_hash=digest, cache_dir=hub, expected_size=len(data)
+        )
+    _create_symlink(str(blob), str(link))
+    return link
+
+
+@pytest.mark.parametrize("model_is_shared", [False, True])
+@pytest.mark.parametrize("data_is_shared", [False, True])
+def test_external_data_in_the_hubs_cache(tmp_path, model_is_shared, data_is_shared):
+    path = downloaded(tmp_path / "hub", save_with_external_data(tmp_path), shared=model_is_shared)
+    downloaded(tmp_path / "hub", tmp_path / "weights.bin", shared=data_is_shared)
+    (tmp_path / "shortcut").symlink_to(path.parent)
+    for source in path, tmp_path / "shortcut" / path.name:
+        assert_is_product(nnopt.load(source))
+
+
+def test_a_link_in_the_hubs_cache_leads_only_to_the_repositorys_own_files(tmp_path):
+    path = downloaded(hub := tmp_path / "hub", save_with_external_data(tmp_path), shared=True)
+    theirs = downloaded(hub, outside := tmp_path / "weights.bin", shared=True, repository="models--c--d")
+    (hub / "token").write_bytes(W.tobytes())
+    for name, target in ("out", outside), ("up", hub / "token"):
+        (hub / "models--a--b/blobs" / name).symlink_to(target)
+    own_links = [hub / "models--a--b/blobs" / name for name in ("out", "up")]
+    for target in outside, hub / "token", theirs, theirs.parent / theirs.readlink(), theirs.resolve(), *own_links:
+        (link := path.with_name("weights.bin")).symlink_to(target)
+        assert "outside the model's folder" in refusal(path)
+        link.unlink()
 
 
 def test_a_module_outlives_its_file(tmp_path):
