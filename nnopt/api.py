@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
+from nnopt.core.system.background import in_background
 from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.files import atomic_text
 from nnopt.core.system.forks import import_whole
+from nnopt.onnx.format.bundle import Bundle
 from nnopt.sources.formats import Source, is_built, is_module, opened
 
 if TYPE_CHECKING:
@@ -61,14 +63,17 @@ def compile(
     cache = None if cache is None else _flag("cache", cache)
     with apart_from_caller():
         if is_built(source := opened(source)):
-            file = import_whole("nnopt.pipeline.built").BuiltFile(source, trusted, threads)
+            file = import_whole("nnopt.pipeline.built").BuiltFile(source, trusted, threads, cache is not False)
             return file.model(pinned, settings, passes=passes, outputs=outputs)
+        # Later versions will read the files again, and must be able to tell whether those are still the same.
+        summed = in_background(source.take_checksums) if isinstance(source, Bundle) else lambda: None
         import_whole("nnopt.pipeline.recipe")
         from nnopt.pipeline.recipe import Recipe
         from nnopt.runtime.model import Model
         from nnopt.sources.snapshot import take_snapshot
 
         snapshot = take_snapshot(source)
+        summed()
     use_cache = snapshot.is_on_disk if cache is None else cache
     return Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, trusted, outputs))
 

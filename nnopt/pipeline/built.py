@@ -6,12 +6,10 @@ The time to a first result is mostly that of imports. So this module needs few, 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, Transient
+from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import Signature
@@ -20,8 +18,7 @@ from nnopt.core.system.forks import cached_property, import_whole
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.onnx.format.bundle import Bundle, naming_file
-from nnopt.runtime.memory import aligned_copy
-from nnopt.runtime.stored.container import Container, Damaged
+from nnopt.runtime.stored.copies import checked_copy
 from nnopt.runtime.stored.serialize import read_signature
 
 if TYPE_CHECKING:
@@ -31,21 +28,19 @@ if TYPE_CHECKING:
 
 
 class BuiltFile:
-    """It gives a `Model` the version that suits this machine best. A large file is mapped, and a small one copied."""
+    """It gives a `Model` the version that suits this machine best. It needs the file only while it is being made."""
 
     defaults: frozenset[str] = frozenset()
 
-    def __init__(self, source: Bundle, trusted: bool, threads: int | None = None) -> None:
-        self._source, self._file, self._chosen_threads = source, source.main, threads
+    def __init__(self, source: Bundle, trusted: bool, threads: int | None = None, use_cache: bool = True) -> None:
+        self._chosen_threads = threads
         with naming_file(source):
             if not trusted:
                 raise Error("this is a built model, which is machine code; to run it, pass trusted=True, or --trusted")
-            self._stamp, mapped = self._file.stamp(), self._file.mapped()
-            self._container = Container(aligned_copy(self._file.read()) if mapped is None else mapped)
-            checked = in_background(self._container.check)
+            copied = in_background(lambda: checked_copy(source.main, may_write=use_cache))
             import_whole("nnopt.runtime.model")
             import_whole("nnopt.runtime.stored.versions")
-            checked()
+            self._container = copied()
             self._version = self._choose()
 
     def _choose(self) -> dict[str, Any]:
@@ -90,10 +85,9 @@ class BuiltFile:
     def first(self, store: WeightStore) -> Image:
         from nnopt.runtime.stored.versions import read_version
 
-        self._require_intact()
         image = read_version(self._version, self._container.blobs.__getitem__, store)
         assert not isinstance(image, Signature)
-        return image if self._stamp is None else replace(image, require_intact=self._require_intact)
+        return image
 
     def another(self, example: Mapping[str, Array], store: WeightStore) -> Image:
         try:
@@ -103,18 +97,7 @@ class BuiltFile:
         raise AssertionError("the code refuses arrays that its signature admits")
 
     def reduce(self) -> tuple[Any, ...]:
-        return unpickle, (self._file.read(), self._chosen_threads)
-
-    def _require_intact(self) -> None:
-        """A mapping changes with its file, and reading past the file's end kills the process."""
-        if (stamp := self._file.stamp()) == self._stamp:
-            return
-        if stamp is not None and stamp.size == self._file.size:
-            with suppress(Damaged):
-                self._container.check()
-                self._stamp = stamp  # it was only touched
-                return
-        raise Transient(f"{self._file.path} was overwritten while its model was in use; read the model again")
+        return unpickle, (self._container.data.tobytes(), self._chosen_threads)
 
 
 def unpickle(data: bytes, threads: int | None) -> Model:

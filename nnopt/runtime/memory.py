@@ -48,12 +48,6 @@ def allocate(nbytes: int) -> Array:
     return region[start : start + nbytes]
 
 
-def aligned_copy(data: bytes) -> Array:
-    copy = allocate(len(data))
-    copy[:] = np.frombuffer(data, np.uint8)
-    return copy
-
-
 def release(unused: Array) -> None:
     """Give back the whole huge pages in a part of a region."""
     start = -address_of(unused) % HUGE_PAGE

@@ -115,15 +115,28 @@ def test_a_file_replaced_in_mid_compile_is_neither_run_nor_cached(layer, other_l
     layer.check(nnopt.compile(layer.save(path)))
 
 
-def test_a_large_file_overwritten_in_place_is_noticed(layer, other_layer, tmp_path, monkeypatch):
+@pytest.mark.parametrize("keeps_its_time", [False, pytest.param(True, marks=pytest.mark.posix)])
+def test_a_large_file_overwritten_in_place_is_noticed(layer, other_layer, tmp_path, monkeypatch, keeps_its_time):
     monkeypatch.setattr(held, "LARGEST_COPIED", 0)
     path = layer.save(tmp_path / "model.onnx")
     os.utime(path, (0, 0))
     model = nnopt.compile(path)
     other_layer.save(path)
+    if keeps_its_time:  # as after `cp -p` of one reproducible build over another
+        os.utime(path, (0, 0))
     layer.check(model)
     with pytest.raises(nnopt.Error, match="was overwritten"):
         layer.check(model, layer.LONGER)
+    layer.save(path)
+    layer.check(model, layer.LONGER)
+
+
+def test_a_large_file_that_is_only_touched_still_serves(layer, tmp_path, monkeypatch):
+    monkeypatch.setattr(held, "LARGEST_COPIED", 0)
+    model = nnopt.compile(path := layer.save_with_external_data(tmp_path / "m"))
+    for file in path.parent.iterdir():
+        os.utime(file, (0, 0))
+    layer.check(model, layer.LONGER)
 
 
 def test_a_relative_path_outlasts_a_change_of_directory(layer, tmp_path, monkeypatch):

@@ -1,8 +1,15 @@
+import contextlib
+import gc
+import mmap
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +17,12 @@ from shipping.cases import CASES, assert_agree, build, floats, growing, lookup, 
 from tools.command_line import ENVIRONMENT, call, model_of, network, saved
 
 import nnopt
+from nnopt.core.system.calls import remove
 from nnopt.core.target import target_named
 from nnopt.pipeline import built
-from nnopt.runtime.stored import container
+from nnopt.runtime import cache
+from nnopt.runtime.stored import container, folder
+from nnopt.runtime.stored import copies as stored_copies
 from nnopt.tools import opt
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format1.nnopt"
@@ -144,28 +154,103 @@ def test_any_damage_is_an_error(monkeypatch):
         opened()
 
 
-def large(value):
-    return model_of("g (int64[n] ids) => (y) { y = Gather(table, ids) }", table=np.arange(9 << 18, dtype="f") + value)
+def large(value, size=9 << 18):
+    return model_of("g (int64[n] ids) => (y) { y = Gather(table, ids) }", table=np.arange(size, dtype="f") + value)
 
 
-def test_a_mapped_file_can_be_built_again_while_it_is_in_use():
-    build(large(0), "m.nnopt")
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    """The bytes of large built files. The first gives each id itself, and the others add 1."""
+    models = {"first": large(0), "as long": large(1), "shorter": large(1, 99), "longer": large(1, 10 << 18)}
+    with contextlib.chdir(tmp_path_factory.mktemp("releases")):
+        return {name: build(model, "m.nnopt") and Path("m.nnopt").read_bytes() for name, model in models.items()}
+
+
+@pytest.fixture
+def live(releases, tmp_path, monkeypatch):
+    """The first release, in a place with a cache and a temporary folder of its own."""
+    for name in "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA":
+        monkeypatch.setenv(name, str(tmp_path / "cache"))
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+    (path := Path("m.nnopt")).write_bytes(releases["first"])
+    return path
+
+
+def copies(place="."):
+    return list(Path(place).rglob("built-*"))
+
+
+def test_a_large_file_can_be_built_again_while_it_is_in_use(live):
     old = opened()
-    os.utime("m.nnopt", (0, 0))
-    assert old([5]) == 5
-    build(large(1), "m.nnopt")
+    build(large(1), live)
     assert (old([5]), opened()([5])) == (5, 6)
 
 
-@pytest.mark.posix  # Windows refuses to shorten a mapped file
-@pytest.mark.parametrize("size", [100, None])
-def test_a_mapped_file_that_is_overwritten_is_an_error(size):
-    build(large(0), "m.nnopt"), build(large(1), "n.nnopt")
-    os.utime("m.nnopt", (0, 0))
+@pytest.mark.parametrize("use_cache", [None, False])
+@pytest.mark.parametrize("release", ["as long", "shorter", "longer"])
+def test_a_model_outlives_a_copy_over_its_file(live, releases, release, use_cache):
+    old, before = opened(cache=use_cache), live.stat()
+    live.write_bytes(releases[release])
+    os.utime(live, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert opened(cache=use_cache)([5]) == 6
+    assert old([5, 2_000_000]).tolist() == [5, 2_000_000] and pickle.loads(pickle.dumps(old))([5]) == 5
+    assert len(copies()) == (use_cache is None), "only the latest copy is kept"
+
+
+def test_calls_in_flight_outlive_copies_over_the_file(live, releases):
+    model, ids = opened(), np.arange(0, 9 << 18, 7)
+    with ThreadPoolExecutor(1) as deployer:
+        deployed = deployer.submit(lambda: [live.write_bytes(data) for data in [*releases.values()] * 3])
+        while not deployed.done():
+            assert (model(ids) == ids).all()
+    assert len(deployed.result()) == 12 and (model(ids) == ids).all()
+
+
+@pytest.mark.posix  # on Windows they do not take turns
+def test_those_who_start_together_or_later_map_one_copy(live, monkeypatch):
+    written = []
+    monkeypatch.setattr(stored_copies, "writing", lambda path: written.append(path) or folder.writing(path))
+    with ThreadPoolExecutor(4) as workers:
+        models = [*workers.map(opened, [live] * 4), opened()]
+    assert [model([5]) for model in models] == [5] * 5 and [path.name for path in written] == [copies()[0].name]
+    assert all(isinstance(model._compiler._container.data.base.obj, mmap.mmap) for model in models)
+    assert [entry.path for entry in cache.entries()] == written
+    assert cache.clear() == live.stat().st_size and models[0]([5]) == 5
+
+
+def test_a_damaged_copy_is_made_again_and_a_damaged_file_is_still_an_error(live, releases):
+    damaged = releases["first"][:-99] + b"?" + releases["first"][-98:]
+    opened()
+    (copy,) = copies()
+    for content in damaged, releases["as long"], b"":
+        remove(copy), copy.write_bytes(content)
+        assert opened()([5]) == 5 and copy.read_bytes() == releases["first"]
+    live.write_bytes(damaged), os.utime(live, (0, 0))
+    with pytest.raises(nnopt.Error, match="damaged"):
+        opened()
+    assert copies() == []
+
+
+@pytest.mark.parametrize("obstacle", ["no folder", "a low limit"])
+def test_without_the_cache_the_copy_is_temporary(live, monkeypatch, obstacle):
+    if obstacle == "no folder":
+        Path("cache").write_text("a file")
+    else:
+        monkeypatch.setenv(folder.LIMIT_VARIABLE, "1")
+    models = [opened(), opened()]
+    live.write_bytes(b"")
+    assert [model([5]) for model in models] == [5, 5] and len(copies()) == len(copies("temp")) == 1
+    del models
+    gc.collect()
+    assert copies() == []
+
+
+def test_a_full_disk_leaves_the_copy_in_memory(live, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1 << 20))
     model = opened()
-    Path("m.nnopt").write_bytes(Path("n.nnopt").read_bytes()[:size])
-    with pytest.raises(nnopt.Error, match="overwritten while its model was in use"):
-        model([2_000_000])
+    live.write_bytes(b"")
+    assert model([2_000_000]) == 2_000_000 and copies() == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The calls of `nnopt.core.system.calls` on Linux and macOS."""
 
 import ctypes
+import fcntl
 import mmap
 import os
 import resource
@@ -14,6 +15,9 @@ from typing import Any, BinaryIO
 assert sys.platform != "win32"
 
 libc = ctypes.CDLL(None, use_errno=True)
+
+SEALED = 0o400
+"""The mode of a private file that is mapped, and so must not be written again. It can still be replaced or removed."""
 
 _Saved = ctypes.c_uint64 * 64
 """Room for a `fenv_t` or a `struct sigaction` of any system."""
@@ -119,9 +123,28 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Waits until nobody else is in such a block for this folder. On a file system without locks it does not wait."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        with suppress(OSError):  # closing would not release it if a forked child had the descriptor too
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
 def is_closed_pipe(error: OSError) -> bool:
     """Whether a write failed because the reader had closed the pipe."""
     return isinstance(error, BrokenPipeError)
+
+
+def user_number() -> int:
+    """What tells this user from the others who have the same temporary folder."""
+    return os.geteuid()
 
 
 def is_own(status: os.stat_result) -> bool:

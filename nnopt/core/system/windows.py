@@ -20,6 +20,9 @@ libc = ctypes.CDLL("ucrtbase", use_errno=True)
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.CreateFileW.restype = ctypes.c_ssize_t
 
+SEALED = 0o600
+"""A read-only file could not be removed here, and the system itself refuses to copy over one that is mapped."""
+
 _THIS_PROCESS = c_void_p(-1)
 _DENORMALS, _ROUNDING, _TRAPS = 0x03000000, 0x00000300, 0x0008001F
 """The parts of the float mode, as `_controlfp_s` has them. The default is 0 in the first two, and masks every trap."""
@@ -170,8 +173,19 @@ def _sweep(folder: Path) -> None:
             path.unlink()
 
 
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Does not wait, since a folder cannot be locked here."""
+    yield
+
+
 def is_closed_pipe(error: OSError) -> bool:
     return isinstance(error, BrokenPipeError) or (error.errno == errno.EINVAL and error.filename is None)
+
+
+def user_number() -> int:
+    """Each user has a temporary folder of their own."""
+    return 0
 
 
 def is_own(status: os.stat_result) -> bool:

@@ -50,6 +50,10 @@ class Bundle:
     def files(self) -> list[HeldFile]:
         return [self.main, *self.external.values()]
 
+    def take_checksums(self) -> None:
+        for file in self.files:
+            file.take_checksum()
+
     @property
     def text_form(self) -> str | None:
         """Which of ONNX's text forms the file starts like: "own", "protobuf" or "json"."""

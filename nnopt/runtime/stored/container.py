@@ -21,7 +21,7 @@ from nnopt.core.shapes.dims import round_up
 FORMAT = 1
 
 _START = struct.Struct("<8sQQ")
-_HEADER_START = _START.size + 16
+HEADER_START = _START.size + 16
 
 Blobs = Mapping[str, bytes | memoryview]
 
@@ -37,7 +37,7 @@ def write_container(stream: IO[bytes], content: Mapping[str, object], blobs: Blo
         checksum.update(piece)
     whole = {**content, "blobs": [[name, len(blob)] for name, blob in blobs.items()], "checksum": checksum.hexdigest()}
     header = json.dumps(whole, separators=(",", ":")).encode()
-    header += b" " * (-(_HEADER_START + len(header)) % ALIGNMENT)
+    header += b" " * (-(HEADER_START + len(header)) % ALIGNMENT)
     start = _START.pack(BUILT_MAGIC, FORMAT, len(header))
     stream.writelines([start, xxh3_128_digest(start + header), header, *_body(blobs)])
 
@@ -54,6 +54,7 @@ class Container:
     """
 
     def __init__(self, data: Array) -> None:
+        self.data = data
         self.header, end = _read_header(data)
         self._body = data[end:]
         self.blobs: dict[str, Array] = {}
@@ -73,10 +74,10 @@ def _read_header(data: Array) -> tuple[dict[str, Any], int]:
     """The header, and the offset at which it ends."""
     start = data[: _START.size].tobytes()
     _, format, length = _START.unpack(start.ljust(_START.size, b"\0"))
-    if data.size < (end := _HEADER_START + length):
+    if data.size < (end := HEADER_START + length):
         raise Damaged(f"the file is truncated or damaged: it has {data.size:,} bytes, and ends in its header")
-    header = data[_HEADER_START:end].tobytes()
-    if xxh3_128_digest(start + header) != data[_START.size : _HEADER_START].tobytes():
+    header = data[HEADER_START:end].tobytes()
+    if xxh3_128_digest(start + header) != data[_START.size : HEADER_START].tobytes():
         raise Damaged("the file is damaged: its header does not match its checksum")
     if format > FORMAT:
         raise Damaged(f"the file was built in format {format}, which needs a newer nnopt")

@@ -1,0 +1,98 @@
+"""The cache's folder: where it is, who may write there, and which files go when it is full.
+
+Its files are mapped, so each is written under another name, renamed, and never changed afterwards. This module does not
+need LLVM.
+"""
+
+import mmap
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import platformdirs
+
+from nnopt.core.dtypes import U8
+from nnopt.core.errors import Error
+from nnopt.core.system.calls import SEALED, is_own, open_shared, others_rights, remove
+from nnopt.core.system.files import DRAFT, replacing
+from nnopt.runtime.stored.container import Container, Damaged
+
+LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
+DEFAULT_LIMIT_MB = 4096
+MAX_ENTRIES = 1000
+SUFFIX = ".nnopt"
+
+_ABANDONED_SECONDS = 3600
+
+
+def folder() -> Path:
+    return platformdirs.user_cache_path("nnopt", appauthor=False)
+
+
+def limit() -> int:
+    """The most bytes that the cache may hold."""
+    megabytes = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_MB)
+    if not megabytes.isdecimal():
+        raise Error(f"{LIMIT_VARIABLE} must be a whole number of megabytes, not '{megabytes}'")
+    return int(megabytes) << 20
+
+
+def made_private(path: Path) -> Path:
+    """This folder, made and closed to other users.
+
+    Its files are machine code, so whoever can write one can run anything as this user.
+    """
+    if not path.is_absolute():
+        raise FileNotFoundError("this user has no home folder")
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = path.stat()
+    if not is_own(status):
+        raise PermissionError(f"{path} belongs to another user")
+    if others_rights(status):
+        path.chmod(status.st_mode & 0o700)
+    return path
+
+
+def writing(path: Path) -> AbstractContextManager[BinaryIO]:
+    """A stream for a new file. It is not synced: after a crash, its checksums tell whether all reached the disk."""
+    return replacing(path, SEALED)
+
+
+def mapped(path: Path) -> Container:
+    """A file of a private folder, in the pages that all processes share."""
+    with open_shared(path) as stream:
+        status = os.fstat(stream.fileno())
+        if not is_own(status) or others_rights(status) & 0o022 or not status.st_size:
+            raise Damaged
+        return Container(np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), U8))
+
+
+def note_use(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(),) * 2)
+
+
+def files() -> list[tuple[Path, os.stat_result]]:
+    """Entries and drafts, the most recently used first."""
+
+    def each() -> Iterator[tuple[Path, os.stat_result]]:
+        for path in folder().glob("*"):
+            if path.suffix in (SUFFIX, DRAFT):
+                with suppress(FileNotFoundError):  # another process is evicting too
+                    yield path, path.stat()
+
+    return sorted(each(), key=lambda file: -file[1].st_mtime_ns)
+
+
+def evict(room: int) -> None:
+    """Keep the most recently used files that fit in `room` bytes. A process that has an entry mapped keeps it."""
+    for count, (path, status) in enumerate(files()):
+        is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
+        if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
+            remove(path)
+        else:
+            room -= status.st_size
