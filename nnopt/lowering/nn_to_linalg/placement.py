@@ -81,12 +81,15 @@ class _BlockLowering:
                 live.update(op.operands)
                 needed.append(op)
                 self._plan(op)
+        enclosing = self.entry.source_nodes
         for op in reversed(needed):
             self.entry.source_nodes = nn.source_nodes_of(op)
             self._lower(op)
         tensors = [_made(place) for _, place in results]
         for (value, _), destination in zip(results, tensors):
+            self.entry.source_nodes = nn.source_nodes_of(value.owner) if isinstance(value.owner, nn.Op) else enclosing
             self._put(value, destination)
+        self.entry.source_nodes = enclosing
         return tensors
 
     def _lower_region(self, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:

@@ -151,7 +151,9 @@ def _outline(cluster: Cluster, position: dict[nn.Op, int]) -> Patch:
     outputs = [op.results[0] for op in ops if op in cluster.members and not set(_users(op)) <= set(ops)]
     region = nn.build_region(list(arguments.values()), [inner[value] for value in outputs])
     kernel = nn.Apply(nn.Kernel(), [nn.Value(value) for value in arguments], [region])
-    kernel.source_nodes = nn.source_nodes_of(*ops)
+    # Layers with tied weights share the cast that widens them, which has the name of whichever layer came first.
+    own = [op for op in ops if not nn.is_widened_constant(op.results[0])]
+    kernel.source_nodes = nn.source_nodes_of(*own or ops)
     return Patch(dict(zip(outputs, kernel.results)), before=ops[-1])
 
 
