@@ -13,6 +13,8 @@ from nnopt.dialects import nn
 
 MOST_SOURCE_NODES = 32
 """An op remembers this many source nodes, so that folding a long chain takes linear time."""
+_LONGEST_DECODING = 32
+"""Weights are decoded in at most this many ops, so the search for an op's inputs can end there."""
 
 
 class Numerics(Enum):
@@ -107,12 +109,28 @@ def _has_borrowed_names(view: Operation) -> bool:
     )
 
 
+def _prepares_weights(op: Operation) -> bool:
+    """Whether it computes from constants alone, as the ops do that decode a quantized matrix."""
+    pending, seen = [op], {op}
+    while pending and len(seen) <= _LONGEST_DECODING:
+        for operand in pending.pop().operands:
+            if not isinstance(operand, OpResult):
+                return False
+            if operand.op not in seen:
+                seen.add(operand.op)
+                pending.append(operand.op)
+    return not pending and all(each.operands or each.name == "nn.constant" for each in seen)
+
+
 def _inherit_source_nodes(created: Sequence[Operation], removed: Sequence[Operation]) -> None:
     """An op that was only rebuilt keeps its own sources. Those of the ops that vanished go to the ones that are new."""
     heirs = [op for op in created if op.operands] or created
     heirs = [op for op in heirs if not nn.source_nodes_of(op)]
     if not heirs:
         return
+    # Layers with tied weights share the ops that prepare them, which have the name of whichever layer came first.
+    if len({op.location for op in removed}) > 1:
+        removed = [op for op in removed if not _prepares_weights(op)] or removed
     # A view that has moved past other ops takes their names for its own, and leaves them behind when it moves on.
     has_moved = any(map(_is_view, heirs))
     if not all(map(_is_view, removed)):
