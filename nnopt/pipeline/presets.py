@@ -14,6 +14,7 @@ from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 from nnopt.transforms.codegen.fuse import fuse_pass
 from nnopt.transforms.codegen.select import select_pass
 from nnopt.transforms.codegen.weights import PREPARE_WEIGHTS
+from nnopt.transforms.codegen.write_out import WRITE_OUT
 from nnopt.transforms.declutter.arithmetic import DIV_TO_MUL
 from nnopt.transforms.declutter.axes import CHANGE_AXES
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
@@ -53,6 +54,7 @@ def codegen_passes(target: Target) -> list[Pass]:
         select_pass(target),
         SIMPLIFY,
         PUSH_SPLIT_DOWN,
+        WRITE_OUT,
         fuse_pass(),
     ]
 
@@ -84,17 +86,21 @@ class Optimizer(Driver):
 
     @classmethod
     def _preset(cls, passes: list[Pass], settings: Settings | None) -> Self:
-        return cls(passes if settings is None or settings.optimize else [], settings)
+        return cls(_switched_on(passes, settings or Settings()), settings)
+
+
+def _switched_on(passes: list[Pass], settings: Settings) -> list[Pass]:
+    return [one for one in passes if settings.optimize or one.is_required]
 
 
 def with_users_passes(
     ours: list[Pass], theirs: Iterable[Pass | Rewrite], settings: Settings, *, only_joining: bool = False
 ) -> Optimizer:
-    """An optimizer of both, which `optimize=False` switches off alike.
+    """An optimizer of both, which `optimize=False` switches off alike, but for the passes that are required.
 
     With `only_joining`, it takes none of theirs but the rules that join one of ours.
     """
-    optimizer, names = Optimizer(ours if settings.optimize else [], settings), {one.name for one in ours}
+    optimizer, names = Optimizer(_switched_on(ours, settings), settings), {one.name for one in ours}
     for each in sorted(theirs, key=lambda each: _joins(each) is not None) if settings.optimize else ():
         if not only_joining or _joins(each) in names:
             optimizer.add_pass(each)

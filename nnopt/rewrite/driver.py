@@ -155,6 +155,8 @@ class _Run:
         """What each block required when it was first met."""
         self.checker = Checker(function) if driver.checks >= Checks.PARANOID else None
         self.sensitivity: Sensitivity | None = None
+        self.lasting: set[Pass] = set()
+        """The required passes that have changed the graph."""
         self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * sum(1 for _ in function.walk())
         constants = (nn.constant_of(op.results[0]) for op in function.walk() if op.results)
         session.allowance.credit(sum(nn.stored(array).size for array in constants if array is not None))
@@ -218,6 +220,9 @@ class _Run:
                     self.driver.witness.skipped(patch, reason)
                 continue
             self._apply(patch)
+            if one.is_required:
+                self.lasting.add(one)
+                self.budget += 1 + BUDGET_PER_OP * len(patch.created or ())  # its ops count as the graph's own
             if self._is_stopped:
                 break
         return len(self.session.steps) > first
@@ -227,6 +232,9 @@ class _Run:
             return "its key was seen before"
         if all(isinstance(new, nn.Value) and new.value is old for old, new in patch.replacements.items()):
             return "it changes nothing"
+        for one in self.lasting:
+            if one.is_undone_by(patch):
+                return f"it would undo {one.name}"
         for old, new in patch.replacements.items():
             expected, actual = nn.type_of(old), new.types[0] if new.types else "a pattern"
             if actual != expected:

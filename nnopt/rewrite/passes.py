@@ -29,6 +29,8 @@ class Pass:
     """`add_pass` puts higher priorities first."""
     waits: bool = False
     """Run only once the passes before it have nothing left to do."""
+    is_required: bool = False
+    """The lowering depends on it, so it runs even with `optimize=False`, and no other pass may undo its work."""
     rules: tuple[Rewrite, ...] = ()
     """The rules that the pass applies, which the list of rules shows under its name."""
 
@@ -41,6 +43,10 @@ class Pass:
     def patches(self, block: Block, trace: Trace) -> Iterator[Patch]:
         """Each patch is applied, or skipped, before this resumes. It is called again until none is applied."""
         raise NotImplementedError
+
+    def is_undone_by(self, patch: Patch) -> bool:
+        """For a required pass: whether a patch would bring back what this pass removes."""
+        return False
 
 
 @lru_cache(maxsize=64)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from fuzz import edges, graphs
+from fuzz.composites import with_composites, wrapping
 from fuzz.shrinking import repro, shrink
 from fuzz.trial import STAGES, Court
 
@@ -16,13 +17,15 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1, help="how many seeds to try")
     parser.add_argument("--edges", action="store_true", help="chains that end in a step or a pole, compared exactly")
+    parser.add_argument("--composites", action="store_true", help="wrap parts of each graph in ops of a user's own")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="what to compare to the reference")
     parser.add_argument("--out", type=Path, help="a folder for each fault's SEED.mlir and its inputs, SEED.npz")
     options = parser.parse_args()
     faults, counts = Counter(), Counter()
-    with Court() as court:
+    with wrapping(), Court() as court:
         for seed in range(options.first, options.first + options.count):
             case = (edges if options.edges else graphs).generate(seed)
+            case = with_composites(case, seed) if options.composites else case
             verdict = court.judge(case, options.stages)
             counts += verdict.counts
             if verdict.fault is None:

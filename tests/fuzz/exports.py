@@ -16,10 +16,18 @@ from nnopt.dialects import nn
 from nnopt.onnx.export.graph import Inexpressible
 from nnopt.onnx.export.reading import Original
 from nnopt.onnx.export.writing import Export
+from nnopt.pipeline.presets import Optimizer
+from nnopt.transforms.codegen.write_out import WRITE_OUT
 
 OPSET = 22
 MOST_ELEMENTS = 3000
 """ONNX's reference slides its windows in Python."""
+
+
+def _ops_in(module):
+    """Its ops, with the body of each user's op in the place of that op."""
+    Optimizer([WRITE_OUT]).optimize(module := module.clone())
+    return [op for op in module.walk() if isinstance(op, nn.Op)]
 
 
 def _is_written_faithfully(op):
@@ -43,7 +51,7 @@ def export_of(module, opset):
 
 def exported(module):
     """The module as a checked ONNX model, or None if ONNX cannot express it."""
-    if not all(_is_written_faithfully(op) for op in module.walk() if isinstance(op, nn.Op)):
+    if not all(map(_is_written_faithfully, _ops_in(module))):
         return None
     try:
         export = export_of(module, OPSET)
@@ -79,7 +87,7 @@ def _is_specified(op):
 
 def suits_onnx_reference(module, calls):
     is_small = all(0 < array.size <= MOST_ELEMENTS for arrays in calls for array in arrays)
-    return is_small and all(_is_specified(op) for op in module.walk() if isinstance(op, nn.Op))
+    return is_small and all(map(_is_specified, _ops_in(module)))
 
 
 def _in_float64(kind):

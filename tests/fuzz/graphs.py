@@ -49,6 +49,16 @@ class Case:
         outputs = [(f"y{i}", y) for i, y in enumerate(self.outputs)]
         return nn.build_module(inputs, outputs).clone()  # or compiling it would change the expressions' regions
 
+    def substituted(self, old, new):
+        """The case with another expression in the place of one of its own."""
+        copies = {old: new}
+        for x in self.exprs:
+            if x is not old and any(operand in copies for operand in x.operands):
+                operands = [copies.get(operand, operand) for operand in x.operands]
+                is_result = isinstance(x, nn.Result)
+                copies[x] = nn.Result(*operands, x.index) if is_result else nn.Apply(x.operator, operands, x.regions)
+        return replace(self, outputs=tuple(copies.get(y, y) for y in self.outputs))
+
     def calls(self):
         inputs = self.inputs()
         count = len(self.bindings) if any(not x.type.is_static for x in inputs) else 1

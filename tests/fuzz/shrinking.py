@@ -11,16 +11,6 @@ from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
 
 
-def _substituted(case, old, new):
-    copies = {old: new}
-    for x in case.exprs:
-        if x is not old and any(operand in copies for operand in x.operands):
-            operands = [copies.get(operand, operand) for operand in x.operands]
-            is_result = isinstance(x, nn.Result)
-            copies[x] = nn.Result(*operands, x.index) if is_result else nn.Apply(x.operator, operands, x.regions)
-    return replace(case, outputs=tuple(copies.get(y, y) for y in case.outputs))
-
-
 def _as_input(case, x):
     """The graph with x fed the values that it had."""
     part = replace(case, outputs=(x,))
@@ -28,7 +18,7 @@ def _as_input(case, x):
     calls = [{f"x{i}": case.feeds[own][call] for i, own in enumerate(inputs)} for call in range(len(case.bindings))]
     new = nn.Placeholder(x.type)
     feeds = {**case.feeds, new: [reference.evaluate(module, call)[0] for call in calls]}
-    return replace(_substituted(case, x, new), feeds=feeds)
+    return replace(case.substituted(x, new), feeds=feeds)
 
 
 def _simpler(case):
@@ -46,7 +36,10 @@ def _simpler(case):
     for x in ops:
         same = [y for y in x.operands if y.type == x.type and not is_constant(y)]
         if same and not (case.is_exact and x is case.outputs[-1]):
-            yield _substituted(case, x, same[0])
+            yield case.substituted(x, same[0])
+    for x in ops:
+        if isinstance(x, nn.Apply) and x.operator.is_users:
+            yield case.substituted(x, x.operator.expand(*x.operands))
     if len(case.calls()) > 1:
         for call in range(len(case.bindings)):
             feeds = {x: arrays[call : call + 1] for x, arrays in case.feeds.items()}

@@ -13,10 +13,13 @@ from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder, const
 
 
 def expand(operator: Operator, operands: Sequence[Expr]) -> Expr | None:
-    """One step of expansion. A composite on 16-bit floats works in float32 and rounds once."""
+    """One step of expansion.
+
+    On 16-bit floats, a composite of nnopt's own works in float32 and rounds once. A user's is just its body.
+    """
     if not operator.is_composite:
         return None
-    if not operands or not dtypes.is_half(dtype := operands[0].dtype):
+    if operator.is_users or not operands or not dtypes.is_half(dtype := operands[0].dtype):
         return operator.expand(*operands)
     wide = operator.expand(*(cast(x, dtypes.F32) if x.dtype == dtype else x for x in operands))
     wanted = operator.infer(*(x.type for x in operands)).dtype

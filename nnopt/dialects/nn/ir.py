@@ -52,6 +52,7 @@ class Structured(Operator):
     """An operator with any number of results, and regions that see nothing but their arguments."""
 
     arity = None
+    fits_in_a_body = False
     regions: ClassVar[int] = 1
 
     def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:

@@ -22,6 +22,7 @@ from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, subs
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.axes import Axes, AxisMap, check
+from nnopt.dialects.nn.fingerprints import hash_of_state, have_equal_state
 
 OPERATORS: dict[str, Operator | type[Operator]] = {}
 """By name: the class of an operator with parameters, or the one instance of a scalar function."""
@@ -63,10 +64,14 @@ class Operator:
     """Whether it can read through a transpose or a broadcast, with no copy."""
     takes_narrow: ClassVar[bool] = False
     """Whether it only moves bits, and so takes the types that are only stored."""
+    fits_in_a_body: ClassVar[bool] = True
+    """Whether a composite's expansion may hold it."""
 
     def __init_subclass__(cls, *, in_dialect: bool = True) -> None:
         if in_dialect and "name" in cls.__dict__:
             register(cls.name, cls)
+        if in_dialect and BUILT_IN and "__eq__" not in cls.__dict__:  # a user's class may hold more than its fields
+            cls.__eq__, cls.__hash__ = have_equal_state, hash_of_state  # type: ignore[method-assign, assignment]
 
     def __call__(self, *operands: Operand) -> Expr:
         """This operator on operands, as an expression."""
@@ -77,20 +82,22 @@ class Operator:
 
         A composite may leave it to its expansion.
         """
-        return self._expanded(operands).type
+        return self.checked_expansion([Placeholder(type) for type in operands]).type
 
     def result_types(self, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
         if self.arity is not None and len(operands) != self.arity:
             raise ShapeError(f"expected {self.arity} operands, got {len(operands)}")
         check(not regions, "expected 0 regions")
-        for operand in () if self.takes_narrow else operands:
-            check(not is_narrow(operand.dtype), "a type that is only stored can be moved, but not computed with")
-        result = self.infer(*operands)
         if self.is_users:
             note_outsider(self.name)
-            if self.is_composite and type(self).infer is not Operator.infer:
-                self.check_expansion(self._expanded(operands), result)
-        return (result,)
+        if self.is_users and self.is_composite:  # the ops of its body check the operands
+            stated = None if type(self).infer is Operator.infer else self.infer(*operands)
+            body = self.checked_expansion([Placeholder(type) for type in operands])
+            self.check_expansion(body, stated or body.type)
+            return (body.type,)
+        for operand in () if self.takes_narrow else operands:
+            check(not is_narrow(operand.dtype), "a type that is only stored can be moved, but not computed with")
+        return (self.infer(*operands),)
 
     @property
     def is_users(self) -> bool:
@@ -102,13 +109,24 @@ class Operator:
         """Whether its expansion is its meaning."""
         return type(self).expand is not Operator.expand
 
-    def _expanded(self, operands: Sequence[Type]) -> Expr:
+    def checked_expansion(self, arguments: Sequence[Expr]) -> Expr:
+        """A composite's expansion, which must be an expression of these arguments and of nothing else."""
         try:
-            expansion = self.expand(*map(Placeholder, operands))
+            expansion = self.expand(*arguments)
         except RecursionError:
             raise Error(f"the expansion of nn.{self.name} never ends") from None
         if not isinstance(expansion, Expr):
             raise Error(f"the expansion of nn.{self.name} must give an expression, not {type(expansion).__name__}")
+        seen, pending = set(arguments), [expansion]
+        while pending:
+            if (part := pending.pop()) in seen:
+                continue
+            if isinstance(part, Result) or (isinstance(part, Apply) and not part.operator.fits_in_a_body):
+                raise Error(f"the expansion of nn.{self.name} cannot hold a branch, a loop or a computed size")
+            if not isinstance(part, Apply):
+                raise Error(f"the expansion of nn.{self.name} uses a value from outside; make that an operand")
+            seen.add(part)
+            pending += part.operands
         return expansion
 
     def check_expansion(self, expansion: Expr, result: Type) -> None:

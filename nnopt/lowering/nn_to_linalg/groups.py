@@ -61,6 +61,9 @@ class Group:
             block = op.regions[0].block
             values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
             for inner in nn.ops_of(block):
+                if isinstance(inner.operator, nn.Constant):  # an array is passed to the kernel, wherever it stands
+                    values[inner.results[0]] = group._operand(inner.results[0])
+                    continue
                 values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
                 if isinstance(inner.operator, nn.Gather | nn.NarrowGather | nn.Scatter):
                     own = nn.source_nodes_of(inner)

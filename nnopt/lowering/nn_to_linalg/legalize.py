@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nnopt.core import dtypes
+from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Shape
 from nnopt.core.shapes.types import Type
@@ -28,7 +29,12 @@ def _expansion(operator: nn.Operator, operands: Sequence[Expr]) -> Expr | None:
     """A softmax raises its weights clear of the subnormal numbers, which cost more to get right and to compute with."""
     if isinstance(operator, nn.Softmax | nn.LogSoftmax) and operands[0].dtype == dtypes.F32:
         return operator.with_weights(operands[0], _RaisedExp(), EXP_HEADROOM)
-    return nn.expand(operator, operands)
+    expansion = nn.expand(operator, operands)
+    if expansion is not None and operator.is_users:
+        for part in nn.post_order([expansion], set(operands)):
+            if not isinstance(part.operator, nn.Elementwise) and (part.operands or part.rank):
+                raise Error(f"nn.{operator.name} is more than one kernel can compute; run nn-write-out on it first")
+    return expansion
 
 
 def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False, narrow: bool = False) -> Expr:
