@@ -124,6 +124,44 @@ def test_a_refusal_gives_the_line_and_the_reason(stage, body, message):
         run(stage, f"{body}\nfunc.return")
 
 
+WHOLE, HALF = "memref<4x40xf32>", "memref<2x40xf32, strided<[40, 1], offset: ?>>"
+STRAYS = {
+    "a vector in a shrunken buffer": """%t = memref.alloc() : memref<1x1xf32>
+        %v = affine.vector_load %x[0, 0] : WHOLE, vector<20xf32>
+        affine.vector_store %v, %t[0, 0] : memref<1x1xf32>, vector<20xf32>""",
+    "the last vector of a loop": """affine.for %i = 0 to 4 { affine.for %j = 0 to 3 {
+        %v = affine.vector_load %x[%i, %j * 16] : WHOLE, vector<16xf32> } }""",
+    "a scalar": "affine.for %i = 0 to 4 { %v = affine.load %x[%i + 1, 0] : WHOLE }",
+    "a loop that goes backwards": "affine.for %i = 0 to 4 { %v = affine.load %x[4 - %i, 0] : WHOLE }",
+    "before the start": "affine.for %i = 0 to 4 { %v = affine.load %x[%i - 1, 39] : WHOLE }",
+    "a view that leaves its source": """%c = arith.constant 3 : index
+        %s = memref.subview %x[%c, 0] [2, 40] [1, 1] : WHOLE to HALF
+        %v = affine.load %s[1, 0] : HALF""",
+    "in a branch": """%yes = arith.constant true  %c = arith.constant 4 : index
+        scf.if %yes { %v = memref.load %x[%c, %c] : WHOLE }""",
+    "under a mask": """%c = arith.constant 3 : index  %d = arith.constant 38 : index
+        %m = vector.create_mask %c : vector<8xi1>
+        %v = affine.vector_load %x[0, 0] : WHOLE, vector<8xf32>
+        vector.maskedstore %y[%c, %d], %m, %v : WHOLE, vector<8xi1>, vector<8xf32>""",
+}
+
+
+@pytest.mark.parametrize("name", STRAYS)
+def test_an_access_that_plainly_leaves_its_buffer_is_refused(name):
+    body = STRAYS[name].replace("WHOLE", WHOLE).replace("HALF", HALF)
+    with pytest.raises(nnopt.Error, match=r":\d+:\d+: error: .* (past the end of|starts before) its buffer"):
+        run("loops", f"{body}\nfunc.return")
+
+
+def test_a_vector_may_run_on_into_the_next_row_and_a_loop_may_have_no_steps():
+    body = f"""affine.for %i = 0 to 10 {{
+          %v = affine.vector_load %x[0, %i * 16] : {WHOLE}, vector<16xf32>
+          affine.vector_store %v, %y[0, %i * 16] : {WHOLE}, vector<16xf32> }}
+        affine.for %i = 0 to 0 {{ %v = affine.load %x[9, %i] : {WHOLE} }}
+        func.return"""
+    assert_close(run("loops", body), X)
+
+
 @pytest.mark.parametrize("size", ["4", "?"])
 def test_linalg_from_another_compiler_is_named_as_such(size):
     type = f"tensor<{size}x40xf32>"

@@ -2,19 +2,24 @@
 
 import re
 import subprocess
+from dataclasses import replace
+from functools import cache
 
 import pytest
 from fuzz.bounds import analyse
 from fuzz.graphs import generate
 from fuzz.trial import compare
-from lowering.harness import HOST, assert_close
-from lowering.models import MODELS, lowered
+from lowering.harness import assert_close, module_of, random
+from lowering.models import MODELS, Lowered
+from targets.stand_ins import stand_in
 
 import nnopt
 from nnopt.dialects.text.modules import context, format_module
-from nnopt.pipeline.compiler import Options, lower
+from nnopt.pipeline.compiler import PIPELINE, Options, lower
 from nnopt.tools.passes import parse_passes
 
+TARGETS = {"avx2": stand_in("avx2", 3), "avx512": replace(stand_in("avx512", 3), l2_bytes=2 << 20)}
+"""What upstream's passes do depends on the loops, so those are made for the same CPUs on every host."""
 STAGES = ("linalg", "memref", "loops", "affine")
 MUST_RUN = ["--cse", "--canonicalize", "--cse --canonicalize --cse --mlir-print-op-generic"]
 ANYWHERE = ["--loop-invariant-code-motion", "--sccp", "--control-flow-sink", "--inline", "--remove-dead-values"]
@@ -45,9 +50,24 @@ OTHERS = {
 }
 EVERY_MODEL = [pytest.param(name, marks=() if name == "layers-open" else pytest.mark.slow) for name in MODELS]
 SOME_MODELS = [
-    "layers-fixed",
-    *(pytest.param(f"{name}-open", marks=pytest.mark.slow) for name in ("transformer", "oddities")),
+    ("layers-fixed", "avx2"),
+    pytest.param("layers-fixed", "avx512", marks=pytest.mark.slow),
+    *(pytest.param(f"{name}-open", "avx2", marks=pytest.mark.slow) for name in ("transformer", "oddities")),
 ]
+
+
+@cache
+def lowered(name, target="avx2"):
+    build, size = MODELS[name]
+    module, inputs = module_of(build(size))
+    feeds = {f"x{i}": random(*x.type.bound({"n": 27}).shape, dtype=x.dtype, seed=i) for i, x in enumerate(inputs)}
+    stages, texts = {phase.name: phase.gives.name for phase in PIPELINE}, {}
+
+    def keep(phase, module):
+        texts[stages[phase]] = format_module(module)
+
+    lower(module.clone(), "affine", Options(TARGETS[target]), keep)
+    return Lowered(feeds, nnopt.evaluate(module, feeds), texts)
 
 
 def through(tool, text, flags):
@@ -81,13 +101,20 @@ def test_text_runs_after_upstream_has_tidied_it(tool, name, stage, flags):
 
 
 @pytest.mark.parametrize(("stage", "flags"), [(stage, flags) for stage in STAGES for flags in OTHERS[stage]])
-@pytest.mark.parametrize("name", SOME_MODELS)
-def test_text_runs_or_is_refused_after_any_pass(tool, name, stage, flags):
-    case = lowered(name)
+@pytest.mark.parametrize(("name", "target"), SOME_MODELS)
+def test_text_runs_or_is_refused_after_any_pass(tool, name, target, stage, flags):
+    case = lowered(name, target)
     try:
         assert_runs(through(tool, case.texts[stage], flags) or case.texts[stage], case)
     except nnopt.Error as error:
         assert re.match(r"<bytes>:\d+:\d+: error: .{15}", str(error))
+
+
+def test_a_buffer_that_upstream_has_shrunk_under_its_vectors_is_refused(tool):
+    """Its fusion of loops takes each vector for one element."""
+    text = lowered("layers-fixed", "avx512").texts["loops"]
+    with pytest.raises(nnopt.Error, match="runs past the end of its buffer"):
+        nnopt.compile(through(tool, text, "--affine-loop-fusion").encode(), trusted=True)
 
 
 @pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 60))])
@@ -95,6 +122,6 @@ def test_random_graphs_run_after_upstream_has_tidied_them(tool, seed):
     case, stage = generate(seed), STAGES[seed % len(STAGES)]
     module, arrays = case.module(), case.calls()[0]
     expected, _ = analyse(module, arrays, winograd=True)
-    lower(module, stage, Options(HOST))
+    lower(module, stage, Options(case.target))
     text = through(tool, format_module(module), "--cse --canonicalize --cse")
     compare(nnopt.compile(text.encode(), trusted=True).run({f"x{i}": x for i, x in enumerate(arrays)}), expected, stage)

@@ -25,6 +25,7 @@ from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.arena import largest
 from nnopt.lowering.conventions import require
+from nnopt.lowering.conventions.accesses import accesses_stay_in_their_buffers
 from nnopt.lowering.emit.attributes import target_of
 from nnopt.lowering.emit.builder import element_of, shape_of, width_of
 from nnopt.lowering.emit.indices import ForOp, Indices, SlicingOp, is_index_arithmetic
@@ -134,6 +135,7 @@ def views_keep_their_axes(function: FuncOp) -> None:
             )
         elif isinstance(op, tensor.DimOp):
             require(isinstance(op.index.owner, arith.ConstantOp), op, "its axis must be a constant")
+    accesses_stay_in_their_buffers(function)
 
 
 def _passed_on(op: Operation) -> list[SSAValue]:

@@ -1,0 +1,117 @@
+"""The convention that loads and stores stay inside their buffers.
+
+An address may depend on data, and on guards that only the entry function knows, so not every access can be shown to be
+safe. One is refused if it can be shown to stray: in the first or the last steps of its loops, at every open size.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from xdsl.dialects import affine, memref, vector
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim
+from nnopt.lowering.conventions import require
+from nnopt.lowering.emit.builder import itemsize_of, width_of
+from nnopt.lowering.emit.indices import ForOp, Indices, apply_map, counter
+from nnopt.lowering.emit.layouts import Layout
+from nnopt.lowering.emit.memrefs import Memrefs
+
+_SAMPLE_SIZES = (1, 7, 64, 1001)
+"""A loop with open bounds counts as one that runs if it does so when every open size is one of these."""
+
+
+class _Loop(NamedTuple):
+    counter: str
+    start: Dim
+    stop: Dim
+
+
+class _Access(NamedTuple):
+    buffer: SSAValue
+    index: Sequence[Dim]
+    lanes: Dim
+
+
+def accesses_stay_in_their_buffers(function: FuncOp) -> None:
+    """A vector may run on into the next row, but not past the end of its memref, or of what that is a view of."""
+    indices = Indices(function)
+    memrefs = Memrefs(function, indices)
+    for op, loops in _ops_with_loops(function.body.block, (), indices):
+        if (access := _access_of(op, indices)) is None:
+            continue
+        root, offset, layout = memrefs[access.buffer]
+        itemsize = itemsize_of(access.buffer)
+        start, length = layout.address(access.index) * itemsize, access.lanes * itemsize
+        places = [(start, _span(layout) * itemsize)]
+        if root is not access.buffer:
+            places.append((offset + start, _span(memrefs[root].layout) * itemsize_of(root)))
+        for first, size in places:
+            require(not _is_ever_positive(-first, length, loops), op, "it starts before its buffer")
+            is_past = dims.bounds(size)[1] >= 0 and _is_ever_positive(first + length - size, length, loops)
+            require(not is_past, op, "it runs past the end of its buffer")
+
+
+def _span(layout: Layout) -> Dim:
+    """How many elements lie from its first to its last. It is negative for an argument whose size is not stated."""
+    if any(isinstance(dim, int) and dim < 0 for dim in layout.shape):
+        return -1
+    return layout.address([dim - 1 for dim in layout.shape]) + 1
+
+
+def _ops_with_loops(
+    block: Block, loops: tuple[_Loop, ...], indices: Indices
+) -> Iterator[tuple[Operation, tuple[_Loop, ...]]]:
+    """Each op, with the loops around it that run it in every step. A branch may skip some steps of those outside it."""
+    for op in block.ops:
+        yield op, loops
+        if isinstance(op, ForOp):
+            steps, name = indices.range(op), f"%step{len(indices)}"
+            indices[op.body.block.args[0]] = steps.value_at(counter(name, steps.start, steps.stop))
+            yield from _ops_with_loops(op.body.block, (*loops, _Loop(name, steps.start, steps.stop)), indices)
+        else:
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                yield from _ops_with_loops(inner, (), indices)
+
+
+def _access_of(op: Operation, indices: Indices) -> _Access | None:
+    match op:
+        case affine.LoadOp() | affine.VectorLoadOp():
+            return _Access(op.memref, apply_map(op.map, indices.all(op.indices)), width_of(op.result))
+        case affine.StoreOp() | affine.VectorStoreOp():
+            return _Access(op.memref, apply_map(op.map, indices.all(op.indices)), width_of(op.value))
+        case memref.LoadOp() | memref.StoreOp():
+            return _Access(op.memref, indices.all(op.indices), 1)
+        case vector.LoadOp():
+            return _Access(op.base, indices.all(op.indices), width_of(op.result))
+        case vector.StoreOp():
+            return _Access(op.base, indices.all(op.indices), width_of(op.vector))
+        case vector.MaskedLoadOp() | vector.MaskedStoreOp() if isinstance(op.mask.owner, vector.CreateMaskOp):
+            lanes = dims.minimum(indices[op.mask.owner.operands[0]], width_of(op.mask))
+            return _Access(op.base, indices.all(op.indices), lanes)
+    return None
+
+
+def _is_ever_positive(excess: Dim, length: Dim, loops: Sequence[_Loop]) -> bool:
+    """Whether some step surely has an excess above 0, and moves bytes: a `length` of them."""
+    if dims.bounds(excess)[1] <= 0:
+        return False
+    step: dict[str, Dim] = {}
+    counts = []
+    for loop in loops:
+        start, stop = dims.substitute(loop.start, step), dims.substitute(loop.stop, step)
+        step[loop.counter] = start if _falls_with(excess, loop.counter) else stop - 1
+        counts.append(stop - start)
+    if not dims.is_at_least(dims.substitute(excess, step), 1):
+        return False
+    counts.append(dims.substitute(length, step))
+    samples = (dict.fromkeys(dims.symbols_of(*counts), size) for size in _SAMPLE_SIZES)
+    return any(all(dims.evaluate(count, sizes) > 0 for count in counts) for sizes in samples)
+
+
+def _falls_with(value: Dim, name: str) -> bool:
+    """Whether every term that holds this symbol is subtracted."""
+    terms = dims.terms_of(value).items()
+    return all(factor < 0 for atoms, factor in terms if any(name in atom.symbols for atom in atoms))
