@@ -167,8 +167,8 @@ def test_names_and_metadata_stay(optimized):
     model.graph.input[0].doc_string = "an input"
     helper.set_model_props(model, {"labels": "cat,dog"})
     new = optimized(model, {"n": 3})
-    assert kinds(new) == "Add Identity Identity" and new.graph.node[0].name.startswith("make_")
-    assert (list(new.graph.input), new.graph.output) == (list(model.graph.input)[:2], model.graph.output)
+    assert kinds(new) == "Add Neg Identity Identity" and new.graph.node[0].name.startswith("make_")
+    assert (list(new.graph.input), new.graph.output) == (list(model.graph.input), model.graph.output)
     for part in "doc_string", "producer_name", "model_version", "metadata_props":
         assert getattr(new, part) == getattr(model, part)
     assert (new.graph.name, new.graph.doc_string) == ("g", "graph")

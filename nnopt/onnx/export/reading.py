@@ -47,6 +47,9 @@ from nnopt.onnx.limits import SMALL_CONSTANT
 STORED = "(initializer)"
 """The kind of an opaque op that stands for an initializer that is sparse or of a dtype that `nn` lacks, by its name."""
 
+FREE_INITIALIZERS = 4
+"""The first IR version in which an initializer need not be an input too."""
+
 _QUANTIZING = {"DequantizeLinear", "QuantizeLinear"}
 """Engines look for these, even on constants, to choose their integer kernels."""
 _NOT_BROADCASTING = {"BatchNormalization", "Concat", "Conv", "Reshape", "Split", "Squeeze"}
@@ -84,7 +87,7 @@ def _read(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> t
     model = inlined(model) if model.functions else model
     if not model.graph.output:
         raise Error("the graph has no outputs")
-    walker = _CarryingWalker(model, reader, Inputs(model.graph, shapes, None))
+    walker = _CarryingWalker(model, reader, _inputs_of(model, shapes))
     with sizes.never_guessing(), sizes.noting_computed():
         values = walker.graph(model.graph, Scope(structure.opsets_of(model), values=dict(walker.inputs)))
     outputs = [(info.name, walker.tensor(info.name, value)) for info, value in zip(model.graph.output, values)]
@@ -92,6 +95,21 @@ def _read(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> t
     nbytes = sum(each.size for each in file.bundle.files) or file.proto.ByteSize()
     original = Original(model, reader, walker.opset, tuple(walker.undecided), file.proto, nbytes)
     return nn.build_module(list(walker.inputs.items()), [*measured, *outputs]), original
+
+
+def _inputs_of(model: ModelProto, shapes: Mapping[str, Sequence[int]]) -> Inputs:
+    """An input with a default stays an input, so nothing is folded into it.
+
+    The oldest files had to list every weight as an input, and no engine takes those for more than constants.
+    """
+    defaults = structure.initializers_of(model.graph) if model.ir_version >= FREE_INITIALIZERS else {}
+    inputs = Inputs(model.graph, shapes, None, dict.fromkeys(defaults, 1))
+    for name, type in inputs.types.items() if shapes else ():
+        if name in defaults and any(
+            isinstance(dim, int) and dim != n for dim, n in zip(type.shape, defaults[name].dims)
+        ):
+            raise Error(f"input {name!r} is pinned to {list(type.shape)}, but its default has {defaults[name].dims}")
+    return inputs
 
 
 class _CarryingWalker(Walker):
@@ -118,7 +136,7 @@ class _CarryingWalker(Walker):
         return nn.Placeholder(Type(tuple(d if isinstance(d, int) else self._fresh() for d in type.shape), type.dtype))
 
     def look_up(self, name: str, scope: Scope) -> Value | Lost | None:
-        if not scope.depth and isinstance(self._initializers.get(name), SparseTensorProto):
+        if not scope.depth and name not in self.inputs and isinstance(self._initializers.get(name), SparseTensorProto):
             return self.tensor(name, None)
         try:
             value = super().look_up(name, scope)

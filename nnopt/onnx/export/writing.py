@@ -14,14 +14,11 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.export.carried import UNTYPED
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
-from nnopt.onnx.export.reading import STORED, Original
+from nnopt.onnx.export.reading import FREE_INITIALIZERS, STORED, Original
 from nnopt.onnx.export.saving import Draft
 from nnopt.onnx.format.tensors import type_proto
 from nnopt.onnx.importer import structure
 from nnopt.onnx.limits import EXPORT_GROWTH, EXPORT_MARGIN
-
-_FREE_INITIALIZERS = 4
-"""The first IR version in which an initializer need not be an input too."""
 
 
 def is_expressible(roots: Iterable[Expr], module: ModuleOp, original: Original) -> bool:
@@ -86,7 +83,7 @@ def _emptied(source: ModelProto) -> ModelProto:
     """A copy of the model that keeps its outputs and its descriptions, but has no inputs, nodes or weights."""
     model = ModelProto()
     model.CopyFrom(source)
-    model.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
+    model.ir_version = max(model.ir_version, FREE_INITIALIZERS)
     model.ClearField("training_info")
     for part in "node", "initializer", "sparse_initializer", "input", "value_info", "quantization_annotation":
         model.graph.ClearField(part)
@@ -122,6 +119,17 @@ class Export:
         for info, x in zip((*self._graph.input, *self._graph.output), inputs + outputs):
             if x.type != UNTYPED and x.type.is_static:
                 info.type.CopyFrom(type_proto(x.type))
+        for info in self._graph.input:
+            if info.name in self._initializers:
+                self._add_initializer(info.name, info.name)
+
+    def _add_initializer(self, old_name: str, name: str) -> None:
+        """Copy an initializer of the original as it is stored there."""
+        if isinstance(tensor := self._initializers[old_name], TensorProto):
+            self._weights[name] = tensor
+        else:
+            self._graph.sparse_initializer.append(tensor)
+            self._graph.sparse_initializer[-1].values.name = name
 
     def _add_outputs(self, outputs: list[Expr]) -> None:
         """Add the nodes that compute the outputs. An output whose value has another name already gets an Identity."""
@@ -159,12 +167,7 @@ class Export:
                 outputs = [self._name(x, f"{name}_output")]
                 self._graph.node.append(helper.make_node(x.kind, inputs, outputs, name, **x.attributes))
             elif isinstance(x, _Carried) and x.operator.kind == STORED:
-                name = self._name(used[x, 0], x.operator.payload)
-                if isinstance(tensor := self._initializers[x.operator.payload], TensorProto):
-                    self._weights[name] = tensor
-                else:
-                    self._graph.sparse_initializer.append(tensor)
-                    self._graph.sparse_initializer[-1].values.name = name
+                self._add_initializer(x.operator.payload, self._name(used[x, 0], x.operator.payload))
             elif isinstance(x, _Carried):
                 self._add_carried(x, [used.get((x, i)) for i in range(len(x.operator.types))])
         self._weights |= {self._names[x]: array for x in order if (array := x.array) is not None}

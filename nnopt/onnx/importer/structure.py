@@ -27,8 +27,12 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in owner.opset_import}
 
 
+def key_of(function: FunctionProto) -> FunctionKey:
+    return domain_of(function), function.name, function.overload
+
+
 def functions_of(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
-    return {(domain_of(function), function.name, function.overload): function for function in model.functions}
+    return {key_of(function): function for function in model.functions}
 
 
 def initializers_of(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:

@@ -9,6 +9,7 @@ from fuzz.onnx_graphs import in_onnxruntime
 from onnx import helper, numpy_helper
 from onnx_models import assert_close, floats, parse
 
+import nnopt
 from nnopt.inspection.export import optimize_file
 from nnopt.inspection.subject import Subject
 
@@ -130,3 +131,65 @@ def test_functions_stay_where_writing_them_out_would_inflate_the_file(exported):
     model = parse(f"""g (float[2] x0) => (x60) {{ {calls} }}
         <domain: "local", opset_import: ["" : 21]> f (v0) => (v100) {{ {steps} }}""")
     assert kinds(exported(model, {"x0": floats(RNG, 2)})) == ["f"] * 60
+
+
+def function(name, opsets, body):
+    return f'<domain: "local", opset_import: [{opsets}]> {name} (p) => (q) {{ {body} }}'
+
+
+@pytest.mark.parametrize("opset", [16, 18])
+def test_a_function_of_another_opset_is_written_out_if_its_ops_are_the_same(exported, opset):
+    inner = function("f", f'"" : {opset}', "m = Neg(p)  n = Neg(m)  q = Tanh(n)")
+    model = parse(f"g (float[2] x) => (float[2] y) {{ y = local.f(x) }} {inner}", 17)
+    onnx.checker.check_model(new := exported(model, {"x": floats(RNG, 2)}), full_check=True)
+    assert kinds(new) == ["Tanh"]
+
+
+def test_a_function_stays_if_its_ops_have_changed_since_its_opset(tmp_path):
+    """Softmax took in all the later axes until opset 13."""
+    old = function("old", '"" : 11, "local" : 1', "s = Softmax(p)  q = local.leaf(s)")
+    outer = function("outer", '"" : 17, "local" : 1', "m = Neg(p)  n = Neg(m)  q = local.old(n)")
+    leaf = function("leaf", '"" : 17', "q = Neg(p)")
+    model = parse(f"g (float[1, 2, 3] x) => (y) {{ y = local.outer(x) }} {outer} {old} {leaf}", 17)
+    new = onnx.load(optimize_file(Subject(model), tmp_path / "out.onnx").files[0])
+    assert kinds(new) == ["old"]
+    x = floats(RNG, 1, 2, 3)
+    assert_close(nnopt.evaluate(new, {"x": x}), [-np.exp(x) / np.exp(x).sum()], new)
+
+
+def test_a_domain_that_only_a_function_imports(exported):
+    inner = function("f", '"" : 21, "com.microsoft" : 1', "q = com.microsoft.Gelu(p)")
+    model = parse(f"g (float[2] x) => (y) {{ y = local.f(x) }} {inner}")
+    del model.opset_import[-1]
+    assert kinds(exported(model, {"x": floats(RNG, 2)})) == ["Gelu"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "body", "default", "given"),
+    [
+        ("float k", "z = Mul(x, k)", np.float32(1), np.float32(3)),
+        ("float[n] k", "a = Neg(k)  z = Mul(x, a)", np.float32([2]), floats(RNG, 6)),
+        ("int64[2] k", "z = Reshape(x, k)", np.int64([2, 3]), np.int64([3, 2])),
+        ("float k", "z = Relu(x)", np.float32(1), np.float32(3)),
+        ("bool k", "z = If(k) <then_branch = t () => (float[6] p) { p = Abs(x) }, "
+         "else_branch = e () => (float[6] q) { q = Exp(x) }>", np.True_, np.False_),
+    ],
+)  # fmt: skip
+def test_an_input_with_a_default_stays_one(exported, declared, body, default, given):
+    model, x = parse(f"g (float[6] x, {declared}) => (y) {{ {body}  {TWO_NEGATIONS} }}"), floats(RNG, 6)
+    new = exported(model, {"x": x}, {"x": x, "k": np.asarray(given)}, k=np.asarray(default))
+    assert [info.name for info in new.graph.input] == ["x", "k"]
+
+
+def test_weights_that_an_old_file_had_to_list_as_inputs_are_constants(exported):
+    model = parse("g (float[2] x, float[2] k) => (y) { a = Neg(k)  y = Mul(x, a) }", 8)
+    model.ir_version = 3
+    new = exported(model, {"x": floats(RNG, 2)}, k=floats(RNG, 2))
+    assert (kinds(new), len(new.graph.input)) == (["Mul"], 1)
+
+
+def test_a_pinned_shape_must_suit_a_default(tmp_path):
+    model = parse("g (float[n] x, float[n] k) => (y) { y = Mul(x, k) }")
+    model.graph.initializer.append(numpy_helper.from_array(floats(RNG, 2), "k"))
+    with pytest.raises(nnopt.Error, match=r"input 'k' is pinned to \[3\], but its default has \[2\]"):
+        optimize_file(Subject(model, {"x": [3]}), tmp_path / "out.onnx")
