@@ -81,7 +81,17 @@ class Computed:
     def require(self, condition: Expr, fault: str) -> None:
         """Fail the call unless all its elements are true."""
         every = nn.reshaped(nn.reduce_min(condition, range(condition.rank)), ()) if condition.rank else condition
-        self.size(nn.cast(every, I64) - 1, fault)
+        size = nn.cast(every, I64) - 1
+        if condition.rank and sizes.may_guess() and self._known.certain(every) is None:
+            self._define(size, fault)  # to evaluate a tensor of an open size here would take a version for each size
+        else:
+            self.size(size, fault)
+
+    def require_not_negative(self, x: Expr, name: str) -> None:
+        """Fail the call if an integer is negative, where a gather would count it from the end of its axis."""
+        self.remembered(
+            ("not negative", x), lambda: self.require(nn.less_equal(0, x), f"its {name} cannot be negative")
+        )
 
     def aligned(self, tensors: Sequence[Expr], skip: int = 0) -> list[Expr]:
         """The operands of an op that broadcasts all but their last `skip` axes.

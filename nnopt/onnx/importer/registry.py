@@ -4,6 +4,7 @@ Inputs go to its parameters by position and attributes by name, with ONNX's own 
 annotation of a parameter says what it receives, so an attribute that a later opset made an input needs no second case:
 
     Expr, list[Expr]            a tensor, or a sequence of them, as it is
+    Naturals                    a tensor of positions, ids or lengths; a negative one fails the call
     Ints, int, Floats, float    numbers, which must be known at import time
     Dims, Dim                   sizes, which may be open, or computed from data
     Entries                     the same before they are taken for sizes: an entry from data is a scalar
@@ -18,7 +19,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
@@ -37,6 +38,7 @@ Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 Texts: TypeAlias = Sequence[str]
 Entries: TypeAlias = Sequence[Entry]
+Naturals: TypeAlias = Annotated[Expr, "not negative"]
 
 ORT, ML = "com.microsoft", "ai.onnx.ml"
 """The domains of ONNX Runtime's own ops, and of classic machine learning."""
@@ -62,6 +64,10 @@ class Node:
 
 class UseFunctionBody(Exception):
     """Raised by an op that covers the common case and leaves the others to ONNX's definition of it."""
+
+    def __init__(self, replaced: Mapping[int, Expr] | None = None) -> None:
+        self.replaced = replaced or {}
+        """What the definition gets in the place of some inputs, by their positions."""
 
 
 def _single(values: Sequence[Any]) -> Any:
@@ -142,6 +148,8 @@ class Converter:
                 raise Error(f"input {position} is missing")
             default = parameter.default if has_default else None
             arguments.append(default if value is None else _argument(value, kind, node))
+            if kind == Naturals and isinstance(value, Expr):
+                node.computed.require_not_negative(value, parameter.name)
         if self.broadcasts and all(isinstance(x, Expr) for x in arguments):
             arguments = node.computed.aligned(arguments)
         half = next((x.dtype for x in arguments if _is_half(x)), None) if self.widens else None

@@ -199,7 +199,8 @@ class Walker:
                     inputs,
                     decoded,
                 )
-            except UseFunctionBody:
+            except UseFunctionBody as request:
+                inputs = [request.replaced.get(position, x) for position, x in enumerate(inputs)]
                 inputs += [None] * (len(node.input) - len(inputs))
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 # An op is written for what the specification allows, such as four axes where it says four.

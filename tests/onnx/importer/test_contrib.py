@@ -322,6 +322,14 @@ def test_dynamic_quantize_lstm(direction, columns):
     check("DynamicQuantizeLSTM", *inputs, *parameters, outputs=3, hidden_size=5, direction=direction)
 
 
+@pytest.mark.parametrize("pad", [0, 1])
+@pytest.mark.parametrize("counts_padding", [0, 1])
+def test_a_quantized_pool_whose_last_window_overhangs(counts_padding, pad):
+    x, scales = Fed(octets(1, 2, 6, 5)), (np.float32(0.1), np.uint8(7), np.float32(0.1371), np.uint8(20))
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [pad] * 4, "ceil_mode": 1}
+    check("QLinearAveragePool", x, *scales, count_include_pad=counts_padding, **window)
+
+
 def test_small_ops():
     for metric in "euclidean", "sqeuclidean":
         check("CDist", Fed(f(4, 7)), f(5, 7), metric=metric)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import Fed, agree, floats, one_node, peer
+from onnx_models import Fed, agree, floats, one_node, onnx_reference, peer
 
 import nnopt
 
@@ -83,6 +83,46 @@ def test_tree_classifier(targets_of, transform):
 def test_two_classes_share_one_score(weight, options):
     given = trees("class", lambda _: [0], weight)
     check("TreeEnsembleClassifier", features(), outputs=2, classlabels_int64s=[4, 9], **given, **options)
+
+
+def stump(votes, **options):
+    """A classifier of the labels 4 and 9, and a row for each of its leaves 1 and 2. A vote is (leaf, class, weight)."""
+    given = {"nodes_treeids": [0] * 3, "nodes_nodeids": [0, 1, 2], "nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"]}
+    given |= {"nodes_featureids": [0] * 3, "nodes_values": [0.0] * 3, "classlabels_int64s": [4, 9]}
+    given |= {"nodes_truenodeids": [1, 0, 0], "nodes_falsenodeids": [2, 0, 0], "class_treeids": [0] * len(votes)}
+    given |= dict(zip(["class_nodeids", "class_ids", "class_weights"], zip(*votes)))
+    return one_node("TreeEnsembleClassifier", [Fed(np.float32([[-1], [1]]))], "ai.onnx.ml:3", 2, **given, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"post_transform": "LOGISTIC"},
+        {"base_values": [0.15, 0.4]},
+        {"base_values": [-0.4, 3.0], "post_transform": "LOGISTIC"},
+    ],
+)
+def test_a_shared_score_where_onnx_runtime_contradicts_itself(options):
+    agree(*stump([(1, 0, 0.2), (2, 0, 0.7)], **options), oracle=onnx_reference)
+
+
+@pytest.mark.parametrize("weight", [0.2, -0.2])
+def test_votes_for_the_second_class_alone(weight):
+    agree(*stump([(1, 1, weight), (2, 1, 0.7)]))
+
+
+@pytest.mark.parametrize(
+    ("base", "scores"), [([0.5, 0.25], [[1.25, 0.5], [0.5, 1]]), ([0.5], [[1.25, 0.25], [0.5, 0.75]])]
+)
+def test_each_of_two_classes_gets_its_own_base_value(base, scores):
+    labels, got = nnopt.evaluate(*stump([(1, 0, 0.75), (1, 1, 0.25), (2, 1, 0.75)], base_values=base))
+    assert (labels.tolist(), got.tolist()) == ([4, 9], scores)
+
+
+@pytest.mark.parametrize(("transform", "oracle"), [("NONE", peer), ("LOGISTIC", peer), ("SOFTMAX", onnx_reference)])
+def test_two_classes_share_one_row_of_coefficients(transform, oracle):
+    given = {"coefficients": numbers(5), "intercepts": [0.1], "classlabels_ints": [4, 9], "post_transform": transform}
+    agree(*one_node("LinearClassifier", [Fed(f(19, 5))], "ai.onnx.ml", 2, **given), oracle=oracle)
 
 
 def test_equal_votes_choose_the_first_class():

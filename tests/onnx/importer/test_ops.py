@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from onnx_models import agree, floats, onnx_reference, parse, single
+from onnx_models import agree, floats, onnx_reference, parse, peer, single
 
 import nnopt
 import nnopt.backend
@@ -203,3 +203,20 @@ def test_the_backend_interface():
     assert not nnopt.backend.is_compatible(parse("g (float[4] x) => (y) { y = acme.Twist(x) }"))
     with pytest.raises(nnopt.Error, match="expected 2 inputs"):
         prepared.run([a])
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_reflection_repeats_however_far_a_coordinate_is(mode, align_corners):
+    far = np.float32([2e38, -3e38, np.inf, 1e19, 1e10, 2**20 + 0.625, -(2**22) - 1.5])
+    near = np.float32([0, 0, 0, 0, 0, 0.625, -1.5])
+    x = floats(np.random.default_rng(0), 1, 2, 3, 5)
+    far, near = ({"x": x, "grid": np.stack([at, np.full_like(at, 0.1)], -1)[None, None]} for at in (far, near))
+    model = single("GridSample", far, mode=mode, padding_mode="reflection", align_corners=align_corners)
+    agree(model, far, oracle=lambda *_: peer(model, near))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_coordinate_that_is_nan_samples_nan(mode):
+    feeds = {"x": np.ones((1, 1, 3, 5), np.float32), "grid": np.float32([[[[np.nan, 0], [0, 0]]]])}
+    agree(single("GridSample", feeds, mode=mode), feeds, oracle=lambda *_: [np.float32([[[[np.nan, 1]]]])])

@@ -1,4 +1,4 @@
-"""Attention, as the dialect's composite."""
+"""Attention, as the dialect's composite, and the rotary embedding of its queries and keys."""
 
 from functools import reduce
 
@@ -8,11 +8,13 @@ from onnx import TensorProto
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes
+from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.ops import forms, heads
-from nnopt.onnx.importer.registry import Node, UseFunctionBody, op
+from nnopt.onnx.importer.registry import Naturals, Node, UseFunctionBody, op
 
 
 def _bias(mask: Expr | None, allowed: list[Expr], keys: Dim, dtype: DType) -> Expr:
@@ -25,6 +27,11 @@ def _bias(mask: Expr | None, allowed: list[Expr], keys: Dim, dtype: DType) -> Ex
         else:
             bias = forms.pad_axis(forms.cast(mask, dtype), mask.rank - 1, 0, missing, -np.inf)
     return nn.select(reduce(nn.bit_and, allowed), bias, -np.inf) if allowed else bias
+
+
+def _tamed(x: Expr, counts: Expr) -> Expr:
+    """Keys or values, with three axes or four, of which each row of the batch uses only the first `counts`."""
+    return heads.tamed(x, nn.less_equal(forms.along(counts, 0, x.rank), forms.positions(x.shape[-2], 0, 2)))
 
 
 @op("Attention", ignores=("qk_matmul_output_mode",))
@@ -47,8 +54,12 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> tuple[Expr, ...]:
+    if key_counts is not None:
+        fits = nn.equal(nn.clamp(key_counts, 0, scalar_of(key.shape[-2])), key_counts)
+        node.computed.require(fits, "nonpad_kv_seqlen must lie between 0 and the number of keys")
+        key, value = _tamed(key, key_counts), _tamed(value, key_counts)
     if softcap or node.wants(3) or softmax_precision == TensorProto.DOUBLE or query.dtype != value.dtype:
-        raise UseFunctionBody
+        raise UseFunctionBody({1: key, 2: value})
     nn.check(query.rank == 4 or (q_num_heads and kv_num_heads), "inputs with three axes need the numbers of heads")
     q, k, v = (heads.split(x, n or 0) for x, n in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads)))
     queries, depth = q.shape[2:]
@@ -74,3 +85,14 @@ def attention(
     if mask is not None or key_counts is not None or left_window_size >= 0:
         y = nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
     return y if query.rank == 4 else heads.merged(y), k, v
+
+
+@op("RotaryEmbedding", ignores=("interleaved",), note="by ONNX's function body")
+def rotary_embedding(
+    x: Expr, cos: Expr, sin: Expr, positions: Naturals | None = None, *, rotary_embedding_dim: int, num_heads: int = 0
+) -> Expr:
+    """ONNX's definition would cut a cache that is too wide and wrap a negative position. Neither is valid."""
+    turned = rotary_embedding_dim or (x.shape[3] if x.rank == 4 else heads.unmerged(x, num_heads).shape[3])
+    for table in cos, sin:
+        require_equal(table.shape[-1], turned // 2, "a cache has {0} angles for {1} pairs")
+    raise UseFunctionBody

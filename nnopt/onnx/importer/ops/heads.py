@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nnopt.core import dtypes
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -41,6 +42,16 @@ def _grouped(x: Expr, heads: Dim, key_heads: Dim) -> Expr:
         return x
     shared = 1 if x.shape[-3] == 1 else key_heads
     return nn.reshape(x, (*x.shape[:-3], shared, x.shape[-3] // shared, *x.shape[-2:]))
+
+
+def tamed(x: Expr, is_unused: Expr) -> Expr:
+    """Keys or values, with 0 for whatever in the unused slots would get through a mask.
+
+    A mask is added to the scores, and a weight of 0 multiplies its value, so neither hides a NaN or an overflow.
+    Ordinary numbers stay, since an op may also return its keys or its scores.
+    """
+    is_ordinary = nn.less(nn.absolute(x), math.sqrt(dtypes.float_info(x.dtype).max))
+    return nn.select(nn.bit_or(is_ordinary, nn.bit_not(is_unused)), x, 0)
 
 
 def attended(q: Expr, k: Expr, v: Expr, bias: Expr, scale: float) -> Expr:

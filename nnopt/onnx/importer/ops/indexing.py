@@ -12,7 +12,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import Dims, op
+from nnopt.onnx.importer.registry import Dims, Naturals, op
 
 
 def checked(indices: Expr, size: Dim) -> Expr:
@@ -122,7 +122,7 @@ def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "no
 
 
 @op("TensorScatter")
-def tensor_scatter(cache: Expr, update: Expr, starts: Expr | None = None, *, axis: int, mode: str) -> Expr:
+def tensor_scatter(cache: Expr, update: Expr, starts: Naturals | None = None, *, axis: int, mode: str) -> Expr:
     forms.one_of("mode", mode, "linear", "circular")
     axis = forms.axis_in(axis, cache.rank)
     nn.check(axis > 0, "the axis cannot be the batch's")
@@ -144,6 +144,6 @@ def reversed_up_to(x: Expr, lengths: Expr) -> Expr:
 
 
 @op("ReverseSequence")
-def reverse_sequence(x: Expr, lengths: Expr, *, batch_axis: int, time_axis: int) -> Expr:
+def reverse_sequence(x: Expr, lengths: Naturals, *, batch_axis: int, time_axis: int) -> Expr:
     nn.check({batch_axis, time_axis} == {0, 1}, "the batch and time axes must be 0 and 1")
     return forms.move_axis(reversed_up_to(forms.move_axis(x, time_axis, 0), lengths), 0, time_axis)

@@ -11,7 +11,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.windows import Window, explicit_windows, geometry, windows
-from nnopt.onnx.importer.registry import Dims, Ints, Node, op
+from nnopt.onnx.importer.registry import Dims, Ints, Naturals, Node, op
 
 _WIDE = 16
 """A wider window may be meant to take in a whole axis, which is worth a guard to find out."""
@@ -151,7 +151,13 @@ def global_lp_pool(x: Expr, *, p: int) -> Expr:
 
 @op("MaxUnpool")
 def max_unpool(
-    x: Expr, indices: Expr, output_shape: Dims | None = None, *, kernel_shape: Ints, strides: Ints = (), pads: Ints = ()
+    x: Expr,
+    indices: Naturals,
+    output_shape: Dims | None = None,
+    *,
+    kernel_shape: Ints,
+    strides: Ints = (),
+    pads: Ints = (),
 ) -> Expr:
     axes = explicit_windows(x.shape[2:], kernel_shape, strides, (), pads)
     shape = output_shape or (*x.shape[:2], *((w.size - 1) * w.stride + w.taps - w.low - w.high for w in axes))

@@ -9,6 +9,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.ops import activation, forms
 from nnopt.onnx.importer.ops.indexing import reversed_up_to
 from nnopt.onnx.importer.ops.regions import scanned
@@ -110,6 +111,10 @@ def _run(
     Past its length, a sequence keeps its state and gives zeros. The last states of an empty one are zeros too.
     """
     time = inputs.shape[0]
+    if lengths is not None:
+        lengths = forms.cast(lengths, dtypes.I64)
+        fit = nn.equal(nn.clamp(lengths, 0, scalar_of(time)), lengths)
+        node.computed.require(fit, "sequence_lens must lie between 0 and the number of steps")
 
     def turned(x: Expr) -> Expr:
         return x if not backwards else forms.flip(x, 0) if lengths is None else reversed_up_to(x, lengths)
@@ -120,7 +125,7 @@ def _run(
         following = step(nn.gather(ordered, number, 0), *state)
         if lengths is None:
             return [*following, following[0]]
-        is_live = nn.less(number, forms.along(forms.cast(lengths, dtypes.I64), 0, 2))
+        is_live = nn.less(number, forms.along(lengths, 0, 2))
         return [
             *(nn.select(is_live, new, old) for new, old in zip(following, state)),
             nn.select(is_live, following[0], 0),

@@ -149,7 +149,7 @@ def cubic_weight(distance: Expr, a: float) -> Expr:
     """Keys's kernel, for distances that are not negative."""
     near = (distance * (a + 2) - (a + 3)) * nn.square(distance) + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return nn.select(nn.less_equal(distance, 1), near, nn.select(nn.less(distance, 2), far, 0))
+    return nn.select(nn.less_equal(distance, 1), near, nn.select(nn.less_equal(2, distance), 0, far))
 
 
 def _stretch(node: Node, scale: tuple[Dim | float | Expr, Dim], reach: int) -> tuple[Expr | None, Dim]:

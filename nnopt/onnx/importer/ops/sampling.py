@@ -17,7 +17,7 @@ from nnopt.onnx.importer.ops.indexing import checked, flat_index
 from nnopt.onnx.importer.ops.regions import scanned
 from nnopt.onnx.importer.ops.resize import cubic_weight
 from nnopt.onnx.importer.ops.windows import explicit_windows
-from nnopt.onnx.importer.registry import Ints, Node, op
+from nnopt.onnx.importer.registry import Ints, Naturals, Node, op
 
 
 class Tap(NamedTuple):
@@ -65,6 +65,12 @@ def _reflected(index: Expr, size: Dim, about_centres: int) -> Expr:
     return nn.minimum(index, period - (not about_centres) - index)
 
 
+def _in_first_period(coordinate: Expr) -> Expr:
+    """The coordinate from -2 to 2 that reflects to the same place, exactly. All huge floats are whole periods."""
+    coordinate = nn.clamp(coordinate, -(2.0**60), 2.0**60)
+    return coordinate - nn.round_even(coordinate / 4) * 4
+
+
 @op("GridSample")
 def grid_sample(x: Expr, grid: Expr, *, mode: str, padding_mode: str, align_corners: int) -> Expr:
     mode = mode.removeprefix("bi")
@@ -76,7 +82,8 @@ def grid_sample(x: Expr, grid: Expr, *, mode: str, padding_mode: str, align_corn
     real = dtypes.F64 if dtypes.F64 in (x.dtype, grid.dtype) else dtypes.F32
     axes = []
     for axis, size in enumerate(space):
-        unit = forms.cast(forms.item(grid, last, len(space) - 1 - axis), real) + 1
+        coordinate = forms.cast(forms.item(grid, last, len(space) - 1 - axis), real)
+        unit = (_in_first_period(coordinate) if padding_mode == "reflection" else coordinate) + 1
         at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         taps = _taps(at if padding_mode == "reflection" else nn.clamp(at, -3, size + 2), mode)
         if padding_mode == "border":
@@ -93,7 +100,7 @@ def roi_align(
     node: Node,
     x: Expr,
     rois: Expr,
-    images: Expr,
+    images: Naturals,
     *,
     mode: str,
     output_height: int,

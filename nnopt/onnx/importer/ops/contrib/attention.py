@@ -5,13 +5,14 @@ from __future__ import annotations
 from nnopt.core import dtypes
 from nnopt.core.dtypes import F32, I64
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms, heads
 from nnopt.onnx.importer.ops.contrib.dynamic import matmul_integer_to_float
-from nnopt.onnx.importer.registry import ORT, Ints, Node, op
+from nnopt.onnx.importer.registry import ORT, Ints, Naturals, Node, op
 
 _NO_SHARED_BUFFER = "no buffer shared by past and present"
 
@@ -35,8 +36,20 @@ def _visible(mask: Expr, batch: Dim, queries: Dim, keys: Dim) -> Expr:
     return nn.bit_and(visible, nn.less_equal(bound(batch), nn.iota(keys)))
 
 
-def _added_to_scores(q: Expr, k: Expr, mask: Expr | None, bias: Expr | None, is_causal: int, hiding: float) -> Expr:
-    """The mask and the bias as one addend.
+def _is_past(queries: Dim, keys: Dim, cached: Dim) -> Expr:
+    """Which keys each query of one-way attention sees: the cached ones, and the new ones up to its own position.
+
+    Where there are more new keys than queries, ONNX Runtime shows the last query all of them.
+    """
+    own = forms.positions(queries, 0, 2)
+    is_past = nn.less_equal(nn.iota(keys), own + cached)
+    return is_past if keys == cached + queries else nn.bit_or(is_past, nn.less_equal(queries - 1, own))
+
+
+def _added_to_scores(
+    q: Expr, k: Expr, cached: Dim, mask: Expr | None, bias: Expr | None, is_causal: int, hiding: float
+) -> Expr:
+    """The mask and the bias as one addend. The first `cached` keys are those of earlier steps.
 
     A masked key only gets `hiding`, so a row that sees none still has weights.
     """
@@ -45,8 +58,7 @@ def _added_to_scores(q: Expr, k: Expr, mask: Expr | None, bias: Expr | None, is_
     if mask is not None:
         added = nn.select(_visible(mask, batch, queries, keys), added, hiding)
     if is_causal:
-        is_past = nn.less_equal(nn.iota(keys), forms.positions(queries, 0, 2) + (keys - queries))
-        added = nn.select(is_past, added, float(dtypes.float_info(q.dtype).min))
+        added = nn.select(_is_past(queries, keys, cached), added, float(dtypes.float_info(q.dtype).min))
     return added if bias is None else added + bias
 
 
@@ -66,7 +78,9 @@ def _self_attention(
     q, k, v = (heads.split(nn.sliced(projected, 2, sum(parts[:i]), parts[i]), num_heads) for i in range(3))
     if past is not None:
         k, v = (nn.concat([forms.item(past, 0, i), new], 2) for i, new in enumerate((k, v)))
-    added = _added_to_scores(q, k, mask, bias, unidirectional, hiding)
+    if mask is not None and mask.shape[1:] == (1,):  # it treats all keys alike, so ONNX Runtime ignores it
+        mask = None
+    added = _added_to_scores(q, k, k.shape[2] - q.shape[2], mask, bias, unidirectional, hiding)
     y = heads.merged(heads.attended(q, k, v, added, scale or heads.usual_scale(q.shape[3])))
     return (y, forms.stack([k, v], 0)) if k.shape == v.shape else (y,)
 
@@ -147,7 +161,7 @@ def multi_head_attention(
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
 ) -> tuple[Expr, ...]:
-    """Keys and values that come split into heads are an encoder's, which have their bias already."""
+    """Keys and values that come split into heads are an encoder's, which have their bias already and no past."""
     _refuse(past_sequence_length=past_sequence_length is not None, cache_indirection=cache_indirection is not None)
     parts = [x for x in (query, key, value) if x is not None]
     if (packed := parts[-1]).rank == 5:
@@ -157,10 +171,11 @@ def multi_head_attention(
         width = parts[0].shape[2]
         parts = [x + nn.sliced(bias, 0, i * width, x.shape[2]) if x.rank == 3 else x for i, x in enumerate(parts)]
     q, k, v = (heads.split(x, num_heads) for x in parts)
-    if past_key is not None and past_value is not None:
-        k, v = nn.concat([past_key, k], 2), nn.concat([past_value, v], 2)
+    cached: Dim = 0
+    if past_key is not None and past_value is not None and parts[1].rank == 3:
+        k, v, cached = nn.concat([past_key, k], 2), nn.concat([past_value, v], 2), past_key.shape[2]
     scale = scale or heads.usual_scale(q.shape[3])
-    added = _added_to_scores(q, k, mask, attention_bias, unidirectional, mask_filter_value)
+    added = _added_to_scores(q, k, cached, mask, attention_bias, unidirectional, mask_filter_value)
     y = heads.merged(heads.attended(q, k, v, added, scale))
     return (y, k, v, heads.scores(q, k, scale) + added) if node.wants(3) else (y, k, v)
 
@@ -168,7 +183,7 @@ def multi_head_attention(
 @op(f"{ORT}.RotaryEmbedding", widens=True)
 def rotary_embedding(
     x: Expr,
-    positions: Expr,
+    positions: Naturals,
     cos: Expr,
     sin: Expr,
     *,
@@ -185,13 +200,23 @@ def rotary_embedding(
         split = heads.swapped(x)
     if positions.rank < 2:
         positions = forms.scalar(positions) + nn.iota(split.shape[1])
-    angles = angles_at(positions, cos, sin, rotary_embedding_dim // 2 or cos.shape[1])
+    pairs = (rotary_embedding_dim or split.shape[3]) // 2
+    angles = angles_at(positions, *(_angle_table(table, pairs, split.shape[3]) for table in (cos, sin)))
     turned = heads.rotated(split, *angles, bool(interleaved))
     return nn.reshape(turned, x.shape) if x.rank == 3 else heads.swapped(turned)
 
 
-def angles_at(positions: Expr, cos: Expr, sin: Expr, pairs: Dim) -> tuple[Expr, Expr]:
+def _angle_table(cache: Expr, pairs: Dim, depth: Dim) -> Expr:
+    """A cache as `[positions, pairs]`. It may have room for whole heads, but its rows are still `pairs` apart."""
+    rows, width = cache.shape
+    if sizes.same(width, pairs):
+        return cache
+    require_equal(width, depth // 2, "a cache has {0} angles for heads of {1} pairs")
+    return nn.reshape(nn.sliced(forms.merge_axes(cache, 0, 2), 0, 0, rows * pairs), (rows, pairs))
+
+
+def angles_at(positions: Expr, cos: Expr, sin: Expr) -> tuple[Expr, Expr]:
     """The cosines and sines at these positions, shaped to broadcast over `[batch, positions, heads, pairs]`."""
     rows = forms.unsqueeze(positions, positions.rank)
-    cosines, sines = (forms.cast(nn.gather(nn.sliced(table, 1, 0, pairs), rows, 0), F32) for table in (cos, sin))
+    cosines, sines = (forms.cast(nn.gather(table, rows, 0), F32) for table in (cos, sin))
     return cosines, sines

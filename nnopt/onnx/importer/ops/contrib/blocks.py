@@ -15,7 +15,7 @@ from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.narrow import widened
 from nnopt.onnx.importer.ops.quantization import spread
-from nnopt.onnx.importer.registry import ORT, op
+from nnopt.onnx.importer.registry import ORT, Naturals, op
 
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _NF4 = [
@@ -51,7 +51,7 @@ def matmul_n_bits(
     packed: Expr,
     scales: Expr,
     zero_points: Expr | None = None,
-    groups: Expr | None = None,
+    groups: Naturals | None = None,
     bias: Expr | None = None,
     *,
     K: int,

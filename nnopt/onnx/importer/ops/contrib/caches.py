@@ -33,6 +33,10 @@ class Lengths:
     after: Expr
     """The tokens that the cache holds afterwards, without padding."""
 
+    def all_cached(self) -> Lengths:
+        """The lengths of a cache that holds this step's tokens already."""
+        return Lengths(self.after, self.after, self.after)
+
 
 def lengths_of(node: Node, last: Expr, valid: Expr | None, steps: Dim, total: Dim, cached: Dim) -> Lengths:
     """The lengths for one step, checked at run time. `last` is the position of each row's last token.
@@ -81,7 +85,7 @@ def appended(node: Node, past: Expr, new: Expr, lengths: Lengths, total: Dim) ->
         source = nn.select(nn.less(places + kept, lengths.written), into_new + rest, scalar_of(rest + steps))
         return kept, nn.select(nn.less(into_new, 0), places, source)
 
-    kept, sources = node.computed.remembered(("appended", lengths, cached, length), plan)
+    kept, sources = node.computed.remembered(("appended", lengths, cached, steps, length), plan)
     table = _zeros_after(nn.sliced(past, 2, kept, cached - kept), new)
     return nn.concat([nn.sliced(past, 2, 0, kept), rows_at(table, sources)], 2)
 

@@ -9,7 +9,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import activation, contraction, convolution, forms, normalization
 from nnopt.onnx.importer.ops.quantization import dequantize_linear
 from nnopt.onnx.importer.ops.recurrent import activation_named
-from nnopt.onnx.importer.registry import ORT, Floats, Ints, Node, op
+from nnopt.onnx.importer.registry import ORT, Floats, Ints, Naturals, Node, op
 
 _STANDARD_DOMAIN = "also in the standard domain, at any opset"
 
@@ -68,15 +68,15 @@ def skip_rms_norm(
 
 @op(f"{ORT}.EmbedLayerNormalization", widens=True)
 def embed_layer_norm(
-    words: Expr,
-    segments: Expr | None,
+    words: Naturals,
+    segments: Naturals | None,
     word_table: Expr,
     position_table: Expr,
     segment_table: Expr | None,
     scale: Expr,
     shift: Expr,
     mask: Expr | None = None,
-    positions: Expr | None = None,
+    positions: Naturals | None = None,
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
@@ -98,7 +98,7 @@ def embed_layer_norm(
 
 @op(f"{ORT}.QEmbedLayerNormalization")
 def quantized_embed_layer_norm(
-    words: Expr, segments: Expr | None, *rest: Expr | None, epsilon: float = 1e-12
+    words: Naturals, segments: Naturals | None, *rest: Expr | None, epsilon: float = 1e-12
 ) -> tuple[Expr, ...]:
     """The rest are five quantized tensors, the mask, their five scales and their five zero points."""
     word, position, segment, scale, shift = (

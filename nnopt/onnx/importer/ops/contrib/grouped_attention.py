@@ -9,6 +9,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.onnx.importer import sizes
 from nnopt.onnx.importer.computed import scalar_of
 from nnopt.onnx.importer.ops import forms, heads
 from nnopt.onnx.importer.ops.contrib import caches
@@ -22,6 +23,21 @@ def _softmax(scores: Expr, sink: Expr | None) -> Expr:
         return nn.softmax(scores, [3])
     column = nn.stretched(forms.along(forms.cast(sink, F32), 1, 4), (*scores.shape[:3], 1))
     return nn.sliced(nn.softmax(nn.concat([scores, column], 3), [3]), 3, 0, scores.shape[3])
+
+
+def _borrows_cache(steps: Dim, new_keys: Dim) -> bool:
+    """Whether the node brings no keys, as in a layer that attends over the cache that an earlier one has filled."""
+    if new_keys != 0 and sizes.same(new_keys, steps):
+        return False
+    require_equal(new_keys, 0, "there are {0} new keys, but it needs one for each query, or none")
+    return True
+
+
+def _allowed(keys: Expr, own: Expr, after: Expr, causal: int, window: int) -> Expr:
+    """Which keys each query sees, by the positions of both. Padding is seen by none, not even by itself."""
+    last = nn.maximum(after - 1, 0)
+    allowed = nn.less_equal(keys, nn.minimum(own, last) if causal else last)
+    return nn.bit_and(allowed, nn.less(nn.maximum(own - window, -1), keys)) if window > 0 else allowed
 
 
 @op(f"{ORT}.GroupQueryAttention")
@@ -79,6 +95,10 @@ def group_query_attention(
     require_equal(seqlens_k.type.size, batch, "seqlens_k has {0} lengths for a batch of {1}")
     lengths = caches.lengths_of(node, seqlens_k, query_seqlens, steps, total, total if sliding_window_cache else cached)
     own = lengths.before + nn.iota(steps)  # the position of each new token
+    if borrows := _borrows_cache(steps, k.shape[1]):
+        nn.check(not sliding_window_cache and query_seqlens is None, "with these options it needs new keys")
+        holds_all = nn.less_equal(scalar_of(total), scalar_of(cached))
+        node.computed.require(holds_all, "without new keys, the past must hold the total length")
     if do_rotary:
         nn.check(cos is not None and sin is not None, "do_rotary needs cos_cache and sin_cache")
         assert cos is not None and sin is not None
@@ -86,8 +106,13 @@ def group_query_attention(
             counted = forms.item(forms.merge_axes(position_ids, 0, 2), 0, 0) + nn.iota(steps)
             is_first = nn.equal(scalar_of(steps), scalar_of(total))
             position_ids = position_ids if query_seqlens is not None else nn.select(is_first, counted, position_ids)
-        angles = angles_at(forms.given_or(position_ids, own), cos, sin, cos.shape[1])
-        q, k = (heads.rotated(x, *angles, bool(rotary_interleaved)) for x in (q, k))
+            node.computed.require_not_negative(position_ids, "position_ids")
+        angles = angles_at(forms.given_or(position_ids, own), cos, sin)
+        q = heads.rotated(q, *angles, bool(rotary_interleaved))
+        k = k if borrows else heads.rotated(k, *angles, bool(rotary_interleaved))
+    if not borrows:
+        is_padding = nn.reshape(nn.less_equal(lengths.after, own), (batch, steps, 1, 1))
+        k, v = heads.tamed(k, is_padding), heads.tamed(v, is_padding)
 
     first = 0 if sliding_window_cache or qk_output else caches.first_seen(node, lengths, local_window_size, total)
     positions = nn.iota(total - first) + first if first != 0 else nn.iota(total)
@@ -100,16 +125,23 @@ def group_query_attention(
             nn.check(local_window_size > 0, "sliding_window_cache needs a local_window_size")
             visible, positions, present = caches.slid(past, new, lengths, local_window_size)
         else:
-            present = caches.appended(node, past, new, lengths, total)
+            present = caches.appended(node, past, new, lengths.all_cached() if borrows else lengths, total)
             visible = nn.sliced(present, 2, first, total - first)
         presents.append(present)
         seen.append(visible if storage.scale is None else storage.decoded(visible))
 
     keys = nn.reshaped(positions, (positions.shape[0], 1, 1, positions.shape[1])) if positions.rank > 1 else positions
-    own = nn.reshape(own, (batch, 1, steps, 1))
-    allowed = nn.less_equal(keys, own) if causal else nn.less(keys, forms.along(lengths.after, 0, 4))
-    if local_window_size > 0:
-        allowed = nn.bit_and(allowed, nn.less(nn.maximum(own - local_window_size, -1), keys))
+    own, after = nn.reshape(own, (batch, 1, steps, 1)), forms.along(lengths.after, 0, 4)
+    allowed = _allowed(keys, own, after, causal, local_window_size)
+    if sliding_window_cache:
+        seen = [heads.tamed(x, nn.reshape(nn.less(positions, 0), (batch, 1, x.shape[2], 1))) for x in seen]
+
+    def finished(y: Expr) -> Expr:
+        """A query of padding, whose window holds nothing but padding, gets zeros."""
+        if local_window_size > 0:
+            y = nn.select(nn.less(own - (local_window_size - 1), after), y, 0)
+        return forms.cast(heads.merged(y), query.dtype)
+
     bias = (
         nn.constant(0, F32) if attention_bias is None else _columns(forms.cast(attention_bias, F32), positions, first)
     )
@@ -118,16 +150,15 @@ def group_query_attention(
     if not (softcap > 0 or sink is not None or qk_output):
         real = seen[0].dtype if seen[0].dtype == seen[1].dtype else F32  # a cache of 16-bit floats is read as it is
         q, k, v, bias = (forms.cast(x, real) for x in (q, *seen, bias))
-        y = heads.attended(q, k, v, nn.select(allowed, bias, -np.inf), scale)
-        return forms.cast(heads.merged(y), query.dtype), *presents
+        return finished(heads.attended(q, k, v, nn.select(allowed, bias, -np.inf), scale)), *presents
 
     # `nn.attention` has no cap and no sink, and does not give its scores, so these cases are written out.
     seen = [forms.cast(x, F32) for x in seen]
     scores = heads.scores(q, seen[0], scale)
     scores = (nn.tanh(scores / softcap) * softcap if softcap > 0 else scores) + bias
     weights = _softmax(nn.select(allowed, scores, -np.inf), sink)
-    y, shown = heads.merged(heads.product(weights, seen[1])), nn.select(allowed, scores, 0)
-    return forms.cast(y, query.dtype), *presents, forms.cast(weights if qk_output == 2 else shown, query.dtype)
+    shown = nn.select(allowed, weights if qk_output == 2 else scores, 0)
+    return finished(heads.product(weights, seen[1])), *presents, forms.cast(shown, query.dtype)
 
 
 def _columns(bias: Expr, positions: Expr, first: Dim) -> Expr:

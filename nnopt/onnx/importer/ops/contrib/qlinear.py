@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -97,6 +99,7 @@ def average_pool(
     count_include_pad: int = 0,
     channels_last: int = 0,
 ) -> Expr:
+    """Unlike AveragePool, it counts what a window overhangs under `ceil_mode` as padding."""
     channels = x.rank - 1 if channels_last else 1
     y = pooling.average_pool(
         forms.move_axis(_real(x, x_scale, x_zero), channels, 1),
@@ -106,6 +109,7 @@ def average_pool(
         strides=strides,
         pads=pads,
         ceil_mode=ceil_mode,
+        divisor=math.prod(kernel_shape) if count_include_pad else None,
     )
     is_global = not any(pads) and nn.with_dim(x.shape, channels)[1:] == tuple(kernel_shape)  # which has another kernel
     return (_like if is_global else _rounded_last)(x, forms.move_axis(y, 1, channels), scale, zero)

@@ -14,7 +14,7 @@ from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
-from nnopt.onnx.importer.registry import ML, REFUSALS, Floats, Ints, Node, Texts, op
+from nnopt.onnx.importer.registry import ML, REFUSALS, Floats, Ints, Naturals, Node, Texts, op
 from nnopt.onnx.importer.values import Labels, Maps, Value
 
 REFUSALS.update(dict.fromkeys([f"{ML}.CastMap", f"{ML}.DictVectorizer"], "it takes maps"))
@@ -65,7 +65,7 @@ def binarizer(x: Expr, *, threshold: float) -> Expr:
 
 
 @op(f"{ML}.ArrayFeatureExtractor", moves=True)
-def extract_features(x: Expr, indices: Expr) -> Expr:
+def extract_features(x: Expr, indices: Naturals) -> Expr:
     x = x if x.rank > 1 else forms.unsqueeze(x, 0)
     return nn.gather(x, forms.merge_axes(indices, 0, indices.rank), x.rank - 1)
 

@@ -7,7 +7,7 @@ import numpy as np
 from nnopt.core.dtypes import F32, Array
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.importer.ops.ml.scores import best_of, labelled, rows_of, transformed
+from nnopt.onnx.importer.ops.ml.scores import best_of, for_both_classes, is_above, labelled, rows_of, transformed
 from nnopt.onnx.importer.registry import ML, Floats, Ints, Texts, op
 from nnopt.onnx.importer.values import Value
 
@@ -19,10 +19,6 @@ def matrix_of(values: Floats, rows: int) -> Array:
 def linear_scores(x: Expr, weights: Array, intercepts: Floats) -> Expr:
     y = nn.einsum(x, weights, "mk,nk->mn")
     return y + np.array(intercepts, F32) if len(intercepts) else y
-
-
-def for_both_classes(score: Expr) -> Expr:
-    return nn.concat([-score, score], 1)
 
 
 @op(f"{ML}.LinearRegressor")
@@ -42,9 +38,12 @@ def linear_classifier(
     classlabels_ints: Ints = (),
     classlabels_strings: Texts = (),
 ) -> tuple[Value, Expr]:
-    """Two classes may share one row of coefficients."""
+    """Two classes may share one row of coefficients, which then gives the score of the second."""
     classes = len(classlabels_ints or classlabels_strings)
     count = len(intercepts) or (len(coefficients) // x.shape[-1] if isinstance(x.shape[-1], int) else classes)
     scores = linear_scores(rows_of(x), matrix_of(coefficients, count), intercepts)
-    scores = for_both_classes(scores) if (count, classes) == (1, 2) else scores
-    return labelled(best_of(scores), classlabels_ints, classlabels_strings), transformed(scores, post_transform)
+    if (count, classes) == (1, 2):
+        winner, scores = is_above(scores, 0), for_both_classes(scores, post_transform in ("NONE", "PROBIT"))
+    else:
+        winner = best_of(scores)
+    return labelled(winner, classlabels_ints, classlabels_strings), transformed(scores, post_transform)

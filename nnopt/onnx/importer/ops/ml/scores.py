@@ -55,6 +55,11 @@ def transformed(scores: Expr, post_transform: str) -> Expr:
     return forms.chosen("post_transform", post_transform, TRANSFORMS)(scores)
 
 
+def for_both_classes(score: Expr, is_probability: bool) -> Expr:
+    """The scores of two classes from that of the second, which is a probability or else a margin."""
+    return nn.concat([1 - score if is_probability else -score, score], 1)
+
+
 def best_of(scores: Expr) -> Expr:
     return forms.squeeze(arg_extreme(scores, 1, largest=True), [1])
 

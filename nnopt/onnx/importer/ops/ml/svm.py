@@ -11,8 +11,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.contraction import squared_distances
-from nnopt.onnx.importer.ops.ml.linear import for_both_classes, linear_scores, matrix_of
-from nnopt.onnx.importer.ops.ml.scores import best_of, is_above, labelled, rows_of, transformed
+from nnopt.onnx.importer.ops.ml.linear import linear_scores, matrix_of
+from nnopt.onnx.importer.ops.ml.scores import best_of, for_both_classes, is_above, labelled, rows_of, transformed
 from nnopt.onnx.importer.ops.regions import repeated, scanned, step_number, traced
 from nnopt.onnx.importer.registry import ML, Floats, Ints, Node, Texts, op
 from nnopt.onnx.importer.values import Value
@@ -140,5 +140,5 @@ def svm_classifier(
         first_wins = nn.clamp(first_wins, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         scores = _coupled(node, _table_of_duels(first_wins, classes), classes)
     elif classes == 2:
-        scores = for_both_classes(scores)
+        scores = for_both_classes(scores, is_probability=False)
     return labelled(winner, classlabels_ints, classlabels_strings), transformed(scores, post_transform)

@@ -12,7 +12,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.ml.forest import MODES, Test, Trees, Votes, scores_of
-from nnopt.onnx.importer.ops.ml.scores import TRANSFORMS, best_of, is_above, labelled, transformed
+from nnopt.onnx.importer.ops.ml.scores import TRANSFORMS, best_of, for_both_classes, is_above, labelled, transformed
 from nnopt.onnx.importer.registry import ML, Ints, Texts, op
 from nnopt.onnx.importer.values import Value
 
@@ -66,21 +66,24 @@ def regressor(x: Expr, *, n_targets: int, aggregate_function: str, post_transfor
 def classifier(
     x: Expr, *, post_transform: str, classlabels_int64s: Ints = (), classlabels_strings: Texts = (), **given: Any
 ) -> tuple[Value, Expr]:
-    """If all leaves vote for one of two classes, their sum is the score of the second.
+    """If all leaves vote for the first of two classes, their sum is the score of the second, as converters mean it.
 
     It is a probability where nothing transforms it and no leaf is negative, and otherwise a margin.
     """
     trees, base = _old_form(given, "class"), _floats(given, "base_values")
     classes, votes = len(classlabels_int64s or classlabels_strings), trees.votes
-    if classes == 2 and len(np.unique(votes.targets)) == 1:
-        trees = Trees(trees.tests, trees.thresholds, trees.roots, votes._replace(targets=0 * votes.targets))
-        score = _with_base(scores_of(x, trees, 1, "SUM"), base[-1:])
-        is_probability = post_transform in ("NONE", "PROBIT") and votes.weights.min() >= 0
-        scores = nn.concat([1 - score if is_probability else -score, score], 1)
-        winner = is_above(score, 0.5 if is_probability else 0)
+    nn.check(base.size <= classes, "it has more base values than classes")
+    voted = np.unique(votes.targets).tolist() if classes == 2 else []
+    is_probability = post_transform in ("NONE", "PROBIT") and bool(np.all(votes.weights >= 0))
+    if voted == [0]:
+        score = _with_base(scores_of(x, trees, 1, "SUM"), base[:1])
+        scores, winner = for_both_classes(score, is_probability), is_above(score, 0.5 if is_probability else 0)
     else:
-        scores = _with_base(scores_of(x, trees, classes, "SUM"), base)
-        winner = best_of(scores)
+        scores = _with_base(
+            scores_of(x, trees, classes, "SUM"), np.pad(base, (0, classes - base.size)) if base.size else base
+        )
+        is_lone_probability = voted == [1] and is_probability and base.size < 2  # which would always beat a 0
+        winner = is_above(nn.sliced(scores, 1, 1, 1), 0.5) if is_lone_probability else best_of(scores)
     labels = labelled(winner, classlabels_int64s, classlabels_strings)
     return labels, forms.cast(transformed(scores, post_transform), F32)
 
