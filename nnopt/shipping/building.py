@@ -23,9 +23,11 @@ from nnopt.runtime.stored.versions import write_versions
 from nnopt.runtime.weights import WeightStore
 from nnopt.schedule.costs import SHIPPED_THREADS
 from nnopt.shipping.library import LIBRARY_SUFFIXES, Library
-from nnopt.sources.loading import read_module
+from nnopt.sources.formats import opened
+from nnopt.sources.loading import read_defaults, read_module
 
 BUILT_SUFFIX = ".nnopt"
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ def build(subject: Subject, output: Path, targets: Sequence[str] = (), example: 
             kinds = f"{BUILT_SUFFIX}, or for C in {', '.join(LIBRARY_SUFFIXES)}"
             raise Error(f"cannot tell what to build from the name {output.name}; it must end in {kinds}")
     assumptions = [each for signature in signatures for each in assumptions_of(signature, subject.signature())]
+    fed = {port.name for port in signatures[0].inputs}
+    if constants := sorted(read_defaults(opened(subject.source)) - fed):
+        assumptions.append(_as_constants(constants))
     inputs, outputs = ([str(port) for port in ports] for ports in (signatures[0].inputs, signatures[0].outputs))
     return Shipment(files, list(chosen), inputs, outputs, list(dict.fromkeys(assumptions)))
 
@@ -102,6 +107,14 @@ def assumptions_of(signature: Signature, declared: Signature) -> list[str]:
         *map(_as_comparison, guards),
         *(f"{_as_comparison(guard)}, in a call that takes a certain branch" for guard in signature.branch_guards),
     ]
+
+
+def _as_constants(names: list[str]) -> str:
+    """Some exporters list every weight as an input with a default, so only the first few are named."""
+    if len(names) == 1:
+        return f"the input {names[0]} has its default, and cannot be fed; to keep it, give it with --inputs"
+    named = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+    return f"the inputs {named} have their defaults, and cannot be fed; to keep one, give it with --inputs"
 
 
 def _as_comparison(guard: Guard) -> str:

@@ -107,6 +107,18 @@ def test_build_says_what_it_assumes_and_other_calls_are_refused():
         opened()([11])
 
 
+@pytest.mark.parametrize("options", [(), ("--shape", "x=2")], ids=["open", "pinned"])
+def test_build_names_the_inputs_that_become_constants(options):
+    model = model_of("g (float[n] x, float[1] w = {2}, float[1] b = {1}) => (y) { m = Mul(x, w)  y = Add(m, b) }")
+    assert "the inputs b, w have their defaults" in build(model, "m.nnopt", *options)["assumptions"][-1]
+    assert "b, w have their defaults, and cannot be fed" in call("build", "model.onnx", "-o", "m.o", *options).out
+    with pytest.raises(nnopt.Error, match="'w'"):
+        opened()([1, 2], w=[3])
+    np.savez("call.npz", x=floats(2), w=floats(1))
+    assert "the input b has its" in build(model, "m.nnopt", "--inputs", "call.npz", *options)["assumptions"][-1]
+    assert opened()([1, 2], w=[3]).tolist() == [4, 7]
+
+
 def test_a_model_that_needs_a_call_is_built_from_one():
     model = model_of("g (float[n, 4] x, int64[1] axes) => (y) { y = ReduceSum<keepdims = 0>(x, axes) }")
     assert "give a call with --inputs" in call("build", saved(model, "m.onnx"), "-o", "m.nnopt").err
