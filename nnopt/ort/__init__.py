@@ -5,8 +5,20 @@ nnopt.ort.install()  # `import onnxruntime` now gives this module
 """
 
 from nnopt.ort import capi as capi
-from nnopt.ort.binding import IOBinding
+from nnopt.ort.binding import IOBinding, SessionIOBinding
 from nnopt.ort.declarations import ModelMetadata, NodeArg
+from nnopt.ort.devices import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+)
 from nnopt.ort.environment import (
     API_VERSION,
     disable_telemetry_events,
@@ -16,9 +28,11 @@ from nnopt.ort.environment import (
     get_build_info,
     get_device,
     get_version_string,
+    has_collective_ops,
     preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
     set_seed,
 )
 from nnopt.ort.installation import install
@@ -35,9 +49,20 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
     "OrtValue",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -45,9 +70,11 @@ __all__ = [
     "get_build_info",
     "get_device",
     "get_version_string",
+    "has_collective_ops",
     "install",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
 ]

@@ -10,6 +10,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.onnx.format.header import ELEMENT_TYPES, Declaration, Dimension
+from nnopt.onnx.format.wire import stored_bits
 from nnopt.ort.errors import InvalidArgument
 from nnopt.ort.options import SessionOptions
 
@@ -28,8 +29,16 @@ def dtype_named(element: str) -> DType:
 
 
 def dtype_of(element_type: Any) -> DType:
-    """The dtype for a NumPy type, or for ONNX's code of an element type."""
-    return dtype_named(ELEMENT_TYPES[element_type]) if isinstance(element_type, int) else np.dtype(element_type)
+    """The dtype of a buffer, for a NumPy type or for ONNX's code of an element type."""
+    dtype = dtype_named(ELEMENT_TYPES[element_type]) if isinstance(element_type, int) else np.dtype(element_type)
+    if dtype.hasobject or stored_bits(dtype) < 8:  # ONNX Runtime lays these out otherwise than NumPy does
+        raise RuntimeError(f"nnopt cannot use a buffer of {type_name(dtype)}; feed an array instead")
+    return dtype
+
+
+def element_in(type: str) -> str:
+    """The innermost part of a type's name, as "float" is of "seq(tensor(float))"."""
+    return type.rpartition("(")[2].rstrip(")")
 
 
 @dataclass
@@ -55,7 +64,7 @@ class NodeArg:
         self.name, self.type = declared.name, declared.type
         self._shape = None if declared.shape is None else tuple(map(size, declared.shape))
         self._is_pinned = self.shape != [dim.size for dim in declared.shape or ()]
-        element = declared.type.rpartition("(")[2].rstrip(")")
+        element = element_in(declared.type)
         self._dtype = None if element == "undefined" else dtype_named(element)
         self._is_optional, self._is_sequence = declared.type.startswith("optional"), "seq(" in declared.type
 
@@ -68,8 +77,6 @@ class NodeArg:
 
     def _accept(self, value: Any) -> Any:
         """Check a value for this input. An array must have the declared dtype, while a list is converted to it."""
-        if value is None and self._is_optional:
-            return None
         if self._is_sequence:
             if not isinstance(value, list):
                 raise InvalidArgument(f"input '{self.name}' must be a list of arrays, not {type(value).__name__}")
@@ -92,6 +99,8 @@ class NodeArg:
                 raise RuntimeError(f"the list for input '{self.name}' gives no {self.type}: {error}") from None
         if not isinstance(value, np.ndarray | np.generic):
             raise RuntimeError(f"input '{self.name}' must be an array or a list, not {type(value).__name__}")
+        if value.dtype.kind == "U" and self._dtype == np.dtype(object):
+            return np.asarray(value, object)
         if self._dtype is not None and value.dtype.name != self._dtype.name:
             raise InvalidArgument(
                 f"input '{self.name}' is a {type_name(value.dtype)}, expected {type_name(self._dtype)}"

@@ -33,6 +33,14 @@ def set_seed(seed: int, /) -> None:
     seed_all(seed)
 
 
+def has_collective_ops() -> bool:
+    return False
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+    """Each session has its own threads, as many as its options say, so this changes nothing."""
+
+
 def set_default_logger_severity(level: int, /) -> None:
     """nnopt logs through Python's `logging`, under its own name, so this changes nothing."""
 

@@ -7,21 +7,11 @@ shadow/, which does the same on being imported. Workers inherit the folder throu
 import logging
 import os
 import sys
-from importlib.machinery import PathFinder
-from pathlib import Path
 from types import ModuleType
 
-SHADOW = str(Path(__file__).with_name("shadow"))
-
-displaced: dict[str, ModuleType] = {}
-"""The real modules that had been imported. An extension module cannot be loaded twice."""
+from nnopt.ort.real import SHADOW, displaced, real_folder, real_spec
 
 _log = logging.getLogger("nnopt")
-
-
-def real_folder() -> Path | None:
-    spec = PathFinder.find_spec("onnxruntime", [entry for entry in sys.path if entry != SHADOW])
-    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 def install() -> None:
@@ -41,9 +31,13 @@ def install() -> None:
     if folder := real_folder():  # for its tools, such as `quantization` and `transformers`
         ours.__path__ = [*ours.__path__[:1], str(folder)]
         capi.__path__ = [*capi.__path__[:1], str(folder / "capi")]
-    sys.path[:] = dict.fromkeys([SHADOW, *sys.path])
+        # A package that links with the real library, as onnxruntime_genai does, looks for it in the first of these.
+        assert ours.__spec__ is not None
+        ours.__spec__.submodule_search_locations = ours.__path__[::-1]
+    shadows = [str(SHADOW), *([str(SHADOW / "genai")] if real_spec("onnxruntime_genai") else [])]
+    sys.path[:] = dict.fromkeys([*shadows, *sys.path])
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([SHADOW, *inherited]))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*shadows, *inherited]))
 
 
 def _holders_of(real: ModuleType | None) -> list[str]:

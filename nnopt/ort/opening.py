@@ -15,7 +15,7 @@ from nnopt.onnx.format.bundle import Bundle
 from nnopt.onnx.format.header import Header, header_of
 from nnopt.ort import errors
 from nnopt.ort.declarations import NodeArg
-from nnopt.ort.options import DATA_FOLDER, GraphOptimizationLevel, SessionOptions
+from nnopt.ort.options import DATA_FOLDER, GraphOptimizationLevel, SessionOptions, refuse
 from nnopt.runtime.model import Model
 
 
@@ -40,7 +40,8 @@ def opened(source: str | bytes, options: SessionOptions) -> tuple[Bundle, Header
 
 
 def compiled(bundle: Bundle, inputs: list[NodeArg], options: SessionOptions) -> Model:
-    options._check()
+    if beyond_us := options._beyond_us():
+        refuse(beyond_us[0])
     settings = Settings(optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL)
     pinned = {x.name: x.shape for x in inputs if x._is_pinned and all(isinstance(dim, int) for dim in x.shape)}
     threads = min(options.intra_op_num_threads, api.MAX_THREADS) if options.intra_op_num_threads > 0 else None

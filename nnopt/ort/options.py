@@ -50,6 +50,10 @@ class _Options:
             raise TypeError(f"{name} must be of the type {kind.__name__}; got {value!r}")
         object.__setattr__(self, name, value)
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """An option that an older pickle does not have gets its default."""
+        type(self).__init__(self, **state[1])
+
     def _add_entry(self, key: str, value: str) -> None:
         if not (isinstance(key, str) and isinstance(value, str)):
             raise TypeError(f"the key and the value of an entry must be strings; got {key!r} and {value!r}")
@@ -68,6 +72,13 @@ _BEYOND_US = {
     "session.save_model_format": "ORT",
 }
 """The entries that are refused, each with the value that asks for something nnopt cannot give."""
+_FOREIGN_METHODS = {
+    "register_custom_ops_library": "a library of custom ops; define them with nnopt.onnx.op",
+    "add_initializer": "an initializer from outside the model",
+    "add_external_initializers": "initializers from outside the model",
+    "add_external_initializers_from_files_in_memory": "external data in memory",
+}
+"""What each of these methods asks for. That is refused only with the session, which may be one of the real package."""
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -88,6 +99,8 @@ class SessionOptions(_Options):
     use_per_session_threads: bool = True
     _sizes_by_name: dict[str, int] = field(default_factory=dict)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict)
+    _foreign_calls: tuple[tuple[str, tuple[Any, ...]], ...] = ()
+    """The methods in `_FOREIGN_METHODS` that were called, each with its arguments."""
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._add_entry(key, value)
@@ -105,23 +118,24 @@ class SessionOptions(_Options):
         return False
 
     def register_custom_ops_library(self, path: str, /) -> None:
-        refuse("a library of custom ops; define them with nnopt.onnx.op")
+        self._foreign_calls += (("register_custom_ops_library", (path,)),)
 
     def add_initializer(self, name: str, value: object, /) -> None:
-        refuse("an initializer from outside the model")
+        self._foreign_calls += (("add_initializer", (name, value)),)
 
     def add_external_initializers(self, names: object, values: object, /) -> None:
-        refuse("initializers from outside the model")
+        self._foreign_calls += (("add_external_initializers", (names, values)),)
 
     def add_external_initializers_from_files_in_memory(self, names: object, data: object, sizes: object, /) -> None:
-        refuse("external data in memory")
+        self._foreign_calls += (("add_external_initializers_from_files_in_memory", (names, data, sizes)),)
 
-    def _check(self) -> None:
-        for key, value in _BEYOND_US.items():
-            if self._entries.get(key) == value:
-                refuse(f"the entry {key} = {value}")
+    def _beyond_us(self) -> list[str]:
+        """In words, all that these options ask for and nnopt cannot give."""
+        asked = [_FOREIGN_METHODS[method] for method, _ in self._foreign_calls]
+        asked += [f"the entry {key} = {value}" for key, value in _BEYOND_US.items() if self._entries.get(key) == value]
         if self.optimized_model_filepath.lower().endswith(".ort"):
-            refuse("saving a model in ONNX Runtime's own format")
+            asked.append("saving a model in ONNX Runtime's own format")
+        return asked
 
 
 @dataclass(slots=True, eq=False)

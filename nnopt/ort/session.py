@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ import numpy as np
 
 from nnopt.core.errors import BadIndex, Error, suggestion
 from nnopt.core.system.files import atomic_text
-from nnopt.ort.binding import IOBinding
+from nnopt.ort.binding import IOBinding, SessionIOBinding
 from nnopt.ort.declarations import ModelMetadata, NodeArg
+from nnopt.ort.devices import OrtMemoryInfo, cpu_memory
 from nnopt.ort.environment import CPU
 from nnopt.ort.errors import Fail, InvalidArgument
 from nnopt.ort.opening import compiled, opened
 from nnopt.ort.options import RunOptions, SessionOptions
+from nnopt.ort.real import needs_real_session, real_session
 from nnopt.ort.values import OrtValue
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -31,6 +35,13 @@ _FIRST_WITH_DEFAULTS = 4
 
 
 class InferenceSession:
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        """A tool of the real package may get a session of that package instead; `nnopt.ort.real` says when."""
+        options = arguments[1] if len(arguments) > 1 else keywords.get("sess_options")
+        if options is not None and needs_real_session(sys._getframe(1).f_code.co_filename, options):
+            return real_session(*arguments, **keywords)
+        return super().__new__(cls)
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -86,7 +97,14 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+        results = self.run(output_names, input_dict_ort_values, run_options)
+        declared = [self._outputs[at] for at in self._positions_of(output_names)] if output_names else self._outputs
+        return [OrtValue(result, each.type) for result, each in zip(results, declared)]
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
 
     def run_async(
         self,
@@ -111,13 +129,20 @@ class InferenceSession:
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        if not iobinding._outputs:
-            raise RuntimeError("no output is bound")
+    def run_with_iobinding(
+        self, iobinding: IOBinding | SessionIOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise ValueError("this binding was made for another session")
         try:
-            iobinding._keep(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+            iobinding._run(run_options)
         except (Error, ValueError) as error:
             raise RuntimeError(str(error)) from error
+
+    @property
+    def _sess(self) -> InferenceSession:
+        """ONNX Runtime has an inner session here, which programs need for a `SessionIOBinding`."""
+        return self
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)
@@ -127,6 +152,12 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(self._defaults)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._inputs]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._model_meta
@@ -192,19 +223,25 @@ class InferenceSession:
     def _accept(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if missing := [each.name for each in self._inputs if each.name not in feeds and not each._is_optional]:
             raise ValueError(f"the inputs {missing} are missing from the feed, which has {list(feeds)}")
-        for name in feeds:
-            if name not in self._feedable:
+        accepted = {}
+        for name, given in feeds.items():
+            value, declared = given._value if isinstance(given, OrtValue) else given, self._feedable.get(name)
+            if value is None:  # which stands for an input that is left out, even one that the model does not have
+                if declared in self._inputs and not self._feedable[name]._is_optional:
+                    raise Fail(f"input '{name}' is None, but it has no default and is not optional")
+            elif declared is None:
                 raise InvalidArgument(f"unknown input {name!r}{suggestion(str(name), self._feedable)}")
-        return {
-            name: self._feedable[name]._accept(x._value if isinstance(x, OrtValue) else x) for name, x in feeds.items()
-        }
+            else:
+                accepted[name] = declared._accept(value)
+        return accepted
 
 
 class _Profile:
     """The time of each call, as events in the format of Chrome's tracing."""
 
     def __init__(self, prefix: str) -> None:
-        self.file = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"
+        # With the microseconds, since sessions that start in one second must not share a file.
+        self.file = f"{prefix}_{datetime.now().strftime('%Y-%m-%d_%H-%M-%S_%f')}.json"
         self.epoch, self.start, self.events = time.time_ns(), time.perf_counter_ns(), list[dict[str, object]]()
 
     def note(self, name: str, start: int) -> None:

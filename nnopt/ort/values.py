@@ -9,22 +9,21 @@ import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.onnx.format.header import ELEMENT_TYPES
-from nnopt.ort.declarations import dtype_of, type_name
-
-
-def require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise RuntimeError(f"the device is {device_type!r}, but nnopt has only the CPU")
+from nnopt.ort.declarations import dtype_of, element_in, type_name
+from nnopt.ort.devices import OrtMemoryInfo, require_cpu
 
 
 class OrtValue:
     """An array, whose memory it shares. As an output it may also hold a sequence, or nothing."""
 
-    def __init__(self, value: Any) -> None:
-        self._value = value
+    def __init__(self, value: Any, declared_type: str | None = None) -> None:
+        """An output is given the type that its model declares, since an empty list does not tell it."""
+        self._value, self._declared_type = value, declared_type
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
         require_cpu(device_type)
         if not isinstance(numpy_obj, np.ndarray):
             raise TypeError(f"expected a NumPy array, not {type(numpy_obj).__name__}")
@@ -32,13 +31,21 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
-        return cls(np.require(data, requirements="C").view(dtype_of(onnx_element_type)))
+        if (dtype := dtype_of(onnx_element_type)).itemsize != data.itemsize:
+            raise RuntimeError(f"elements of {data.dtype} cannot be read as {dtype}, which has another size")
+        return cls(np.require(data, requirements="C").view(dtype))
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
-        require_cpu(device_type)
+        require_cpu(device_type if memory_info is None else memory_info._device)
         return cls(np.zeros(shape, dtype_of(element_type)))
 
     @classmethod
@@ -60,11 +67,17 @@ class OrtValue:
         return list(self.numpy().shape)
 
     def data_type(self) -> str:
-        return f"seq({type_name(self._value[0].dtype)})" if self.is_tensor_sequence() else type_name(self.numpy().dtype)
+        if self.is_tensor():
+            return type_name(self._value.dtype)
+        if self._value and self.is_tensor_sequence():
+            return f"seq({type_name(self._value[0].dtype)})"
+        if self._declared_type is None:
+            raise RuntimeError("this OrtValue holds nothing, and has no type")
+        is_optional = self._declared_type.startswith("optional(")
+        return self._declared_type[len("optional(") : -1] if is_optional else self._declared_type
 
     def element_type(self) -> int:
-        element = type_name(self.numpy().dtype)[len("tensor(") : -1]
-        return ELEMENT_TYPES.index(element)
+        return ELEMENT_TYPES.index(element_in(self.data_type()))
 
     def data_ptr(self) -> int:
         return self.numpy().ctypes.data
@@ -82,10 +95,16 @@ class OrtValue:
         return isinstance(self._value, np.ndarray)
 
     def is_tensor_sequence(self) -> bool:
-        return isinstance(self._value, list) and all(isinstance(item, np.ndarray) for item in self._value)
+        if not isinstance(self._value, list) or "map(" in (self._declared_type or ""):
+            return False
+        return all(isinstance(item, np.ndarray) for item in self._value)
 
     def is_sparse_tensor(self) -> bool:
         return False
+
+    def _get_c_value(self) -> OrtValue:
+        """Programs call this to get a value for a `SessionIOBinding`."""
+        return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)

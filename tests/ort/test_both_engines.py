@@ -267,6 +267,62 @@ def test_io_binding(ort):
             mistake()
 
 
+def test_bound_outputs_before_a_run(ort):
+    binding = ort.InferenceSession(model()).io_binding()
+    assert binding.get_outputs() == []
+    binding.bind_output("y")
+    binding.bind_ortvalue_output("z", ort.OrtValue.ortvalue_from_numpy(X))
+    y, z = binding.get_outputs()
+    assert not y.has_value() and z.data_ptr() == X.ctypes.data and len(binding.get_outputs_as_ortvaluevector()) == 2
+    with pytest.raises(ValueError, match="session"):
+        ort.InferenceSession(model()).run_with_iobinding(binding)
+
+
+def test_the_inner_binding(ort):
+    session, z, cpu = ort.InferenceSession(model()), np.empty_like(X), ort.OrtDevice.make("cpu", 0)._get_c_device()
+    inner = ort.capi.onnxruntime_pybind11_state.OrtDevice
+    binding = ort.SessionIOBinding(session._sess)
+    binding.bind_input("x", inner(inner.cpu(), inner.default_memory(), 0), np.float32, X.shape, X.ctypes.data)
+    binding.bind_input("i", PICKS)
+    binding.bind_output("y", cpu)
+    binding.bind_output("z", cpu, np.float32, z.shape, z.ctypes.data)
+    session._sess.run_with_iobinding(binding, None)
+    assert (binding.get_outputs()[0].numpy().tolist(), z.tolist()) == (X[PICKS].tolist(), np.maximum(X, 0).tolist())
+
+
+def test_devices_and_memory(ort):
+    devices = [ort.OrtDevice.make(*arguments) for arguments in [("cpu", 0), ("cuda", 1), ("npu", 0, 7), ("cann", 2)]]
+    described = [(each.device_type(), each.device_id(), each.device_vendor_id()) for each in devices]
+    assert described == [(0, 0, 0), (1, 1, 4318), (3, 0, 7), (3, 2, 6629)]
+    session = ort.InferenceSession(model())
+    made = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    infos = [made, *session.get_input_memory_infos(), *session.get_output_memory_infos()]
+    assert [(x.name, x.device_id, int(x.allocator_type), int(x.mem_type)) for x in infos] == [("Cpu", 0, 1, 0)] * 5
+    value = session.create_ortvalue_from_shape_and_type([3, 2], np.float32, "cpu")
+    value.update_inplace(X)
+    assert value.numpy().tolist() == X.tolist()
+    assert (ort.OrtArenaCfg(1, 0, 3, 4).max_dead_bytes_per_chunk, ort.OrtArenaCfg({"max_mem": 9}).max_mem) == (4, 9)
+
+
+def test_none_stands_for_an_input_that_is_left_out(ort, errors):
+    text = """(float[n,2] x, optional(float[2]) o, float[1] w = {2}) => (float[n,2] y, bool has) {
+        y = Mul(x, w) has = OptionalHasElement(o) }"""
+    session = ort.InferenceSession(model(text))
+    y, has = session.run(None, {"x": X, "o": None, "w": None, "unknown": None})
+    assert (y.tolist(), has) == ((X * 2).tolist(), False)
+    with pytest.raises(errors.Fail):
+        session.run(None, {"x": None})
+
+
+def test_the_types_of_values_that_are_not_tensors(ort):
+    text = """(float[n,2] x) => (seq(int32[n]) s, seq(map(int64, float)) m) {
+        s = SequenceEmpty<dtype = 6>() m = ai.onnx.ml.ZipMap<classlabels_int64s = [1, 2]>(x) }"""
+    session = ort.InferenceSession(model(text, opsets='"": 18, "ai.onnx.ml": 3'))
+    m, s = session.run_with_ort_values(["m", "s"], {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    assert (s.data_type(), s.element_type(), s.is_tensor_sequence()) == ("seq(tensor(int32))", 6, True)
+    assert (m.data_type(), m.is_tensor_sequence()) == ("seq(map(int64,tensor(float)))", False)
+
+
 def test_a_call_in_the_background(ort):
     (options := ort.SessionOptions()).intra_op_num_threads = 2
     session, done = ort.InferenceSession(model(), options), queue.Queue()

@@ -1,5 +1,6 @@
 """What is nnopt's own: taking the other package's place, and the options that it honours or refuses."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from ort.test_both_engines import PICKS, X, model
 
@@ -68,6 +70,66 @@ def test_the_real_tools_stay_importable(tmp_path, prologue):
     run(tmp_path, script, prologue)
 
 
+TOOLS = """
+import pathlib, sys
+import numpy as np, onnx, onnx.parser
+if sys.argv[1] == "after":
+    import onnxruntime
+if sys.argv[1] != "alone":
+    import nnopt.ort
+    nnopt.ort.install()
+import onnxruntime
+from onnxruntime import quantization
+from onnxruntime.tools import onnx_model_utils
+from onnxruntime.transformers import optimizer
+
+(out := pathlib.Path(sys.argv[1])).mkdir()
+proto = onnx.parser.parse_model('''<ir_version: 9, opset_import: ["": 17]> g (float[2, 3, 32] x) => (float[2, 3, 32] y)
+    <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+    m = MatMul(x, w)  a = Add(m, b)  i = Identity(a)
+    d = Div(i, root)  e = Erf(d)  p = Add(e, one)  t = Mul(i, p)  y = Mul(t, half) }''')
+for name, shape in ("w", (32, 32)), ("b", 32):
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.random.default_rng(0).random(shape, "f"), name))
+onnx.save(proto, "m.onnx")
+optimizer.optimize_model("m.onnx", opt_level=1).save_model_to_file(str(out / "fused.onnx"))
+level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+onnx_model_utils.optimize_model(pathlib.Path("m.onnx"), out / "extended.onnx", level)
+quantization.quant_pre_process(proto, out / "prepared.onnx", skip_symbolic_shape=True)
+quantization.quantize_dynamic(out / "prepared.onnx", out / "quantized.onnx")
+assert (sys.modules["onnxruntime"].__name__ == "nnopt.ort") == (sys.argv[1] != "alone")
+"""
+
+
+def test_the_real_tools_write_what_they_wrote_before(tmp_path):
+    def written(order):
+        run(tmp_path, TOOLS, f"import sys; sys.argv.append({order!r})")
+        graphs = {file.stem: onnx.load(file).graph for file in (tmp_path / order).iterdir()}
+        return {name: [node.op_type for node in graph.node] for name, graph in graphs.items()}
+
+    before = written("alone")
+    assert len(before) == 4 and "Gelu" in before["fused"] and "Identity" not in before["prepared"]
+    assert written("first") == written("after") == before
+
+
+def test_a_package_that_links_with_the_real_library_finds_it(tmp_path, monkeypatch):
+    """The stand-in looks for it where onnxruntime_genai does."""
+    (package := tmp_path / "site/onnxruntime_genai").mkdir(parents=True)
+    (package / "__init__.py").write_text("from onnxruntime_genai.search import found")
+    (package / "search.py").write_text(
+        "import glob, importlib.util\n"
+        "folder = importlib.util.find_spec('onnxruntime').submodule_search_locations[0]\n"
+        "found = glob.glob(folder + '/capi/*onnxruntime.*')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=os.pathsep)
+    script = """
+        import subprocess, sys, nnopt.ort
+        nnopt.ort.install()
+        exec(check := "import onnxruntime_genai; assert onnxruntime_genai.found")
+        subprocess.run([sys.executable, "-c", check], check=True)
+    """
+    run(tmp_path, script)
+
+
 def test_a_library_that_came_first_is_named(tmp_path):
     (tmp_path / "early.py").write_text("from onnxruntime import InferenceSession")
     assert "early imported ONNX Runtime before" in run(tmp_path, "import early, nnopt.ort; nnopt.ort.install()").stderr
@@ -92,13 +154,21 @@ def test_threads_and_the_optimization_level_are_honoured():
 
 
 def test_what_cannot_be_honoured_is_an_error():
-    options = ort.SessionOptions()
-    for call in lambda: options.register_custom_ops_library("ops.so"), lambda: options.add_initializer("w", None):
-        with pytest.raises(nnopt.Error, match="cannot honour"):
-            call()
-    options.add_session_config_entry("ep.context_enable", "1")
-    with pytest.raises(nnopt.Error, match=r"ep\.context_enable"):
-        ort.InferenceSession(model(), options)
+    for cause, ask in {
+        "a library of custom ops": lambda options: options.register_custom_ops_library("ops.so"),
+        "an initializer": lambda options: options.add_initializer("w", None),
+        "the entry ep.context_enable": lambda options: options.add_session_config_entry("ep.context_enable", "1"),
+    }.items():
+        ask(options := ort.SessionOptions())
+        with pytest.raises(nnopt.Error, match=f"cannot honour {cause}"):
+            ort.InferenceSession(model(), options)
+
+
+def test_a_buffer_that_numpy_would_misread_is_refused():
+    with pytest.raises(RuntimeError, match=r"a buffer of tensor\(uint4\)"):
+        ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint8([0x21, 0]), 21)
+    with pytest.raises(RuntimeError, match="only the CPU"):
+        ort.SessionIOBinding(ort.InferenceSession(model())).bind_output("y", ort.OrtDevice.make("cuda", 0))
 
 
 def test_the_optimized_model_never_replaces_its_source(tmp_path):
@@ -107,6 +177,13 @@ def test_the_optimized_model_never_replaces_its_source(tmp_path):
     with pytest.raises(nnopt.Error):
         ort.InferenceSession(file, options)
     assert file.read_bytes() == model()
+
+
+def test_each_session_writes_a_profile_of_its_own(tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    files = [ort.InferenceSession(model(), options).end_profiling() for _ in range(3)]
+    assert len(set(files)) == len(list(tmp_path.iterdir())) == 3
 
 
 def test_a_session_pickles():

@@ -1,7 +1,6 @@
 """ONNX's tensors as arrays, wherever their data is stored."""
 
 import math
-import re
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
@@ -15,6 +14,7 @@ from nnopt.core.system.held import HeldFile
 from nnopt.core.system.machine import require_memory
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.files import DETACHED, ModelFile
+from nnopt.onnx.format.wire import stored_bits
 
 
 def stored_dtype(code: int) -> DType:
@@ -93,7 +93,7 @@ class TensorReader:
         if self._file.is_text:
             raise Error(f"a model in text form cannot have external data, such as {location!r}; save it in binary")
         file = self._file.bundle.data_at(location)
-        needed = (math.prod(tensor.dims) * _stored_bits(stored_dtype(tensor.data_type)) + 7) // 8
+        needed = (math.prod(tensor.dims) * stored_bits(stored_dtype(tensor.data_type)) + 7) // 8
         # Some writers give a length of 0 for "as much as the tensor needs", and ONNX Runtime reads it so.
         length = int(entries.get("length", 0)) or min(needed, file.size - offset)
         if not 0 <= offset <= offset + length <= file.size:
@@ -113,12 +113,6 @@ class TensorReader:
         except (ValueError, TypeError, IndexError):
             raise Error(f"the sparse tensor {tensor.values.name!r} does not fit its shape") from None
         return dense
-
-
-def _stored_bits(dtype: DType) -> int:
-    """How many bits an element takes in a file, where those of less than a byte are packed."""
-    packed = re.match(r"(?:u?int|float)([246])(?:_|$)", dtype.name)
-    return int(packed[1]) if packed else 8 * dtype.itemsize
 
 
 def _checked(type: Type, name: str) -> Type:

@@ -1,9 +1,11 @@
 """Protobuf's wire format, and the ways through ONNX's messages that lead to a tensor. It does not import onnx."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from nnopt.core.dtypes import DType
 from nnopt.core.limits import MAX_NESTING, LimitError
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -98,3 +100,9 @@ def _varint_bytes(value: int) -> bytes:
         value >>= 7
     digits.append(value)
     return bytes(digits)
+
+
+def stored_bits(dtype: DType) -> int:
+    """How many bits an element takes in a file, where those of less than a byte are packed."""
+    packed = re.match(r"(?:u?int|float)([246])(?:_|$)", dtype.name)
+    return int(packed[1]) if packed else 8 * dtype.itemsize
