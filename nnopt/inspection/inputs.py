@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -12,7 +13,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.progress import report_progress
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.signature import NeedsExample
+from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.inspection.drawing import draw, inputs_for, sizes_for, step_sizes, with_past_in_use
 from nnopt.inspection.subject import Subject
@@ -28,16 +29,20 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     if nn.is_lowered(module):
         from nnopt.lowering.emit.attributes import signature_of
 
-        return inputs_for(signature_of(nn.entry_of(module)), subject.shapes, None, seed)
+        signature = signature_of(nn.entry_of(module))
+        return _with_strings(inputs_for(signature, subject.shapes, None, seed), signature)
     function = nn.entry_of(module)
     signature = nn.signature_of(function)
     sizes = sizes_for(signature, {})
     found = {port.name: _index_limit(argument, sizes) for port, argument in zip(signature.inputs, function.args)}
     limits = {name: limit for name, (limit, _) in found.items() if limit is not None}
-    if all(is_exact for _, is_exact in found.values()):
+    vocabulary = signature.interface.vocabulary
+    limits |= {port.name: len(vocabulary) for port in signature.inputs if port.kind == "strings"}
+    if not vocabulary and all(is_exact for _, is_exact in found.values()):
         return draw(signature, sizes, limits, seed)
     for most in (2**62, 2, 1):  # only a run can tell whether computed indices and sizes are valid
         feeds = draw(signature, sizes, {name: min(limit, most) for name, limit in limits.items()}, seed)
+        feeds = _with_strings(feeds, signature)
         try:
             reference.evaluate(module, feeds)
         except Error as error:
@@ -45,6 +50,13 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
         else:
             return feeds
     raise Error(f"no random inputs are valid for this model, so give some with --inputs; {problem}")
+
+
+def _with_strings(feeds: Mapping[str, Array], signature: Signature) -> dict[str, Array]:
+    """The drawn inputs, with one of the model's own strings for each integer of an input of strings."""
+    texts = np.array(signature.interface.vocabulary, object)
+    strings = [port.name for port in signature.inputs if port.kind == "strings"]
+    return {**feeds, **{name: texts[feeds[name] % len(texts), ...] for name in strings}}
 
 
 def step_inputs(subject: Subject, past: int, seed: int = 0) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 Compiled code takes and gives only tensors. A sequence stands for one of them for each of its items, named `x[0]`,
 `x[1]` and so on, and an empty optional for none. A list of maps is a matrix with a column for each key, and a tensor of
-labels holds the position of each label among the keys.
+labels holds the position of each label among the keys. An input of strings holds their codes in the vocabulary.
 """
 
 import json
@@ -16,7 +16,7 @@ import numpy as np
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 
-KINDS = ("tensor", "sequence", "optional", "optional sequence", "maps", "labels")
+KINDS = ("tensor", "sequence", "optional", "optional sequence", "maps", "labels", "strings")
 Counts = Mapping[str, int | None]
 """For inputs that a call may give in several ways: how many tensors it gives, or None for an empty optional."""
 
@@ -71,14 +71,21 @@ class Interface:
     """The inputs that are not plain tensors."""
     outputs: tuple[Wrapping, ...] = ()
     """Every output, or none at all if every one is a plain tensor."""
+    vocabulary: tuple[str, ...] = ()
+    """The strings that the model holds, if any input is of strings."""
+
+    @property
+    def containers(self) -> list[Wrapping]:
+        """The inputs that are sequences or optionals."""
+        return [each for each in self.inputs if each.kind != "strings"]
 
     def counts(self, feeds: Mapping[str, object]) -> Counts:
-        given = {each.name: each.items_of(feeds.get(each.name)) for each in self.inputs}
+        given = {each.name: each.items_of(feeds.get(each.name)) for each in self.containers}
         return {name: None if items is None else len(items) for name, items in given.items()}
 
     def flattened(self, feeds: Mapping[str, object]) -> Mapping[str, object]:
         flat = dict(feeds)
-        for each in self.inputs:
+        for each in self.containers:
             if each.name in flat:
                 items = each.items_of(flat.pop(each.name)) or []
                 flat.update(zip(Wrapping(each.name, each.kind, len(items)).names, items))
@@ -111,6 +118,9 @@ class Interface:
         try:
             data = json.loads(text)
             inputs, outputs = (tuple(wrapping(**each) for each in data.get(part, ())) for part in ("inputs", "outputs"))
-            return Interface(dict(data.get("metadata", {})), inputs, outputs)
+            vocabulary = data.get("vocabulary", [])
+            if not isinstance(vocabulary, list) or not all(isinstance(text, str) for text in vocabulary):
+                raise ValueError("the vocabulary is no list of strings")
+            return Interface(dict(data.get("metadata", {})), inputs, outputs, tuple(vocabulary))
         except (AttributeError, RecursionError, TypeError, ValueError) as error:
             raise Error(f"the interface is malformed: {error}") from None

@@ -1,7 +1,7 @@
 """One input or output of a model, and the conversion of what a caller gives for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from nnopt.core.dtypes import F32, Array, DType, is_float, is_integer, is_narrow
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Shape, symbol_name
 from nnopt.core.shapes.types import Type
+from nnopt.core.shapes.vocabulary import Vocabulary
 from nnopt.core.system.caller import out_of_memory
 from nnopt.core.system.calls import default_float_mode
 from nnopt.core.system.forks import cached_property
@@ -26,7 +27,13 @@ class Port:
     ranked: bool = True
     """False where the file gives no shape at all, so that only a call can tell."""
     kind: str = "tensor"
-    """Whether callers see a tensor or some container of tensors, as in `Wrapping`."""
+    """Whether callers see a tensor, strings or some container of tensors, as in `Wrapping`."""
+    vocabulary: Vocabulary | None = field(default=None, compare=False, repr=False)
+    """For an input of strings, what gives them their codes."""
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind not in ("tensor", "strings")
 
     @property
     def type(self) -> Type:
@@ -38,6 +45,8 @@ class Port:
         return tuple((axis, symbol_name(dim)) for axis, dim in enumerate(self.shape) if not isinstance(dim, int))
 
     def __str__(self) -> str:
+        if self.kind == "strings":
+            return f"{self.name}: strings[{', '.join(map(str, self.shape)) if self.ranked else '...'}]"
         tensor = self.type if self.ranked else f"{self.dtype.name}[...]"
         return f"{self.name}: {tensor if self.kind == 'tensor' else f'{self.kind} of {tensor}'}"
 
@@ -56,6 +65,8 @@ class Port:
 
     def accept(self, value: object) -> Array:
         """A contiguous, aligned array of this port's dtype, converted only where no meaning is lost."""
+        if self.vocabulary is not None:
+            return self.vocabulary.encode(self.name, value)
         try:
             array = _as_array(value)
         except (BufferError, ValueError, TypeError, RuntimeError) as error:

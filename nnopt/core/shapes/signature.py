@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nnopt.core.dtypes import F32, Array
+from nnopt.core.dtypes import F32, I64, Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes.dims import Dim, Shape, evaluate, substitute, symbols_of
 from nnopt.core.shapes.growth import Growth, Room
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.ports import DRAWS, Port
+from nnopt.core.shapes.vocabulary import Vocabulary
 from nnopt.core.system.forks import cached_property
 
 
@@ -39,6 +40,15 @@ class Signature:
     interface: Interface = field(default_factory=Interface)
     growths: tuple[Growth, ...] = ()
     """The outputs that continue an input. Only the signature of lowered code lists them."""
+
+    def __post_init__(self) -> None:
+        """Code knows an input of strings only as integers. The interface says which those are."""
+        if names := {each.name for each in self.interface.inputs if each.kind == "strings"}:
+            if not names <= {port.name for port in self.inputs if port.dtype == I64}:
+                raise Error(f"the interface takes strings for {sorted(names)}, which must all be inputs of int64")
+            vocabulary = Vocabulary(self.interface.vocabulary)
+            inputs = (replace(x, kind="strings", vocabulary=vocabulary) if x.name in names else x for x in self.inputs)
+            object.__setattr__(self, "inputs", tuple(inputs))
 
     @staticmethod
     def of(arguments: Sequence[Port], outputs: Sequence[Port], *rest: Any, **others: Any) -> "Signature":
@@ -89,6 +99,11 @@ class Signature:
     @cached_property
     def early(self) -> tuple[int, ...]:
         return tuple(sorted(set(range(len(self.outputs))) - set(self.late)))
+
+    @cached_property
+    def wrapped_inputs(self) -> tuple[Port, ...]:
+        """The inputs as callers give them."""
+        return tuple(replace(port, dtype=np.dtype(object)) if port.kind == "strings" else port for port in self.inputs)
 
     @cached_property
     def wrapped_outputs(self) -> tuple[Port, ...]:

@@ -117,7 +117,8 @@ class _CarryingWalker(Walker):
 
     def __init__(self, model: ModelProto, reader: TensorReader, declared: Inputs) -> None:
         self._numbers = itertools.count()
-        self.inputs: dict[str, Expr] = {name: self._input(declared.types.get(name)) for name in declared.names}
+        types = {name: type for name, type in declared.types.items() if name not in declared.strings}
+        self.inputs: dict[str, Expr] = {name: self._input(types.get(name)) for name in declared.names}
         known = Known({expr: name for name, expr in self.inputs.items()}, None)
         super().__init__(reader, {}, known, structure.checked_size(model.graph, structure.functions_of(model)))
         self.opset, self.undecided = structure.opsets_of(model).get("", 0), list[str]()

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 import numpy as np
 from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
-from nnopt.core.dtypes import Array
+from nnopt.core.dtypes import I64, Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.limits import check_limits
 from nnopt.core.shapes import dims
@@ -56,11 +56,15 @@ def declared_shape(info: ValueInfoProto) -> Declared | None:
     return [one(i, str(d.dim_param), d.dim_value if d.HasField("dim_value") else None) for i, d in enumerate(shape)]
 
 
-def declared_port(info: ValueInfoProto) -> Port:
-    """A tensor whose element type is not given is taken for float32, and one of strings for labels."""
+def _is_of_strings(info: ValueInfoProto) -> bool:
+    return info.type.tensor_type.elem_type == TensorProto.STRING
+
+
+def declared_port(info: ValueInfoProto, kind_of_strings: str = "labels") -> Port:
+    """A tensor whose element type is not given is taken for float32."""
     kind, info = unwrapped(info)
     code = info.type.tensor_type.elem_type or TensorProto.FLOAT
-    kind, code = ("labels", TensorProto.INT64) if code == TensorProto.STRING else (kind, code)
+    kind, code = (kind_of_strings, TensorProto.INT64) if code == TensorProto.STRING else (kind, code)
     shape = declared_shape(info)
     sizes = tuple(dim if isinstance(dim, int) else dims.symbol(dim) for dim in shape or ())
     return Port(info.name, dtype_coded(code), sizes, shape is not None, kind)
@@ -92,6 +96,8 @@ class Inputs:
                 infos.append(info)
         infos = _with_own_sizes(infos, structure.read_only_if_true(graph))
         self.names = [info.name for info in infos]
+        self.strings = [info.name for info in infos if _is_of_strings(info)]
+        """The inputs of strings. Their types are those of their codes."""
         self.types: dict[str, Type] = {}
         self.unusable: dict[str, Unsupported | NeedsExample] = {}
         """The inputs that have no type, and why."""
@@ -124,7 +130,7 @@ class Inputs:
         return tuple(
             Port(info.name, known.dtype, known.shape)
             if (known := self._declared.get(info.name))
-            else declared_port(info)
+            else declared_port(info, "strings")
             for info in self._infos
         )
 
@@ -140,7 +146,7 @@ class Inputs:
             raise Unsupported("maps can only leave a model")
         if not info.type.tensor_type.elem_type:
             raise Error(f"input {info.name!r} has no type")
-        dtype = dtype_coded(info.type.tensor_type.elem_type)
+        dtype = I64 if kind == "tensor" and _is_of_strings(info) else dtype_coded(info.type.tensor_type.elem_type)
         if kind != "tensor":
             raise NeedsExample(f"only a call can tell what this {kind} holds")
         declared = declared_shape(info) if shape is None else [*_fitting(info, shape, "is pinned to")]

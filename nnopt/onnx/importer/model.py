@@ -14,15 +14,16 @@ from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.interface import Counts, Interface, Wrapping
 from nnopt.core.shapes.ports import DRAWS
 from nnopt.core.shapes.signature import NeedsExample, Signature
+from nnopt.core.shapes.vocabulary import Vocabulary
 from nnopt.dialects import nn
 from nnopt.onnx.errors import Refusal, Refused, Unsupported
 from nnopt.onnx.format.bundle import Bundle, naming_file
 from nnopt.onnx.format.files import ModelFile, read_model
 from nnopt.onnx.format.tensors import TensorReader
-from nnopt.onnx.importer import sizes, structure
+from nnopt.onnx.importer import sizes, strings, structure
 from nnopt.onnx.importer.inputs import Inputs, declared_port, unwrapped
 from nnopt.onnx.importer.known import Known
-from nnopt.onnx.importer.values import Nothing, Value, tensors_in, wrapping_of
+from nnopt.onnx.importer.values import Nothing, Strings, Value, tensors_in, wrapping_of
 from nnopt.onnx.importer.walker import Lost, Scope, Walker
 
 
@@ -70,6 +71,7 @@ class _Import:
         if not self.model.graph.output or not all(isinstance(info.name, str) for info in self.model.graph.output):
             raise Error("the graph needs outputs, with names in UTF-8")
         self.inputs = Inputs(self.model.graph, shapes, example, fed)
+        self.vocabulary = strings.vocabulary_of(self.model) if self.inputs.strings else Vocabulary(())
         self.outputs = list(self.model.graph.output) if outputs is None else _chosen(self.model.graph, outputs)
         self.metadata = {_text(entry.key): _text(entry.value) for entry in self.model.metadata_props}
         self.fixing: set[str] = set()
@@ -105,14 +107,15 @@ class _Import:
     def _needs_example(self, cause: str) -> NeedsExample:
         error = NeedsExample(f"{cause}; pin the shapes, or compile the model and call it")
         inputs, outputs = self.inputs.declared_ports(), list(map(declared_port, self.outputs))
-        open_inputs = [Wrapping(port.name, port.kind) for port in inputs if port.kind != "tensor"]
+        open_inputs = [Wrapping(port.name, port.kind) for port in inputs if port.is_container]
         interface = self._interface([Wrapping(port.name, port.kind) for port in outputs], open_inputs)
         error.declared = Signature(inputs, tuple(replace(port, kind="tensor") for port in outputs), interface=interface)
         return error
 
     def _interface(self, outputs: Sequence[Wrapping], open_inputs: Sequence[Wrapping] = ()) -> Interface:
         are_plain = all(each.kind == "tensor" for each in outputs)
-        return Interface(self.metadata, (*self.inputs.wrappings, *open_inputs), () if are_plain else tuple(outputs))
+        inputs = (*self.inputs.wrappings, *open_inputs, *(Wrapping(name, "strings") for name in self.inputs.strings))
+        return Interface(self.metadata, inputs, () if are_plain else tuple(outputs), self.vocabulary.texts)
 
     def _attempt(self, guards: Iterable[Guard]) -> ModuleOp | None:
         """Import the graph once. None means that sizes have proved equal, so that it must be imported again."""
@@ -124,6 +127,8 @@ class _Import:
         values = walker.graph(self.model.graph, scope, self._problems_of_ports(), names)
         if self.inputs.unify(guards):
             return None
+        if returned := [name for name, value in zip(names, values) if isinstance(value, Strings)]:
+            raise Refused([Refusal("output", name, "the strings of an input cannot be returned") for name in returned])
         wrappings = list(map(wrapping_of, names, values))
         outputs = [pair for each, value in zip(wrappings, values) for pair in zip(each.names, tensors_in(value))]
         arguments = [*inputs.items(), *([(DRAWS.name, known.draws)] if known.draws_made else [])]
@@ -134,6 +139,8 @@ class _Import:
         """The value of each input."""
         lost = {name: Lost(isinstance(error, Unsupported)) for name, error in self.inputs.unusable.items()}
         values: dict[str, Value | Lost | None] = {**lost, **tensors}
+        for name in tensors.keys() & self.inputs.strings:
+            values[name] = Strings(tensors[name], self.vocabulary, frozenset([name]))
         for each in self.inputs.wrappings:
             if missing := [lost[name] for name in each.names if name in lost]:
                 values[each.name] = missing[0]

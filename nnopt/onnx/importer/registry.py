@@ -29,9 +29,10 @@ from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
+from nnopt.onnx.importer import strings
 from nnopt.onnx.importer.computed import Computed, Entry
 from nnopt.onnx.importer.known import Known
-from nnopt.onnx.importer.values import Labels, Maps, Nothing, Value
+from nnopt.onnx.importer.values import Labels, Maps, Nothing, Strings, Value
 
 Dims: TypeAlias = Sequence[Dim]
 Ints: TypeAlias = Sequence[int]
@@ -110,8 +111,8 @@ class Converter:
     """Whether 16-bit floats reach the function as float32, so that its results are rounded only once."""
     broadcasts: bool = False
     """Whether the op broadcasts all its tensors with each other."""
-    moves: bool = False
-    """Whether the op only rearranges its first input, which may therefore be labels."""
+    moves: slice | None = None
+    """The inputs whose elements the op only rearranges or chooses among, which may therefore be strings."""
     note: str = ""
     """What the function does not cover, for the table of operators."""
 
@@ -138,8 +139,10 @@ class Converter:
     def __call__(self, node: Node, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Sequence[Any]:
         if unknown := [name for name in attributes if not self.accepts(name)]:
             raise Unsupported(f"the attribute {unknown[0]} is not supported")
-        if self.moves and isinstance(labels := inputs[0], Labels):
-            return [Labels(x, labels.texts) for x in self(node, [labels.positions, *inputs[1:]], attributes)]
+        if self.moves and any(isinstance(x, Labels | Strings) for x in inputs[self.moves]):
+            coded = list(inputs)
+            coded[self.moves], decoded = strings.in_one_code(inputs[self.moves])
+            return list(map(decoded, self(node, coded, attributes)))
         arguments: list[Any] = []
         for position, value in enumerate(inputs):
             parameter, kind = self.inputs[min(position, len(self.inputs) - 1)]
@@ -169,8 +172,8 @@ def _is_half(x: object) -> bool:
 def _argument(value: Value, kind: Any, node: Node) -> Any:
     if (isinstance(value, Expr) and kind is Expr) or kind == Value:
         return value
-    if isinstance(value, Labels | Maps):
-        raise Unsupported(f"{'strings' if isinstance(value, Labels) else 'maps'} are not supported")
+    if isinstance(value, Labels | Strings | Maps):
+        raise Unsupported("maps are not supported" if isinstance(value, Maps) else strings.FREE_TEXT)
     if isinstance(value, Nothing):
         raise Error("it is given an empty optional")
     if isinstance(value, list) != (kind == list[Expr]):
@@ -191,14 +194,18 @@ def op(
     ignores: tuple[str, ...] = (),
     widens: bool = False,
     broadcasts: bool = False,
-    moves: bool = False,
+    moves: bool | slice = False,
     note: str = "",
 ) -> Callable[[Function], Function]:
-    """Register a function as the importer of these ops. The options are the fields of `Converter`."""
+    """Register a function as the importer of these ops. The options are the fields of `Converter`.
+
+    `moves=True` stands for the first input.
+    """
+    moved = slice(1) if moves is True else moves or None
 
     def register(function: Function) -> Function:
         for name in names:
-            add_converter(name, Converter(function, since, ignores, widens, broadcasts, moves, note))
+            add_converter(name, Converter(function, since, ignores, widens, broadcasts, moved, note))
         return function
 
     return register

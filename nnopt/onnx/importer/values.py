@@ -7,13 +7,14 @@ from typing import TypeAlias
 import numpy as np
 
 from nnopt.core.shapes.interface import Wrapping
+from nnopt.core.shapes.vocabulary import Vocabulary
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A tensor of strings that the model holds itself, such as the names of classes. It can be moved, but not read."""
+    """A tensor of strings that the model holds itself, such as the names of classes."""
 
     positions: Expr
     texts: tuple[str, ...]
@@ -21,6 +22,16 @@ class Labels:
     @staticmethod
     def of(texts: Sequence[str], shape: Sequence[int] = (-1,)) -> "Labels":
         return Labels(nn.constant(np.arange(len(texts)).reshape(shape)), tuple(texts))
+
+
+@dataclass(frozen=True)
+class Strings:
+    """A tensor that holds strings of the caller's, by their codes. It cannot leave the model again."""
+
+    codes: Expr
+    vocabulary: Vocabulary
+    inputs: frozenset[str]
+    """The inputs that they come from."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +47,14 @@ class Nothing:
     """An empty optional. One that is not empty is represented by the value that it holds."""
 
 
-Value: TypeAlias = Expr | list[Expr] | Labels | Maps | Nothing
+Value: TypeAlias = Expr | list[Expr] | Labels | Strings | Maps | Nothing
 
 
 def tensors_in(value: object) -> list[Expr]:
     match value:
         case Expr():
             return [value]
-        case Labels(tensor) | Maps(tensor):
+        case Labels(tensor) | Strings(tensor) | Maps(tensor):
             return [tensor]
     return value if isinstance(value, list) else []
 

@@ -22,8 +22,9 @@ from nnopt.onnx.importer.computed import Computed
 from nnopt.onnx.importer.known import Known
 from nnopt.onnx.importer.registry import REFUSALS, Node, UseFunctionBody
 from nnopt.onnx.importer.schemas import qualified, schema_of
+from nnopt.onnx.importer.strings import FREE_TEXT
 from nnopt.onnx.importer.structure import FunctionKey
-from nnopt.onnx.importer.values import Labels, Value, tensors_in
+from nnopt.onnx.importer.values import Labels, Strings, Value, tensors_in
 
 _VISITS_PER_NODE = 8
 """The body of a loop is read up to three times, and those of loops inside it more often."""
@@ -128,6 +129,7 @@ class Walker:
             try:
                 results = self.visit(node, scope)
             except (Unsupported, NeedsExample) as error:
+                problems += self._read_as_text(node, scope) if isinstance(error, Unsupported) else []
                 problems.append(_located(error, node, scope))
                 results = [Lost(isinstance(error, Unsupported))] * len(node.output)
             except Error as error:
@@ -141,6 +143,12 @@ class Walker:
         if any(isinstance(value, Lost | None) for value in values):
             raise Error("an output is not defined")
         return values  # type: ignore[return-value]
+
+    @staticmethod
+    def _read_as_text(node: NodeProto, scope: Scope) -> list[Refused]:
+        """The refusals of the model's inputs whose strings reach this node, which was refused."""
+        given = [x for name in node.input if isinstance(x := scope.values.get(name), Strings)]
+        return [Refused([Refusal("input", name, FREE_TEXT)]) for x in given for name in sorted(x.inputs)]
 
     def look_up(self, name: str, scope: Scope) -> Value | Lost | None:
         if name in scope.values:

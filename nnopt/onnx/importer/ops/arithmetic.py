@@ -11,10 +11,11 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.tensors import dtype_coded
+from nnopt.onnx.importer import strings
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.ops.narrow import bits_of, narrowed, widened
 from nnopt.onnx.importer.registry import Node, op
-from nnopt.onnx.importer.values import Labels, Value
+from nnopt.onnx.importer.values import Labels, Strings, Value
 
 _UNARY = {
     **{"Abs": nn.absolute, "Neg": nn.neg, "Floor": nn.floor, "Ceil": nn.ceil, "Round": nn.round_even},
@@ -28,7 +29,7 @@ _BINARY = {
     **{"Add": nn.add, "Sub": nn.sub, "Mul": nn.mul, "Div": nn.div},
     **{"And": nn.bit_and, "Or": nn.bit_or, "Xor": nn.bit_xor},
     **{"BitwiseAnd": nn.bit_and, "BitwiseOr": nn.bit_or, "BitwiseXor": nn.bit_xor},
-    **{"Equal": nn.equal, "Less": nn.less, "LessOrEqual": nn.less_equal},
+    **{"Less": nn.less, "LessOrEqual": nn.less_equal},
 }
 
 for name, function in (_UNARY | _BINARY).items():
@@ -42,7 +43,15 @@ op("Max", broadcasts=True)(lambda *xs: reduce(nn.maximum, xs))
 op("Min", broadcasts=True)(lambda *xs: reduce(nn.minimum, xs))
 op("Sum", widens=True, broadcasts=True)(lambda *xs: reduce(nn.add, xs))
 op("Mean", widens=True, broadcasts=True)(lambda *xs: reduce(nn.add, xs) / len(xs))
-op("Where", broadcasts=True)(lambda condition, a, b: nn.select(condition, a, b))
+op("Where", broadcasts=True, moves=slice(1, 3))(lambda condition, a, b: nn.select(condition, a, b))
+
+
+@op("Equal", broadcasts=True, note="of strings, only with constants")
+def equal(node: Node, a: Value, b: Value) -> Expr:
+    if isinstance(a, Expr) and isinstance(b, Expr):
+        return nn.equal(a, b)
+    nn.check(isinstance(a, Labels | Strings) or isinstance(b, Labels | Strings), "it compares only tensors")
+    return nn.equal(*node.computed.aligned(strings.comparable(a, b)))
 
 
 @op("Erf")
@@ -112,9 +121,9 @@ def _cast(node: Node, x: Expr, dtype: DType, saturate: int, round_mode: str) -> 
     return narrowed(x, dtype, saturate=bool(saturate), round_mode=round_mode)
 
 
-@op("Cast", note="of strings, only labels to labels")
+@op("Cast", note="of strings, only to strings")
 def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    if isinstance(x, Labels) and to == TensorProto.STRING:
+    if isinstance(x, Labels | Strings) and to == TensorProto.STRING:
         return x
     if not isinstance(x, Expr):
         raise Unsupported("only tensors of numbers can be cast")

@@ -18,7 +18,7 @@ from nnopt.onnx.importer.known import tensor_of
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.registry import Dims, Floats, Ints, Node, op
 from nnopt.onnx.importer.shape_arithmetic import Ratio, exact_ratio
-from nnopt.onnx.importer.values import Labels, Value
+from nnopt.onnx.importer.values import Labels, Strings, Value, tensors_in
 
 
 @op("Constant")
@@ -42,15 +42,20 @@ def constant(
     return given[0] if isinstance(given[0], Labels) else nn.constant(given[0])
 
 
+def _measured(x: Value) -> Expr:
+    nn.check(isinstance(x, Expr | Labels | Strings), "only a tensor has a shape")
+    return tensors_in(x)[0]
+
+
 @op("Shape")
-def shape_of(x: Expr, *, start: int = 0, end: int | None = None) -> Expr:
-    kept = x.shape[start:end]
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Expr:
+    kept = _measured(x).shape[start:end]
     return tensor_of(kept, (len(kept),))
 
 
 @op("Size")
-def size_of(x: Expr) -> Expr:
-    return tensor_of([x.type.size], ())
+def size_of(x: Value) -> Expr:
+    return tensor_of([_measured(x).type.size], ())
 
 
 @op("ConstantOfShape")

@@ -76,13 +76,13 @@ def gather(data: Expr, indices: Expr, *, axis: int) -> Expr:
     return nn.gather(data, indices, axis)
 
 
-@op("GatherElements")
+@op("GatherElements", moves=True)
 def gather_elements(data: Expr, indices: Expr, *, axis: int) -> Expr:
     axis = forms.axis_in(axis, data.rank)
     return take_along(data, checked(indices, data.shape[axis]), axis)
 
 
-@op("GatherND")
+@op("GatherND", moves=True)
 def gather_nd(data: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
     return nn.gather(*_tuple_index(data, indices, batch_dims), 0)
 

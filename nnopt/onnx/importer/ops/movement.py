@@ -124,7 +124,7 @@ def transpose(x: Expr, *, perm: Ints | None = None) -> Expr:
     return forms.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 
 
-@op("Expand")
+@op("Expand", moves=True)
 def expand(node: Node, x: Expr, shape: Entries) -> Expr:
     sizes: list[Dim] = []
     for axis, entry in enumerate(shape, x.rank - len(shape)):
@@ -139,7 +139,7 @@ def expand(node: Node, x: Expr, shape: Entries) -> Expr:
     return nn.stretched(x, nn.broadcast_shapes(x.shape, tuple(sizes)))
 
 
-@op("Tile")
+@op("Tile", moves=True)
 def tile(x: Expr, repeats: Dims) -> Expr:
     nn.check(len(repeats) == x.rank, f"it needs {x.rank} repeats, not {len(repeats)}")
     for axis, count in enumerate(repeats):
@@ -149,7 +149,7 @@ def tile(x: Expr, repeats: Dims) -> Expr:
     return x
 
 
-@op("Concat")
+@op("Concat", moves=slice(None))
 def concat(*parts: Expr, axis: int) -> Expr:
     axis = forms.axis_in(axis, parts[0].rank)
     return nn.joined([x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts, axis)
@@ -160,7 +160,7 @@ def pieces(x: Expr, axis: int, sizes: Dims) -> list[Expr]:
     return [nn.sliced(x, axis, start, size) for start, size in zip(accumulate([0, *sizes]), sizes)]
 
 
-@op("Split")
+@op("Split", moves=True)
 def split(
     node: Node, x: Expr, split: Dims | None = None, *, axis: int, num_outputs: int | None = None
 ) -> tuple[Expr, ...]:

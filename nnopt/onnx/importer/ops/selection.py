@@ -36,7 +36,7 @@ def non_zero(node: Node, x: Expr) -> Expr:
     return forms.stack([rest, *coordinates], 0)
 
 
-@op("Compress")
+@op("Compress", moves=True)
 def compress(node: Node, x: Expr, condition: Expr, *, axis: int | None = None) -> Expr:
     """The condition may be shorter than the axis. What it has beyond the axis is ignored, as in ONNX Runtime."""
     nn.check(condition.rank == 1, "the condition must be a vector")

@@ -77,7 +77,7 @@ def _sliced_by_data(node: Node, x: Expr, axis: int, start: Entry, end: Entry, st
     return nn.sliced(x, axis, node.computed.size(begin), count)
 
 
-@op("Slice")
+@op("Slice", moves=True)
 def slice_(
     node: Node, x: Expr, starts: Entries, ends: Entries, axes: Ints | None = None, steps: Entries | None = None
 ) -> Expr:

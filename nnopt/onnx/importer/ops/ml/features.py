@@ -15,7 +15,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.onnx.importer.ops import forms
 from nnopt.onnx.importer.registry import ML, REFUSALS, Floats, Ints, Naturals, Node, Texts, op
-from nnopt.onnx.importer.values import Labels, Maps, Value
+from nnopt.onnx.importer.values import Labels, Maps, Strings, Value
 
 REFUSALS.update(dict.fromkeys([f"{ML}.CastMap", f"{ML}.DictVectorizer"], "it takes maps"))
 
@@ -84,10 +84,14 @@ def join_features(*parts: Expr, inputdimensions: Ints) -> Expr:
 
 def _position_among(keys: Sequence[Any] | Array, x: Value) -> Expr:
     """For each element, the position of the last key that equals it, or one past the keys. NaN equals NaN."""
+    are_texts = isinstance(x, Labels | Strings)
+    nn.check(all(isinstance(key, str) == are_texts for key in keys[:1]), "its keys do not fit its input")
+    if isinstance(x, Strings):
+        return _position_among([x.vocabulary.codes[key] for key in keys], x.codes)
     if isinstance(x, Labels):
         places = {key: place for place, key in enumerate(keys)}
         return nn.gather(forms.int64s(places.get(text, len(keys)) for text in x.texts), x.positions, 0)
-    nn.check(isinstance(x, Expr) and not any(isinstance(key, str) for key in keys[:1]), "its keys do not fit its input")
+    nn.check(isinstance(x, Expr), "its input must be a tensor")
     assert isinstance(x, Expr)
     if not len(keys):
         return forms.full(x.shape, 0, I64)
@@ -113,7 +117,7 @@ def _listed(tensor: Array | Labels) -> Sequence[Any] | Array:
     return tensor.texts if isinstance(tensor, Labels) else tensor.ravel()
 
 
-@op(f"{ML}.LabelEncoder", since=2, note="of strings, only labels")
+@op(f"{ML}.LabelEncoder", since=2)
 def label_encoder(x: Value, **given: Any) -> Value:
     """Keys, values and the default each have an attribute for every type."""
     keys, values = ([name for name in given if name.startswith(kind)] for kind in ("keys_", "values_"))
@@ -125,11 +129,11 @@ def label_encoder(x: Value, **given: Any) -> Value:
     return _mapped(x, found, mapped, default if dtype is None else dtype.type(default))
 
 
-@op(f"{ML}.CategoryMapper", note="of strings, only labels")
+@op(f"{ML}.CategoryMapper")
 def category_mapper(
     x: Value, *, cats_strings: Texts, cats_int64s: Ints, default_string: str, default_int64: int
 ) -> Value:
-    if isinstance(x, Labels):
+    if isinstance(x, Labels | Strings):
         return _mapped(x, cats_strings, cats_int64s, np.int64(default_int64))
     return _mapped(x, cats_int64s, cats_strings, default_string)
 
@@ -139,7 +143,7 @@ def class_encoder(x: Value, *, classes_strings: Texts, **defaults: Any) -> Value
     return category_mapper(x, cats_strings=classes_strings, cats_int64s=range(len(classes_strings)), **defaults)
 
 
-@op(f"{ML}.OneHotEncoder", note="of strings, only labels")
+@op(f"{ML}.OneHotEncoder")
 def one_hot_encoder(node: Node, x: Value, *, zeros: int, cats_int64s: Ints = (), cats_strings: Texts = ()) -> Expr:
     categories = cats_int64s or cats_strings
     positions = _position_among(categories, forms.cast(x, I64) if isinstance(x, Expr) else x)
