@@ -75,7 +75,7 @@ class Model:
     @property
     def inputs(self) -> tuple[Port, ...]:
         """Each has a name, a dtype and a shape, in which an open dimension is not an `int`."""
-        return self._start().inputs
+        return self._start().wrapped_inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
@@ -169,7 +169,7 @@ class Model:
         does each length of the sequences, and each state of the optionals, that are given.
         """
         declared = self._start()
-        is_open = any(port.kind != "tensor" for port in declared.inputs)
+        is_open = any(port.is_container for port in declared.inputs)
         if not isinstance(feeds, Mapping) or (len(feeds) <= len(declared.inputs) and not is_open):
             return None
         counts = declared.interface.counts(feeds) if is_open else {}

@@ -51,6 +51,8 @@ class Library:
         require_writable(self.header)
 
     def write(self, program: Program) -> list[Path]:
+        if strings := [port.name for port in program.signature.inputs if port.kind == "strings"]:
+            raise Error(f"a C library cannot take the strings of input {strings[0]!r}; build a .nnopt file instead")
         with tempfile.TemporaryDirectory() as folder:
             made = Path(folder, "model.o")
             with made.open("wb") as stream:

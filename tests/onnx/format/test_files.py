@@ -93,7 +93,6 @@ def test_one_error_lists_all_that_cannot_run():
             else_branch = q () => (w) { w = Neg(free) }> }""")
     assert refusal(model).splitlines() == [
         "cannot compile this model:",
-        "  input 'text': strings are not supported",
         "  input 'many': a value of map type cannot enter or leave a model here",
         "  node 'custom' (acme.Twist, opset 1): the domain acme is unknown",
         "  nodes 'after', 'mask' (StringSplit, opset 21): it works on text",
