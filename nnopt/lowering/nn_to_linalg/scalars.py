@@ -10,7 +10,8 @@ import numpy as np
 from xdsl.dialects.builtin import f16, f32, f64, i1, i8, i16, i32
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import BOOL, F16, DType
+from nnopt.core.dtypes import BOOL, F16, F64, DType
+from nnopt.core.rounding import DROPPED_BITS, EXACT_IN_FLOAT64, would_round_twice
 from nnopt.dialects import nn
 from nnopt.lowering.emit.approximations import COMPOSITES
 from nnopt.lowering.emit.builder import Builder
@@ -78,6 +79,19 @@ def narrow(x: Number, dtype: DType) -> Number:
     return (unsigned | bits >> 16 & 0x8000).convert("trunci", i16)
 
 
+def _rounded_to_odd(x: Number, dtype: DType) -> Number:
+    """To float32, such that `narrow` then gives the nearest 16-bit float. `core/rounding.py` explains it."""
+    if dtypes.is_integer(dtype) and dtype.itemsize == 8:
+        dropped = x & DROPPED_BITS
+        odd = dropped.equals(0).choose(x, (x - dropped) | (DROPPED_BITS + 1))
+        x = (abs(cast(x, dtype, F64)) < EXACT_IN_FLOAT64).choose(x, odd)
+    wide = cast(x, dtype, F64)
+    nearest = wide.convert("truncf", f32)
+    size, bits = abs(nearest.convert("extf", f64)), nearest.convert("bitcast", i32)
+    inexact = (size < abs(wide)).choose(bits | 1, bits)
+    return (size > abs(wide)).choose((bits - 1) | 1, inexact).convert("bitcast", f32)
+
+
 def compute(operator: nn.Operator, operands: Sequence[Number], dtype: DType, result: DType) -> Number:
     """`dtype` is that of the last operand."""
     if isinstance(operator, nn.Select):
@@ -85,6 +99,8 @@ def compute(operator: nn.Operator, operands: Sequence[Number], dtype: DType, res
     if isinstance(operator, nn.Bitcast):
         same = storage(dtype) == storage(result)
         return operands[0] if same else operands[0].convert("bitcast", nn.element_type(storage(result)))
+    if isinstance(operator, nn.Cast) and would_round_twice(dtype, result):
+        return narrow(_rounded_to_odd(operands[0], dtype), result)
     wide = [widen(operand, dtype) for operand in operands]
     if isinstance(operator, nn.Cast):
         return narrow(cast(wide[0], dtypes.working(dtype), dtypes.working(result)), result)
