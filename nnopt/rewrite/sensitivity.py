@@ -5,6 +5,9 @@ anything: `floor(41 / 41)` is 1, but `floor(41 * (1 / 41))` is 0. A float value 
 such as `floor` or a comparison, or the edge of a function's domain, such as the 0 of `sqrt` or of a divisor. The reach
 goes back through movement, elementwise ops, reductions and regions. It ends at products and norms, whose long sums
 have no last bit that a graph could rely on.
+
+A product with weights that were written by hand is the exception, since its sums may be exact. Its result is always
+sensitive, so nothing is folded into its weights. If it takes a difference, then so is its data.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.dialects import nn
+from nnopt.rewrite.filters import filter_of, is_hand_written
 from nnopt.rewrite.lengths import is_norm, is_sum_of_squares, scalar_of
 from nnopt.rewrite.patch import Patch
 
@@ -35,7 +39,7 @@ class Sensitivity:
         self._reach_back(value for op in function.walk() for value in _at_risk(op))
 
     def __contains__(self, value: SSAValue) -> bool:
-        return value in self._values
+        return value in self._values or is_hand_written(value)
 
     def forbids(self, patch: Patch) -> bool:
         """Whether the patch computes a sensitive value anew: one that it replaces, or one on the way there."""
@@ -43,18 +47,18 @@ class Sensitivity:
 
     def follow(self, patch: Patch, values: Sequence[SSAValue]) -> None:
         """Takes note of an applied patch, and of the values that it gave."""
-        self._reach_back(new for old, new in zip(patch.replacements, values) if old in self)
+        self._reach_back(new for old, new in zip(patch.replacements, values) if old in self._values)
         self._reach_back(value for op in patch.created or () for inner in op.walk() for value in _at_risk(inner))
 
     def _forbids(self, old: SSAValue, new: nn.Expr) -> bool:
         made = nn.post_order([new])
-        if any(map(_sums_anew, made)):
-            return False
+        kept = {expr.value for expr in made if isinstance(expr, nn.Value)}
+        if any(map(_sums_anew, made)):  # attention would scale the data before a filter subtracts it
+            return any(map(_subtracts, _computed_between(kept, old)))
         if old in self:
             return True
         if _is_recognition(_behind_views(new)):  # the composite answers for the roots and divisors inside it
             return False
-        kept = {expr.value for expr in made if isinstance(expr, nn.Value)}
         return any(value in self for value in _computed_between(kept, old))
 
     def _reach_back(self, values: Iterable[SSAValue]) -> None:
@@ -71,6 +75,10 @@ def _sums_anew(expr: nn.Expr) -> bool:
     return isinstance(expr, nn.Apply) and (
         isinstance(expr.operator, nn.Attention | nn.NarrowMatMul) or expr.operator.parameters.get("widen", False)
     )
+
+
+def _subtracts(value: SSAValue) -> bool:
+    return (found := filter_of(value)) is not None and found.subtracts
 
 
 def _behind_views(expr: nn.Expr) -> nn.Expr:
@@ -98,7 +106,7 @@ def _computed_between(kept: set[SSAValue], last: SSAValue) -> Iterator[SSAValue]
 
 
 def _at_risk(op: Operation) -> Sequence[SSAValue]:
-    """The operands that an op takes to a step or to an edge."""
+    """The operands that an op takes to a step, to an edge, or into an exact difference."""
     if not isinstance(op, nn.Op):
         return ()
     operator, operands = op.operator, op.operands
@@ -112,6 +120,8 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
             return operands
         case nn.Cast(dtype):
             return () if dtypes.is_float(dtype) else operands
+        case nn.Conv() | nn.Einsum() | nn.MatMul():
+            return operands if _subtracts(op.results[0]) else ()
         case nn.BatchNorm():
             return operands[-1:]  # the variance
     if operator is nn.div:

@@ -22,7 +22,6 @@ from nnopt.dialects import nn
 ARITHMETIC_ULPS, LIBRARY_ULPS, WINOGRAD_ULPS = 2, 8, 32
 EXACT = {"min", "max", "neg", "abs", "floor", "ceil", "round", "rem", "cast"}
 LIBRARY = (nn.log, nn.log1p, nn.acos, nn.power, nn.rsqrt)
-PRODUCTS, LINEAR = (nn.Einsum, nn.Conv), (nn.add, nn.sub, nn.mul, nn.div, nn.neg)
 OUTLIER_SHARE = 1e-4
 """The most that data outside its window may change an output of a convolution, as a share of the window's terms."""
 
@@ -229,21 +228,17 @@ def _forest(operator, value, keys, nodes, values, walks):
     return result.opened(keys.is_open.any(1)[:, None, None])
 
 
-def _is_clash_of_infinities(operator, value, operands):
-    """Where infinities of both signs meet. Once two layers are merged, their weights have cancelled before that."""
-    tamed = (np.where(np.isinf(x.wide), np.ones_like(x.value), x.value) for x in operands)
-    return np.isnan(value.astype(F64)) & ~np.isnan(_apply(operator, *tamed).astype(F64))
-
-
 class Analysis:
     """Carries the bounds through one call. `is_finite` tells afterwards whether every value was an ordinary number."""
 
     def __init__(self, sizes, winograd):
         self.sizes, self.winograd, self.is_finite = dict(sizes), winograd, True
-        self.layers = {}
-        """By their ids, the values that a product gives, with nothing but linear steps after it."""
 
     def block(self, block, arguments):
+        values = self.values(block, arguments)
+        return [values[result] for result in nn.yielded(block)]
+
+    def values(self, block, arguments):
         values = dict(zip(block.args, arguments))
         for op in list(block.ops)[:-1]:
             operator, operands = op.operator.bound(self.sizes), [values[operand] for operand in op.operands]
@@ -255,7 +250,7 @@ class Analysis:
                 )
             else:
                 values[op.results[0]] = self.operator(operator, operands)
-        return [values[result] for result in nn.yielded(block)]
+        return values
 
     def control(self, operator, operands, blocks):
         if isinstance(operator, nn.If):
@@ -280,12 +275,6 @@ class Analysis:
             return self.composite(operator, operands)
         value = _apply(operator, *(x.value for x in operands))
         result = self.primitive(operator, value, operands) if value.size and operands else Ball.exact(value)
-        follows_layer = isinstance(operator, PRODUCTS + nn.VIEWS) or operator in LINEAR
-        follows_layer = follows_layer and any(id(x.value) in self.layers for x in operands)
-        if follows_layer and is_float(value.dtype):
-            result = result.opened(_is_clash_of_infinities(operator, value, operands))
-        if follows_layer or isinstance(operator, PRODUCTS):
-            self.layers[id(value)] = value
         radius = np.broadcast_to(result.radius, value.shape)
         self.is_finite &= bool(np.isfinite(result.wide + radius).all())
         return Ball(value, radius)
@@ -343,13 +332,27 @@ def analyse(module, arrays, *, winograd):
     return results, analysis.is_finite and all(np.isfinite(array.astype(F64)).all() for array in arrays)
 
 
-def as_written(module, balls):
-    """The outputs with no room for rounding, but that of a library function which ends the graph."""
+def _may_round(result):
+    """Whether it is a quotient by a constant, a batch norm or a product, and nothing but an output."""
+    operator = nn.operator_of(result)
+    is_scaled = operator is nn.div and nn.constant_of(result.op.operands[1]) is not None
+    is_last = all(not isinstance(use.operation, nn.Op) for use in result.uses)
+    return is_last and (is_scaled or isinstance(operator, nn.BatchNorm | nn.MatMul | nn.Conv))
 
-    def exact(result, ball):
-        if nn.operator_of(result) not in LIBRARY:
-            return Ball.exact(ball.value)
-        with np.errstate(all="ignore"):
-            return _rounded(ball.value, 0, Ball.exact(ball.value).size, LIBRARY_ULPS)
 
-    return list(map(exact, nn.yielded(nn.entry_of(module).body.block), balls))
+def as_written(module, arrays):
+    """The outputs with no room for rounding, but that of the op which ends the graph, on exact operands."""
+    function = nn.entry_of(module)
+    analysis = Analysis(nn.signature_of(function).bind(arrays), winograd=False)
+
+    def bound(result):
+        ball = Ball.exact(values[result].value)
+        if nn.operator_of(result) in LIBRARY:
+            return _rounded(ball.value, 0, ball.size, LIBRARY_ULPS)
+        if _may_round(result):
+            return analysis.operator(result.op.operator, [Ball.exact(values[x].value) for x in result.op.operands])
+        return ball
+
+    with np.errstate(all="ignore"):
+        values = analysis.values(function.body.block, [Ball.exact(array) for array in arrays])
+        return list(map(bound, nn.yielded(function.body.block)))

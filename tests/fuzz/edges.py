@@ -1,7 +1,9 @@
-"""Random graphs that aim where the error bounds of bounds.py give up: at steps and at the edges of domains.
+"""Random graphs that aim where the error bounds of bounds.py give up: at steps, edges of domains and differences.
 
-Each is a chain of arithmetic that ends in a step or a pole. Its constants are mostly drawn from the values that reach
+Most are chains of arithmetic that end in a step or a pole. Their constants are mostly drawn from the values that reach
 them, so that differences are exactly 0 and quotients exactly whole. The result must be that of the graph as written.
+The others take the differences of large, nearly equal numbers, by a filter that was written by hand or by subtracting a
+mean, and end in a scale or a layer. Only that last op may round.
 """
 
 import numpy as np
@@ -18,6 +20,13 @@ from nnopt.dialects import nn
 
 FACTORS = [3, 7, 10, 41, 49, 127.5, 255, 1000, 0.1, 0.3, 1 / 3, 1.5, -3, -41]
 ADDENDS = [1, -1, 0.5, 0.1, 3, 100, 255, 1e-8, 1e-5, 1e-3]
+FILTERS = [
+    [[-1, 1]],
+    [[1, -2, 1]],
+    [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]],
+    [[0, 1, 0], [1, -4, 1], [0, 1, 0]],
+]
+MEANS = [0.7, 1, 40.75, -73.98, 200, 101325]
 
 
 class Chain:
@@ -26,8 +35,7 @@ class Chain:
     def __init__(self, seed):
         g = self.g = Draws(seed)
         self.dtype = g.choice([F32] * 6 + [F64, F64, F16, dtypes.dtype_spelled("bf16")])
-        self.unit = g.choice(FACTORS)
-        self.x = g.choices([self.plain, self.pixels, self.product, self.convolution, self.total], [8, 2, 1, 1, 1])[0]()
+        self.unit, self.x = g.choice(FACTORS), None
 
     def fed(self, array):
         return self.g.fed(array.shape, array.dtype, lambda *_: array)
@@ -145,16 +153,75 @@ class Chain:
         x = self.x
         return self.g.choice([nn.sqrt(x), nn.sqrt(x), nn.log(x), 1 / x, nn.rsqrt(x), x**1.5, nn.acos(x), nn.log1p(-x)])
 
+    # Differences
 
-def generate(seed):
-    with np.errstate(all="ignore"):
-        chain = Chain(seed)
-        g, links = chain.g, [chain.arithmetic, chain.twins, chain.movement, chain.elementwise, chain.region]
+    def trained(self, *shape):
+        return self.g.numbers.normal(size=shape).astype(self.dtype)
+
+    def readings(self, *shape):
+        """Whole numbers around a large level, whose sums are still exact. Some are fed as multiples, and divided."""
+        g = self.g
+        level = 100 if dtypes.is_half(self.dtype) else g.choice([4000, 101325])
+        values = level + g.numbers.integers(-3, 4, shape)
+        if g.chance(0.7):
+            return self.fed(values.astype(self.dtype))
+        unit = g.choice([3, 7, 41])
+        return self.fed((values * unit).astype(self.dtype)) / unit
+
+    def filters(self, outputs, channels):
+        """One filter for all outputs. Some may instead have one trained weight, which rounds alike in any order."""
+        g = self.g
+        taps = np.array(g.choice(FILTERS)) / g.choice([1, 1, 8])
+        w = (g.numbers.choice([-1, 1], (outputs, channels, 1, 1)) * taps).astype(self.dtype)
+        if g.chance(0.3):
+            w[1::2] = 0
+            w[1::2, 0, 0, 0] = self.trained(outputs // 2)
+        return w
+
+    def filtered(self):
+        g = self.g
+        if g.chance(0.3):
+            w = self.filters(g.choice([1, 3]), 1)
+            return nn.matmul(self.readings(g.choice([1, 5]), w[0].size), w.reshape(len(w), -1).T)
+        channels, groups = g.choice([(1, 1), (4, 4), (4, 2), (16, 1)])
+        x, w = self.readings(1, channels, 12, 13), self.filters(channels, channels // groups)
+        return nn.conv(x, w, (1, 1), (1, 1), (0, 0), (0, 0), groups)
+
+    def layer(self, x):
+        if x.rank == 2:
+            return nn.matmul(x, self.trained(x.shape[1], 2))
+        return nn.conv(x, self.trained(2, x.shape[1], 1, 2), (1, 1), (1, 1), (0, 0), (0, 0))
+
+    def scaled_difference(self):
+        g, x = self.g, self.filtered()
+        gain, zeros = self.trained(x.shape[1]), np.zeros(x.shape[1], self.dtype)
+        factor = nn.constant(g.choice(FACTORS), self.dtype)
+        norm = nn.batch_norm(x, gain, zeros, zeros, np.abs(gain), 1e-5)
+        return g.choice([x * factor, x / factor, norm, self.layer(x)])
+
+    def centred_layer(self):
+        g, mean = self.g, self.g.choice(MEANS)
+        self.dtype, deviation = g.choice([F32, F32, F64]), abs(mean) * g.choice([1e-3, 1e-5])
+        x = self.fed(g.numbers.normal(mean, deviation, g.choice([(3, 5), (1, 2, 3, 9)])).astype(self.dtype))
+        return self.layer(g.choice([x - mean, (x - mean) / deviation]))
+
+    def outputs(self):
+        g, links = self.g, [self.arithmetic, self.twins, self.movement, self.elementwise, self.region]
+        if g.chance(0.25):
+            return [g.choices([self.scaled_difference, self.centred_layer], [3, 1])[0]()]
+        self.x = g.choices([self.plain, self.pixels, self.product, self.convolution, self.total], [8, 2, 1, 1, 1])[0]()
         outputs = []
         for _ in range(g.randint(1, 5)):
-            chain.x = g.choices(links, [12, 1.5, 3, 2, 0.7])[0]()
-            outputs += [chain.x] * g.chance(0.1)
-        outputs.append(g.choice([chain.step, chain.edge])())
+            self.x = g.choices(links, [12, 1.5, 3, 2, 0.7])[0]()
+            outputs += [self.x] * g.chance(0.1)
+        return [*outputs, g.choice([self.step, self.edge])()]
+
+
+def generate(seed):
+    chain = Chain(seed)
+    g = chain.g
+    with np.errstate(all="ignore"):
+        outputs = chain.outputs()
     feeds = {x: arrays[:1] for x, arrays in g.feeds.items()}
     target = stand_in(g.choice(["avx2"] * 5 + ["avx512", "x86-64", "neon"]), 1)
     return Case(tuple(outputs), feeds, ({},), Settings(), target, is_exact=True)

@@ -47,3 +47,8 @@ def test_nan_and_infinity_must_come_out_as_they_are():
 def test_moved_data_must_be_exact():
     ball = bound(nn.transpose(tensor(2, 3), [1, 0]), random(2, 3))
     assert ball.excludes(np.nextafter(ball.value, np.float32(0))).all()
+
+
+def test_a_nan_between_two_layers_must_come_out():
+    hidden = nn.matmul(tensor(1, 2), np.float32([[1, 1], [1, 2]]))
+    assert bound(nn.matmul(hidden, np.float32([[2], [-1]])), [[np.inf, 1]]).excludes(np.float32([[np.inf]])).all()

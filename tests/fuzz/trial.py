@@ -75,7 +75,7 @@ class Trial:
         self.expected, self.is_finite = [], True
         for arrays in self.calls:
             balls, is_finite = analyse(self.module, arrays, winograd=self.settings.winograd)
-            balls = as_written(self.module, balls) if self.is_exact else balls
+            balls = as_written(self.module, arrays) if self.is_exact else balls
             self.is_finite &= is_finite
             self.expected.append(balls)
             for ball in balls:

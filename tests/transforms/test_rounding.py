@@ -143,3 +143,103 @@ def test_a_smooth_activation_leaves_a_batch_norm_free_to_fold(activation):
     module = nnopt.optimize(import_model(graph(body, x, w=floats(RNG, 4, 3, 3, 3), s=ones * 2, one=[0.5])))
     (conv,) = nn.ops_of(nn.entry_of(module).body.block, nn.Conv)
     assert [use.operation.name for use in conv.results[0].uses] == ["nn.add"]
+
+
+SOBEL = np.float32([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
+LAPLACE = np.float32([[0, 1, 0], [1, -4, 1], [0, 1, 0]])
+TIMES = np.float32([[1700000000, 1700000128], [1700003840, 1700004992]])
+DURATION = np.float32([[-1], [1]])
+
+
+def readings(*shape):
+    """Numbers so near each other that their differences are lost unless those are exact."""
+    return (101325 + np.random.default_rng(0).integers(-2, 3, shape)).astype(np.float32)
+
+
+def filters(taps, *shape):
+    return np.tile(taps, (*shape, 1, 1))
+
+
+def among_trained(taps):
+    """The second of three filters. The scale after them makes the other two too small to hide its error."""
+    return np.concatenate([floats(RNG, 1, 1, 3, 3) / 1e6, filters(taps, 1, 1), floats(RNG, 1, 1, 3, 3) / 1e6])
+
+
+SCALED = "a = Conv(x, w) y = Mul(a, c)"
+DIFFERENCES = {
+    "a quotient": ("a = MatMul(x, w) y = Div(a, c)", TIMES, {"w": DURATION, "c": 3600}),
+    "weights on the left": ("a = MatMul(w, x) y = Div(a, c)", TIMES.T.copy(), {"w": DURATION.T, "c": 3600}),
+    "Gemm's own factor": ("y = Gemm<alpha=0.3>(x, w)", TIMES, {"w": DURATION}),
+    "a quotient before": ("a = Div(x, c) y = MatMul(a, w)", readings(9, 2) * 41, {"w": DURATION, "c": 41}),
+    "a factor before": ("a = Mul(x, c) y = MatMul(a, w)", TIMES, {"w": DURATION, "c": 0.3}),
+    "a shift before": (
+        "a = Sub(x, c) y = Conv(a, w)",
+        readings(1, 1, 5, 6) / 1024,
+        {"w": filters(SOBEL, 1, 1), "c": 99},
+    ),
+    "a trained layer after": (
+        "a = MatMul(x, w) y = MatMul(a, v)",
+        TIMES,
+        {"w": np.float32([[-1, 1], [1, -1]]), "v": np.float32([[0.3], [-1.1]])},
+    ),
+    "a softmax between layers": (
+        "a = MatMul(x, w) b = Div(a, c) s = Softmax(b) y = MatMul(s, v)",
+        TIMES,
+        {"w": np.float32([[-1, 1], [1, -1]]), "c": 3600, "v": np.float32([[0.3], [-1.1]])},
+    ),
+    "a mean after": (
+        "a = MatMul(x, w) b = Sub(a, m) y = Mul(b, c)",
+        np.float32([[1, 41.7501], [2, 42.7498]]),
+        {"w": DURATION, "m": 40.75, "c": 0.3},
+    ),
+    "a batch norm": (
+        "a = Conv(x, w) y = BatchNormalization(a, s, z, z, s)",
+        readings(1, 1, 5, 6),
+        {"w": filters(LAPLACE, 1, 1), "s": [1.3], "z": [0]},
+    ),
+    "computed weights": (
+        "w = Div(v, e) " + SCALED,
+        readings(1, 1, 5, 6),
+        {"v": filters(SOBEL, 1, 1), "e": 8, "c": 0.3},
+    ),
+    "among trained outputs": (SCALED, readings(1, 1, 5, 6), {"w": among_trained(SOBEL / 8), "c": 0.3}),
+    "depthwise": ("a = Conv<group=4>(x, w) y = Mul(a, c)", readings(1, 4, 5, 6), {"w": filters(SOBEL, 4, 1), "c": 0.3}),
+    "grouped": ("a = Conv<group=2>(x, w) y = Mul(a, c)", readings(1, 4, 5, 6), {"w": filters(SOBEL, 6, 2), "c": 0.3}),
+    "transposed": (
+        "a = ConvTranspose<strides=[2,2], pads=[2,2,2,2]>(x, w) y = Mul(a, c)",
+        readings(1, 1, 5, 6),
+        {"w": filters(np.float32([[1, 1, -1, -1]] * 4), 1, 2), "c": 0.3},
+    ),
+    "wide enough for Winograd": ("y = Conv(x, w)", readings(1, 16, 22, 22), {"w": filters(LAPLACE, 32, 16)}),
+}
+
+
+@pytest.mark.parametrize("name", DIFFERENCES)
+def test_a_filter_that_was_written_by_hand_subtracts_exactly(run, name):
+    body, x, constants = DIFFERENCES[name]
+    model = graph(body, x, **constants)
+    assert_near(run(model, {"x": x})[0], peer(model, {"x": x})[0], 1e-6)
+
+
+@pytest.mark.parametrize("mean", [0.7, 40.75])
+@pytest.mark.parametrize(("layer", "shape"), [("Conv", (8, 2, 5)), ("MatMul", (16, 3))])
+@pytest.mark.parametrize("centring", ["b = Sub(x, m)", "a = Sub(x, m) b = Div(a, s)", "a = Mul(x, two) b = Sub(a, n)"])
+def test_a_mean_of_any_size_is_subtracted_before_a_layer(run, centring, layer, shape, mean):
+    x = mean * (1 + floats(RNG, 1, 2, 16) / 1e5)
+    model = graph(f"{centring} y = {layer}(b, w)", x, m=mean, n=2 * mean, s=0.02, two=2, w=floats(RNG, *shape))
+    assert_near(run(model, {"x": x})[0], peer(model, {"x": x})[0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        ("h = MatMul(x, w) z = MatMul(h, v) y = Sigmoid(z)", [[np.inf, 1], [1, 2]]),
+        ("a = MatMul(x, w) b = MatMul(x, v) y = Sub(a, b)", [[np.inf, 1], [1, 2]]),
+        ("u = Transpose(x) a = MatMul(x, small) b = MatMul(u, small) y = Add(a, b)", [[-3e38, 0], [0, 1]]),
+        ("s = Mul(x, x) y = Sqrt(s)", [[1e30, 1e-30], [1, 2]]),
+    ],
+)
+def test_infinities_and_large_values_go_through_as_written(run, body, x):
+    x, w = np.float32(x), np.float32([[1.1, 0.9], [1.3, 2.1]])
+    model = graph(body, x, w=w, v=np.float32([[2.3, 0.7], [-1.1, 0.3]]), small=w / 1000)
+    np.testing.assert_allclose(run(model, {"x": x})[0], peer(model, {"x": x})[0], rtol=1e-5)

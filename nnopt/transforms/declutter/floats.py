@@ -18,8 +18,14 @@ def is_moderate(values: Array, dtype: DType) -> bool:
 
 
 def survives_beside(small: Array, large: Array, dtype: DType) -> bool:
-    """Whether `small` is still accurate when it is added to `large`, and the data then cancels `large`."""
-    return magnitude(large) <= largest_cancellation(dtype) * magnitude(small)
+    """Whether each of `small` is still accurate when it is added to `large`, and the data then cancels `large`."""
+    small, large = (np.abs(nn.stored(values).astype(np.float64)) for values in (small, large))
+    return bool((large <= largest_cancellation(dtype) * small).all())
+
+
+def is_power_of_two(values: Array) -> Array:
+    """For each factor, whether a product with it is exact. The sign does not count."""
+    return np.asarray(np.abs(np.frexp(values)[0]) == 0.5)
 
 
 def magnitude(values: Array) -> float:

@@ -1,6 +1,8 @@
 """nn-merge-layers: linear layers in series or in parallel become one, where that is cheaper.
 
-So low-rank adapters join the weights that they adapt, and the branches of a convolution its largest filter.
+So low-rank adapters join the weights that they adapt, and the branches of a convolution its largest filter. The
+weights then cancel before they meet the data, so an infinite input may give a number where the layers gave NaN, and
+`x + u` may overflow where `x @ w + u @ w` did not. That is why all these rules wait for `fast_math`.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, constant
-from nnopt.rewrite import ROUNDING, RulePass, Trace, View, either, named, one_of, rule, shorthand, variables
+from nnopt.rewrite import ASSUMES_FINITE, RulePass, Trace, View, either, named, one_of, rule, shorthand, variables
 from nnopt.transforms.declutter.constants import is_cheap_to_copy
 from nnopt.transforms.declutter.floats import magnitude
 from nnopt.transforms.declutter.linear_maps import Linear, in_series, weights_within
@@ -98,7 +100,7 @@ def has_ordinary_weights(w: Expr, v: Expr) -> bool:
     return _are_ordinary(w, v)
 
 
-@rule(second(first(x, weights(w)), weights(v)), when=has_ordinary_weights, numerics=ROUNDING)
+@rule(second(first(x, weights(w)), weights(v)), when=has_ordinary_weights, numerics=ASSUMES_FINITE)
 def merge_layers_in_series(x: Expr, first: Product, w: Expr, second: Product, v: Expr, trace: Trace) -> Expr | None:
     both = _two_products(x, first, w, second, v)
     return None if both is None else _computed(both.linear, x, [both], trace)
@@ -116,7 +118,7 @@ def have_ordinary_weights(p: Layer, q: Layer) -> bool:
 @rule(
     either(f(layer(x, p), layer(x, q)), rest + layer(x, p) + layer(x, q)),
     when=[are_products_of_one_type, have_ordinary_weights],
-    numerics=ROUNDING,
+    numerics=ASSUMES_FINITE,
 )
 def merge_layers_in_parallel(
     x: Expr, p: Layer, q: Layer, trace: Trace, f: nn.Function = nn.add, rest: Expr | None = None
@@ -142,7 +144,7 @@ def has_finite_weights(w: Expr) -> bool:
     return w.array is not None and bool(np.isfinite(w.array).all())
 
 
-@rule(f(first(x, weights(w)), first(u, w)), when=[takes_alike, has_finite_weights], numerics=ROUNDING)
+@rule(f(first(x, weights(w)), first(u, w)), when=[takes_alike, has_finite_weights], numerics=ASSUMES_FINITE)
 def add_before_multiplying(f: nn.Function, first: nn.Operator, x: Expr, u: Expr, w: Expr) -> Expr:
     return first(f(x, u), w)
 

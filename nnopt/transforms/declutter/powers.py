@@ -5,7 +5,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, sqrt, square
-from nnopt.rewrite import ROUNDING, either, named, rule, variables
+from nnopt.rewrite import ASSUMES_FINITE, ROUNDING, either, named, rule, variables
 from nnopt.transforms.declutter.ranges import is_never_negative
 
 x, n = variables("x n")
@@ -26,8 +26,9 @@ def use_rsqrt(x: Expr) -> Expr:
     return nn.rsqrt(x)
 
 
-@rule(sqrt(square(x)), numerics=ROUNDING)
+@rule(sqrt(square(x)), numerics=ASSUMES_FINITE)
 def cancel_root_of_square(x: Expr) -> Expr:
+    """It holds only while the square neither overflows nor fades."""
     return abs(x)
 
 

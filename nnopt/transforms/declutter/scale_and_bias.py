@@ -11,19 +11,21 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
-from nnopt.rewrite import ROUNDING, View, either, named, one_of, rule, variables
+from nnopt.rewrite import ROUNDING, View, rule, variables
+from nnopt.rewrite.filters import is_trained
 from nnopt.schedule.graphs import LARGEST_BIAS
 from nnopt.transforms.declutter.floats import (
     has_normal_reciprocal,
     is_moderate,
     is_normal_product,
+    is_power_of_two,
     largest_cancellation,
+    magnitude,
     survives_beside,
 )
 
-x, b, c, f, g, _ = variables("x b c f g _")
+x, b, c, f, g = variables("x b c f g")
 gain, mean, variance, epsilon = variables("gain mean variance epsilon")
-product = one_of("product", nn.Conv, nn.Einsum, nn.MatMul)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Affine:
 
     def fits(self, dtype: DType) -> bool:
         return all(np.isfinite(part.astype(dtype)).all() for part in (self.scale, self.bias))
+
+    @property
+    def may_subtract_exactly(self) -> bool:
+        """Whether some bias meets data that the scale has not rounded, so that nothing is lost where they cancel."""
+        return bool((is_power_of_two(self.scale) & (self.bias != 0)).any())
 
     def then(self, other: Affine) -> Affine:
         return Affine(self.scale * other.scale, self.bias * other.scale + other.bias)
@@ -146,17 +153,20 @@ def keeps_precision(x: nn.Expr, f: Affine, g: Affine) -> bool:
     return moderate and is_normal_product(f.scale, g.scale, x.dtype) and f.then(g).fits(x.dtype)
 
 
-def keeps_exact_difference(x: nn.Expr, f: Affine, g: Affine, product: nn.Operator | None = None) -> bool:
+def keeps_exact_difference(x: nn.Value, f: Affine, g: Affine) -> bool:
     """`x - m` is exact near m, so `(x - m) * s + b` is b there. A rounding of `m * s` must not drown that.
 
-    If x is a sum of products or is scaled first, the graph itself has such a rounding, which drowns a scale alone.
+    If x is scaled first or comes from trained weights, the graph itself has such a rounding, which drowns a scale
+    alone. It is then enough that the largest b survives.
     """
-    is_rounded = product is not None or bool((np.abs(f.scale) != 1).any())
-    return (is_rounded and not g.bias.any()) or survives_beside(g.bias, f.bias * g.scale, x.dtype)
+    moved = f.bias * g.scale
+    if f.may_subtract_exactly and not is_trained(x.value):
+        return survives_beside(g.bias, moved, x.dtype)
+    return not g.bias.any() or magnitude(moved) <= largest_cancellation(x.dtype) * magnitude(g.bias)
 
 
 @rule(
-    affine(affine(either(named(x, product(_, _)), x), f), g),
+    affine(affine(x, f), g),
     when=[is_not_collapsed, constants_stay_small, keeps_precision, keeps_exact_difference],
     numerics=ROUNDING,
 )

@@ -1,4 +1,7 @@
-"""nn-fuse-affine: a constant scale on either side of a product folds into its weights."""
+"""nn-fuse-affine: a constant scale on either side of a product folds into its weights.
+
+The driver keeps these rules from weights that were written by hand, as it keeps any rule from a sensitive value.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from nnopt.dialects.nn import constant
 from nnopt.rewrite import ROUNDING, RulePass, Trace, either, named, one_of, rule, variables
 from nnopt.schedule.graphs import MOST_CROSSED_VIEWS, SMALL_BYTES
 from nnopt.transforms.declutter.constants import is_cheap_to_copy
-from nnopt.transforms.declutter.floats import is_moderate, largest_cancellation
+from nnopt.transforms.declutter.floats import is_moderate, largest_cancellation, magnitude
 from nnopt.transforms.declutter.scale_and_bias import Affine, affine, collapse_affine_run
 
 x, w, f, weights, shape, _ = variables("x w f weights shape _")
@@ -159,11 +162,24 @@ def bias_is_moderate(x: nn.Expr, f: Affine) -> bool:
     return is_moderate(f.bias, x.dtype)
 
 
+def keeps_centring_first(x: nn.Expr, f: Affine, trace: Trace) -> bool:
+    """`x - m` is exact near m, however small m is, and nothing tells how near the data lies. So it stays in front.
+
+    In `x * s + b` the graph has rounded at the size of b already. A long sum adds many more such roundings, so b may
+    cost only half of the bits that a cancellation may cost elsewhere.
+    """
+    if trace.settings.fast_math:
+        return True
+    return not f.may_subtract_exactly and magnitude(f.bias) <= largest_cancellation(x.dtype) ** 0.5
+
+
 CONV_OF_AFFINE = conv(affine(x, f), named(weights, constant(w)))
 
 
 @rule(
-    CONV_OF_AFFINE, when=[is_per_channel, bias_meets_no_padding, bias_is_moderate, is_cheap_to_copy], numerics=ROUNDING
+    CONV_OF_AFFINE,
+    when=[is_per_channel, bias_meets_no_padding, bias_is_moderate, keeps_centring_first, is_cheap_to_copy],
+    numerics=ROUNDING,
 )
 def fold_affine_before_conv(conv: nn.Conv, x: nn.Expr, w: Array, f: Affine) -> nn.Expr | None:
     taps = w.sum(tuple(range(2, w.ndim)), np.float64, keepdims=True)
@@ -200,7 +216,7 @@ def is_never_summed_alone(einsum: nn.Einsum) -> bool:
 
 @rule(
     einsum(either(affine(x, f), nn.reshape(affine(x, f), shape)), named(weights, constant(w))),
-    when=[is_never_summed_alone, bias_is_moderate, pays_for_new_weights],
+    when=[is_never_summed_alone, bias_is_moderate, keeps_centring_first, pays_for_new_weights],
     numerics=ROUNDING,
 )
 def fold_affine_before_einsum(

@@ -27,7 +27,7 @@ func.func @channels_stay_last(%x: tensor<1x3x6x7xf32>, %v: tensor<4x3x1x1xf32>, 
 // CHECK: nn.conv {{.*}} channels_last = true} : tensor<1x1x1x32xf32>
 // DIRECT-NOT: winograd =
 func.func @winograd_by_cost(%x: tensor<1x32x22x22xf32>, %y: tensor<1x32x8x8xf32>, %z: tensor<1x32x3x3xf32>) -> (tensor<1x32x20x20xf32>, tensor<1x32x6x6xf32>, tensor<1x32x1x1xf32>) {
-  %w = nn.constant dense<0.25> : tensor<32x32x3x3xf32>
+  %w = nn.constant dense<0.3> : tensor<32x32x3x3xf32>
   %0 = nn.conv %x, %w {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<1x32x20x20xf32>
   %1 = nn.conv %y, %w {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<1x32x6x6xf32>
   %2 = nn.conv %z, %w {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<1x32x1x1xf32>

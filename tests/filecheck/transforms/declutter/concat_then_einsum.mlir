@@ -7,7 +7,7 @@
 // CHECK-NEXT: return
 func.func @constant_weights(%x: tensor<?x16xf32, #nn.dims<batch, 16>>, %y: tensor<?x17xf32, #nn.dims<batch, 17>>) -> tensor<?xf32, #nn.dims<batch>> {
   %0 = nn.concat %x, %y {axis = 1} : tensor<?x33xf32, #nn.dims<batch, 33>>
-  %1 = nn.constant dense<[2.2, -2.3, -3.3, 1.8, -3.1, 0.6, -2.2, -1.5, 0.3, 2.5, -2.0, 0.3, 1.4, -3.5, -0.5, 3.4, -3.5, 0.4, -0.7, -3.2, 0.4, 0.9, -3.2, 2.8, 2.2, 0.8, 1.5, 2.8, -1.2, -3.8, 1.9, 3.9, 1.5]> : tensor<33xf32>
+  %1 = nn.constant dense<[2.2, -2.3, -3.3, 1.8, -3.1, 0.6, -2.2, -1.54, 0.3, 2.53, -2.04, 0.3, 1.4, -3.54, -0.54, 3.4, -3.54, 0.4, -0.7, -3.2, 0.4, 0.9, -3.2, 2.8, 2.2, 0.8, 1.53, 2.8, -1.2, -3.8, 1.9, 3.9, 1.53]> : tensor<33xf32>
   %2 = nn.einsum %0, %1 {equation = "mk,k->m"} : tensor<?xf32, #nn.dims<batch>>
   return %2 : tensor<?xf32, #nn.dims<batch>>
 }

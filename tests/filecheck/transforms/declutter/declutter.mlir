@@ -35,7 +35,7 @@ func.func @transformer_layer(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) 
   %10 = nn.constant dense<[0.4, 1.5, 1.9, 1.7]> : tensor<4xf32>
   %11 = nn.add %9, %10 : tensor<?x?x4xf32, #nn.dims<batch, length, 4>>
   %12 = nn.reshape %11 {shape = [batch * length, 4]} : tensor<?x4xf32, #nn.dims<batch * length, 4>>
-  %13 = nn.constant dense<[[0.6, 3.0, 0.4, -0.3, -2.4, 1.2, -1.6, 2.5, -0.8, 0.6, 2.8, -3.9], [2.8, 3.3, -1.8, -0.4, 2.7, 2.3, 3.0, 2.5, 2.1, -0.3, 2.8, 0.9], [-2.0, -0.9, 2.4, -2.0, -1.8, -2.3, 0.8, -1.9, -2.9, 3.7, -1.1, 3.3], [1.5, 1.7, -3.2, 1.5, 1.2, 1.6, -2.6, -3.4, -1.2, 1.5, 3.4, 3.9]]> : tensor<4x12xf32>
+  %13 = nn.constant dense<[[0.6, 3.03, 0.4, -0.3, -2.4, 1.2, -1.6, 2.53, -0.8, 0.6, 2.8, -3.9], [2.8, 3.3, -1.8, -0.4, 2.7, 2.3, 3.03, 2.53, 2.1, -0.3, 2.8, 0.9], [-2.04, -0.9, 2.4, -2.04, -1.8, -2.3, 0.8, -1.9, -2.9, 3.7, -1.1, 3.3], [1.53, 1.7, -3.2, 1.53, 1.2, 1.6, -2.6, -3.4, -1.2, 1.53, 3.4, 3.9]]> : tensor<4x12xf32>
   %14 = nn.matmul %12, %13 : tensor<?x12xf32, #nn.dims<batch * length, 12>>
   %15 = nn.constant dense<[3.0, -0.3, -1.3, 1.1, -2.5, 0.6, 1.5, -1.2, -3.7, 0.3, -2.7, 1.3]> : tensor<12xf32>
   %16 = nn.add %14, %15 : tensor<?x12xf32, #nn.dims<batch * length, 12>>
@@ -59,7 +59,7 @@ func.func @transformer_layer(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) 
   %34 = nn.matmul %30, %33 : tensor<?x2x?x2xf32, #nn.dims<batch, 2, length, 2>>
   %35 = nn.transpose %34 {perm = [0, 2, 1, 3]} : tensor<?x?x2x2xf32, #nn.dims<batch, length, 2, 2>>
   %36 = nn.reshape %35 {shape = [batch * length, 4]} : tensor<?x4xf32, #nn.dims<batch * length, 4>>
-  %37 = nn.constant dense<[[3.9, -1.1, -2.3, 1.5], [-3.2, 1.9, -3.1, -3.2], [-3.6, -2.4, 2.2, -2.8], [1.5, -3.0, 1.5, 2.5]]> : tensor<4x4xf32>
+  %37 = nn.constant dense<[[3.9, -1.1, -2.3, 1.53], [-3.2, 1.9, -3.1, -3.2], [-3.6, -2.4, 2.2, -2.8], [1.53, -3.04, 1.53, 2.53]]> : tensor<4x4xf32>
   %38 = nn.matmul %36, %37 : tensor<?x4xf32, #nn.dims<batch * length, 4>>
   %39 = nn.constant dense<[2.7, -2.3, -1.3, 0.6]> : tensor<4xf32>
   %40 = nn.add %38, %39 : tensor<?x4xf32, #nn.dims<batch * length, 4>>
@@ -79,10 +79,10 @@ func.func @transformer_layer(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) 
 // CHECK-NEXT: return
 func.func @classifier_reads_one_token(%x: tensor<?x?x4xf32, #nn.dims<batch, length, 4>>) -> tensor<?x4xf32, #nn.dims<batch, 4>>
     attributes {nn.guards = #nn.guards<[length - 1, "ge"]>} {
-  %0 = nn.constant dense<[[-3.4, 2.1, 2.3, 1.1, -1.7, -0.5], [1.6, -2.9, -3.1, 3.3, 2.1, 2.3], [-3.7, -2.6, -2.8, 0.9, 3.7, -2.3], [0.5, 0.9, -3.6, 2.1, 3.2, 1.5]]> : tensor<4x6xf32>
+  %0 = nn.constant dense<[[-3.4, 2.1, 2.3, 1.1, -1.7, -0.54], [1.6, -2.9, -3.1, 3.3, 2.1, 2.3], [-3.7, -2.6, -2.8, 0.9, 3.7, -2.3], [0.53, 0.9, -3.6, 2.1, 3.2, 1.53]]> : tensor<4x6xf32>
   %1 = nn.matmul %x, %0 : tensor<?x?x6xf32, #nn.dims<batch, length, 6>>
   %2 = nn.gelu %1 : tensor<?x?x6xf32, #nn.dims<batch, length, 6>>
-  %3 = nn.constant dense<[[-0.3, 3.8, -1.1, -0.8], [3.0, 2.8, 3.9, -1.1], [-3.2, -2.5, -0.6, -1.2], [3.0, -2.0, 3.9, 1.7], [-3.9, -0.5, 2.2, -2.6], [3.8, 2.8, 2.2, 3.5]]> : tensor<6x4xf32>
+  %3 = nn.constant dense<[[-0.3, 3.8, -1.1, -0.8], [3.03, 2.8, 3.9, -1.1], [-3.2, -2.54, -0.6, -1.2], [3.03, -2.04, 3.9, 1.7], [-3.9, -0.54, 2.2, -2.6], [3.8, 2.8, 2.2, 3.53]]> : tensor<6x4xf32>
   %4 = nn.matmul %2, %3 : tensor<?x?x4xf32, #nn.dims<batch, length, 4>>
   %5 = nn.add %x, %4 : tensor<?x?x4xf32, #nn.dims<batch, length, 4>>
   %6 = nn.reduce_mean %5 {over = [2]} : tensor<?x?x1xf32, #nn.dims<batch, length, 1>>
@@ -106,7 +106,7 @@ func.func @classifier_reads_one_token(%x: tensor<?x?x4xf32, #nn.dims<batch, leng
 func.func @mobile_block(%x: tensor<1x2x4x5xf32>) -> tensor<1x2x2x2xf32> {
   %0 = nn.constant dense<0.0> : tensor<f32>
   %1 = nn.pad %x, %0 {low = [0, 0, 0, 0], high = [0, 0, 1, 1]} : tensor<1x2x5x6xf32>
-  %2 = nn.constant dense<[[[[-2.5, 1.2, 3.9], [-3.8, -0.5, 1.5], [1.5, -0.9, 2.4]]], [[[-1.5, -2.0, -1.1], [-3.8, -2.7, 2.7], [-0.7, 0.8, 3.6]]]]> : tensor<2x1x3x3xf32>
+  %2 = nn.constant dense<[[[[-2.54, 1.2, 3.9], [-3.8, -0.54, 1.53], [1.53, -0.9, 2.4]]], [[[-1.54, -2.04, -1.1], [-3.8, -2.7, 2.7], [-0.7, 0.8, 3.6]]]]> : tensor<2x1x3x3xf32>
   %3 = nn.conv %1, %2 {strides = [2, 2], dilations = [1, 1], low = [0, 0], high = [0, 0], groups = 2} : tensor<1x2x2x2xf32>
   %4 = nn.constant dense<[1.1, -1.2]> : tensor<2xf32>
   %5 = nn.constant dense<[2.8, 2.7]> : tensor<2xf32>

@@ -59,3 +59,12 @@ func.func @selecting_an_ordinary_score(%x: tensor<3x5xf32>, %keep: tensor<3x5xi1
   %2 = nn.softmax %1 {over = [1]} : tensor<3x5xf32>
   return %2 : tensor<3x5xf32>
 }
+
+// CHECK-LABEL: @root_of_square(
+// CHECK-NEXT: nn.abs %x
+// CHECK-NEXT: return
+func.func @root_of_square(%x: tensor<5xf32>) -> tensor<5xf32> {
+  %0 = nn.mul %x, %x : tensor<5xf32>
+  %1 = nn.sqrt %0 : tensor<5xf32>
+  return %1 : tensor<5xf32>
+}

@@ -120,7 +120,7 @@ func.func @attention_mask(%x: tensor<3xf32>) -> tensor<3xf32> {
 // CHECK-NEXT: nn.add
 // CHECK-NEXT: return
 func.func @batch_norm_after_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
-  %0 = nn.constant dense<[[[[-1.4, 3.1, -1.7], [-2.5, 2.0, -2.9]], [[-1.5, 0.6, 1.3], [-2.6, 2.5, -3.9]]], [[[1.1, -1.8, 3.8], [-0.7, 2.8, 3.8]], [[3.6, 2.8, 3.6], [1.5, -3.0, -2.7]]], [[[-2.1, 3.9, -3.4], [1.5, -3.9, 3.4]], [[-1.6, -2.8, 3.1], [1.1, -1.2, -0.9]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[-1.4, 3.1, -1.7], [-2.54, 2.03, -2.9]], [[-1.54, 0.6, 1.3], [-2.6, 2.53, -3.9]]], [[[1.1, -1.8, 3.8], [-0.7, 2.8, 3.8]], [[3.6, 2.8, 3.6], [1.53, -3.04, -2.7]]], [[[-2.1, 3.9, -3.4], [1.53, -3.9, 3.4]], [[-1.6, -2.8, 3.1], [1.1, -1.2, -0.9]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [2, 1], dilations = [1, 2], low = [1, 1], high = [1, 1]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<[[[-3.7]], [[1.5]], [[3.2]]]> : tensor<3x1x1xf32>
   %3 = nn.add %1, %2 : tensor<2x3x3x3xf32>
@@ -136,7 +136,7 @@ func.func @batch_norm_after_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32>
 // CHECK-NEXT: nn.conv %x, {{.*}} {strides = [1], dilations = [1], low = [1], high = [1], groups = 2}
 // CHECK-NEXT: return
 func.func @scale_after_grouped_conv(%x: tensor<?x4x?xf32, #nn.dims<batch, 4, length>>) -> tensor<?x6x?xf32, #nn.dims<batch, 6, length>> {
-  %0 = nn.constant dense<[[[-1.7, -1.5, 3.0], [-1.7, -3.2, 2.4]], [[-0.7, -2.1, 1.8], [2.3, 2.4, -2.4]], [[2.4, -3.5, -1.5], [0.6, 2.8, 3.0]], [[1.9, -3.3, -1.3], [-2.9, 2.7, -1.8]], [[3.2, 3.7, 1.2], [0.4, 2.5, -3.2]], [[-0.6, 2.5, -2.9], [-0.4, -2.6, 1.5]]]> : tensor<6x2x3xf32>
+  %0 = nn.constant dense<[[[-1.7, -1.54, 3.03], [-1.7, -3.2, 2.4]], [[-0.7, -2.1, 1.8], [2.3, 2.4, -2.4]], [[2.4, -3.54, -1.54], [0.6, 2.8, 3.03]], [[1.9, -3.3, -1.3], [-2.9, 2.7, -1.8]], [[3.2, 3.7, 1.2], [0.4, 2.53, -3.2]], [[-0.6, 2.53, -2.9], [-0.4, -2.6, 1.53]]]> : tensor<6x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1], dilations = [1], low = [1], high = [1], groups = 2} : tensor<?x6x?xf32, #nn.dims<batch, 6, length>>
   %2 = nn.constant dense<[[-2.9], [0.9], [0.4], [1.5], [0.4], [-0.8]]> : tensor<6x1xf32>
   %3 = nn.mul %1, %2 : tensor<?x6x?xf32, #nn.dims<batch, 6, length>>
@@ -149,7 +149,7 @@ func.func @scale_after_grouped_conv(%x: tensor<?x4x?xf32, #nn.dims<batch, 4, len
 // CHECK-NEXT: return
 func.func @constant_minus_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
   %0 = nn.constant dense<[[[2.4]], [[-1.8]], [[-1.6]]]> : tensor<3x1x1xf32>
-  %1 = nn.constant dense<[[[[3.5, -0.5, 1.9], [1.4, -0.4, -2.9]], [[3.9, 3.1, 1.4], [2.2, 3.4, -1.4]]], [[[-1.8, 3.6, 1.5], [-3.7, -2.8, 1.9]], [[3.2, 1.8, -1.6], [-2.5, 3.7, -2.9]]], [[[2.7, 2.5, 3.4], [1.9, -3.0, 1.9]], [[-2.5, -2.6, -1.6], [3.6, -1.1, 0.4]]]]> : tensor<3x2x2x3xf32>
+  %1 = nn.constant dense<[[[[3.53, -0.54, 1.9], [1.4, -0.4, -2.9]], [[3.9, 3.1, 1.4], [2.2, 3.4, -1.4]]], [[[-1.8, 3.6, 1.53], [-3.7, -2.8, 1.9]], [[3.2, 1.8, -1.6], [-2.54, 3.7, -2.9]]], [[[2.7, 2.53, 3.4], [1.9, -3.04, 1.9]], [[-2.54, -2.6, -1.6], [3.6, -1.1, 0.4]]]]> : tensor<3x2x2x3xf32>
   %2 = nn.conv %x, %1 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %3 = nn.sub %0, %2 : tensor<2x3x3x3xf32>
   return %3 : tensor<2x3x3x3xf32>
@@ -161,7 +161,7 @@ func.func @constant_minus_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
 // CHECK-NEXT: return
 func.func @constant_over_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
   %0 = nn.constant dense<[[[3.6]], [[1.7]], [[1.5]]]> : tensor<3x1x1xf32>
-  %1 = nn.constant dense<[[[[1.6, 0.6, 3.8], [3.8, 2.8, -2.3]], [[-2.3, 2.6, 3.0], [-2.4, -3.2, -2.0]]], [[[1.6, 0.7, 3.2], [1.4, -2.7, 3.0]], [[-2.8, -3.6, 2.8], [3.5, 3.0, -3.8]]], [[[2.0, 0.3, 2.5], [-3.0, -0.8, 2.7]], [[3.1, 2.6, 1.1], [-2.6, -2.3, -0.7]]]]> : tensor<3x2x2x3xf32>
+  %1 = nn.constant dense<[[[[1.6, 0.6, 3.8], [3.8, 2.8, -2.3]], [[-2.3, 2.6, 3.03], [-2.4, -3.2, -2.04]]], [[[1.6, 0.7, 3.2], [1.4, -2.7, 3.03]], [[-2.8, -3.6, 2.8], [3.53, 3.03, -3.8]]], [[[2.03, 0.3, 2.53], [-3.04, -0.8, 2.7]], [[3.1, 2.6, 1.1], [-2.6, -2.3, -0.7]]]]> : tensor<3x2x2x3xf32>
   %2 = nn.conv %x, %1 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %3 = nn.div %0, %2 : tensor<2x3x3x3xf32>
   return %3 : tensor<2x3x3x3xf32>
@@ -172,7 +172,7 @@ func.func @constant_over_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
 // CHECK-NEXT: nn.add
 // CHECK-NEXT: return
 func.func @bias_after_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
-  %0 = nn.constant dense<[[[[-3.7, 2.8, 2.9], [3.3, 1.1, -1.5]], [[1.5, 0.4, -1.9], [-2.4, 3.8, 0.8]]], [[[-3.9, 2.9, 2.0], [1.5, 2.8, -1.9]], [[1.2, 3.9, 1.5], [-3.1, -0.6, 3.4]]], [[[-0.8, -2.3, -2.2], [3.7, 3.5, -0.3]], [[-3.7, -3.5, 1.5], [-1.7, 1.8, -1.1]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[-3.7, 2.8, 2.9], [3.3, 1.1, -1.54]], [[1.53, 0.4, -1.9], [-2.4, 3.8, 0.8]]], [[[-3.9, 2.9, 2.03], [1.53, 2.8, -1.9]], [[1.2, 3.9, 1.53], [-3.1, -0.6, 3.4]]], [[[-0.8, -2.3, -2.2], [3.7, 3.53, -0.3]], [[-3.7, -3.54, 1.53], [-1.7, 1.8, -1.1]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<[[[1.5]], [[1.2]], [[-0.3]]]> : tensor<3x1x1xf32>
   %3 = nn.add %1, %2 : tensor<2x3x3x3xf32>
@@ -184,7 +184,7 @@ func.func @bias_after_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
 // CHECK-NEXT: nn.mul
 // CHECK-NEXT: return
 func.func @scale_per_column(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
-  %0 = nn.constant dense<[[[[2.2, -2.3, 3.3], [-1.8, -3.1, 0.6]], [[2.2, -1.5, 0.3], [2.5, -2.0, -0.3]]], [[[1.4, -3.5, 0.5], [-3.4, -3.5, 0.4]], [[0.7, -3.2, 0.4], [0.9, 3.2, 2.8]]], [[[2.2, -0.8, 1.5], [2.8, 1.2, 3.8]], [[-1.9, 3.9, 1.5], [-2.7, -0.9, 0.9]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[2.2, -2.3, 3.3], [-1.8, -3.1, 0.6]], [[2.2, -1.54, 0.3], [2.53, -2.04, -0.3]]], [[[1.4, -3.54, 0.53], [-3.4, -3.54, 0.4]], [[0.7, -3.2, 0.4], [0.9, 3.2, 2.8]]], [[[2.2, -0.8, 1.53], [2.8, 1.2, 3.8]], [[-1.9, 3.9, 1.53], [-2.7, -0.9, 0.9]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<[0.8, -3.5, 0.7]> : tensor<3xf32>
   %3 = nn.mul %1, %2 : tensor<2x3x3x3xf32>
@@ -196,7 +196,7 @@ func.func @scale_per_column(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
 // CHECK-NEXT: nn.mul
 // CHECK-NEXT: return
 func.func @scale_with_channels_last(%x: tensor<1x4x5x2xf32>) -> tensor<1x3x3x3xf32> {
-  %0 = nn.constant dense<[[[[-1.7, -1.5, 3.0], [-1.7, -3.2, 2.4]], [[-0.7, -2.1, 1.8], [2.3, 2.4, -2.4]]], [[[2.4, -3.5, -1.5], [0.6, 2.8, 3.0]], [[1.9, -3.3, -1.3], [-2.9, 2.7, -1.8]]], [[[3.2, 3.7, 1.2], [0.4, 2.5, -3.2]], [[-0.6, 2.5, -2.9], [-0.4, -2.6, 1.5]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[-1.7, -1.54, 3.03], [-1.7, -3.2, 2.4]], [[-0.7, -2.1, 1.8], [2.3, 2.4, -2.4]]], [[[2.4, -3.54, -1.54], [0.6, 2.8, 3.03]], [[1.9, -3.3, -1.3], [-2.9, 2.7, -1.8]]], [[[3.2, 3.7, 1.2], [0.4, 2.53, -3.2]], [[-0.6, 2.53, -2.9], [-0.4, -2.6, 1.53]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0], channels_last = true} : tensor<1x3x3x3xf32>
   %2 = nn.constant dense<[[[-2.9]], [[-0.9]], [[-0.4]]]> : tensor<3x1x1xf32>
   %3 = nn.mul %1, %2 : tensor<1x3x3x3xf32>
@@ -208,7 +208,7 @@ func.func @scale_with_channels_last(%x: tensor<1x4x5x2xf32>) -> tensor<1x3x3x3xf
 // CHECK-NEXT: nn.mul
 // CHECK-NEXT: return
 func.func @conv_is_an_output(%x: tensor<2x2x4x5xf32>) -> (tensor<2x3x3x3xf32>, tensor<2x3x3x3xf32>) {
-  %0 = nn.constant dense<[[[[-3.0, -3.4, 0.6], [-0.8, -1.9, -2.3]], [[3.1, -1.6, -0.4], [1.5, -1.9, -1.7]]], [[[3.6, 1.8, -2.6], [2.5, -0.6, -3.0]], [[0.4, -0.3, -2.4], [-1.2, 1.6, 2.5]]], [[[-0.8, -0.6, 2.8], [3.9, 2.8, 3.3]], [[1.8, -0.4, -2.7], [2.3, -3.0, 2.5]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[-3.04, -3.4, 0.6], [-0.8, -1.9, -2.3]], [[3.1, -1.6, -0.4], [1.53, -1.9, -1.7]]], [[[3.6, 1.8, -2.6], [2.53, -0.6, -3.04]], [[0.4, -0.3, -2.4], [-1.2, 1.6, 2.53]]], [[[-0.8, -0.6, 2.8], [3.9, 2.8, 3.3]], [[1.8, -0.4, -2.7], [2.3, -3.04, 2.53]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<[[[-1.1]], [[2.2]], [[3.3]]]> : tensor<3x1x1xf32>
   %3 = nn.mul %1, %2 : tensor<2x3x3x3xf32>
@@ -221,7 +221,7 @@ func.func @conv_is_an_output(%x: tensor<2x2x4x5xf32>) -> (tensor<2x3x3x3xf32>, t
 // CHECK-NEXT: nn.conv %y,
 // CHECK-NEXT: return
 func.func @shared_filter(%x: tensor<2x2x4x5xf32>, %y: tensor<1x2x3x3xf32>) -> (tensor<2x3x3x3xf32>, tensor<1x3x2x1xf32>, tensor<1x3x2x1xf32>) {
-  %0 = nn.constant dense<[[[[3.6, 3.4, 3.3], [-3.4, -0.5, -3.3]], [[-3.7, 1.2, -0.9], [0.5, -3.2, 3.8]]], [[[-2.5, 2.5, -3.2], [0.3, 3.3, -3.6]], [[0.7, 3.9, 3.4], [1.3, -2.0, -3.3]]], [[[3.6, -0.6, -2.7], [1.9, 1.5, 3.3]], [[2.8, 1.8, -3.5], [2.2, -3.4, -0.7]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[3.6, 3.4, 3.3], [-3.4, -0.54, -3.3]], [[-3.7, 1.2, -0.9], [0.53, -3.2, 3.8]]], [[[-2.54, 2.53, -3.2], [0.3, 3.3, -3.6]], [[0.7, 3.9, 3.4], [1.3, -2.04, -3.3]]], [[[3.6, -0.6, -2.7], [1.9, 1.53, 3.3]], [[2.8, 1.8, -3.54], [2.2, -3.4, -0.7]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<[[[-0.6]], [[-3.0]], [[-3.6]]]> : tensor<3x1x1xf32>
   %3 = nn.mul %1, %2 : tensor<2x3x3x3xf32>
@@ -237,7 +237,7 @@ func.func @shared_filter(%x: tensor<2x2x4x5xf32>, %y: tensor<1x2x3x3xf32>) -> (t
 // CHECK-NEXT: nn.mul
 // CHECK-NEXT: return
 func.func @weights_would_overflow(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
-  %0 = nn.constant dense<[[[[3.1, -1.6, 2.7], [1.5, -3.7, -0.6]], [[-1.2, -2.7, -0.3], [-1.9, -0.8, 3.9]]], [[[-1.5, 3.4, 1.4], [-3.3, 0.4, 0.4]], [[-1.2, 2.3, 0.9], [2.5, -2.2, 0.4]]], [[[1.5, 2.0, 3.6], [-1.5, 1.5, -1.1]], [[-2.0, 3.2, -1.6], [1.8, -2.6, 0.6]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[3.1, -1.6, 2.7], [1.53, -3.7, -0.6]], [[-1.2, -2.7, -0.3], [-1.9, -0.8, 3.9]]], [[[-1.54, 3.4, 1.4], [-3.3, 0.4, 0.4]], [[-1.2, 2.3, 0.9], [2.53, -2.2, 0.4]]], [[[1.53, 2.03, 3.6], [-1.54, 1.53, -1.1]], [[-2.04, 3.2, -1.6], [1.8, -2.6, 0.6]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<2.0e+38> : tensor<f32>
   %3 = nn.mul %1, %2 : tensor<2x3x3x3xf32>
@@ -249,7 +249,7 @@ func.func @weights_would_overflow(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32
 // CHECK-NEXT: nn.add
 // CHECK-NEXT: return
 func.func @dead_channel(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
-  %0 = nn.constant dense<[[[[-2.5, -1.2, 3.9], [-3.8, 0.5, 1.5]], [[1.5, 0.9, -2.4], [1.5, 2.0, 1.1]]], [[[-3.8, -2.7, 2.7], [0.7, -0.8, 3.6]], [[-1.4, 3.4, 3.2], [-0.3, 2.0, -2.3]]], [[[2.0, 0.6, 2.9], [1.2, -1.5, 1.8]], [[1.4, -1.9, 3.4], [-2.0, -3.0, 3.7]]]]> : tensor<3x2x2x3xf32>
+  %0 = nn.constant dense<[[[[-2.54, -1.2, 3.9], [-3.8, 0.53, 1.53]], [[1.53, 0.9, -2.4], [1.53, 2.03, 1.1]]], [[[-3.8, -2.7, 2.7], [0.7, -0.8, 3.6]], [[-1.4, 3.4, 3.2], [-0.3, 2.03, -2.3]]], [[[2.03, 0.6, 2.9], [1.2, -1.54, 1.8]], [[1.4, -1.9, 3.4], [-2.04, -3.04, 3.7]]]]> : tensor<3x2x2x3xf32>
   %1 = nn.conv %x, %0 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   %2 = nn.constant dense<[[[3.1]], [[0.3]], [[-1.2]]]> : tensor<3x1x1xf32>
   %3 = nn.add %1, %2 : tensor<2x3x3x3xf32>
@@ -275,7 +275,7 @@ func.func @weights_would_fade(%x: tensor<1x2x4x5xf16>) -> tensor<1x3x3x3xf16> {
 // CHECK-NEXT: nn.add
 // CHECK-NEXT: return
 func.func @scale_after_einsum(%x: tensor<2x3xf32>) -> tensor<2x4xf32> {
-  %0 = nn.constant dense<[[3.6, 1.7, 1.5], [2.9, 3.5, -1.3], [-1.6, -0.6, 3.8], [-3.8, 2.8, 2.3]]> : tensor<4x3xf32>
+  %0 = nn.constant dense<[[3.6, 1.7, 1.53], [2.9, 3.53, -1.3], [-1.6, -0.6, 3.8], [-3.8, 2.8, 2.3]]> : tensor<4x3xf32>
   %1 = nn.einsum %x, %0 {equation = "mk,nk->mn"} : tensor<2x4xf32>
   %2 = nn.constant dense<[2.8, 3.6, -2.8, -3.5]> : tensor<4xf32>
   %3 = nn.add %1, %2 : tensor<2x4xf32>
@@ -289,7 +289,7 @@ func.func @scale_after_einsum(%x: tensor<2x3xf32>) -> tensor<2x4xf32> {
 // CHECK-NEXT: nn.add
 // CHECK-NEXT: return
 func.func @bias_after_einsum(%x: tensor<2x3xf32>) -> tensor<2x4xf32> {
-  %0 = nn.constant dense<[[3.0, -3.4, 0.6, 0.8], [-1.9, 2.3, -3.1, -1.6], [0.4, 1.5, -1.9, 1.7]]> : tensor<3x4xf32>
+  %0 = nn.constant dense<[[3.03, -3.4, 0.6, 0.8], [-1.9, 2.3, -3.1, -1.6], [0.4, 1.53, -1.9, 1.7]]> : tensor<3x4xf32>
   %1 = nn.einsum %x, %0 {equation = "mk,kn->mn"} : tensor<2x4xf32>
   %2 = nn.constant dense<[0.8, 0.6, -2.8, -3.9]> : tensor<4xf32>
   %3 = nn.add %1, %2 : tensor<2x4xf32>
@@ -301,7 +301,7 @@ func.func @bias_after_einsum(%x: tensor<2x3xf32>) -> tensor<2x4xf32> {
 // CHECK-NEXT: nn.mul
 // CHECK-NEXT: return
 func.func @scale_per_row(%x: tensor<4x3xf32>) -> tensor<4x4xf32> {
-  %0 = nn.constant dense<[[3.6, 3.4, 3.3, -3.4], [0.5, 3.3, -3.7, 1.2], [0.9, -0.5, -3.2, 3.8]]> : tensor<3x4xf32>
+  %0 = nn.constant dense<[[3.6, 3.4, 3.3, -3.4], [0.53, 3.3, -3.7, 1.2], [0.9, -0.54, -3.2, 3.8]]> : tensor<3x4xf32>
   %1 = nn.einsum %x, %0 {equation = "mk,kn->mn"} : tensor<4x4xf32>
   %2 = nn.constant dense<[[-3.6], [0.6], [2.7], [-1.9]]> : tensor<4x1xf32>
   %3 = nn.mul %1, %2 : tensor<4x4xf32>
@@ -314,7 +314,7 @@ func.func @scale_per_row(%x: tensor<4x3xf32>) -> tensor<4x4xf32> {
 func.func @scale_before_padded_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x5x5xf32> {
   %0 = nn.constant dense<[[[1.7]], [[-1.5]]]> : tensor<2x1x1xf32>
   %1 = nn.mul %x, %0 : tensor<2x2x4x5xf32>
-  %2 = nn.constant dense<[[[[-3.2, 2.4, -0.7], [-2.1, 1.8, 2.3]], [[2.4, -2.4, 2.4], [-3.5, -1.5, 0.6]]], [[[2.8, 3.0, 1.9], [-3.3, -1.3, -2.9]], [[2.7, -1.8, 3.2], [3.7, 1.2, 0.4]]], [[[2.5, -3.2, -0.6], [2.5, -2.9, -0.4]], [[-2.6, 1.5, 0.7], [-1.6, -2.3, -0.9]]]]> : tensor<3x2x2x3xf32>
+  %2 = nn.constant dense<[[[[-3.2, 2.4, -0.7], [-2.1, 1.8, 2.3]], [[2.4, -2.4, 2.4], [-3.54, -1.54, 0.6]]], [[[2.8, 3.03, 1.9], [-3.3, -1.3, -2.9]], [[2.7, -1.8, 3.2], [3.7, 1.2, 0.4]]], [[[2.53, -3.2, -0.6], [2.53, -2.9, -0.4]], [[-2.6, 1.53, 0.7], [-1.6, -2.3, -0.9]]]]> : tensor<3x2x2x3xf32>
   %3 = nn.conv %1, %2 {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1]} : tensor<2x3x5x5xf32>
   return %3 : tensor<2x3x5x5xf32>
 }
@@ -329,7 +329,7 @@ func.func @bias_before_unpadded_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x2x2x
   %2 = nn.constant dense<[0.8, -0.3]> : tensor<2xf32>
   %3 = nn.constant dense<[1.2, 3.9]> : tensor<2xf32>
   %4 = nn.batch_norm %x, %0, %1, %2, %3 {epsilon = 0.001} : tensor<2x2x4x5xf32>
-  %5 = nn.constant dense<[[[[-2.3, 3.2, 2.8], [0.7, 1.5, -1.1]], [[-0.6, -3.1, -0.4], [-3.6, 1.3, -1.6]]], [[[-0.8, 3.2, -1.8], [0.8, 2.8, 2.3]], [[1.9, -2.5, -2.9], [-3.2, 1.8, -1.3]]], [[[3.1, 1.8, -1.3], [-1.6, -2.3, 0.8]], [[1.3, -2.8, -3.6], [2.3, 2.3, 2.1]]]]> : tensor<3x2x2x3xf32>
+  %5 = nn.constant dense<[[[[-2.3, 3.2, 2.8], [0.7, 1.53, -1.1]], [[-0.6, -3.1, -0.4], [-3.6, 1.3, -1.6]]], [[[-0.8, 3.2, -1.8], [0.8, 2.8, 2.3]], [[1.9, -2.54, -2.9], [-3.2, 1.8, -1.3]]], [[[3.1, 1.8, -1.3], [-1.6, -2.3, 0.8]], [[1.3, -2.8, -3.6], [2.3, 2.3, 2.1]]]]> : tensor<3x2x2x3xf32>
   %6 = nn.conv %4, %5 {strides = [2, 2], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x2x2xf32>
   return %6 : tensor<2x3x2x2xf32>
 }
@@ -343,7 +343,7 @@ func.func @bias_before_grouped_conv(%x: tensor<1x4x7xf32>) -> tensor<1x6x3xf32> 
   %1 = nn.mul %x, %0 : tensor<1x4x7xf32>
   %2 = nn.constant dense<[[1.8], [2.3], [-2.4], [-2.4]]> : tensor<4x1xf32>
   %3 = nn.add %1, %2 : tensor<1x4x7xf32>
-  %4 = nn.constant dense<[[[2.8, 3.0, 1.9], [-3.3, -1.3, -2.9]], [[2.7, -1.8, 3.2], [3.7, 1.2, 0.4]], [[2.5, -3.2, -0.6], [2.5, -2.9, -0.4]], [[-2.6, 1.5, 0.7], [-1.6, -2.3, -0.9]], [[-1.4, -2.6, -0.5], [1.9, 3.4, -2.9]], [[3.5, -1.6, -3.9], [-0.5, 1.7, 2.9]]]> : tensor<6x2x3xf32>
+  %4 = nn.constant dense<[[[2.8, 3.03, 1.9], [-3.3, -1.3, -2.9]], [[2.7, -1.8, 3.2], [3.7, 1.2, 0.4]], [[2.53, -3.2, -0.6], [2.53, -2.9, -0.4]], [[-2.6, 1.53, 0.7], [-1.6, -2.3, -0.9]], [[-1.4, -2.6, -0.54], [1.9, 3.4, -2.9]], [[3.53, -1.6, -3.9], [-0.54, 1.7, 2.9]]]> : tensor<6x2x3xf32>
   %5 = nn.conv %3, %4 {strides = [1], dilations = [2], low = [0], high = [0], groups = 2} : tensor<1x6x3xf32>
   return %5 : tensor<1x6x3xf32>
 }
@@ -359,7 +359,7 @@ func.func @bias_before_padded_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x5x5xf3
   %1 = nn.mul %x, %0 : tensor<2x2x4x5xf32>
   %2 = nn.constant dense<[[[1.2]], [[-0.7]]]> : tensor<2x1x1xf32>
   %3 = nn.add %1, %2 : tensor<2x2x4x5xf32>
-  %4 = nn.constant dense<[[[[-0.7, 2.7, 2.7], [3.4, -1.9, 1.5]], [[1.5, -1.1, -0.6], [2.9, 3.1, -2.0]]], [[[-2.8, 1.8, -3.0], [1.5, -2.0, 0.5]], [[0.9, 1.9, -0.8], [1.4, -0.3, 1.7]]], [[[0.8, -2.2, -1.5], [-2.8, 0.5, -2.6]], [[0.4, -3.0, 1.3], [0.3, 1.3, -2.7]]]]> : tensor<3x2x2x3xf32>
+  %4 = nn.constant dense<[[[[-0.7, 2.7, 2.7], [3.4, -1.9, 1.53]], [[1.53, -1.1, -0.6], [2.9, 3.1, -2.04]]], [[[-2.8, 1.8, -3.04], [1.53, -2.04, 0.53]], [[0.9, 1.9, -0.8], [1.4, -0.3, 1.7]]], [[[0.8, -2.2, -1.54], [-2.8, 0.53, -2.6]], [[0.4, -3.04, 1.3], [0.3, 1.3, -2.7]]]]> : tensor<3x2x2x3xf32>
   %5 = nn.conv %3, %4 {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1]} : tensor<2x3x5x5xf32>
   return %5 : tensor<2x3x5x5xf32>
 }
@@ -371,7 +371,7 @@ func.func @bias_before_padded_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x5x5xf3
 func.func @bias_per_column_before_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
   %0 = nn.constant dense<[-0.3, 2.8, 1.5, -1.4, 3.9]> : tensor<5xf32>
   %1 = nn.add %x, %0 : tensor<2x2x4x5xf32>
-  %2 = nn.constant dense<[[[[1.5, -3.2, -3.0], [0.3, -3.6, 1.5]], [[-1.4, -1.3, 3.9], [3.7, -1.4, 1.7]]], [[[-2.6, -0.9, 1.7], [-3.4, -0.3, -3.6]], [[0.7, 1.4, -1.4], [-1.6, 1.9, 3.0]]], [[[2.7, -1.2, 2.2], [-3.2, -3.8, -1.9]], [[-3.0, -2.6, -3.8], [3.6, 3.8, -0.4]]]]> : tensor<3x2x2x3xf32>
+  %2 = nn.constant dense<[[[[1.53, -3.2, -3.04], [0.3, -3.6, 1.53]], [[-1.4, -1.3, 3.9], [3.7, -1.4, 1.7]]], [[[-2.6, -0.9, 1.7], [-3.4, -0.3, -3.6]], [[0.7, 1.4, -1.4], [-1.6, 1.9, 3.03]]], [[[2.7, -1.2, 2.2], [-3.2, -3.8, -1.9]], [[-3.04, -2.6, -3.8], [3.6, 3.8, -0.4]]]]> : tensor<3x2x2x3xf32>
   %3 = nn.conv %1, %2 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   return %3 : tensor<2x3x3x3xf32>
 }
@@ -383,7 +383,7 @@ func.func @bias_per_column_before_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x
 func.func @huge_bias_before_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32> {
   %0 = nn.constant dense<1.0e+06> : tensor<f32>
   %1 = nn.sub %x, %0 : tensor<2x2x4x5xf32>
-  %2 = nn.constant dense<[[[[-1.4, 3.1, -1.7], [-2.5, 2.0, -2.9]], [[-1.5, 0.6, 1.3], [-2.6, 2.5, -3.9]]], [[[1.1, -1.8, 3.8], [-0.7, 2.8, 3.8]], [[3.6, 2.8, 3.6], [1.5, -3.0, -2.7]]], [[[-2.1, 3.9, -3.4], [1.5, -3.9, 3.4]], [[-1.6, -2.8, 3.1], [1.1, -1.2, -0.9]]]]> : tensor<3x2x2x3xf32>
+  %2 = nn.constant dense<[[[[-1.4, 3.1, -1.7], [-2.54, 2.03, -2.9]], [[-1.54, 0.6, 1.3], [-2.6, 2.53, -3.9]]], [[[1.1, -1.8, 3.8], [-0.7, 2.8, 3.8]], [[3.6, 2.8, 3.6], [1.53, -3.04, -2.7]]], [[[-2.1, 3.9, -3.4], [1.53, -3.9, 3.4]], [[-1.6, -2.8, 3.1], [1.1, -1.2, -0.9]]]]> : tensor<3x2x2x3xf32>
   %3 = nn.conv %1, %2 {strides = [1, 1], dilations = [1, 1], low = [0, 0], high = [0, 0]} : tensor<2x3x3x3xf32>
   return %3 : tensor<2x3x3x3xf32>
 }
@@ -398,14 +398,14 @@ func.func @huge_bias_before_conv(%x: tensor<2x2x4x5xf32>) -> tensor<2x3x3x3xf32>
 // CHECK-NEXT: nn.mul
 // CHECK-NEXT: return
 func.func @large_shared_weights(%x: tensor<1x1025x1xf32>, %y: tensor<1x1025xf32>) -> (tensor<1x1024x1xf32>, tensor<1x1024x1xf32>, tensor<1x1024xf32>, tensor<1025x1024xf32>) {
-  %0 = nn.constant dense<0.5> : tensor<1024x1025x1xf32>
+  %0 = nn.constant dense<0.3> : tensor<1024x1025x1xf32>
   %1 = nn.conv %x, %0 {strides = [1], dilations = [1], low = [0], high = [0]} : tensor<1x1024x1xf32>
   %2 = nn.constant dense<2.0> : tensor<f32>
   %3 = nn.mul %1, %2 : tensor<1x1024x1xf32>
   %4 = nn.constant dense<2.0> : tensor<f32>
   %5 = nn.mul %x, %4 : tensor<1x1025x1xf32>
   %6 = nn.conv %5, %0 {strides = [1], dilations = [1], low = [0], high = [0]} : tensor<1x1024x1xf32>
-  %7 = nn.constant dense<0.5> : tensor<1025x1024xf32>
+  %7 = nn.constant dense<0.3> : tensor<1025x1024xf32>
   %8 = nn.einsum %y, %7 {equation = "mk,kn->mn"} : tensor<1x1024xf32>
   %9 = nn.constant dense<2.0> : tensor<f32>
   %10 = nn.mul %8, %9 : tensor<1x1024xf32>

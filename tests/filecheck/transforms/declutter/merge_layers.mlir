@@ -1,4 +1,4 @@
-// RUN: nnopt-opt %s -p 'nn-merge-layers{check=true}' --elide-constants | %without_constants | filecheck %s
+// RUN: nnopt-opt %s -p 'nn-merge-layers{fast-math=true check=true}' --elide-constants | %without_constants | filecheck %s
 
 // CHECK-LABEL: @two_products(
 // CHECK-NEXT: nn.einsum %x, {{.*}} {equation = "mk,ka->ma"}

@@ -78,8 +78,10 @@ func.func @powers_of_halves(%x: tensor<5xf16>) -> (tensor<5xf16>, tensor<5xf16>)
   return %1, %4 : tensor<5xf16>, tensor<5xf16>
 }
 
+// The square may overflow, so only fast_math cancels the two.
 // CHECK-LABEL: @root_of_square(
-// CHECK-NEXT: nn.abs %x
+// CHECK-NEXT: nn.square %x
+// CHECK-NEXT: nn.sqrt
 // CHECK-NEXT: return
 func.func @root_of_square(%x: tensor<5xf32>) -> tensor<5xf32> {
   %0 = nn.mul %x, %x : tensor<5xf32>
