@@ -112,7 +112,9 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
     operator, operands = op.operator, op.operands
     if operator.is_users and operator.is_composite:
         arguments = [nn.Placeholder(nn.type_of(operand)) for operand in operands]
-        block, _ = nn.build_block(arguments, [operator.expand(*arguments)])  # type: ignore[list-item]
+        arrays = map(nn.constant_of, operands)  # a filter is known by its weights, so the body must see those
+        known = [argument if array is None else nn.constant(array) for argument, array in zip(arguments, arrays)]
+        block, _ = nn.build_block(arguments, [operator.expand(*known)])  # type: ignore[list-item]
         inside = Sensitivity(block)
         return [operand for operand, argument in zip(operands, block.args) if argument in inside]
     match operator:

@@ -332,12 +332,22 @@ def analyse(module, arrays, *, winograd):
     return results, analysis.is_finite and all(np.isfinite(array.astype(F64)).all() for array in arrays)
 
 
-def _may_round(result):
-    """Whether it is a quotient by a constant, a batch norm or a product, and nothing but an output."""
-    operator = nn.operator_of(result)
-    is_scaled = operator is nn.div and nn.constant_of(result.op.operands[1]) is not None
-    is_last = all(not isinstance(use.operation, nn.Op) for use in result.uses)
-    return is_last and (is_scaled or isinstance(operator, nn.BatchNorm | nn.MatMul | nn.Conv))
+def _last_step(op, values, sizes):
+    """An op, or the last one in its body if it is a user's own, as an expression. Also the arrays of its operands."""
+    leaves = {nn.Placeholder(Type(values[x].value.shape, values[x].value.dtype)): values[x].value for x in op.operands}
+    operands = [
+        leaf if nn.constant_of(x) is None else nn.constant(leaves[leaf]) for x, leaf in zip(op.operands, leaves)
+    ]
+    last = nn.Apply(op.operator.bound(sizes), operands)
+    while last.operator.is_users:
+        last = last.operator.expand(*last.operands)
+    return last, [nn.evaluate_expression(x, leaves) for x in last.operands]
+
+
+def _may_round(last):
+    """Whether it is a quotient by a constant, a batch norm or a product."""
+    is_scaled = last.operator is nn.div and last.operands[1].array is not None
+    return is_scaled or isinstance(last.operator, nn.BatchNorm | nn.MatMul | nn.Conv)
 
 
 def as_written(module, arrays):
@@ -349,9 +359,11 @@ def as_written(module, arrays):
         ball = Ball.exact(values[result].value)
         if nn.operator_of(result) in LIBRARY:
             return _rounded(ball.value, 0, ball.size, LIBRARY_ULPS)
-        if _may_round(result):
-            return analysis.operator(result.op.operator, [Ball.exact(values[x].value) for x in result.op.operands])
-        return ball
+        is_last = not any(isinstance(use.operation, nn.Op) for use in result.uses)
+        if not is_last or not isinstance(result.owner, nn.Op) or result.op.regions:
+            return ball
+        last, operands = _last_step(result.op, values, analysis.sizes)
+        return analysis.operator(last.operator, list(map(Ball.exact, operands))) if _may_round(last) else ball
 
     with np.errstate(all="ignore"):
         values = analysis.values(function.body.block, [Ball.exact(array) for array in arrays])

@@ -42,6 +42,7 @@ SENSITIVE = {
     "the root of a clipped value": lambda x: nn.sqrt(nn.relu(x)),
     "the logarithm of a length": lambda x: nn.log(squares(x) + 1e-9),
     "a divisor that is kept only just above 0": lambda x: 1 / (nn.absolute(x) + 1e-6),
+    "the data of a difference": lambda x: nn.matmul(x * 3, np.float32([1, -2, 1])),
     "a step in a loop, one step later": lambda x: looped(x, nn.floor),
     "a step after a loop": lambda x: nn.floor(looped(x, nn.neg)),
 }
@@ -50,6 +51,7 @@ INSENSITIVE = {
     "a dividend": lambda x: x / tensor(3),
     "a whole power": lambda x: x**3,
     "behind a product": lambda x: nn.floor(nn.matmul(x, x)),
+    "behind an exact sum": lambda x: nn.floor(nn.matmul(x, np.float32([1, 2, 1]))),
     "behind a norm": lambda x: nn.floor(nn.layer_norm(x, [1], 1e-5)),
     "a length": lambda x: nn.sqrt(x * x + x**2),
     "division by a length": lambda x: x / nn.maximum(nn.sqrt(squares(x)), 1e-12),
