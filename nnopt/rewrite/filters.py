@@ -54,7 +54,7 @@ class Filter:
 
     @cached_property
     def subtracts(self) -> bool:
-        """Whether some output was plainly written to take a difference, which magnifies any rounding of the data."""
+        """Whether some output was plainly written to cancel a common level, which magnifies any rounding of it."""
         outputs = [axis for axis in range(self.weights.ndim) if axis not in self.summed]
         longest = max(outputs, key=self.weights.shape.__getitem__, default=None)
         step = max(math.ceil(self.weights.size / SAMPLE_SIZE), 1)
@@ -79,17 +79,17 @@ def _judge(weights: Array, summed: tuple[int, ...]) -> Verdict:
         axes, kept = list(range(w.ndim)), [axis for axis in range(w.ndim) if axis not in summed]
         total = w.sum(summed, np.float64)
         length = np.sqrt(np.einsum(w, axes, w, axes, kept))
-        used, rounds, negative_rounds = count(is_used), count(is_round), count(is_round & (w < 0))
         sums_to_zero = (np.abs(total) <= 2 * limits.eps * length) & np.isfinite(length)
 
+    used, rounds = count(is_used), count(is_round)
     all_short = count(is_short) == used
     too_round = np.where(
         all_short,
         (used < FEWEST_SHORT_WEIGHTS) | (rounds >= ROUND_SHARE_OF_SHORT * used),
         rounds >= 2 + np.floor(ROUND_SHARE_OF_LONG * used),
     )
-    has_both_signs = (negative_rounds > 0) & (negative_rounds < rounds)
-    subtracts = np.where(all_short, has_both_signs & (rounds == used), sums_to_zero | (has_both_signs & too_round))
+    rounds_cancel = (rounds > 0) & (w.sum(summed, np.float64, where=is_round) == 0)
+    subtracts = np.where(all_short, rounds_cancel & (rounds == used), sums_to_zero | (rounds_cancel & too_round))
     return Verdict(bool(((used > 0) & (too_round | sums_to_zero)).any()), bool(subtracts.any()))
 
 

@@ -29,7 +29,7 @@ def verdict(rows, dtype=np.float32):
         [0.5**0.5, -(0.5**0.5)],
         [1, -1, 0.37, -0.11],
         [1, -1] * 200,
-        [0] * 500 + [1, -2],
+        [0] * 500 + [1, -2, 1],
     ],
 )
 def test_a_difference_is_found_among_trained_outputs(row, dtype):
@@ -38,7 +38,9 @@ def test_a_difference_is_found_among_trained_outputs(row, dtype):
     assert verdict(rows, dtype) == (True, True)
 
 
-@pytest.mark.parametrize("row", [[0, 1, 0], [86400, 3600, 60, 1], np.array([77, 150, 29]) / 256, [0.25] * 300])
+@pytest.mark.parametrize(
+    "row", [[0, 1, 0], [1, -0.5], [86400, 3600, 60, 1], np.array([77, 150, 29]) / 256, [0.25] * 300]
+)
 def test_an_exact_sum_is_no_difference(row):
     assert verdict(row) == (True, False)
 
