@@ -18,7 +18,7 @@ LISTING = re.compile(r"(<!-- (\w+): (\w+) -->\n```\w+\n).*?(```)", re.DOTALL)
 
 def listings() -> dict[str, str]:
     x = nn.Placeholder(Type((2, 7), np.dtype(np.float32)))
-    weights, bias = np.arange(7 * 16, dtype=np.float32).reshape(7, 16), np.full(16, 0.5, np.float32)
+    weights, bias = np.random.default_rng(0).random((7, 16), np.float32), np.full(16, 0.5, np.float32)
     module = nn.build_module([("x", x)], [("y", nn.maximum(nn.matmul(x, weights) / 4 + bias, 0))])
     texts = [format_module(module, elide=True)]
     program = compile_module(
