@@ -302,21 +302,20 @@ def build(options: Namespace, subject: Subject) -> int:
 
 def cache(options: Namespace) -> int:
     from nnopt.runtime import cache as store
+    from nnopt.runtime.stored.folder import folder, limit
 
     freed = store.clear() if options.clear else 0
     entries = store.entries()
     total = sum(entry.nbytes for entry in entries)
     if options.json:
-        print_json(
-            {"folder": store.folder(), "limit": store.limit(), "nbytes": total, "freed": freed, "entries": entries}
-        )
+        print_json({"folder": folder(), "limit": limit(), "nbytes": total, "freed": freed, "entries": entries})
     elif options.clear:
-        say(f"freed {size(freed)} in {store.folder()}")
+        say(f"freed {size(freed)} in {folder()}")
     else:
         if entries:
             used = [time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used)) for entry in entries]
             rows = [[e.name, size(e.nbytes), when, ", ".join(e.inputs)] for e, when in zip(entries, used)]
             print_table(["~model", ">size", "last used", "~inputs"], rows)
             say()
-        say(f"{size(total)} of at most {size(store.limit())} in {store.folder()}")
+        say(f"{size(total)} of at most {size(limit())} in {folder()}")
     return OK

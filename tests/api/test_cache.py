@@ -17,6 +17,7 @@ from nnopt.dialects import nn
 from nnopt.pipeline import recipe
 from nnopt.rewrite import rule, variables
 from nnopt.runtime import cache as store
+from nnopt.runtime.stored.folder import LIMIT_VARIABLE
 from nnopt.sources.snapshot import take_snapshot
 
 
@@ -142,6 +143,7 @@ DAMAGE = {
 def test_a_damaged_entry_costs_one_compile(layer, damage, compiles):
     nnopt.compile(layer.proto, cache=True)
     (entry,) = store.entries()
+    entry.path.chmod(0o600)
     entry.path.write_bytes(DAMAGE[damage](entry.path.read_bytes()))
     assert len(store.entries()) == 1
     for _ in range(2):
@@ -153,6 +155,7 @@ def test_an_entry_under_another_name_is_ignored(layer, other_layer):
     nnopt.compile(layer.proto, cache=True), nnopt.compile(other_layer.proto, cache=True)
     a, b = (entry.path for entry in store.entries())
     contents = a.read_bytes(), b.read_bytes()
+    a.chmod(0o600), b.chmod(0o600)
     b.write_bytes(contents[0]), a.write_bytes(contents[1])
     layer.check(nnopt.compile(layer.proto, cache=True))
 
@@ -214,7 +217,7 @@ def test_the_least_recently_used_go_first(onnx_model, tmp_path, monkeypatch):
             os.utime(entry.path, (0, entry.last_used - 10))
         return nnopt.compile(tmp_path / name), w
 
-    monkeypatch.setenv(store.LIMIT_VARIABLE, "1")
+    monkeypatch.setenv(LIMIT_VARIABLE, "1")
     use("a"), use("b")
     model, w = use("a")
     use("c"), use("d", size=300_000)
