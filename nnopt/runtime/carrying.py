@@ -1,18 +1,46 @@
-"""Which outputs a stream carries to which inputs, and what those inputs hold before the first step."""
+"""Which outputs a stream carries to which inputs."""
 
-from collections.abc import Mapping, Sequence
-from math import prod
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
-from nnopt.core.system.machine import require_memory
 
 PAST, PRESENT = "past_key_values", "present"
+
+
+@dataclass(frozen=True)
+class Links:
+    """How one stream joins the ports of its model."""
+
+    pairs: Mapping[str, str]
+    """For each carried input, the output that gives its next value."""
+    receivers: Mapping[str, list[str]]
+    """For each carried output, the inputs that get it."""
+    untouched: frozenset[str]
+    """The inputs that are held though no output continues them, such as an encoder's keys."""
+    batched: frozenset[str]
+    """The carried inputs whose first axis is open, and is also the first axis of an input that is not carried."""
+
+    @staticmethod
+    def of(signature: Signature, carry: Mapping[str, str] | None) -> Links:
+        pairs = checked_pairs(signature, usual_pairs(signature) if carry is None else carry)
+        receivers: dict[str, list[str]] = {}
+        for name, output in pairs.items():
+            receivers.setdefault(output, []).append(name)
+        others = [port for port in signature.inputs if port.name not in pairs]
+        untouched = [port.name for port in others if carry is None and port.name.startswith(PAST)]
+        batches = {port.shape[:1] for port in others if not dims.is_static(port.shape[:1])}
+        batched = [port.name for port in signature.inputs if port.name in pairs and port.shape[:1] in batches]
+        return Links(pairs, receivers, frozenset(untouched), frozenset(batched))
+
+    @property
+    def held(self) -> list[str]:
+        """The inputs whose values the stream holds."""
+        return [*self.pairs, *self.untouched]
 
 
 def usual_pairs(signature: Signature) -> dict[str, str]:
@@ -47,33 +75,3 @@ def growing_axes(signature: Signature, carry: Mapping[str, str]) -> dict[str, in
         (signature.inputs[each.input].name, signature.outputs[each.output].name, each) for each in signature.growths
     ]
     return {past: growth.axis for past, present, growth in ends if carry.get(past) == present}
-
-
-def batch_axis(port: Port, growing: int | None) -> int | None:
-    """The axis that is taken for the batch: the first open one that does not grow, or 0 if the rank is unknown."""
-    return next((axis for axis, _ in port.open_axes if axis != growing), None if port.ranked else 0)
-
-
-def first_values(signature: Signature, carry: Mapping[str, str], given: Mapping[str, Array]) -> dict[str, Array]:
-    """Zeros for the carried inputs that are not given, of the sizes that the given ones and the outputs imply."""
-    known = [(port, given[port.name].shape) for port in signature.inputs if port.name in given]
-    open_sizes = [
-        (axis, name, shape[axis]) for port, shape in known for axis, name in port.open_axes if axis < len(shape)
-    ]
-    sizes = {name: size for _, name, size in open_sizes[::-1] if name is not None}
-    batch = next((size for axis, _, size in open_sizes if axis == 0), 1)
-    axes, outputs = growing_axes(signature, carry), {port.name: port for port in signature.outputs}
-
-    def shape_of(port: Port) -> Sequence[int]:
-        if not port.ranked:
-            raise Error(f"the file gives no shape for '{port.name}', so give its first value to reset")
-        shape, growing = [], axes.get(port.name)
-        for axis, dim in enumerate(port.shape):
-            told = (dims.substitute(each, sizes) for each in (dim, *outputs[carry[port.name]].shape[axis : axis + 1]))
-            otherwise = batch if axis == batch_axis(port, growing) else 0
-            shape.append(0 if axis == growing else next((size for size in told if isinstance(size, int)), otherwise))
-        require_memory(prod(shape) * port.dtype.itemsize, f"the first value of '{port.name}'")
-        return shape
-
-    missing = [port for port in signature.inputs if port.name in carry and port.name not in given]
-    return {port.name: np.zeros(shape_of(port), port.dtype) for port in missing}

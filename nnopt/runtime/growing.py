@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from itertools import accumulate, chain
 from math import prod
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.growth import Growth, Room
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import require_memory
+from nnopt.runtime.carrying import growing_axes
 from nnopt.runtime.executable import Call, Executable, Placed
 from nnopt.runtime.memory import address_of, allocate, release, start_of
 
@@ -26,7 +28,7 @@ class Growing:
     """A group of tensors that grow together, such as a decoder's keys and values.
 
     Each lies at the start of a buffer that has `capacity` positions along its growing axis, of which `length` are in
-    use.
+    use. A group never changes its length: a step makes another group of the same buffers.
     """
 
     def __init__(self, like: Mapping[str, Array], axes: Mapping[str, int], capacity: int) -> None:
@@ -36,7 +38,7 @@ class Growing:
         sizes = [prod(shape) * x.itemsize for shape, x in zip(shapes, like.values())]
         *starts, total = accumulate((dims.round_up(size, ALIGNMENT) for size in sizes), initial=0)
         require_memory(total, "the state of this stream")
-        self._region, self._starts = allocate(total), starts
+        self._region, self._starts = allocate(total), dict(zip(like, starts))
         self.buffers = {
             name: self._region[start : start + size].view(x.dtype).reshape(shape)
             for (name, x), start, size, shape in zip(like.items(), starts, sizes, shapes)
@@ -53,22 +55,22 @@ class Growing:
         theirs = (start_of(tensor, self.axes[name], 0).shape for name, tensor in tensors.items())
         return self.capacity >= length and list(ours) == list(theirs)
 
+    def with_length(self, length: int) -> Growing:
+        """The same buffers, with so many positions in use."""
+        other = copy(self)
+        other.length = length
+        return other
+
     def fill(self, tensors: Mapping[str, Array]) -> Growing:
-        for name, tensor in tensors.items():
-            self.length = tensor.shape[self.axes[name]]
-            start_of(self.buffers[name], self.axes[name], self.length)[...] = tensor
-        return self
+        """Copies the tensors into the buffers, which nothing may be using, and gives the group that holds them."""
+        filled = self.with_length(next(tensor.shape[self.axes[name]] for name, tensor in tensors.items()))
+        for name, place in filled.tensors.items():
+            place[...] = tensors[name]
+        return filled
 
-    def move_to(self, larger: Growing) -> None:
-        """Take the buffers of an empty group, and give the old memory back on the way, so that none is held twice.
-
-        If this is interrupted, every tensor is still whole, and the capacity of 0 has the next step move them again.
-        """
-        self.capacity = 0
-        for (name, tensor), start in zip(self.tensors.items(), self._starts):
-            self.buffers[name] = larger.fill({name: tensor}).buffers[name]
-            release(self._region[:start])
-        vars(self).update(vars(larger))
+    def release_before(self, name: str) -> None:
+        """Gives back the memory of the buffers before this one, which nothing may use again."""
+        release(self._region[: self._starts[name]])
 
 
 class _Places(NamedTuple):
@@ -98,6 +100,13 @@ class Wiring:
 
     def __init__(self, version: Executable, carry: Mapping[str, str]) -> None:
         self.version, signature = version, version.signature
+        self.growing_axes = growing_axes(signature, carry)
+        """The inputs that this version continues, in place or not, each with its axis."""
+        known = set(signature.symbols)
+        self.with_computed_rows = {
+            position for position in signature.late if dims.symbols_of(*signature.outputs[position].shape[:1]) - known
+        }
+        """The positions of the outputs for which only running tells the size of the first axis."""
         self.rooms: dict[Names, Room] = {}
         """The rooms in which the stream carries every tensor. Only those grow in place."""
         self._places: dict[Names, _Places] = {}

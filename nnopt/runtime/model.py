@@ -162,6 +162,11 @@ class Model:
                     self._expected = tuple((port.name, port.dtype) for port in self._declared.inputs)
             return self._declared
 
+    def _compiled_signature(self) -> Signature | None:
+        """The declared signature if it is that of a version, and None if it is only what the file says."""
+        declared = self._start()
+        return declared if any(version.signature is declared for version in self._versions) else None
+
     def _variant(self, feeds: Mapping[str, object]) -> "Model | None":
         """The model that serves these feeds in the place of this one, or None if this one does.
 
@@ -217,6 +222,7 @@ class Model:
         return call
 
     def _find(self, arrays: list[Array], in_every_branch: bool) -> Call | None:
+        """The call of a loaded version that admits these inputs, if there is one."""
         for version in self._versions:
             if (call := version.plan(arrays)) and (not in_every_branch or version.signature.admits(arrays)):
                 return call
@@ -224,6 +230,7 @@ class Model:
 
     @apart_from_caller()
     def _compile(self, arrays: list[Array]) -> Call:
+        """The call of a version that admits these inputs in every branch, which is compiled if need be."""
         for port, array in zip(self.inputs, arrays):
             port.check_shape(array.shape)
         request = _summary(arrays)

@@ -4,254 +4,154 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.shapes import dims
 from nnopt.core.shapes.ports import Port
-from nnopt.runtime import carrying
-from nnopt.runtime.executable import Call
-from nnopt.runtime.growing import Growing, Names, Wiring
-from nnopt.runtime.memory import start_of
-from nnopt.schedule.memory import capacity_for
+from nnopt.core.system.calls import at_fork
+from nnopt.runtime import carrying, roles
+from nnopt.runtime.state import State
+from nnopt.runtime.stepping import Stepper, Versions
 
-if TYPE_CHECKING:
-    from nnopt.runtime.model import Model
+T = TypeVar("T")
 
 
 class Stream:
     """The state of one text, recording or conversation, made by `Model.stream`.
 
-    What grows in place is held in `Growing` groups, and any other carried input as the array that a step gave. A step
-    only writes past the end of what the stream holds, so one that fails changes nothing. Streams of one model are
-    independent, and may run on different threads.
+    All that it holds is one `State`, and each operation takes effect by replacing that in a single assignment. So an
+    error, a signal or a fork finds the operation either whole or undone. Streams of one model are independent, and may
+    run on different threads.
     """
 
-    def __init__(self, model: Model, carry: Mapping[str, str] | None) -> None:
-        self._model, self._lock, signature = model, threading.Lock(), model._start()
-        self._ports = {port.name: port for port in signature.inputs}
-        self._carry = carrying.checked_pairs(signature, carrying.usual_pairs(signature) if carry is None else carry)
-        pasts = {name for name in self._ports if name.startswith(carrying.PAST)} if carry is None else set()
-        self._untouched = pasts - self._carry.keys()
-        """The inputs that no output continues, such as an encoder's keys."""
-        self._receivers: dict[str, list[str]] = {}
-        for name, output in self._carry.items():
-            self._receivers.setdefault(output, []).append(name)
-        self._axes = carrying.growing_axes(signature, self._carry)
-        self._groups: dict[Names, Growing] = {}
-        self._spare: dict[Names, Growing] = {}
-        """Groups that are no longer in use, whose buffers may serve again."""
-        self.reset()
+    def __init__(self, model: Versions, carry: Mapping[str, str] | None) -> None:
+        self._model, self._links = model, carrying.Links.of(model._start(), carry)
+        self._begin(State(carrying.growing_axes(model._start(), self._links.pairs)))
+
+    def _begin(self, state: State) -> None:
+        self._state, self._stepper = state, Stepper(self._model, self._links)
+        self._make_locks()
+        _streams.add(self)
+
+    def _make_locks(self) -> None:
+        """Other threads wait for the first. A signal's handler gets past it, and finds the second taken."""
+        self._lock, self._busy = threading.RLock(), threading.Lock()
 
     @property
     def inputs(self) -> tuple[Port, ...]:
         """The inputs that `run` needs."""
-        return tuple(port for port in self._model.inputs if port.name not in (*self._carry, *self._untouched))
+        return tuple(port for port in self._model._start().inputs if port.name not in self._links.held)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
         """The outputs that `run` gives."""
-        return tuple(port for port in self._model.outputs if port.name not in self._receivers)
+        return tuple(port for port in self._model._start().wrapped_outputs if port.name not in self._links.receivers)
 
     @property
     def length(self) -> int:
         """How many positions the tensors that grow hold."""
-        return max(self._lengths(), default=0)
+        return self._state.length
 
     @property
     def state(self) -> dict[str, Array]:
         """Copies of the carried inputs, as `reset` takes them."""
-        with self._lock:
-            return {name: tensor.copy() for name, tensor in self._tensors().items()}
+        return self._reading(lambda state: {name: tensor.copy() for name, tensor in state.tensors.items()})
+
+    def __copy__(self) -> Stream:
+        """An independent stream of the same model, which goes on from the same state."""
+        other = object.__new__(type(self))
+        other._model, other._links = self._model, self._links
+        other._begin(self._reading(State.copied))
+        return other
+
+    def __deepcopy__(self, memo: object) -> Stream:
+        return self.__copy__()
 
     def reset(self, state: Mapping[str, object] | None = None) -> None:
-        """Start again. A carried input that `state` does not give starts empty if it grows, and otherwise as zeros."""
-        given = {}
+        """Start again. A carried input that `state` does not give is empty if its size changes, or else zeros."""
+        ports, given = {port.name: port for port in self._model._start().inputs}, {}
         for name, value in _mapping({} if state is None else state).items():
-            if name not in (known := [*self._carry, *self._untouched]):
-                raise Error(f"the stream does not carry {name!r}{suggestion(str(name), known)}")
-            given[name] = self._ports[name].accept(value).copy()
-            self._ports[name].check_shape(given[name].shape)
-        with self._lock:
-            self._spare, self._groups = {**self._spare, **self._groups}, {}
-            self._arrays: dict[str, Array] = given
-            self._wiring: Wiring | None = None
-            """The wiring of the last step, which is kept for as long as the groups fit it."""
-            self._rewritten: set[str] = set()
-            """The inputs that a step has replaced whole, so that `truncate` cannot bring their earlier values back."""
-            self._common: Array | None = None
-            """For each two rows of the batch, how many first positions are equal, which `select` need not copy.
-
-            It is -1 if they may differ even in the tensors that do not grow.
-            """
+            if name not in self._links.held:
+                raise Error(f"the stream does not carry {name!r}{suggestion(str(name), self._links.held)}")
+            given[name] = ports[name].accept(value).copy()
+            ports[name].check_shape(given[name].shape)
+        self._changing(self._reset, given)
 
     def run(self, feeds: Mapping[str, object]) -> list[Any]:
         """One step. It takes the inputs that are not carried, and gives the outputs that are not."""
-        if carried := self._carry.keys() & _mapping(feeds).keys():
+        if carried := self._links.pairs.keys() & _mapping(feeds).keys():
             raise Error(f"the stream carries the input '{min(carried)}'; give its first value to reset")
-        with self._lock:
-            arrays, is_first = self._arrays, self._wiring is None and not self._groups
-            try:
-                return self._run(feeds)
-            except BaseException:
-                if is_first:  # the first values were made to fit this call, and may not fit the next
-                    self._arrays, self._groups, self._wiring = arrays, {}, None
-                raise
+        return self._changing(self._run, feeds)
 
     def truncate(self, length: int) -> None:
         """Go back to when the stream held so many positions."""
+        self._changing(lambda: self._keep(self._settled().truncated(length)))
+
+    def select(self, rows: Sequence[int], axis: int | Mapping[str, int] | None = None) -> None:
+        """Keep these rows of the batch, in this order. A row may be taken several times.
+
+        Where the model does not tell which axis is the batch, `axis` must: for all carried inputs, or for each by name.
+        """
+        self._changing(self._select, rows, axis)
+
+    def _changing(self, change: Callable[..., T], *arguments: object) -> T:
         with self._lock:
-            if self._rewritten:
-                raise Error(f"the stream cannot go back, since each step replaces '{min(self._rewritten)}'; use reset")
-            if not isinstance(length, int | np.integer) or not 0 <= length <= self.length:
-                raise Error(f"the length must be an integer from 0 to {self.length}; got {length!r}")
-            if len(self._lengths()) > 1:
-                raise Error("the stream cannot go back, since its tensors have grown to different lengths")
-            for group in self._groups.values():
-                group.length = int(length)
-            for name in self._axes.keys() & self._arrays.keys():
-                self._arrays[name] = np.ascontiguousarray(start_of(self._arrays[name], self._axes[name], length))
-            self._common = None if self._common is None else np.minimum(self._common, length)
+            if self._busy.locked():
+                raise Error("the stream cannot be changed from inside one of its own operations")
+            with self._busy:
+                return change(*arguments)
 
-    def select(self, rows: Sequence[int]) -> None:
-        """Keep these rows of the batch, in this order. A row may be taken several times."""
-        with self._lock:
-            tensors = self._tensors()
-            found = {name: carrying.batch_axis(self._ports[name], self._axes.get(name)) for name in tensors}
-            axes = {name: axis for name, axis in found.items() if axis is not None}
-            if len(counts := {tensors[name].shape[axis] for name, axis in axes.items()}) != 1:
-                raise Error(f"the stream's tensors have {sorted(counts)} rows" if counts else "the stream has no batch")
-            chosen = _checked_rows(rows, count := counts.pop())
-            common = np.full((count, count), -1) if self._common is None else self._common.copy()
-            np.fill_diagonal(common, self.length)
-            if len(chosen) == count:
-                for name, axis in axes.items():
-                    shared = np.full_like(common, -1) if name in self._rewritten else common
-                    _move_rows(tensors[name], axis, self._axes.get(name), chosen, shared)
-            else:
-                self._arrays = {
-                    name: x.take(chosen, axes[name]) if name in axes else x.copy() for name, x in tensors.items()
-                }
-                self._groups, self._spare, self._wiring = {}, {}, None
-            self._common = common[np.ix_(chosen, chosen)]
+    def _reading(self, read: Callable[[State], T]) -> T:
+        """A signal's handler may read the state from inside an operation, since it is whole at every moment."""
+        with self._lock, nullcontext() if self._busy.locked() else self._busy:
+            return read(self._settled())
 
-    def _tensors(self) -> dict[str, Array]:
-        return {**self._arrays, **{name: x for group in self._groups.values() for name, x in group.tensors.items()}}
+    def _keep(self, state: State) -> None:
+        self._state = state
 
-    def _lengths(self) -> set[int]:
-        others = (array.shape[self._axes[name]] for name, array in self._arrays.items() if name in self._axes)
-        return {*(group.length for group in self._groups.values()), *others}
+    def _settled(self) -> State:
+        """The state, once the writes of the last `select` are done."""
+        if self._state.writes:
+            self._keep(self._state.written())
+        return self._state
+
+    def _reset(self, given: dict[str, Array]) -> None:
+        old = self._state
+        self._keep(State(old.growing_axes, given, compiled=old.compiled))
+        self._stepper.spare.update(old.groups)
 
     def _run(self, feeds: Mapping[str, object]) -> list[Any]:
-        """Run a step in place, on the version and the buffers of the last step if they admit it.
+        state, results, unused = self._stepper.step(self._settled(), feeds, self._keep)
+        self._keep(state)
+        self._stepper.spare.update(unused)
+        return results
 
-        That fails if the step breaks the guard of a branch, or keeps only a part of what the buffers hold. It is then
-        run again, on a version that admits it in every branch, and into other buffers.
-        """
-        call, arrays = self._plan(feeds) or self._rewire(feeds, in_every_branch=False)
-        with suppress(Error):  # it may meet the guard of a branch, or keep only a part of what is in place
-            return self._advance(call, arrays, self._groups)
-        call, arrays = self._rewire(feeds, in_every_branch=True)
-        assert self._wiring is not None
-        needs = {names: dims.evaluate(room.bound, call.sizes) for names, room in self._wiring.rooms.items()}
-        others = {names: self._empty(self._groups[names].tensors, length) for names, length in needs.items()}
-        return self._advance(self._wiring.plan(arrays, self._groups, others) or call, arrays, others)
+    def _select(self, rows: Sequence[int], axis: int | Mapping[str, int] | None) -> None:
+        state = self._settled()
+        tensors = state.tensors
+        axes = self._batch_axes(state) if axis is None else _checked_axes(axis, state)
+        if len(counts := {tensors[name].shape[axis] for name, axis in axes.items()}) != 1:
+            raise Error(f"the stream's tensors have {sorted(counts)} rows" if counts else "the stream has no batch")
+        (count,) = counts
+        self._keep(state.selected(_checked_rows(rows, count), count, axes))
+        if not self._settled().groups:
+            self._stepper.spare.clear()  # they are for another number of rows
 
-    def _plan(self, feeds: Mapping[str, object]) -> tuple[Call, list[Array]] | None:
-        """The call and the inputs that do not grow in place, or None if the last step's version does not admit them.
-
-        Buffers that the step would outgrow are replaced by larger ones.
-        """
-        if (wiring := self._wiring) is None:
-            return None
-        given = {**self._arrays, **wiring.version.signature.interface.flattened(feeds)}
-        if given.keys() != {port.name for port, _ in wiring.inputs}:
-            return None
-        arrays = [port.accept(given[port.name]) for port, _ in wiring.inputs]
-        if (call := wiring.plan(arrays, self._groups, self._groups)) is None:
-            return None
-        sizes = call.sizes
-        for names, room in wiring.rooms.items():
-            if (needed := dims.evaluate(room.capacity, sizes)) > (group := self._groups[names]).capacity:
-                group.move_to(self._empty(group.tensors, needed))
-                return self._plan(feeds)
-        return call, arrays
-
-    def _empty(self, like: Mapping[str, Array], length: int) -> Growing:
-        """A group with room for `length` positions of tensors `like` these, in spare buffers if those will do."""
-        if (spare := self._spare.pop(tuple(like), None)) is not None and spare.has_room_for(like, length):
-            return spare
-        del spare  # so that its memory goes first
-        return Growing(like, self._axes, capacity_for(length))
-
-    def _rewire(self, feeds: Mapping[str, object], *, in_every_branch: bool) -> tuple[Call, list[Array]]:
-        """Find or compile the version for a step, and put the tensors into the groups that it wants."""
-        model = self._model._variant({**dict.fromkeys((*self._carry, *self._untouched)), **feeds}) or self._model
-        signature, tensors = model._start(), self._tensors()
-        if missing := self._untouched - tensors.keys() - feeds.keys():
-            raise Error(f"no output continues the input '{min(missing)}'; give its value to reset")
-        fed = {
-            port.name: port.accept(feeds[port.name])
-            for port in signature.inputs
-            if port.name in feeds and port.kind == "tensor"
-        }
-        tensors |= carrying.first_values(signature, self._carry, {**tensors, **fed})
-        arrays = signature.accept(feeds, {**tensors, **fed})
-        call = model._find(arrays, in_every_branch) or model._compile(arrays)
-        wiring = Wiring(call.executable, self._carry)
-        self._axes |= carrying.growing_axes(wiring.version.signature, self._carry)
-        groups = {}
-        for names, room in wiring.rooms.items():
-            own, needed = {name: tensors.pop(name) for name in names}, dims.evaluate(room.capacity, call.sizes)
-            length = max(needed, dims.evaluate(room.held, call.sizes))
-            groups[names] = self._groups.get(names) or self._empty(own, length).fill(own)
-        self._arrays = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
-        self._groups, self._wiring = groups, wiring
-        planned = self._plan(feeds)
-        assert planned is not None, "the version admits the step"
-        return planned
-
-    def _advance(self, call: Call, inputs: list[Array], groups: dict[Names, Growing]) -> list[Any]:
-        """Run the call, which writes into `groups`. Keep the carried outputs, and give the others."""
-        assert self._wiring is not None
-        wiring, signature = self._wiring, self._wiring.version.signature
-        outputs = call.run(inputs, computed=(sizes := call.sizes))
-        for names, room in wiring.rooms.items():
-            groups[names].length = dims.evaluate(room.grown, sizes)
-        if groups is not self._groups:
-            self._groups, self._spare, self._common = groups, self._groups, None
-        tensors: list[Any] = [None] * len(signature.outputs)
-        for position, array in zip(wiring.outputs, outputs):
-            tensors[position] = array
-            for number, name in enumerate(self._receivers.get(signature.outputs[position].name, ())):
-                self._replace(name, array.copy() if number else array, is_late=position in signature.late)
-        results = zip(signature.wrapped_outputs, signature.interface.wrapped(tensors))
-        return [result for port, result in results if port.name not in self._receivers]
-
-    def _replace(self, name: str, new: Array, *, is_late: bool) -> None:
-        """Carry an output that does not grow in place to the input `name`.
-
-        A merged decoder gives an encoder's keys in its first step, and later a tensor with no rows instead. That is
-        ignored, so that the keys stay.
-        """
-        old, batch = self._arrays[name], self._ports[name].shape[:1]
-        if new.shape[:1] == (0,) and old.shape[:1] != (0,) and self._is_batch(batch):
-            return
-        self._arrays[name] = new
-        if name not in self._axes and (old.size or not is_late):
-            self._rewritten.add(name)
-        if name not in self._rewritten:
-            self._common = None
-
-    def _is_batch(self, size: dims.Shape) -> bool:
-        """Whether this dimension is open, and is also the first one of an input that is not carried."""
-        others = (port for name, port in self._ports.items() if name not in self._carry)
-        return not dims.is_static(size) and any(port.shape[:1] == size for port in others)
+    def _batch_axes(self, state: State) -> dict[str, int]:
+        """The model's own signature may be only what the file declares, and the last step's then tells more."""
+        held = {*state.arrays, *(name for names in state.groups for name in names)}
+        axes = roles.batch_axes(self._model._start(), self._links, held)
+        if axes is None and state.compiled is not None:
+            axes = roles.batch_axes(state.compiled, self._links, held) or None
+        if axes is None:
+            raise Error("the model does not tell which axis is the batch; name it, as in select(rows, axis=0)")
+        return axes
 
 
 def _mapping(arrays: Any) -> Mapping[str, object]:
@@ -270,14 +170,26 @@ def _checked_rows(rows: Any, count: int) -> Array:
     return chosen
 
 
-def _move_rows(tensor: Array, axis: int, growing: int | None, sources: Array, common: Array) -> None:
-    """Overwrite each row of the batch with its source, but for the first positions that both have in `common`."""
+def _checked_axes(given: Any, state: State) -> dict[str, int]:
+    tensors = state.tensors
+    axes = dict(given) if isinstance(given, Mapping) else dict.fromkeys(tensors, given)
+    for name, axis in axes.items():
+        if name not in tensors:
+            raise Error(f"the stream holds no {name!r}{suggestion(str(name), tensors)}")
+        if not isinstance(axis, int | np.integer) or not 0 <= axis < tensors[name].ndim:
+            raise Error(f"'{name}' has {tensors[name].ndim} axes, so its batch cannot be axis {axis!r}")
+        if axis == state.growing_axes.get(name):
+            raise Error(f"'{name}' grows along axis {axis}, so that cannot be its batch")
+    return {name: int(axis) for name, axis in axes.items()}
 
-    def part(row: int, start: int) -> Array:
-        index = {axis: slice(row, row + 1), growing: slice(max(start, 0), None)}
-        return tensor[tuple(index.get(each, slice(None)) for each in range(tensor.ndim))]
 
-    moves = [(row, source, common[row, source]) for row, source in enumerate(sources) if row != source]
-    moves = [move for move in moves if growing is not None or move[2] < 0]
-    for (row, _, start), values in zip(moves, [part(source, start).copy() for _, source, start in moves]):
-        part(row, start)[...] = values
+_streams: WeakSet[Stream] = WeakSet()
+
+
+def _reset_locks() -> None:
+    """A thread that was in mid-step at the time of a fork does not exist in the child, and its step is undone there."""
+    for stream in _streams:
+        stream._make_locks()
+
+
+at_fork(after_in_child=_reset_locks)

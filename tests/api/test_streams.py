@@ -114,13 +114,13 @@ def test_a_step_does_not_write_the_positions_that_it_keeps(model):
     """The pages that they lie in are made read-only, so a write would kill the child."""
     twins = Twins(model, batch=1)
     twins.step(300)
-    (group,) = twins.stream._groups.values()
+    (group,) = twins.stream._state.groups.values()
     if (child := os.fork()) == 0:
         for buffer in group.buffers.values():
             start = -(-buffer.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
             assert libc.mprotect(ctypes.c_void_p(start), mmap.PAGESIZE, mmap.PROT_READ) == 0
         twins.stream.run(twins.feeds(1)[1])
-        os._exit(list(twins.stream._groups.values()) != [group])
+        os._exit([each.buffers is group.buffers for each in twins.stream._state.groups.values()] != [True])
     assert os.waitpid(child, 0)[1] == 0
 
 
@@ -186,7 +186,7 @@ def test_lowered_text_and_the_cache_keep_what_grows(stage, tmp_path):
         twins = Twins(nnopt.compile(path, trusted=True))
         twins.step(3)
         twins.step(1)
-        assert twins.stream._groups
+        assert twins.stream._state.groups
 
 
 def test_an_input_that_no_output_continues_is_carried_untouched():
@@ -259,4 +259,4 @@ def test_a_cache_of_float16_stays_in_place():
     twins.past = {name: past.astype(np.float16) for name, past in twins.past.items()}
     for count in 50, 1, 1:
         twins.step(count)
-    assert twins.stream._groups and not twins.stream._spare
+    assert twins.stream._state.groups and not twins.stream._stepper.spare
