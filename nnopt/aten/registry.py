@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
+from nnopt.aten.casts import converted
 from nnopt.aten.symbols import Symbols
 from nnopt.aten.tensors import dtype_of
 from nnopt.core import dtypes
@@ -107,11 +108,11 @@ def op(names: str, *, linear_in: int = 0, takes_complex: bool = False) -> Callab
 def as_tensor(x: Any, dtype: DType) -> Expr:
     """An expression of this dtype for a tensor, a number or an open dimension."""
     if isinstance(x, Expr):
-        return forms.cast(x, dtype)
+        return converted(x, dtype)
     if isinstance(x, Symbolic):
         return nn.dim_value(x, dtype)
     with np.errstate(all="ignore"):
-        return nn.constant(np.array(x).astype(dtype))
+        return nn.constant(np.array(x).astype(dtypes.working(dtype)).astype(dtype))
 
 
 def widened(x: Expr) -> Expr:

@@ -9,6 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
 from nnopt.aten.decompositions import decompositions
+from nnopt.aten.dispatcher import keeping_ops_whole
 from nnopt.aten.tensors import require_plain
 from nnopt.aten.walker import refuse_unknown_ops
 from nnopt.core.errors import Error
@@ -38,7 +39,8 @@ def backend(
         decompositions=decompositions().materialize(),
         keep_inference_input_mutations=False,
     )
-    return capture(graph, examples)
+    with keeping_ops_whole():
+        return capture(graph, examples)
 
 
 def _refuse_gradients(*captured: Any) -> None:

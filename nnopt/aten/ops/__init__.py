@@ -1,3 +1,17 @@
 """The ATen ops, by family. Importing this registers them all."""
 
-from nnopt.aten.ops import complexes, indexing, layers, movement, pointwise, reduction, resampling, sources  # noqa: F401
+from nnopt.aten.ops import (  # noqa: F401
+    complexes,
+    indexing,
+    interpolation,
+    layers,
+    movement,
+    noise,
+    pointwise,
+    reduction,
+    resampling,
+    searching,
+    sources,
+    special,
+    transformers,
+)

@@ -1,8 +1,10 @@
 """The ops that take complex numbers as well as real ones, and Fourier transforms."""
 
+import math
 from typing import Any
 
-from nnopt.aten.ops.pointwise import atan2, promoted
+from nnopt.aten.ops.pointwise import atan2, factor, promoted
+from nnopt.aten.ops.special import length, safe_scale
 from nnopt.aten.registry import Call, Complex, Ints, op
 from nnopt.core.dtypes import F64
 from nnopt.core.shapes import dims
@@ -24,14 +26,15 @@ def from_parts(call: Call, real: Expr, imaginary: Expr) -> Complex:
 
 @op("abs", takes_complex=True)
 def absolute(x: Expr | Complex) -> Expr:
-    if isinstance(x, Expr):
-        return abs(x)
-    return nn.sqrt(nn.square(forms.cast(x.real, F64)) + nn.square(forms.cast(x.imaginary, F64)))
+    return abs(x) if isinstance(x, Expr) else length(*x)
 
 
 @op("angle", takes_complex=True)
 def angle(call: Call, x: Expr | Complex) -> Expr:
-    return atan2(*promoted(call, 0, x) if isinstance(x, Expr) else x[::-1])
+    if isinstance(x, Complex):
+        return atan2(x.imaginary, x.real)
+    (x,) = promoted(call, x)
+    return nn.select(x < 0, math.pi, nn.select(nn.is_nan(x), x, 0))
 
 
 def _parts(call: Call, x: Any) -> list[Any]:
@@ -39,6 +42,10 @@ def _parts(call: Call, x: Any) -> list[Any]:
     if isinstance(x, complex):
         return promoted(call, x.real, x.imag)
     return promoted(call, *x) if isinstance(x, Complex) else promoted(call, x, None)
+
+
+def _second_parts(call: Call, x: Any) -> list[Any]:
+    return _parts(call, x) if isinstance(x, Complex | complex) else [factor(call, x), None]
 
 
 def _product(a: Expr, b: Expr | None, c: Expr, d: Expr | None) -> Expr | Complex:
@@ -50,16 +57,19 @@ def _product(a: Expr, b: Expr | None, c: Expr, d: Expr | None) -> Expr | Complex
 
 @op("mul.Tensor mul.Scalar", takes_complex=True)
 def multiply(call: Call, x: Any, y: Any) -> Expr | Complex:
-    return _product(*_parts(call, x), *_parts(call, y))
+    return _product(*_parts(call, x), *_second_parts(call, y))
 
 
 @op("div.Tensor div.Scalar true_divide.Tensor", takes_complex=True)
 def divide(call: Call, x: Any, y: Any) -> Expr | Complex:
-    (a, b), (c, d) = _parts(call, x), _parts(call, y)
+    (a, b), (c, d) = _parts(call, x), _second_parts(call, y)
     if d is None:
         return a / c if b is None else Complex(a / c, b / c)
     c, d = forms.cast(c, F64), forms.cast(d, F64)
-    return _product(forms.cast(a, F64), forms.optional(forms.cast, b, F64), c / (c * c + d * d), -d / (c * c + d * d))
+    scale = safe_scale(c, d)
+    c, d = c * scale, d * scale
+    square = c * c + d * d
+    return _product(forms.cast(a, F64), forms.optional(forms.cast, b, F64), c / square * scale, -d / square * scale)
 
 
 def _scaled(pairs: Expr, lengths: list[dims.Dim], normalization: int, is_inverse: bool) -> Expr:
@@ -90,6 +100,6 @@ def complex_to_complex(x: Complex, axes: Ints, normalization: int, forward: bool
 
 
 @op("_fft_c2r", takes_complex=True)
-def complex_to_real(call: Call, x: Complex, axes: Ints, normalization: int, length: dims.Dim) -> Expr:
-    y = dft(_along(x.pairs, axes[:-1], True), length, axes[-1], inverse=1, onesided=1)
+def complex_to_real(call: Call, x: Complex, axes: Ints, normalization: int, size: dims.Dim) -> Expr:
+    y = dft(_along(x.pairs, axes[:-1], True), size, axes[-1], inverse=1, onesided=1)
     return nn.reshaped(_scaled(y, [call.shape[axis] for axis in axes], normalization, True), call.shape)

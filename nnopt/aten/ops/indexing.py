@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nnopt.aten.registry import Call, as_tensor, op, widened, with_axis
+from nnopt.aten.tensors import example_of
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, I64, U8
 from nnopt.core.shapes.dims import Dim
@@ -161,19 +162,29 @@ def embedding_bag(
     includes_last: bool,
     padding: int,
 ) -> tuple[Expr]:
-    """The modes are sum, mean and max. The other results serve only gradients."""
+    """The modes are sum, mean and max. The other results serve only gradients.
+
+    The last bag runs to the end of the indices, even if an included last offset says less. Only eager mode's fast
+    kernel for sums stops at that offset, and a mean then still divides by the longer count.
+    """
     (count,), (bags, width) = indices.shape, call.shape
-    starts = nn.scatter(forms.full([count + 1], 0, I64), offsets, forms.full(offsets.shape, 1, I64), 0, "add")
+    if offsets.shape != (0,):
+        is_first_zero = nn.bit_or(nn.iota(offsets.shape[0]) > 0, nn.equal(offsets, 0))
+        call.node.computed.require(is_first_zero, "the first offset must be 0")
+    ones = forms.full(offsets.shape, 1, I64)
+    starts = nn.scatter(forms.full([count + 1], 0, I64), _from_start(offsets, count + 1), ones, 0, "add")
     bag = nn.sliced(nn.cumulative(starts, 0), 0, 0, count) - 1
-    bag = nn.select(
-        nn.equal(forms.cast(indices, I64), padding), nn.dim_value(bags, I64), bag
-    )  # a spare bag, dropped below
+    spare = nn.dim_value(bags, I64)  # This bag takes what does not count, and is dropped below.
+    counted = nn.select(nn.equal(forms.cast(indices, I64), padding), spare, nn.minimum(bag, bags - 1))
+    read = [call.traced(0)] if weights is None else [call.traced(0), call.traced(6)]
+    is_dense = all(example_of(each.stride(-1)) == 1 for each in read)
+    is_fast = mode != 2 and padding < 0 and table.dtype != dtypes.F64 and is_dense
     rows = widened(embedding(table, indices))
     rows = rows if weights is None else rows * forms.unsqueeze(widened(weights), 1)
     function = nn.maximum if mode == 2 else nn.add
     start = forms.full([bags + 1, width], nn.neutral(function, rows.dtype), rows.dtype)
     ones = forms.full([count, 1], 1, rows.dtype)
-    sizes = nn.scatter(forms.full([bags + 1, 1], 0, rows.dtype), bag, ones, 0, "add")
-    totals = nn.scatter(start, bag, rows, 0, function.name)
+    sizes = nn.scatter(forms.full([bags + 1, 1], 0, rows.dtype), counted, ones, 0, "add")
+    totals = nn.scatter(start, bag if is_fast else counted, rows, 0, function.name)
     totals = totals if mode == 0 else nn.select(sizes > 0, totals / sizes if mode == 1 else totals, 0)
     return (nn.sliced(totals, 0, 0, bags),)

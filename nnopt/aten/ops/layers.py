@@ -1,21 +1,16 @@
-"""Products, convolutions, norms and attention."""
+"""Products, convolutions, norms and softmax."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from nnopt.aten.registry import Call, Ints, as_tensor, axes_of, op, widened, with_axis
 from nnopt.core import dtypes
-from nnopt.core.dtypes import BOOL
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer import sizes
-from nnopt.onnx.importer.ops import convolution, forms, heads, transposed_convolution
+from nnopt.onnx.importer.ops import convolution, forms, transposed_convolution
 
 op("mm bmm matmul dot mv")(lambda a, b: a @ b)
 
@@ -59,13 +54,13 @@ def convolve(
     return convolution.conv(*operands, **window)
 
 
-def _affine(y: Expr, scale: Expr | None, bias: Expr | None, arrange: Callable[[Expr], Expr] = lambda x: x) -> Expr:
+def affine(y: Expr, scale: Expr | None, bias: Expr | None, arrange: Callable[[Expr], Expr] = lambda x: x) -> Expr:
     y = y if scale is None else y * arrange(forms.cast(scale, y.dtype))
     return y if bias is None else y + arrange(forms.cast(bias, y.dtype))
 
 
 def _by_channel(y: Expr, scale: Expr | None, bias: Expr | None) -> Expr:
-    return _affine(y, scale, bias, lambda vector: forms.along(vector, 1, y.rank))
+    return affine(y, scale, bias, lambda vector: forms.along(vector, 1, y.rank))
 
 
 def _moments(call: Call, x: Expr, over: Ints, epsilon: float) -> list[Expr]:
@@ -77,7 +72,7 @@ def _moments(call: Call, x: Expr, over: Ints, epsilon: float) -> list[Expr]:
 @op("native_layer_norm")
 def layer_norm(call: Call, x: Expr, shape: Ints, scale: Expr | None, bias: Expr | None, epsilon: float) -> list[Expr]:
     x, over = widened(x), range(x.rank - len(shape), x.rank)
-    return [_affine(nn.layer_norm(x, over, epsilon), scale, bias), *_moments(call, x, over, epsilon)]
+    return [affine(nn.layer_norm(x, over, epsilon), scale, bias), *_moments(call, x, over, epsilon)]
 
 
 @op("native_group_norm")
@@ -150,47 +145,3 @@ def _declare_softmax(name: str, function: Callable[[Expr, Ints], Expr]) -> None:
 
 _declare_softmax("_softmax", nn.softmax)
 _declare_softmax("_log_softmax", nn.log_softmax)
-
-
-@op("scaled_dot_product_attention")
-def attention(
-    q: Expr,
-    k: Expr,
-    v: Expr,
-    mask: Expr | None,
-    dropout: float,
-    is_causal: bool,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Expr:
-    """A row that is masked throughout gives zeros."""
-    if dropout:
-        raise Unsupported("attention with dropout is for training; call eval() on the model")
-    rank = max(q.rank, k.rank, v.rank)
-    q, k, v = (nn.reshaped(x, (1,) * (rank - x.rank) + x.shape) for x in (q, k, v))
-    bias = zero = nn.constant(0, q.dtype)
-    if mask is not None:
-        bias = nn.select(mask, zero, -np.inf) if mask.dtype == BOOL else forms.cast(mask, q.dtype)
-    if is_causal:
-        bias = nn.select(nn.iota(k.shape[-2]) <= forms.positions(q.shape[-2], 0, 2), bias, -np.inf)
-    if not isinstance(scale, float | int | None):
-        raise sizes.need_numbers(q.shape[-1])
-    scale = 1 / math.sqrt(sizes.number(q.shape[-1])) if scale is None else float(scale)
-    is_grouped = rank == 4 and 1 not in (q.shape[1], k.shape[1])
-    y = heads.attended(q, k, v, bias, scale) if is_grouped else nn.attention(q, k, v, bias, scale)
-    if mask is None or not bias.rank:
-        return y
-    return nn.select(nn.equal(nn.reduce_max(bias, [bias.rank - 1]), -np.inf), 0, y)
-
-
-@op("_scaled_dot_product_flash_attention_for_cpu")
-def flash_attention(
-    q: Expr,
-    k: Expr,
-    v: Expr,
-    dropout: float,
-    is_causal: bool,
-    attn_mask: Expr | None = None,
-    scale: float | None = None,
-) -> tuple[Expr]:
-    return (attention(q, k, v, attn_mask, dropout, is_causal, scale),)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from nnopt.aten.casts import converted
 from nnopt.aten.registry import Call, Complex, Ints, as_tensor, axes_of, op, with_axis
 from nnopt.aten.tensors import memory_order
 from nnopt.core.dtypes import I64
@@ -20,8 +21,9 @@ from nnopt.onnx.importer.ops import forms, movement, slicing
 
 moving = partial(op, linear_in=1)
 
-moving("alias clone detach lift_fresh_copy _to_copy")(lambda x: x)
-moving("prims.convert_element_type")(lambda x, dtype: x)
+moving("alias clone detach lift_fresh_copy")(lambda x: x)
+moving("_to_copy")(lambda call, x: as_tensor(x, call.dtype))
+moving("prims.convert_element_type")(lambda call, x, dtype: as_tensor(x, call.dtype))
 moving("permute")(lambda x, perm: nn.transposed(x, [axis % x.rank for axis in perm]))
 moving("t")(lambda x: nn.transposed(x, range(x.rank)[::-1]))
 
@@ -45,6 +47,7 @@ def expand(call: Call, x: Expr, shape: Any, implicit: bool = False) -> Expr:
 
 @op("copy", linear_in=2)
 def copy(call: Call, x: Expr, source: Expr, non_blocking: bool) -> Expr:
+    source = converted(source, x.dtype)
     return nn.stretched(nn.reshaped(source, source.shape[max(source.rank - x.rank, 0) :]), x)
 
 
@@ -117,7 +120,7 @@ def split(call: Call, x: Expr, lengths: Any, axis: int) -> list[Expr]:
 
 @op("slice_scatter", linear_in=2)
 def slice_scatter(call: Call, x: Expr, part: Expr, axis: int, start: Entry | None, end: Any, step: Entry) -> Expr:
-    axis, part = axis % x.rank, forms.cast(part, x.dtype)
+    axis, part = axis % x.rank, converted(part, x.dtype)
     first, stride = _run(call, x, axis, start, count := part.shape[axis], step)
     if stride > 1:
         return nn.scatter(x, nn.iota(count) * stride + first, part, axis)
@@ -128,7 +131,7 @@ def slice_scatter(call: Call, x: Expr, part: Expr, axis: int, start: Entry | Non
 @op("select_scatter", linear_in=2)
 def select_scatter(call: Call, x: Expr, part: Expr, axis: int, index: Entry) -> Expr:
     if isinstance(index, Expr):
-        return nn.scatter(x, index, forms.cast(part, x.dtype), axis % x.rank)
+        return nn.scatter(x, index, converted(part, x.dtype), axis % x.rank)
     return slice_scatter(call, x, forms.unsqueeze(part, axis % x.rank), axis, index, None, 1)
 
 
@@ -204,7 +207,7 @@ def diagonal(call: Call, x: Expr, offset: int, first: int, second: int) -> Expr:
 @op("diagonal_scatter", linear_in=2)
 def diagonal_scatter(x: Expr, part: Expr, offset: int, first: int, second: int) -> Expr:
     order, merged, index = _diagonal(x, offset, first, second, part.shape[-1])
-    written = nn.scatter(merged, index, forms.cast(part, x.dtype), x.rank - 2)
+    written = nn.scatter(merged, index, converted(part, x.dtype), x.rank - 2)
     return nn.transposed(nn.reshaped(written, [x.shape[axis] for axis in order]), nn.inverse(order))
 
 

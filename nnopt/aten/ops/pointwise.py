@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nnopt.aten.casts import converted
 from nnopt.aten.registry import Call, as_tensor, op, widened
 from nnopt.aten.tensors import dtype_of
 from nnopt.core import dtypes
@@ -21,9 +22,23 @@ def _both(name: str) -> str:
 
 
 def promoted(call: Call, *operands: Any) -> list[Any]:
-    """The operands, cast to the type that the result is computed in. Booleans add and multiply as bytes do."""
+    """The operands, cast to the result's type and then to the type that it is computed in.
+
+    So a Python number beside a 16-bit tensor is rounded to 16 bits. Booleans add and multiply as bytes do.
+    """
     dtype = U8 if call.dtype == BOOL else dtypes.working(call.dtype)
-    return [None if x is None else as_tensor(x, dtype) for x in operands]
+    return [None if x is None else converted(as_tensor(x, call.dtype), dtype) for x in operands]
+
+
+def _is_single(x: Any) -> bool:
+    return not isinstance(x, Expr) or x.type.size == 1
+
+
+def factor(call: Call, x: Any) -> Expr:
+    """The second operand of a product or a quotient. A single number there is not rounded to 16 bits."""
+    if dtypes.is_half(call.dtype) and _is_single(x):
+        return as_tensor(x, dtypes.F32)
+    return promoted(call, x)[0]
 
 
 def _declare(names: str, function: Callable[..., Expr]) -> None:
@@ -65,19 +80,16 @@ for _name, _rounding in {"floor": nn.floor, "ceil": nn.ceil, "round": nn.round_e
     _declare(_name, lambda x, rounding=_rounding: rounding(x) if dtypes.is_float(x.dtype) else x)
 for _names, _function in {
     "reciprocal": lambda x: 1 / x,
-    "log2": lambda x: nn.cast(nn.log(nn.cast(x, dtypes.F64)) / math.log(2), x.dtype),
-    "log10": lambda x: nn.cast(nn.log(nn.cast(x, dtypes.F64)) / math.log(10), x.dtype),
     "exp2": lambda x: 2**x,
-    "erfc": lambda x: nn.cast(1 - nn.erf(nn.cast(x, dtypes.F64)), x.dtype),
     "sign": _sign,
     "atan2": atan2,
     "maximum": nn.maximum,
     "minimum": nn.minimum,
     _both("fmod"): nn.rem,
     f"{_both('remainder')} remainder.Scalar_Tensor": forms.floor_mod,
-    "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar": nn.power,
+    "pow.Tensor_Tensor pow.Scalar": nn.power,
     "clamp clamp.Tensor hardtanh": _clamped,
-    "leaky_relu _prelu_kernel": nn.leaky_relu,
+    "_prelu_kernel": nn.leaky_relu,
     "hardswish": nn.hard_swish,
     "hardsigmoid": lambda x: nn.clamp(x + 3, 0, 6) / 6,
     "mish": activation.mish,
@@ -87,37 +99,72 @@ for _names, _function in {
     _declare(_names, _function)  # type: ignore[arg-type]
 
 
-def _scaled(x: Expr, alpha: Any) -> Expr:
-    return x if isinstance(alpha, int | float) and alpha == 1 else x * as_tensor(alpha, x.dtype)
+def _scaled(call: Call, x: Expr, alpha: Any) -> Expr:
+    return x if isinstance(alpha, int | float) and alpha == 1 else x * promoted(call, alpha)[0]
 
 
 @op(_both("add"), linear_in=2)
 def add(call: Call, a: Any, b: Any, alpha: Any = 1) -> Expr:
     a, b = promoted(call, a, b)
-    return a + _scaled(b, alpha)
+    return a + _scaled(call, b, alpha)
 
 
 @op(_both("sub"), linear_in=2)
 def sub(call: Call, a: Any, b: Any, alpha: Any = 1) -> Expr:
     a, b = promoted(call, a, b)
-    return a - _scaled(b, alpha)
+    return a - _scaled(call, b, alpha)
 
 
 @op("div.Tensor_mode div.Scalar_mode")
 def rounded_quotient(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
-    a, b = promoted(call, a, b)
+    """Unless the divisor is a single number, each step with 16-bit floats is rounded, as in eager mode."""
+    (a,), b = promoted(call, a), factor(call, b)
+    if dtypes.is_half(call.dtype) and not _is_single(b):
+        a, b = converted(a, call.dtype), converted(b, call.dtype)
     is_float = dtypes.is_float(a.dtype)
     if rounding_mode != "floor":
         return _truncated(a / b) if rounding_mode and is_float else a / b
     rest = nn.rem(a, b)
     is_over = nn.bit_and(nn.bit_xor(rest < 0, b < 0), nn.bit_not(nn.equal(rest, 0)))
     quotient = (a - rest) / b - nn.cast(is_over, a.dtype)
-    return nn.select(nn.equal(b, 0), a / b, nn.round_even(quotient)) if is_float else quotient
+    if not is_float:
+        return quotient
+    below = nn.floor(quotient)
+    return nn.select(nn.equal(b, 0), a / b, nn.select(quotient - below > 0.5, below + 1, below))
 
 
 @op("floor_divide")
 def floor_divide(call: Call, a: Any, b: Any) -> Expr:
     return rounded_quotient(call, a, b, "floor")
+
+
+@op("pow.Tensor_Scalar")
+def power(call: Call, x: Expr, exponent: Any) -> Expr:
+    """Eager mode takes a root for an exponent of one half, which differs from a power at -0.0 and minus infinity."""
+    if isinstance(exponent, float) and abs(exponent) == 0.5 and call.dtype != dtypes.F16:
+        return (nn.sqrt if exponent > 0 else nn.rsqrt)(*promoted(call, x))
+    return nn.power(*promoted(call, x, exponent))
+
+
+@op("leaky_relu")
+def leaky_relu(call: Call, x: Expr, slope: Any) -> Expr:
+    return nn.leaky_relu(widened(x), factor(call, slope))
+
+
+@op("softshrink")
+def soft_shrink(call: Call, x: Expr, amount: Any) -> Expr:
+    x, amount = widened(x), factor(call, amount)
+    return x - nn.clamp(x, -amount, amount)
+
+
+@op("logit")
+def logit(call: Call, x: Expr, margin: float | None) -> Expr:
+    """With 16-bit floats the limits are rounded too, which matters near 1."""
+    x = converted(x, call.dtype)
+    if margin is not None and margin >= 0:
+        low = as_tensor(margin, call.dtype)
+        x = nn.select(x < low, low, nn.select(x > 1 - low, 1 - low, x))
+    return nn.log(x / (1 - x))
 
 
 @op("gelu")
@@ -128,9 +175,8 @@ def gelu(x: Expr, approximate: str = "none") -> Expr:
 @op("elu")
 def elu(x: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
     x = widened(x)
-    return _scaled(
-        nn.elu(x, alpha) if input_scale == 1 else nn.select(x < 0, nn.expm1(x * input_scale) * alpha, x), scale
-    )
+    y = nn.elu(x, alpha) if input_scale == 1 else nn.select(x < 0, nn.expm1(x * input_scale) * alpha, x)
+    return y if scale == 1 else y * scale
 
 
 @op("softplus")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from nnopt.aten.casts import converted
 from nnopt.aten.registry import Call, Ints, axes_of, op, widened, with_axis
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL
@@ -18,7 +19,7 @@ Axes = int | Ints | None
 
 def _operand(call: Call, x: Expr) -> Expr:
     """What a reduction works on: `x` with at least one axis, in the type that the result is computed in."""
-    return widened(forms.cast(with_axis(x), call.dtype))
+    return widened(converted(with_axis(x), call.dtype))
 
 
 def _declare(names: str, reduce: Callable[[Expr, Ints], Expr], *, linear_in: int = 0) -> None:
@@ -28,9 +29,13 @@ def _declare(names: str, reduce: Callable[[Expr, Ints], Expr], *, linear_in: int
         return nn.reshaped(reduce(x, axes_of(x, axes)), call.shape)
 
 
-_declare("sum sum.dim_IntList", nn.reduce_sum, linear_in=1)
+def _sum(x: Expr, axes: Ints) -> Expr:
+    return (nn.reduce_max if x.dtype == BOOL else nn.reduce_sum)(x, axes)
+
+
+_declare("sum sum.dim_IntList", _sum, linear_in=1)
 _declare("mean mean.dim", nn.reduce_mean, linear_in=1)
-_declare("prod prod.dim_int", nn.reduce_prod)
+_declare("prod prod.dim_int", lambda x, axes: (nn.reduce_min if x.dtype == BOOL else nn.reduce_prod)(x, axes))
 _declare("amax max", nn.reduce_max)
 _declare("amin min", nn.reduce_min)
 

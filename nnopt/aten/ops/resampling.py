@@ -1,18 +1,16 @@
-"""Pools, interpolation and the other ops on the geometry of an image."""
+"""Pools, and the other ops on the geometry of an image."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from nnopt.aten.ops.layers import per_axis
 from nnopt.aten.registry import Call, Ints, op, widened
-from nnopt.core.dtypes import F32, I64
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.importer import sizes
-from nnopt.onnx.importer.ops import forms, pooling, resize, sampling, transposed_convolution
+from nnopt.onnx.importer.ops import forms, pooling, sampling, transposed_convolution
 
 
 def _batched(x: Expr, rank: int) -> Expr:
@@ -80,82 +78,22 @@ def _adaptive(call: Call, x: Expr, rank: int, *, is_mean: bool) -> Expr:
     return x
 
 
-def _nearest(call: Call, x: Expr, scales: Sequence[float | None], offset: float) -> Expr:
-    """Resize by taking the nearest pixel, whose position is worked out in float32 as PyTorch does."""
-    for axis, scale in enumerate(scales, 2):
-        old, new = x.shape[axis], call.shape[axis]
-        if isinstance(times := dims.exact_quotient(new, old), int) and scale in (None, times):
-            copies = nn.broadcast(forms.unsqueeze(x, axis + 1), nn.with_dim(x.shape, axis, old, times))
-            x = forms.merge_axes(copies, axis, axis + 2)
-            continue
-        step = nn.constant(1 / scale, F32) if scale else nn.dim_value(old, F32) / nn.dim_value(new, F32)
-        x = nn.gather(x, nn.minimum(nn.cast((nn.cast(nn.iota(new), F32) + offset) * step, I64), old - 1), axis)
-    return x
-
-
-def _interpolated(
-    call: Call, x: Expr, aligns_corners: bool, scales: Sequence[float | None], mode: str, antialias: bool
-) -> Expr:
-    if antialias and aligns_corners:
-        raise Unsupported("antialiasing with aligned corners is not supported")
-    if mode == "linear" and not antialias:  # PyTorch copies an axis that keeps its size, whatever the scale
-        axes = zip(x.shape[2:], call.shape[2:], scales)
-        scales = [
-            1 if scale and 1 < scale < 2 and not sizes.at_least(new, old + 1) else scale for old, new, scale in axes
-        ]
-    is_scaled = not aligns_corners and all(scales) and not all(float(scale or 0).is_integer() for scale in scales)
-    return resize.resize(
-        call.node,
-        x,
-        None,
-        [float(scale or 0) for scale in scales] if is_scaled else None,
-        () if is_scaled else call.shape[2:],
-        mode=mode,
-        coordinate_transformation_mode="align_corners" if aligns_corners else "half_pixel",
-        nearest_mode="floor",
-        cubic_coeff_a=-0.5 if antialias else -0.75,
-        exclude_outside=antialias,
-        extrapolation_value=0,
-        antialias=antialias,
-        axes=range(2, x.rank),
-        scaled_sizes=call.shape[2:],
-    )
-
-
-def _scales(x: Expr, given: Sequence[Any]) -> Sequence[float | None]:
-    """The scale of each spatial axis, or None. One overload gives them in a list, and the other one by one."""
-    scales = given[0] if len(given) == 1 and isinstance(given[0], list | None) else given
-    if not all(isinstance(scale, float | int | None) for scale in scales or ()):
-        raise sizes.need_numbers(*x.shape)
-    return scales or [None] * (x.rank - 2)
-
-
-def _declare_nearest(name: str, offset: float) -> None:
-    op(f"{name} {name}.vec")(lambda call, x, shape, *by: _nearest(call, x, _scales(x, by), offset))
-
-
-def _declare_filter(name: str, mode: str) -> None:
-    @op(f"{name} {name}.vec")
-    def interpolate(call: Call, x: Expr, shape: Any, aligns_corners: bool, *by: Any) -> Expr:
-        return _interpolated(call, x, aligns_corners, _scales(x, by), mode, name.endswith("_aa"))
-
-
-for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+for _rank in 1, 2, 3:
     _declare_average_pools(_rank)
-    _declare_nearest(f"upsample_nearest{_rank}d", 0)
-    _declare_nearest(f"_upsample_nearest_exact{_rank}d", 0.5)
-    _declare_filter(f"upsample_{_linear}{_rank}d", "linear")
 _declare_max_pools(2)
 _declare_max_pools(3)
-_declare_filter("upsample_bicubic2d", "cubic")
-_declare_filter("_upsample_bilinear2d_aa", "linear")
-_declare_filter("_upsample_bicubic2d_aa", "cubic")
 
 
 @op("grid_sampler_2d grid_sampler_3d")
 def grid_sample(x: Expr, grid: Expr, mode: int, padding: int, aligns_corners: bool) -> Expr:
+    """A coordinate that is not finite gives NaN in some of eager mode's kernels, and lies far outside in the rest."""
     ways = {"mode": ("linear", "nearest", "cubic")[mode], "padding_mode": ("zeros", "border", "reflection")[padding]}
-    return sampling.grid_sample(x, grid, align_corners=aligns_corners, **ways)
+    far = -math.inf if x.rank == 4 else math.inf
+    y = sampling.grid_sample(x, nn.select(nn.is_nan(grid), far, grid), align_corners=aligns_corners, **ways)
+    if x.rank == 4 and (ways["mode"] == "cubic" or (ways["mode"], ways["padding_mode"]) == ("linear", "zeros")):
+        is_finite = nn.reduce_min(abs(grid) < math.inf, [3])
+        return nn.select(forms.move_axis(is_finite, 3, 1), y, math.nan)
+    return y
 
 
 @op("col2im")
