@@ -220,3 +220,13 @@ def test_reflection_repeats_however_far_a_coordinate_is(mode, align_corners):
 def test_a_coordinate_that_is_nan_samples_nan(mode):
     feeds = {"x": np.ones((1, 1, 3, 5), np.float32), "grid": np.float32([[[[np.nan, 0], [0, 0]]]])}
     agree(single("GridSample", feeds, mode=mode), feeds, oracle=lambda *_: [np.float32([[[[np.nan, 1]]]])])
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "half_pixel_symmetric"])
+def test_nearest_resizing_breaks_near_ties_as_onnx_runtime_does(transform, rounding):
+    options = {"coordinate_transformation_mode": transform, "nearest_mode": rounding, "open_axes": [0]}
+    calls = [{"x": np.arange(size, dtype=np.float32)} for size in (30, 49, 50)]
+    for scale in 1 / 3, 0.6, 1.1, 1.2, 2.4, 2.8:
+        model = single("Resize", calls[0], [None, np.float32([scale])], **options)
+        agree(model, *calls, compiled=scale == 2.4)

@@ -23,6 +23,8 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "floor": nn.floor,
     "ceil": nn.ceil,
 }
+_TOWARDS_PREFERRED = {"round_prefer_floor": -1e-6, "round_prefer_ceil": 1e-6}
+"""ONNX Runtime takes a float32 coordinate that is so near to a half for a tie."""
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _CROP = "tf_crop_and_resize"
 _MOST_CHANNELS = 4
@@ -81,6 +83,16 @@ class _Axis:
             return self._if_single(y, centres - 0.5)
         return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
 
+    def as_float32(self, at: Expr, transform: str) -> Expr:
+        """The coordinates, rounded where ONNX Runtime rounds them. That undoes the rounding of a scale such as 0.7."""
+        shift = 0.5 if transform in _CENTRED else 0.0
+        if transform == "half_pixel_symmetric":
+            old, new = (nn.dim_value(size, dtypes.F32) for size in (self.old, self.new))
+            scale = forms.cast(scalar_of(self.scale[0], dtypes.F32), dtypes.F32)
+            offset = old / 2 * (1 - new / (scale * old))
+            at, shift = self.coordinates("half_pixel", None) + nn.cast(offset, dtypes.F64), 0.0
+        return nn.cast(nn.cast(at + shift, dtypes.F32), dtypes.F64) - shift
+
     def _if_single(self, single: Expr, several: Expr) -> Expr:
         """`single` if the new size is 1, and otherwise `several`."""
         if isinstance(self.new, int):
@@ -136,11 +148,9 @@ def _nearest(x: Expr, axis: _Axis, at: Expr, transform: str, rounding: str) -> E
             forms.unsqueeze(x, axis.index + 1), nn.with_dim(x.shape, axis.index, axis.old, axis.factor)
         )
         return forms.merge_axes(copies, axis.index, axis.index + 2)
-    # Noise must not break a tie. A scale such as 0.7 was rounded to float32, and doing the same here undoes that.
     if axis.was_rounded:
-        shift = 0.5 if transform in _CENTRED else 0.0
-        at = nn.cast(nn.cast(at + shift, dtypes.F32), dtypes.F64) - shift
-    else:
+        at = axis.as_float32(at, transform) + _TOWARDS_PREFERRED.get(rounding, 0.0)
+    else:  # a ratio of sizes is exact, so noise must not break a tie
         at = nn.round_even(at * 2**24) / 2**24
     return nn.gather(x, axis.clamped(forms.chosen("nearest_mode", rounding, _ROUNDINGS)(at)), axis.index)
 
