@@ -1,13 +1,11 @@
 """PyTorch's symbolic numbers, as open dimensions where they are sizes and as scalars where they are not."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
-import sympy
-import torch
-
+from nnopt.aten.tensors import SYMBOLIC, formula_of
 from nnopt.core.dtypes import BOOL, F64, I64
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
@@ -16,8 +14,6 @@ from nnopt.dialects.nn import Expr
 from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.importer.computed import Computed, scalar_of
 from nnopt.onnx.importer.ops import forms
-
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -67,8 +63,22 @@ _ON_SCALARS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def formula_of(number: Any) -> Any:
-    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+def size_from(formula: Any, known: Mapping[Any, Dim]) -> Dim | None:
+    """The formula as an open dimension, or None if it needs another symbol or more than the arithmetic of sizes."""
+    if formula.is_Integer:
+        return int(formula)
+    if formula in known:
+        return known[formula]
+    parts = [size_from(part, known) for part in formula.args]
+    return _of_sizes(type(formula).__name__, parts)
+
+
+def _of_sizes(kind: str, parts: list[Any]) -> Dim | None:
+    if not all(isinstance(part, int | dims.Symbolic) for part in parts):
+        return None
+    if kind in ("Pow", "PowByNatural") and parts[1] in range(1, 9):
+        return dims.product([parts[0]] * parts[1])
+    return _ON_SIZES[kind](*parts) if kind in _ON_SIZES else None
 
 
 class Symbols:
@@ -110,11 +120,8 @@ class Symbols:
         return value
 
     def _applied(self, kind: str, parts: list[Any]) -> Dim | Expr:
-        if all(isinstance(part, int | dims.Symbolic) for part in parts):
-            if kind in _ON_SIZES:
-                return _ON_SIZES[kind](*parts)
-            if kind in ("Pow", "PowByNatural") and parts[1] in range(1, 9):
-                return dims.product([parts[0]] * parts[1])
+        if (size := _of_sizes(kind, parts)) is not None:
+            return size
         if kind not in _ON_SCALARS:
             raise Unsupported(f"the function {kind} of a size is not supported")
         scalars = [scalar_of(x, BOOL if isinstance(x, bool) else F64 if isinstance(x, float) else I64) for x in parts]

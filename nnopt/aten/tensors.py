@@ -1,16 +1,29 @@
-"""Between PyTorch's tensors and NumPy's arrays, without a copy."""
+"""PyTorch's tensors and numbers, traced and real, and how they cross to NumPy's arrays without a copy."""
 
 import ctypes
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 import torch
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
 from nnopt.onnx.errors import Unsupported
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+class Boundary(NamedTuple):
+    """An input or an output of a graph, as it crosses into the compiled model."""
+
+    name: str
+    order: Sequence[int] | None = None
+    """The order of the axes in the model's array, if that differs from the graph's."""
+    is_size: bool = False
+    """Whether it is a number that crosses as the length of an empty array, so that shapes can be made of it."""
 
 
 @cache
@@ -30,12 +43,13 @@ def require_plain(tensor: torch.Tensor) -> None:
         raise Unsupported(f"a tensor has the layout {tensor.layout}, and nnopt takes only dense ones")
 
 
-def array_of(tensor: torch.Tensor) -> Array:
+def array_of(tensor: torch.Tensor, *, is_borrowed: bool = False) -> Array:
     """A view for reading. Unlike `Tensor.numpy`, it leaves the storage resizable, and counts as no write to it.
 
-    Complex numbers gain a last axis of 2.
+    Complex numbers gain a last axis of 2. A view that is borrowed does not keep the tensor's memory alive.
     """
     if tensor.is_complex() or tensor.is_neg():
+        is_borrowed = False  # the memory may be that of a copy
         tensor = tensor.detach().resolve_conj().resolve_neg()
         tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     dtype, storage = dtype_of(tensor.dtype), tensor.untyped_storage()
@@ -43,7 +57,7 @@ def array_of(tensor: torch.Tensor) -> Array:
         return np.empty(tensor.shape, dtype)
     address = torch._C._data_address(tensor)  # type: ignore[attr-defined]
     memory: Any = (ctypes.c_char * storage.nbytes()).from_address(address)
-    memory.storage = storage
+    memory.storage = None if is_borrowed else storage
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
     return np.ndarray(tensor.shape, dtype, memory, tensor.storage_offset() * dtype.itemsize, strides)
 
@@ -56,10 +70,29 @@ def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
     return torch.view_as_complex(torch.from_numpy(array)) if dtype.is_complex else torch.from_numpy(array)
 
 
+def formula_of(number: Any) -> Any:
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+
+
 def example_of(size: Any, otherwise: int = 2) -> int:
     """What a size was in the call that was traced."""
     hint = size.node.hint if isinstance(size, torch.SymInt) else size
     return otherwise if hint is None else int(hint)
+
+
+def is_dense(tensor: torch.Tensor, order: Sequence[int]) -> bool:
+    """Whether the elements follow one another in memory, with the axes in this order."""
+    sizes, strides = ([example_of(n) for n in part] for part in (tensor.shape, tensor.stride()))
+    expected = dense_strides(sizes, order)
+    return 0 in sizes or all(size == 1 or a == b for size, a, b in zip(sizes, strides, expected))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return strides
 
 
 def memory_order(tensor: torch.Tensor) -> Sequence[int]:

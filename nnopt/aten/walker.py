@@ -13,8 +13,9 @@ from torch.fx.node import map_arg
 
 import nnopt.aten.ops  # noqa: F401 (registers them)
 from nnopt.aten.registry import CONVERTERS, Call, Complex, Converter, as_tensor, name_of
-from nnopt.aten.symbols import SYMBOLIC, Symbols
-from nnopt.aten.tensors import array_of, dtype_of, require_plain
+from nnopt.aten.spelling import attribute_of
+from nnopt.aten.symbols import Symbols
+from nnopt.aten.tensors import SYMBOLIC, array_of, dtype_of, require_plain
 from nnopt.core.dtypes import BOOL, Array
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.dims import Dim
@@ -48,10 +49,19 @@ def constant_of(array: Array, dtype: torch.dtype) -> Expr | Complex:
 
 def refuse_unknown_ops(graph: GraphModule) -> None:
     """Raise one error that names every op without a converter, before any work is done."""
-    graphs = (module.graph for module in graph.modules() if isinstance(module, GraphModule))
-    calls = (node for each in graphs for node in each.nodes if node.op == "call_function")
-    if unknown := [node for node in calls if not _is_known(node)]:
-        raise Refused([Refusal("node", node.name, "nnopt lacks this op", str(node.target)) for node in unknown])
+    if unknown := [(node, op) for node in graph.graph.nodes for op in _unknown_ops(node)]:
+        raise Refused([Refusal("node", node.name, "nnopt lacks this op", op) for node, op in unknown])
+
+
+def _unknown_ops(node: FxNode) -> list[str]:
+    """The node's own op if it has no converter, or else those in its branches that have none."""
+    if node.op != "call_function":
+        return []
+    if not _is_known(node):
+        return [str(node.target)]
+    held = (attribute_of(each) for each in node.all_input_nodes if each.op == "get_attr")
+    branches = (each.graph for each in held if isinstance(each, GraphModule))
+    return [op for branch in branches for inner in branch.nodes for op in _unknown_ops(inner)]
 
 
 def _is_known(node: FxNode) -> bool:
@@ -61,7 +71,8 @@ def _is_known(node: FxNode) -> bool:
 def _is_formula(node: FxNode) -> bool:
     """Whether the node gives a number that needs no converter, since PyTorch knows its formula."""
     is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
-    return is_number and node.target not in _STRUCTURAL and name_of(node.target) not in CONVERTERS
+    is_known = is_number and not node.meta.get("unbacked_bindings")
+    return is_known and node.target not in _STRUCTURAL and name_of(node.target) not in CONVERTERS
 
 
 class Walker:
@@ -78,9 +89,9 @@ class Walker:
             if node.op == "output":
                 return list(map_arg(node.args[0], self.value))
             try:
-                self.values[node] = next(given) if node.op == "placeholder" else self._run(graph, node)
-            except Refused:
-                raise
+                self.values[node] = next(given) if node.op == "placeholder" else self._run(node)
+            except Refused as error:  # in a branch, whose nodes only this one stands for outside
+                raise Refused([each._replace(name=node.name) for each in error.refusals]) from None
             except (ShapeError, Unsupported) as error:
                 raise Refused([Refusal("node", node.name, str(error), str(node.target))]) from None
         raise AssertionError("a graph ends in its output")
@@ -88,13 +99,11 @@ class Walker:
     def value(self, node: FxNode) -> Any:
         if (value := self.values[node]) is not None:
             return value
-        if isinstance(traced := node.meta.get("val"), torch.Tensor):
-            raise Unsupported(f"the further result {node.name} of {node.args[0]} is not computed")
-        return self.symbols.value(traced)
+        return self.symbols.value(node.meta.get("val"))
 
-    def _run(self, graph: GraphModule, node: Any) -> Any:
+    def _run(self, node: Any) -> Any:
         if node.op == "get_attr":
-            thing = operator.attrgetter(str(node.target))(graph)
+            thing = attribute_of(node)
             return constant_of(array_of(thing), thing.dtype) if isinstance(thing, torch.Tensor) else thing
         if _is_formula(node):
             return None
@@ -111,6 +120,8 @@ class Walker:
         call = Call(node, Node(node.name, 0, outputs, (), self.known, self.computed), self.symbols, self.values)
         converter = CONVERTERS[name_of(node.target)]
         result = _converted(converter, call, *_arguments_for(converter, call, list(arguments), dict(options)))
+        if missing := [index for index in wanted if index >= len(result) or result[index] is None]:
+            raise Unsupported(f"its result number {min(missing)} is not computed")
         return self._finished(node, result, node.meta.get("val"))
 
     def _finished(self, node: FxNode, result: Any, traced: Any) -> Any:

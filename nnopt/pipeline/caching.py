@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -31,6 +32,11 @@ def _installed_versions() -> list[str]:
     return sorted(path.name for site in sites for path in site.glob("*-info") if path.name.split("-")[0] in _LIBRARIES)
 
 
+def _key_of(digest: str, choices: object) -> str:
+    parts = digest, (compiler_fingerprint(), choices)
+    return ".".join(hashlib.sha256(repr(part).encode()).hexdigest()[:32] for part in parts)
+
+
 @dataclass(frozen=True)
 class CachedVersions:
     """The versions of one model in the cache. Without a key there are none, and none is kept."""
@@ -41,10 +47,7 @@ class CachedVersions:
     @staticmethod
     def of(name: str, digest: str | None, *choices: object) -> "CachedVersions":
         """`digest` is that of the model, and `choices` are all else that its code depends on."""
-        parts = (
-            hashlib.sha256(repr(part).encode()).hexdigest() for part in (digest, (compiler_fingerprint(), choices))
-        )
-        return CachedVersions(name, digest and ".".join(part[:32] for part in parts))
+        return CachedVersions(name, digest and _key_of(digest, choices))
 
     def first(self, weights: WeightStore) -> Image | Signature | None:
         return store.load(self.key, weights) if self.key else None
@@ -57,3 +60,16 @@ class CachedVersions:
     def keep(self, content: Image | Signature, *, is_first: bool) -> None:
         if self.key:
             store.save(self.key, self.name, content, is_first=is_first)
+
+
+class CachedNote:
+    """Something that the compiler found out about a subject, kept so that a later process need not import it."""
+
+    def __init__(self, name: str, subject: str) -> None:
+        self._name, self._key = name, _key_of(subject, name)
+
+    def read(self) -> Any:
+        return store.load_note(self._key)
+
+    def write(self, note: Any) -> None:
+        store.save_note(self._key, self._name, note)

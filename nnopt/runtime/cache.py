@@ -3,79 +3,34 @@
 An entry is one file, `MODEL.CHOICES.VERSION.nnopt`. It is written under another name and then renamed, and never
 changed afterwards, so processes need no locks. It leaves out the weights that another entry of the same model holds,
 and *borrows* them from there. If that one has gone, the version is compiled again.
+
+A *note* is an entry with no code, such as the list of the ops in a graph that nnopt lacks.
 """
 
 import hashlib
 import logging
-import mmap
-import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import platformdirs
-
-from nnopt.core.dtypes import U8, Array
+from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import Signature
-from nnopt.core.system.calls import is_own, open_shared, others_rights, remove
+from nnopt.core.system.calls import remove
 from nnopt.core.system.files import DRAFT, replacing
 from nnopt.core.system.forks import cached_property
 from nnopt.runtime.image import Image
 from nnopt.runtime.stored.container import Container, Damaged, write_container
+from nnopt.runtime.stored.folder import SUFFIX, evict, files, folder, limit, made_private, mapped, note_use
 from nnopt.runtime.stored.serialize import read_signature, write_signature
 from nnopt.runtime.stored.versions import Version, read_version, write_versions
 from nnopt.runtime.weights import WeightStore
 
-LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
-DEFAULT_LIMIT_MB = 4096
-MAX_ENTRIES = 1000
-
-_SUFFIX = ".nnopt"
-_FIRST = "first"
-_ABANDONED_SECONDS = 3600
+_FIRST, _NOTE = "first", "note"
 
 _log = logging.getLogger("nnopt.cache")
-
-
-def folder() -> Path:
-    return platformdirs.user_cache_path("nnopt", appauthor=False)
-
-
-def limit() -> int:
-    """The most bytes that the cache may hold."""
-    megabytes = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_MB)
-    if not megabytes.isdecimal():
-        raise Error(f"{LIMIT_VARIABLE} must be a whole number of megabytes, not '{megabytes}'")
-    return int(megabytes) << 20
-
-
-def _private_folder() -> Path:
-    """The cache's folder, made and closed to other users.
-
-    Entries are machine code, so whoever can write one can run anything as this user.
-    """
-    path = folder()
-    if not path.is_absolute():
-        raise FileNotFoundError("this user has no home folder")
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = path.stat()
-    if not is_own(status):
-        raise PermissionError(f"{path} belongs to another user")
-    if others_rights(status):
-        path.chmod(status.st_mode & 0o700)
-    return path
-
-
-def _open(path: Path) -> Container:
-    with open_shared(path) as stream:
-        status = os.fstat(stream.fileno())
-        if not is_own(status) or others_rights(status) & 0o022 or not status.st_size:
-            raise Damaged
-        return Container(np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), U8))
 
 
 class _Lenders:
@@ -87,9 +42,9 @@ class _Lenders:
     @cached_property
     def _entries(self) -> dict[Path, Container]:
         entries, model = {}, self._borrower.name.partition(".")[0]
-        for path in sorted(set(self._borrower.parent.glob(f"{model}.*{_SUFFIX}")) - {self._borrower}):
+        for path in sorted(set(self._borrower.parent.glob(f"{model}.*{SUFFIX}")) - {self._borrower}):
             with suppress(Damaged, OSError):
-                entries[path] = _open(path)
+                entries[path] = mapped(path)
         return entries
 
     def lends(self, name: str) -> bool:
@@ -113,8 +68,7 @@ class _Lenders:
     def note_use(self) -> None:
         """Mark the borrower as used just now, and then its lenders, so that those are evicted after it."""
         for path in self._borrower, *self._used:
-            with suppress(OSError):
-                os.utime(path, ns=(time.time_ns(),) * 2)
+            note_use(path)
 
 
 def _signature_in(entry: Container) -> Signature:
@@ -130,14 +84,14 @@ def _version_in(entry: Container, lenders: _Lenders, store: WeightStore) -> Vers
 def load(key: str, store: WeightStore, fits: Callable[[Signature], bool] | None = None) -> Version | None:
     """The first version of a model or, given `fits`, any later one whose signature it accepts."""
     try:
-        first = _private_folder() / f"{key}.{_FIRST}{_SUFFIX}"
-        paths = sorted(set(first.parent.glob(f"{key}.*{_SUFFIX}")) - {first}) if fits else [first]
+        first = made_private(folder()) / f"{key}.{_FIRST}{SUFFIX}"
+        paths = sorted(set(first.parent.glob(f"{key}.*{SUFFIX}")) - {first}) if fits else [first]
     except OSError as error:
         _log.info("not using the cache: %s", error)
         return None
     for path in paths:
         try:
-            entry, lenders = _open(path), _Lenders(path)
+            entry, lenders = mapped(path), _Lenders(path)
             if entry.header.get("key") == path.stem and (fits is None or fits(_signature_in(entry))):
                 version = _version_in(entry, lenders, store)
                 lenders.note_use()
@@ -157,38 +111,37 @@ def save(key: str, name: str, content: Version, *, is_first: bool) -> None:
     if isinstance(content, Image) and content.nbytes > room:
         return
     try:
-        lenders = _Lenders(path := _private_folder() / f"{key}{_SUFFIX}")
+        lenders = _Lenders(path := made_private(folder()) / f"{key}{SUFFIX}")
         versions, blobs = write_versions([content])
         own = {label: blob for label, blob in blobs.items() if not lenders.lends(label)}
         # It is not synced: after a crash, the checksums tell whether everything reached the disk.
         with replacing(path, 0o600) as stream:
             write_container(stream, {"key": key, "name": name, "versions": versions}, own)
         lenders.note_use()
-        _evict(room)
+        evict(room)
     except OSError as error:
         _log.info("could not write to the cache: %s", error)
 
 
-def _files() -> list[tuple[Path, os.stat_result]]:
-    """Entries and drafts, the most recently used first."""
-
-    def each() -> Iterator[tuple[Path, os.stat_result]]:
-        for path in folder().glob("*"):
-            if path.suffix in (_SUFFIX, DRAFT):
-                with suppress(FileNotFoundError):  # another process is evicting too
-                    yield path, path.stat()
-
-    return sorted(each(), key=lambda file: -file[1].st_mtime_ns)
+def load_note(key: str) -> Any:
+    """What `save_note` kept under this key, or None."""
+    try:
+        header = mapped(path := made_private(folder()) / f"{key}.{_NOTE}{SUFFIX}").header
+    except (Damaged, OSError):
+        return None
+    note_use(path)
+    return header.get("note") if header.get("key") == key else None
 
 
-def _evict(room: int) -> None:
-    """Keep the most recently used files that fit in `room` bytes. A process that has an entry mapped keeps it."""
-    for count, (path, status) in enumerate(_files()):
-        is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
-        if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
-            remove(path)
-        else:
-            room -= status.st_size
+def save_note(key: str, name: str, note: Any) -> None:
+    """Keep something that only the compiler could find out, and that JSON can hold. No model may have this `key`."""
+    room = limit()
+    try:
+        with replacing(made_private(folder()) / f"{key}.{_NOTE}{SUFFIX}", 0o600) as stream:
+            write_container(stream, {"key": key, "name": name, "note": note}, {})
+        evict(room)
+    except OSError as error:
+        _log.info("could not write to the cache: %s", error)
 
 
 @dataclass(frozen=True)
@@ -205,10 +158,11 @@ class CacheEntry:
 def entries() -> list[CacheEntry]:
     """What the cache holds, the most recently used first."""
     listings = []
-    for path, status in _files():
+    for path, status in files():
         try:
-            entry = _open(path)
-            name, inputs = entry.header.get("name", path.name), tuple(map(str, _signature_in(entry).inputs))
+            entry = mapped(path)
+            name = entry.header.get("name", path.name)
+            inputs = () if "note" in entry.header else tuple(map(str, _signature_in(entry).inputs))
         except (Damaged, OSError):
             name, inputs = "(damaged)", ()
         name = "(unfinished)" if path.suffix == DRAFT else name
@@ -218,10 +172,10 @@ def entries() -> list[CacheEntry]:
 
 def clear() -> int:
     """Remove every entry, and give the bytes freed. Models in use go on working."""
-    files = _files()
+    found = files()
     try:
-        for path, _ in files:
+        for path, _ in found:
             remove(path)
     except OSError as error:
         raise Error(f"cannot clear {folder()}: {error.strerror}") from None
-    return sum(status.st_size for _, status in files)
+    return sum(status.st_size for _, status in found)

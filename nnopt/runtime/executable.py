@@ -140,6 +140,11 @@ class Call:
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.executable.signature.symbols, self._sizes))
 
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        """Those of the outputs for which the caller makes the buffers."""
+        return [shape for shape, _ in self._outputs]
+
     def run(self, inputs: list[Array], times: int = 0, computed: dict[str, int] | None = None) -> list[Array]:
         """The hot path, which is why it spells out its loops.
 
@@ -170,6 +175,24 @@ class Call:
             executable.workspaces.append(workspace)
         return outputs
 
+    def run_at(self, addresses: list[int]) -> None:
+        """Run a tidy executable on memory of the caller's own: that of each input, and then that of each output."""
+        executable = self.executable
+        try:
+            workspace = executable.workspaces.pop()
+        except IndexError:
+            workspace = executable.new_workspace()
+        if executable.signature.draws:
+            draws, count = executable.dice.throw(), len(executable.signature.inputs)
+            addresses = [*addresses[:count], address_of(draws), *addresses[count:]]
+        try:
+            workspace.buffers[: len(addresses)] = addresses
+            self._run_in(workspace, 0)
+        finally:
+            if workspace.frame.held > KEPT_BYTES:
+                workspace.trim()
+            executable.workspaces.append(workspace)
+
     def profile(self, inputs: list[Array], computed: dict[str, int] | None = None) -> list[float]:
         """Run code that was built for profiling, and give the seconds that each of the program's launches took."""
         times = table([0] * len(self.executable.program.launches))
@@ -177,11 +200,15 @@ class Call:
         return [nanoseconds / 1e9 for nanoseconds in times]
 
     def _launch(self, workspace: Workspace, arrays: list[Array], times: int = 0) -> None:
-        buffers, frame = workspace.buffers, workspace.frame
+        buffers = workspace.buffers
         if placed := self._placed:
             buffers[: len(placed.pointers)] = placed.pointers
         for index, array in zip(placed.free, arrays) if placed else enumerate(arrays):
             buffers[index] = address_of(array)
+        self._run_in(workspace, times)
+
+    def _run_in(self, workspace: Workspace, times: int) -> None:
+        frame = workspace.frame
         frame.sizes, frame.times = self._address, times
         if require_intact := self.executable.image.require_intact:
             require_intact()

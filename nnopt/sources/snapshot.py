@@ -132,10 +132,10 @@ class _Traced(Snapshot):
     source: TracedProgram
 
     def __init__(self, program: TracedProgram) -> None:
-        self.source = program
+        self.source, self.name = program, "(PyTorch)"
 
-    def digest(self) -> None:
-        return None
+    def digest(self) -> str:
+        return self.source.digest
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
         """The program as nn text, which needs no PyTorch, and keeps the assumptions that suited the traced call."""

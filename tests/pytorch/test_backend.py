@@ -1,187 +1,166 @@
-"""What `torch.compile` and `nnopt.compile` promise of weights, sizes, memory and errors."""
+"""What `torch.compile` promises of sizes, starts and errors. The quick tests touch each part of the backend."""
 
-import pickle
+import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
+from pytorch.compiling import compiled, network, same
 from torch import nn
 
 import nnopt
-from nnopt.pytorch import graphs
+from nnopt.pytorch import coverage, openmp
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("models")]
 
 
-@pytest.fixture(autouse=True)
-def models(monkeypatch):
-    """Those that the backend compiles."""
-    made, compile = [], graphs.api.compile
-    monkeypatch.setattr(
-        graphs.api, "compile", lambda *args, **options: made.append(compile(*args, **options)) or made[-1]
+def output_of(script, **environment):
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env={**os.environ, **environment}
     )
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield made
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
-def network():
-    return nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, 3)).eval()
+def test_a_network_follows_its_weights_unless_it_is_frozen(models):
+    net, x = network(), torch.randn(4, 6)
+    same(compiled(net, freeze=True), net, x)
+    for _ in range(2):
+        assert same(compiled(net), net, x).calls == 1
+        net[0].weight.data.mul_(-2)
+    assert [len(model.inputs) for model in models] == [1, 9]
 
 
-def same(fast, net, x):
-    torch.testing.assert_close(fast(x), net(x), rtol=1e-4, atol=1e-5)
+def test_a_program_with_a_cache_a_view_and_an_op_that_nnopt_lacks():
+    def step(cache, at, x):
+        cache.index_copy_(0, at, x.tanh())
+        y = torch.linalg.qr(cache[:7, :5] + 1)[1].abs()
+        return y, y[1:, ::2]
+
+    arguments = torch.randn(90, 70), torch.tensor([3]), torch.randn(1, 70)
+    fast = compiled(step)
+    assert same(fast, step, *arguments).left == {"aten.linalg_qr": "nnopt lacks this op"}
+    y, corner = fast(*arguments)
+    assert corner.data_ptr() == y[1].data_ptr() and y.untyped_storage().resizable()
 
 
-def test_the_backend_is_found_without_an_import():
-    script = "import torch; print(torch.compile(lambda x: x.sin() * 0 + 2, backend='nnopt')(torch.ones(1)).item())"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "2.0\n"
+@pytest.mark.slow
+def test_a_second_process_imports_no_compiler_and_only_frozen_weights_are_stored(tmp_path):
+    script = """if True:
+        import sys, torch
+        torch.manual_seed(0)
+        net, x = torch.nn.Linear(700, 600).requires_grad_(False), torch.randn(3, 700)
+        function = lambda x: torch.linalg.qr(net(x).tanh())[1].abs()
+        torch.testing.assert_close(torch.compile(function, backend="nnopt", dynamic=True)(x), function(x))
+        from nnopt.runtime import cache
+        stored = sum(entry.nbytes for entry in cache.entries())
+        torch.testing.assert_close(torch.compile(net, backend="nnopt", options={"freeze": True})(x), net(x))
+        print(stored > net.weight.nbytes, sorted({"xdsl", "onnx", "nnopt.lowering"} & set(sys.modules)))"""
+    folder = dict.fromkeys(["XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"], str(tmp_path))
+    assert output_of(script, **folder) == "False ['nnopt.lowering', 'onnx', 'xdsl']\n"
+    assert output_of(script, **folder) == "True []\n"
 
 
+@pytest.mark.slow
+def test_the_cache_tells_graphs_apart():
+    x = torch.randn(3, 4)
+    functions = [
+        *(lambda x, n=n: (x * 0).copysign(x * n) + x * n for n in (0.0, -0.0, 2)),
+        *(lambda x, row=row: x + torch.tensor(row) for row in ([1.0, 2, 3, 4], [1.0, 2, 3, 5])),
+        lambda x: x.exp() - x,
+        lambda x: x - x.exp(),
+    ]
+    for function in functions:
+        torch.compiler.reset()
+        got, wanted = compiled(function)(x), function(x)
+        torch.testing.assert_close((got, got.signbit()), (wanted, wanted.signbit()))
+
+
+@pytest.mark.slow
 def test_nnopt_itself_imports_no_torch():
     script = (
         "import sys, nnopt.ort, nnopt.tools.opt; nnopt.load('examples/stripes.mlir'); print('torch' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+    assert output_of(script) == "False\n"
 
 
-CHANGES = {
-    "in place": lambda net: net[0].weight.mul_(2),
-    "through data": lambda net: net[0].weight.data.add_(1),
-    "one element": lambda net: net[3].weight.data[1, 2].fill_(9),
-    "new data": lambda net: setattr(net[0].weight, "data", torch.randn(6, 6)),
-    "new parameter": lambda net: setattr(net[0], "bias", nn.Parameter(torch.randn(6))),
-    "swapped": lambda net: setattr(net[0].bias, "data", net[1].weight.data),
-    "through NumPy": lambda net: net[0].weight.detach().numpy().__imul__(3),
-    "a buffer": lambda net: net[1].running_mean.add_(1),
-    "a state": lambda net: net.load_state_dict(network().state_dict()),
-    "an assigned state": lambda net: net.load_state_dict(network().state_dict(), assign=True),
-}
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_weight_is_noticed_by_every_graph(change, models):
-    net, batches = network(), [torch.randn(4, 6), torch.randn(5, 6)]
-    fast = torch.compile(net, backend="nnopt", dynamic=False)
-    for _ in range(2):
-        for x in batches * 2:
-            same(fast, net, x)
-        CHANGES[change](net)
-    assert [len(model.inputs) for model in models] == [1] * 4
-
-
-def test_weights_in_numpys_memory_and_in_inference_mode():
-    net, x, array = network(), torch.randn(4, 6), np.ones((6, 6), np.float32)
-    net[0].weight.data = torch.from_numpy(array)
-    same(fast := torch.compile(net, backend="nnopt"), net, x)
-    array[2, 3] = -7
-    same(fast, net, x)
-    with torch.inference_mode():
-        same(fast := torch.compile(net := network(), backend="nnopt"), net, x)
-        net[0].weight.neg_()
-        same(fast, net, x)
-
-
-def test_a_weight_that_keeps_changing_becomes_an_input(models):
-    fast, x = torch.compile(net := network(), backend="nnopt"), torch.randn(4, 6)
-    for _ in range(9):
-        net[3].bias.add_(1)
-        same(fast, net, x)
-    assert [len(model.inputs) for model in models] == [1, 1, 1, 2]
-
-
-def test_two_networks_that_share_a_graph_take_turns(models):
-    nets, x = [network(), network()], torch.randn(4, 6)
-    for net in nets * 3:
-        same(torch.compile(net, backend="nnopt"), net, x)
-    assert len(models) == 2
-
-
+@pytest.mark.slow
 def test_open_sizes_need_one_compile(models):
     net = nn.Sequential(
         nn.Conv2d(3, 4, 3, 2, 1), nn.MaxPool2d(2), nn.Upsample(scale_factor=2), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     )
-    fast = torch.compile(net, backend="nnopt", dynamic=True)
+    fast = compiled(net, dynamic=True)
     for shape in (2, 3, 17, 12), (5, 3, 20, 31), (4, 3, 64, 9):
         same(fast, net, torch.randn(shape))
     assert [model.versions for model in models] == [1]
 
 
+@pytest.mark.slow
 def test_numbers_go_in_and_out():
     def function(x, n, scale):
         return x[:n] * scale + n, x.shape[0] * 2 + n, torch.arange(n)
 
-    fast = torch.compile(function, backend="nnopt", dynamic=True)
-    for arguments in (torch.randn(7), 3, 0.5), (torch.randn(9), 4, 1.5):
-        torch.testing.assert_close(fast(*arguments), function(*arguments))
+    fast = compiled(function, dynamic=True)
+    for arguments in (torch.randn(7), 3, 0.5), (torch.randn(9), 4, 1.5), (torch.randn(9), 5, -1.5):
+        assert same(fast, function, *arguments).left == {}
 
 
-def test_tensors_cross_without_a_copy_in_any_dense_layout(models, monkeypatch):
-    x, seen, run = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last), [], nnopt.Model.run
-    monkeypatch.setattr(
-        nnopt.Model, "run", lambda self, feeds: seen.extend([*feeds.values(), *run(self, feeds)]) or seen[1:]
-    )
-    y = torch.compile(lambda x: x.exp(), backend="nnopt")(x)
-    assert [(a.ctypes.data, a.flags.c_contiguous) for a in seen] == [(x.data_ptr(), True), (y.data_ptr(), True)]
+@pytest.mark.slow
+def test_tensors_cross_without_a_copy_in_any_dense_layout(addresses):
+    x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    y = compiled(lambda x: x.exp())(x)
+    assert addresses == [[x.data_ptr(), y.data_ptr()]]
     assert y.stride() == x.exp().stride() and x.untyped_storage().resizable()
 
 
-def test_mutations_and_views_are_as_in_eager_mode():
-    class Counting(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.norm = nn.BatchNorm1d(6)
-            self.register_buffer("total", torch.zeros(6))
+@pytest.mark.slow
+def test_other_layouts_are_copied():
+    def function(*inputs):
+        return [x * 2 for x in inputs]
 
-        def forward(self, x):
-            x[1:].mul_(2)
-            self.total += x.sum(0)
-            return self.norm(x) + self.total, x[0]
-
-    eager, net = Counting(), Counting()
-    fast, theirs = torch.compile(net, backend="nnopt"), torch.randn(4, 6)
-    ours = theirs.clone()
-    for _ in range(3):
-        torch.testing.assert_close(outputs := fast(ours), eager(theirs))
-    torch.testing.assert_close((ours, net.state_dict()), (theirs, eager.state_dict()))
-    assert outputs[1].data_ptr() == ours.data_ptr()
+    x, z = torch.randn(4, 6), torch.randn(3, 2, dtype=torch.cfloat)
+    inputs = x[1:, ::2], x[0].expand(3, 6), x.unfold(1, 3, 1), z.conj(), z.conj().imag, z.t(), x[:0], x[1, 2]
+    torch.testing.assert_close(compiled(function)(*inputs), function(*inputs))
 
 
+@pytest.mark.slow
 def test_what_cannot_be_done_is_named():
     with torch.enable_grad(), pytest.raises(Exception, match="needs gradients"):
-        torch.compile(network(), backend="nnopt")(torch.randn(4, 6))
+        compiled(network())(torch.randn(4, 6))
     with pytest.raises(Exception, match="the device meta"):
-        torch.compile(lambda x: x + 1, backend="nnopt")(torch.ones(2, device="meta"))
-    with pytest.raises(Exception, match=r"aten\.linalg_qr.*nnopt lacks this op"):
-        torch.compile(torch.linalg.qr, backend="nnopt")(torch.ones(2, 2))
+        compiled(lambda x: x + 1)(torch.ones(2, device="meta"))
+    with pytest.raises(Exception, match="there is no option 'frozen'"):
+        compiled(lambda x: x + 2, frozen=True)(torch.ones(2))
+    with pytest.raises(Exception, match="freeze must be True or False"):
+        compiled(lambda x: x + 3, freeze="no")(torch.ones(2))
     with pytest.raises(nnopt.Error, match="out of range"):
-        torch.compile(nn.Embedding(4, 2), backend="nnopt")(torch.tensor([-1]))
-    with pytest.raises(nnopt.Error, match=r"torch\.export\.export"):
-        nnopt.compile(network())
+        compiled(nn.Embedding(4, 2))(torch.tensor([-1]))
 
 
-def test_an_exported_program_owns_its_weights_and_keeps_its_ranges():
-    net, batch = network(), torch.export.Dim("batch", max=50)
-    model = nnopt.compile(torch.export.export(net, (torch.randn(4, 6),), dynamic_shapes=({0: batch},)))
-    inputs = [torch.randn(size, 6) for size in (1, 7, 50)]
-    expected = list(map(net, inputs))
-    net[0].weight.zero_()
-    for each in model, pickle.loads(pickle.dumps(model)):
-        torch.testing.assert_close([torch.from_numpy(each(x)) for x in inputs], expected)
-    assert model.versions == 1 and model.inputs[0].name == "input"
-    with pytest.raises(nnopt.Error, match="50"):
-        model(torch.randn(51, 6))
-
-
-def test_an_exported_program_that_changes_a_buffer_is_refused():
-    with pytest.raises(nnopt.Error, match="in place"):
-        nnopt.compile(torch.export.export(nn.BatchNorm1d(6), (torch.randn(4, 6),)))
-
-
-def test_an_onnx_program():
+@pytest.mark.slow
+def test_the_coverage_shows_that_dynamo_captured_nothing():
     net, x = network(), torch.randn(4, 6)
-    model = nnopt.compile(torch.onnx.export(net, (x,), dynamo=True, verbose=False))
-    torch.testing.assert_close(torch.from_numpy(model(x)), net(x))
+    hidden = torch.compiler.disable(net.forward)
+    with coverage() as whole:
+        nothing = same(compiled(lambda x: hidden(x)), net, x)
+        some = same(compiled(net), net, x)
+    assert (nothing.share, nothing.calls, some.calls, whole.calls) == (0, 0, 1, 1) and 0 < whole.share < some.share < 1
+    assert str(nothing).startswith("nnopt ran 0% of ")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it lists the threads in /proc")
+def test_pytorchs_workers_rest_and_come_back():
+    def threads():
+        return set(os.listdir("/proc/self/task"))
+
+    before, x = torch.get_num_threads(), torch.ones(1 << 20)
+    try:
+        torch.set_num_threads(3)
+        openmp.rest()
+        others = threads()
+        assert x.sum() == len(x) and len(first := threads() - others) == 2
+        openmp.rest()
+        assert x.sum() == len(x) and len(threads() - others - first) == 2 and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

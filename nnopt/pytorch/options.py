@@ -1,0 +1,40 @@
+"""The `options` of `torch.compile`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from nnopt import api
+from nnopt.core.errors import Error
+from nnopt.core.settings import Settings
+
+_NEED_CONSTANTS = ("weights", "force_bias_through_conv")
+
+
+@dataclass(frozen=True)
+class Options:
+    """All but `freeze` mean what they do for `nnopt.compile`."""
+
+    freeze: bool
+    """Whether parameters and buffers are compiled in as constants."""
+    threads: int | None
+    settings: Settings
+    passes: Sequence[Any]
+    cache: bool
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "Options":
+        names = [field.name for field in fields(Options)]
+        if unknown := [name for name in given if name not in names]:
+            raise Error(f"there is no option {unknown[0]!r}, but only {names}")
+        options = Options(
+            api._flag("freeze", given.get("freeze", False)),
+            api._threads(given.get("threads")),
+            api._settings(given.get("settings")),
+            api._passes(given.get("passes", ())),
+            api._flag("cache", given.get("cache", True)),
+        )
+        for name in _NEED_CONSTANTS:
+            if getattr(options.settings, name) and not options.freeze:
+                raise Error(f'the setting {name} needs the weights as constants; add the option "freeze": True')
+        return options
