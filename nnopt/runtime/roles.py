@@ -80,7 +80,7 @@ def first_values(
     values = {}
     for port in (port for port in declared.inputs if port.name in carry and port.name not in given):
         old, new = ports[port.name].shape, outputs[carry[port.name]].shape
-        shape, empty = [], []
+        shape, empty = list[int](), list[int]()
         for axis, dim in enumerate(old):
             size = dims.substitute(dim, sizes)
             changes = new[axis : axis + 1] != (dim,)

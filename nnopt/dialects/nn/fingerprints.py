@@ -14,7 +14,7 @@ def fingerprint(value: object) -> Hashable:
     if isinstance(value, dict):
         return tuple((key, fingerprint(item)) for key, item in value.items())
     if isinstance(value, int | float):
-        return type(value), repr(value)
+        return type(value).__name__, repr(value)
     return value if isinstance(value, Hashable) else id(value)
 
 

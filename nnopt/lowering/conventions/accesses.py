@@ -31,7 +31,7 @@ class _Loop(NamedTuple):
 
 class _Access(NamedTuple):
     buffer: SSAValue
-    index: Sequence[Dim]
+    position: Sequence[Dim]
     lanes: Dim
 
 
@@ -44,7 +44,7 @@ def accesses_stay_in_their_buffers(function: FuncOp) -> None:
             continue
         root, offset, layout = memrefs[access.buffer]
         itemsize = itemsize_of(access.buffer)
-        start, length = layout.address(access.index) * itemsize, access.lanes * itemsize
+        start, length = layout.address(access.position) * itemsize, access.lanes * itemsize
         places = [(start, _span(layout) * itemsize)]
         if root is not access.buffer:
             places.append((offset + start, _span(memrefs[root].layout) * itemsize_of(root)))
