@@ -24,8 +24,8 @@ SHORT_BITS = 12
 """A *short* weight has at most this many significant bits, as has every weight that was ever stored in 16 bits."""
 ROUND_BITS = 4
 """A *round* weight has at most this many significant bits, as 10 and 3/8 have, or is short and a whole number."""
-FEWEST_SHORT_WEIGHTS = 64
-"""An output with fewer weights than this, all of them short, has too few to show that they were trained."""
+FEW_WEIGHTS = 64
+"""An output with fewer weights than this has too few to show that short ones, or a sum of zero, came from training."""
 ROUND_SHARE_OF_SHORT = 1 / 4
 """Training in 16 bits leaves far less than this share of an output's weights round: a sixteenth, in bfloat16."""
 ROUND_SHARE_OF_LONG = 1 / 256
@@ -82,10 +82,13 @@ def _judge(weights: Array, summed: tuple[int, ...]) -> Verdict:
         sums_to_zero = (np.abs(total) <= 2 * limits.eps * length) & np.isfinite(length)
 
     used, rounds = count(is_used), count(is_round)
+    sums_to_zero &= used > 0
+    if 2 * np.count_nonzero(sums_to_zero) < np.count_nonzero(used):  # quantized weights do so now and then, by chance
+        sums_to_zero &= used < FEW_WEIGHTS
     all_short = count(is_short) == used
     too_round = np.where(
         all_short,
-        (used < FEWEST_SHORT_WEIGHTS) | (rounds >= ROUND_SHARE_OF_SHORT * used),
+        (used < FEW_WEIGHTS) | (rounds >= ROUND_SHARE_OF_SHORT * used),
         rounds >= 2 + np.floor(ROUND_SHARE_OF_LONG * used),
     )
     rounds_cancel = (rounds > 0) & (w.sum(summed, np.float64, where=is_round) == 0)

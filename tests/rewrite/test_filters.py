@@ -57,6 +57,12 @@ def test_pruned_weights_dead_channels_and_small_filters_are_trained():
     assert verdict(w) == (False, False)
 
 
+def test_long_outputs_that_sum_to_zero_count_unless_they_are_the_exception():
+    codes = np.rint(trained(2048, 144) * 800)
+    assert (codes.sum(1) == 0).any() and verdict(codes * 0.0013) == (False, False)
+    assert verdict(np.tile([-1 / 3, 1 / 3], (8, 72))) == (True, True)
+
+
 def test_weights_drawn_on_a_grid_are_trained():
     """Such are PyTorch's initial weights, of which far more are round than of normal ones."""
     grid = np.random.default_rng(0).integers(-(2**23), 2**23, (2048, 1152)) / 2**28
