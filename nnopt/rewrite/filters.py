@@ -9,7 +9,7 @@ output is judged apart, since one layer may hold both kinds. To take trained wei
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,15 +30,53 @@ ROUND_SHARE_OF_SHORT = 1 / 4
 """Training in 16 bits leaves far less than this share of an output's weights round: a sixteenth, in bfloat16."""
 ROUND_SHARE_OF_LONG = 1 / 256
 """Training in more bits leaves far less than this share of an output's weights round, apart from a stray one."""
-SAMPLE_SIZE = 1 << 16
-"""Every layer is asked whether it subtracts, so about this many of its weights are read for the answer."""
+PART_SIZE = 1 << 16
+"""About this many weights are judged at a time, so that the work stays in the cache and needs little memory."""
 
 
-class Verdict(NamedTuple):
-    """What holds for at least one output of a layer."""
+class Census:
+    """Counts of the kinds of weights. Each attribute has an entry for each output of a layer."""
 
-    is_hand_written: bool
-    subtracts: bool
+    def __init__(self, weights: Array, summed: tuple[int, ...]) -> None:
+        w = np.asarray(weights, dtypes.working(weights.dtype))
+        terms = math.prod(w.shape[axis] for axis in summed)
+        rows = np.moveaxis(w, summed, range(-len(summed), 0)).reshape(w.size // max(terms, 1), terms)
+        limits = dtypes.float_info(w.dtype)
+
+        # The weights of a dead channel have no bits left to judge. Few of the others are short, so those are listed.
+        is_used = np.abs(rows) >= limits.smallest_normal
+        places = np.flatnonzero(is_used & _has_at_most(SHORT_BITS, rows))
+        outputs, short = places // max(terms, 1), rows.take(places)
+        is_round = _has_at_most(ROUND_BITS, short) | (short == np.rint(short))
+
+        self.used = is_used.sum(1, np.uint32)
+        self.all_short = np.bincount(outputs, minlength=len(rows)) == self.used
+        self.rounds = np.bincount(outputs[is_round], minlength=len(rows))
+        self.sum_of_rounds = np.bincount(outputs[is_round], short[is_round], len(rows))
+
+        length = np.sqrt(np.einsum("ot,ot->o", rows, rows))
+        is_zero = np.abs(np.einsum("ot->o", rows, dtype=np.float64)) <= 2 * limits.eps * length
+        self.sums_to_zero = is_zero & np.isfinite(length) & (self.used > 0)
+        if 2 * np.count_nonzero(self.sums_to_zero) < np.count_nonzero(self.used):
+            self.sums_to_zero &= self.used < FEW_WEIGHTS  # quantized weights do so now and then, by chance
+
+    @property
+    def too_round(self) -> Array:
+        """Whether the weights are rounder than training leaves them."""
+        among_short = (self.used < FEW_WEIGHTS) | (self.rounds >= ROUND_SHARE_OF_SHORT * self.used)
+        among_long = self.rounds >= 2 + np.floor(ROUND_SHARE_OF_LONG * self.used)
+        return np.where(self.all_short, among_short & (self.used > 0), among_long)
+
+    @property
+    def cancels(self) -> Array:
+        """Whether the weights cancel by design. A few short ones often do so by chance, so those must all be round."""
+        rounds_cancel = self.too_round & (self.sum_of_rounds == 0)
+        return np.where(self.all_short, rounds_cancel & (self.rounds == self.used), rounds_cancel | self.sums_to_zero)
+
+
+def _has_at_most(bits: int, w: Array) -> Array:
+    spare = dtypes.float_info(w.dtype).nmant + 1 - bits
+    return np.asarray(w.view(f"u{w.itemsize}") & (2**spare - 1) == 0)
 
 
 class Filter:
@@ -50,50 +88,28 @@ class Filter:
     @cached_property
     def is_hand_written(self) -> bool:
         """Whether the weights of some output may have been written by hand."""
-        return _judge(self.weights, self.summed).is_hand_written
+        return any((census.too_round | census.sums_to_zero).any() for census in self._in_parts())
 
     @cached_property
     def subtracts(self) -> bool:
-        """Whether some output was plainly written to cancel a common level, which magnifies any rounding of it."""
-        outputs = [axis for axis in range(self.weights.ndim) if axis not in self.summed]
-        longest = max(outputs, key=self.weights.shape.__getitem__, default=None)
-        step = max(math.ceil(self.weights.size / SAMPLE_SIZE), 1)
-        sample = tuple(slice(None, None, step if axis == longest else 1) for axis in range(self.weights.ndim))
-        return _judge(self.weights[sample], self.summed).subtracts
+        """Whether some output was plainly written to cancel a common level, which magnifies any rounding of it.
 
+        Every layer is asked this, so only the first part of a large one is read.
+        """
+        return bool(next(self._in_parts()).cancels.any())
 
-def _judge(weights: Array, summed: tuple[int, ...]) -> Verdict:
-    w = np.asarray(weights, dtypes.working(weights.dtype))
-    limits = dtypes.float_info(w.dtype)
-
-    def count(mask: Array) -> Array:
-        return np.asarray(np.count_nonzero(mask, axis=summed))
-
-    def has_at_most(bits: int) -> Array:
-        return np.asarray(w.view(f"u{w.itemsize}") & (2 ** (limits.nmant + 1 - bits) - 1) == 0)
-
-    with np.errstate(all="ignore"):
-        is_used = np.abs(w) >= limits.smallest_normal  # the weights of a dead channel have no bits left to judge
-        is_short = is_used & has_at_most(SHORT_BITS)
-        is_round = is_short & (has_at_most(ROUND_BITS) | (w == np.rint(w)))
-        axes, kept = list(range(w.ndim)), [axis for axis in range(w.ndim) if axis not in summed]
-        total = w.sum(summed, np.float64)
-        length = np.sqrt(np.einsum(w, axes, w, axes, kept))
-        sums_to_zero = (np.abs(total) <= 2 * limits.eps * length) & np.isfinite(length)
-
-    used, rounds = count(is_used), count(is_round)
-    sums_to_zero &= used > 0
-    if 2 * np.count_nonzero(sums_to_zero) < np.count_nonzero(used):  # quantized weights do so now and then, by chance
-        sums_to_zero &= used < FEW_WEIGHTS
-    all_short = count(is_short) == used
-    too_round = np.where(
-        all_short,
-        (used < FEW_WEIGHTS) | (rounds >= ROUND_SHARE_OF_SHORT * used),
-        rounds >= 2 + np.floor(ROUND_SHARE_OF_LONG * used),
-    )
-    rounds_cancel = (rounds > 0) & (w.sum(summed, np.float64, where=is_round) == 0)
-    subtracts = np.where(all_short, rounds_cancel & (rounds == used), sums_to_zero | (rounds_cancel & too_round))
-    return Verdict(bool(((used > 0) & (too_round | sums_to_zero)).any()), bool(subtracts.any()))
+    def _in_parts(self) -> Iterator[Census]:
+        """Each part takes every so many outputs, and so is a fair sample of the layer."""
+        w = self.weights
+        longest = max(
+            (axis for axis in range(w.ndim) if axis not in self.summed), key=w.shape.__getitem__, default=None
+        )
+        count = 1 if longest is None else max(min(w.size // PART_SIZE, w.shape[longest]), 1)
+        for first in range(count):
+            part = w if longest is None else w[(*[slice(None)] * longest, slice(first, None, count))]
+            with np.errstate(all="ignore"):
+                census = Census(part, self.summed)
+            yield census
 
 
 _KNOWN: WeakKeyDictionary[Operation, dict[tuple[int, ...], Filter]] = WeakKeyDictionary()

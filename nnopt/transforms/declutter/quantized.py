@@ -15,7 +15,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, cast, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, shorthand, variables
-from nnopt.transforms.declutter.floats import is_normal
+from nnopt.transforms.declutter.floats import is_normal, is_normal_product
 
 LONGEST_EXACT_SUM = (2**31 - 1) // 255**2
 """So many products of differences of 8-bit integers always fit in int32."""
@@ -35,6 +35,13 @@ class Scaled(NamedTuple):
     def axes(self) -> dict[int, Dim]:
         """The tensor's axes along which the scale varies, with their sizes."""
         return {axis: dim for axis, dim in enumerate(self.scale.shape, self.rank - self.scale.rank) if dim != 1}
+
+    @property
+    def known_scale(self) -> Array | None:
+        """The scale's numbers, if they are constant. Nothing is folded yet, so a reshape may stand before them."""
+        if isinstance(self.scale, nn.Value) and isinstance(op := self.scale.value.owner, nn.Op):
+            return nn.constant_of(op.operands[0]) if isinstance(op.operator, nn.Reshape) else self.scale.array
+        return None
 
 
 dequantized = View("dequantized", x)
@@ -72,9 +79,15 @@ def sum_fits_int32(product: Product, x: Expr, w: Expr) -> bool:
     return dims.is_at_least(LONGEST_EXACT_SUM, terms)
 
 
+def scales_merge_safely(a: Scaled, b: Scaled) -> bool:
+    """Two constant scales must not overflow or fade together, since a sum of 0 times infinity is NaN."""
+    first, second = a.known_scale, b.known_scale
+    return first is None or second is None or is_normal_product(first.ravel(), second.ravel(), dtypes.F32)
+
+
 @rule(
     product(dequantized(x, a), dequantized(w, b)),
-    when=[scales_can_wait, sum_fits_int32],
+    when=[scales_can_wait, sum_fits_int32, scales_merge_safely],
     numerics=ROUNDING,
     shared=True,
 )

@@ -50,3 +50,17 @@ func.func @sum_too_long(%x: tensor<2x33026xui8>, %w: tensor<33026x3xi8>, %zero: 
   %rounded = nn.round %y : tensor<2x3xf32>
   return %rounded : tensor<2x3xf32>
 }
+
+// CHECK-LABEL: @scales_would_overflow(
+// CHECK: nn.matmul %a, %b : tensor<2x3xf32>
+func.func @scales_would_overflow(%x: tensor<2x4xui8>, %w: tensor<4x3xi8>) -> tensor<2x3xf32> {
+  %s = nn.constant dense<1.0e+20> : tensor<f32>
+  %0 = nn.cast %x {dtype = i16} : tensor<2x4xi16>
+  %1 = nn.cast %0 {dtype = f32} : tensor<2x4xf32>
+  %a = nn.mul %1, %s : tensor<2x4xf32>
+  %2 = nn.cast %w {dtype = i16} : tensor<4x3xi16>
+  %3 = nn.cast %2 {dtype = f32} : tensor<4x3xf32>
+  %b = nn.mul %3, %s : tensor<4x3xf32>
+  %y = nn.matmul %a, %b : tensor<2x3xf32>
+  return %y : tensor<2x3xf32>
+}
