@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import Array
+from nnopt.core.dtypes import Array, DType
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
@@ -54,8 +54,8 @@ def _matcher(pattern: nn.Expr, make: _Maker) -> Matcher:
             return _reading(nn.constant_of, variable.name)
         case nn.Apply(operator=nn.Constant(value=literal)):
             return _number(lambda number: _is_literal(number, literal.array.item()))
-        case patterns.Near(target, tolerance):
-            return _number(lambda number: _is_near(number, target, tolerance))
+        case patterns.Near():
+            return _number(lambda number: _is_near(number, pattern))
         case patterns.Scalar(variable):
             return _scalar(variable.name)
         case patterns.Known(variable):
@@ -147,11 +147,14 @@ def _is_single(actual: object, wanted: object) -> bool:
     return isinstance(actual, float) and isinstance(wanted, float) and actual == float(np.float32(wanted))
 
 
-def _is_near(number: Any, target: float, tolerance: float) -> bool:
-    if not dtypes.is_float(number.dtype):
-        return False
-    own, single = (float(dtypes.float_info(dtype).eps) for dtype in (number.dtype, dtypes.F32))
-    return abs(float(number) - target) <= max(tolerance * min(own / single, 1), own) * abs(target)
+def reach_of(near: patterns.Near, dtype: DType) -> float:
+    """How far a float of this dtype may lie from the pattern's number."""
+    own, single = (float(dtypes.float_info(each).eps) for each in (dtype, dtypes.F32))
+    return max(near.tolerance * min(own / single, 1), own) * abs(near.value)
+
+
+def _is_near(number: Any, near: patterns.Near) -> bool:
+    return dtypes.is_float(number.dtype) and abs(float(number) - near.value) <= reach_of(near, number.dtype)
 
 
 def _op(pattern: nn.Apply, make: _Maker) -> Matcher:
