@@ -140,6 +140,8 @@ class Attention(Operator):
     scale: float
     zero_nan: bool = False
     """Replace NaN by 0 after the softmax, so that a fully masked row gives zeros."""
+    hides: bool = False
+    """Where the mask is minus infinity, so is the score, even if the key holds a NaN or an infinity."""
 
     def infer(self, *operands: Type) -> Type:
         q, k, v, mask = operands
@@ -166,7 +168,8 @@ class Attention(Operator):
 
     def expand(self, *operands: Expr) -> Expr:
         q, k, v, mask = operands
-        weights = softmax(self.scores(q, k) + mask, [q.rank - 1])
+        scores = self.scores(q, k) + mask
+        weights = softmax(select(equal(mask, -math.inf), mask, scores) if self.hides else scores, [q.rank - 1])
         return matmul(select(is_nan(weights), 0, weights) if self.zero_nan else weights, v)
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:

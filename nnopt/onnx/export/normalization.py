@@ -93,6 +93,8 @@ def softmax(graph: Graph, operator: nn.Softmax | nn.LogSoftmax, type: Type, x: E
 @writes("attention")
 def attention(graph: Graph, operator: nn.Attention, type: Type, q: Expr, k: Expr, v: Expr, mask: Expr) -> Expr:
     _refuse_half(type)
+    if operator.hides:
+        return operator.expand(q, k, v, mask)
     scores = operator.scores(q, k)
     weights = nn.softmax(scores if is_all(mask, 0) else scores + mask, [q.rank - 1])
     return nn.matmul(nn.select(nn.is_nan(weights), 0, weights) if operator.zero_nan else weights, v)

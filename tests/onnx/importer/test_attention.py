@@ -66,6 +66,19 @@ def test_the_spare_room_of_a_cache_may_hold_anything(options):
     assert_close(nnopt.compile(model).run(feeds)[:1], expected, model)
 
 
+@pytest.mark.parametrize("steps", [1, 40])
+def test_a_key_that_is_nan_reaches_only_the_queries_that_see_it(steps):
+    if steps == 1:
+        model, feeds = grouped([8, 3], 1, 1, 7, 8, local_window_size=2)
+        feeds["x3"][0, :, :2] = np.nan
+    else:
+        model, feeds = grouped([steps], steps, steps, 0, steps)
+        feeds["x1"][0, 30] = np.nan
+    y = peer(model, {name: np.asarray(np.nan_to_num(x)) for name, x in feeds.items()})[0]
+    y[:, 30:] = np.nan
+    agree(model, feeds, oracle=lambda *_: [y, *peer(model, feeds)[1:]])
+
+
 @pytest.mark.parametrize("is_split", [False, True])
 @pytest.mark.parametrize("options", [{}, {"is_causal": 1}, {"softcap": 2.0}], ids=str)
 def test_the_keys_past_their_count_may_hold_anything(options, is_split):

@@ -54,9 +54,9 @@ def tamed(x: Expr, is_unused: Expr) -> Expr:
     return nn.select(nn.bit_or(is_ordinary, nn.bit_not(is_unused)), x, 0)
 
 
-def attended(q: Expr, k: Expr, v: Expr, bias: Expr, scale: float) -> Expr:
-    queries, keys, values, added = (_grouped(x, q.shape[1], k.shape[1]) for x in (q, k, v, bias))
-    return nn.reshaped(nn.attention(queries, keys, values, added, scale), (*q.shape[:3], v.shape[3]))
+def attended(q: Expr, k: Expr, v: Expr, bias: Expr, scale: float, hides: bool = False) -> Expr:
+    operands = [_grouped(x, q.shape[1], k.shape[1]) for x in (q, k, v, bias)]
+    return nn.reshaped(nn.Apply(nn.Attention(float(scale), hides=hides), operands), (*q.shape[:3], v.shape[3]))
 
 
 def product(a: Expr, b: Expr) -> Expr:

@@ -62,7 +62,8 @@ def attend_along_keys(x: Operands) -> None:
         if x.is_masked:
             with kernel.generic([*together, count]) as g:
                 *at, query = row(g)
-                g.store(scores[g.index], g.load(scores[g.index]) + x.read(g, x.mask, at, query, start + g.index[-1]))
+                unmasked = g.load(scores[g.index])
+                g.store(scores[g.index], x.masked(unmasked, x.read(g, x.mask, at, query, start + g.index[-1])))
         with kernel.reduction(together, [count], (-math.inf, F32), _joining("arith.maximumf", scores)) as (g, total):
             g.store(tops[number, *row(g)], total)
         with kernel.generic([*together, count]) as g:

@@ -36,6 +36,9 @@ class Operands:
     def scaled(self, product: Number) -> Number:
         return product if self.late == 1 else product * self.late
 
+    def masked(self, score: Number, mask: Number) -> Number:
+        return mask.equals(-math.inf).choose(mask, score + mask) if self.attention.hides else score + mask
+
     def reciprocal(self, g: Generic, largest: Number, total: Number) -> Number:
         """Of the sum of a row's weights.
 

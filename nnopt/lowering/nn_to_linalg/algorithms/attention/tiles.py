@@ -73,9 +73,9 @@ def attend_in_tiles(x: Operands) -> None:
             with kernel.reduction([count, width], [depth], (0, F32), score, plan) as (g, total):
                 j, i = g.index
                 product = x.scaled(total)
-                g.store(
-                    scores[j, i], product + x.read(g, x.mask, head, query(i), start + j) if x.is_masked else product
-                )
+                if x.is_masked:
+                    product = x.masked(product, x.read(g, x.mask, head, query(i), start + j))
+                g.store(scores[j, i], product)
             with kernel.reduction([width], [count], (-math.inf, F32), maximum) as (g, total):
                 before = g.load(largest[g.index])
                 after = total.apply("arith.maximumf", before)

@@ -150,7 +150,7 @@ def group_query_attention(
     if not (softcap > 0 or sink is not None or qk_output):
         real = seen[0].dtype if seen[0].dtype == seen[1].dtype else F32  # a cache of 16-bit floats is read as it is
         q, k, v, bias = (forms.cast(x, real) for x in (q, *seen, bias))
-        return finished(heads.attended(q, k, v, nn.select(allowed, bias, -np.inf), scale)), *presents
+        return finished(heads.attended(q, k, v, nn.select(allowed, bias, -np.inf), scale, hides=True)), *presents
 
     # `nn.attention` has no cap and no sink, and does not give its scores, so these cases are written out.
     seen = [forms.cast(x, F32) for x in seen]
