@@ -40,7 +40,7 @@ def tool():
 def own_ops():
     """The ops and importers that a test defines are gone afterwards."""
     from nnopt.dialects import nn
-    from nnopt.onnx.importer import outside, schemas
+    from nnopt.frontends.onnx import outside, schemas
 
     known = [(registry, set(registry)) for registry in (nn.OPERATORS, outside.CONVERTERS)]
     yield

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 import nnopt
 from nnopt import reference
 from nnopt.dialects import nn
-from nnopt.onnx.importer.model import import_model
+from nnopt.frontends.onnx.model import import_model
 
 
 def parse(graph, opset=21):

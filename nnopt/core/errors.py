@@ -10,6 +10,10 @@ class Error(Exception):
         return "\n".join(map(printable, super().__str__().split("\n")))
 
 
+class Unsupported(Error):
+    """A part of a model is valid in its own format, but cannot be compiled. The message is the reason."""
+
+
 class ShapeError(Error):
     """An op was given operands or parameters that do not fit it."""
 

@@ -1,4 +1,4 @@
-"""ONNX import and export. Nothing outside this package knows the format. Only `op` is public."""
+"""ONNX's file format and the export to it. The importer is in `nnopt.frontends.onnx`. Only `op` is public."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,4 +16,4 @@ def op(name: str, *, since: int = 1) -> Callable[[_Function], _Function]:
     The name is the op's domain, a dot and its type. The function takes the node's inputs by position, as expressions,
     and its attributes by name. It returns an expression, or a tuple of them.
     """
-    return _import_whole("nnopt.onnx.importer.outside").users_op(name, since)
+    return _import_whole("nnopt.frontends.onnx.outside").users_op(name, since)

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 from onnx import defs
 
-import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
+import nnopt.frontends.onnx.ops  # noqa: F401 (registers the ops)
+from nnopt.core.errors import Unsupported
+from nnopt.frontends.onnx.registry import CONVERTERS
+from nnopt.frontends.onnx.schemas import Schema, qualified, schema_of
 from nnopt.onnx import limits
-from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.importer.registry import CONVERTERS
-from nnopt.onnx.importer.schemas import Schema, qualified, schema_of
 
 _HEADER = """\
 # Operators

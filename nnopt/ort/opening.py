@@ -4,12 +4,11 @@ import os
 from pathlib import Path
 
 from nnopt import api
-from nnopt.core.errors import Error
+from nnopt.core.errors import Error, Unsupported
 from nnopt.core.mistaken import mistaken_file
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import sparing
 from nnopt.core.system.forks import import_whole
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format import wire
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.onnx.format.header import Header, header_of

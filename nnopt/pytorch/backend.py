@@ -14,10 +14,10 @@ from torch._dynamo.source import is_from_unspecialized_param_buffer_source
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
-from nnopt.aten.dispatcher import keeping_ops_whole
-from nnopt.aten.tensors import require_plain
 from nnopt.core.errors import Error
 from nnopt.core.system.forks import import_whole
+from nnopt.frontends.aten.dispatcher import keeping_ops_whole
+from nnopt.frontends.aten.tensors import require_plain
 from nnopt.pipeline.caching import CachedNote
 from nnopt.pytorch.in_place import write_in_place
 from nnopt.pytorch.options import Options
@@ -81,7 +81,7 @@ def _decompositions(use_cache: bool) -> dict[Any, Any]:
     note = CachedNote("(the ops that PyTorch must keep whole)", torch.__version__)
     table = torch.export.default_decompositions().materialize()
     if not use_cache or (whole := note.read()) is None:
-        ours = import_whole("nnopt.aten.decompositions").decompositions()
+        ours = import_whole("nnopt.frontends.aten.decompositions").decompositions()
         whole = [str(target) for target in table if target not in ours]
         if use_cache:
             note.write(whole)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nnopt.aten.tensors import Boundary, array_of, dense_strides, example_of, is_dense, tensor_of
 from nnopt.core.dice import loaded_dice
 from nnopt.core.dtypes import Array
+from nnopt.frontends.aten.tensors import Boundary, array_of, dense_strides, example_of, is_dense, tensor_of
 from nnopt.pytorch import openmp
 from nnopt.pytorch.measuring import note_call
 from nnopt.runtime.executable import Call

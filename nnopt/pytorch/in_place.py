@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from nnopt.aten.tensors import example_of, formula_of
+from nnopt.frontends.aten.tensors import example_of, formula_of
 from nnopt.pytorch.views import aten, first_operand, readers_of, root_of, traced
 
 SMALLEST_BYTES = 16 << 10

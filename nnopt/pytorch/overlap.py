@@ -13,7 +13,7 @@ import torch
 from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
 from torch.fx import Graph, GraphModule, Node
 
-from nnopt.aten.tensors import formula_of, is_dense, memory_order
+from nnopt.frontends.aten.tensors import formula_of, is_dense, memory_order
 from nnopt.pytorch.measuring import note_left
 from nnopt.pytorch.partition import Runnable
 from nnopt.pytorch.views import READ_MEMORY, aten, is_view, traced

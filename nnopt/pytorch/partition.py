@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from nnopt.aten.tensors import SYMBOLIC, dtype_of, formula_of, require_plain
-from nnopt.onnx.errors import Unsupported
+from nnopt.core.errors import Unsupported
+from nnopt.frontends.aten.tensors import SYMBOLIC, dtype_of, formula_of, require_plain
 from nnopt.pytorch.in_place import after_write
 from nnopt.pytorch.measuring import note_left
 from nnopt.pytorch.views import READ_MEMORY, first_operand, is_view, is_write, root_of, traced

@@ -9,11 +9,11 @@ import torch
 from torch.fx import GraphModule, Node
 
 from nnopt import api
-from nnopt.aten.program import TracedProgram
-from nnopt.aten.spelling import Spelling
-from nnopt.aten.tensors import SYMBOLIC, Boundary, array_of, formula_of, memory_order
-from nnopt.core.errors import Error
-from nnopt.onnx.errors import Refused, Unsupported
+from nnopt.core.errors import Error, Unsupported
+from nnopt.frontends.aten.program import TracedProgram
+from nnopt.frontends.aten.spelling import Spelling
+from nnopt.frontends.aten.tensors import SYMBOLIC, Boundary, array_of, formula_of, memory_order
+from nnopt.frontends.common.refusals import Refused
 from nnopt.pipeline.caching import CachedNote
 from nnopt.pytorch.calling import Caller, Crossing, lies_in_order
 from nnopt.pytorch.options import Options

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
 
-    from nnopt.aten.program import TracedProgram
+    from nnopt.frontends.aten.program import TracedProgram
 
 Opened: TypeAlias = "Bundle | ModelProto | ModuleOp | TracedProgram"
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Opened"
@@ -35,8 +35,8 @@ def opened(source: Any) -> Opened:
         return source
     kinds = {kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("torch.")}
     if "ExportedProgram" in kinds:
-        import_whole("nnopt.aten.program")
-        from nnopt.aten.program import exported
+        import_whole("nnopt.frontends.aten.program")
+        from nnopt.frontends.aten.program import exported
 
         return exported(source)
     if "ONNXProgram" in kinds:

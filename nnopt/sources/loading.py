@@ -40,7 +40,7 @@ def read_module(
             nn.keep_outputs(nn.entry_of(module), outputs)
         return module
     if not is_mlir(source):
-        importer = import_whole("nnopt.onnx.importer.model")
+        importer = import_whole("nnopt.frontends.onnx.model")
         return importer.import_model(source, shapes=shapes or None, example=example, fed=fed, outputs=outputs)
     if isinstance(source, Bundle):
         file = str(source.main.path or "<bytes>")
@@ -90,7 +90,7 @@ def read_defaults(source: Opened) -> frozenset[str]:
     """The names of the inputs that have a default."""
     if is_mlir(source) or is_traced(source):
         return frozenset()
-    return import_whole("nnopt.onnx.importer.model").defaults_of(source)
+    return import_whole("nnopt.frontends.onnx.model").defaults_of(source)
 
 
 def require_trust(module: ModuleOp, trusted: bool) -> ModuleOp:

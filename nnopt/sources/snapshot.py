@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
 
-    from nnopt.aten.program import TracedProgram
+    from nnopt.frontends.aten.program import TracedProgram
 
 _HASHED_PARTS = 4
 _HASHED_AT_ONCE = 1 << 18

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from nnopt.core.errors import Error, suggestion
 from nnopt.dialects import nn
-from nnopt.onnx.importer.registry import CONVERTERS
+from nnopt.frontends.onnx.registry import CONVERTERS
 from nnopt.pipeline.optimizer_passes import EVERY_PASS, named_pass
 from nnopt.rewrite import Pass, Rewrite, RulePass
 from nnopt.tools.passes import PASSES

@@ -8,7 +8,7 @@ import pytest
 
 import nnopt
 from nnopt.dialects import nn
-from nnopt.onnx.importer.registry import CONVERTERS
+from nnopt.frontends.onnx.registry import CONVERTERS
 
 DATA = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
 

@@ -18,7 +18,7 @@ from fuzz.bounds import analyse, as_written
 from nnopt import reference
 from nnopt.core.dtypes import is_float
 from nnopt.dialects.text.modules import format_module, parse_module
-from nnopt.onnx.importer.model import import_model
+from nnopt.frontends.onnx.model import import_model
 from nnopt.pipeline.compiler import Options, compile_module, lower
 from nnopt.runtime.executable import Executable
 

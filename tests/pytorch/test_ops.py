@@ -11,9 +11,9 @@ import yaml
 from pytorch.cases import CASES, INPUTS, ONLY_EXPORTED
 
 import nnopt
-from nnopt.aten.decompositions import decompositions
-from nnopt.aten.registry import CONVERTERS, name_of
-from nnopt.aten.tensors import array_of, tensor_of
+from nnopt.frontends.aten.decompositions import decompositions
+from nnopt.frontends.aten.registry import CONVERTERS, name_of
+from nnopt.frontends.aten.tensors import array_of, tensor_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

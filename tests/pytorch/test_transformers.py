@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import nnopt
-from nnopt.aten.decompositions import decompositions
+from nnopt.frontends.aten.decompositions import decompositions
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import nnopt
-from nnopt.aten.dispatcher import keeping_ops_whole
+from nnopt.frontends.aten.dispatcher import keeping_ops_whole
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -8,7 +8,7 @@ from onnx_models import floats, parse, peer, single
 
 import nnopt
 from nnopt.dialects import nn
-from nnopt.onnx.importer.model import import_model
+from nnopt.frontends.onnx.model import import_model
 from nnopt.tools.cli import main
 
 RNG = np.random.default_rng(0)

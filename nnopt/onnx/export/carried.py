@@ -11,9 +11,9 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.onnx import structure
+from nnopt.frontends.onnx.known import Known
 from nnopt.onnx.format.tensors import dtype_coded, type_proto
-from nnopt.onnx.importer import structure
-from nnopt.onnx.importer.known import Known
 
 UNTYPED = Type((1,) * MAX_RANK, dtypes.U8)
 """Stands for a type that is not known. Only opaque ops ever see a value that has it."""

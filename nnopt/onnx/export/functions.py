@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from onnx import FunctionProto, ModelProto, NodeProto, defs, helper, inliner
 
-from nnopt.onnx.importer import structure
-from nnopt.onnx.importer.structure import FunctionKey
+from nnopt.frontends.onnx import structure
+from nnopt.frontends.onnx.structure import FunctionKey
 
 
 def inlined(source: ModelProto) -> ModelProto:

@@ -19,9 +19,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, SparseTensorProto
 from xdsl.dialects.builtin import ModuleOp
 
-import nnopt.onnx.importer.ops  # noqa: F401 (registers the ops)
+import nnopt.frontends.onnx.ops  # noqa: F401 (registers the ops)
 from nnopt.core import dtypes
-from nnopt.core.errors import Error
+from nnopt.core.errors import Error, Unsupported
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, collecting_guards
@@ -29,19 +29,18 @@ from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.onnx.errors import Unsupported
+from nnopt.frontends.onnx import sizes, structure
+from nnopt.frontends.onnx.inputs import Inputs
+from nnopt.frontends.onnx.known import Known
+from nnopt.frontends.onnx.schemas import qualified
+from nnopt.frontends.onnx.values import Value
+from nnopt.frontends.onnx.walker import Lost, Scope, Walker
 from nnopt.onnx.export.carried import UNTYPED, inferred_types
 from nnopt.onnx.export.functions import inlined
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
 from nnopt.onnx.format.bundle import Bundle, naming_file
 from nnopt.onnx.format.files import read_model
 from nnopt.onnx.format.tensors import TensorReader, dtype_coded
-from nnopt.onnx.importer import sizes, structure
-from nnopt.onnx.importer.inputs import Inputs
-from nnopt.onnx.importer.known import Known
-from nnopt.onnx.importer.schemas import qualified
-from nnopt.onnx.importer.values import Value
-from nnopt.onnx.importer.walker import Lost, Scope, Walker
 from nnopt.onnx.limits import SMALL_CONSTANT
 
 STORED = "(initializer)"

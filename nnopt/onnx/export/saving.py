@@ -13,8 +13,8 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helpe
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.system.files import atomic_output
+from nnopt.frontends.onnx import structure
 from nnopt.onnx.format.tensors import TensorReader
-from nnopt.onnx.importer import structure
 
 LARGEST_FILE = 2**31 - 1
 """The most bytes that protobuf allows in a message."""

@@ -12,12 +12,12 @@ from nnopt.core.dtypes import Array
 from nnopt.core.shapes.guards import collecting_guards
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.onnx import structure
 from nnopt.onnx.export.carried import UNTYPED
 from nnopt.onnx.export.graph import Graph, Inexpressible, NewNode
 from nnopt.onnx.export.reading import FREE_INITIALIZERS, STORED, Original
 from nnopt.onnx.export.saving import Draft
 from nnopt.onnx.format.tensors import type_proto
-from nnopt.onnx.importer import structure
 from nnopt.onnx.limits import EXPORT_GROWTH, EXPORT_MARGIN
 
 

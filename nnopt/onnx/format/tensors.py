@@ -7,12 +7,11 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
-from nnopt.core.errors import Error
+from nnopt.core.errors import Error, Unsupported
 from nnopt.core.limits import check_limits
 from nnopt.core.shapes.types import Type
 from nnopt.core.system.held import HeldFile
 from nnopt.core.system.machine import require_memory
-from nnopt.onnx.errors import Unsupported
 from nnopt.onnx.format.files import DETACHED, ModelFile
 from nnopt.onnx.format.wire import stored_bits
 

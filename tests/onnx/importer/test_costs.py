@@ -9,7 +9,7 @@ import nnopt
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
-from nnopt.onnx.importer.scaling import scaled_size
+from nnopt.frontends.onnx.scaling import scaled_size
 from nnopt.pipeline.compiler import Options, lower
 from nnopt.schedule.algorithms import LONGEST_DENSE_TRANSFORM
 

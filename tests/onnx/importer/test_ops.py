@@ -9,7 +9,7 @@ from onnx_models import agree, floats, onnx_reference, parse, peer, single
 import nnopt
 import nnopt.backend
 from nnopt.dialects import nn
-from nnopt.onnx.importer.model import import_model
+from nnopt.frontends.onnx.model import import_model
 
 rng = np.random.default_rng(2)
 X = floats(rng, 2, 6, 4, 5)

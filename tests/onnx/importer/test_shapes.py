@@ -7,7 +7,7 @@ from onnx_models import accepts, agree, floats, parse, signature
 import nnopt
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
-from nnopt.onnx.importer.model import import_model
+from nnopt.frontends.onnx.model import import_model
 
 rng = np.random.default_rng(0)
 

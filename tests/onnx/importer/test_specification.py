@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from onnx import defs, helper
 
+from nnopt.core.errors import Unsupported
+from nnopt.frontends.onnx.registry import CONVERTERS, REFUSALS
+from nnopt.frontends.onnx.schemas import schema_of
 from nnopt.onnx import support
-from nnopt.onnx.errors import Unsupported
-from nnopt.onnx.importer.registry import CONVERTERS, REFUSALS
-from nnopt.onnx.importer.schemas import schema_of
 
 
 def converted_schemas():

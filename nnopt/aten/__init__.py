@@ -1,1 +1,0 @@
-"""The second front end: PyTorch's graphs of ATen ops, imported with the forms of the ONNX importer."""

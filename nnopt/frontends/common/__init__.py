@@ -1,0 +1,1 @@
+"""What all front ends build with. Nothing here knows a format."""
