@@ -3,12 +3,14 @@
 import io
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation
 
+from nnopt.core.program import Launch
 from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.ports import Port
@@ -16,14 +18,18 @@ from nnopt.core.system.collector import paused_gc
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.text.weights import ExactPrinter
-from nnopt.inspection.flow import Flow, flow_of
-from nnopt.inspection.profile import Profile, count_parameters, measure
+from nnopt.inspection.flow import Flow, drawn_ops, flow_of
+from nnopt.inspection.history import Fate, History
+from nnopt.inspection.parameters import count_parameters
+from nnopt.inspection.profile import Profile, measure
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.lowering import stages
 from nnopt.pipeline.compiler import Options, compile_module, optimizers_of
-from nnopt.rewrite import Step
+from nnopt.rewrite import Pass, Step
 
 _DEFINITION = re.compile(r'define [^@]*@"?([\w.]+)')
+_TAG = "\0op "
+"""The start of a source node's name that stands for an op of the optimized graph. The op's number follows."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +56,22 @@ class Explanation:
     before: Flow | None
     """The graph as it was read. Like `after`, it is None for a module that was already lowered."""
     after: Flow | None
+    passes: list[Pass]
     steps: list[Step]
+    examples: dict[str, str]
+    """For each rule that fired, its first patch as text."""
+    fates: list[Fate]
     listings: list[Listing]
     profile: Profile
+    callers: dict[int, int]
+    """For a kernel's step, which of the ops in `after` calls it. None does if it only copies an input to an output."""
 
 
 def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanation:
     report_progress("reading the model")
     module = subject.module(feeds)
     parameters, listings = count_parameters(module), [_listing("source", module)]
-    before, after, steps = None, None, []
+    before, after, passes, fates, history = None, None, [], [], History([])
     if not nn.is_lowered(module):
         signature = nn.signature_of(nn.entry_of(module))
         sizes = signature.bind(signature.accept(feeds))
@@ -67,10 +79,14 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
         report_progress("optimizing")
         optimizers = optimizers_of(subject.options)
         session = optimizers["nn"].session()
+        history = History(session.steps)
+        session.observers.append(history.observe)
         for stage, optimizer in optimizers.items():
+            passes += optimizer.passes
             optimizer.optimize(module, session)
             listings.append(_listing(stage, module))
-        after, steps = flow_of(nn.entry_of(module), sizes), session.steps
+        after, fates = flow_of(nn.entry_of(module), sizes), history.fates(module)
+        _tag_ops(nn.entry_of(module))
 
     def record(name: str, module: ModuleOp) -> None:
         stage = stages.stage_of(module)
@@ -80,11 +96,43 @@ def explain(subject: Subject, feeds: Feeds, *, seconds: float = 1.0) -> Explanat
 
     report_progress("compiling")
     program = compile_module(module, Options(subject.target, Settings(optimize=False), profile=True), record)
-    profile = measure(program, feeds, parameters, seconds)
-    listings.append(_llvm_listing(program.llvm_ir, profile))
+    callers = {step: number for step, launch in enumerate(program.launches) for number in _tags_in(launch.sources)}
+    launches = tuple(replace(launch, sources=_untagged(launch.sources)) for launch in program.launches)
+    profile = measure(replace(program, launches=launches), feeds, parameters, seconds)
+    listings.append(_llvm_listing(program.llvm_ir, launches))
     arrays = program.signature.accept(feeds)
     inputs = [Port(port.name, port.dtype, array.shape) for port, array in zip(program.signature.inputs, arrays)]
-    return Explanation(program.target, inputs, before, after, steps, listings, profile)
+    return Explanation(
+        program.target,
+        inputs,
+        before,
+        after,
+        passes,
+        history.steps,
+        history.examples,
+        fates,
+        listings,
+        profile,
+        callers,
+    )
+
+
+def _tag_ops(function: FuncOp) -> None:
+    """Gives each op a source node of its own, which the lowering hands on to the calls that it makes for that op.
+
+    The true source nodes cannot tell whose a call is, since one node may become many ops.
+    """
+    for number, op in enumerate(drawn_ops(function)):
+        for each in [op] if isinstance(op.operator, nn.Kernel) else op.walk():
+            each.location = nn.location_of((*nn.source_nodes_of(each), f"{_TAG}{number}"))
+
+
+def _tags_in(sources: Iterable[str]) -> list[int]:
+    return [int(name.removeprefix(_TAG)) for name in sources if name.startswith(_TAG)]
+
+
+def _untagged(sources: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in sources if not name.startswith(_TAG))
 
 
 class _LineCounter(io.StringIO):
@@ -109,7 +157,8 @@ class _SpanPrinter(ExactPrinter):
     def print_op(self, op: Operation) -> None:
         start = self.text.line
         super().print_op(op)
-        if sources := nn.source_nodes_of(*self.calls[op.sym_name.data] if isinstance(op, FuncOp) else [op]):
+        ops = self.calls[op.sym_name.data] if isinstance(op, FuncOp) else [op]
+        if sources := _untagged(nn.source_nodes_of(*ops)):
             self.spans.append(Span(start, self.text.line + 1, sources))
 
 
@@ -120,11 +169,11 @@ def _listing(stage: str, module: ModuleOp) -> Listing:
     return Listing(stage, printer.text.getvalue().split("\n"), printer.spans)
 
 
-def _llvm_listing(text: str, profile: Profile) -> Listing:
+def _llvm_listing(text: str, launches: Sequence[Launch]) -> Listing:
     """Ties LLVM functions to source nodes by name: a kernel's functions and tasks all start with its own."""
     sources: dict[str, dict[str, None]] = defaultdict(dict)
-    for kernel in profile.kernels:
-        sources[kernel.kernel].update(dict.fromkeys(kernel.sources))
+    for launch in launches:
+        sources[launch.kernel].update(dict.fromkeys(launch.sources))
     lines, spans = text.split("\n"), []
     start, name = 0, ""
     for number, line in enumerate(lines):

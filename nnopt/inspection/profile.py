@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Program
@@ -18,6 +17,7 @@ from nnopt.core.system.files import atomic_text
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.inspection.bench import WARM_UP, repeat
+from nnopt.inspection.parameters import count_parameters
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.carrying import growing_axes
@@ -60,11 +60,12 @@ class Profile:
     """The sum of the kernels' medians."""
     flops: int
     parameters: int | None
-    """The elements of the model's constants; None for a module that was already lowered."""
+    """How many numbers the model's weights hold; None for a module that was already lowered."""
     weight_bytes: int
     """The size of the weights as the code holds them, packed."""
     arena_bytes: int
     kernels: list[KernelTime]
+    """Those that ran, which leaves out the kernels of a branch that was not taken."""
     kinds: list[KindTime]
     peak_gflops: float | None = None
     """The best that a float32 product in cache reached, on as many threads."""
@@ -90,14 +91,6 @@ def measure_peak(target: Target, seconds: float) -> float:
     return 2 * x.size * 192 / min(repeat(lambda: call.run([x]), seconds)) / 1e9
 
 
-def count_parameters(module: ModuleOp) -> int | None:
-    if nn.is_lowered(module):
-        return None
-    operators = (op.operator for op in module.walk() if isinstance(op, nn.Op))
-    arrays = {id(one.value): one.value.array for one in operators if isinstance(one, nn.Constant)}
-    return sum(array.size for array in arrays.values())
-
-
 def measure(
     program: Program, feeds: Feeds, parameters: int | None, seconds: float, *, as_step: bool = False
 ) -> Profile:
@@ -112,14 +105,15 @@ def measure(
     repeat(lambda: samples.append(call.profile(arrays)), seconds)
     times = np.median(samples, axis=0).tolist()
     total = sum(times)
-    flops = [dims.evaluate(step.flops, sizes) for step in program.launches]
+    ran = {i: step for i, (step, did_run) in enumerate(zip(program.launches, np.any(samples, axis=0))) if did_run}
+    flops = {i: dims.evaluate(step.flops, sizes) for i, step in ran.items()}
 
     def rates(indices: list[int]) -> tuple[float, float, float]:
         time = sum(times[i] for i in indices)
         return (time, time / total, sum(flops[i] for i in indices) / time / 1e9) if time else (0.0, 0.0, 0.0)
 
     kernels, by_kind = [], defaultdict(list)
-    for i, step in enumerate(program.launches):
+    for i, step in ran.items():
         gbytes = dims.evaluate(step.nbytes, sizes) / times[i] / 1e9 if times[i] else 0.0
         kernels.append(KernelTime(i, step.kernel, step.kind, *rates([i]), gbytes, step.sources))
         by_kind[step.kind].append(i)
@@ -127,7 +121,7 @@ def measure(
     return Profile(
         threads=executable.threads,
         seconds=total,
-        flops=sum(flops),
+        flops=sum(flops.values()),
         parameters=parameters,
         weight_bytes=sum(weight.nbytes for weight in program.weights),
         arena_bytes=dims.evaluate(program.arena_bytes + (executable.threads - 1) * program.thread_bytes, sizes),

@@ -6,7 +6,6 @@ Whatever comes from the model enters the page only as JSON, and the script shows
 import base64
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from importlib.resources import files
@@ -19,7 +18,6 @@ from nnopt.core.progress import report_progress
 from nnopt.core.system.files import atomic_text
 from nnopt.inspection.explain import Explanation
 from nnopt.inspection.flow import Flow
-from nnopt.inspection.profile import KernelTime
 from nnopt.pipeline.catalogue import catalogue
 from nnopt.tools.report.layout import NoLayout, lay_out
 
@@ -48,7 +46,8 @@ class _Data:
 
     def __init__(self, explanation: Explanation, title: str) -> None:
         self.numbers: dict[str, int] = {}
-        profile, fired = explanation.profile, {step.rule for step in explanation.steps}
+        profile = explanation.profile
+        kernels = [{**self.record(kernel), "op": explanation.callers.get(kernel.step)} for kernel in profile.kernels]
         graphs, reason = self.graphs(explanation)
         self.content: dict[str, Any] = {
             "title": title,
@@ -62,9 +61,10 @@ class _Data:
             ],
             "graphs": graphs,
             "noGraphs": reason,
-            "profile": {**asdict(profile), "kernels": [self.record(kernel) for kernel in profile.kernels]},
+            "profile": {**asdict(profile), "kernels": kernels},
             "steps": [self.record(step) for step in explanation.steps],
-            "rules": {e.name: [e.rule.numerics.value, e.statement] for e in catalogue() if e.name in fired},
+            "rules": _rules(explanation),
+            "fates": [[*self.numbered([fate.source]), fate.step, fate.is_removed] for fate in explanation.fates],
             "listings": [
                 {
                     "stage": listing.stage,
@@ -83,53 +83,24 @@ class _Data:
         return {**asdict(record), "sources": self.numbered(record.sources)}
 
     def graphs(self, explanation: Explanation) -> tuple[list[dict[str, Any]], str | None]:
-        before, after, kernels = explanation.before, explanation.after, explanation.profile.kernels
+        before, after = explanation.before, explanation.after
         if before is None or after is None:
             return [], "This module was already lowered, so it has no graph to draw."
         try:
-            times = _times_of_kernels_holding(before, kernels), _own_times(after, kernels)
-            return [self.graph(flow, seconds) for flow, seconds in zip((before, after), times)], None
+            return [self.graph(before), self.graph(after)], None
         except NoLayout as error:
             return [], str(error)
 
-    def graph(self, flow: Flow, seconds: list[float]) -> dict[str, Any]:
+    def graph(self, flow: Flow) -> dict[str, Any]:
         layout = lay_out(flow)
-        nodes = [
-            {**self.record(node), "seconds": time, "box": box}
-            for node, time, box in zip(flow.nodes, seconds, layout.boxes)
-        ]
+        nodes = [{**self.record(node), "box": box} for node, box in zip(flow.nodes, layout.boxes)]
         return {"width": layout.width, "height": layout.height, "nodes": nodes, "edges": layout.edges}
 
 
-def _nodes_by_source(flow: Flow) -> dict[str, list[int]]:
-    nodes = defaultdict(list)
-    for i, node in enumerate(flow.nodes):
-        for source in node.sources:
-            nodes[source].append(i)
-    return nodes
-
-
-def _times_of_kernels_holding(flow: Flow, kernels: list[KernelTime]) -> list[float]:
-    """An op that was fused has no time of its own, so it shows its kernel's."""
-    times, nodes = [0.0] * len(flow.nodes), _nodes_by_source(flow)
-    for kernel in kernels:
-        for i in {i for source in kernel.sources for i in nodes[source]}:
-            times[i] += kernel.seconds
-    return times
-
-
-def _own_times(flow: Flow, kernels: list[KernelTime]) -> list[float]:
-    """The time of each op after fusion.
-
-    A call's time goes to the op whose source nodes are most like its own. Among equals, ops that compute come before
-    views, and those that remain share it.
-    """
-    times, nodes = [0.0] * len(flow.nodes), _nodes_by_source(flow)
-    for kernel in kernels:
-        own = set(kernel.sources)
-        related = {i for source in own for i in nodes[source]}
-        distances = {i: (len(own.symmetric_difference(flow.nodes[i].sources)), flow.nodes[i].is_view) for i in related}
-        nearest = [i for i, distance in distances.items() if distance == min(distances.values())]
-        for i in nearest:
-            times[i] += kernel.seconds / len(nearest)
-    return times
+def _rules(explanation: Explanation) -> list[dict[str, str]]:
+    """Each rule that fired, the user's own included. A pass that makes its own patches has only an example."""
+    rules = {name: {"name": name, "example": example} for name, example in explanation.examples.items()}
+    for entry in catalogue(explanation.passes):
+        if entry.name in rules:
+            rules[entry.name] |= {"label": entry.rule.numerics.value, "statement": entry.statement}
+    return list(rules.values())

@@ -1,6 +1,41 @@
-// The graph before and after, as SVG.
+// The graph before and after, as SVG. Only what is in or near sight exists as elements, so size costs nothing.
 
 const MARGIN = 24;
+/** This many of the graph's pixels above and below the visible part are drawn too, so that scrolling shows no gaps. */
+const OVERDRAW = 1000;
+/** The strip beside a graph has at most this many bars, since it is only a few hundred pixels tall. */
+const STRIP_ROWS = 160;
+
+/** An op of the optimized graph has the time of the calls that it makes. */
+function timeOps(graph) {
+  const callsOf = groupBy(kernels, (kernel) => kernel.op);
+  graph.nodes.filter(({ role }) => role === "op").forEach((node, i) => {
+    node.calls = callsOf.get(i) ?? [];
+    if (!node.calls.length) return;
+    const time = duration(totalTime(node.calls));
+    node.label = node.calls.length > 1 ? `total ${time}` : time;
+    node.about = `${time} in ${node.calls.length > 1 ? count(node.calls.length, "kernel call") : node.calls[0].kernel}`;
+  });
+}
+
+/** The ops that were read never ran as such. So a source node shows its total once, on the last of its ops. */
+function timeSourceNodes(graph) {
+  for (const ops of groupBy(graph.nodes.filter(({ role }) => role === "op"), ({ sources }) => sources[0]).values()) {
+    const last = ops.at(-1);
+    const sources = [...new Set(ops.flatMap((op) => op.sources))];
+    for (const op of ops) op.sources = sources;
+    const calls = kernelsOf(last.sources);
+    const fate = fates.get(last.sources[0]);
+    for (const op of ops) op.calls = calls;
+    if (calls.length) {
+      const [time, isShared] = [duration(totalTime(calls)), areShared(calls, last.sources)];
+      last.label = `${isShared ? "shared" : "node"} ${time}`;
+      last.about = `${time} for the whole node, in ${count(calls.length, "kernel call")}${isShared ? " shared with other nodes" : ""}`;
+    } else if (fate?.isRemoved) {
+      for (const op of ops) op.remover = fate.step.rule;
+    }
+  }
+}
 
 /** A node's colour, from the page's through yellow to orange. The square root sets middling kernels apart from trivial ones. */
 function heat(share) {
@@ -16,25 +51,26 @@ const tail = (text, room) => (text.length > room ? `…${text.slice(1 - room)}` 
 function drawNode(node, slowest) {
   const [x, y, width, height] = node.box;
   const isOp = node.role === "op";
-  const time = node.seconds ? duration(node.seconds) : "";
-  const tip = [node.title, ...node.types, ...node.constants.map((type) => `with ${type}`), names(node.sources), time];
+  const time = node.label ?? "";
+  const removal = node.remover && `removed by ${node.remover}`;
+  const tip = [node.title, ...node.types, ...node.constants.map((type) => `with ${type}`), names(node.sources), node.about, removal];
   const second = isOp ? (data.sources[node.sources[0]] ?? "") : node.role;
   const type = node.types[0].replace("float", "f").replaceAll(", ", "×");
   const inset = isOp ? 9 : 18;
   return svg(
     "g",
     {
-      class: isOp ? "node" : "node port",
+      class: !isOp ? "node port" : removal ? "node removed" : "node",
       transform: `translate(${x} ${y})`,
       style: `--heat: ${heat(node.seconds / slowest)}`,
-      click: (event) => select(node.sources, event.currentTarget),
+      click: (event) => select(node.sources, event.currentTarget, { node }),
     },
     svg("title", {}, tip.filter(Boolean).join("\n")),
     svg("rect", { width, height, rx: isOp ? 7 : 22 }),
     svg("text", { x: inset, y: 18, class: "title" }, head(node.title, isOp ? 27 : 25)),
     svg("text", { x: inset, y: 33 }, tail(second, 31)),
-    svg("text", { x: inset, y: 47 }, head(type, (isOp ? 30 : 28) - time.length)),
-    svg("text", { x: width - inset, y: 47, "text-anchor": "end" }, time),
+    svg("text", { x: inset, y: 47 }, removal ? head(removal, 31) : head(type, (isOp ? 30 : 28) - time.length)),
+    svg("text", { x: width - inset, y: 47, "text-anchor": "end", class: "time" }, time),
   );
 }
 
@@ -44,6 +80,22 @@ function drawEdge([from, to, points], nodes) {
   const curve = points.length ? points : [x0, y0 + height / 2, x0 - width, y0, x1 - width, y1, x1, y1 + height / 2];
   const d = `M${curve.slice(0, 2)}C${curve.slice(2)}`;
   return svg("path", { class: points.length ? "edge" : "edge far", d, "marker-end": "url(#arrow)" });
+}
+
+/** Gives a function that makes `group` hold an element for each item whose span, from top to bottom, meets a range. */
+function layer(group, items, spanOf, draw, isItemLit) {
+  const spans = items.map(spanOf);
+  const elements = new Map();
+  return (top, bottom) =>
+    items.forEach((item, i) => {
+      if (spans[i][1] >= top && spans[i][0] <= bottom) {
+        if (!elements.has(i)) elements.set(i, group.appendChild(draw(item)));
+        elements.get(i).classList.toggle("lit", isItemLit(item));
+      } else {
+        elements.get(i)?.remove();
+        elements.delete(i);
+      }
+    });
 }
 
 function makeDraggable(canvas) {
@@ -59,31 +111,54 @@ function makeDraggable(canvas) {
 
 function graphColumn(graph, title, note) {
   const [width, height] = [graph.width + 2 * MARGIN, graph.height + 2 * MARGIN];
+  for (const node of graph.nodes) node.seconds = totalTime(node.calls ?? []);
   const slowest = greatest(graph.nodes.map((node) => node.seconds)) || 1;
-  const boxes = graph.nodes.map((node) => drawNode(node, slowest));
-  const edges = graph.edges.map((edge) => drawEdge(edge, graph.nodes));
+  const [edges, boxes] = [svg("g"), svg("g")];
+  const isNodeLit = (node) => isLit(node.sources);
+  const spanOf = ({ box }) => [box[1], box[1] + box[3]];
+  const layers = [
+    layer(boxes, graph.nodes, spanOf, (node) => drawNode(node, slowest), isNodeLit),
+    layer(
+      edges,
+      graph.edges,
+      ([from, to]) => [spanOf(graph.nodes[from])[0], spanOf(graph.nodes[to])[1]].sort((a, b) => a - b),
+      (edge) => drawEdge(edge, graph.nodes),
+      ([from, to]) => isNodeLit(graph.nodes[from]) || isNodeLit(graph.nodes[to]),
+    ),
+  ];
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, orient: "auto", markerUnits: "userSpaceOnUse" };
   const marker = svg("marker", { ...arrow, markerWidth: 7, markerHeight: 7 }, svg("path", { d: "M0 0L8 4L0 8z" }));
   const picture = svg("svg", { viewBox: `${-MARGIN} ${-MARGIN} ${width} ${height}` }, marker, edges, boxes);
   const canvas = html("div", { class: "canvas", tabindex: 0 }, picture);
 
-  // The strip is the whole graph from top to bottom, with a bar for each node's time.
-  const marks = graph.nodes.map(({ box, seconds }) => {
-    const [top, tall] = [box[1] + MARGIN, box[3]].map((length) => (100 * length) / height);
-    return html("i", { style: `top: ${top}%; height: ${tall}%; width: ${percent(seconds / slowest)}` });
+  // The strip is the whole graph from top to bottom. Each bar shows the slowest of the nodes at its height.
+  const rows = [...groupBy(graph.nodes, ({ box }) => Math.floor((STRIP_ROWS * box[1]) / height)).values()];
+  const marks = rows.map((nodes) => {
+    const [top, tall] = [nodes[0].box[1] + MARGIN, nodes[0].box[3]].map((length) => (100 * length) / height);
+    const share = greatest(nodes.map((node) => node.seconds)) / slowest;
+    return html("i", { style: `top: ${top}%; height: ${tall}%; width: ${percent(share)}` });
   });
   const frame = html("b");
   const strip = html("div", { class: "strip", title: "Time along the whole graph; click to go there" }, marks, frame);
 
   let zoom = 0;
-  const centre = ({ box }) =>
+  // A hidden graph has no size, and keeps the range that it last showed.
+  let range = [0, 0];
+  const draw = () => {
+    const [top, tall, whole] = [canvas.scrollTop, canvas.clientHeight, canvas.scrollHeight];
+    if (zoom && tall) {
+      frame.style.top = `${(100 * top) / whole}%`;
+      frame.style.height = `${(100 * tall) / whole}%`;
+      range = [top / zoom - OVERDRAW, (top + tall) / zoom + OVERDRAW];
+    }
+    for (const update of layers) update(...range);
+  };
+  const centre = ({ box }) => {
     canvas.scrollTo(
       (box[0] + box[2] / 2 + MARGIN) * zoom - canvas.clientWidth / 2,
       (box[1] + box[3] / 2 + MARGIN) * zoom - canvas.clientHeight / 2,
     );
-  const placeFrame = () => {
-    frame.style.top = `${(100 * canvas.scrollTop) / canvas.scrollHeight}%`;
-    frame.style.height = `${(100 * canvas.clientHeight) / canvas.scrollHeight}%`;
+    draw();
   };
   const zoomTo = (wanted) => {
     const x = (canvas.scrollLeft + canvas.clientWidth / 2) / canvas.scrollWidth;
@@ -91,7 +166,7 @@ function graphColumn(graph, title, note) {
     zoom = Math.min(Math.max(wanted, 0.05), 2);
     fill(picture, { width: width * zoom, height: height * zoom }, []);
     canvas.scrollTo(x * canvas.scrollWidth - canvas.clientWidth / 2, y * canvas.scrollHeight - canvas.clientHeight / 2);
-    placeFrame();
+    draw();
   };
   const zoomByWheel = (event) => {
     if (!event.ctrlKey) return;
@@ -99,7 +174,8 @@ function graphColumn(graph, title, note) {
     zoomTo(zoom * Math.exp(-event.deltaY / 300));
   };
   canvas.addEventListener("wheel", zoomByWheel, { passive: false });
-  canvas.addEventListener("scroll", placeFrame);
+  canvas.addEventListener("scroll", draw);
+  new ResizeObserver(draw).observe(canvas);
   makeDraggable(canvas);
   strip.addEventListener("click", (event) => {
     const y = ((event.clientY - strip.getBoundingClientRect().top) / strip.clientHeight) * height;
@@ -107,22 +183,23 @@ function graphColumn(graph, title, note) {
   });
 
   const light = () => {
-    const lit = graph.nodes.map((node) => isLit(node.sources));
-    for (const elements of [boxes, marks]) elements.forEach((element, i) => element.classList.toggle("lit", lit[i]));
-    graph.edges.forEach(([from, to], i) => edges[i].classList.toggle("lit", lit[from] || lit[to]));
+    marks.forEach((mark, i) => mark.classList.toggle("lit", rows[i].some(isNodeLit)));
+    draw();
   };
   follow(canvas, light, () => {
     const isNew = !zoom;
     if (isNew) zoomTo(Math.min(Math.max(canvas.clientWidth / width, 0.8), 1));
-    const lit = graph.nodes.filter((node) => isLit(node.sources));
-    const node = lit.length ? lit.reduce((a, b) => (b.seconds > a.seconds ? b : a)) : isNew && graph.nodes[0];
+    const lit = graph.nodes.filter(isNodeLit);
+    const chosen = graph.nodes.find((node) => node === target.node) ?? lit.findLast((node) => node.calls?.includes(target.kernel));
+    const slowestLit = lit.filter(({ label }) => label).sort((a, b) => b.seconds - a.seconds)[0] ?? lit[0];
+    const node = chosen ?? slowestLit ?? (isNew && graph.nodes[0]);
     if (node) centre(node);
   });
 
   finders.push((holds) =>
     graph.nodes
       .filter((node) => node.role === "op" && holds(node.title))
-      .map((node) => ({ kind: `Op ${title.toLowerCase()}`, sources: node.sources, tab: "graphs", show: () => centre(node) })),
+      .map((node) => ({ kind: `Op ${title.toLowerCase()}`, text: node.title, sources: node.sources, tab: "graphs", target: { node } })),
   );
 
   const bar = html(
@@ -139,8 +216,10 @@ function graphColumn(graph, title, note) {
 
 function showGraphs(section) {
   if (data.noGraphs) return section.append(html("p", { class: "notice" }, data.noGraphs));
+  timeSourceNodes(data.graphs[0]);
+  timeOps(data.graphs[1]);
   section.append(
-    graphColumn(data.graphs[0], "Before", `${count(data.ops[0], "op")}, timed by their kernels`),
-    graphColumn(data.graphs[1], "After", `${count(data.ops[1], "op")}, fused and timed`),
+    graphColumn(data.graphs[0], "Before", `${count(data.ops[0], "op")}, with a total for each node`),
+    graphColumn(data.graphs[1], "After", `${count(data.ops[1], "op")}, each as measured`),
   );
 }

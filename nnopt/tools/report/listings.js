@@ -15,6 +15,13 @@ function coloured(line) {
   return [...parts, line.slice(end)];
 }
 
+/** The line that the search has found, with the first place where it holds the words marked. */
+function marked(line, words) {
+  const start = line.toLowerCase().indexOf(words);
+  const end = start + words.length;
+  return [...coloured(line.slice(0, start)), html("mark", {}, line.slice(start, end)), ...coloured(line.slice(end))];
+}
+
 /** Selects a span's source nodes. A function may serve many layers; if some of them are lit already, only those stay lit. */
 function selectSpan([start, end, sources], origin) {
   select(end - start > 1 && isLit(sources) ? sources.filter((source) => selection.has(source)) : sources, origin);
@@ -44,17 +51,18 @@ function listingColumn({ stage, lines, spans }, showStage) {
         "data-number": first + i + 1,
         click: () => span && getSelection().isCollapsed && selectSpan(span, code),
       };
-      return html("div", attributes, coloured(line));
+      return html("div", attributes, first + i === found ? marked(line, target.line.words) : coloured(line));
     });
     sheet.replaceChildren(...elements);
   };
   const goTo = (index) => {
     current = (index + places.length) % places.length || 0;
-    if (places.length) code.scrollTop = (places[current] - 3) * LINE_HEIGHT;
+    if (places.length) code.scrollTo(0, (places[current] - 3) * LINE_HEIGHT);
     draw();
   };
   const light = () => {
-    found = -1;
+    found = target.line?.stage === stage ? target.line.number : -1;
+    if (found >= 0 && !document.getElementById("listings").hidden) showStage();
     lit = new Set(spans.filter((span) => isLit(span[2])));
     places = [...lines.keys()].filter((i) => lit.has(owners[i]) && !lit.has(owners[i - 1]));
     note.textContent = selection.size ? `lit in ${count(places.length, "place")}` : count(lines.length, "line");
@@ -63,19 +71,21 @@ function listingColumn({ stage, lines, spans }, showStage) {
   code.addEventListener("scroll", draw);
   new ResizeObserver(draw).observe(code);
   const showFound = () => {
-    code.scrollTop = (found - 3) * LINE_HEIGHT;
+    code.scrollTo(0, (found - 3) * LINE_HEIGHT);
     draw();
+    const mark = sheet.querySelector("mark");
+    const room = Math.max(code.clientWidth - mark.offsetWidth, 0);
+    if (mark.offsetLeft > room) code.scrollLeft = mark.offsetLeft - room / 2;
   };
   follow(code, light, () => (found < 0 ? goTo(0) : showFound()));
-  const match = (number) => {
-    const show = () => {
-      showStage();
-      found = number;
-      showFound();
-    };
-    return { kind: `IR at ${stage}`, sources: owners[number]?.[2] ?? [], tab: "listings", show };
-  };
-  finders.push((holds) => [...lines.keys()].filter((number) => holds(lines[number])).map(match));
+  const match = (number, words) => ({
+    kind: `IR at ${stage}`,
+    text: lines[number],
+    sources: owners[number]?.[2] ?? [],
+    tab: "listings",
+    target: { line: { stage, number, words } },
+  });
+  finders.push((holds, words) => [...lines.keys()].filter((i) => holds(lines[i])).map((i) => match(i, words)));
 
   const keys = [key("↑", "Previous lit place", () => goTo(current - 1)), key("↓", "Next lit place", () => goTo(current + 1))];
   return html("div", { class: "column", "data-stage": stage }, html("div", { class: "bar" }, html("h2", {}, stage), note, keys), code);

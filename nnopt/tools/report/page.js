@@ -10,6 +10,13 @@ for (const node of data.graphs.flatMap((graph) => graph.nodes).filter(({ role })
   node.sources = [data.sources.includes(name) ? data.sources.indexOf(name) : data.sources.push(name) - 1];
 }
 
+/** For each source node that a rule removed, or merged with others, the step that did so. */
+const fates = new Map(data.fates.map(([source, number, isRemoved]) => [source, { step: data.steps[number - 1], isRemoved }]));
+
+/** A branch or a loop stands for the nodes inside it too. */
+const holders = (data.graphs[0]?.nodes ?? []).filter(({ role, title }) => role === "op" && ["if", "scan", "while"].includes(title));
+const withInner = (source) => [source, ...holders.filter(({ sources }) => sources[0] === source).flatMap(({ sources }) => sources)];
+
 const tabs = [...document.querySelectorAll("[role=tab]")];
 
 function openTab(id) {
@@ -20,17 +27,20 @@ function openTab(id) {
   }
 }
 
-/** The views' search functions. Each takes a predicate on text and gives matches: `{ kind, sources, tab?, show? }`. */
+/** The views' search functions. Each takes a predicate on text and gives matches: `{ kind, text, sources, tab, target }`. */
 const finders = [];
 
 /** The selection is a set of source nodes. Whatever came from one of them is lit, in every view. */
 let selection = new Set();
+/** The very thing that was chosen, if any, which its view brings into sight: a `kernel`, a `node`, a `rule` or a `line`. */
+let target = {};
 const watchers = [];
 const isLit = (sources) => sources.some((source) => selection.has(source));
 
 /** `origin` is the element that was clicked, whose view should stay where it is. */
-function select(sources, origin = null) {
+function select(sources, origin = null, chosen = {}) {
   selection = new Set(sources);
+  target = chosen;
   for (const watcher of watchers) watcher(origin);
 }
 
@@ -52,6 +62,7 @@ const digits = (value) => value.toFixed(value >= 100 ? 0 : value >= 10 ? 1 : 2);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const names = (sources) => sources.map((source) => data.sources[source]).join(", ");
+const totalTime = (calls) => calls.reduce((sum, call) => sum + call.seconds, 0);
 const greatest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
 
 function scaled(value, step, units) {
@@ -72,6 +83,23 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
+const kernelsBySource = new Map();
+for (const kernel of kernels) {
+  for (const source of kernel.sources) {
+    if (!kernelsBySource.has(source)) kernelsBySource.set(source, []);
+    kernelsBySource.get(source).push(kernel);
+  }
+}
+
+/** The kernel calls that do some work for these source nodes. */
+const kernelsOf = (sources) => [...new Set(sources.flatMap((source) => kernelsBySource.get(source) ?? []))];
+
+/** Whether these calls work for other source nodes too. A call is timed whole, so no part of it is any one node's. */
+function areShared(calls, sources) {
+  const own = new Set(sources);
+  return calls.some((call) => call.sources.some((source) => !own.has(source)));
+}
+
 /** Keeps a view in step with the selection. One that is hidden cannot scroll, so it catches up when it is shown. */
 function follow(view, light, reveal) {
   let isBehind = true;
@@ -83,7 +111,7 @@ function follow(view, light, reveal) {
   };
   new ResizeObserver(catchUp).observe(view);
   watchers.push((origin) => {
-    isBehind = selection.size > 0 && !view.contains(origin);
+    isBehind = (selection.size > 0 || Object.keys(target).length > 0) && !view.contains(origin);
     light();
     catchUp();
   });

@@ -17,22 +17,27 @@ function setUpSearch() {
   function step(by) {
     if (!matches.length) return;
     current = (Math.max(current, by < 0 ? 0 : -1) + by + matches.length) % matches.length;
-    const { sources, tab, show } = matches[current];
+    const { sources, tab, target: chosen } = matches[current];
     if (tab) openTab(tab);
-    select(sources, search);
-    show?.();
+    select(sources, search, chosen);
     describe();
   }
 
   function find() {
     const words = search.value.trim().toLowerCase();
     const holds = (text) => text.toLowerCase().includes(words);
-    const nodes = [...data.sources.keys()].filter((i) => holds(data.sources[i]));
-    matches = words ? [...nodes.map((i) => ({ kind: "Node", sources: [i] })), ...finders.flatMap((finder) => finder(holds))] : [];
+    const nodes = data.sources.flatMap((text, i) => (holds(text) ? [{ kind: "Node", text, sources: withInner(i) }] : []));
+    const all = words ? [...nodes, ...finders.flatMap((finder) => finder(holds, words))] : [];
+    // A whole name comes first, so that matmul_1 is found before matmul_10.
+    const isExact = ({ text }) => text.toLowerCase() === words;
+    const exact = all.filter(isExact);
+    matches = [...exact, ...all.filter((match) => !isExact(match))];
     current = -1;
-    const named = matches.filter((match) => match.tab !== "listings");
-    select(named.flatMap((match) => match.sources), search);
-    if (!named.length) step(1);
+    const named = (exact.length ? exact : all).filter(({ tab }) => tab !== "listings" && tab !== "rules");
+    if (matches.length && !named.length) return step(1);
+    // Each view goes to its first match, unless a source node fits better.
+    const firsts = named[0]?.target ? [...groupBy(matches, ({ tab }) => tab).values()].map(([first]) => first) : [];
+    select(named.flatMap((match) => match.sources), search, Object.assign({}, ...firsts.map((match) => match.target)));
     describe();
   }
 
@@ -42,6 +47,7 @@ function setUpSearch() {
     if (origin === search) return;
     search.value = "";
     matches = [];
+    current = -1;
     describe();
   });
   document.addEventListener("keydown", (event) => {

@@ -7,7 +7,7 @@ function showHeading() {
   fill(document.getElementById("title"), {}, [data.title]);
   fill(document.getElementById("subtitle"), { title: subtitle }, [subtitle]);
   const figures = [
-    ["per call", duration(seconds)],
+    ["in kernels, per call", duration(seconds)],
     ["GFLOP/s", digits(seconds ? flops / seconds / 1e9 : 0)],
     data.ops.length ? ["ops to kernel calls", `${data.ops[0]} → ${kernels.length}`] : ["kernel calls", `${kernels.length}`],
     ["rewrites", data.steps.length.toLocaleString("en")],
