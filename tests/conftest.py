@@ -11,6 +11,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs Linux or macOS")
 
 
+def pytest_terminal_summary(terminalreporter):
+    from targets.stand_ins import summary
+
+    terminalreporter.write_line(summary())
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache of compiled models."""

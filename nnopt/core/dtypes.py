@@ -28,6 +28,8 @@ NARROW_NAMES = {
     "f4E2M1FN": "float4_e2m1fn",
 }
 """These take a byte each, and are only stored and moved. They count neither as floats nor as integers."""
+LONGEST_FLOAT32_SUM = 2048
+"""A sum of more float32 terms than this may be far smaller than they are, so each of them is added in float64."""
 _SPELLINGS = {numpy: mlir for mlir, numpy in (NUMPY_NAMES | NARROW_NAMES).items()}
 
 

@@ -38,7 +38,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -54,8 +54,6 @@ PARALLEL = "nnopt_parallel"
 MARK = "nnopt_mark"
 POLL = "nnopt_poll"
 STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
-OUT_OF_RANGE = "is out of range for an axis of"
-"""These words are in the message of every check of an index, and tell it from the other failures."""
 ALIGNMENT = 64
 BUILT_MAGIC = b"\x89NNOPT\r\n"
 """The first bytes of a built file."""
@@ -100,6 +98,17 @@ class Launch:
     """The size of the kernel's operands and results together."""
 
 
+class Failure(NamedTuple):
+    """One check that can end a call."""
+
+    message: str
+    """In it, `{value}` and `{limit}` are what was compared, and `{0}` is the launch's first source node.
+
+    Any other opening brace is doubled.
+    """
+    is_bad_index: bool = False
+
+
 @dataclass(frozen=True)
 class Program:
     signature: Signature
@@ -108,10 +117,7 @@ class Program:
     weights: tuple[Weight, ...]
     arena_bytes: Dim
     """The size of the first region of working memory on one thread. It holds all that the inputs' shapes size."""
-    failures: tuple[str, ...]
-    """Messages, in which `{value}` and `{limit}` are what was compared and `{0}` is the launch's first source node.
-    Any other opening brace is doubled.
-    """
+    failures: tuple[Failure, ...]
     launches: tuple[Launch, ...]
     fences: tuple[Dim, ...] = ()
     """Only in a fenced arena: offsets of the gaps of FENCE_BYTES after each buffer, which no code may touch."""
@@ -132,7 +138,7 @@ class Program:
 
     def describe_failure(self, number: int, value: int, limit: int, launch: int) -> str:
         names = [f"node {name!r}" for name in self.launches[launch].sources] if launch >= 0 else []
-        text = self.failures[number - 1]
+        text = self.failures[number - 1].message
         return fill_failure(text, str(value), str(limit), lambda at: names[at] if at < len(names) else "a node")
 
 

@@ -2,33 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.system.calls import l2_bytes
-
-BYTES_PER_WORD = 4
-SEVEN_BITS = 64
-"""Two products of an unsigned byte and a number of up to this magnitude add up within an int16."""
+from nnopt.core.machine import Machine
+from nnopt.core.system.calls import cache_bytes
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Machine):
+    """A machine, with the names by which LLVM and the system know it."""
+
     triple: str
     cpu: str
     features: str
-    """LLVM's spelling, such as `+avx2,+fma`."""
-    vector_bytes: int
-    registers: int
-    l2_bytes: int = 512 * 1024
-    threads: int = 1
-    """How many threads the work is cut up for. The code runs on any number, but code for one never shares its work."""
+    """The features that its code may use, in LLVM's spelling, such as `+avx2,+fma`."""
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
     @property
     def needs(self) -> list[str]:
-        """The features that its code may use."""
+        """The names of its features."""
         return [feature[1:] for feature in self.features.split(",") if feature.startswith("+")]
 
     def lacks(self, other: "Target") -> list[str]:
@@ -52,42 +47,57 @@ class Target:
 
     @property
     def platform(self) -> str:
-        """Code runs only on its own."""
+        """The family of CPUs and the system. Code runs only on the platform that it was made for."""
         return f"{'x86-64' if self.is_x86 else 'arm64' if self.is_arm else self.triple.split('-')[0]} {self.system}"
 
     @property
     def baseline(self) -> "Target":
-        """For code that must run on any CPU of the platform."""
+        """The target for code that must run on any CPU of the platform."""
         return replace(self, cpu="x86-64" if self.is_x86 else "generic" if self.is_arm else self.cpu, features="")
 
-    @property
-    def converts_halves(self) -> bool:
-        """Whether it has instructions between float16 and float32."""
-        return self.has("f16c") or self.is_arm
 
-    @property
-    def fuses_dots(self) -> bool:
-        """Whether one instruction adds four products of bytes to each word of a vector, with no rounding."""
-        has_vnni = self.has("avx512vnni") and self.has("avx512vl")
-        return self.has("dotprod") or has_vnni or (self.has("avxvnni") and self.vector_bytes <= 32)
-
-    @property
-    def multiplies_bytes(self) -> bool:
-        """Whether it does that in one instruction or a few. On x86 the first factor is unsigned, and on Arm signed."""
-        return self.fuses_dots or self.has("avx2")
+def _extended(base: Target, features: str, **changes: Any) -> Target:
+    return replace(base, features=f"{base.features},{features}".lstrip(","), **changes)
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-_AVX2 = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
-_AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
+_SCALAR_FEATURES = "+bmi,+bmi2,+lzcnt,+movbe"
+"""These come with AVX2, but no plan depends on them, and a virtual machine may hide them."""
+
+_SSE2 = Target(
+    _X86, "x86-64", "", vector_bytes=16, registers=16, ways=("multiply_then_add", "pmaddwd", "widened_bytes")
+)
+_AVX = _extended(_SSE2, "+avx", vector_bytes=32, narrowest_masked=4)
+_AVX2 = _extended(
+    _AVX,
+    f"+avx2,+fma,+f16c,{_SCALAR_FEATURES}",
+    cpu="x86-64-v3",
+    ways=("fma", "pmaddwd", "pmaddubsw"),
+    longest_unrolling=5,
+    converts_halves=True,
+)
+_AVX512 = _extended(
+    _AVX2,
+    "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
+    cpu="x86-64-v4",
+    vector_bytes=64,
+    registers=32,
+    longest_unrolling=1,
+    narrowest_masked=1,
+    l2_bytes=1024 * 1024,
+)
+_VNNI_WAYS = ("fma", "vpdpwssd", "vpdpbusd")
+_NEON = Target(_ARM, "generic", "+neon", vector_bytes=16, registers=32, converts_halves=True)
+_UNKNOWN = Target("", "", "", vector_bytes=16, registers=32)
+
 PRESETS = {
-    "x86-64": Target(_X86, "x86-64", "", 16, 16),
-    "avx2": Target(_X86, "x86-64-v3", _AVX2, 32, 16),
-    "avx2-vnni": Target(_X86, "x86-64-v3", f"{_AVX2},+avxvnni", 32, 16),
-    "avx512": Target(_X86, "x86-64-v4", _AVX512, 64, 32, 1024 * 1024),
-    "avx512-vnni": Target(_X86, "x86-64-v4", f"{_AVX512},+avx512vnni", 64, 32, 1024 * 1024),
-    "neon": Target(_ARM, "generic", "+neon", 16, 32),
-    "neon-dot": Target(_ARM, "generic", "+neon,+dotprod", 16, 32),
+    "x86-64": _SSE2,
+    "avx2": _AVX2,
+    "avx2-vnni": _extended(_AVX2, "+avxvnni", ways=_VNNI_WAYS),
+    "avx512": _AVX512,
+    "avx512-vnni": _extended(_AVX512, "+avx512vnni", ways=_VNNI_WAYS),
+    "neon": _NEON,
+    "neon-dot": _extended(_NEON, "+dotprod", ways=("fma", "sdot")),
 }
 """Within each family of CPUs, the later are the faster."""
 _TRIPLES = {
@@ -97,8 +107,17 @@ _TRIPLES = {
     ("macos", False): "arm64-apple-macosx11.0",
     ("windows", True): "x86_64-pc-windows-msvc",
 }
-"""By the system, and whether the CPU is an x86."""
-_SMALLEST_L2 = 256 * 1024
+"""The keys are the system, and whether the CPU is an x86."""
+_SMALLEST_L1, _SMALLEST_L2 = 16 * 1024, 256 * 1024
+"""A virtual machine may report caches that no real CPU has, and blocks for those would be far too small."""
+
+
+def _row_for(host: Target) -> Target:
+    """The best row of the host's family whose vector features the host has."""
+    rows = [_SSE2, _AVX, *(row for row in PRESETS.values() if row is not _SSE2)]
+    optional = set(_SCALAR_FEATURES.replace("+", "").split(",")) | {"neon"}
+    family = [row for row in rows if (row.is_x86, row.is_arm) == (host.is_x86, host.is_arm)]
+    return next((row for row in reversed(family) if set(host.lacks(row)) <= optional), _UNKNOWN)
 
 
 @cache
@@ -109,15 +128,18 @@ def _host() -> Target:
         features = ",".join(sorted(llvm.get_host_cpu_features().flatten().split(",")))
     except RuntimeError:
         features = ""
-    l2 = max(l2_bytes() or Target.l2_bytes, _SMALLEST_L2)
-    host = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, 16, 16, l2)
+    host = replace(_UNKNOWN, triple=llvm.get_process_triple(), cpu=llvm.get_host_cpu_name(), features=features)
     if host.platform == "arm64 macos":  # LLVM lists no features there, and all of Apple's CPUs have these
         host = replace(host, features=PRESETS["neon-dot"].features)
-    if not host.is_x86:
-        return replace(host, registers=32)
-    if host.has("avx512f") and host.has("avx512bw"):
-        return replace(host, vector_bytes=64, registers=32)
-    return replace(host, vector_bytes=32) if host.has("avx") else host
+    row = _row_for(host)
+    return replace(
+        row,
+        triple=host.triple,
+        cpu=host.cpu,
+        features=host.features,
+        l1_bytes=max(cache_bytes(1) or row.l1_bytes, _SMALLEST_L1),
+        l2_bytes=max(cache_bytes(2) or row.l2_bytes, _SMALLEST_L2),
+    )
 
 
 def target_named(name: str = "host", threads: int = 1) -> Target:
@@ -139,5 +161,5 @@ def target_named(name: str = "host", threads: int = 1) -> Target:
 
 
 def best_preset() -> str:
-    """The fastest that this machine runs."""
+    """The name of the fastest preset that this machine runs."""
     return next((name for name in reversed(PRESETS) if _host().runs(target_named(name))), "host")

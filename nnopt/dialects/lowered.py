@@ -1,5 +1,6 @@
 """The few `nn` ops and attributes that appear in the lowered stages."""
 
+from collections.abc import Sequence
 from io import StringIO
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     IndexType,
     IntegerAttr,
+    IntegerType,
     MemRefType,
     StringAttr,
     VectorType,
@@ -16,7 +18,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.ir import Attribute, Data, Operation
+from xdsl.ir import Attribute, Data, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     attr_def,
@@ -26,14 +28,18 @@ from xdsl.irdl import (
     prop_def,
     result_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.target import Target
+from nnopt.core.ways import WAYS, Way
+from nnopt.dialects.nn.attributes import element_type
 from nnopt.dialects.nn.parameters import parse_parameters, print_parameters
-from nnopt.schedule.loops import Schedule
+from nnopt.schedule.plan import Plan
+from nnopt.schedule.schedule import Schedule
 
 
 class _RecordAttr(Data[Any]):
@@ -48,6 +54,12 @@ class _RecordAttr(Data[Any]):
         text = StringIO()
         print_parameters(Printer(text), self.data)
         printer.print_string(f"<{text.getvalue().strip()}>")
+
+
+@irdl_attr_definition
+class PlanAttr(_RecordAttr):
+    name = "nn.plan"
+    record: ClassVar[type] = Plan
 
 
 @irdl_attr_definition
@@ -82,7 +94,7 @@ class SizeOp(IRDLOperation):
 
 @irdl_op_definition
 class ReserveOp(IRDLOperation):
-    """One of the regions of working memory, with at least so many bytes. What it held before is lost.
+    """One of the regions of working memory, with at least `nbytes` bytes. What it held before is lost.
 
     Each thread after the first has `per_thread` more after its end, which the last view in it may run on into.
     """
@@ -103,27 +115,118 @@ class ResultOp(IRDLOperation):
     position = attr_def(IntegerAttr)
 
 
-def _is_words(type: Attribute) -> bool:
-    return (type.element_type if isinstance(type, VectorType) else type) == i32
+def _element(type: Attribute) -> Attribute:
+    return type.element_type if isinstance(type, VectorType) else type
+
+
+def _lanes(type: Attribute) -> int:
+    """The length of a vector's last axis, or 1 for a scalar."""
+    return type.get_shape()[-1] if isinstance(type, VectorType) else 1
+
+
+class _ByWay(IRDLOperation):
+    """An op that follows one row of the table of ways. That row is its meaning, whatever the target is."""
+
+    way = prop_def(StringAttr)
+
+    @property
+    def row(self) -> Way:
+        if self.way.data not in WAYS:
+            raise VerifyException(f"its way must be one of {', '.join(WAYS)}")
+        return WAYS[self.way.data]
+
+    def check_factors(self, factors: Sequence[Attribute], total: Attribute) -> None:
+        types = self.row.types
+        wanted = (total, total) if types is None else (IntegerType(8 * self.row.word.itemsize), element_type(types[2]))
+        if any((_element(factor), total) != wanted for factor in factors):
+            raise VerifyException(f"this way multiplies {wanted[0]} and adds to {wanted[1]}")
 
 
 @irdl_op_definition
-class DotOp(IRDLOperation):
-    """Takes its operands in pairs, and sums the products of their bytes in each 32-bit lane. An odd one is added.
+class DotOp(_ByWay):
+    """It takes words in pairs, and in each lane sums the products of their terms. An odd last operand is added.
 
-    The bytes of a pair's second operand are signed, and those of its first are unsigned on x86 and signed elsewhere.
-    Unless the target fuses dots, products are added in 16 bits, which must not overflow: those of two neighbouring
-    bytes, in up to eight pairs.
+    The way gives the types of the terms. No product may have a magnitude above `largest`, and the sum is then exact.
     """
 
     name = "nn.dot"
     words = var_operand_def()
+    largest = prop_def(IntegerAttr)
     result = result_def()
 
     def verify_(self) -> None:
-        are_words = set(self.operand_types) == {self.result.type} and _is_words(self.result.type)
-        if not are_words or len(self.words) < 2:
-            raise VerifyException("it takes pairs of i32, or of such vectors, and gives the same type")
+        paired = len(self.words) // 2 * 2
+        factors, added = self.operand_types[:paired], self.operand_types[paired:]
+        if not factors or self.row.types is None:
+            raise VerifyException("it takes pairs of words, by a way of several terms")
+        self.check_factors(factors, _element(self.result.type))
+        if set(added) - {self.result.type} or set(map(_lanes, factors)) != {_lanes(self.result.type)}:
+            raise VerifyException("its operands and its result must have the same lanes")
+        if self.largest.value.data < 1 or not self.row.is_exact(self.largest.value.data):
+            raise VerifyException("this way is not exact for products of that magnitude")
+
+
+def _check_parts(tile: Attribute, parts: Sequence[Attribute]) -> None:
+    if not isinstance(tile, VectorType) or tile.get_num_dims() != 2 or 0 in tile.get_shape():
+        raise VerifyException("a tile is a vector of two dimensions")
+    height, width = tile.get_shape()
+    row = list(parts[: len(parts) // height])
+    if list(parts) != row * height or sum(map(_lanes, row)) != width or {*map(_element, row)} != {tile.element_type}:
+        raise VerifyException("the parts must fill the tile row after row, and every row must be cut alike")
+
+
+@irdl_op_definition
+class TileOp(_ByWay):
+    """It makes a register tile of its `parts`, which are listed row after row. The way decides how it is held."""
+
+    name = "nn.tile"
+    parts = var_operand_def()
+    tile = result_def(VectorType)
+
+    def verify_(self) -> None:
+        _check_parts(self.tile.type, self.operand_types)
+
+
+@irdl_op_definition
+class UntileOp(_ByWay):
+    """It gives the parts of a register tile back."""
+
+    name = "nn.untile"
+    tile = operand_def(VectorType)
+    parts = var_result_def()
+
+    def verify_(self) -> None:
+        _check_parts(self.tile.type, self.result_types)
+
+
+@irdl_op_definition
+class OuterProductOp(_ByWay):
+    """One step of a register tile: it adds the product of the factors of row i and column j to the total at (i, j).
+
+    The factors are a scalar for each row, and then a vector for each part of a row. For a way of several terms they
+    are words, and the step is that of `nn.dot`.
+    """
+
+    name = "nn.outer_product"
+    tile = operand_def(VectorType)
+    factors = var_operand_def()
+    result = result_def(VectorType)
+
+    @property
+    def rows(self) -> Sequence[SSAValue]:
+        return self.factors[: self.result.type.get_shape()[0]]
+
+    @property
+    def columns(self) -> Sequence[SSAValue]:
+        return self.factors[len(self.rows) :]
+
+    def verify_(self) -> None:
+        if self.tile.type != self.result.type or self.result.type.get_num_dims() != 2:
+            raise VerifyException("it takes a vector of two dimensions, and gives the same type")
+        self.check_factors(self.operand_types[1:], self.result.type.element_type)
+        width = sum(_lanes(column.type) for column in self.columns)
+        if any(isinstance(row.type, VectorType) for row in self.rows) or width != _lanes(self.result.type):
+            raise VerifyException("it takes a scalar for each row, and then vectors that cover the columns")
 
 
 @irdl_op_definition
@@ -139,9 +242,9 @@ class LookupOp(IRDLOperation):
         index = self.index.type
         floats = VectorType(f32, index.shape) if isinstance(index, VectorType) else f32
         is_table = (self.table.elt_type, len(self.table)) == (f32, 16)
-        if not is_table or not _is_words(index) or self.result.type != floats:
+        if not is_table or _element(index) != i32 or self.result.type != floats:
             raise VerifyException("it takes a table of 16 f32, and gives one for each i32")
 
 
-OPS: list[type[Operation]] = [DotOp, LookupOp, ThreadOp, SizeOp, ReserveOp, ResultOp]
-ATTRIBUTES: list[type[Attribute]] = [ScheduleAttr, TargetAttr]
+OPS: list[type[Operation]] = [DotOp, TileOp, UntileOp, OuterProductOp, LookupOp, ThreadOp, SizeOp, ReserveOp, ResultOp]
+ATTRIBUTES: list[type[Attribute]] = [PlanAttr, ScheduleAttr, TargetAttr]

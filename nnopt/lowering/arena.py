@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -54,12 +54,12 @@ def plan_arena(functions: Iterable[FuncOp], target: Target, *, fenced: bool = Fa
 
     Every thread's copies are then planned here, for as many threads as the target has.
     """
-    workspaces: dict[str, Space] = {}
+    workspaces: Workspaces = {}
     for function in functions:
         if function.sym_name.data == attributes.ENTRY:
             _plan_entry(function, workspaces, fenced)
         elif (workspace := _plan_workspace(function, workspaces, target.threads, fenced)) is not None:
-            workspaces[function.sym_name.data] = workspace
+            workspaces[function.sym_name.data] = function, workspace
         yield function
 
 
@@ -93,6 +93,10 @@ class Space:
         self.size = self.fences[-1] + FENCE_BYTES
         return self.fences[-1] - size
 
+    def bound(self, sizes: Mapping[str, Dim]) -> Space:
+        size, per_thread = dims.substitute_all((self.size, self.per_thread), sizes)
+        return Space(self.fenced, size, list(dims.substitute_all(self.fences, sizes)), per_thread)
+
     def include(self, other: Space) -> Dim:
         start = self.size
         self.fences += [start + fence for fence in other.fences]
@@ -105,6 +109,10 @@ class Space:
         return self.take(dims.maximum(0, *dict.fromkeys(other.size for other in others)))
 
 
+Workspaces = dict[str, tuple[FuncOp, Space]]
+"""The functions that take a workspace, by name, each with that space in its own symbols."""
+
+
 class _Editor:
     """Replaces the allocations of one function by views."""
 
@@ -113,23 +121,31 @@ class _Editor:
         found = [op for op in function.walk() if op.name in (memref.AllocOp.name, CallOp.name)]
         self.allocs = [op for op in found if isinstance(op, memref.AllocOp)]
         self._calls = [(op, op.callee.root_reference.data) for op in found if isinstance(op, CallOp)]
-        self.prelude, indices = Builder(), Indices(function)
+        self.prelude, self.indices = Builder(), Indices(function)
         for argument, name in attributes.symbols_of(function).items():
             self.prelude.bind(name, argument)
-        shapes = [[largest(dim) or 0 for dim in indices.sizes(op, op.dynamic_sizes)] for op in self.allocs]
+        shapes = [[largest(dim) or 0 for dim in self.indices.sizes(op, op.dynamic_sizes)] for op in self.allocs]
         self.sizes = [dims.product(shape) * itemsize_of(op.memref) for shape, op in zip(shapes, self.allocs)]
 
-    def calls_into(self, workspaces: Mapping[str, Space]) -> list[tuple[CallOp, str]]:
-        """The calls that must pass a workspace, each with its callee."""
-        return [(call, name) for call, name in self._calls if name in workspaces]
+    def calls_into(self, workspaces: Workspaces) -> dict[CallOp, Space]:
+        """The calls that must pass a workspace, each with that space in this function's symbols."""
+        spaces, known = {}, dict[Hashable, Space]()
+        for call, name in self._calls:
+            if name in workspaces:
+                callee, space = workspaces[name]
+                sizes = attributes.sizes_passed(call, callee, self.indices)
+                if (key := (name, *sizes.values())) not in known:
+                    known[key] = space.bound(sizes)
+                spaces[call] = known[key]
+        return spaces
 
     @contextmanager
-    def workspace(self, size: Dim) -> Iterator[SSAValue]:
-        """A new argument."""
+    def workspace(self, space: Space) -> Iterator[SSAValue]:
+        """Gives the function a new argument for that space."""
         function, block = self.function, self.function.body.block
         labels = [
             *(entry for _, entry in attributes.arguments_of(function)),
-            {attributes.ARENA: nn.DimsAttr((size,))},
+            {attributes.ARENA: nn.DimsAttr((space.size, space.per_thread))},
         ]
         function.arg_attrs = ArrayAttr([DictionaryAttr(dict(entry)) for entry in labels])
         yield block.insert_arg(BYTES, len(block.args))
@@ -164,7 +180,7 @@ def _pass_workspace(call: CallOp, memory: SSAValue, offset: SSAValue, size: SSAV
     call.operands = [*call.operands, _insert(call, "memref.view", [memory, offset, size], BYTES)]
 
 
-def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: int, fenced: bool) -> Space | None:
+def _plan_workspace(kernel: FuncOp, workspaces: Workspaces, threads: int, fenced: bool) -> Space | None:
     """It holds the kernel's allocations, and the workspaces of the functions that it calls."""
     editor = _Editor(kernel)
     allocs, calls, index = editor.allocs, editor.calls_into(workspaces), editor.prelude.index
@@ -172,8 +188,8 @@ def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: in
         return None
     shared, private = Space(fenced), Space(fenced)
     offsets = [(private if _is_per_thread(op) else shared).take(size) for op, size in zip(allocs, editor.sizes)]
-    starts = {call: private.include(workspaces[name]) for call, name in calls if _is_per_thread(call)}
-    others = {call: workspaces[name] for call, name in calls if call not in starts}
+    starts = {call: private.include(space) for call, space in calls.items() if _is_per_thread(call)}
+    others = {call: space for call, space in calls.items() if call not in starts}
     if fenced:
         starts |= {call: shared.include(space) for call, space in others.items()}
         first, *_ = [shared.include(private) for _ in range(threads)]
@@ -188,11 +204,11 @@ def _plan_workspace(kernel: FuncOp, workspaces: Mapping[str, Space], threads: in
         own = _insert(op, "arith.muli", [_insert(op, ThreadOp, [], INDEX), index(private.size)], INDEX)
         return _insert(op, "arith.addi", [own, index(first + offset)], INDEX)
 
-    with editor.workspace(shared.size) as memory:
+    with editor.workspace(shared) as memory:
         for alloc, offset in zip(allocs, offsets):
             _view(alloc, memory, place(alloc, offset))
-        for call, name in calls:
-            _pass_workspace(call, memory, place(call, starts[call]), index(workspaces[name].size))
+        for call, space in calls.items():
+            _pass_workspace(call, memory, place(call, starts[call]), index(space.size))
     return shared
 
 
@@ -297,9 +313,9 @@ def _shared_offsets(
     return [offsets.get(op, workspace) for op in sizes]
 
 
-def _plan_entry(entry: FuncOp, needs: Mapping[str, Space], fenced: bool) -> None:
+def _plan_entry(entry: FuncOp, needs: Workspaces, fenced: bool) -> None:
     editor, lives = _Editor(entry), _lives(entry.body.block)
-    callees: dict[Operation, Space] = {call: needs[name] for call, name in editor.calls_into(needs)}
+    callees: dict[Operation, Space] = dict(editor.calls_into(needs).items())
     sizes: dict[Operation, Dim] = dict(zip(editor.allocs, editor.sizes))
     sizes.update({call: space.size for call, space in callees.items()})
     for number, region in enumerate(_regions_of(entry, sizes, fenced)):

@@ -18,7 +18,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
-from nnopt.lowering.conventions import functions, nests, require, sizes, values
+from nnopt.lowering.conventions import functions, nests, require, sizes, tiles, values
 from nnopt.lowering.emit import attributes as labels
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -57,6 +57,7 @@ _MEMREFS = _of("memref", "load store subview reinterpret_cast cast")
 _TILES = (
     _of("affine", "load store vector_load vector_store")
     | _of("memref", "alloca prefetch")
+    | _of("nn", "tile untile outer_product")
     | _of("vector", "load store maskedload maskedstore create_mask broadcast extract insert shuffle reduction fma")
 )
 
@@ -65,6 +66,8 @@ _LABELS = frozenset(
     | {labels.INPUT, labels.OUTPUT, labels.TYPE, labels.WEIGHT, nn.FIXED, labels.BRANCH_GUARDS, nn.INTERFACE}
     | {labels.GROWTHS}
 )
+
+_ON_GENERICS = frozenset({labels.SCHEDULE, labels.PLAN, labels.SUM_BLOCK})
 
 _ALWAYS = (
     values.types_are_plain,
@@ -76,19 +79,19 @@ _ALWAYS = (
 _ON_INDICES = (values.arithmetic_is_on_numbers, values.views_keep_their_axes, nests.threads_keep_apart)
 _ON_MEMREFS = (functions.nothing_is_returned, functions.calls_pass_the_right_layouts, sizes.results_are_dense)
 _ON_NESTS = (values.there_are_no_vectors, nests.generics_are_loop_nests)
-_ON_TILES = (values.vectors_have_fixed_lanes, values.allocations_are_bounded)
+_ON_TILES = (values.vectors_have_fixed_lanes, tiles.tiles_keep_their_form, values.allocations_are_bounded)
 
 NN, KERNELS = Stage("nn"), Stage("kernels")
 LINALG = Stage(
     "linalg",
     _EVERYWHERE | _LINALG | _TENSORS,
-    _LABELS | {*labels.SCHEDULES},
+    _LABELS | _ON_GENERICS,
     (*_ALWAYS, values.only_tensors_are_carried, *_ON_NESTS, *_ON_INDICES, functions.results_go_into_arguments),
 )
 MEMREF = Stage(
     "memref",
     _EVERYWHERE | _LINALG | _MEMREFS | {"memref.alloc"},
-    _LABELS | {*labels.SCHEDULES},
+    _LABELS | _ON_GENERICS,
     (*_ALWAYS, values.nothing_is_carried, *_ON_NESTS, *_ON_INDICES, *_ON_MEMREFS),
 )
 LOOPS = Stage(
@@ -155,7 +158,6 @@ def _verify_contents(function: FuncOp, stage: Stage, defined: dict[str, FuncOp])
         require(op.name in stage.ops, op, f"the {stage.name} stage cannot hold this op")
         require(all(len(region.blocks) <= 1 for region in op.regions), op, "a region must be one block")
         verify_attributes(op, op.attributes, stage.attributes)
-        for label in labels.SCHEDULES:
-            require(isinstance(op.attributes.get(label), ScheduleAttr | None), op, "its schedule is malformed")
+        require(isinstance(op.attributes.get(labels.SCHEDULE), ScheduleAttr | None), op, "its schedule is malformed")
         if isinstance(op, CallOp):
             require(op.callee.root_reference.data in defined, op, "a function must be defined before its callers")

@@ -136,12 +136,17 @@ def compile_module(
         weights = attributes.take_weights(nn.functions_of(module)[-1])
         if assembler:
             assembler.take_weights(weights)
-        functions: Iterable[FuncOp] = _reporting(nn.functions_of(module))
-        for phase in PIPELINE:
-            if isinstance(phase, Conversion) and phase.takes is stage:
-                functions, stage = phase.converted(functions, options), phase.gives
+        functions = to_last_stage(_reporting(nn.functions_of(module)), stage, options)
         program = to_program(functions, options.target, assembler, profile=options.profile)
         return program if assembler else replace(program, weights=tuple(weights))
+
+
+def to_last_stage(functions: Iterable[FuncOp], stage: Stage, options: Options) -> Iterable[FuncOp]:
+    """Takes lowered functions through the remaining phases, each one only when it is asked for."""
+    for phase in PIPELINE:
+        if isinstance(phase, Conversion) and phase.takes is stage:
+            functions, stage = phase.converted(functions, options), phase.gives
+    return functions
 
 
 def _reporting(functions: Sequence[FuncOp]) -> Iterator[FuncOp]:

@@ -12,7 +12,7 @@ import numpy as np
 from nnopt.core.dice import Dice
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import BadIndex, Error, Transient
-from nnopt.core.program import ENTRY, MISFIT, NO_MEMORY, OUT_OF_RANGE, PLAN, STOPPED, TOO_LARGE, Program
+from nnopt.core.program import ENTRY, MISFIT, NO_MEMORY, PLAN, STOPPED, TOO_LARGE, Program
 from nnopt.core.shapes.dims import evaluate
 from nnopt.core.system.caller import out_of_memory
 from nnopt.core.system.calls import allowed_cpus
@@ -228,8 +228,11 @@ class Call:
                 region.asked = 0
             require_memory(asked, "this call")
             raise Transient(f"cannot allocate {frame.failure[1] / 2**20:,.0f} MiB")
-        message = _BEYOND_64_BITS if status == TOO_LARGE else self.executable.program.describe_failure(*frame.failure)
-        raise (BadIndex if OUT_OF_RANGE in message else Error)(message)
+        if status == TOO_LARGE:
+            raise Error(_BEYOND_64_BITS)
+        program = self.executable.program
+        kind = BadIndex if program.failures[frame.failure[0] - 1].is_bad_index else Error
+        raise kind(program.describe_failure(*frame.failure))
 
     def _collected(self, workspace: Workspace, early: list[Array]) -> list[Array]:
         """All the outputs: the late ones copied from the working memory, and those that grew cut to their lengths."""

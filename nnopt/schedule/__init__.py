@@ -1,1 +1,1 @@
-"""How to compute, apart from what: pure functions from shapes and a target to tile sizes and algorithms."""
+"""How to compute, apart from what: pure functions from sizes and a machine to plans and schedules."""

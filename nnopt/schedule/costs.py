@@ -18,7 +18,7 @@ _COSTS = {
 }
 """A function costs what its polynomial takes, and a division or a root as long as it holds its unit."""
 LOADS_PER_OPERATION = 2
-"""Loads run beside the arithmetic, so they count for less."""
+"""This many loads count as one operation, since they run beside the arithmetic."""
 WORTH_STORING = frozenset(
     {"exp", "raised_exp", "log", "erf", "tanh", "pow", "sin", "cos", "gelu", "gelu_tanh", "sigmoid", "silu"}
 )
@@ -30,4 +30,4 @@ def body_cost(ops: Iterable[str], loads: int) -> int:
 
 
 SHIPPED_THREADS = 8
-"""A built model's work is cut up for so many, since its machine is unknown. On fewer, that costs next to nothing."""
+"""A built model's machine is unknown, so its work is cut up for this many threads, which costs little on fewer."""

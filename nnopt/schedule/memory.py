@@ -2,8 +2,10 @@
 
 DEEPEST_VIEW = 16
 """Each use of a view walks all the views that it came from, so a longer chain of them is cut by a copy."""
-ROOMIEST_SLOT, SPARE_BYTES = 8, 4096
-"""A buffer prefers a slot of at most so many times its size and a page more, and leaves larger ones to others."""
+ROOMIEST_SLOT = 8
+"""A buffer prefers a slot of at most this many times its size, and leaves larger ones to others."""
+SPARE_BYTES = 4096
+"""A slot may be larger by this much in any case, so that all tiny buffers can share."""
 
 
 def suits_slot(needed: int, slot: int) -> bool:
@@ -11,7 +13,7 @@ def suits_slot(needed: int, slot: int) -> bool:
 
 
 def capacity_for(length: int) -> int:
-    """The positions that a stream's buffers get when they must hold so many.
+    """The positions that a stream's buffers get when they must hold `length` of them.
 
     A quarter more makes all the moves together cost five times the last. The odd number keeps the heads from
     competing for the same sets of a cache.

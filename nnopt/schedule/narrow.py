@@ -1,64 +1,76 @@
-"""Schedules for products with narrow weights."""
+"""Plans and schedules for products with narrow weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnopt.core.machine import Machine, cheapest
 from nnopt.core.shapes.dims import Dim, ceil_div
-from nnopt.core.target import Target
-from nnopt.schedule.loops import PARALLEL_CYCLES, Loops, Schedule, typical
-from nnopt.schedule.products import REGISTERS_PER_VECTOR, lanes_of
+from nnopt.core.ways import Way
+from nnopt.schedule.alternatives import Alternative, possible
+from nnopt.schedule.loops import PARALLEL_CYCLES, Loops, typical
+from nnopt.schedule.schedule import Schedule
 
-FEWEST_NARROW_ROWS, FEWEST_NARROW_WEIGHTS = 64, 1 << 15
-"""A smaller matrix stays in a cache in any form, and is quickest in float32."""
+FEWEST_NARROW_ROWS = 64
+"""A matrix with fewer rows than this would leave the streams of its packed form mostly empty."""
+FEWEST_NARROW_WEIGHTS = 1 << 15
+"""A matrix with fewer elements than this stays in a cache in any form, and is quickest in float32."""
 NARROW_STREAMS = 4
-"""Neighbouring vectors of columns lie in so many distant parts of memory, which one row then reads side by side."""
+"""Neighbouring vectors of columns lie in this many distant parts of memory, which one row then reads side by side."""
 FEWEST_FOR_PANELS = 5
-"""From so many rows on it is quicker to decode a panel once, and fewer rows each decode for themselves."""
-INTEGER_HEIGHT = 4
-"""So many rows share the unpacking of a vector of codes. With more, their totals would not fit the registers."""
+"""From this many rows on it is quicker to decode a panel once, and fewer rows each decode for themselves."""
+FEWEST_FOR_INTEGER_TILES = 4
+"""From this many rows on, the rows of a tile share the unpacking of each vector of codes."""
+REGISTERS_PER_INTEGER_ROW = 4
+"""A row of such a tile needs this many registers, for its integer and its float total and its operands."""
 TASK_BYTES = 24 * 1024
-"""For few rows, a task streams about so many bytes of codes."""
+"""For few rows, a task streams about this many bytes of codes, which repays claiming it."""
 TASKS_PER_THREAD = 6
-"""For many rows there are at least so many tasks, to even the threads out."""
+"""Each thread gets at least this many tasks, to even the threads out."""
 WEIGHTS_PER_CYCLE = 8
-"""How fast one row goes through them."""
+"""One row goes through about this many weights in each cycle."""
+
+ROW_BY_ROW, INTEGER_TILES, DECODED_PANELS = "row_by_row", "integer_tiles", "decoded_panels"
 
 
 @dataclass(frozen=True)
-class NarrowTasks:
-    streamed: int
-    """The columns of one task, if there are few rows."""
-    reused: int
-    """The same for many."""
-    panel: int
-    """The columns of a register tile on decoded weights."""
+class NarrowPlan:
+    method: str
+    task: int
+    """The columns of one task."""
     parallel: bool
 
 
-def narrow_tasks(rows: Dim, columns: int, depth: int, bits: int, target: Target) -> NarrowTasks:
+def plan_narrow(
+    rows: Dim, columns: int, depth: int, bits: int, machine: Machine, *, in_integers: bool
+) -> list[Alternative[NarrowPlan]]:
     """Each task is a whole number of tiles, and divides the columns if it can."""
-    lanes = lanes_of(4, target)
-    tile = lanes * NARROW_STREAMS
+    tile = machine.lanes() * NARROW_STREAMS
     tiles = ceil_div(columns, tile)
+    parallel = machine.threads > 1 and typical(rows) * columns * depth >= PARALLEL_CYCLES * WEIGHTS_PER_CYCLE
 
-    def task(most: int) -> int:
-        return tile * next(n for n in range(min(max(most // tile, 1), tiles), 0, -1) if tiles % n == 0)
+    def plan(method: str, most_columns: int) -> NarrowPlan:
+        most = min(most_columns, columns // (TASKS_PER_THREAD * machine.threads)) // tile
+        count = next(n for n in range(min(max(most, 1), tiles), 0, -1) if tiles % n == 0)
+        return NarrowPlan(method, count * tile, parallel)
 
-    even = columns // (TASKS_PER_THREAD * target.threads)
-    streamed = task(min(TASK_BYTES * 8 // (depth * bits), even))
-    reused = task(min(target.l2_bytes // 2 // (depth * 4), even))
-    parallel = target.threads > 1 and typical(rows) * columns * depth >= PARALLEL_CYCLES * WEIGHTS_PER_CYCLE
-    return NarrowTasks(streamed, reused, lanes * (target.registers // REGISTERS_PER_VECTOR), parallel)
+    few = plan(ROW_BY_ROW, TASK_BYTES * 8 // (depth * bits))
+    many = plan(INTEGER_TILES if in_integers else DECODED_PANELS, machine.l2_bytes // 2 // (depth * 4))
+    fewest = FEWEST_FOR_INTEGER_TILES if in_integers else FEWEST_FOR_PANELS
+    return possible([Alternative(few, fewest - rows), Alternative(many)])
 
 
-def row_by_row(rows: Sequence[int], columns: Sequence[int], loops: Loops, target: Target) -> Schedule:
+def way_for_codes(machine: Machine) -> Way:
+    """Small codes fit a byte of either signedness, so any way serves that takes signed bytes as its right terms."""
+    return cheapest(way for way in machine.word_ways if way.terms == 4)
+
+
+def row_by_row(rows: Sequence[int], columns: Sequence[int], loops: Loops, machine: Machine) -> Schedule:
     """A tile's codes come from memory for the first row, and from L1 for the others."""
-    return Schedule(tuple(columns), lanes_of(4, target), NARROW_STREAMS, rows=tuple(rows), rows_first=False)
+    return Schedule(tuple(columns), machine.lanes(), NARROW_STREAMS, rows=tuple(rows), rows_first=False)
 
 
-def integer_tiles(rows: Sequence[int], columns: Sequence[int], loops: Loops, target: Target) -> Schedule:
+def integer_tiles(rows: Sequence[int], columns: Sequence[int], loops: Loops, machine: Machine) -> Schedule:
     """The codes of a task stay in a cache, while each tile of rows passes all their vectors."""
-    height = INTEGER_HEIGHT * target.registers // 16
-    return Schedule(
-        tuple(columns), lanes_of(4, target), 1, rows=tuple(rows), height=height, repeats_rows=not loops.is_static(rows)
-    )
+    height = machine.registers // REGISTERS_PER_INTEGER_ROW
+    is_open = not loops.is_static(rows)
+    return Schedule(tuple(columns), machine.lanes(), 1, rows=tuple(rows), height=height, repeats_rows=is_open)

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import ceil_div
-from nnopt.core.target import Target
-from nnopt.schedule.loops import LONG_CHAIN, PARALLEL_CYCLES, TASK_CYCLES, Loops, Schedule, even_block
-from nnopt.schedule.products import lanes_of
+from nnopt.schedule.alternatives import Alternative, possible
+from nnopt.schedule.loops import LONG_CHAIN, PARALLEL_CYCLES, TASK_CYCLES, Loops, even_block
+from nnopt.schedule.schedule import BY_ROWS, IN_REGISTERS, Schedule
 
 SHORTEST_TASK_CYCLES = 500
 """Loops are merged into the rows until one step of the remaining ones takes this long."""
@@ -17,34 +18,38 @@ TASKS_PER_ROW = 4
 CHEAP_BODY = 8
 """A body with fewer operations gains from being written out more often; a longer one hides its own latency."""
 COSTLIEST_PAIRED = 48
-"""A body with more operations would run out of registers with vectors of two."""
+"""A body with more operations would run out of registers if each of its vectors took two."""
 COSTLIEST_TRANSPOSE = 30
 """With more operations than this, the strided loads no longer matter, and four copies of the body would."""
-TRANSPOSE_HEIGHT, SHORTEST_TRANSPOSE = 4, 8
-"""A transpose works on blocks of four rows, and needs two such blocks to pay."""
-TRANSPOSE_COLUMNS, TRANSPOSE_TILES = 64, 16
-"""A block of so many columns touches few enough cache lines to keep them, and one of so many tiles uses them up."""
+TRANSPOSE_HEIGHT = 4
+"""A transpose works on blocks of this many rows, which every CPU can turn with two rounds of shuffles."""
+SHORTEST_TRANSPOSE = 2 * TRANSPOSE_HEIGHT
+"""A transpose of fewer rows than this does not repay its shuffles."""
+TRANSPOSE_COLUMNS = 64
+"""A block of a transpose has at most this many columns, so that the cache lines that it touches stay in L1."""
+TRANSPOSE_TILES = 16
+"""A block of a transpose is at least this many tiles tall, so that it uses those cache lines up."""
 LARGEST_UNROLLED_WINDOW = 11
-"""The longest row of a window that is written out, so that neighbouring outputs share its loads."""
-MOST_VECTORS, TOTALS_PER_TILE = 4, 8
-"""Eight independent totals hide the latency of adding. They lie side by side where they can, up to two cache lines."""
+"""A row of a window is written out if it is no longer than this, so that neighbouring outputs share its loads."""
+MOST_VECTORS = 4
+"""The totals of a tile lie side by side up to this many vectors, and any more in further rows."""
 STEP_OVERHEAD = 2
-"""The operations that each step of a loop costs beside its body."""
+"""Each step of a loop costs this many operations beside its body."""
 FEWEST_ACROSS = 6
 """With fewer columns, loading full vectors an element at a time is quicker than leaving lanes idle."""
-LONG_RUN = 1024
-"""With so many columns, what is left over after vectors of bytes is a small part."""
+LONG_ROW = 1024
+"""From this many columns on, what is left over after vectors of bytes is a small part."""
 FEWEST_TURNED = 2
-"""In vectors: loops that are shorter than this would be no better as columns than a few that are dense."""
+"""Other loops are no better as columns than a few dense ones unless they fill at least this many vectors."""
 
 
-def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
-    """For elementwise work, reductions, pooling and depthwise convolution.
+def schedule_loops(loops: Loops, machine: Machine) -> list[Alternative[Schedule]]:
+    """This serves elementwise work, reductions, pooling and depthwise convolution.
 
     Where the columns may turn out too few for their vectors, there is a second schedule, whose vectors run elsewhere.
     """
-    usual = _usual(loops, target)
-    lanes, reduction = lanes_of(loops.itemsize, target), loops.reduction_loops
+    usual = _usual(loops, machine)
+    lanes, reduction = machine.lanes(loops.itemsize), loops.reduction_loops
     others = [loop for loop in loops.parallel_loops if loop not in usual.columns]
     is_along = bool(set(usual.columns) & set(reduction))
     if is_along or not reduction:
@@ -55,12 +60,13 @@ def schedule_loops(loops: Loops, target: Target) -> list[Schedule]:
     is_worthwhile = _needs_vectors(loops) or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
     if not is_worthwhile and not loops.cost and usual.rows and dims.symbol_name(extent):
         # A copy of short rows would spend its time in finding that each has no whole vector.
-        return [replace(usual, shortest=lanes), replace(usual, lanes=1, vectors=1, column_block=0)]
+        one_by_one = replace(usual, lanes=1, vectors=1, column_block=0)
+        return possible([Alternative(one_by_one, lanes - extent), Alternative(usual)])
     if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
-        return [usual]
-    turned = _blocked(loops, target, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
+        return [Alternative(usual)]
+    turned = _blocked(loops, machine, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
     turned = replace(turned, masks=False)  # its columns are long, and a masked vector of scattered lanes is much code
-    return [turned] if dims.is_at_least(shortest - 1, extent) else [replace(usual, shortest=shortest), turned]
+    return possible([Alternative(turned, shortest - extent), Alternative(usual)])
 
 
 def _needs_vectors(loops: Loops) -> bool:
@@ -68,8 +74,8 @@ def _needs_vectors(loops: Loops) -> bool:
     return bool(loops.reductions) or loops.cost >= CHEAP_BODY
 
 
-def _usual(loops: Loops, target: Target) -> Schedule:
-    lanes = lanes_of(loops.itemsize, target)
+def _usual(loops: Loops, machine: Machine) -> Schedule:
+    lanes = machine.lanes(loops.itemsize)
     paired = 2 if LONG_CHAIN <= loops.chain <= loops.cost <= COSTLIEST_PAIRED else 1
     parallel, reduction = loops.parallel_loops, loops.reduction_loops
     if not loops.extents:
@@ -81,26 +87,26 @@ def _usual(loops: Loops, target: Target) -> Schedule:
     is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
     if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= lanes):
         vectors = MOST_VECTORS if loops.cost < CHEAP_BODY else 2 // paired
-        return _blocked(loops, target, along, lanes * paired, vectors, height=1)
+        return _blocked(loops, machine, along, lanes * paired, vectors, height=1)
     columns = loops.merged(parallel)
     if not reduction:
         down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE]
         crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
         if crossing and loops.cost < COSTLIEST_TRANSPOSE:  # a transpose, done in registers
-            return _blocked(loops, target, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
-        if loops.cost < CHEAP_BODY and loops.size(columns) >= LONG_RUN and loops.is_dense(columns):
-            lanes = target.vector_bytes // loops.itemsize  # a vector of short integers has more
-        return _blocked(loops, target, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
+            return _blocked(loops, machine, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
+        if loops.cost < CHEAP_BODY and loops.size(columns) >= LONG_ROW and loops.is_dense(columns):
+            lanes = machine.vector_bytes // loops.itemsize  # a vector of short integers has more
+        return _blocked(loops, machine, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
     is_window = len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along)
     if is_window and loops.size(along) <= LARGEST_UNROLLED_WINDOW:
-        return _blocked(loops, target, columns, lanes, vectors=1, height=target.registers // 2, unrolled=along)
+        return _blocked(loops, machine, columns, lanes, vectors=1, height=machine.registers // 2, unrolled=along)
     vectors = min(ceil_div(loops.size(columns), lanes), MOST_VECTORS)
-    return _blocked(loops, target, columns, lanes, vectors, height=TOTALS_PER_TILE // vectors)
+    return _blocked(loops, machine, columns, lanes, vectors, height=max(machine.totals_in_flight // vectors, 1))
 
 
 def _blocked(
     loops: Loops,
-    target: Target,
+    machine: Machine,
     columns: tuple[int, ...],
     lanes: int,
     vectors: int,
@@ -139,17 +145,18 @@ def _blocked(
             wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
             row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, row_block))
     points = loops.size(loops.reduction_loops) * height * (lanes * vectors if is_across else 1)
+    has_cheap_epilogue = loops.reductions and loops.epilogue_cost <= CHEAP_BODY and not is_transposing
     grows = threaded and (is_unbounded or is_transposing)
     return Schedule(
         columns,
         lanes,
         vectors,
-        masks=loops.wants_masks(columns, target) and _needs_vectors(loops),
+        masks=loops.wants_masks(columns, machine) and _needs_vectors(loops),
         rows=tuple(rows),
         height=height if rows else 1,
         depth=() if unrolled or not is_across else loops.merged(loops.reduction_loops),
         unrolled=unrolled,
-        unroll_epilogue=bool(loops.reductions) and loops.epilogue_cost <= CHEAP_BODY and not is_transposing,
+        epilogue=IN_REGISTERS if has_cheap_epilogue else BY_ROWS,
         row_block=row_block,
         column_block=column_block,
         task=task_cycles * points // tile_cycles if grows else 0,

@@ -75,7 +75,8 @@ def _constants(program: Program, texts: Texts) -> Iterator[str]:
         yield f"@{kind}_count = internal constant i64 {len(ports)}"
     yield f"@region_count = internal constant i64 {program.regions}"
     yield f"@longest_message = internal constant i64 {MESSAGE_BYTES - 1}"
-    failures = (fill_failure(shown(text), value_field(0), value_field(1), node_field) for text in program.failures)
+    messages = (shown(failure.message) for failure in program.failures)
+    failures = (fill_failure(message, value_field(0), value_field(1), node_field) for message in messages)
     yield _table("failure_texts", "ptr", (texts[text] for text in failures))
     sources = [(), *(launch.sources for launch in program.launches)] if program.failures else []
     yield _table("launch_nodes", "ptr", (texts["".join(f"node {name!r}\0" for name in names)] for names in sources))

@@ -6,7 +6,7 @@ import tempfile
 
 import numpy as np
 import pytest
-from lowering.harness import HOST, module_of, tensor
+from lowering.harness import USUAL, module_of, tensor
 
 import nnopt
 from nnopt.core.system import held
@@ -81,7 +81,7 @@ def test_a_model_with_a_users_op_is_not_cached(own_ops):
 
 @pytest.mark.parametrize("stage", ["linalg", "affine"])
 def test_lowered_ir_runs_only_when_trusted(layer, stage, tmp_path):
-    lower(module := nnopt.load(layer.proto), stage, Options(HOST))
+    lower(module := nnopt.load(layer.proto), stage, Options(USUAL))
     (path := tmp_path / "low.mlir").write_text(format_module(module))
     layer.check(model := nnopt.compile(path, trusted=True))
     layer.check(pickle.loads(pickle.dumps(model)))

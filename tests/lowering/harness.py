@@ -1,18 +1,19 @@
 """Compile expressions and compare them with the reference, with every buffer against a guard page."""
 
 import numpy as np
+from targets.stand_ins import stand_in
 
 from nnopt import reference
 from nnopt.core.dtypes import is_float
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
-from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline.compiler import Options, compile_module
 from nnopt.runtime.executable import Executable
 
-HOST = target_named("host", 3)
+USUAL = stand_in("avx2", 3)
+"""A test that names no target gets this one, so that it meets the same plans on every host."""
 
 
 def tensor(*shape, dtype=np.float32):
@@ -55,10 +56,10 @@ def assert_close(got, expected, tolerance=2e-5):
     np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale)
 
 
-def check(results, *sizes, given=None, optimize=True, target=HOST, tolerance=2e-5):
+def check(results, *sizes, given=None, optimize=True, target=USUAL, tolerance=2e-5, plain=False):
     """Each of `sizes` binds the open dimensions for one call. Gives the program, for a look at its kernels."""
     module, inputs = module_of(results)
-    program = compile_module(module.clone(), Options(target, Settings(optimize=optimize), fenced=True))
+    program = compile_module(module.clone(), Options(target, Settings(optimize=optimize), plain=plain, fenced=True))
     executable = Executable.from_program(program, fenced=True)
     for size in sizes or [{}]:
         arrays = [

@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from lowering.harness import HOST, module_of, random, tensor
+from lowering.harness import USUAL, module_of, random, tensor
 
 import nnopt
 from nnopt.core import dtypes
@@ -83,7 +83,7 @@ def lowered(name):
     shapes = [dims.static(x.type.bound({"n": 27}).shape) for x in inputs]
     feeds = {f"x{i}": random(*shape, dtype=x.dtype, seed=i) for i, (x, shape) in enumerate(zip(inputs, shapes))}
     texts = []
-    lower(module.clone(), "affine", Options(HOST), lambda _, module: texts.append(format_module(module)))
+    lower(module.clone(), "affine", Options(USUAL), lambda _, module: texts.append(format_module(module)))
     return Lowered(
         feeds, nnopt.evaluate(module, feeds), {phase.gives.name: text for phase, text in zip(PIPELINE, texts)}
     )

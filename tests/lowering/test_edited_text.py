@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from lowering.harness import HOST, assert_close, module_of, random, tensor
+from lowering.harness import USUAL, assert_close, module_of, random, tensor
 
 import nnopt
 from nnopt.dialects import nn
@@ -17,7 +17,7 @@ BOTH = '["parallel", "parallel"]'
 def text_of(stage, body, result=(4, 40)):
     """A module whose entry function takes %x and %y, and has this body."""
     module, _ = module_of(nn.relu(tensor(4, 40)))
-    lower(module, stage, Options(HOST))
+    lower(module, stage, Options(USUAL))
     kind, sizes = "tensor" if stage == "linalg" else "memref", "x".join(map(str, result))
     x = f'%x: {kind}<4x40xf32> {{nn.input = "x", nn.type = tensor<4x40xf32>}}'
     y = f'%y: {kind}<{sizes}xf32> {{nn.output = "y", nn.type = tensor<{sizes}xf32>}}'

@@ -4,14 +4,15 @@ import subprocess
 
 import numpy as np
 import pytest
-from lowering.harness import HOST, assert_close, module_of, tensor
+from lowering.harness import USUAL, assert_close, module_of, tensor
 from lowering.models import MODELS, lowered
 from onnx_models import parse
 
 import nnopt
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
-from nnopt.pipeline.compiler import Options, lower
+from nnopt.pipeline.compiler import Options, compile_module, lower
+from nnopt.runtime.executable import Executable
 
 
 @pytest.fixture(params=MODELS)
@@ -20,8 +21,8 @@ def case(request):
 
 
 def test_every_stage_compiles_again_to_the_same_results(case):
-    texts = case.texts.values()
-    first, *others = (nnopt.compile(text.encode(), threads=3, trusted=True).run(case.feeds) for text in texts)
+    programs = (compile_module(nnopt.load(text.encode()), Options(USUAL)) for text in case.texts.values())
+    first, *others = (Executable.from_program(program).run(list(case.feeds.values())) for program in programs)
     for got, expected in zip(first, case.expected, strict=True):
         assert_close(got, expected)
     for results in others:
@@ -42,7 +43,7 @@ def test_our_own_text_is_bufferized_without_a_copy(case):
 
 def test_plain_loops_give_the_same_values(case):
     plain = nnopt.load(case.texts["memref"].encode())
-    lower(plain, "loops", Options(HOST, plain=True))
+    lower(plain, "loops", Options(USUAL, plain=True))
     assert "vector<" not in format_module(plain, elide=True)
     for got, expected in zip(nnopt.compile(plain, trusted=True).run(case.feeds), case.expected, strict=True):
         assert_close(got, expected)
@@ -50,7 +51,7 @@ def test_plain_loops_give_the_same_values(case):
 
 def test_lowered_text_of_another_version_is_refused():
     module, _ = module_of(nn.tanh(tensor(3)))
-    lower(module, "linalg", Options(HOST))
+    lower(module, "linalg", Options(USUAL))
     text = format_module(module).replace('nn.compiler = "', 'nn.compiler = "0')
     with pytest.raises(nnopt.Error, match="another version of nnopt"):
         nnopt.compile(text.encode(), trusted=True)
@@ -60,5 +61,5 @@ def test_a_branch_that_writes_an_output_in_place_costs_no_copy():
     graph = """g (bool f, float[b, p, 4] past, float[b, n, 4] x) => (present) { present = If(f) <
         then_branch = a () => (v) { k = Neg(x)  v = Concat<axis = 1>(past, k) },
         else_branch = c () => (s) { s = Abs(x) }> }"""
-    lower(module := nnopt.load(parse(graph)), "memref", Options(HOST))
+    lower(module := nnopt.load(parse(graph)), "memref", Options(USUAL))
     assert not any(op.name == "linalg.generic" for op in nn.functions_of(module)[-1].walk())

@@ -1,18 +1,24 @@
-"""Targets that run on this host, yet take the decisions that another CPU would."""
+"""Targets that run on this host, yet take the decisions of a preset, so that no test depends on the host's CPU."""
 
 from dataclasses import replace
 
-from nnopt.core.errors import Error
-from nnopt.core.target import target_named
-from nnopt.runtime.jit import check_runs_here
+from nnopt.core.target import PRESETS, target_named
+
+
+def is_stood_in(name):
+    return not target_named().runs(target_named(name))
 
 
 def stand_in(name, threads):
-    """The preset if the host can run it, or else its vectors, registers and cache with the host's instructions."""
-    target = target_named(name, threads)
-    try:
-        check_runs_here(target)
-    except Error:
-        host = target_named()
-        return replace(target, triple=host.triple, cpu=host.cpu, features=host.features)
-    return target
+    """The preset if the host can run it, or else its machine with the host's instructions."""
+    target, host = target_named(name, threads), target_named()
+    if not is_stood_in(name):
+        return target
+    converts_halves = target.converts_halves and host.converts_halves
+    return replace(target, triple=host.triple, cpu=host.cpu, features=host.features, converts_halves=converts_halves)
+
+
+def summary():
+    native = [name for name in PRESETS if not is_stood_in(name)]
+    others = [name for name in PRESETS if is_stood_in(name)]
+    return f"Presets that this CPU runs: {', '.join(native) or 'none'}. It stands in for: {', '.join(others)}."

@@ -1,13 +1,15 @@
-"""The values of each x86 preset's schedules, whatever the host. test_arm.py runs the Arm preset."""
+"""The values of each family of kernels for every preset. test_arm.py also runs Arm's own instructions."""
 
 import pytest
 from lowering.harness import check, kinds
-from targets.stand_ins import stand_in
+from targets.stand_ins import is_stood_in, stand_in
 from targets.workloads import WORKLOADS
+
+from nnopt.core.target import PRESETS
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-@pytest.mark.parametrize("preset", ["x86-64", "avx512"])
+@pytest.mark.parametrize("preset", PRESETS, ids=lambda name: f"{name}-stood-in" if is_stood_in(name) else name)
 def test_kernels(preset, name):
     build, kind, sizes = WORKLOADS[name]
     assert kind in kinds(check(build(), sizes, target=stand_in(preset, 3)))

@@ -360,6 +360,10 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     return total
 
 
+def substitute_all(shape: Iterable[Dim], values: Mapping[str, Dim]) -> Shape:
+    return tuple(substitute(dim, values) for dim in shape)
+
+
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     value = substitute(dim, sizes)
     if not isinstance(value, int):

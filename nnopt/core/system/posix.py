@@ -59,11 +59,29 @@ def allowed_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def l2_bytes() -> int | None:
-    """The size of one core's L2 cache, or None if the system does not say."""
-    with suppress(OSError, ValueError):
-        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) * 1024
+def cache_bytes(level: int) -> int | None:
+    """The size of one core's cache for data at this level, or None if the system does not say."""
+    if sys.platform == "darwin":
+        return _apples_cache_bytes(level)
+    for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
+        with suppress(OSError, ValueError):
+            found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
+            if int(found) == level and kind != "Instruction":
+                return int(size.removesuffix("K")) * 1024
     return None
+
+
+def _apples_cache_bytes(level: int) -> int | None:
+    """On Apple's own CPUs, the first level of performance is the fast cores, and several of them share an L2."""
+
+    def number(name: str) -> int:
+        value, size = ctypes.c_uint64(), ctypes.c_size_t(8)
+        ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t())
+        return value.value
+
+    name = "l1dcachesize" if level == 1 else f"l{level}cachesize"
+    sharing = number("hw.perflevel0.cpusperl2") if level == 2 else 1
+    return (number(f"hw.perflevel0.{name}") or number(f"hw.{name}")) // max(sharing, 1) or None
 
 
 def physical_memory() -> int:

@@ -29,6 +29,7 @@ _DENORMALS, _ROUNDING, _TRAPS = 0x03000000, 0x00000300, 0x0008001F
 _GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING = 0x80000000, 7, 3
 _PAGE_NOACCESS, _PAGE_READONLY, _PAGE_READWRITE, _MEM_RESET = 1, 2, 4, 0x80000
 _RELATION_CACHE = 2
+_CACHE_INSTRUCTION = 1
 _REPLACED = ".replaced"
 _seeking = threading.Lock()
 
@@ -78,14 +79,16 @@ class _Relation(ctypes.Structure):
         ("_padding", c_uint),
         ("level", ctypes.c_ubyte),
         ("size", c_uint),
-        ("_rest", c_uint64),
+        ("holds", c_uint),
+        ("_rest", c_uint),
     )
 
 
-def l2_bytes() -> int | None:
+def cache_bytes(level: int) -> int | None:
     relations = (_Relation * 1024)()
     _kernel.GetLogicalProcessorInformation(relations, byref(c_uint(sizeof(relations))))
-    return next((each.size for each in relations if each.kind == _RELATION_CACHE and each.level == 2), None)
+    caches = (each for each in relations if each.kind == _RELATION_CACHE and each.holds != _CACHE_INSTRUCTION)
+    return next((each.size for each in caches if each.level == level), None)
 
 
 def physical_memory() -> int:

@@ -342,6 +342,13 @@ class Apply(Expr):
             except ShapeError as error:
                 raise ShapeError(f"nn.{operator.name}({', '.join(map(str, types))}): {error}") from None
 
+    @staticmethod
+    def of_type(type: Type, operator: Operator, operands: Sequence[Expr]) -> Apply:
+        """For a caller who knows the type already, so that the operands need not be checked again."""
+        op = Apply.__new__(Apply)
+        op.operator, op.operands, op.regions, op.source_nodes, op.types = operator, tuple(operands), (), (), (type,)
+        return op
+
     @property
     def results(self) -> list[Expr]:
         return [Result(self, index) for index in range(len(self.types or ()))]

@@ -6,7 +6,8 @@ from xdsl.ir import OpResult, SSAValue
 
 from nnopt.core.program import NO_MEMORY, POLL, RESERVE, STOPPED
 from nnopt.lowering.affine_to_llvm.code import Code
-from nnopt.lowering.affine_to_llvm.instructions import lanes_in, type_text
+from nnopt.lowering.affine_to_llvm.instructions import type_text
+from nnopt.lowering.affine_to_llvm.vectors import lanes_in
 
 _VALUE, _LIMIT, _LAUNCH = 1, 2, 3
 
@@ -16,7 +17,8 @@ def _note(code: Code, field: int, value: object) -> None:
 
 
 def clear(code: Code) -> None:
-    code.do("store i64 0, ptr %failure")
+    """This starts the entry function, whose failures are the whole program's."""
+    code.do("%earlier = add i64 0, 0", "store i64 0, ptr %failure")
     _note(code, _LAUNCH, -1)
 
 
@@ -24,7 +26,8 @@ def check(code: Code, condition: SSAValue, number: int, text_of: Callable[[SSAVa
     """The first thread to fail notes it. The kernel goes on, so it must not depend on the condition for its safety."""
     label = code.fresh("check")
     code.do(f"br i1 {text_of(condition)}, label %{label}.end, label %{label}", f"{label}:")
-    outcome = code.let(f"cmpxchg ptr %failure, i64 0, i64 {number} monotonic monotonic")
+    noted = code.let(f"add i64 %earlier, {number}")
+    outcome = code.let(f"cmpxchg ptr %failure, i64 0, i64 {noted} monotonic monotonic")
     is_first = code.let(f"extractvalue {{i64, i1}} {outcome}, 1")
     code.do(f"br i1 {is_first}, label %{label}.note, label %{label}.end", f"{label}.note:")
     for field, value in zip((_VALUE, _LIMIT), _compared(code, condition, text_of)):

@@ -8,11 +8,13 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IndexType
 from xdsl.ir import Attribute, Operation
 
 from nnopt.core.target import Target
-from nnopt.dialects.lowered import LookupOp
+from nnopt.dialects.lowered import DotOp, LookupOp
 from nnopt.dialects.nn import per_attribute
 from nnopt.dialects.xdsl_compat.upstream import predicate_of
-from nnopt.lowering.affine_to_llvm import narrow
 from nnopt.lowering.affine_to_llvm.code import Code
+from nnopt.lowering.affine_to_llvm.lookup import lookup
+from nnopt.lowering.affine_to_llvm.vectors import Typed, splat
+from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
 from nnopt.lowering.emit.builder import element_of, width_of
 from nnopt.lowering.emit.numbers import LANEWISE
 
@@ -42,13 +44,8 @@ def type_text(type: Attribute) -> str:
     return "i64" if isinstance(type, IndexType) else {"f16": "half", "f32": "float", "f64": "double"}[type.name]
 
 
-def lanes_in(type: str) -> int:
-    """Of a type as `type_text` spells it."""
-    return int(type[1:].partition(" ")[0]) if type.startswith("<") else 1
-
-
 def suffix_of(type: Attribute) -> str:
-    """Of an overloaded intrinsic."""
+    """The suffix that names this type in an overloaded intrinsic."""
     if isinstance(type, VectorType):
         return f"v{type.shape.data[0].data}{suffix_of(type.element_type)}"
     return type_text(type) if isinstance(type, IntegerType) else type.name
@@ -65,7 +62,7 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
     type = type_text(result)
     if name in _BINARY:
         return code.let(f"{_BINARY[name]} {type} {values[0]}, {values[1]}")
-    typed = [(type_text(operand.type), value) for operand, value in zip(op.operands, values)]
+    typed = [Typed(type_text(operand.type), value) for operand, value in zip(op.operands, values)]
     listed = ", ".join(map(" ".join, typed))
     if name in _INTRINSICS:
         return code.call(type, f"llvm.{_INTRINSICS[name]}.{suffix_of(result)}", *typed)
@@ -75,10 +72,11 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
         return _call_libm(code, op, name.replace("powf", "pow"), typed)
     match name:
         case "dot":
-            return narrow.dot(code, values, width_of(op.results[0]), target)
+            assert isinstance(op, DotOp)
+            return _dot(Site(code, target), op, typed)
         case "lookup":
             assert isinstance(op, LookupOp)
-            return narrow.lookup(code, values[0], width_of(op.result), op.table.get_values(), target)
+            return lookup(code, values[0], width_of(op.result), op.table.get_values(), target)
         case "negf":
             return code.let(f"fneg {listed}")
         case "cmpi" | "cmpf":
@@ -101,25 +99,22 @@ def _constant(op: arith.ConstantOp) -> str:
     return f"<{', '.join(f'{element} {text(number)}' for number in op.value.get_values())}>"
 
 
-def _splat(code: Code, type: str, scalar: str) -> str:
-    first = code.let(f"insertelement {type} poison, {scalar}, i32 0")
-    return code.let(f"shufflevector {type} {first}, {type} poison, <{lanes_in(type)} x i32> zeroinitializer")
+def _dot(site: Site, op: DotOp, operands: Sequence[Typed]) -> str:
+    pairs = list(zip(operands[::2], operands[1::2]))
+    total = operands[-1] if len(operands) % 2 else None
+    return TRANSLATIONS[op.way.data].dot(site, pairs, total, op.largest.value.data).value
 
 
-def _on_vectors(code: Code, op: Operation, typed: Sequence[tuple[str, str]]) -> str:
-    type, operands = type_text(op.results[0].type), [" ".join(pair) for pair in typed]
+def _on_vectors(code: Code, op: Operation, typed: Sequence[Typed]) -> str:
+    operands = [each.spelled for each in typed]
     match op:
         case vector.BroadcastOp():
-            return f"splat ({operands[0]})" if _is_constant(typed[0][1]) else _splat(code, type, operands[0])
+            return splat(code, typed[0], width_of(op.vector)).value
         case vector.CreateMaskOp():
             width = width_of(op.mask_vector)
-            count = code.call(
-                "i64",
-                "llvm.smin.i64",
-                ("i64", code.call("i64", "llvm.smax.i64", typed[0], ("i64", "0"))),
-                ("i64", str(width)),
-            )
-            limit = _splat(code, f"<{width} x i32>", f"i32 {code.let(f'trunc i64 {count} to i32')}")
+            count = code.call("i64", "llvm.smax.i64", typed[0], ("i64", "0"))
+            count = code.call("i64", "llvm.smin.i64", ("i64", count), ("i64", str(width)))
+            limit = splat(code, Typed("i32", code.let(f"trunc i64 {count} to i32")), width).value
             return code.let(f"icmp slt <{width} x i32> <{', '.join(f'i32 {lane}' for lane in range(width))}>, {limit}")
         case vector.ExtractOp():
             return code.let(f"extractelement {operands[0]}, i32 {op.static_position.get_values()[0]}")
@@ -143,7 +138,7 @@ def _extreme(code: Code, op: Operation, loses: str, a: str, b: str) -> str:
 
 def _call_libm(code: Code, op: Operation, name: str, typed: Sequence[tuple[str, str]]) -> str:
     scalar, width = type_text(element_of(op.results[0])), width_of(op.results[0])
-    function = name + "f" * (scalar == "float")
+    function = f"{name}f" if scalar == "float" else name
     if width == 1:
         return code.call(scalar, function, *typed)
     lanes = "poison"

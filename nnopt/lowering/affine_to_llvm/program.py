@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from xdsl.dialects.func import CallOp, FuncOp
 
 from nnopt.core.program import Assembler, Launch, Program
+from nnopt.core.shapes import dims
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.lowering.affine_to_llvm.entry import EntryWalk
@@ -14,7 +15,7 @@ from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.indices import ForOp, Indices
 
 _LEAST_PART = 100_000
-"""Characters of IR, which take LLVM some 60 ms. A part also spends about that long in waiting for the GIL."""
+"""A part has at least this many characters, which take LLVM about as long as it waits for the GIL in any case."""
 _PART_SHARE = 16
 """A part is at least that fraction of all before it, so that even a huge model has few."""
 
@@ -44,7 +45,7 @@ def to_program(
         llvm_ir="" if assembler else llvm_ir,
         weights=(),
         arena_bytes=walk.arena[0],
-        failures=tuple(translation.failures),
+        failures=tuple(walk.failures),
         launches=tuple(_launch(call, kernels[call.callee.root_reference.data], walk.indices) for call in walk.calls),
         fences=attributes.dims_in(function.attributes, attributes.FENCES) or (),
         regions=walk.regions,
@@ -55,7 +56,8 @@ def to_program(
 
 
 def _launch(call: CallOp, kernel: FuncOp, indices: Indices) -> Launch:
-    flops, nbytes = attributes.dims_in(kernel.attributes, attributes.COST) or (0, 0)
+    cost = attributes.dims_in(kernel.attributes, attributes.COST) or (0, 0)
+    flops, nbytes = dims.substitute_all(cost, attributes.sizes_passed(call, kernel, indices))
     loop = call.parent_op()
     while loop is not None:  # the steps of a while loop cannot be counted
         if isinstance(loop, ForOp):

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from xdsl.dialects import affine, cf, memref, scf, vector
 from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from nnopt.core.program import ALIGNMENT, PARALLEL
+from nnopt.core.program import ALIGNMENT, PARALLEL, Failure
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.core.target import Target
-from nnopt.dialects.lowered import ThreadOp
+from nnopt.dialects.lowered import OuterProductOp, ThreadOp, TileOp, UntileOp
+from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
 from nnopt.lowering.affine_to_llvm import failures
 from nnopt.lowering.affine_to_llvm.code import Code
-from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, lanes_in, suffix_of, translate, type_text
+from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, suffix_of, translate, type_text
+from nnopt.lowering.affine_to_llvm.vectors import Typed, lanes_in
+from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
 from nnopt.lowering.emit import attributes
-from nnopt.lowering.emit.builder import itemsize_of
+from nnopt.lowering.emit.builder import is_tile, itemsize_of, shape_of
 from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 
-CONTEXT = (("ptr", "%team"), ("ptr", "%failure"))
+CONTEXT = (("ptr", "%team"), ("ptr", "%failure"), ("i64", "%earlier"))
+"""Every function takes the team of threads, the place for a failure, and the count of failures before its own."""
 
 
 @dataclass
@@ -37,9 +42,8 @@ class Translation:
     declarations: dict[str, None] = field(default_factory=dict)
     defined: set[str] = field(default_factory=set)
     """The kernels in the part at hand. It must declare any other that it calls."""
-    failures: dict[str, int] = field(default_factory=dict)
-    fallible: set[str] = field(default_factory=set)
-    """The functions in which a check can fail."""
+    failures: dict[str, tuple[Failure, ...]] = field(default_factory=dict)
+    """The ways in which each function can fail, in the order in which it numbers them."""
 
     @property
     def length(self) -> int:
@@ -56,8 +60,7 @@ class FunctionWalk:
 
     It goes through the ops in order. Arithmetic becomes an instruction at once. An `index` value or a memref becomes
     none: it is read as an expression of the open dimensions and the loop counters, and `Code` computes each address
-    where it is needed, a term at a time, in the outermost loop that has the term's variables. Every function takes the
-    team of threads and the place for a failure, and then its own arguments.
+    where it is needed, a term at a time, in the outermost loop that has the term's variables.
     """
 
     def __init__(self, translation: Translation, function: FuncOp) -> None:
@@ -67,8 +70,12 @@ class FunctionWalk:
         self.memrefs = Memrefs(function, self.indices)
         self.values: dict[SSAValue, str] = {argument: f"%a{argument.index}" for argument in function.args}
         """The text of each scalar and vector, and the pointer of each memref that is no view."""
+        self.tiles: dict[SSAValue, list[Typed]] = {}
+        """The registers of each tile."""
         self.thread = "0"
         """The number of the thread that runs the code at hand."""
+        self.failures: list[Failure] = []
+        self._places: dict[tuple[Failure, ...], int] = {}
         symbols = attributes.symbols_of(function)
         for argument, name in symbols.items():
             self.code.bind(name, self.values[argument])
@@ -83,9 +90,10 @@ class FunctionWalk:
         header = f'define void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
         self.translation.definitions.append(self.code.finish(header))
         self.translation.defined.add(self.function.sym_name.data)
+        self.translation.failures[self.function.sym_name.data] = tuple(self.failures)
 
     def _end_step(self) -> None:
-        """At the end of a loop's body."""
+        """The entry function adds a test here, at the end of a loop's body."""
 
     def _value(self, value: SSAValue) -> str:
         if isinstance(value.type, MemRefType):
@@ -93,14 +101,28 @@ class FunctionWalk:
             return self.code.address(self.values[root], offset)
         return self.code.index(self.indices[value]) if isinstance(value.type, IndexType) else self.values[value]
 
+    def _registers(self, values: Sequence[SSAValue]) -> list[Typed]:
+        """The variables that hold these values. A tile has several, and anything else one."""
+        held = (self.tiles[x] if is_tile(x) else [Typed(type_text(x.type), self._value(x))] for x in values)
+        return list(chain(*held))
+
+    def _hold(self, values: Sequence[SSAValue], likes: Sequence[SSAValue], variables: Iterable[str]) -> None:
+        """Gives each value as many of the variables as the value that it is like has."""
+        rest = iter(variables)
+        for value, like in zip(values, likes, strict=True):
+            if is_tile(value):
+                self.tiles[value] = [Typed(register.type, next(rest)) for register in self.tiles[like]]
+            else:
+                self.values[value] = next(rest)
+
     def _symbol(self, text: str, steps: Range | None = None) -> Dim:
-        """For an index that is held in a variable: a loop's counter, or one that comes from data."""
+        """A symbol for an index that is held in a variable, which is a loop's counter or comes from data."""
         name = self.code.fresh("%n")
         self.code.bind(name, text)
         return dims.symbol(name) if steps is None else steps.value_at(counter(name, steps.start, steps.stop))
 
-    def _block(self, block: Block) -> list[str]:
-        """Gives the operands of the terminator."""
+    def _block(self, block: Block) -> list[Typed]:
+        """Gives the variables of the terminator's operands."""
         assert block.last_op is not None
         for op in block.ops:
             if op is block.last_op or is_index_arithmetic(op):
@@ -110,10 +132,10 @@ class FunctionWalk:
                 self.values[op.results[0]] = translate(self.code, op, operands, self.translation.target)
             else:
                 self._op(op)
-        return [self._value(operand) for operand in block.last_op.operands]
+        return self._registers(block.last_op.operands)
 
     def _element(self, source: SSAValue, index: Sequence[Dim]) -> str:
-        """Its address."""
+        """The address of one element."""
         root, offset, layout = self.memrefs[source]
         return self.code.address(self.values[root], offset + layout.address(index) * itemsize_of(source))
 
@@ -153,6 +175,8 @@ class FunctionWalk:
                 self._load(op.res, op.memref, indices.all(op.indices))
             case memref.StoreOp():
                 self._store(op.value, op.memref, indices.all(op.indices))
+            case TileOp() | UntileOp() | OuterProductOp():
+                self._on_tile(op)
             case PrefetchOp():
                 address = self._element(op.operands[0], indices.all(op.operands[1:]))
                 code.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
@@ -178,6 +202,17 @@ class FunctionWalk:
             case _:
                 assert isinstance(op, VIEW_OPS)
 
+    def _on_tile(self, op: TileOp | UntileOp | OuterProductOp) -> None:
+        way, site, height = TRANSLATIONS[op.way.data], Site(self.code, self.translation.target), shape_of(op.tile)[0]
+        if isinstance(op, TileOp):
+            self.tiles[op.tile] = way.tile(site, self._registers(op.parts), height)
+        elif isinstance(op, UntileOp):
+            parts = way.untile(site, self.tiles[op.tile], list(map(type_text, op.result_types)), height)
+            self.values.update(zip(op.parts, (part.value for part in parts)))
+        else:
+            rows, columns = self._registers(op.rows), self._registers(op.columns)
+            self.tiles[op.result] = way.outer_product(site, self.tiles[op.tile], rows, columns)
+
     def _index_cast(self, op: IndexCastOp) -> None:
         (result,), value = op.results, self._value(op.source)
         old, new = type_text(op.source.type), type_text(result.type)
@@ -188,31 +223,44 @@ class FunctionWalk:
         else:
             self.values[result] = value
 
+    def _earlier(self, added: tuple[Failure, ...]) -> int:
+        """Lists these among the function's failures, and gives the count of those before them."""
+        if added not in self._places:
+            self._places[added] = len(self.failures)
+            self.failures += added
+        return self._places[added]
+
     def _assert(self, op: cf.AssertOp) -> None:
-        number = self.translation.failures.setdefault(op.msg.data, len(self.translation.failures) + 1)
-        self.translation.fallible.add(self.function.sym_name.data)
-        failures.check(self.code, op.arg, number, self._value)
+        failure = Failure(op.msg.data, op.attributes.get(attributes.KIND) == attributes.BAD_INDEX)
+        failures.check(self.code, op.arg, self._earlier((failure,)) + 1, self._value)
 
     def _call(self, op: CallOp) -> None:
-        translation, callee = self.translation, op.callee.root_reference.data
-        arguments = [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
-        if callee in translation.defined:
-            self.code.do(f'call void @"{callee}"({_listed([*CONTEXT, *arguments])})')
+        callee, earlier = op.callee.root_reference.data, "0"
+        if own := self.translation.failures[callee]:
+            earlier = self.code.let(f"add i64 %earlier, {self._earlier(own)}")
+        arguments = [*CONTEXT[:-1], ("i64", earlier)]
+        arguments += [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
+        if callee in self.translation.defined:
+            self.code.do(f'call void @"{callee}"({_listed(arguments)})')
         else:
-            self.code.call("void", f'"{callee}"', *CONTEXT, *arguments)
-        if callee in translation.fallible:
-            translation.fallible.add(self.function.sym_name.data)
+            self.code.call("void", f'"{callee}"', *arguments)
 
-    def _lines(self, block: Block) -> tuple[list[str], list[str]]:
+    def _lines(self, block: Block) -> tuple[list[str], list[Typed]]:
         with self.code.nested() as level:
             return level.lines, self._block(block)
 
     def _branch(self, op: scf.IfOp) -> None:
-        label = self.code.fresh("if")
-        then, otherwise = (self._lines(region.block)[0] if region.blocks else [] for region in op.regions)
-        self.code.do(f"br i1 {self._value(op.cond)}, label %{label}.then, label %{label}.else")
-        self.code.do(f"{label}.then:", *then, f"br label %{label}.end")
-        self.code.do(f"{label}.else:", *otherwise, f"br label %{label}.end", f"{label}.end:")
+        code, label = self.code, self.code.fresh("if")
+        arms = [self._lines(region.block) if region.blocks else ([], []) for region in op.regions]
+        code.do(f"br i1 {self._value(op.cond)}, label %{label}.then, label %{label}.else")
+        for name, (lines, _) in zip((f"{label}.then", f"{label}.else"), arms):
+            code.do(f"{name}:", *lines, f"br label %{name}.done", f"{name}.done:", f"br label %{label}.end")
+        code.do(f"{label}.end:")
+        merged = [
+            code.let(f"phi {a.type} [{a.value}, %{label}.then.done], [{b.value}, %{label}.else.done]")
+            for a, b in zip(arms[0][1], arms[1][1])
+        ]
+        self._hold(op.results, yielded(op.true_region.block), merged)
 
     def _while(self, op: scf.WhileOp) -> None:
         """It stops at the first failure, since the values that would end it can no longer be trusted."""
@@ -220,44 +268,45 @@ class FunctionWalk:
         (before, (condition,)), (body, _) = (self._lines(region.block) for region in op.regions)
         code.do(f"br label %{label}", f"{label}:", *before)
         is_sound = code.let(f"icmp eq i64 {code.let('load i64, ptr %failure')}, 0")
-        code.do(f"br i1 {code.let(f'and i1 {condition}, {is_sound}')}, label %{label}.body, label %{label}.end")
+        code.do(f"br i1 {code.let(f'and i1 {condition.value}, {is_sound}')}, label %{label}.body, label %{label}.end")
         code.do(f"{label}.body:", *body)
         self._end_step()
         code.do(f"br label %{label}", f"{label}.end:")
 
     def _loop(self, op: ForOp) -> None:
-        code, block = self.code, op.body.block
-        start, stop, _, _ = steps = self.indices.range(op)
-        first, end, label = code.index(start), code.index(stop), code.fresh("loop")
-        carried = [(code.fresh(), type_text(init.type), self._value(init)) for init in initial_values(op)]
-        self.values.update({argument: name for argument, (name, _, _) in zip(block.args[1:], carried)})
+        """An innermost loop steps each multiple of its counter along with it, so that its body multiplies nothing."""
+        code, block, inits = self.code, op.body.block, initial_values(op)
+        steps = self.indices.range(op)
+        first, end, label = code.index(steps.start), code.index(steps.stop), code.fresh("loop")
+        before = self._registers(inits)
+        carried = [code.fresh() for _ in before]
+        self._hold(block.args[1:], inits, carried)
         is_innermost = not any(inner.regions for inner in block.ops)
         with code.nested(f"%{label}.i" if is_innermost else "") as level:
             self.indices[block.args[0]] = self._symbol(f"%{label}.i", steps)
-            yielded = self._block(block)
+            after = self._block(block)
             self._end_step()
-        strides = {"1": f"%{label}.i", **level.multiples}
-        counters = [
-            (name, "i64", "0" if start == 0 else code.let(f"mul i64 {first}, {stride}"))
-            for stride, name in strides.items()
-        ]
-        merges = [
-            f"phi {type} [{init}, %{label}], [{last}, %{label}.next]"
-            for (_, type, init), last in zip(
-                [*carried, *counters], [*yielded, *(f"{x}.next" for x in strides.values())]
-            )
-        ]
+
+        def merge(type: str, at_first: str, later: str) -> str:
+            return f"phi {type} [{at_first}, %{label}], [{later}, %{label}.next]"
+
+        merges = [merge(a.type, a.value, b.value) for a, b in zip(before, after)]
+        header = [f"{name} = {each}" for name, each in zip(carried, merges)]
+        counters = {"1": f"%{label}.i", **level.multiples}
+        for stride, name in counters.items():
+            start = "0" if steps.start == 0 else code.let(f"mul i64 {first}, {stride}")
+            header.append(f"{name} = {merge('i64', start, f'{name}.next')}")
+
         code.do(f"br label %{label}", f"{label}:")
-        if may_be_empty := not dims.is_at_least(stop, start + 1):
+        if may_be_empty := not dims.is_at_least(steps.stop, steps.start + 1):
             code.do(f"br i1 {code.let(f'icmp slt i64 {first}, {end}')}, label %{label}.body, label %{label}.end")
         else:
             code.do(f"br label %{label}.body")
-        code.do(f"{label}.body:", *(f"{name} = {merge}" for (name, _, _), merge in zip([*carried, *counters], merges)))
-        code.do(*level.lines, f"br label %{label}.next", f"{label}.next:")
-        code.do(*(f"{name}.next = add nsw i64 {name}, {stride}" for stride, name in strides.items()))
+        code.do(f"{label}.body:", *header, *level.lines, f"br label %{label}.next", f"{label}.next:")
+        code.do(*(f"{name}.next = add nsw i64 {name}, {stride}" for stride, name in counters.items()))
         code.do(f"br i1 {code.let(f'icmp slt i64 %{label}.i.next, {end}')}, label %{label}.body, label %{label}.end")
         code.do(f"{label}.end:")
-        self.values.update(zip(op.results, map(code.let, merges) if may_be_empty else yielded))
+        self._hold(op.results, inits, [*map(code.let, merges)] if may_be_empty else [last.value for last in after])
 
     def _parallel(self, op: ForOp) -> None:
         """A nest of parallel loops becomes a task function, whose closure holds what it needs from the caller."""
@@ -266,9 +315,9 @@ class FunctionWalk:
         caller, name = self.code, f'"{self.function.sym_name.data}.{self.code.fresh("task")}"'
         closure = caller.fresh()
         self.code = task = Code(self.translation.declarations, caller.numbers)
-        pointers = [parameter for parameter in self.parameters if parameter[0] == "ptr"]
-        captured = [*pointers, *(("i64", value) for value in caller.symbols.values()), *self._captured_by(op)]
-        symbols, offset = dict(enumerate(caller.symbols, len(pointers))), 0
+        passed = [parameter for parameter in self.parameters if parameter in CONTEXT or parameter[0] == "ptr"]
+        captured = [*passed, *(("i64", value) for value in caller.symbols.values()), *self._captured_by(op)]
+        symbols, offset = dict(enumerate(caller.symbols, len(passed))), 0
         for slot, (type, value) in enumerate(captured):
             caller.do(f"store {type} {value}, ptr {caller.address(closure, offset)}, align 8")
             load = f"load {type}, ptr {task.address('%closure', offset)}, align 8"

@@ -142,12 +142,12 @@ class _Bufferizer(InPlaceRebuilder):
 
     def _call(self, op: CallOp) -> None:
         """A function is specialised on the layouts of its arguments, and writes its results into the last of them."""
-        parameters = attributes.arguments_of(self.functions[op.callee.root_reference.data])
-        layouts = {
-            parameter.index: replace(attributes.layout_of(parameter, labels), offset=int(attributes.STRIDES in labels))
-            for parameter, labels in parameters
-            if isinstance(parameter.type, TensorType)
-        }
+        callee = self.functions[op.callee.root_reference.data]
+        parameters, sizes = attributes.arguments_of(callee), attributes.sizes_passed(op, callee, self.indices)
+        layouts = {}
+        for parameter, labels in parameters[len(sizes) :]:
+            layout = attributes.layout_of(parameter, labels).bound(sizes)
+            layouts[parameter.index] = replace(layout, offset=1) if attributes.STRIDES in labels else layout
         outputs = _last(op, len(op.results))
         buffers = self.claim(op, outputs, [layouts[number] for number in outputs])
 

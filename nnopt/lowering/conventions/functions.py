@@ -117,17 +117,19 @@ def calls_pass_the_open_dimensions(function: FuncOp) -> None:
     symbols |= {op.result: op.symbol.data for op in function.walk() if isinstance(op, SizeOp)}
     for call, callee in calls_in(function):
         wanted = list(attributes.symbols_of(callee).values())
-        passed = [symbols.get(operand) for operand in call.operands[: len(wanted)]]
-        require(passed == wanted, call, "it must pass on the open dimensions as they are")
+        are_open = all(operand in symbols for operand in call.operands[: len(wanted)])
+        require(are_open, call, "it must pass on the open dimensions as they are")
 
 
 def calls_pass_the_right_layouts(function: FuncOp) -> None:
     """A function is compiled for the sizes and strides of its arguments, which their types show only in part."""
-    memrefs = Memrefs(function, Indices(function))
+    indices = Indices(function)
+    memrefs = Memrefs(function, indices)
     for call, callee in calls_in(function):
+        sizes = attributes.sizes_passed(call, callee, indices)
         for operand, (parameter, labels) in zip(call.operands, attributes.arguments_of(callee)):
             if SYMBOL not in labels and ARENA not in labels:
-                fits = memrefs[operand].layout.matches(attributes.layout_of(parameter, labels))
+                fits = memrefs[operand].layout.matches(attributes.layout_of(parameter, labels).bound(sizes))
                 require(
                     fits, call, f"argument {parameter.index} has other sizes or strides than the callee is made for"
                 )

@@ -57,9 +57,10 @@ def _check_generic(op: GenericOp) -> None:
     for inner in op.body.ops:
         require(inner.name in _IN_BODIES, inner, "it cannot stand inside a linalg.generic")
     parallel = set(range(loops)) - set(reduction_loops(op))
-    for label in attributes.SCHEDULES:
-        fault = attributes.schedule_of(op, label).fault_for(parallel, set(reduction_loops(op)))
-        require(fault is None, op, f"its {label} does not fit it: {fault}")
+    fault = attributes.schedule_of(op).fault_for(parallel, set(reduction_loops(op)))
+    require(fault is None, op, f"its {attributes.SCHEDULE} does not fit it: {fault}")
+    is_counted = attributes.SUM_BLOCK not in op.attributes or attributes.sum_block_of(op) > 0
+    require(is_counted, op, f"its {attributes.SUM_BLOCK} must be a positive number")
 
 
 def threads_keep_apart(function: FuncOp) -> None:

@@ -57,11 +57,12 @@ def _is_on_its_way(half: SSAValue) -> bool:
 
 
 def types_are_plain(function: FuncOp) -> None:
-    """Booleans and 16-bit floats are stored as integers, and a vector has one axis of a fixed length."""
+    """Booleans and 16-bit floats are stored as integers. A vector has one axis of a fixed length, or a tile two."""
 
     def is_plain(type: Attribute) -> bool:
         if isinstance(type, VectorType):
-            return type.get_num_dims() == 1 and not type.get_num_scalable_dims() and type.element_type in _SCALARS
+            is_fixed = type.get_num_dims() in (1, 2) and not type.get_num_scalable_dims()
+            return is_fixed and type.element_type in _SCALARS
         if isinstance(type, MemRefType):
             return type.element_type in _STORED and isinstance(type.memory_space, NoneAttr)
         return type.element_type in _STORED if isinstance(type, TensorType) else type in (*_SCALARS, IndexType())
@@ -163,8 +164,8 @@ def nothing_is_carried(function: FuncOp) -> None:
 def only_totals_are_carried(function: FuncOp) -> None:
     for op in function.walk():
         are_numbers = [value.type in _SCALARS or isinstance(value.type, VectorType) for value in _passed_on(op)]
-        is_plain = all(are_numbers) if isinstance(op, ForOp) else not are_numbers
-        require(is_plain, op, "only a counted loop can pass on values, and those must be scalars or vectors")
+        is_plain = not are_numbers if isinstance(op, scf.WhileOp) else all(are_numbers)
+        require(is_plain, op, "only a counted loop or a branch can pass on values, which must be scalars or vectors")
 
 
 def allocations_are_bounded(function: FuncOp) -> None:

@@ -1,17 +1,17 @@
 """What lowered IR records in attributes, so that its text compiles with nothing beside it.
 
-Every function takes the open dimensions that it needs first, as `index` arguments, and then its tensors or memrefs,
-whose symbolic shapes and strides are attributes. Results are written into arguments.
+Every function takes the open dimensions that it needs first, as `index` arguments, under names of its own. Then come
+its tensors or memrefs, whose symbolic shapes and strides are attributes. Results are written into arguments.
 """
 
 from collections.abc import Mapping, Sequence
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr, UnitAttr
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, MemRefType, ModuleOp, StringAttr, UnitAttr
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
 from nnopt.core.program import Weight
-from nnopt.core.shapes.dims import Shape, static
+from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
@@ -19,7 +19,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ResultOp, ScheduleAttr, TargetAttr
 from nnopt.lowering.emit.layouts import Layout, memref_type
-from nnopt.schedule.loops import Schedule
+from nnopt.schedule.schedule import Schedule
 
 ENTRY = "main"
 
@@ -32,8 +32,10 @@ GROWTHS = "nn.growths"
 SYMBOL, DIMS, STRIDES = "nn.symbol", "nn.dims", "nn.strides"
 INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.weight", "nn.arena"
 # On linalg ops and loops
-SCHEDULE, SHORT_SCHEDULE, PARALLEL = "nn.schedule", "nn.short_schedule", "nn.parallel"
-SCHEDULES = SCHEDULE, SHORT_SCHEDULE
+SCHEDULE, PLAN, SUM_BLOCK, PARALLEL = "nn.schedule", "nn.plan", "nn.sum_block", "nn.parallel"
+
+BAD_INDEX = StringAttr("index")
+"""This is the KIND of a `cf.assert` that checks an index from data."""
 
 Labels = Mapping[str, Attribute]
 
@@ -44,9 +46,15 @@ def target_of(module: ModuleOp) -> Target:
     return target.data
 
 
-def schedule_of(op: Operation, label: str = SCHEDULE) -> Schedule:
-    attribute = op.attributes.get(label)
+def schedule_of(op: Operation) -> Schedule:
+    attribute = op.attributes.get(SCHEDULE)
     return attribute.data if isinstance(attribute, ScheduleAttr) else Schedule()
+
+
+def sum_block_of(op: Operation) -> int:
+    """The terms in each block of a long sum, or 0 for a reduction that makes no promise of accuracy."""
+    attribute = op.attributes.get(SUM_BLOCK)
+    return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
 def arguments_of(function: FuncOp) -> list[tuple[BlockArgument, Labels]]:
@@ -54,8 +62,19 @@ def arguments_of(function: FuncOp) -> list[tuple[BlockArgument, Labels]]:
 
 
 def symbols_of(function: FuncOp) -> dict[SSAValue, str]:
-    """The arguments that hold the model's open dimensions, with their names."""
+    """The arguments that hold open dimensions, with the function's own names for them."""
     return {argument: name for argument, labels in arguments_of(function) if (name := text_in(labels, SYMBOL))}
+
+
+def sizes_passed(call: CallOp, callee: FuncOp, indices: Mapping[SSAValue, Dim]) -> dict[str, Dim]:
+    """What each of the callee's symbols stands for in the caller, at this call."""
+    return {name: indices[operand] for name, operand in zip(symbols_of(callee).values(), call.operands)}
+
+
+def scratch_of(kernel: FuncOp) -> tuple[Dim, Dim] | None:
+    """The bytes of a kernel's workspace on one thread, and what each further thread adds. None if it takes none."""
+    sizes = next((dims_in(labels, ARENA) for _, labels in arguments_of(kernel) if ARENA in labels), None)
+    return None if sizes is None else (sizes[0], sizes[1])
 
 
 def outputs_of(function: FuncOp) -> list[SSAValue]:

@@ -68,6 +68,11 @@ def width_of(value: SSAValue) -> int:
     return value.type.shape.data[0].data if isinstance(value.type, VectorType) else 1
 
 
+def is_tile(value: SSAValue) -> bool:
+    """Whether it is a vector of two dimensions, which holds the totals of a product's register tile."""
+    return isinstance(value.type, VectorType) and len(value.type.shape) == 2
+
+
 def element_of(value: SSAValue) -> Attribute:
     """Of a scalar, a vector, a tensor or a memref."""
     return getattr(value.type, "element_type", value.type)
@@ -369,29 +374,12 @@ class Builder:
             loop.attributes[PARALLEL] = UnitAttr()
         assign(carry, loop.results)
 
-    def unless_empty(self, size: Dim, carry: Sequence[Cell] = ()) -> Iterator[None]:
-        """Builds a body that is skipped if `size` is 0, and out of which no load is moved."""
-        if dims.is_at_least(size, 1):
-            yield
-            return
-        was_in_loop = self.in_loop
-        for _ in self.loop(0, dims.minimum(size, 1), carry, barrier=True):
-            self.in_loop = was_in_loop
-            yield
-
     @contextmanager
     def alone(self) -> Iterator[None]:
         """For work that is too little to share among threads, though its open sizes do not show that."""
         was_in_loop, self.in_loop = self.in_loop, True
         yield
         self.in_loop = was_in_loop
-
-    def either(self, size: Dim, threshold: Dim, carry: Sequence[Cell] = ()) -> Iterator[bool]:
-        """Builds a body for a size that reaches the threshold and one for a size that does not, where each can be."""
-        for reaches in False, True:
-            margin = size - threshold + 1 if reaches else threshold - size
-            if not dims.is_at_least(0, margin):
-                yield from (reaches for _ in self.unless_empty(margin, carry))
 
     def loops(self, stops: Sequence[Dim], carry: Sequence[Cell] = (), **options: bool) -> Iterator[list[Dim]]:
         """A nest of loops from 0."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -46,6 +46,10 @@ class Layout:
     def as_parameter(self) -> Layout:
         """What a function is specialised on: the strides of a view, but not its place. The offset 1 stands for any."""
         return Layout.dense(self.shape) if self.is_dense else replace(self, offset=1)
+
+    def bound(self, sizes: Mapping[str, Dim]) -> Layout:
+        shape, strides = dims.substitute_all(self.shape, sizes), dims.substitute_all(self.strides, sizes)
+        return Layout(shape, strides, dims.substitute(self.offset, sizes))
 
     def address(self, index: Sequence[Dim]) -> Dim:
         return sum((position * stride for position, stride in zip(index, self.strides)), self.offset)

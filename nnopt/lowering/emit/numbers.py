@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType, f32, i1
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, StringAttr, f32, i1, i64
 from xdsl.ir import Attribute, SSAValue
 
+from nnopt.core.ways import Way
+from nnopt.dialects.nn import element_type
 from nnopt.dialects.xdsl_compat.upstream import predicate_attr
 from nnopt.lowering.emit.builder import Builder, element_of
 
@@ -130,10 +132,25 @@ class Number:
         return self.compare("uno", self)
 
 
-def dot_of_bytes(pairs: Sequence[tuple[Number, Number]], total: Number | None = None) -> Number:
-    """See `nn.dot`."""
-    first, *others = (number for pair in pairs for number in pair)
-    return first.apply("nn.dot", *others, *([total] if total else []))
+def dot(way: Way, largest: int, pairs: Sequence[tuple[Number, Number]], total: Number | None = None) -> Number:
+    """The sum of the products of the terms in each pair of words, none of which has a magnitude above `largest`."""
+    assert way.types is not None
+    builder, operands = pairs[0][0].builder, [number.value for pair in pairs for number in pair]
+    if total is not None:
+        operands.append(total.value)
+    properties = {"way": way_attr(way.name), "largest": _integer(largest)}
+    return Number(builder, builder.lanewise("nn.dot", operands, element_type(way.types[2]), properties))
+
+
+@cache
+def way_attr(name: str) -> Attribute:
+    return StringAttr(name)
+
+
+@lru_cache(maxsize=64)
+def _integer(number: int) -> Attribute:
+    """The builder shares ops by the identity of their properties."""
+    return IntegerAttr(number, i64)
 
 
 @lru_cache(maxsize=16)

@@ -9,7 +9,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 
-from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
 from nnopt.lowering.emit import attributes
@@ -19,14 +18,15 @@ from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.rebuilder import Rebuilder
 from nnopt.lowering.emit.structured import copying_body, loop_counters, loop_names, reduction_loops
 from nnopt.lowering.linalg_to_affine import reductions
+from nnopt.lowering.linalg_to_affine.blocks import emit_nest
 from nnopt.lowering.linalg_to_affine.lanes import Box, Point
 from nnopt.lowering.linalg_to_affine.nests import Evaluator, Nest, Reference
-from nnopt.lowering.linalg_to_affine.tiles import Tiler
-from nnopt.schedule.loops import Schedule
+from nnopt.lowering.linalg_to_affine.tiles import Reduction
+from nnopt.schedule.schedule import Schedule
 
 
 def to_affine(functions: Iterable[FuncOp], *, plain: bool = False) -> Iterator[FuncOp]:
-    """With `plain`, schedules are ignored: each linalg op becomes scalar loops."""
+    """With `plain`, schedules are ignored: each linalg op becomes scalar loops, which are just as accurate."""
     for function in functions:
         has_linalg = any(op.dialect_name() == "linalg" for op in function.walk())
         yield _Lowering(function, plain).rebuild() if has_linalg else function
@@ -91,26 +91,16 @@ class _Lowering(Rebuilder):
     def _evaluator(self, nest: Nest) -> Evaluator:
         return Evaluator(self.builder, nest, self.indices, self._box, self.value)
 
-    def _schedule(self, op: GenericOp, label: str = attributes.SCHEDULE) -> Schedule:
+    def _schedule(self, op: GenericOp) -> Schedule:
         """Only kernels have memory for each thread."""
-        schedule = Schedule() if self.plain else attributes.schedule_of(op, label)
+        schedule = Schedule() if self.plain else attributes.schedule_of(op)
         return replace(schedule, parallel=False) if self.function.sym_name.data == attributes.ENTRY else schedule
-
-    def _schedules(self, op: GenericOp, nest: Nest) -> Iterator[Schedule]:
-        """Each inside the branch that runs it."""
-        usual = self._schedule(op)
-        if not usual.shortest:
-            yield usual
-            return
-        for is_long in self.builder.either(dims.product(nest.extents[loop] for loop in usual.columns), usual.shortest):
-            yield usual if is_long else self._schedule(op, attributes.SHORT_SCHEDULE)
 
     def _generic(self, op: GenericOp) -> None:
         """A reduction comes here only if its totals cannot stay in registers. It then runs one step after another."""
         body = self._evaluator(self._nest(op))
         if not body.nest.reductions:
-            for schedule in self._schedules(op, body.nest):
-                Tiler(self.builder, schedule, body, None, None).emit()
+            emit_nest(self.builder, self._schedule(op), body)
             return
         for index in self.builder.loops(body.nest.extents, barrier=True):
             with self.builder.barrier():
@@ -124,7 +114,8 @@ class _Lowering(Rebuilder):
                 self.builder.store(start, totals.memref, totals.locate(index))
             return
         nest, following = self._nest(op), reductions.epilogue_after(op)
-        repeats_rows = any(self._schedule(op, label).repeats_rows_of(nest.extents) for label in attributes.SCHEDULES)
+        schedule = self._schedule(op) if reductions.may_reorder(op, fill, self._schedule(op)) else Schedule()
+        repeats_rows = schedule.repeats_rows_of(nest.extents)
         if following is not None and reductions.may_fuse(nest, epilogue := self._nest(following), repeats_rows):
             self.taken.add(following)
         else:
@@ -133,6 +124,5 @@ class _Lowering(Rebuilder):
                 nest.loops[:parallel], nest.extents[:parallel], 0, nest.outputs, nest.outputs, copying_body(start.type)
             )
         self.taken.add(op)
-        for schedule in self._schedules(op, nest):
-            allowed = schedule if reductions.may_reorder(op, fill, schedule) else Schedule()
-            Tiler(self.builder, allowed, self._evaluator(nest), start, self._evaluator(epilogue)).emit()
+        reduction = Reduction(start, self._evaluator(epilogue), reductions.sum_block_for(op, fill))
+        emit_nest(self.builder, schedule, self._evaluator(nest), reduction)

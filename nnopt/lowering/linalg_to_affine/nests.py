@@ -20,7 +20,10 @@ from nnopt.lowering.emit.builder import Builder, itemsize_of, width_of
 from nnopt.lowering.emit.indices import Indices, compute_index, is_index_arithmetic
 from nnopt.lowering.emit.numbers import LANEWISE, Number
 from nnopt.lowering.linalg_to_affine.lanes import Box, Lanes, Point, reduce_lanes
-from nnopt.schedule.loops import CACHE_LINE
+from nnopt.schedule.loops import SHORTEST_CACHE_LINE
+
+_MEANINGFUL = ("predicate", "table", "way", "largest")
+"""These properties say what a lanewise op computes. Any others are flags, which the lowering may ignore."""
 
 
 class Reference(NamedTuple):
@@ -28,7 +31,7 @@ class Reference(NamedTuple):
 
     box: Box
     position: Shape
-    """In the whole memref, as expressions of the nest's loops."""
+    """Its position in the whole memref, as expressions of the nest's loops."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Evaluator:
         self._lanes = Lanes(builder)
         self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in self._operands]
         self._positions: dict[tuple[object, ...], Shape] = {}
+        self._behind: dict[SSAValue, set[str]] = {}
 
     @cached_property
     def may_stray(self) -> bool:
@@ -66,11 +70,28 @@ class Evaluator:
         reads_nothing = any(isinstance(at, int) and not dims.is_at_least(size, at + 1) for at, size in axes)
         return reads_nothing or any(isinstance(op, cf.AssertOp | memref.LoadOp) for op in self.nest.body.ops)
 
+    def loops_behind(self, value: SSAValue) -> set[str]:
+        """The nest's loops along which a value of the body may vary."""
+        body, op = self.nest.body, value.owner
+        if op is body:
+            return set(self._loops_of[body.args.index(value)])
+        if not isinstance(op, Operation) or op.parent is not body:
+            return set()
+        if value not in self._behind:
+            own = {self.nest.loops[op.dim.value.data]} if isinstance(op, IndexOp) else set()
+            self._behind[value] = own.union(*map(self.loops_behind, op.operands))
+        return self._behind[value]
+
     def evaluate(
-        self, point: Point, given: Mapping[SSAValue, SSAValue], until: Sequence[SSAValue] | None = None
+        self, point: Point, given: Mapping[SSAValue, SSAValue], only: SSAValue | None = None
     ) -> list[SSAValue]:
-        """The yielded values, or those of `until`. `given` holds the arguments that do not come from memory."""
+        """The yielded values. `given` holds the arguments that do not come from memory.
+
+        With `only`, it gives that value of the body instead, and writes no op that the value does not need.
+        """
         body = self.nest.body
+        assert body.last_op is not None
+        needed = None if only is None else _needed_for(only, body)
         values = dict(given)
         positions: dict[SSAValue, Dim] = {}
 
@@ -82,10 +103,9 @@ class Evaluator:
                 values[old] = self._input(body.args.index(old), point) if old.owner is body else self.outside(old)
             return values[old]
 
-        assert body.last_op is not None
         for op in body.ops:
-            if op is body.last_op or (until is not None and all(old in values for old in until)):
-                break
+            if op is body.last_op or (needed is not None and op not in needed):
+                continue
             if is_index_arithmetic(op):
                 positions[op.results[0]] = compute_index(op, list(map(position, op.operands)))
             elif op.name in LANEWISE:
@@ -104,12 +124,17 @@ class Evaluator:
             else:
                 assert isinstance(op, arith.ConstantOp)
                 values[op.result] = self.outside(op.result)
-        return [value(old) for old in until or body.last_op.operands]
+        return [value(old) for old in (body.last_op.operands if only is None else [only])]
+
+    def next_total(self, point: Point, total: SSAValue) -> SSAValue:
+        """The total of a reduction after one more step."""
+        (value,) = self.evaluate(point, {self.nest.body.args[-1]: total})
+        return self.builder.widen(value, point.width)
 
     def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
         if op.name.startswith("math") and (function := APPROXIMATIONS.get(op.results[0].type, {}).get(op.name)):
             return function(*(Number(self.builder, operand) for operand in operands)).value
-        properties = {key: item for key, item in op.properties.items() if key in ("predicate", "table")}
+        properties = {key: item for key, item in op.properties.items() if key in _MEANINGFUL}
         return self.builder.lanewise(op.name, operands, op.results[0].type, properties)
 
     def _input(self, number: int, point: Point) -> SSAValue:
@@ -126,7 +151,7 @@ class Evaluator:
         def check() -> SSAValue:
             holds = reduce_lanes(self.builder, "arith.andi", condition)
             depth = self.builder.home_of([holds])
-            self.builder.op("cf.assert", [holds], [], op.properties, depth=depth)
+            self.builder.op("cf.assert", [holds], [], op.properties, depth=depth).attributes.update(op.attributes)
             return holds
 
         self.builder.shared(
@@ -136,20 +161,29 @@ class Evaluator:
         )
 
     def load_transposed(self, points: Sequence[Point]) -> None:
-        """For the four rows of one vector of a tile."""
+        """Loads one vector of each of a tile's four rows ahead, for the inputs that are dense down those rows."""
         for number, (box, _) in enumerate(self.nest.inputs if points[0].last is None else ()):
             self._lanes.load_transposed(box, [self._position(number, point) for point in points], points[0].width)
 
     def prefetch(self, points: Sequence[Point], rows: Sequence[int]) -> None:
-        """The cache lines of one row of a tile, in the operands after the first that differ from row to row."""
+        """Fetches the cache lines of one row of a tile, in the operands after the first that differ from row to row."""
         names = {self.nest.loops[loop] for loop in rows}
         for box, position in [*self.nest.inputs[1:], *self.nest.outputs]:
             if names.isdisjoint(dims.symbols_of(*position)):
                 continue
-            for point in points[:: max(CACHE_LINE // (points[0].width * itemsize_of(box.memref)), 1)]:
+            for point in points[:: max(SHORTEST_CACHE_LINE // (points[0].width * itemsize_of(box.memref)), 1)]:
                 index = tuple(dims.substitute(each, point.at) for each in position)
                 self.builder.prefetch(box.memref, self._lanes.in_lane(index, 0))
 
     def store_results(self, point: Point, given: Mapping[SSAValue, SSAValue]) -> None:
         for (box, position), value in zip(self.nest.outputs, self.evaluate(point, given)):
             self._lanes.store(value, box, tuple(dims.substitute(each, point.at) for each in position), point)
+
+
+def _needed_for(value: SSAValue, body: Block) -> set[Operation]:
+    """The ops of a body that a value depends on."""
+    needed = {value.owner} if isinstance(value.owner, Operation) else set()
+    for op in reversed(list(body.ops)):
+        if op in needed:
+            needed.update(operand.owner for operand in op.operands if isinstance(operand.owner, Operation))
+    return needed

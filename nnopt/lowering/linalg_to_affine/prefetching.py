@@ -15,8 +15,9 @@ from nnopt.lowering.emit.builder import Builder, itemsize_of
 from nnopt.lowering.linalg_to_affine.lanes import LANE, Point
 from nnopt.lowering.linalg_to_affine.nests import Nest
 from nnopt.lowering.linalg_to_affine.runs import Sweep, TileAt
-from nnopt.schedule.loops import CACHE_LINE, Schedule
+from nnopt.schedule.loops import SHORTEST_CACHE_LINE
 from nnopt.schedule.products import tiles_sharing_a_fetch
+from nnopt.schedule.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -25,25 +26,25 @@ class Prefetcher:
     nest: Nest
     schedule: Schedule
     tiles: Dim
-    """How many a column has."""
+    """The number of tiles in a column."""
     stops: Sequence[Dim]
     """The extents of the reduction's loops."""
 
     def fetch(self, point: Point, row: TileAt, column: TileAt, sweep: Sweep | None, step: Dim, unroll: int) -> None:
-        """For `unroll` steps of one tile's reduction, from the one numbered `step`.
+        """Writes the prefetches for `unroll` steps of one tile's reduction, from the one numbered `step`.
 
         `point` is in the tile's first row.
         """
         schedule, (box, position) = self.schedule, self.nest.inputs[-1]
         steps, ahead = self._next_part(column, sweep)
-        width = schedule.lanes * schedule.vectors * (2 if schedule.paired else 1)
+        width = schedule.lanes * schedule.vectors
         sharing = tiles_sharing_a_fetch(self.tiles, schedule.row_block, width)
         if not isinstance(self.tiles, int):
             ahead *= dims.minimum(self.tiles - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
         at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
         *panel, start = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
         pace, share = ceil_div(width, sharing), row.in_block % sharing * (steps * width // sharing)
-        for line in range(0, pace * unroll, CACHE_LINE // itemsize_of(box.memref)):
+        for line in range(0, pace * unroll, SHORTEST_CACHE_LINE // itemsize_of(box.memref)):
             self.builder.prefetch(box.memref, [*panel, start + ahead * width + share + step * pace + line])
 
     def _next_part(self, column: TileAt, sweep: Sweep | None) -> tuple[Dim, Dim]:

@@ -14,11 +14,12 @@ from xdsl.ir.affine import AffineMap
 
 from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import MemrefCastOp
+from nnopt.lowering.emit.attributes import sum_block_of
 from nnopt.lowering.emit.indices import is_index_arithmetic
 from nnopt.lowering.emit.memrefs import root_of
 from nnopt.lowering.emit.structured import reduction_loops
 from nnopt.lowering.linalg_to_affine.nests import Nest, Reference
-from nnopt.schedule.loops import Schedule
+from nnopt.schedule.schedule import Schedule
 
 ON_DEMAND = (memref.SubviewOp, MemrefCastOp, arith.ConstantOp)
 """Like index arithmetic, these do no work, and are converted where they are used."""
@@ -89,18 +90,26 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
         return False
     neutral = _neutral(combiner)
     joined = combiner.operands[len(combiner.operands) // 2 * 2 :] if combiner.name in ADDING else combiner.operands
-    if neutral is None or total not in joined or (schedule.paired and combiner.name != "arith.addi"):
-        return False
-    if schedule.sum_block and (combiner.name not in ("arith.addf", "math.fma") or total.type != f32):
+    if neutral is None or total not in joined:
         return False
     return not set(schedule.columns) & set(reduction_loops(op)) or _number_in(fill.inputs[0]) == neutral
 
 
+def sum_block_for(op: GenericOp, fill: FillOp) -> int:
+    """The block that a reduction asks for, if it is the plain float32 sum that blocks are made for, and otherwise 0."""
+    total, combiner = op.body.block.args[-1], yielded(op.body.block)[0].owner
+    is_sum = isinstance(combiner, Operation) and combiner.name in ("arith.addf", "math.fma") and total.type == f32
+    return sum_block_of(op) if is_sum and may_reorder(op, fill, Schedule()) else 0
+
+
 def _neutral(combiner: Operation) -> float | None:
     most = 2 ** (getattr(combiner.results[0].type, "bitwidth", 1) - 1) - 1
-    neutrals = {"add": 0, "mul": 1, "maximum": -math.inf, "minimum": math.inf}
-    neutrals |= {"maxs": -most - 1, "mins": most, "maxu": 0, "minu": -1}
-    return neutrals.get(ADDING.get(combiner.name, combiner.name).partition(".")[2][:-1])
+    neutrals = {
+        **{"arith.addf": 0, "arith.addi": 0, "arith.mulf": 1, "arith.muli": 1},
+        **{"arith.maximumf": -math.inf, "arith.maxsi": -most - 1, "arith.maxui": 0},
+        **{"arith.minimumf": math.inf, "arith.minsi": most, "arith.minui": -1},
+    }
+    return neutrals.get(ADDING.get(combiner.name, combiner.name))
 
 
 def _number_in(value: SSAValue) -> float | None:

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
-
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
-from nnopt.schedule.loops import Schedule
+from nnopt.schedule.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -55,18 +53,15 @@ class TileAt(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """One of the passes that a block of tiles makes over a long reduction, each over a part that fits the L1 cache."""
+    """One of the passes that a block of tiles makes over a long reduction, each over a part that fits a cache."""
 
     number: Dim
     stops: Sequence[Dim]
     """The extents of the loops that the sweeps stand for: the outer reduction loops, and the parts of the last."""
-    partial: SSAValue
-    """The totals so far, by tile, row and column. Tile 0 stays at the value that totals start from."""
 
     @property
     def count(self) -> Dim:
-        """An empty sum takes one too, which stores its results."""
-        return dims.maximum(dims.product(self.stops), 1)
+        return dims.product(self.stops)
 
 
 def _runs(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Run]:

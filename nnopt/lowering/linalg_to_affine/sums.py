@@ -1,28 +1,49 @@
-"""Long float32 sums, in blocks.
+"""Long float32 sums, in blocks. This is the one way in which a sum of any length stays accurate.
 
 The rounding of each addition grows with the total, so a total that takes millions of terms loses most of their digits.
-Here the totals in registers take one block of terms at a time. After each block they are added to a second level, in
-float64 on the stack, and start again from 0. A sum that turns out to be one block long never touches that level.
+Here the totals take one block of terms at a time. After each block they are added to a second level in float64, and
+start again from 0. A sum that turns out to be one block long never touches that level. The reduction's own
+`nn.sum_block` gives the length of a block, so every schedule keeps the same promise.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from xdsl.dialects.builtin import f32, f64
+from xdsl.ir import SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import unflatten
-from nnopt.lowering.emit.builder import Builder, Cell, width_of
-from nnopt.schedule.loops import even_block, is_long_sum
+from nnopt.lowering.emit.branches import if_positive, is_positive
+from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.linalg_to_affine.totals import Totals
+from nnopt.schedule.loops import even_block
+
+
+@dataclass(frozen=True)
+class StoredTotals:
+    """Totals that lie in a buffer of one axis, as those of a block of tiles do between its sweeps."""
+
+    memref: SSAValue
+    length: int
+    lanes: int
+    """The width of the vectors in which they can be taken, which divides their number."""
 
 
 def summing_loops(
-    builder: Builder, stops: Sequence[Dim], totals: Sequence[Cell], block: int, terms: Dim = 1
+    builder: Builder, stops: Sequence[Dim], totals: Totals | StoredTotals, block: int, terms: Dim = 1
 ) -> Iterator[list[Dim]]:
-    """As `builder.loops(stops, totals)`, where each step adds so many `terms` to each total. A `block` of 0 is none."""
-    if not stops or not totals or not is_long_sum(dims.product(stops) * terms, block):
-        yield from builder.loops(stops, totals)
+    """A nest of loops from 0, in which each step adds `terms` terms to each total.
+
+    A total takes up to twice `block` terms in a row, and any more in blocks. A `block` of 0 sets no limit.
+    """
+    carry = totals.cells if isinstance(totals, Totals) else []
+    is_long = block > 0 and dims.bounds(dims.product(stops) * terms)[1] > 2 * block
+    if not stops or not is_long or (isinstance(totals, Totals) and not carry):
+        yield from builder.loops(stops, carry)
         return
     # The loop to cut is the outermost one whose single step fits a block.
     inner = [dims.bounds(dims.product(stops[i + 1 :]) * terms)[1] for i in range(len(stops))]
@@ -31,40 +52,47 @@ def summing_loops(
     size = even_block(stop, most) if isinstance(stop, int) else most
     parts = [*stops[:cut], dims.ceil_div(stop, size)]
     second = _SecondLevel(builder, totals, dims.product(parts))
-    for number in builder.loop(0, second.blocks, totals):
+    for number in builder.loop(0, second.blocks, carry):
         *outer, part = unflatten(number, parts)
         steps = size if stop % size == 0 else dims.minimum(size, stop - part * size)
-        for step, *rest in builder.loops([steps, *stops[cut + 1 :]], totals):
+        for step, *rest in builder.loops([steps, *stops[cut + 1 :]], carry):
             yield [*outer, part * size + step, *rest]
-        for _ in builder.loop(0, dims.minimum(second.blocks - 1, 1), totals, barrier=True):
+        for _ in if_positive(builder, second.blocks - 1, carry):
             second.take(number)
 
 
 class _SecondLevel:
-    """The totals pass through memory, so that one short loop serves them all."""
+    """The sums of the blocks so far. Totals in registers pass through the stack, so one short loop serves them all."""
 
-    def __init__(self, builder: Builder, totals: Sequence[Cell], blocks: Dim) -> None:
+    def __init__(self, builder: Builder, totals: Totals | StoredTotals, blocks: Dim) -> None:
         self.builder, self.totals, self.blocks = builder, totals, blocks
-        self.widths = [width_of(total.value) for total in totals]
-        *self.starts, self.length = accumulate(self.widths, initial=0)
-        self.wide = builder.allocate([2, self.length], f64, on_stack=True)
-        """Zeros, and the sums of the blocks so far."""
-        self.narrow = builder.allocate([2, self.length], f32, on_stack=True)
-        """Zeros, and those sums rounded."""
+        if isinstance(totals, Totals):
+            length, widest = sum(totals.widths), max(totals.widths)
+            memref = builder.allocate([length], f32, on_stack=True)
+            self.first = StoredTotals(memref, length, widest if length % widest == 0 else 1)
+        else:
+            self.first = totals
+        self.wide = builder.allocate([self.first.length], f64, on_stack=isinstance(totals, Totals))
 
     def take(self, number: Dim) -> None:
-        """The totals become 0, or after the last block the whole sums."""
-        builder, width = self.builder, next(w for w in (max(self.widths), 1) if self.length % w == 0)
-        for total, start in zip(self.totals, self.starts):
-            builder.store(total.value, self.narrow, [1, start])
-        for part in builder.loop(0, self.length // width):
-            at = part * width
-            for memory, type in (self.wide, f64), (self.narrow, f32):
-                builder.store(builder.widen(builder.constant(0, type), width), memory, [0, at])
-            term = builder.lanewise("arith.extf", [builder.load(self.narrow, [1, at], width)], f64)
-            before = builder.load(self.wide, [dims.minimum(number, 1), at], width)
-            builder.store(after := builder.lanewise("arith.addf", [before, term], f64), self.wide, [1, at])
-            builder.store(builder.lanewise("arith.truncf", [after], f32), self.narrow, [1, at])
-        row = dims.maximum(number + 2 - self.blocks, 0)
-        for total, start, lanes in zip(self.totals, self.starts, self.widths):
-            total.value = builder.load(self.narrow, [row, start], lanes)
+        """Adds the totals of the block with this number. They become 0, or after the last block the whole sums."""
+        builder, totals, memref = self.builder, self.totals, self.first.memref
+        if isinstance(totals, StoredTotals):
+            self._add_block(number)
+            return
+        starts = list(accumulate(totals.widths[:-1], initial=0))
+        for value, start in zip(totals.read(), starts):
+            builder.store(value, memref, [start])
+        self._add_block(number)
+        totals.write([builder.load(memref, [start], width) for start, width in zip(starts, totals.widths)])
+
+    def _add_block(self, number: Dim) -> None:
+        builder, first = self.builder, self.first
+        has_earlier = Number(builder, is_positive(builder, number))
+        has_later = Number(builder, is_positive(builder, self.blocks - 1 - number))
+        for part in builder.loop(0, first.length // first.lanes):
+            at = [part * first.lanes]
+            earlier = has_earlier.choose(Number(builder, builder.load(self.wide, at, first.lanes)), 0)
+            whole = earlier + Number(builder, builder.load(first.memref, at, first.lanes)).convert("extf", f64)
+            builder.store(whole.value, self.wide, at)
+            builder.store(has_later.choose(0, whole.convert("truncf", f32)).value, first.memref, at)

@@ -6,26 +6,25 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.lowering.nn_to_linalg.groups import Padding
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import roots
 from nnopt.schedule.algorithms import border_shares
 
 
-def _boxes(shape: Shape, padding: Padding) -> Iterator[tuple[Shape, Shape]]:
+def _boxes(shape: Shape, lows: Shape, highs: Shape) -> Iterator[tuple[Shape, Shape]]:
     """The starts and sizes of the border's parts."""
     starts: list[Dim] = [0] * len(shape)
     sizes = list(shape)
-    for axis, (low, high, size) in enumerate(zip(padding.low, padding.high, shape)):
+    for axis, (low, high, size) in enumerate(zip(lows, highs, shape)):
         for starts[axis], sizes[axis] in (0, low), (size - high, high):
             if 0 not in sizes:
                 yield tuple(starts), tuple(sizes)
         starts[axis], sizes[axis] = low, size - low - high
 
 
-def fill_border(kernel: KernelBuilder, padding: Padding, value: Expr) -> None:
+def fill_border(kernel: KernelBuilder, lows: Shape, highs: Shape, value: Expr) -> None:
     (out,) = kernel.outputs
-    boxes = list(_boxes(out.shape, padding))
+    boxes = list(_boxes(out.shape, lows, highs))
     axis, shares = border_shares(out.shape, sum(dims.product(sizes) for _, sizes in boxes), kernel.target)
     for share in kernel.builder.loop(0, shares, roots(out), parallel=True):
         for starts, sizes in boxes:

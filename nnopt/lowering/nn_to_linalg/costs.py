@@ -1,11 +1,10 @@
 """What a profile says of a kernel: its kind, its arithmetic and its traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.lowering.nn_to_linalg.groups import Group
 from nnopt.lowering.nn_to_linalg.registry import algorithm_for
 
 
@@ -31,7 +30,7 @@ def flops_of(results: Sequence[Expr]) -> Dim:
     return sum((flops(expr) for expr in nn.post_order(results) if isinstance(expr, nn.Apply)), 0)
 
 
-def traffic_of(group: Group) -> Dim:
-    """The bytes that it reads and writes. Of a table, only the gathered part counts."""
-    read = {expr.operands[0]: expr for expr in nn.post_order(group.results) if isinstance(expr.operator, nn.Gather)}
-    return sum((read.get(expr, expr).type.nbytes for expr in (*group.operands.values(), *group.results)), 0)
+def traffic_of(operands: Iterable[Expr], results: Sequence[Expr]) -> Dim:
+    """The bytes that a kernel reads and writes. Of a table, only the gathered part counts."""
+    read = {expr.operands[0]: expr for expr in nn.post_order(results) if isinstance(expr.operator, nn.Gather)}
+    return sum((read.get(expr, expr).type.nbytes for expr in (*operands, *results)), 0)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, i64
 from xdsl.dialects.func import FuncOp
@@ -11,8 +10,7 @@ from xdsl.ir import Attribute
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
-from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim, Shape
+from nnopt.core.shapes.dims import Shape
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.shapes.types import Type
@@ -21,28 +19,21 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ResultOp
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.layouts import Layout, storage
-from nnopt.lowering.nn_to_linalg.borders import fill_border
-from nnopt.lowering.nn_to_linalg.composition import lower_group
-from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
-from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit, symbols_in
+from nnopt.lowering.nn_to_linalg.description import Description, describe
+from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
 from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
-from nnopt.lowering.nn_to_linalg.kernel import Input, KernelBuilder, Packing
+from nnopt.lowering.nn_to_linalg.kernel import Packing
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
-
-
-@dataclass(frozen=True)
-class Built:
-    function: FuncOp
-    inputs: Sequence[Input]
+from nnopt.lowering.nn_to_linalg.units import BuiltKernel, build_kernel
 
 
 class Entry(FunctionBuilder):
     def __init__(self, signature: Signature, target: Target) -> None:
-        super().__init__(Unit(target), signature.symbols)
+        super().__init__(Unit(target), sorted(signature.symbols))
         self.signature = signature
         self.source_nodes: tuple[str, ...] = ()
-        """Of the op whose calls are being made."""
-        self._kernels: dict[Hashable, Built] = {}
+        """The source nodes of the op whose calls are being made."""
+        self.kernels: dict[Description, BuiltKernel] = {}
         self._weights: dict[Hashable, Tensor] = {}
         arguments, outputs = signature.buffer_shapes
         self.inputs = [self._port(attributes.INPUT, *each) for each in zip(signature.arguments, arguments)]
@@ -78,18 +69,22 @@ class Entry(FunctionBuilder):
             self._weights[key] = Tensor.argument(self.builder, Layout.dense(stored.shape), dtype, labels)
         return self._weights[key]
 
-    def call(self, group: Group, operands: Sequence[Tensor | nn.WeightsAttr], results: Sequence[Tensor]) -> None:
-        if all(result.type.size == 0 for result in group.results):
+    def call(
+        self,
+        group: Group,
+        operands: Sequence[Tensor | nn.WeightsAttr],
+        results: Sequence[Tensor],
+        border: Padding | None = None,
+    ) -> None:
+        if border is None and all(result.type.size == 0 for result in group.results):
             return
         layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
-
-        def build(kernel: KernelBuilder) -> tuple[str, Dim]:
-            lower_group(kernel, group.results)
-            return kind_of(group.results), flops_of(group.results)
-
-        built = self._kernel(group.structure, group, layouts, build)
-        chosen = [(operands[each.operand], each.packing) for each in built.inputs]
-        self._invoke(built, [x if isinstance(x, Tensor) else self.weight(x, packing) for x, packing in chosen], results)
+        description, sizes = describe(group, layouts, border)
+        if (kernel := self.kernels.get(description)) is None:
+            kernel = self.kernels[description] = build_kernel(description, self.unit)
+        chosen = [(operands[each.operand], each.packing) for each in kernel.inputs]
+        inputs = [x if isinstance(x, Tensor) else self.weight(x, packing) for x, packing in chosen]
+        self.invoke(kernel.function, sizes, inputs, results).location = nn.location_of(self.source_nodes)
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
         """The start of an output that grows needs only those positions of its input that are not resident."""
@@ -102,43 +97,12 @@ class Entry(FunctionBuilder):
         self.call(Group({Argument(source.root.value): argument}, [argument]), [source], [destination])
 
     def fill_border(self, tensor: Tensor, padding: Padding, value: Tensor | None) -> None:
-        """With `value`, a scalar known only at run time, or else with the padding's own."""
-        argument = nn.Placeholder(Type((), tensor.dtype))
-        operands = [] if value is None else [value]
-        group = Group({Argument(x.root.value): argument for x in operands}, [argument])
-
-        def build(kernel: KernelBuilder) -> tuple[str, Dim]:
-            fill_border(kernel, padding, argument if operands else nn.constant(padding.value, tensor.dtype))
-            return "border", 0
-
-        key = (padding.low, padding.high, repr(padding.value), tensor.dtype)
-        built = self._kernel(key, group, [x.layout for x in (*operands, tensor)], build, padding.low + padding.high)
-        self._invoke(built, operands[: len(built.inputs)], [tensor])  # an empty border reads no value
-
-    def _kernel(
-        self,
-        key: Hashable,
-        group: Group,
-        layouts: Sequence[Layout],
-        build: Callable[[KernelBuilder], tuple[str, Dim]],
-        sizes: Sequence[Dim] = (),
-    ) -> Built:
-        """`sizes` are those that it uses beside its group's and its layouts'."""
-        layouts = [layout.as_parameter() for layout in layouts]
-        key = (key, *layouts)
-        if key not in self._kernels:
-            kernel = KernelBuilder(
-                group, layouts, self.unit, {*group.symbols, *symbols_in(layouts), *dims.symbols_of(*sizes)}
-            )
-            kind, flops = build(kernel)
-            cost = nn.DimsAttr((flops, traffic_of(group)))
-            labels = {attributes.KIND: StringAttr(kind), attributes.COST: cost}
-            function = kernel.define(f"{kind}_{len(self.unit.functions)}", kernel.outputs, labels)
-            self._kernels[key] = Built(function, kernel.inputs)
-        return self._kernels[key]
-
-    def _invoke(self, built: Built, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self.invoke(built.function, inputs, results).location = nn.location_of(self.source_nodes)
+        """It fills with `value`, a scalar known only at run time, or else with the padding's own."""
+        if value is None:
+            self.call(Group({}, [nn.constant(padding.value, tensor.dtype)]), [], [tensor], padding)
+        else:
+            argument = nn.Placeholder(Type((), tensor.dtype))
+            self.call(Group({Argument(value.root.value): argument}, [argument]), [value], [tensor], padding)
 
 
 def _labels(kind: str, port: Port) -> dict[str, Attribute]:

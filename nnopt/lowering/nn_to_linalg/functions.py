@@ -21,7 +21,8 @@ from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import generics
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
-from nnopt.schedule.loops import Loops, Schedule
+from nnopt.schedule.loops import Loops
+from nnopt.schedule.schedule import Schedule
 
 
 @dataclass
@@ -33,14 +34,14 @@ class Unit:
     routines: dict[Hashable, FuncOp] = field(default_factory=dict)
 
 
-def symbols_in(layouts: Iterable[Layout]) -> frozenset[str]:
+def _symbols_in(layouts: Iterable[Layout]) -> frozenset[str]:
     return dims.symbols_of(*(dim for layout in layouts for dim in (*layout.shape, *layout.strides)))
 
 
 class FunctionBuilder:
     def __init__(self, unit: Unit, symbols: Iterable[str]) -> None:
-        """`symbols` are the open dimensions that it needs."""
-        self.symbols = sorted(symbols)
+        """`symbols` are its names for the open dimensions that it takes, in their order."""
+        self.symbols = list(symbols)
         self.unit, self.target = unit, unit.target
         self.builder = Builder(self.symbols, converts_halves=unit.target.converts_halves)
 
@@ -57,8 +58,9 @@ class FunctionBuilder:
         start: tuple[float, DType],
         step: Callable[[Generic, Number], Number],
         plan: Callable[[Generic, Loops], Schedule] | None = None,
+        labels: attributes.Labels | None = None,
     ) -> AbstractContextManager[tuple[Generic, Number]]:
-        return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan)
+        return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan, labels)
 
     def define(self, name: str, outputs: Sequence[Tensor], labels: attributes.Labels | None = None) -> FuncOp:
         """Ends the body, and adds the function to the unit."""
@@ -66,8 +68,11 @@ class FunctionBuilder:
         self.unit.functions.append(attributes.make_function(name, builder.block, builder.labels, results, labels))
         return self.unit.functions[-1]
 
-    def invoke(self, callee: FuncOp, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operation:
-        symbols = [self.builder.index(dims.symbol(name)) for name in attributes.symbols_of(callee).values()]
+    def invoke(
+        self, callee: FuncOp, sizes: Sequence[Dim], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> Operation:
+        """`sizes` are what the callee's symbols stand for here."""
+        symbols = [self.builder.index(size) for size in sizes]
         destinations = [output.read() for output in outputs]
         operands = [*symbols, *(tensor.read() for tensor in inputs), *destinations]
         types = [value.type for value in destinations]
@@ -77,7 +82,7 @@ class FunctionBuilder:
         return call
 
     def routine(self, body: Callable[..., None], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        """`body(function, *inputs, *outputs)`, as a function that is compiled once for all tensors of these layouts.
+        """Calls `body(function, *inputs, *outputs)` as a function that is compiled once for tensors of these layouts.
 
         It has no workspace, so its scratch tensors are among its outputs. Where a size depends on a loop's counter,
         the body is written in place instead.
@@ -87,10 +92,11 @@ class FunctionBuilder:
             body(self, *tensors)
             return
         types = [(tensor.layout.as_parameter(), tensor.dtype) for tensor in tensors]
+        symbols = sorted(_symbols_in(layout for layout, _ in types))
         if (key := (body, self.builder.in_loop, *types)) not in unit.routines:
-            callee = FunctionBuilder(unit, symbols_in(layout for layout, _ in types))
+            callee = FunctionBuilder(unit, symbols)
             callee.builder.in_loop = self.builder.in_loop
             arguments = [Tensor.argument(callee.builder, *type) for type in types]
             body(callee, *arguments)
             unit.routines[key] = callee.define(f"{body.__name__}_{len(unit.functions)}", arguments[len(inputs) :])
-        self.invoke(unit.routines[key], inputs, outputs)
+        self.invoke(unit.routines[key], [dims.symbol(name) for name in symbols], inputs, outputs)

@@ -1,6 +1,6 @@
 """Writing `linalg.generic` ops as loop bodies over indices.
 
-    with generic(builder, target, [rows, columns]) as g:
+    with generic(builder, machine, [rows, columns]) as g:
         i, j = g.index
         g.store(y[i, j], g.load(x[j, i + offset]) * 2)
 
@@ -16,30 +16,34 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.dialects.linalg.ops import FillOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
-from nnopt.core.program import OUT_OF_RANGE
+from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.system.forks import cached_property
-from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
-from nnopt.lowering.emit.attributes import SCHEDULES
-from nnopt.lowering.emit.builder import INDEX, Builder, segments
+from nnopt.lowering.emit.attributes import BAD_INDEX, KIND, SCHEDULE, SUM_BLOCK, Labels
+from nnopt.lowering.emit.branches import first_of
+from nnopt.lowering.emit.builder import INDEX, Builder, Cell, segments
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
-from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
+from nnopt.lowering.nn_to_linalg.accuracy import sum_block
+from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
+from nnopt.schedule.alternatives import Alternative
 from nnopt.schedule.costs import body_cost
-from nnopt.schedule.loops import Loops, Schedule, in_blocks
+from nnopt.schedule.loops import Loops
 from nnopt.schedule.nests import schedule_loops
+from nnopt.schedule.schedule import Schedule
 
 
 @dataclass
@@ -48,8 +52,8 @@ class Generic:
 
     The writer sees only `index`, a symbol for each loop, and loads and stores at any expressions of those. Each load
     becomes an operand with an indexing map and an argument of the body, and each store an output. Nothing is decided
-    until `emit`, when all the accesses are known: the op is then put together, and `describe` tells the scheduler how
-    each access moves along each loop. The last `reductions` loops are reductions.
+    until all the accesses are known. Then `describe` tells the scheduler how each access moves along each loop, and
+    `close` and `emit` put the op together. The last `reductions` loops are reductions.
     """
 
     builder: Builder
@@ -63,6 +67,7 @@ class Generic:
     accesses: list[Access] = field(default_factory=list)
     memo: dict[Any, Number] = field(default_factory=dict)
     _counters: dict[str, Dim] = field(default_factory=dict)
+    _operands: list[tuple[Tensor, list[Dim]]] = field(default_factory=list)
 
     @cached_property
     def loops(self) -> list[Symbolic]:
@@ -103,8 +108,8 @@ class Generic:
         if dtype.kind == "i":
             index = (from_end := index + limit).compare("ult", limit).choose(from_end, index)
         is_valid = index.compare("ult", limit)
-        message = StringAttr(f"{{{node}}}: the index {{value}} {OUT_OF_RANGE} {{limit}}")
-        self.builder.op("cf.assert", [is_valid.value], [], {"msg": message})
+        message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
+        self.builder.op("cf.assert", [is_valid.value], [], {"msg": message}).attributes[KIND] = BAD_INDEX
         return self.position(is_valid.choose(index, 0))
 
     def within(self, index: Number, size: Dim) -> Number:
@@ -156,18 +161,21 @@ class Generic:
             index.append(moving)
         return access.tensor.sliced(starts, sizes), index
 
-    def emit(self) -> Operation:
+    def close(self) -> None:
+        """Ends the body, and settles the operands."""
         self.block.add_op(op_named("linalg.yield").create(operands=[value.value for _, value in self.outputs]))
         splits = [*map(self._split, self.inputs), *(self._split(access, is_output=True) for access, _ in self.outputs)]
-        operands = [split for split in splits if split is not None]
-        assert len(operands) == len(splits), "an output's index must be affine"
-        count = len(self.inputs)
+        self._operands = [split for split in splits if split is not None]
+        assert len(self._operands) == len(splits), "an output's index must be affine"
         # linalg reads the loops' extents off the operands, so a window's size needs a tensor to stand for it.
-        if unsized := [loop for loop in self.loops if not any(loop in index for _, index in operands)]:
+        if unsized := [loop for loop in self.loops if not any(loop in index for _, index in self._operands)]:
             shape = [self.extents[self.index.index(loop)] for loop in unsized]
-            operands.insert(0, (Tensor.empty(self.builder, shape, dtypes.I8), [*unsized]))
+            self._operands.insert(0, (Tensor.empty(self.builder, shape, dtypes.I8), [*unsized]))
             self.block.insert_arg(nn.element_type(dtypes.I8), 0)
-            count += 1
+
+    def emit(self, labels: Labels | None = None) -> None:
+        """Writes the op. Each alternative of a nest is written in a branch of its own, with a copy of the body."""
+        operands, count = self._operands, len(self._operands) - len(self.outputs)
         values = [tensor.read() for tensor, _ in operands]
         reductions = len(self.numbers(self.index[len(self.index) - self.reductions :]))
         properties = {
@@ -175,11 +183,16 @@ class Generic:
             "iterator_types": iterators(len(self.loops) - reductions, reductions),
             **segments(values[:count], values[count:]),
         }
-        types = [value.type for value in values[count:]]
-        op = self.builder.op("linalg.generic", values, types, properties, [Region(self.block)])
+        body = Region(self.block) if self.block.parent is None else self.block.parent.clone()
+        op = self.builder.op("linalg.generic", values, [value.type for value in values[count:]], properties, [body])
+        op.attributes.update(labels or {})
         for (tensor, _), result in zip(operands[count:], op.results):
             tensor.write(result)
-        return op
+
+    @property
+    def written(self) -> list[Cell]:
+        """What a branch must carry in order to hold this op."""
+        return roots(*(access.tensor for access, _ in self.outputs))
 
     @property
     def cost(self) -> int:
@@ -192,7 +205,7 @@ class Generic:
             lengths[op] = body_cost([op.name], 0) + max((lengths.get(x.owner, 0) for x in op.operands), default=0)
         return max(lengths.values(), default=0)
 
-    def describe(self, target: Target, epilogue: Generic | None = None) -> Loops:
+    def describe(self, machine: Machine, epilogue: Generic | None = None) -> Loops:
         written = [access for access, _ in (epilogue or self).outputs]
         later = [*written, *epilogue.accesses[1:]] if epilogue else []
         accesses = [*self.accesses, *later] if epilogue else [*written, *self.accesses]
@@ -206,7 +219,7 @@ class Generic:
             self.cost,
             self.chain,
             epilogue.cost if epilogue else 0,
-            1 if self.builder.in_loop else target.threads,
+            1 if self.builder.in_loop else machine.threads,
         )
 
 
@@ -235,23 +248,26 @@ def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = 
 
 
 @contextmanager
-def generic(builder: Builder, target: Target, extents: Sequence[Dim]) -> Iterator[Generic]:
-    """Parallel loops only."""
+def generic(builder: Builder, machine: Machine, extents: Sequence[Dim]) -> Iterator[Generic]:
+    """A nest that has only parallel loops."""
     with _body(builder, extents) as g:
         yield g
-    schedules = schedule_loops(g.describe(target), target)
-    g.emit().attributes.update(zip(SCHEDULES, map(ScheduleAttr, schedules)))
+    alternatives = schedule_loops(g.describe(machine), machine)
+    g.close()
+    for schedule in first_of(builder, alternatives, g.written):
+        g.emit({SCHEDULE: ScheduleAttr(schedule)})
 
 
 @contextmanager
 def reduction(
     builder: Builder,
-    target: Target,
+    machine: Machine,
     parallel: Sequence[Dim],
     reduced: Sequence[Dim],
     start: tuple[float, DType],
     step: Callable[[Generic, Number], Number],
     plan: Callable[[Generic, Loops], Schedule] | None = None,
+    labels: Labels | None = None,
 ) -> Iterator[tuple[Generic, Number]]:
     """Three ops that become one loop nest: a fill, the reduction, and its epilogue, which the caller writes.
 
@@ -259,20 +275,26 @@ def reduction(
     """
     value, dtype = start
     totals = Tensor.empty(builder, [extent for extent in parallel if extent != 1], dtype)
-    operands = [scalars.literal(builder, value, dtype).value, totals.read()]
-    totals.write(builder.add(op_named("linalg.fill")(operands[:1], operands[1:])).results[0])  # type: ignore[call-arg,arg-type]
     with _body(builder, parallel, reduced) as g:
         here = totals[g.loops[: len(totals.shape)]]
         total = g.block.insert_arg(nn.element_type(storage(dtype)), 0)
         g.outputs.append((here, step(g, Number(builder, total))))
-    op = g.emit()
+    g.close()
     with _body(builder, parallel) as epilogue:
         yield epilogue, epilogue.load(here)
-    epilogue.emit()
-    loops = g.describe(target, epilogue)
-    schedules = [plan(g, loops)] if plan else schedule_loops(loops, target)
-    combiner = g.outputs[0][1].value.owner.name  # type: ignore[union-attr]
-    for label, schedule in zip(SCHEDULES, schedules):
-        if dtype == dtypes.F32 and combiner in ("arith.addf", "math.fma"):
-            schedule = in_blocks(schedule, loops, is_product=combiner == "math.fma")
-        op.attributes[label] = ScheduleAttr(schedule)
+    epilogue.close()
+    loops = g.describe(machine, epilogue)
+    alternatives = [Alternative(plan(g, loops))] if plan else schedule_loops(loops, machine)
+    for schedule in first_of(builder, alternatives, epilogue.written):
+        # Totals stay in registers only if nothing else uses their tensor, so each branch needs its own.
+        empty = totals if len(alternatives) == 1 else Tensor.empty(builder, totals.shape, dtype)
+        fill = FillOp([scalars.literal(builder, value, dtype).value], [empty.read()])
+        totals.write(builder.add(fill).results[0])
+        g.emit({**(labels or {}), **_accuracy(g, dtype), SCHEDULE: ScheduleAttr(schedule)})
+        epilogue.emit()
+
+
+def _accuracy(g: Generic, dtype: DType) -> Labels:
+    combiner, terms = g.outputs[0][1].value.owner, dims.product(g.extents[len(g.extents) - g.reductions :])
+    block = sum_block(combiner.name, dtype, terms) if isinstance(combiner, Operation) else 0
+    return {SUM_BLOCK: IntegerAttr(block, i64)} if block else {}

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.ir import SSAValue
 
-from nnopt.core.dtypes import I8, Array
+from nnopt.core.dtypes import Array, is_float, is_integer
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.types import Type
-from nnopt.core.target import SEVEN_BITS
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
 from nnopt.lowering.nn_to_linalg.legalize import legalized
+
+_LARGEST_PLAIN = 8
+"""A whole number up to this magnitude is taken to come from a formula, as the 3 and the 6 of a hard swish do."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,9 @@ class Argument:
 class Group:
     """What one kernel computes, as expressions over placeholders for what it is passed.
 
-    Composites are written out and 16-bit floats widened, so that only primitives are left. A scalar constant or an
-    `iota` is no operand but part of the expressions. A window's padding has moved into its operand: the kernel is
-    passed a tensor that already has its border. Groups with the same `structure` can share one function.
+    Composites are written out and 16-bit floats widened, so that only primitives are left. An `iota` is no operand but
+    part of the expressions, and so is a scalar constant, unless it is a scale or an offset that training may have set.
+    A window's padding has moved into its operand: the kernel is passed a tensor that already has its border.
     """
 
     operands: dict[Argument, Placeholder] = field(default_factory=dict)
@@ -53,7 +56,11 @@ class Group:
     @staticmethod
     def of(op: nn.Op) -> Group:
         group = Group()
-        operands = [group._operand(value) for value in op.operands]
+        if isinstance(op.operator, nn.Kernel):
+            users = [_users_of(argument) for argument in op.regions[0].block.args]
+        else:
+            users = [[op.operator]] * len(op.operands)
+        operands = [group._operand(*each) for each in zip(op.operands, users)]
         group._values = dict(zip(operands, op.operands))
         if not isinstance(op.operator, nn.Kernel):
             group.results = [group._lower(op.operator, operands)]
@@ -62,7 +69,7 @@ class Group:
             values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
             for inner in nn.ops_of(block):
                 if isinstance(inner.operator, nn.Constant):  # an array is passed to the kernel, wherever it stands
-                    values[inner.results[0]] = group._operand(inner.results[0])
+                    values[inner.results[0]] = group._operand(inner.results[0], _users_of(inner.results[0]))
                     continue
                 values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
                 if isinstance(inner.operator, nn.Gather | nn.NarrowGather | nn.Scatter):
@@ -79,36 +86,13 @@ class Group:
         arrays = {argument: nn.constant_of(x.value) for x, argument in self.operands.items() if x.padding is None}
         return {argument: array for argument, array in arrays.items() if array is not None}
 
-    @property
-    def seven_bits(self) -> set[Expr]:
-        """The constant bytes that are so small that no dot product with them overflows."""
-        arrays = {argument: array for argument, array in self.constants.items() if array.dtype == I8 and array.size}
-        return {argument for argument, a in arrays.items() if a.min() >= -SEVEN_BITS and a.max() <= SEVEN_BITS}
-
-    @property
-    def symbols(self) -> frozenset[str]:
-        exprs = nn.post_order(self.results)
-        parameters = [value for x in exprs if x.operator for value in x.operator.parameters.values()]
-        return dims.symbols_of(*dims.open_in([*parameters, *(x.shape for x in exprs)]))
-
-    @property
-    def structure(self) -> Hashable:
-        """Equal for groups that compute the same from their operands."""
-        numbers: dict[Expr, int] = {argument: i for i, argument in enumerate(self.operands.values())}
-        nodes = []
-        for expr in nn.post_order(self.results, numbers):
-            nodes.append((expr.operator, self.nodes.get(expr, 0), *(numbers[operand] for operand in expr.operands)))
-            numbers[expr] = len(numbers)
-        constants, small = self.constants, self.seven_bits
-        arguments = [(x.type, x in constants, x in small, self.insides.get(x)) for x in self.operands.values()]
-        return *arguments, *nodes, *(numbers[result] for result in self.results)
-
-    def _operand(self, value: SSAValue) -> Expr:
+    def _operand(self, value: SSAValue, users: Sequence[nn.Operator | None]) -> Expr:
         operator = nn.operator_of(value)
         if isinstance(operator, nn.DimValue | nn.Iota):
             return Apply(operator, [])
         array = nn.constant_of(value)
-        if array is not None and array.size and (array.size == 1 or not any(array.strides)):
+        is_one_number = array is not None and array.size and (array.size == 1 or not any(array.strides))
+        if array is not None and is_one_number and not _may_be_trained(array, users):
             scalar = nn.constant(array.flat[0], array.dtype)
             return nn.broadcast(scalar, array.shape) if array.ndim else scalar
         return self.operands.setdefault(Argument(value), Placeholder(nn.type_of(value)))
@@ -143,3 +127,24 @@ class Group:
         self.insides[padded] = low, x.shape
         zeros = (0,) * len(operator.low)
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]
+
+
+def _users_of(value: SSAValue) -> list[nn.Operator | None]:
+    return [use.operation.operator if isinstance(use.operation, nn.Op) else None for use in value.uses]
+
+
+def _may_be_trained(array: Array, users: Sequence[nn.Operator | None]) -> bool:
+    """Whether a constant is a scale or an offset that may differ between two trainings of one architecture.
+
+    Such a number is passed to its kernel, so that the same code serves both. Any other is written into the code, where
+    LLVM can make use of it.
+    """
+    if is_float(array.dtype):
+        arithmetic = [nn.add, nn.sub, nn.mul, nn.div]
+    else:
+        arithmetic = [nn.add, nn.sub, nn.mul] if is_integer(array.dtype) and array.dtype.itemsize <= 4 else []
+    if array.size != 1 or not users or any(user not in arithmetic for user in users):
+        return False
+    size = abs(float(array.item()))
+    is_plain = (size.is_integer() and size <= _LARGEST_PLAIN) or math.frexp(size)[0] == 0.5
+    return math.isfinite(size) and not is_plain

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,9 +15,9 @@ from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.description import Description
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
 from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols
-from nnopt.lowering.nn_to_linalg.groups import Group
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 
 
@@ -35,6 +35,8 @@ class Packing(Hashable, Protocol):
 
 @dataclass(frozen=True)
 class Input:
+    """One argument of a kernel: a parameter of its description, by number, either as it is or packed."""
+
     operand: int
     packing: Packing | None
 
@@ -42,36 +44,40 @@ class Input:
 class KernelBuilder(FunctionBuilder):
     """The function of one `nn.kernel` while it is written.
 
-    An algorithm asks it for any `element` of any expression of the kernel's group, and gets a number in the body of
+    An algorithm asks it for any `element` of any expression of the kernel, and gets a number in the body of
     the `linalg.generic` at hand. What is `stored` is loaded; a view only changes the index; elementwise work is done
     on the spot, once for each element in a body. That is all there is to fusion. An operand becomes an argument when it
     is first read, either as it is or `packed`, so weights that are only read packed are never passed plain.
     """
 
-    def __init__(self, group: Group, layouts: Sequence[Layout], unit: Unit, symbols: Iterable[str]) -> None:
-        """`layouts` are those of the group's operands and then of its results."""
-        super().__init__(unit, symbols)
-        self.constants, self.nodes, self.insides = set(group.constants), group.nodes, group.insides
-        self.seven_bits = group.seven_bits
+    def __init__(self, description: Description, unit: Unit) -> None:
+        super().__init__(unit, description.symbols)
+        values, count = description.expressions(), len(description.parameters)
+        self.parameters = dict(zip(values, description.parameters))
+        self.results = [values[number] for number in description.results]
+        self.constants = {x for x, parameter in self.parameters.items() if parameter.is_constant}
+        self.nodes = {x: node.source for x, node in zip(values[count:], description.nodes)}
+        """For each op that checks an index, the position of its source node among those of the call."""
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
         """The values that are in memory."""
-        self._arguments: dict[Expr, tuple[int, Layout]] = {
-            argument: (i, layouts[i]) for i, argument in enumerate(group.operands.values())
-        }
-        results = zip(layouts[len(group.operands) :], group.results, strict=True)
+        self._numbers = dict(zip(values, range(count)))
+        self._packed: dict[tuple[Expr, Packing], Tensor] = {}
+        results = zip(description.layouts, self.results, strict=True)
         self.outputs = [Tensor.argument(self.builder, layout, result.dtype) for layout, result in results]
 
     def packed(self, argument: Expr, packing: Packing) -> Tensor:
-        return self._input(argument, Layout.dense(packing.shape), packing.dtype, packing)
+        if (argument, packing) not in self._packed:
+            self._packed[argument, packing] = self._input(argument, Layout.dense(packing.shape), packing.dtype, packing)
+        return self._packed[argument, packing]
 
     def _input(self, argument: Expr, layout: Layout, dtype: DType, packing: Packing | None) -> Tensor:
         tensor = Tensor.argument(self.builder, layout, dtype, position=len(self.symbols) + len(self.inputs))
-        self.inputs.append(Input(self._arguments[argument][0], packing))
+        self.inputs.append(Input(self._numbers[argument], packing))
         return tensor
 
     def is_stored(self, expr: Expr) -> bool:
-        return expr in self.stored or expr in self._arguments
+        return expr in self.stored or expr in self.parameters
 
     def is_view(self, expr: Expr) -> bool:
         """Whether reading it costs no more than a load."""
@@ -106,7 +112,7 @@ class KernelBuilder(FunctionBuilder):
             index = nn.operand_index(expr, 0, index)
             expr = expr.operands[0]
         if expr not in self.stored:
-            self.stored[expr] = self._input(expr, self._arguments[expr][1], expr.dtype, None)
+            self.stored[expr] = self._input(expr, self.parameters[expr].layout, expr.dtype, None)
         return self.stored[expr][index]
 
     def element(self, g: Generic, expr: Expr, index: Index) -> Number:

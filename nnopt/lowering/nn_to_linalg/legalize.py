@@ -5,18 +5,15 @@ from dataclasses import dataclass, replace
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error
-from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Shape
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.emit.approximations import COMPOSITES, EXP_HEADROOM
-from nnopt.schedule.loops import FEWEST_TOTALS, LONG_REDUCTION
 
 
 @dataclass(frozen=True)
-class _RaisedExp(nn.Elementwise, in_dialect=False):
-    """It exists only inside a group."""
+class RaisedExp(nn.Elementwise, in_dialect=False):
+    """This is `exp` times EXP_HEADROOM. It exists only inside a kernel."""
 
     name = "raised_exp"
     is_users = False
@@ -28,7 +25,7 @@ class _RaisedExp(nn.Elementwise, in_dialect=False):
 def _expansion(operator: nn.Operator, operands: Sequence[Expr]) -> Expr | None:
     """A softmax raises its weights clear of the subnormal numbers, which cost more to get right and to compute with."""
     if isinstance(operator, nn.Softmax | nn.LogSoftmax) and operands[0].dtype == dtypes.F32:
-        return operator.with_weights(operands[0], _RaisedExp(), EXP_HEADROOM)
+        return operator.with_weights(operands[0], RaisedExp(), EXP_HEADROOM)
     expansion = nn.expand(operator, operands)
     if expansion is not None and operator.is_users:
         for part in nn.post_order([expansion], set(operands)):
@@ -37,12 +34,8 @@ def _expansion(operator: nn.Operator, operands: Sequence[Expr]) -> Expr | None:
     return expansion
 
 
-def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False, narrow: bool = False) -> Expr:
-    """The reductions inside a composite are `staged` if the composite is.
-
-    The terms of a softmax never cancel, so its sums stay `narrow`: blocks of float32 are accurate enough for them.
-    """
-    narrow = narrow or isinstance(operator, nn.Softmax | nn.LogSoftmax)
+def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False) -> Expr:
+    """The reductions inside a composite are `staged` if the composite is."""
     staged = staged or (isinstance(operator, nn.AlongAxes) and operator.staged)
     dtype = operands[0].dtype if operands else None
     if operator.has_loops and operator.computes and dtype is not None:
@@ -54,8 +47,6 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
         over = tuple(axis for axis in operator.over if operands[0].shape[axis] != 1)
         inner = legalized(replace(operator, over=over[1:], staged=False), operands)
         return legalized(replace(operator, over=over[:1], staged=False), [inner])
-    if dtype == dtypes.F32 and not narrow and _is_long_sum(operator, operands[0].shape):
-        return nn.cast(Apply(operator, [nn.cast(operands[0], dtypes.F64)]), dtype)
     has_code = operator.has_loops or operator.name in COMPOSITES
     is_kept = (
         has_code
@@ -68,18 +59,5 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
     done: dict[Expr, Expr] = {operand: operand for operand in operands}
     for expr in nn.post_order([expansion], done):
         assert isinstance(expr, Apply)
-        done[expr] = legalized(
-            expr.operator, [done[operand] for operand in expr.operands], staged=staged, narrow=narrow
-        )
+        done[expr] = legalized(expr.operator, [done[operand] for operand in expr.operands], staged=staged)
     return done[expansion]
-
-
-def _is_long_sum(operator: nn.Operator, shape: Shape) -> bool:
-    """Whether float32 could lose too much in it."""
-    if isinstance(operator, nn.SumPool):
-        return not dims.is_at_least(LONG_REDUCTION, dims.product(operator.window))
-    if not isinstance(operator, nn.ReduceSum):
-        return False
-    over = [axis for axis in operator.over if shape[axis] != 1]
-    totals = FEWEST_TOTALS if over and dims.product(shape[over[-1] + 1 :]) == 1 else 1
-    return not dims.is_at_least(LONG_REDUCTION * totals, dims.product(shape[axis] for axis in over))

@@ -1,12 +1,11 @@
 """The description of a program as JSON data. Built files hold it, so what is written here must stay readable."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from nnopt.core.dtypes import dtype_spelled, spelling
-from nnopt.core.program import Launch, Program
+from nnopt.core.program import Failure, Launch, Program
 from nnopt.core.shapes.dims import Dim, from_data, to_data
 from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.guards import Guard
@@ -14,6 +13,9 @@ from nnopt.core.shapes.interface import Interface
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
+
+_STORED_OF_A_TARGET = ("triple", "cpu", "features", "vector_bytes", "registers", "l2_bytes", "threads")
+"""These say where finished code runs and what it was made for. The rest of a target matters only to the compiler."""
 
 
 def write_signature(signature: Signature) -> dict[str, Any]:
@@ -65,13 +67,14 @@ def read_signature(data: dict[str, Any]) -> Signature:
 def write_program(program: Program) -> dict[str, Any]:
     """All but the signature, the code and the weights. Of a launch it keeps only the names that a failure may need."""
     return {
-        "target": asdict(program.target),
+        "target": {name: getattr(program.target, name) for name in _STORED_OF_A_TARGET},
         "arena_bytes": to_data(program.arena_bytes),
         "thread_bytes": to_data(program.thread_bytes),
         "most_threads": program.most_threads,
         "regions": program.regions,
         "computed": program.computed,
-        "failures": program.failures,
+        "failures": [failure.message for failure in program.failures],
+        "bad_indices": [failure.is_bad_index for failure in program.failures],
         "launches": [launch.sources if program.failures else () for launch in program.launches],
     }
 
@@ -83,10 +86,16 @@ def read_program(data: dict[str, Any], signature: Signature) -> Program:
         llvm_ir="",
         weights=(),
         arena_bytes=from_data(data["arena_bytes"]),
-        failures=tuple(data["failures"]),
+        failures=_read_failures(data),
         launches=tuple(Launch("", "", tuple(sources), 0, 0) for sources in data["launches"]),
         regions=data["regions"],
         computed=tuple(data["computed"]),
         thread_bytes=from_data(data["thread_bytes"]),
         most_threads=data["most_threads"],
     )
+
+
+def _read_failures(data: dict[str, Any]) -> tuple[Failure, ...]:
+    """Files that do not list their checks of indices gave them all the same words."""
+    by_words = ("is out of range for an axis of" in message for message in data["failures"])
+    return tuple(map(Failure, data["failures"], data.get("bad_indices", by_words)))

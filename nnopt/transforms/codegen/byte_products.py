@@ -10,11 +10,16 @@ import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import I8, I16, I32, U8, Array, DType
-from nnopt.core.target import BYTES_PER_WORD, PRESETS, SEVEN_BITS, Target
+from nnopt.core.machine import Machine, cheapest
+from nnopt.core.target import PRESETS
+from nnopt.core.ways import SEVEN_BITS, Way, largest_magnitude
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, cast, constant
 from nnopt.rewrite import either, one_of, rule, scalar, variables
-from nnopt.schedule.products import FEWEST_PACKED_COLUMNS
+from nnopt.schedule.planner import FEWEST_PACKED_COLUMNS, way_for
+
+BYTES_PER_WORD = 4
+"""The sum must be a multiple of this many terms, which the ways on bytes take in each step."""
 
 q, zero, number, w = variables("q zero number w")
 product, view = one_of("product", nn.Einsum, nn.Conv), one_of("view", nn.Transpose, nn.Reshape)
@@ -46,10 +51,19 @@ def is_wide_integer_layer(product: Product, w: Array) -> bool:
     return axis is not None and w.shape[axis] >= FEWEST_PACKED_COLUMNS
 
 
-def cpu_multiplies_them_exactly(w: Array, target: Target = PRESETS["avx2-vnni"]) -> bool:
-    """Without VNNI, x86 adds two products in 16 bits, where only weights of 7 bits cannot overflow."""
-    low, high = dtypes.limits(I8) if target.fuses_dots else (-SEVEN_BITS, SEVEN_BITS)
-    return target.multiplies_bytes and bool(low <= w.min() and w.max() <= high)
+def _way_on_bytes(w: Array, machine: Machine) -> Way | None:
+    """The machine's cheapest way that is exact on the bytes of these weights, if it beats that on int16."""
+    least, most = int(w.min()), int(w.max())
+    if least < np.iinfo(I8).min or most > np.iinfo(I8).max:
+        return None
+    bound = SEVEN_BITS if max(-least, most) <= SEVEN_BITS else largest_magnitude(I8)
+    on_shorts = way_for((I16, I16, I32), largest_magnitude(I16) ** 2, machine)
+    way = cheapest(way_for((data, I8, I32), largest_magnitude(data) * bound, machine) for data in (U8, I8))
+    return way if way.cost < on_shorts.cost and way.terms == BYTES_PER_WORD else None
+
+
+def cpu_multiplies_them_exactly(w: Array, target: Machine = PRESETS["avx2-vnni"]) -> bool:
+    return _way_on_bytes(w, target) is not None
 
 
 def _recoded(codes: Expr, dtype: DType) -> Expr:
@@ -69,11 +83,13 @@ def multiply_bytes(
     zero: Expr | None = None,
     number: int = 0,
     view: nn.Operator | None = None,
-    target: Target = PRESETS["avx2-vnni"],
+    target: Machine = PRESETS["avx2-vnni"],
 ) -> Expr:
     """A convolution is padded with the zero point, and its channels are filled up to whole words."""
     zero = constant(number, q.dtype) if zero is None else zero
-    x, zero = (_recoded(each, U8 if target.is_x86 else I8) for each in (q, zero))
+    way = _way_on_bytes(w, target)
+    assert way is not None and way.types is not None
+    x, zero = _recoded(q, way.types[0]), _recoded(zero, way.types[0])
     x = x if view is None else view(x)
     sums = w.sum(tuple(axis for axis in range(w.ndim) if axis != _filter_axis(product, w)), I32)
     if isinstance(product, nn.Conv):

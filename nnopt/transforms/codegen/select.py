@@ -14,8 +14,8 @@ from nnopt.core.target import PRESETS, Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn import constant, layer_norm, reshape
 from nnopt.rewrite import ROUNDING, Pass, RulePass, either, one_of, rule, variables
-from nnopt.schedule.algorithms import TYPICAL_SIDE, winograd_tile
 from nnopt.schedule.loops import FEWEST_SHARED_ROWS, LONG_REDUCTION, typical
+from nnopt.schedule.winograd import TYPICAL_SIDE, winograd_tile
 from nnopt.transforms.codegen.byte_products import multiply_bytes
 from nnopt.transforms.codegen.layout import keep_channels_last
 from nnopt.transforms.codegen.merge_products import merge_products

@@ -18,7 +18,7 @@ from nnopt.rewrite import ROUNDING, Patch, RulePass, analysis, one_of, rule, var
 from nnopt.rewrite.trace import Trace
 from nnopt.schedule.graphs import SMALL_BYTES
 from nnopt.schedule.narrow import FEWEST_NARROW_ROWS
-from nnopt.transforms.codegen.stored_forms import StoredForm, blocks_in, halves_in
+from nnopt.transforms.codegen.narrow_operands import NarrowOperands, blocks_in, halves_in
 from nnopt.transforms.declutter.matrices import AsMatrices
 
 Fixed = dict[SSAValue, Expr]
@@ -75,7 +75,7 @@ def _suits(matrix: Expr | None) -> bool:
     )
 
 
-def _narrowly(op: nn.Op, product: AsMatrices | None, form: StoredForm, columns: dims.Dim) -> Patch:
+def _narrowly(op: nn.Op, product: AsMatrices | None, form: NarrowOperands, columns: dims.Dim) -> Patch:
     """The same product or gather, on the stored form of a matrix with so many columns."""
     dtype = nn.type_of(op.results[0]).dtype
     if product is None:
@@ -114,7 +114,7 @@ def share_tied_halves(block: Block) -> Iterator[Patch]:
         if product is None:
             tables.append((op, halves))
         elif lookups := [(lookup, table) for lookup, table in tables if _same_bits(table, halves)]:
-            form = StoredForm.of_halves(lookups[0][1])
+            form = NarrowOperands.of_halves(lookups[0][1])
             yield _narrowly(op, product, form, matrix.shape[1])
             yield from (_narrowly(each, None, form, matrix.shape[1]) for each, _ in lookups if each.parent)
 

@@ -13,7 +13,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import constant
 from nnopt.rewrite import ROUNDING, one_of, rule, variables
 from nnopt.schedule.algorithms import SECOND_PASS
-from nnopt.schedule.loops import LONG_REDUCTION, typical
+from nnopt.schedule.loops import typical
 
 x, w = variables("x w")
 conv, pool = one_of("conv", nn.Conv), one_of("pool", nn.Pool)
@@ -74,7 +74,8 @@ def overlaps_much(pool: nn.Pool, x: nn.Expr, result: nn.Expr) -> bool:
 
 def stays_as_accurate(pool: nn.Pool, x: nn.Expr) -> bool:
     """A sum that is long, or of 16-bit floats, is taken in a wider type than its result's."""
-    return isinstance(pool, nn.MaxPool) or (not dtypes.is_half(x.dtype) and math.prod(pool.window) <= LONG_REDUCTION)
+    is_short = math.prod(pool.window) <= dtypes.LONGEST_FLOAT32_SUM
+    return isinstance(pool, nn.MaxPool) or (is_short and not dtypes.is_half(x.dtype))
 
 
 @rule(pool(x), when=[overlaps_much, stays_as_accurate], numerics=ROUNDING)

@@ -1,7 +1,7 @@
 // RUN: nnopt-opt %s --emit=affine --target avx2 --threads 2 | filecheck %s
 
 // The 1200x1200 scores are never built: each thread has a few tiles of scratch, and exp is a polynomial.
-// CHECK: func.func private @attention_0({{.*}} {nn.arena = #nn.dims<{{[0-9][0-9][0-9][0-9][0-9][0-9]?}}>}
+// CHECK: func.func private @attention_0({{.*}} {nn.arena = #nn.dims<{{[0-9][0-9][0-9][0-9][0-9][0-9]?}}, {{[0-9][0-9][0-9][0-9][0-9][0-9]?}}>}
 // CHECK: "nn.thread"
 // CHECK-NOT: math.exp
 // CHECK-NOT: 1200x1200

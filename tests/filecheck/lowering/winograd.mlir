@@ -14,7 +14,8 @@
 func.func @main(%x: tensor<1x32x20x20xf32>) -> tensor<1x32x20x20xf32> {
   %steps = nn.iota {size = 9216} : tensor<9216xi64>
   %floats = nn.cast %steps {dtype = f32} : tensor<9216xf32>
-  %w = nn.reshape %floats {shape = [32, 32, 3, 3]} : tensor<32x32x3x3xf32>
+  %noise = nn.sin %floats : tensor<9216xf32>
+  %w = nn.reshape %noise {shape = [32, 32, 3, 3]} : tensor<32x32x3x3xf32>
   %0 = nn.conv %x, %w {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1]} : tensor<1x32x20x20xf32>
   %1 = nn.relu %0 : tensor<1x32x20x20xf32>
   %2 = nn.conv %1, %w {strides = [1, 1], dilations = [1, 1], low = [1, 1], high = [1, 1]} : tensor<1x32x20x20xf32>

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from lowering.harness import HOST, check, kinds, module_of, random, tensor
+from lowering.harness import USUAL, check, kinds, module_of, random, tensor
+from targets.stand_ins import stand_in
 
 import nnopt
-from nnopt.core.target import target_named
 from nnopt.dialects import nn
-from nnopt.schedule.thin_products import LONGEST_UNPACKED, UNPACKED_ROWS
+from nnopt.schedule.thin_products import UNPACKED_ROWS
 
-TARGETS = [HOST, replace(HOST, vector_bytes=64, registers=32), target_named("x86-64", 3)][: 3 if HOST.is_x86 else 2]
+SHAPES = ["avx2", "avx512", "x86-64"]
 """The last has no masks."""
-targets = pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target.vector_bytes}bytes")
+targets = pytest.mark.parametrize("target", [stand_in(name, 3) for name in SHAPES], ids=SHAPES)
 
 
 def sizes(names, *rows):
@@ -38,7 +38,7 @@ def test_open_rows_against_weights_that_fit_the_cache(target):
     check(y, *({"m": m} for m in range(5)), target=target)
 
 
-@pytest.mark.parametrize("terms", [LONGEST_UNPACKED, LONGEST_UNPACKED + 1])
+@pytest.mark.parametrize("terms", [4096, 4097, 250_001])
 def test_equal_terms_in_a_long_product_of_few_rows(terms):
     x, u = tensor("m", "k"), tensor("k", "n")
     given = {x: np.full((2, terms), 0.1, np.float32), u: np.full((terms, 19), 0.7, np.float32)}
@@ -60,13 +60,13 @@ def test_a_convolution_with_few_filters(filters, is_constant, target):
 def test_winograd_on_images_that_turn_out_thin(threads):
     y = nn.conv(tensor("b", 24, "h", "w"), random(40, 24, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1])
     shapes = sizes("bhw", (1, 1, 45), (2, 31, 1), (3, 1, 1), (1, 2, 9), (1, 30, 21), (0, 1, 4))
-    assert "winograd" in kinds(check(nn.relu(y), *shapes, target=replace(HOST, threads=threads)))
+    assert "winograd" in kinds(check(nn.relu(y), *shapes, target=replace(USUAL, threads=threads)))
 
 
 @pytest.mark.parametrize("side", [7, 14, 30])
 def test_winograd_for_many_threads(side):
     y = nn.conv(tensor(1, 64, side, side), random(80, 64, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1])
-    assert "winograd" in kinds(check(y, target=replace(HOST, threads=64)))
+    assert "winograd" in kinds(check(y, target=replace(USUAL, threads=64)))
 
 
 @pytest.mark.parametrize(
@@ -117,4 +117,4 @@ def test_rows_that_are_gathered_only_to_be_picked_from(columns):
 
 def test_long_attention_whose_heads_lie_side_by_side():
     q, k, v = (nn.transpose(tensor(length, 2, 24), [1, 0, 2]) for length in (513, 301, 301))
-    check(nn.attention(q, k, v, 0, 0.2), target=replace(HOST, l2_bytes=64 * 1024))
+    check(nn.attention(q, k, v, 0, 0.2), target=replace(USUAL, l2_bytes=64 * 1024))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from lowering.harness import HOST, check, module_of, narrow_weights, random, tensor
+from lowering.harness import USUAL, check, module_of, narrow_weights, random, tensor
 
 import nnopt
 from nnopt.core.target import target_named
@@ -33,7 +33,7 @@ def test_exact_products_and_lookups(name, columns):
     check([nn.relu(product(tensor("b", "n", 96), *weights) + random(columns)), rows], *ROWS)
 
 
-@pytest.mark.parametrize("target", [HOST, target_named("x86-64", 2)], ids=["host", "x86-64"])
+@pytest.mark.parametrize("target", [USUAL, target_named("x86-64", 2)], ids=["host", "x86-64"])
 @pytest.mark.parametrize("name", ["4 bits", "zeros", "float zeros", "2 bits", "long 2 bits"])
 def test_rows_that_bytes_hold_are_exact_in_integers(name, target):
     """Each run has a largest magnitude of 127, and one is at the extreme that would overflow 16 bits first."""

@@ -1,20 +1,19 @@
 """Matrix products, convolutions and attention against the reference, on ragged shapes."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from lowering.harness import HOST, check, kinds, random, tensor
+from lowering.harness import USUAL, check, kinds, random, tensor
+from targets.stand_ins import stand_in
 
+from nnopt.core.target import PRESETS
 from nnopt.dialects import nn
 
 examples = settings(max_examples=20, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
-SHAPES = [replace(HOST, vector_bytes=64, registers=32), replace(HOST, vector_bytes=16, registers=32), HOST]
-"""The register tiles of AVX-512, NEON and the host. LLVM splits or joins the vectors, so each runs anywhere."""
-targets = st.sampled_from(SHAPES)
+targets = st.sampled_from([stand_in(name, 3) for name in PRESETS])
 
 
 @examples
@@ -46,18 +45,18 @@ def test_matmul_with_open_sizes(is_constant):
 @pytest.mark.parametrize("rows", [131, "m"])
 def test_matmul_larger_than_the_cache(rows):
     y = nn.matmul(tensor(rows, 1501), random(1501, 203))
-    check(nn.relu(y), {"m": 77}, target=replace(HOST, l2_bytes=64 * 1024))
+    check(nn.relu(y), {"m": 77}, target=replace(USUAL, l2_bytes=64 * 1024))
 
 
 @pytest.mark.parametrize("rows", [1, "m"])
 def test_a_single_row_against_large_weights(rows):
     y = nn.matmul(tensor(rows, 302), random(302, 203)) + random(203)
-    check(y, *({"m": m} for m in (1, 2, 5, 70)), target=replace(HOST, l2_bytes=128 * 1024))
+    check(y, *({"m": m} for m in (1, 2, 5, 70)), target=replace(USUAL, l2_bytes=128 * 1024))
 
 
 def test_convolution_larger_than_the_cache():
     y = nn.conv(tensor(1, 150, 15, 17), random(70, 150, 3, 3), [2, 2], [1, 1], [1, 1], [1, 1])
-    check(y, target=replace(HOST, l2_bytes=64 * 1024))
+    check(y, target=replace(USUAL, l2_bytes=64 * 1024))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, np.int8, np.int32, np.uint64])
@@ -79,16 +78,18 @@ def test_widening_matmul_is_exact(m, n, k, is_constant, target):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("is_written_in_bytes", [False, True])
-def test_the_largest_bytes_never_saturate(dtype, is_written_in_bytes):
+@pytest.mark.parametrize("preset", ["avx2", "avx512", "avx512-vnni", "neon-dot"])
+def test_the_largest_bytes_never_saturate(dtype, is_written_in_bytes, preset):
     """The layers have one shape, but those whose weights need all 8 bits cannot share a kernel with the others."""
     q, zero = tensor("rows", 40, dtype=dtype), tensor(dtype=dtype)
     x = q if is_written_in_bytes else nn.cast(q, np.dtype("i2")) - nn.cast(zero, np.dtype("i2"))
     weights = [np.full((40, 19), n, np.int8 if is_written_in_bytes else np.int16) for n in (64, -64, 65, -128, 127)]
     limits = np.iinfo(dtype)
     given = {q: np.repeat(np.array([[limits.max], [limits.min], [3]], dtype), 40, 1), zero: np.array(7, dtype)}
-    program = check([nn.einsum(x, w, "mk,kn->mn", widen=True) for w in weights], {"rows": 3}, given=given)
-    if HOST.multiplies_bytes and not is_written_in_bytes:
-        assert re.search("pmadd.?ub|vpdpbusd|sdot", program.llvm_ir)
+    layers = [nn.einsum(x, w, "mk,kn->mn", widen=True) for w in weights]
+    program = check(layers, {"rows": 3}, given=given, target=stand_in(preset, 3))
+    if not is_written_in_bytes:
+        assert any(weight.shape[1:2] == (40 // 4,) for weight in program.weights), "no layer has four terms to a word"
 
 
 @st.composite

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from lowering.harness import HOST, kinds, module_of, random, tensor
+from lowering.harness import USUAL, kinds, module_of, random, tensor
 
 from nnopt.dialects import nn
 from nnopt.pipeline.compiler import Options, compile_module
@@ -18,7 +18,7 @@ def convolved(image, w, tile, padding=1, is_open=False):
     conv = nn.Conv(ONES, ONES, (padding,) * 2, (padding,) * 2, channels_last=True)
     x = tensor(len(image), *(("h", "w") if is_open else image.shape[1:3]), image.shape[3])
     module, _ = module_of(replace(conv, winograd=tile)(x, w))
-    program = compile_module(module, Options(HOST, fenced=True))
+    program = compile_module(module, Options(USUAL, fenced=True))
     assert "winograd" in kinds(program)
     wide, weights = image.astype(np.float64), w.astype(np.float64)
     terms = np.sqrt(nn.evaluate_operator(conv, [wide**2, weights**2]))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from lowering.harness import HOST
+from lowering.harness import USUAL
 from onnx_models import agree, assert_close, floats, parse, peer, single
 
 import nnopt
@@ -82,7 +82,7 @@ def test_a_kernel_takes_only_the_open_sizes_that_it_needs():
     model = parse(
         f"g ({', '.join(f'float[?] {x}' for x in names)}) => (y) {{ y = Concat<axis = 0>({', '.join(names)}) }}"
     )
-    lower(module := agree(model, {x: floats(RNG, 1 + i % 4) for i, x in enumerate(names)}), "linalg", Options(HOST))
+    lower(module := agree(model, {x: floats(RNG, 1 + i % 4) for i, x in enumerate(names)}), "linalg", Options(USUAL))
     assert max(len(kernel.args) for kernel in nn.functions_of(module)[1:-1]) == 3  # the first part may be resident
 
 

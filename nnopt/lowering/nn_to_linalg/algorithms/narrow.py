@@ -16,28 +16,49 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.dialects import nn
-from nnopt.lowering.emit.numbers import Number, dot_of_bytes
-from nnopt.lowering.nn_to_linalg.algorithms.decoding import Decoder
+from nnopt.lowering.emit.branches import first_of
+from nnopt.lowering.emit.numbers import Number, dot
+from nnopt.lowering.nn_to_linalg.algorithms.codes import Decoder
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.loops import Loops, Schedule
-from nnopt.schedule.narrow import FEWEST_FOR_PANELS, INTEGER_HEIGHT, integer_tiles, narrow_tasks, row_by_row
-from nnopt.schedule.products import lanes_of, schedule_product
+from nnopt.schedule.loops import Loops
+from nnopt.schedule.narrow import (
+    DECODED_PANELS,
+    INTEGER_TILES,
+    NarrowPlan,
+    integer_tiles,
+    plan_narrow,
+    row_by_row,
+    way_for_codes,
+)
+from nnopt.schedule.products import Tiling, schedule_inner_product
+from nnopt.schedule.schedule import Schedule
+from nnopt.schedule.tiles import usual_panel
 
 Step = Callable[[Generic, Index, Dim, Index, Number], Number]
-"""Adds to the total of a row and a column the terms at some position of the reduction's loops."""
-Plan = Callable[[list[int], list[int], Loops], Schedule]
-"""Given the loops over rows, and that over columns."""
+"""It adds the terms at one position of the reduction's loops to the total of a row and a column."""
+Scheduler = Callable[[list[int], list[int], Loops], Schedule]
+"""It gives the schedule of a nest from the numbers of its loops over rows and over columns."""
 
+_LARGEST_BYTE = 127
+"""The largest element of each run of a row is rounded to this."""
 _ROUNDING = 1.5 * 2**23
 """Adding this leaves a small number's nearest integer in the low bits."""
 _LEAST_RANGE = 1e-35
-"""The reciprocal of a run's scale must not overflow."""
+"""A run's largest magnitude counts as at least this, so that the reciprocal of its scale cannot overflow."""
 
 
-@algorithm(nn.NarrowGather, kind="gather")
+def _are_codes(operator: nn.Narrow) -> bool:
+    return operator.bits < 16
+
+
+def matmul_flops(op: nn.Apply) -> Dim:
+    return 2 * op.type.size * op.operands[0].shape[-1]
+
+
+@algorithm(nn.NarrowGather, kind="gather", when=_are_codes)
 def lower_narrow_gather(epilogue: Epilogue, _: nn.NarrowGather) -> None:
     kernel, anchor = epilogue.kernel, epilogue.anchor
     decoder, indices = Decoder(kernel, anchor), anchor.operands[0]
@@ -46,41 +67,37 @@ def lower_narrow_gather(epilogue: Epilogue, _: nn.NarrowGather) -> None:
         epilogue.store(g, g.index, decoder.weight(g, row, g.index[-1]))
 
 
-@algorithm(
-    nn.NarrowMatMul, kind="matmul", flops=lambda op: 2 * op.type.size * op.operands[0].shape[-1], stores_tiles=True
-)
+@algorithm(nn.NarrowMatMul, kind="matmul", flops=matmul_flops, stores_tiles=True, when=_are_codes)
 def lower_narrow_matmul(epilogue: Epilogue, operator: nn.NarrowMatMul) -> None:
-    product, target = _Product(epilogue), epilogue.kernel.target
-    tasks, count = product.tasks, dims.product(product.rows)
-    is_integer = operator.coarse and operator.bits <= 4 and not operator.book
-    step, depth = _in_integers(product) if is_integer else _in_floats(product)
-    for is_many in product.builder.either(count, INTEGER_HEIGHT if is_integer else FEWEST_FOR_PANELS, product.results):
-        plan = partial(integer_tiles if is_many else row_by_row, target=target)
-        for first, width in product.columns(tasks.reused if is_many else tasks.streamed):
-            if is_many and not is_integer:
-                _by_panels(product, first, width)
+    product, machine = _Product(epilogue), epilogue.kernel.target
+    decoder = product.decoder
+    in_integers = operator.coarse and decoder.form.multiplies_as_bytes
+    step, depth = _in_integers(product) if in_integers else _in_floats(product)
+    sizes = dims.product(product.rows), decoder.rows, decoder.columns, operator.bits
+    for plan in first_of(product.builder, plan_narrow(*sizes, machine, in_integers=in_integers), epilogue.carried):
+        for first, width in product.tasks(plan):
+            if plan.method == DECODED_PANELS:
+                _by_panels(product, first, width, plan)
             else:
-                product.reduce(first, width, depth, step, plan)
+                schedule = integer_tiles if plan.method == INTEGER_TILES else row_by_row
+                product.reduce(first, width, depth, step, partial(schedule, machine=machine))
 
 
 class _Product:
     def __init__(self, epilogue: Epilogue) -> None:
         self.epilogue, self.kernel, self.builder = epilogue, epilogue.kernel, epilogue.kernel.builder
         self.x, self.rows = epilogue.anchor.operands[0], epilogue.anchor.shape[:-1]
-        self.decoder = decoder = Decoder(self.kernel, epilogue.anchor)
-        self.results = epilogue.carried
-        sizes = dims.product(self.rows), decoder.rows, decoder.columns, decoder.form.bits
-        self.tasks = narrow_tasks(*sizes, self.kernel.target)
+        self.decoder = Decoder(self.kernel, epilogue.anchor)
 
-    def columns(self, width: int) -> Iterator[tuple[Dim, Dim]]:
-        """The loop over the tasks: where the columns of each start, and how many they are."""
-        count = self.decoder.rows
-        for task in self.builder.loop(0, count // width, self.results, parallel=self.tasks.parallel):
-            yield task * width, width
-        if count % width:
-            yield count - count % width, count % width
+    def tasks(self, plan: NarrowPlan) -> Iterator[tuple[Dim, Dim]]:
+        """Writes the loop over the tasks, and gives the first column of each and the number of its columns."""
+        whole, rest = divmod(self.decoder.rows, plan.task)
+        for task in self.builder.loop(0, whole, self.epilogue.carried, parallel=plan.parallel):
+            yield task * plan.task, plan.task
+        if rest:
+            yield whole * plan.task, rest
 
-    def reduce(self, first: Dim, width: Dim, depth: Index, step: Step, plan: Plan) -> None:
+    def reduce(self, first: Dim, width: Dim, depth: Index, step: Step, plan: Scheduler) -> None:
         rank = len(self.rows)
 
         def add(g: Generic, total: Number) -> Number:
@@ -100,72 +117,71 @@ def _in_floats(product: _Product) -> tuple[Step, Index]:
     def step(g: Generic, row: Index, column: Dim, at: Index, total: Number) -> Number:
         run, word = at
         first, *others = (
-            (kernel.element(g, product.x, [*row, run * decoder.form.run + place]), code)
+            (kernel.element(g, product.x, [*row, run * decoder.layout.run + place]), code)
             for place, code in decoder.centred(g, column, run, word)
         )
         terms = reduce(lambda so_far, pair: pair[0].fma(pair[1], so_far), others, first[0] * first[1])
         return terms.fma(decoder.scale(g, column, run), total)
 
-    return step, [decoder.runs, decoder.form.words]
+    return step, [decoder.runs, decoder.layout.words]
 
 
-def _by_panels(product: _Product, first: Dim, width: Dim) -> None:
-    decoder, kernel, panel = product.decoder, product.kernel, product.tasks.panel
-    form, lanes = decoder.form, lanes_of(4, kernel.target)
-    digits = (decoder.runs, *((1, 1, 1) if form.bits == 16 else (4, form.words, decoder.planes)))
+def _by_panels(product: _Product, first: Dim, width: Dim, plan: NarrowPlan) -> None:
+    decoder, kernel = product.decoder, product.kernel
+    layout, lanes, panel = decoder.layout, kernel.target.lanes(), usual_panel(kernel.target)
+    digits = decoder.runs, 4, layout.words, decoder.planes
     decoded = kernel.empty([dims.ceil_div(width, panel), *digits, panel], F32)
     decoded = decoded.seen_through(lambda at: [at[0] // panel, *unflatten(at[1], digits), at[0] % panel])
     for vector in product.builder.loop(0, dims.ceil_div(width, lanes), roots(decoded)):
         count = lanes if decoder.is_packed else dims.minimum(lanes, width - vector * lanes)
-        with kernel.generic([decoder.runs, form.words, count]) as g:
+        with kernel.generic([decoder.runs, layout.words, count]) as g:
             run, word, column = *g.index[:2], vector * lanes + g.index[2]
             for place, code in decoder.centred(g, first + column, run, word):
-                g.store(decoded[column, run * form.run + place], code * decoder.scale(g, first + column, run))
+                g.store(decoded[column, run * layout.run + place], code * decoder.scale(g, first + column, run))
 
     def step(g: Generic, row: Index, column: Dim, at: Index, total: Number) -> Number:
         return kernel.element(g, product.x, [*row, *at]).fma(g.load(decoded[column - first, *at]), total)
 
-    def plan(rows: list[int], columns: list[int], loops: Loops) -> Schedule:
-        repeats = dims.ceil_div(decoder.rows, product.tasks.reused)
-        return replace(
-            schedule_product(loops, kernel.target, rows, columns, panel, lanes, repeats=repeats), rows_first=True
-        )
+    def schedule(rows: list[int], columns: list[int], loops: Loops) -> Schedule:
+        tiling, tasks = Tiling(rows, columns, panel, lanes), dims.ceil_div(decoder.rows, plan.task)
+        return replace(schedule_inner_product(loops, kernel.target, tiling, tasks), rows_first=True)
 
-    product.reduce(first, width, [decoder.columns], step, plan)
+    product.reduce(first, width, [decoder.columns], step, schedule)
 
 
 def _in_integers(product: _Product) -> tuple[Step, Index]:
     """A step is one run. Its zero comes off in integers, through the sum of the row's bytes, and so cancels exactly."""
     decoder = product.decoder
-    form, is_whole = decoder.form, decoder.zero is not None and decoder.zero in range(16)
+    layout, is_whole = decoder.layout, decoder.zero is not None and decoder.zero in range(16)
+    way, largest_code = way_for_codes(product.kernel.target), 2**layout.bits - 1
     scales, words, sums = _rounded_rows(product, -int(decoder.zero or 0) if is_whole else 1)
 
     def step(g: Generic, row: Index, column: Dim, at: Index, total: Number) -> Number:
         (run,), pairs = at, []
-        for word in range(form.words):
+        for word in range(layout.words):
             codes = decoder.word(g, column, run, word)
             for plane in range(decoder.planes):
-                masked = (codes.apply("arith.shrui", form.bits * plane) if plane else codes) & (
-                    2**form.bits - 1
-                ) * 0x01010101
+                shifted = codes.apply("arith.shrui", layout.bits * plane) if plane else codes
+                masked = shifted & largest_code * 0x01010101
                 pairs.append((masked, g.load(words[*row, run, word * decoder.planes + plane])))
-        dot, own = dot_of_bytes(pairs), g.load(sums[*row, run])
+        products, own = dot(way, largest_code * (_LARGEST_BYTE + 1), pairs), g.load(sums[*row, run])
         if is_whole:
-            centred = (dot + own).convert("sitofp", f32)
+            centred = (products + own).convert("sitofp", f32)
         else:
-            centred = (-decoder.zero_of(g, column, run)).fma(own.convert("sitofp", f32), dot.convert("sitofp", f32))
+            zero = decoder.zero_of(g, column, run)
+            centred = (-zero).fma(own.convert("sitofp", f32), products.convert("sitofp", f32))
         return (centred * decoder.scale(g, column, run)).fma(g.load(scales[*row, run]), total)
 
     return step, [decoder.runs]
 
 
 def _rounded_rows(product: _Product, factor: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For each run of each row: a scale, its elements as signed bytes, and `factor` times their sum.
+    """Each run of each row gets a scale, its elements as signed bytes, and `factor` times their sum.
 
     The bytes lie in words as the codes do, with one from each quarter of the run. A run that holds a NaN or an infinity
     has that as its scale.
     """
-    kernel, length = product.kernel, product.decoder.form.run
+    kernel, length = product.kernel, product.decoder.layout.run
     runs = [*product.rows, product.decoder.runs]
     scales, inverses, sums = kernel.empty(runs, F32), kernel.empty(runs, F32), kernel.empty(runs, I32)
     words = kernel.empty([*runs, length // 4], I32)
@@ -181,12 +197,12 @@ def _rounded_rows(product: _Product, factor: int) -> tuple[Tensor, Tensor, Tenso
 
     def add(g: Generic, total: Number) -> Number:
         word = g.load(words[g.index])
-        return total + dot_of_bytes([(word.like(0x01010101), word)])
+        return total + dot(way_for_codes(kernel.target), _LARGEST_BYTE + 1, [(word.like(0x01010101), word)])
 
     with kernel.reduction(runs, [length // 4], (0, I32), largest) as (g, total):
         size = total.convert("bitcast", f32).at_least(_LEAST_RANGE)
-        g.store(scales[g.index], size * (1 / 127))
-        g.store(inverses[g.index], size.like(127) / size)
+        g.store(scales[g.index], size * (1 / _LARGEST_BYTE))
+        g.store(inverses[g.index], size.like(_LARGEST_BYTE) / size)
     with kernel.generic(words.shape) as g:
         rounded = [x.fma(g.load(inverses[g.index[:-1]]), _ROUNDING).convert("bitcast", i32) for x in quarters(g)]
         g.store(words[g.index], reduce(Number.__or__, ((x & 0xFF) << 8 * i for i, x in enumerate(rounded))))

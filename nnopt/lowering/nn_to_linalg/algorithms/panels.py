@@ -1,26 +1,24 @@
-"""The packed form of a product's right operand."""
+"""The packed form of a product's right factor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core.dtypes import I32, Array, DType
+from nnopt.core.dtypes import Array, DType
 from nnopt.core.program import Weight
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.core.shapes.regrouping import flatten
-from nnopt.core.target import BYTES_PER_WORD
 from nnopt.dialects import nn
 from nnopt.lowering.nn_to_linalg.tensors import Index
 
 
 @dataclass(frozen=True)
 class Panels:
-    """`[outer..., columns / width, depth..., width]`: each tile of columns is one run of memory.
+    """The layout is `[outer..., columns / width, depth..., width]`, so that each tile of columns lies in one piece.
 
-    The operand is seen with one axis for each loop that it varies along. With a width of 0 the columns simply come
-    last.
+    The factor is seen with one axis for each loop that it varies along. With a width of 0 the columns simply come last.
     """
 
     unpacked: Shape
@@ -29,13 +27,11 @@ class Panels:
     depth: nn.Axes
     width: int
     dtype: DType
-    paired: bool = False
-    """The last depth axis, of size 2, comes after the columns."""
+    words: int | None = None
+    """If it is set, each element is a word of neighbouring terms along this axis, whose size then counts the words."""
 
     def _arrange(self, values: Sequence[Dim], panel: Sequence[Dim], columns: Sequence[Dim]) -> Shape:
-        depth = [values[axis] for axis in self.depth]
-        end = len(depth) - self.paired
-        return (*(values[axis] for axis in self.outer), *panel, *depth[:end], *columns, *depth[end:])
+        return (*(values[axis] for axis in self.outer), *panel, *(values[axis] for axis in self.depth), *columns)
 
     @property
     def shape(self) -> Shape:
@@ -51,40 +47,26 @@ class Panels:
         column = flatten(columns, [self.unpacked[axis] for axis in self.columns])
         return self._arrange(index, [column // self.width], [column % self.width])
 
+    def _elements(self, array: Array) -> Array:
+        """The factor in the shape `unpacked`."""
+        shape = static(self.unpacked)
+        if self.words is None:
+            return array.reshape(shape)
+        after = self.words + 1
+        terms = array.reshape(*shape[:after], self.dtype.itemsize // array.dtype.itemsize, *shape[after:])
+        return np.ascontiguousarray(np.moveaxis(terms, after, -1)).view(self.dtype).reshape(shape)
+
     def pack(self, array: Array) -> Weight:
         def write(out: Array) -> None:
-            order = static(self._arrange(range(len(self.unpacked)), [], self.columns))
-            unpacked = array.reshape(static(self.unpacked)).transpose(order)
+            arranged = self._elements(array).transpose(*self.outer, *self.depth, *self.columns)
             if not self.width:
-                out[...] = unpacked
+                out[...] = arranged
                 return
-            first = len(order) - self.paired - len(self.columns)
-            unpacked = unpacked.reshape(*unpacked.shape[:first], -1, *unpacked.shape[len(order) - self.paired :])
-            whole, rest = divmod(unpacked.shape[first], self.width)
-            source, target = np.moveaxis(unpacked, first, 0), np.moveaxis(out, (len(self.outer), first + 1), (0, 1))
+            merged = arranged.reshape(*arranged.shape[: arranged.ndim - len(self.columns)], -1)
+            source, target = np.moveaxis(merged, -1, 0), np.moveaxis(out, (len(self.outer), -1), (0, 1))
+            whole, rest = divmod(len(source), self.width)
             target[:whole] = source[: whole * self.width].reshape(target[:whole].shape)
             if rest:
                 target[whole, :rest] = source[whole * self.width :]
 
         return Weight(static(self.shape), self.dtype, write)
-
-
-@dataclass(frozen=True)
-class WordPanels:
-    """Panels of bytes, of which each four along one axis are an element."""
-
-    panels: Panels
-    axis: int
-    dtype: DType = I32
-
-    @property
-    def shape(self) -> Shape:
-        return self.panels.shape
-
-    def pack(self, array: Array) -> Weight:
-        def write(out: Array) -> None:
-            shape, after = static(self.panels.unpacked), self.axis + 1
-            split = array.reshape(*shape[:after], BYTES_PER_WORD, *shape[after:])
-            self.panels.pack(np.ascontiguousarray(np.moveaxis(split, after, -1)).view(I32)).write(out)
-
-        return Weight(static(self.shape), I32, write)

@@ -6,10 +6,11 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.lowering.nn_to_linalg.algorithms.contraction import Contraction, Counters, Factor, Loop
+from nnopt.lowering.nn_to_linalg.algorithms.contraction import Contraction, Counters, Factor
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index
+from nnopt.schedule.plan import Loop
 
 
 def _einsum_flops(op: nn.Apply) -> Dim:

@@ -7,6 +7,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.accuracy import totals_type
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.registry import algorithm
@@ -24,12 +25,13 @@ def lower_reduction(epilogue: Epilogue, operator: nn.Reduce | nn.Pool) -> None:
     else:
         window = [dim if axis in operator.over else 1 for axis, dim in enumerate(x.shape)]
         strides = dilations = (1,) * rank
+    dtype = totals_type(operator, x, window)
 
     def step(g: Generic, total: Number) -> Number:
         parts = zip(rows.in_tensor(g.index[:rank]), strides, g.index[rank:], dilations)
         value = kernel.element(g, x, [i * stride + tap * dilation for i, stride, tap, dilation in parts])
-        return scalars.call(operator.function.name, [total, value], x.dtype)
+        return scalars.call(operator.function.name, [total, scalars.cast(value, x.dtype, dtype)], dtype)
 
-    start = nn.neutral(operator.function, x.dtype), x.dtype
+    start = nn.neutral(operator.function, dtype), dtype
     with kernel.reduction(rows.extents(epilogue.anchor.shape), window, start, step) as (g, total):
-        epilogue.store(g, rows.in_tensor(g.index), total)
+        epilogue.store(g, rows.in_tensor(g.index), scalars.cast(total, dtype, x.dtype))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import I32, I64, DType
@@ -9,6 +10,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.lowering.emit.branches import first_of
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.algorithms.radix import sort_by_digits
@@ -18,6 +20,7 @@ from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
 from nnopt.schedule.algorithms import fewest_for_radix, shortest_in_groups, sorting_group
+from nnopt.schedule.alternatives import Alternative
 
 
 @algorithm(nn.ArgSort)
@@ -25,16 +28,15 @@ def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
     kernel, out, (x,) = epilogue.kernel, epilogue.result, epilogue.anchor.operands
     size, count = x.shape[operator.axis], operator.count
     key = nn.bit_not(nn.sort_key(x)) if operator.descending else nn.sort_key(x)
-    for is_many in kernel.builder.either(count, fewest_for_radix(size), roots(out)):
-        if is_many:
-            sort_by_digits(kernel, out, operator.axis, count, key)
-            continue
-        shortest = shortest_in_groups(size, count)
-        for is_long in kernel.builder.either(size, shortest, roots(out)):
-            if is_long:
-                _sort_in_groups(kernel, out, operator.axis, count, key)
-            else:
-                _sort_rows_together(kernel, out, operator.axis, count, key, dims.minimum(size, shortest - 1))
+    too_long, too_many = shortest_in_groups(size, count), fewest_for_radix(size)
+    together = partial(_sort_rows_together, size=dims.minimum(size, too_long - 1))
+    alternatives: list[Alternative[Callable[[KernelBuilder, Tensor, int, Dim, Expr], None]]] = [
+        Alternative(sort_by_digits, count - too_many + 1),
+        Alternative(together, too_long - size),
+        Alternative(_sort_in_groups),
+    ]
+    for sort in first_of(kernel.builder, alternatives, roots(out)):
+        sort(kernel, out, operator.axis, count, key)
 
 
 Candidate = Callable[[Generic, Index, Dim], tuple[Number, Number]]

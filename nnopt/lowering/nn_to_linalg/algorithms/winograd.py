@@ -6,7 +6,7 @@ uneven for the transforms is computed again, directly.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.dialects import nn
+from nnopt.lowering.emit.branches import first_of, if_positive
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
 from nnopt.lowering.nn_to_linalg.algorithms.products import conv_flops, convolution
@@ -25,10 +26,13 @@ from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.registry import algorithm
-from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
-from nnopt.schedule.algorithms import ROUTINE_REPEATS, WinogradBlocks, winograd_blocks, winograd_channels, winograd_row
-from nnopt.schedule.loops import Loops, Schedule
-from nnopt.schedule.products import lanes_of, schedule_product
+from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
+from nnopt.schedule.alternatives import Alternative
+from nnopt.schedule.loops import Loops
+from nnopt.schedule.plan import PANELS, Plan
+from nnopt.schedule.products import Tiling, schedule_inner_product
+from nnopt.schedule.schedule import Schedule
+from nnopt.schedule.winograd import ROUTINE_REPEATS, WinogradBlocks, winograd_blocks, winograd_channels, winograd_row
 
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 """Nearly reciprocal points keep F(4x4) about as accurate as the direct sum; 1 and 2 lose a further digit."""
@@ -110,9 +114,8 @@ def multiply_tiles(function: FunctionBuilder, inputs: Tensor, weights: Tensor, p
 
     def plan(g: Generic, loops: Loops) -> Schedule:
         down, across = g.numbers(g.index[2:3]), g.numbers(g.index[3:4])
-        return schedule_product(
-            loops, target, down, across, panel, lanes_of(4, target), streamed=True, repeats=ROUTINE_REPEATS
-        )
+        tiling = Tiling(down, across, panel, target.lanes(), streamed=True)
+        return schedule_inner_product(loops, target, tiling, ROUTINE_REPEATS)
 
     with function.reduction([side, side, rows, products.shape[3]], [channels], (0, F32), step, plan) as (g, total):
         i, j, t, k = g.index
@@ -138,27 +141,38 @@ def lower_winograd(epilogue: Epilogue, conv: nn.Conv) -> None:
     if not (conv.suits_winograd(x.type, w.type) and conv.winograd in nn.WINOGRAD_TILES and w in kernel.constants):
         raise Error(f"this nn.conv cannot have winograd = {conv.winograd}; the rule convolve_directly takes that away")
     filters, channels = static(w.shape[:2])
-    grid = [shape[0], *(dims.ceil_div(dim, conv.winograd) for dim in shape[1:3])]
-    blocks = winograd_blocks(dims.product(grid), (conv.winograd + 2) ** 2, channels, filters, kernel.target)
+    tiles = dims.product(_grid(shape, conv.winograd))
+    blocks = winograd_blocks(tiles, (conv.winograd + 2) ** 2, channels, filters, kernel.target)
     panels = Panels(w.shape, (), (0,), (2, 3, 1), blocks.panel, F32)
-    plain = kernel.packed(w, panels)
-    lows, inside = kernel.insides[x]
+    lows, inside = kernel.parameters[x].inside or ((0,) * x.rank, x.shape)
     sides = [shape[axis] if (lows[axis], inside[axis]) == (1, shape[axis]) else 2 for axis in (1, 2)]
-    for has_tiles in kernel.builder.either(dims.minimum(*sides), 2, epilogue.carried):
-        if has_tiles:
-            _by_tiles(epilogue, conv.winograd, grid, blocks, plain)
-            continue
-        top, left = (dims.minimum(dims.maximum(2 - side, 0), 1) for side in sides)
-        weights = plain.seen_through(lambda at: panels.locate([at[1], at[2], top + at[3], left + at[4]]))  # noqa: B023
-        convolution(epilogue, conv, ([top, left], [3 - 2 * top, 3 - 2 * left])).by_panels(weights, blocks.panel)
+    alternatives = [Alternative(_by_one_line, 2 - dims.minimum(*sides)), Alternative(_by_tiles)]
+    for write in first_of(kernel.builder, alternatives, epilogue.carried):
+        write(epilogue, conv, sides, blocks, panels)
 
 
-def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: WinogradBlocks, plain: Tensor) -> None:
-    """`plain` holds the filters in panels, as they are."""
+def _grid(shape: Shape, tile: int) -> list[Dim]:
+    """The number of images, and of tiles down and across each."""
+    return [shape[0], *(dims.ceil_div(dim, tile) for dim in shape[1:3])]
+
+
+def _by_one_line(epilogue: Epilogue, conv: nn.Conv, sides: Index, blocks: WinogradBlocks, panels: Panels) -> None:
+    """Along a side of 1, only the middle tap of each filter meets any data."""
+    top, left = (dims.minimum(dims.maximum(2 - side, 0), 1) for side in sides)
+    plain = epilogue.kernel.packed(epilogue.anchor.operands[1], panels)
+    weights = plain.seen_through(lambda at: panels.locate([at[1], at[2], top + at[3], left + at[4]]))
+    direct, machine = convolution(epilogue, conv, ([top, left], [3 - 2 * top, 3 - 2 * left])), epilogue.kernel.target
+    plan = Plan(PANELS, rows=("n", "o0", "o1"), columns=("k",), way=machine.plain_way.name)
+    direct.write(replace(plan, lanes=machine.lanes(), panel=blocks.panel), weights)
+
+
+def _by_tiles(epilogue: Epilogue, conv: nn.Conv, sides: Index, blocks: WinogradBlocks, panels: Panels) -> None:
+    """`panels` is the layout of the filters as they are, for the tiles that must be convolved directly."""
     kernel, builder, (x, w) = epilogue.kernel, epilogue.kernel.builder, epilogue.anchor.operands
     _, height, width, _ = epilogue.anchor.shape
     filters, channels = static(w.shape[:2])
-    side = tile + 2
+    tile, plain = conv.winograd, kernel.packed(w, panels)
+    grid, side = _grid(epilogue.anchor.shape, tile), tile + 2
     positions = side * side
     tiles = dims.product(grid)
     chunk, panel = blocks.filters, blocks.panel
@@ -192,9 +206,9 @@ def _by_tiles(epilogue: Epilogue, tile: int, grid: Sequence[Dim], blocks: Winogr
         n, top, left = unflatten(number, grid)
         half, whole = kernel.empty([tile, side, chunk], F32), kernel.empty([tile, tile, chunk], F32)
         kernel.routine(transform_back, [products], [half, whole])
-        for _ in builder.loop(0, is_uneven, roots(whole)):
-            panels = chunk // panel
-            kernel.routine(convolve_patch, [patch_of(number), plain.along(0, part * panels, panels)], [whole])
+        for _ in if_positive(builder, is_uneven, roots(whole)):
+            count = chunk // panel
+            kernel.routine(convolve_patch, [patch_of(number), plain.along(0, part * count, count)], [whole])
         first = part * chunk
         extents = [_within(top * tile, tile, height), _within(left * tile, tile, width), _within(first, chunk, filters)]
         with kernel.generic(extents) as g:

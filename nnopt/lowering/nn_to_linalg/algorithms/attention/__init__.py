@@ -3,12 +3,14 @@
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
+from nnopt.lowering.emit.branches import first_of
 from nnopt.lowering.nn_to_linalg.algorithms.attention.along_keys import attend_along_keys
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import Operands
 from nnopt.lowering.nn_to_linalg.algorithms.attention.tiles import attend_in_tiles
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.registry import algorithm
-from nnopt.schedule.algorithms import FEWEST_FOR_TILES
+from nnopt.schedule.alternatives import Alternative
+from nnopt.schedule.attention import FEWEST_FOR_TILES
 
 
 def _flops(op: nn.Apply) -> Dim:
@@ -19,5 +21,6 @@ def _flops(op: nn.Apply) -> Dim:
 @algorithm(nn.Attention, flops=_flops, stores_tiles=True, widens=True)
 def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     operands = Operands(epilogue, attention)
-    for are_many in epilogue.kernel.builder.either(operands.queries, FEWEST_FOR_TILES, operands.results):
-        (attend_in_tiles if are_many else attend_along_keys)(operands)
+    alternatives = [Alternative(attend_along_keys, FEWEST_FOR_TILES - operands.queries), Alternative(attend_in_tiles)]
+    for attend in first_of(epilogue.kernel.builder, alternatives, operands.results):
+        attend(operands)

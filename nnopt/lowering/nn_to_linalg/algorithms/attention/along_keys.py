@@ -15,8 +15,9 @@ from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import Operands
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.algorithms import FEWEST_FOR_TILES, key_blocks, scores_along_keys, values_by_rows
-from nnopt.schedule.loops import Loops, Schedule
+from nnopt.schedule.attention import FEWEST_FOR_TILES, key_blocks, scores_along_keys, values_by_rows
+from nnopt.schedule.loops import Loops
+from nnopt.schedule.schedule import Schedule
 
 
 def attend_along_keys(x: Operands) -> None:

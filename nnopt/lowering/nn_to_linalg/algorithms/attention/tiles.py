@@ -15,9 +15,10 @@ from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import Operands
 from nnopt.lowering.nn_to_linalg.algorithms.attention.visible import VisibleKeys, can_skip
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.algorithms import attention_blocks
-from nnopt.schedule.loops import Loops, Schedule, typical
-from nnopt.schedule.products import lanes_of, schedule_product
+from nnopt.schedule.attention import attention_blocks
+from nnopt.schedule.loops import Loops, typical
+from nnopt.schedule.products import Tiling, schedule_inner_product
+from nnopt.schedule.schedule import Schedule
 
 
 def attend_in_tiles(x: Operands) -> None:
@@ -38,7 +39,7 @@ def attend_in_tiles(x: Operands) -> None:
 
     def plan(g: Generic, loops: Loops) -> Schedule:
         down, across = g.numbers(g.index[:1]), g.numbers(g.index[1:2])
-        return schedule_product(loops, kernel.target, down, across, panel, lanes_of(4, kernel.target), repeats=repeats)
+        return schedule_inner_product(loops, kernel.target, Tiling(down, across, panel, kernel.target.lanes()), repeats)
 
     def attend(head: Index, first: Dim) -> None:
         def query(column: Dim) -> Dim:

@@ -14,7 +14,7 @@ from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import MOST_KEYS, Operands
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor
-from nnopt.schedule.algorithms import FEWEST_KEYS_TO_SKIP
+from nnopt.schedule.attention import FEWEST_KEYS_TO_SKIP
 
 _HIDDEN, _SHOWN = -1e35, -1e30
 """A key that is masked by less than the first can be skipped, if the query has one above the second."""

@@ -79,7 +79,7 @@ def _on_grid(dim: Dim, grid: dict[str, Array]) -> Array:
     return total
 
 
-class StoredForm(NamedTuple):
+class NarrowOperands(NamedTuple):
     """The parameters and the operands of an `nn.Narrow`. The matrix may have gained columns, to fill its last run."""
 
     bits: int
@@ -90,8 +90,8 @@ class StoredForm(NamedTuple):
     zeros: Array
 
     @staticmethod
-    def of_halves(matrix: Array) -> StoredForm:
-        return StoredForm(16, matrix.shape[1], (), matrix, np.array(1, F32), np.array(0, F32))
+    def of_halves(matrix: Array) -> NarrowOperands:
+        return NarrowOperands(16, matrix.shape[1], (), matrix, np.array(1, F32), np.array(0, F32))
 
     @property
     def operands(self) -> list[Expr]:
@@ -104,7 +104,7 @@ def halves_in(weights: Expr) -> Array | None:
     return part.elements() if part.expr.array is not None and dtypes.is_half(part.expr.dtype) else None
 
 
-def blocks_in(matrix: Expr) -> StoredForm | None:
+def blocks_in(matrix: Expr) -> NarrowOperands | None:
     """For a static matrix. One of 16-bit floats may be rounded from such an expression, and then no longer is."""
     rows, columns = dims.static(matrix.shape)
     whole = Part(matrix).bare()
@@ -144,7 +144,7 @@ def _block_sizes(columns: int) -> list[int]:
     return [dims.round_up(columns, nn.LONGEST_RUN), *sorted((n for n in some if n < columns), reverse=True)]
 
 
-def _form(codes: Array, block: int, book: Array | None, scales: Array, zeros: Array) -> StoredForm | None:
+def _form(codes: Array, block: int, book: Array | None, scales: Array, zeros: Array) -> NarrowOperands | None:
     least, most = int(codes.min()), int(codes.max())
     if not (np.isfinite(scales).all() and np.isfinite(zeros).all()):
         return None
@@ -161,7 +161,7 @@ def _form(codes: Array, block: int, book: Array | None, scales: Array, zeros: Ar
     padded = np.pad(codes.view(U8), [(0, 0), (0, -codes.shape[1] % layout.run)])
     padded += offset
     numbers = () if book is None else tuple(book.astype(F32).tolist())
-    return StoredForm(bits, block, numbers, layout.packed(padded), _narrowest(scales), _narrowest(zeros + offset))
+    return NarrowOperands(bits, block, numbers, layout.packed(padded), _narrowest(scales), _narrowest(zeros + offset))
 
 
 def _narrowest(numbers: Array) -> Array:

@@ -1,11 +1,10 @@
-"""Narrow weights as kernels read them: their packed form, and their codes as numbers."""
+"""Weights of a few bits as kernels read them: their packed layout, and their codes as numbers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from xdsl.dialects.builtin import f32, i32
+from xdsl.dialects.builtin import i32
 
 from nnopt.core.dtypes import F32, Array, DType
 from nnopt.core.program import Weight
@@ -15,18 +14,18 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import Field, form_of_codes
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Index
 from nnopt.schedule.narrow import NARROW_STREAMS
-from nnopt.schedule.products import lanes_of
 
 
 @dataclass(frozen=True)
 class Streams:
-    """A matrix as `[streams, tiles, columns, lanes]`: each vector of its rows lies in the next stream.
+    """A matrix lies as `[streams, tiles, columns, lanes]`, with each vector of its rows in the next stream.
 
-    It depends on nothing but the CPU, so a product and a gather of one table share it.
+    The layout depends on nothing but the machine, so a product and a gather of one table share it.
     """
 
     unpacked: Shape
@@ -59,27 +58,27 @@ class Decoder:
 
     def __init__(self, kernel: KernelBuilder, op: nn.Apply) -> None:
         assert isinstance(op.operator, nn.Narrow)
-        self.kernel, self.form = kernel, op.operator
+        self.kernel, self.layout = kernel, op.operator
         self.codes, self.scales, self.zeros = op.operands[1:]
-        self.rows, self.columns = self.form.matrix_shape(*(x.type for x in op.operands[1:]))
-        self.runs, self.planes = self.columns // self.form.run, max(8 // self.form.bits, 1)
+        self.rows, self.columns = self.layout.matrix_shape(*(x.type for x in op.operands[1:]))
+        self.runs, self.planes = self.columns // self.layout.run, 8 // self.layout.bits
         self.zero = None if self.zeros.array is None else float(self.zeros.array)
-        """That of all blocks, if they share it."""
+        """The zero of all the blocks, if they share one."""
+        self.form = form_of_codes(op.operator, self.zero)
         self.is_packed = all(x in kernel.constants or not x.rank for x in op.operands[1:])
-        """Then a whole vector of rows can be read, even at the end."""
+        """If all operands are packed, a whole vector of rows can be read even at the end."""
         self._readers = {x: self._reader(x) for x in op.operands[1:]}
 
     def _reader(self, x: Expr) -> Callable[[Generic, Index], Number]:
         kernel = self.kernel
         if x not in kernel.constants:
             return lambda g, index: kernel.element(g, x, index[: x.rank])
-        packing = Streams(x.shape, lanes_of(4, kernel.target), x.dtype)
-        return partial(
-            lambda packed, g, index: g.load(packed[index]), kernel.packed(x, packing).seen_through(packing.locate)
-        )
+        packing = Streams(x.shape, kernel.target.lanes(), x.dtype)
+        packed = kernel.packed(x, packing).seen_through(packing.locate)
+        return lambda g, index: g.load(packed[index])
 
     def _of_run(self, g: Generic, x: Expr, row: Dim, run: Dim) -> Number:
-        stored = self._readers[x](g, [row, run * self.form.run // self.form.block])
+        stored = self._readers[x](g, [row, run * self.layout.run // self.layout.block])
         return scalars.compute(nn.Cast(F32), [stored], x.dtype, F32)
 
     def scale(self, g: Generic, row: Dim, run: Dim) -> Number:
@@ -89,39 +88,24 @@ class Decoder:
         return self._of_run(g, self.zeros, row, run)
 
     def word(self, g: Generic, row: Dim, run: Dim, word: Dim) -> Number:
-        return self._readers[self.codes](g, [row, run * self.form.words + word])
+        return self._readers[self.codes](g, [row, run * self.layout.words + word])
 
     def centred(self, g: Generic, row: Dim, run: Dim, word: Dim) -> Iterator[tuple[Dim, Number]]:
         """The codes of one word less their zero, each with its place in the run."""
-        bits, stored = self.form.bits, self.word(g, row, run, word)
-        if bits == 16:
-            yield 0, self._less_zero(g, row, run, scalars.widen(stored, self.codes.dtype))
-            return
+        bits, stored = self.layout.bits, self.word(g, row, run, word)
         for byte in range(4):
             for plane in range(self.planes):
-                place = byte * self.form.run // 4 + word * self.planes + plane
-                yield place, self._field(g, row, run, stored, 8 * byte + bits * plane)
+                place = byte * self.layout.run // 4 + word * self.planes + plane
+                yield place, self._less_zero(g, row, run, stored, 8 * byte + bits * plane)
 
     def weight(self, g: Generic, row: Dim, column: Dim) -> Number:
         """Any one element of the matrix."""
-        form, run, place = self.form, column // self.form.run, column % self.form.run
-        if form.bits == 16:
-            ((_, centred),) = self.centred(g, row, run, 0)
-        else:
-            byte, within = place // (form.run // 4), place % (form.run // 4)
-            shift = g.integer(8 * byte + form.bits * (within % self.planes)).convert("trunci", i32)
-            centred = self._field(g, row, run, self.word(g, row, run, within // self.planes), shift)
+        layout, run, place = self.layout, column // self.layout.run, column % self.layout.run
+        byte, within = place // (layout.run // 4), place % (layout.run // 4)
+        shift = g.integer(8 * byte + layout.bits * (within % self.planes)).convert("trunci", i32)
+        centred = self._less_zero(g, row, run, self.word(g, row, run, within // self.planes), shift)
         return centred * self.scale(g, row, run)
 
-    def _field(self, g: Generic, row: Dim, run: Dim, word: Number, shift: Number | int) -> Number:
-        bits, book = self.form.bits, self.form.book
-        if not book and self.zero == 2 ** (bits - 1):  # with its top bit flipped, the code is the signed difference
-            signed = word ^ sum(1 << top for top in range(bits - 1, 32, bits))
-            return (signed << -shift + (32 - bits) >> 32 - bits).convert("sitofp", f32)
-        code = word.apply("arith.shrui", shift)
-        return self._less_zero(
-            g, row, run, code.looked_up(book) if book else (code & 2**bits - 1).convert("sitofp", f32)
-        )
-
-    def _less_zero(self, g: Generic, row: Dim, run: Dim, value: Number) -> Number:
-        return value if self.zero == 0 else value - self.zero_of(g, row, run)
+    def _less_zero(self, g: Generic, row: Dim, run: Dim, word: Number, shift: Number | int) -> Number:
+        value = self.form.value_of(Field(word, shift, self.layout.book))
+        return value if self.zero == 0 or self.form.zero is not None else value - self.zero_of(g, row, run)

@@ -1,0 +1,70 @@
+"""The ways in which CPUs multiply and add, as one table.
+
+A machine lists the ways that it has, and the planner picks the cheapest that is exact for a product. To add an
+instruction, add a row here and its translation in `lowering/affine_to_llvm/ways.py`. No algorithm names a way.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnopt.core.dtypes import I8, I16, I32, U8, DType
+
+SEVEN_BITS = 64
+"""Bytes of up to this magnitude are exact in every way, so weights are known as either that small or not."""
+
+
+@dataclass(frozen=True)
+class Way:
+    """One step of a way adds a few products to each lane of a vector of totals.
+
+    The terms of one lane lie side by side in a *word*, the first in its lowest bits. A product's right factor is
+    packed in such words, and the left factor's words are read where they lie.
+    """
+
+    name: str
+    types: tuple[DType, DType, DType] | None
+    """The types of the left terms, the right terms and the totals. None stands for any one type for all three."""
+    terms: int
+    """How many products one step adds to each lane."""
+    instructions: int
+    """How many instructions one step takes for one vector, which is its cost."""
+    spare_registers: int = 0
+    """How many registers a step needs beside its operands. A tile has that many fewer for its totals."""
+    largest_pair: int | None = None
+    """If it is set, the way is exact only while two neighbouring products add up to no more than this magnitude."""
+
+    @property
+    def cost(self) -> float:
+        """The instructions that it spends on each term."""
+        return self.instructions / self.terms
+
+    @property
+    def word(self) -> DType:
+        """The integer type that holds the terms of one lane."""
+        assert self.types is not None
+        return np.dtype(f"i{self.terms * self.types[0].itemsize}")
+
+    def is_exact(self, largest_product: int) -> bool:
+        return self.largest_pair is None or 2 * largest_product <= self.largest_pair
+
+
+WAYS = {
+    way.name: way
+    for way in (
+        Way("fma", None, terms=1, instructions=1),
+        Way("multiply_then_add", None, terms=1, instructions=2, spare_registers=1),
+        Way("pmaddwd", (I16, I16, I32), terms=2, instructions=2, spare_registers=1),
+        Way("vpdpwssd", (I16, I16, I32), terms=2, instructions=1),
+        Way("pmaddubsw", (U8, I8, I32), terms=4, instructions=3, spare_registers=2, largest_pair=2**15 - 1),
+        Way("vpdpbusd", (U8, I8, I32), terms=4, instructions=1),
+        Way("sdot", (I8, I8, I32), terms=4, instructions=1),
+        Way("widened_bytes", (I8, I8, I32), terms=4, instructions=12, spare_registers=4),
+    )
+}
+
+
+def largest_magnitude(dtype: DType) -> int:
+    """The largest magnitude that an integer of this type can have."""
+    limits = np.iinfo(dtype)
+    return max(-int(limits.min), int(limits.max))

@@ -1,0 +1,60 @@
+"""Values in LLVM's text together with their types, and the few ways in which their lanes are rearranged."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnopt.lowering.affine_to_llvm.code import Code
+
+
+class Typed(NamedTuple):
+    type: str
+    value: str
+
+    @property
+    def spelled(self) -> str:
+        """It as an operand of an instruction."""
+        return f"{self.type} {self.value}"
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.value.startswith("%")
+
+
+def vector_of(element: str, lanes: int) -> str:
+    """The type of a vector, which for one lane is the scalar's."""
+    return f"<{lanes} x {element}>" if lanes > 1 else element
+
+
+def lanes_in(type: str) -> int:
+    return int(type[1:].partition(" ")[0]) if type.startswith("<") else 1
+
+
+def element_in(type: str) -> str:
+    return type.rpartition(" ")[2].removesuffix(">")
+
+
+def splat(code: Code, scalar: Typed, lanes: int) -> Typed:
+    type = vector_of(scalar.type, lanes)
+    if lanes == 1:
+        return scalar
+    if scalar.is_constant:
+        return Typed(type, f"splat ({scalar.spelled})")
+    first = code.let(f"insertelement {type} poison, {scalar.spelled}, i32 0")
+    return Typed(type, code.let(f"shufflevector {type} {first}, {type} poison, <{lanes} x i32> zeroinitializer"))
+
+
+def picked(code: Code, vector: Typed, lanes: Sequence[int]) -> Typed:
+    """A vector of these lanes of another."""
+    mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+    value = code.let(f"shufflevector {vector.spelled}, {vector.type} poison, {mask}")
+    return Typed(vector_of(element_in(vector.type), len(lanes)), value)
+
+
+def resized(code: Code, value: Typed, lanes: int) -> Typed:
+    """The first lanes of a vector. Any lanes that it gains are copies of its own."""
+    old = lanes_in(value.type)
+    if old == 1:
+        return splat(code, value, lanes)
+    if lanes == 1:
+        return Typed(element_in(value.type), code.let(f"extractelement {value.spelled}, i32 0"))
+    return value if old == lanes else picked(code, value, [lane % old for lane in range(lanes)])

@@ -1,0 +1,200 @@
+"""The translation of each way to multiply, for `nn.dot` and for the three ops on a register tile.
+
+A way means the same on every target. Where the target lacks its instruction at some width, the same sums are written
+in plain arithmetic, which is how any CPU can stand in for another.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple, TypeVar
+
+from nnopt.core.dtypes import DType
+from nnopt.core.target import Target
+from nnopt.core.ways import WAYS, Way, largest_magnitude
+from nnopt.lowering.affine_to_llvm.code import Code
+from nnopt.lowering.affine_to_llvm.vectors import Typed, element_in, lanes_in, picked, resized, splat, vector_of
+
+_LARGEST_SHORT = 2**15 - 1
+_Item = TypeVar("_Item")
+
+Instructions = Mapping[int, Sequence[tuple[str, str]]]
+"""For each number of lanes, the intrinsics of that width, each after the feature that it needs."""
+
+
+class Site(NamedTuple):
+    """Where a translation writes."""
+
+    code: Code
+    target: Target
+
+    def intrinsic(self, instructions: Instructions, lanes: int) -> str | None:
+        return next((name for feature, name in instructions.get(lanes, ()) if self.target.has(feature)), None)
+
+
+@dataclass(frozen=True)
+class WayTranslation:
+    """By default a tile is held as its parts, and a step is a dot product for each of them.
+
+    A way whose instruction works on several rows at once overrides all three methods on tiles.
+    """
+
+    way: Way
+
+    def tile(self, site: Site, parts: Sequence[Typed], height: int) -> list[Typed]:
+        """The registers that hold a tile with these parts."""
+        return list(parts)
+
+    def untile(self, site: Site, registers: Sequence[Typed], types: Sequence[str], height: int) -> list[Typed]:
+        """The parts of a tile, which have these types."""
+        return list(registers)
+
+    def outer_product(
+        self, site: Site, registers: Sequence[Typed], rows: Sequence[Typed], columns: Sequence[Typed]
+    ) -> list[Typed]:
+        totals, results = iter(registers), []
+        for row in rows:
+            spread = {type: splat(site.code, row, lanes_in(type)) for type in dict.fromkeys(x.type for x in columns)}
+            results += [self.step(site, spread[column.type], column, next(totals)) for column in columns]
+        return results
+
+    def step(self, site: Site, left: Typed, right: Typed, total: Typed) -> Typed:
+        assert self.way.types is not None
+        largest = largest_magnitude(self.way.types[0]) * largest_magnitude(self.way.types[1])
+        return self.dot(site, [(left, right)], total, largest)
+
+    def dot(self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, largest: int) -> Typed:
+        """`nn.dot`, at the narrowest of the CPU's widths that holds it."""
+        assert self.way.types is not None
+        code, width = site.code, lanes_in(pairs[0][0].type)
+        lanes = max(1 << (width - 1).bit_length(), 4)
+        terms = vector_of(_integer(self.way.types[0]), lanes * self.way.terms)
+
+        def as_terms(words: Typed) -> Typed:
+            return Typed(terms, code.let(f"bitcast {resized(code, words, lanes).spelled} to {terms}"))
+
+        split = [(as_terms(left), as_terms(right)) for left, right in pairs]
+        start = None if total is None else resized(code, total, lanes)
+        result = self.by_instruction(site, split, start, lanes, largest)
+        return resized(code, result or self._in_arithmetic(code, split, start, lanes, largest), width)
+
+    def by_instruction(
+        self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
+    ) -> Typed | None:
+        """The dot product of pairs of vectors of terms, or None if the target has no instruction of that width."""
+        return None
+
+    def _in_arithmetic(
+        self, code: Code, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
+    ) -> Typed:
+        """Products of bytes are taken in 16 bits, and added there for as long as they cannot overflow."""
+        assert self.way.types is not None
+        count, sums = self.way.terms, []
+        are_bytes = self.way.types[0].itemsize == 1
+        middle, wide = vector_of("i16" if are_bytes else "i32", lanes * count), vector_of("i32", lanes * count)
+        casts = ["zext" if dtype.kind == "u" else "sext" for dtype in self.way.types[:2]]
+        for batch in _batches(pairs, _LARGEST_SHORT // largest if are_bytes else len(pairs)):
+            widened = [[code.let(f"{cast} {x.spelled} to {middle}") for cast, x in zip(casts, pair)] for pair in batch]
+            products = _sum(code, [Typed(middle, code.let(f"mul {middle} {a}, {b}")) for a, b in widened])
+            if are_bytes:
+                products = Typed(wide, code.let(f"sext {products.spelled} to {wide}"))
+            sums.append(_sum(code, [picked(code, products, range(i, lanes * count, count)) for i in range(count)]))
+        return _sum(code, sums if total is None else [total, *sums])
+
+
+@dataclass(frozen=True)
+class _OneTerm(WayTranslation):
+    """LLVM fuses the two operations where the CPU has an instruction for that."""
+
+    def step(self, site: Site, left: Typed, right: Typed, total: Typed) -> Typed:
+        code, element, lanes = site.code, element_in(total.type), lanes_in(total.type)
+        if element not in _FLOATS:
+            return _sum(code, [Typed(total.type, code.let(f"mul {left.spelled}, {right.value}")), total])
+        overload = _FLOATS[element] if lanes == 1 else f"v{lanes}{_FLOATS[element]}"
+        return Typed(total.type, code.call(total.type, f"llvm.fmuladd.{overload}", left, right, total))
+
+
+_FLOATS = {"float": "f32", "double": "f64"}
+
+
+@dataclass(frozen=True)
+class _Accumulating(WayTranslation):
+    """One instruction adds the products to the totals."""
+
+    instructions: Instructions
+
+    def by_instruction(
+        self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
+    ) -> Typed | None:
+        if (name := site.intrinsic(self.instructions, lanes)) is None:
+            return None
+        total = total or Typed(vector_of("i32", lanes), "zeroinitializer")
+        for pair in pairs:
+            total = Typed(total.type, site.code.call(total.type, name, total, *pair))
+        return total
+
+
+@dataclass(frozen=True)
+class _Pairwise(WayTranslation):
+    """x86 adds neighbouring products of int16 with one instruction. Bytes first become int16 with another."""
+
+    def by_instruction(
+        self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
+    ) -> Typed | None:
+        code, shorts, words = site.code, vector_of("i16", 2 * lanes), vector_of("i32", lanes)
+        if self.way.terms == 4:
+            if (of_bytes := site.intrinsic(_PMADDUBSW, lanes)) is None:
+                return None
+            halves = [Typed(shorts, code.call(shorts, of_bytes, *pair)) for pair in pairs]
+            batches = _batches(halves, _LARGEST_SHORT // (2 * largest))
+            pairs = [(_sum(code, batch), Typed(shorts, "splat (i16 1)")) for batch in batches]
+        if (of_shorts := site.intrinsic(_PMADDWD, lanes)) is None:
+            return None
+        sums = [Typed(words, code.call(words, of_shorts, *pair)) for pair in pairs]
+        return _sum(code, sums if total is None else [total, *sums])
+
+
+def _vnni(name: str) -> Instructions:
+    """AVX-512 and AVX-VNNI have the same instructions, and every CPU with the first has its narrow forms too."""
+    narrow = ("avx512vnni", "avxvnni")
+    features = {4: narrow, 8: narrow, 16: narrow[:1]}
+    return {lanes: [(each, f"llvm.x86.avx512.{name}.{32 * lanes}") for each in features[lanes]] for lanes in features}
+
+
+_PMADDWD: Instructions = {
+    4: [("avx", "llvm.x86.sse2.pmadd.wd")],  # without AVX, LLVM finds it in the plain arithmetic
+    8: [("avx2", "llvm.x86.avx2.pmadd.wd")],
+    16: [("avx512bw", "llvm.x86.avx512.pmaddw.d.512")],
+}
+_PMADDUBSW: Instructions = {
+    4: [("avx", "llvm.x86.ssse3.pmadd.ub.sw.128")],
+    8: [("avx2", "llvm.x86.avx2.pmadd.ub.sw")],
+    16: [("avx512bw", "llvm.x86.avx512.pmaddubs.w.512")],
+}
+
+TRANSLATIONS = {
+    translation.way.name: translation
+    for translation in (
+        _OneTerm(WAYS["fma"]),
+        _OneTerm(WAYS["multiply_then_add"]),
+        _Pairwise(WAYS["pmaddwd"]),
+        _Accumulating(WAYS["vpdpwssd"], _vnni("vpdpwssd")),
+        _Pairwise(WAYS["pmaddubsw"]),
+        _Accumulating(WAYS["vpdpbusd"], _vnni("vpdpbusd")),
+        _Accumulating(WAYS["sdot"], {4: [("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")]}),
+        WayTranslation(WAYS["widened_bytes"]),
+    )
+}
+
+
+def _integer(dtype: DType) -> str:
+    return f"i{8 * dtype.itemsize}"
+
+
+def _sum(code: Code, terms: Sequence[Typed]) -> Typed:
+    return reduce(lambda a, b: Typed(a.type, code.let(f"add {a.spelled}, {b.value}")), terms)
+
+
+def _batches(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
+    size = max(size, 1)
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,64 @@
+"""A reduction whose vectors run along its own loops, as those of a dot product or of a row's sum do."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from xdsl.ir import Operation, SSAValue
+
+from nnopt.dialects.nn import yielded
+from nnopt.lowering.emit.builder import Builder, Cell, element_of, width_of
+from nnopt.lowering.linalg_to_affine.grid import Grid
+from nnopt.lowering.linalg_to_affine.lanes import Point, lanes_inside, reduce_lanes
+from nnopt.lowering.linalg_to_affine.nests import Evaluator
+from nnopt.lowering.linalg_to_affine.reductions import ADDING
+from nnopt.lowering.linalg_to_affine.runs import TileAt, column_runs
+from nnopt.lowering.linalg_to_affine.sums import summing_loops
+from nnopt.lowering.linalg_to_affine.totals import Totals
+
+
+def reduce_along(grid: Grid, body: Evaluator, points: Sequence[Point], start: SSAValue, block: int) -> list[SSAValue]:
+    """The total of each point, as a scalar. A long sum is taken in blocks of `block` terms.
+
+    Each vector of a step has totals of its own, which hides the latency of adding. They are joined at the end.
+    """
+    builder, schedule = body.builder, grid.schedule
+    runs = column_runs(grid.extent(schedule.columns), schedule.lanes, schedule.vectors, masks=schedule.masks)
+    if not runs:
+        return [start] * len(points)
+    slots = list(dict.fromkeys(slot for run in runs for slot in enumerate(run.parts)))
+    keys = [(number, slot) for number in range(len(points)) for slot in slots]
+    totals = Totals([Cell(builder.widen(start, width)) for _, (_, width) in keys])
+    cells = dict(zip(keys, totals.cells))
+    for counters in summing_loops(builder, grid.steps[:-1], totals, block, runs[-1].stop):
+        for run in runs:
+            used = Totals([cells[i, slot] for i in range(len(points)) for slot in enumerate(run.parts)])
+            for (step,) in summing_loops(builder, [run.stop - run.first], used, block):
+                vectors = grid.vectors(schedule.columns, TileAt(run, run.first + step, 0))
+                for number, point in enumerate(points):
+                    at = {**point.at, **grid.named(grid.stepped, counters)}
+                    for i, vector in enumerate(vectors):
+                        cell = cells[number, (i, vector.width)]
+                        cell.value = _next_inside(body, vector.with_loops(at), cell.value)
+    combiner = yielded(body.nest.body)[0].owner
+    assert isinstance(combiner, Operation)
+    name = ADDING.get(combiner.name, combiner.name)
+    return [_joined(builder, name, [cells[number, slot].value for slot in slots]) for number in range(len(points))]
+
+
+def _next_inside(body: Evaluator, point: Point, before: SSAValue) -> SSAValue:
+    """The next totals. The lanes past the end of the reduction keep theirs."""
+    after = body.next_total(point, before)
+    if point.last is None:
+        return after
+    return body.builder.lanewise("arith.select", [lanes_inside(body.builder, point), after, before], element_of(before))
+
+
+def _joined(builder: Builder, combiner: str, vectors: Sequence[SSAValue]) -> SSAValue:
+    """All the lanes of all the vectors as one scalar."""
+
+    def join(values: Sequence[SSAValue]) -> SSAValue:
+        return reduce(lambda a, b: builder.lanewise(combiner, [a, b], element_of(a)), values)
+
+    widths = sorted(set(map(width_of, vectors)))
+    by_width = [[vector for vector in vectors if width_of(vector) == width] for width in widths]
+    return join([reduce_lanes(builder, combiner, join(same)) for same in by_width])

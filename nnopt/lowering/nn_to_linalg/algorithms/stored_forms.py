@@ -1,0 +1,86 @@
+"""The forms in which weights lie in memory, as one table. Every kernel that reads weights decodes them by its row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import f32
+
+from nnopt.core import dtypes
+from nnopt.core.dtypes import F16, I32, DType
+from nnopt.core.machine import Machine
+from nnopt.dialects import nn
+from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg import scalars
+
+
+@dataclass(frozen=True)
+class Field:
+    """One weight, as a kernel has loaded it."""
+
+    element: Number
+    shift: Number | int = 0
+    """How many bits of the element lie below it."""
+    book: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class StoredForm:
+    name: str
+    bits: int
+    element: DType
+    """What memory holds, which is either one weight or a word of several codes."""
+    decode: Callable[["StoredForm", Field], Number]
+    """It gives a weight as a float32, before the zero and the scale of its block."""
+    zero: int | None = None
+    """If it is set, the form serves only codes that all have this zero, and its decoding takes that off for nothing."""
+    has_book: bool = False
+    multiplies_as_bytes: bool = False
+    """Masking a word gives its codes as bytes, which are small enough for every way to multiply bytes."""
+
+    def value_of(self, field: Field) -> Number:
+        return self.decode(self, field)
+
+
+def _float(form: StoredForm, field: Field) -> Number:
+    return scalars.widen(field.element, form.element)
+
+
+def _unsigned(form: StoredForm, field: Field) -> Number:
+    return (field.element.apply("arith.shrui", field.shift) & 2**form.bits - 1).convert("sitofp", f32)
+
+
+def _centred(form: StoredForm, field: Field) -> Number:
+    """With its top bit flipped, a code is its signed difference from the middle of the range."""
+    signed = field.element ^ sum(1 << top for top in range(form.bits - 1, 32, form.bits))
+    return (signed << -field.shift + (32 - form.bits) >> 32 - form.bits).convert("sitofp", f32)
+
+
+def _from_book(form: StoredForm, field: Field) -> Number:
+    return field.element.apply("arith.shrui", field.shift).looked_up(field.book)
+
+
+FORMS: Sequence[StoredForm] = (
+    StoredForm("float16", 16, F16, _float),
+    StoredForm("bfloat16", 16, dtypes.dtype_spelled("bf16"), _float),
+    StoredForm("int8", 8, I32, _centred, zero=128),
+    StoredForm("int4", 4, I32, _centred, zero=8, multiplies_as_bytes=True),
+    StoredForm("int2", 2, I32, _centred, zero=2, multiplies_as_bytes=True),
+    StoredForm("uint8", 8, I32, _unsigned),
+    StoredForm("uint4", 4, I32, _unsigned, multiplies_as_bytes=True),
+    StoredForm("uint2", 2, I32, _unsigned, multiplies_as_bytes=True),
+    StoredForm("book4", 4, I32, _from_book, has_book=True),
+)
+"""Where two rows serve, the earlier is the quicker."""
+
+
+def form_of_floats(dtype: DType, machine: Machine) -> StoredForm | None:
+    """The form of weights of this type, or None if they are to lie in the type that they are multiplied in."""
+    if dtype == F16 and not machine.converts_halves:  # widening them would take longer than multiplying
+        return None
+    return next((form for form in FORMS if form.bits == 16 and form.element == dtype), None)
+
+
+def form_of_codes(operator: nn.Narrow, zero: float | None) -> StoredForm:
+    """`zero` is that of all the blocks, if they share one."""
+    fitting = (form for form in FORMS if (form.bits, form.has_book) == (operator.bits, bool(operator.book)))
+    return next(form for form in fitting if form.zero in (None, zero))

@@ -1,0 +1,93 @@
+"""Choices for attention: in tiles for many queries, and along the keys for few."""
+
+from dataclasses import dataclass
+
+from nnopt.core.machine import Machine
+from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, ceil_div
+from nnopt.schedule.loops import PARALLEL_CYCLES, Loops, even_block, multiplying_cycles, typical
+from nnopt.schedule.schedule import IN_REGISTERS, Schedule
+from nnopt.schedule.tiles import panel_width, tallest, usual_panel
+
+MOST_QUERIES = 64
+"""When the keys do not fit in L1, up to this many queries share each pass over them."""
+FEWEST_TASKS = 16
+"""Blocks of queries are widened only if each thread has this many tasks, since fewer would leave threads uneven."""
+MOST_PADDING = 0.03
+"""Up to this share of queries may be added to fill the last block."""
+SCORES_SHARE_OF_L1 = 3 / 4
+"""A block of scores takes this share of L1, and the rest is for the keys and values that pass through."""
+FEWEST_KEY_TILES = 8
+"""A block of scores is at least this many tiles long, or rescaling the totals after it would show."""
+FEWEST_FOR_TILES = 7
+"""With fewer queries, most of a tile would be padding, and it is quicker to run along the keys."""
+FEWEST_TO_COPY = 512
+"""It takes this many queries to repay a copy of keys that are too many to stay in L2 wherever they lie."""
+FEWEST_KEYS_TO_SKIP = 256
+"""With fewer keys, finding what a mask hides costs as much as skipping it saves."""
+KEYS_PER_TASK = 192
+"""Along the keys, a task takes this many, which repays a softmax of its own."""
+KEYS_TOGETHER = 4
+"""Along the keys, this many scores are summed at once, to hide each other's latency."""
+
+
+@dataclass(frozen=True)
+class AttentionBlocks:
+    queries: int
+    keys: int
+    panel: int
+    parallel: bool
+    copies_keys: bool
+    """Each head's keys and values are copied together first. Far apart, their rows would compete for sets of L2."""
+
+
+def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, machine: Machine) -> AttentionBlocks:
+    """Queries run along the vectors, so their last tile is padded; a block of scores stays in L1."""
+    lanes = machine.lanes()
+    if isinstance(queries, int):
+        panel = panel_width(depth, queries, 4, machine, padded=True)
+        panels = ceil_div(queries, panel)
+        has_tasks = typical(heads) * panels >= FEWEST_TASKS * machine.threads
+        most = max(MOST_QUERIES // panel, 1) if has_tasks and typical(keys * depth) * 4 > machine.l1_bytes else 1
+        width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= (1 + MOST_PADDING) * panels)
+    else:
+        width = panel = usual_panel(machine)
+    height = tallest(panel // lanes, machine)
+    block = max(int(machine.l1_bytes * SCORES_SHARE_OF_L1) // (4 * width) // height, FEWEST_KEY_TILES) * height
+    if isinstance(keys, int):
+        divisors = (size for size in range(min(keys, block * 3 // 2), block // 2, -1) if keys % size == 0)
+        block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
+    work = multiplying_cycles(2 * heads * dims.round_up(queries, width) * keys * depth, machine)
+    copies = typical(keys * depth) * 4 > machine.l2_bytes // 4 and typical(queries) >= FEWEST_TO_COPY
+    return AttentionBlocks(width, block, panel, machine.threads > 1 and work >= PARALLEL_CYCLES, copies)
+
+
+def key_blocks(heads: Dim, keys: Dim, depth: Dim, machine: Machine) -> tuple[int, bool]:
+    """The keys of one task when the queries are few, and whether threads share the tasks."""
+    block = even_block(max(keys, 1), KEYS_PER_TASK) if isinstance(keys, int) else KEYS_PER_TASK
+    nbytes = 2 * typical(heads * keys * depth) * 4  # the keys and the values
+    return block, machine.threads > 1 and nbytes // machine.l3_bytes_per_cycle >= PARALLEL_CYCLES
+
+
+def scores_along_keys(loops: Loops, heads: list[int], keys: list[int], depth: list[int], machine: Machine) -> Schedule:
+    """The heads of a group share each load of a key. Without a group, several keys share those of the query."""
+    rows = heads if heads and loops.is_static(heads) else keys
+    return Schedule(
+        tuple(depth),
+        machine.lanes(),
+        2,
+        rows=tuple(rows),
+        height=KEYS_TOGETHER if rows else 1,
+        epilogue=IN_REGISTERS,
+    )
+
+
+def values_by_rows(loops: Loops, heads: list[int], columns: list[int], machine: Machine) -> Schedule:
+    """A tile is as wide as the registers allow, so that each row of values is read in few parts."""
+    rows = heads if loops.is_static(heads) else []
+    height = even_block(loops.size(rows), KEYS_TOGETHER)
+    vectors = next(n for n in (8, 4, 2) if n * height + 2 < machine.registers)
+    steps = tuple(loops.reduction_loops)
+    return Schedule(
+        tuple(columns), machine.lanes(), vectors, rows=tuple(rows), height=height, depth=steps, epilogue=IN_REGISTERS
+    )
