@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt.core.rounding import to_working
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
@@ -21,12 +20,16 @@ def compiled(values, dtype):
     return nnopt.compile(module_of(values, dtype), cache=False).run({"x": values})[0]
 
 
-def in_numpy(values, dtype):
-    with np.errstate(all="ignore"):
-        return to_working(values, dtype).astype(dtype)
+def evaluated(values, dtype):
+    return nnopt.evaluate(module_of(values, dtype), {"x": values})[0]
 
 
-WAYS = pytest.mark.parametrize("cast", [compiled, in_numpy])
+def folded(values, dtype):
+    module = nn.build_module([], [("y", nn.cast(nn.constant(values), dtype))])
+    return nnopt.compile(module).run({})[0]
+
+
+WAYS = pytest.mark.parametrize("cast", [compiled, evaluated, folded])
 
 
 @WAYS
@@ -54,3 +57,9 @@ def test_from_wide_integers(cast, source):
     nearest |= {-value: -result for value, result in nearest.items() if -value >= limits.min and value > 0}
     got = cast(np.array(list(nearest), source), BF16)
     assert list(map(int, got.astype(np.float64))) == list(nearest.values())
+
+
+@pytest.mark.parametrize(("value", "nearest"), [(1 + 2**-8 + 2**-40, 1 + 2**-7), (2**40 + 2**32 + 1, 2**40 + 2**33)])
+def test_an_input_is_converted_with_one_rounding(value, nearest):
+    model = nnopt.compile(nnopt.build(lambda x: -x, x=(BF16, [1])))
+    assert model([value]).astype(np.float64) == -nearest

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnopt.core.dtypes import F32, Array, DType, is_float, is_integer, is_narrow, is_supported
 from nnopt.core.errors import Error
+from nnopt.core.rounding import to_working, would_round_twice
 from nnopt.core.shapes.dims import Shape, symbol_name
 from nnopt.core.shapes.types import Type
 from nnopt.core.shapes.vocabulary import Vocabulary
@@ -80,7 +81,8 @@ class Port:
             self._check_conversion(array)
         try:
             with np.errstate(over="ignore"), default_float_mode():
-                converted = np.require(array, self.dtype, ("C", "A"))
+                source = to_working(array, self.dtype) if would_round_twice(array.dtype, self.dtype) else array
+                converted = np.require(source, self.dtype, ("C", "A"))
             if is_float(self.dtype) and not np.can_cast(array.dtype, self.dtype):
                 self._check_finite(array, converted)
         except MemoryError as error:

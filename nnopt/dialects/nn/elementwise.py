@@ -10,6 +10,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, Array, DType
 from nnopt.core.errors import ShapeError
+from nnopt.core.rounding import to_working
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import Axes, AxisMap, broadcast_axes, broadcast_shapes, check, check_same_dtype
 from nnopt.dialects.nn.emission import post_order
@@ -201,7 +202,7 @@ class Cast(Elementwise):
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands
         if x.dtype.kind != "f" or not dtypes.is_integer(self.dtype):
-            return x.astype(dtypes.working(self.dtype))
+            return to_working(x, self.dtype)
         low, high = (np.array(limit, self.dtype) for limit in dtypes.limits(self.dtype))
         x = x.astype(np.float64)
         inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(self.dtype)
