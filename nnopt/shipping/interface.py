@@ -22,7 +22,9 @@ FUNCTIONS = {
 """The header's functions, each with its result, its parameters, and the start of its call into `interface.ll`."""
 
 
-def interface_ir(name: str, program: Program, mark: bytes, weight_bytes: int, offsets: Sequence[int]) -> str:
+def interface_ir(
+    name: str, program: Program, mark: bytes, weight_bytes: int, offsets: Sequence[int], *, is_shared: bool
+) -> str:
     """The IR that makes a library of a program.
 
     In the place of the weights it has the `mark` and then `weight_bytes` zeros, which the caller replaces in the object
@@ -30,11 +32,14 @@ def interface_ir(name: str, program: Program, mark: bytes, weight_bytes: int, of
     """
     texts, declarations = Texts(), {f"declare i64 @{ENTRY}(ptr, ptr, ptr, ptr, ptr)": None}
     rank, room = most_rank(program.signature), f"[{weight_bytes} x i8]"
+    files = ["interface.ll", "messages.ll"]
+    if is_shared and program.target.system == "linux":
+        files.append("own_pages.ll")
     parts = [
         f"%Tensor = type {{ptr, i64, [{rank} x i64]}}",
         f"%Port = type {{ptr, ptr, i64, i64, [{rank} x i64]}}",
         native_ir(program.target),
-        *(Path(__file__).with_name(file).read_text("utf-8") for file in ("interface.ll", "messages.ll")),
+        *(Path(__file__).with_name(file).read_text("utf-8") for file in files),
         cpu_check_ir(program.target, texts, declarations),
         CallWriter(program, texts, declarations).write(),
         *_exports(name, program),

@@ -75,7 +75,8 @@ class Library:
                 f"{most}, and this model has {total >> 20:,}; narrow them with --weights, or build a .nnopt file"
             )
         offsets = dict(zip(distinct, starts))
-        interface = interface_ir(self.name, program, _MARK, total, [offsets[id(weight)] for weight in weights])
+        places = [offsets[id(weight)] for weight in weights]
+        interface = interface_ir(self.name, program, _MARK, total, places, is_shared=self.linker is not None)
         exports = [f"{self.name}_{function}" for function in FUNCTIONS]
         code = emit_linkable([interface, program.llvm_ir], program.target, exports)
         start = code.index(_MARK) + len(_MARK)

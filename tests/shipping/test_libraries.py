@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -195,6 +196,30 @@ def test_two_link_into_one_program_and_leak_nothing(pattern):
     if pattern.endswith(".so"):
         needed = re.findall(r"NEEDED.*\[(\w+)", subprocess.check_output(["readelf", "-d", files[0]], text=True))
         assert "libc" in needed and set(needed) <= {"libc", "libm", "libpthread"}
+
+
+SERVER = """
+import ctypes, shutil
+library, model = ctypes.CDLL("./liblive.so"), ctypes.c_void_p()
+ids, output = ctypes.c_int64(4), (ctypes.c_int64 * 10)()
+
+def answer():
+    assert library.live_create(ctypes.byref(model), 2, None) == 0
+    assert library.live_run(model, (ctypes.c_int64 * 10)(ctypes.addressof(ids), 1, 1), output, None) == 0
+    print(ctypes.c_float.from_address(output[0]).value)
+
+answer()
+shutil.copyfile("libnew.so", "liblive.so")
+answer()
+open("liblive.so", "w").close()
+answer()
+"""
+
+
+def test_a_loaded_library_outlives_a_copy_over_its_file():
+    build(lookup(), "liblive.so"), build(network(), "libnew.so")
+    answers = subprocess.check_output([sys.executable, "-c", SERVER]).split()
+    assert list(map(float, answers)) == [nnopt.compile(lookup())([4])[0, 0]] * 3
 
 
 def example(target, output, compiler, *flags):
