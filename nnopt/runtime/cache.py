@@ -19,11 +19,11 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.calls import remove
-from nnopt.core.system.files import DRAFT, replacing
+from nnopt.core.system.files import DRAFT
 from nnopt.core.system.forks import cached_property
 from nnopt.runtime.image import Image
 from nnopt.runtime.stored.container import Container, Damaged, write_container
-from nnopt.runtime.stored.folder import SUFFIX, evict, files, folder, limit, made_private, mapped, note_use
+from nnopt.runtime.stored.folder import SUFFIX, evict, files, folder, limit, made_private, mapped, note_use, writing
 from nnopt.runtime.stored.serialize import read_signature, write_signature
 from nnopt.runtime.stored.versions import Version, read_version, write_versions
 from nnopt.runtime.weights import WeightStore
@@ -114,8 +114,7 @@ def save(key: str, name: str, content: Version, *, is_first: bool) -> None:
         lenders = _Lenders(path := made_private(folder()) / f"{key}{SUFFIX}")
         versions, blobs = write_versions([content])
         own = {label: blob for label, blob in blobs.items() if not lenders.lends(label)}
-        # It is not synced: after a crash, the checksums tell whether everything reached the disk.
-        with replacing(path, 0o600) as stream:
+        with writing(path) as stream:
             write_container(stream, {"key": key, "name": name, "versions": versions}, own)
         lenders.note_use()
         evict(room)
@@ -137,7 +136,7 @@ def save_note(key: str, name: str, note: Any) -> None:
     """Keep something that only the compiler could find out, and that JSON can hold. No model may have this `key`."""
     room = limit()
     try:
-        with replacing(made_private(folder()) / f"{key}.{_NOTE}{SUFFIX}", 0o600) as stream:
+        with writing(made_private(folder()) / f"{key}.{_NOTE}{SUFFIX}") as stream:
             write_container(stream, {"key": key, "name": name, "note": note}, {})
         evict(room)
     except OSError as error:

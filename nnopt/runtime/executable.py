@@ -210,12 +210,7 @@ class Call:
     def _run_in(self, workspace: Workspace, times: int) -> None:
         frame = workspace.frame
         frame.sizes, frame.times = self._address, times
-        if require_intact := self.executable.image.require_intact:
-            require_intact()
-        status = self._invoke(workspace.pointer)
-        if require_intact and status != STOPPED:
-            require_intact()
-        if status:
+        if status := self._invoke(workspace.pointer):
             self._fail(workspace, status)
 
     def _fail(self, workspace: Workspace, status: int) -> NoReturn:

@@ -21,8 +21,6 @@ class Image:
     code: tuple[bytes, ...]
     """Objects, of which the last holds the entry function."""
     weights: tuple[Array, ...]
-    require_intact: Callable[[], None] | None = None
-    """For weights that lie in a user's file: it raises if they have changed."""
 
     @property
     def nbytes(self) -> int:
