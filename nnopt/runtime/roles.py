@@ -31,6 +31,20 @@ def _ties(signature: Signature, fed: Collection[str]) -> dict[str, Dim]:
     return ties
 
 
+def _slides(signature: Signature, carry: Mapping[str, str], name: str, axis: int) -> bool:
+    """Whether a step works out a new size for this axis from the old one, as for a cache that is cut to a window.
+
+    Such an axis is time, even if the file gives it the name of another input's axis.
+    """
+    old = next(port.shape[axis] for port in signature.inputs if port.name == name)
+    new = [dim for port in signature.outputs if port.name == carry.get(name) for dim in port.shape[axis : axis + 1]]
+    own = dims.symbols_of(old)
+    if new and dims.is_static(new):
+        # The new size of a full window is a number, and a guard then says that the old one is enough to fill it.
+        return {guard.relation for guard in signature.guards if not own.isdisjoint(guard.symbols)} == {">="}
+    return new != [old] and not own.isdisjoint(dims.symbols_of(*new))
+
+
 def _zeros(port: Port, shape: list[int]) -> Array:
     require_memory(prod(shape) * port.dtype.itemsize, f"the first value of '{port.name}'")
     return np.zeros(shape, port.dtype)
@@ -86,7 +100,8 @@ def first_values(
             changes = new[axis : axis + 1] != (dim,)
             # A number where the file has an open size is only that of the example which the version was compiled for.
             is_from_example = isinstance(dim, int) and not isinstance(port.shape[axis], int)
-            if axis == growing.get(port.name) or (changes and (is_from_example or not isinstance(size, int))):
+            is_time = axis == growing.get(port.name) or _slides(compiled, carry, port.name, axis)
+            if is_time or (changes and (is_from_example or not isinstance(size, int))):
                 size, empty = 0, [*empty, axis]
             if not isinstance(size, int) or len(empty) > 1:
                 unknown = f"the model does not tell the first size of '{port.name}' along axis {axis}"
@@ -111,8 +126,10 @@ def batch_axes(signature: Signature, links: Links, held: Collection[str]) -> dic
             open_axes[port.name] = {axis: shapes[port.name][axis] for axis in axes}
     if not open_axes:
         return {}
-    # The batch is in every tensor that has an open size left, and is not what makes any of them grow.
+    # The batch is in every tensor that has an open size left, and is not what makes any of them grow or slide.
     everywhere = set.intersection(*(set(axes.values()) for axes in open_axes.values()))
+    for name, sizes in open_axes.items():
+        everywhere -= {size for axis, size in sizes.items() if _slides(signature, links.pairs, name, axis)}
     candidates = {size for size in everywhere if times.isdisjoint(dims.symbols_of(size))}
     if named := {size for size in candidates if "batch" in str(size).lower()}:
         candidates = named

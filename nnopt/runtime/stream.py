@@ -6,7 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -72,6 +72,9 @@ class Stream:
 
     def __deepcopy__(self, memo: object) -> Stream:
         return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a stream cannot be pickled; pickle its model and its state, and give that to a new stream's reset")
 
     def reset(self, state: Mapping[str, object] | None = None) -> None:
         """Start again. A carried input that `state` does not give is empty if its size changes, or else zeros."""

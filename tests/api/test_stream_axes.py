@@ -1,5 +1,7 @@
 """A stream takes from the graph which axis is time and which is the batch, and asks where the graph does not tell."""
 
+import pickle
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
@@ -39,6 +41,25 @@ def test_a_window_may_have_time_first():
     assert step(stream, [[1, 2]] * 5) == [[1, 2]] * 5
     stream.select([1])
     assert step(stream, [[3]]) == [[2], [2], [2], [2], [3]]
+
+
+def test_a_window_starts_empty_even_if_it_is_named_like_the_input():
+    stream = stream_of("float[b, t] x, float[b, t] c", WINDOW)
+    assert step(stream, [[1, 2], [3, 4]]) == [[1, 2], [3, 4]]
+    stream.select([1])
+    assert step(stream, [[5]]) == [[3, 4, 5]]
+
+
+def test_a_window_that_comes_first_is_not_the_batch():
+    stream = stream_of("float[t, 2] x, float[t, 2] c", WINDOW.replace("axis = 1", "axis = 0").replace("one", "zero"))
+    assert step(stream, [[1, 2], [3, 4]]) == [[1, 2], [3, 4]]
+    with pytest.raises(nnopt.Error, match="which axis is the batch"):
+        stream.select([1, 1])
+
+
+def test_a_stream_says_what_to_pickle_in_its_place():
+    with pytest.raises(nnopt.Error, match="pickle its model and its state"):
+        pickle.dumps(stream_of("float[b, n] x, float[b, p] c", WINDOW))
 
 
 def test_the_last_piece_starts_empty():
