@@ -115,7 +115,7 @@ class _Example:
             self.leaves[key] = self._variable("x" if array is None else "W")
             type = expr.types[0] if expr.types else None
             if type is not None:
-                spelled = "x".join([*map(str, type.shape), dtypes.spelling(type.dtype)])
+                spelled = f"{dtypes.spelling(type.dtype)}[{', '.join(map(str, type.shape))}]"
                 self.types.append(f"{self.leaves[key].name}: {spelled}")
         return self.leaves[key]
 

@@ -329,7 +329,7 @@ def test_every_rule_is_found_by_name_and_has_an_example(show, rewritten):
     search_for(page, "double_the")
     expect(page.locator("details.found summary")).to_contain_text("sin(x) * cos(x) -> ...")
     expect(page.locator("details.found .example")).to_have_text(
-        "As in sin(x1) * cos(x1) -> sin(x1 * 2) * 0.5; x1: 2x5xf32"
+        "As in sin(x1) * cos(x1) -> sin(x1 * 2) * 0.5; x1: f32[2, 5]"
     )
 
 
