@@ -166,7 +166,7 @@ def test_it_is_private_and_trusts_nobody_else(layer, cache_folder, compiles, mon
     cache_folder.chmod(0o777)
     nnopt.compile(layer.proto, cache=True)
     (entry,) = store.entries()
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry.path)] == [0o700, 0o600]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry.path)] == [0o700, 0o400]
     entry.path.chmod(0o666)
     nnopt.compile(layer.proto, cache=True)
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
