@@ -17,7 +17,7 @@ import pytest
 
 import nnopt
 from nnopt.core.system.calls import libc
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
 from nnopt.runtime import weights
 
 pytestmark = pytest.mark.posix

@@ -15,7 +15,7 @@ from nnopt.core.errors import Unsupported
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, collecting_guards, require_at_least, require_equal
-from nnopt.core.shapes.ports import DRAWS, Port
+from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -23,8 +23,8 @@ from nnopt.frontends.aten.registry import Complex, as_tensor
 from nnopt.frontends.aten.symbols import size_from
 from nnopt.frontends.aten.tensors import Boundary, dtype_of, example_of, formula_of, require_plain
 from nnopt.frontends.aten.walker import Walker, constant_of, refuse_unknown_ops
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.known import Known
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.known import Known
 
 if TYPE_CHECKING:
     from nnopt.frontends.aten.program import TracedProgram
@@ -57,7 +57,7 @@ class Reader:
         fixing: set[str] = set()
         needed: set[str] = set()
         while True:
-            with collecting_guards() as guards, sizes.answering_from(given | pinned), sizes.noting_computed():
+            with collecting_guards() as guards, sizes.attempting(sizes.Attempt(given | pinned)):
                 try:
                     module = self._attempt(declared, layout, pinned, example, fixing, guards)
                     break
@@ -87,8 +87,7 @@ class Reader:
         self._assume_traced_sizes(walker, ports)
         results = zip(self.outputs, walker.graph(self.graph, arguments), strict=True)
         outputs = [(each.name, _result(value, each.order)) for each, value in results if each is not None]
-        inputs = [*ports.items(), *([(DRAWS.name, known.draws)] if known.draws_made else [])]
-        return nn.build_module(inputs, outputs, guards, known.fixed, known.enclosure.definitions)
+        return known.module_giving(outputs, guards)
 
     def _assume_traced_sizes(self, walker: Walker, ports: Mapping[str, Expr]) -> None:
         """Require the sizes that the graph was traced for.
@@ -124,7 +123,8 @@ def _sizes_of(traced: Any, boundary: Boundary) -> list[Any]:
     if not isinstance(traced, torch.Tensor):
         return [traced, 0] if boundary.is_size else []
     require_plain(traced)
-    return [*(traced.shape[axis] for axis in boundary.order or range(traced.ndim)), *[2] * traced.is_complex()]
+    shape = [traced.shape[axis] for axis in boundary.order or range(traced.ndim)]
+    return [*shape, 2] if traced.is_complex() else shape
 
 
 def _dtype(traced: Any) -> Any:

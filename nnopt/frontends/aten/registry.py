@@ -8,6 +8,7 @@ already, and what the function gives is cast to that.
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -23,11 +24,11 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.casts import converted
 from nnopt.frontends.aten.symbols import Symbols
 from nnopt.frontends.aten.tensors import dtype_of
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import Node
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.site import Site
 
 F = TypeVar("F", bound=Callable[..., Any])
-Ints = Sequence[int]
 
 
 class Complex(NamedTuple):
@@ -46,12 +47,10 @@ class Complex(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(Site):
     """One node of the graph that is being imported, with what PyTorch's tracing knows of it."""
 
     fx: torch.fx.Node
-    node: Node
-    """The same node in the form that the ONNX importer's functions take."""
     symbols: Symbols
     values: dict[torch.fx.Node, Any]
 
@@ -60,6 +59,10 @@ class Call:
         """The node's first result as it was traced: a tensor with a type and no data."""
         value = self.fx.meta["val"]
         return value[0] if isinstance(value, list | tuple) else value
+
+    def wants(self, index: int) -> bool:
+        """Whether the graph uses the node's result of this number."""
+        return index in used_results(self.fx)
 
     @property
     def dtype(self) -> DType:
@@ -76,6 +79,11 @@ class Call:
         """An argument as it was traced."""
         argument = self.fx.args[position]
         return argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
+
+
+def used_results(node: torch.fx.Node) -> set[Any]:
+    """The numbers of those among a node's several results that the graph uses."""
+    return {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
 
 
 class Converter(NamedTuple):

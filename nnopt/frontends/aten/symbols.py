@@ -12,8 +12,8 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.tensors import SYMBOLIC, formula_of
-from nnopt.frontends.onnx.computed import Computed, scalar_of
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.computed import Computed, scalar_of
 
 
 def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:

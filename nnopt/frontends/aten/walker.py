@@ -17,16 +17,14 @@ from nnopt.core.errors import ShapeError, Unsupported
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.aten.registry import CONVERTERS, Call, Complex, Converter, as_tensor, name_of
+from nnopt.frontends.aten.registry import CONVERTERS, Call, Complex, Converter, as_tensor, name_of, used_results
 from nnopt.frontends.aten.spelling import attribute_of
 from nnopt.frontends.aten.symbols import Symbols
 from nnopt.frontends.aten.tensors import SYMBOLIC, array_of, dtype_of, require_plain
+from nnopt.frontends.common import forms, sizes
+from nnopt.frontends.common.computed import Computed
+from nnopt.frontends.common.known import Known
 from nnopt.frontends.common.refusals import Refusal, Refused
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.computed import Computed
-from nnopt.frontends.onnx.known import Known
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import Node
 
 _OF_THE_RESULT = {
     "dtype",
@@ -77,7 +75,7 @@ def _is_formula(node: FxNode) -> bool:
 
 class Walker:
     def __init__(self, known: Known, input_sizes: dict[Any, Dim]) -> None:
-        self.known, self.computed = known, Computed(known, known.symbols)
+        self.known, self.computed = known, Computed(known)
         self.symbols = Symbols(input_sizes, self.computed)
         self.values: dict[FxNode, Any] = {}
         self._named: set[Expr] = set()
@@ -113,14 +111,11 @@ class Walker:
             return arguments[0][arguments[1]] if arguments[1] < len(arguments[0]) else None
         if node.target is torch.ops.higher_order.cond:
             return self._finished(node, self._branch(*arguments), node.meta["val"])
-        wanted = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
-        outputs = tuple(
-            node.name if index == 0 or index in wanted else "" for index in range(max(wanted, default=0) + 1)
-        )
-        call = Call(node, Node(node.name, 0, outputs, (), self.known, self.computed), self.symbols, self.values)
+        operands = tuple(x for each in node.all_input_nodes if isinstance(x := self.values[each], Expr))
+        call = Call(node.name, operands, self.known, self.computed, node, self.symbols, self.values)
         converter = CONVERTERS[name_of(node.target)]
         result = _converted(converter, call, *_arguments_for(converter, call, list(arguments), dict(options)))
-        if missing := [index for index in wanted if index >= len(result) or result[index] is None]:
+        if missing := [index for index in used_results(node) if index >= len(result) or result[index] is None]:
             raise Unsupported(f"its result number {min(missing)} is not computed")
         return self._finished(node, result, node.meta.get("val"))
 

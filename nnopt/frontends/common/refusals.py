@@ -33,7 +33,12 @@ class Refused(Unsupported):
 
 
 def _line(alike: Sequence[Refusal]) -> str:
+    """One line for the parts that are refused for one cause, as in `nodes 'a', 'b' (Det): the reason`."""
     part, _, reason, op = alike[0]
-    names = ", ".join(repr(refusal.name) for refusal in alike[:_MOST_NAMES])
-    more = f" and {len(alike) - _MOST_NAMES} more" * (len(alike) > _MOST_NAMES)
-    return printable(f"{part}{'s' * (len(alike) > 1)} {names}{more}{op and f' ({op})'}: {reason}")
+    line = part if len(alike) == 1 else f"{part}s"
+    line += " " + ", ".join(repr(refusal.name) for refusal in alike[:_MOST_NAMES])
+    if len(alike) > _MOST_NAMES:
+        line += f" and {len(alike) - _MOST_NAMES} more"
+    if op:
+        line += f" ({op})"
+    return printable(f"{line}: {reason}")

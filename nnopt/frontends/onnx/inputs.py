@@ -215,7 +215,9 @@ def _with_own_sizes(infos: Sequence[ValueInfoProto], optional: Container[str]) -
     taken = {dim for info in infos if info.name not in optional for dim in declared_shape(info) or ()}
     infos = [copy.deepcopy(info) if info.name in optional else info for info in infos]
     for info in infos:
-        for dim in info.type.tensor_type.shape.dim[1:] if info.name in optional else ():
+        if info.name not in optional:
+            continue
+        for dim in info.type.tensor_type.shape.dim[1:]:
             while isinstance(dim.dim_param, str) and dim.dim_param in taken:
                 dim.dim_param += "_"
     return infos

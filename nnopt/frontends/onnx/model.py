@@ -12,14 +12,14 @@ from nnopt.core.errors import Error, Transient, Unsupported, suggestion
 from nnopt.core.limits import LimitError
 from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.interface import Counts, Interface, Wrapping
-from nnopt.core.shapes.ports import DRAWS
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.shapes.vocabulary import Vocabulary
 from nnopt.dialects import nn
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.known import Known
 from nnopt.frontends.common.refusals import Refusal, Refused
-from nnopt.frontends.onnx import sizes, strings, structure
+from nnopt.frontends.onnx import strings, structure
 from nnopt.frontends.onnx.inputs import Inputs, declared_port, unwrapped
-from nnopt.frontends.onnx.known import Known
 from nnopt.frontends.onnx.values import Nothing, Strings, Value, tensors_in, wrapping_of
 from nnopt.frontends.onnx.walker import Lost, Scope, Walker
 from nnopt.onnx.format.bundle import Bundle, naming_file
@@ -82,11 +82,7 @@ class _Import:
         Most models take one attempt, or two if sizes must be equal.
         """
         while True:
-            with (
-                collecting_guards() as guards,
-                sizes.answering_from(self.inputs.sizes) as answers,
-                sizes.noting_computed(),
-            ):
+            with collecting_guards() as guards, sizes.attempting(sizes.Attempt(self.inputs.sizes)) as attempt:
                 try:
                     if (module := self._attempt(guards)) is not None:
                         return module
@@ -100,8 +96,9 @@ class _Import:
                         continue
                     if isinstance(error, NeedsExample):
                         raise self._needs_example(str(error)) from None
-                    if answers and self.example is None and not isinstance(error, Unsupported | LimitError | Transient):
-                        raise self._needs_example(f"{error}, if {answers[-1]} as was guessed") from None
+                    has_guessed = attempt.answers and self.example is None
+                    if has_guessed and not isinstance(error, Unsupported | LimitError | Transient):
+                        raise self._needs_example(f"{error}, if {attempt.answers[-1]} as was guessed") from None
                     raise
 
     def _needs_example(self, cause: str) -> NeedsExample:
@@ -131,9 +128,7 @@ class _Import:
             raise Refused([Refusal("output", name, "the strings of an input cannot be returned") for name in returned])
         wrappings = list(map(wrapping_of, names, values))
         outputs = [pair for each, value in zip(wrappings, values) for pair in zip(each.names, tensors_in(value))]
-        arguments = [*inputs.items(), *([(DRAWS.name, known.draws)] if known.draws_made else [])]
-        definitions = known.enclosure.definitions
-        return nn.build_module(arguments, outputs, guards, known.fixed, definitions, self._interface(wrappings))
+        return known.module_giving(outputs, guards, self._interface(wrappings))
 
     def _given(self, tensors: Mapping[str, nn.Expr]) -> dict[str, Value | Lost | None]:
         """The value of each input."""

@@ -28,13 +28,12 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.common.computed import Entry
+from nnopt.frontends.common.forms import Dims, Ints
+from nnopt.frontends.common.site import Site
 from nnopt.frontends.onnx import strings
-from nnopt.frontends.onnx.computed import Computed, Entry
-from nnopt.frontends.onnx.known import Known
 from nnopt.frontends.onnx.values import Labels, Maps, Nothing, Strings, Value
 
-Dims: TypeAlias = Sequence[Dim]
-Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 Texts: TypeAlias = Sequence[str]
 Entries: TypeAlias = Sequence[Entry]
@@ -47,16 +46,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Node:
-    """What an op may need to know besides its inputs and attributes."""
+class Node(Site):
+    """What an op may need to know besides its inputs and attributes.
 
-    name: str
+    Its operands include the tensors of enclosing graphs that its subgraphs use.
+    """
+
     opset: int
     outputs: tuple[str, ...]
-    operands: tuple[Expr, ...]
-    """The tensors among its inputs, and those of enclosing graphs that its subgraphs use."""
-    known: Known
-    computed: Computed
+
+    @property
+    def noise_name(self) -> str:
+        return f"{self.name} {self.outputs[0]}"  # two nodes may share a name, but not an output
 
     def wants(self, index: int) -> bool:
         return index < len(self.outputs) and self.outputs[index] != ""

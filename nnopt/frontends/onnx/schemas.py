@@ -8,14 +8,14 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 
 from nnopt.core.errors import Error, Unsupported
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.onnx.registry import (
     CONVERTERS,
     ORT,
     REFUSALS,
     Converter,
     Floats,
-    Ints,
     Texts,
     converter_for,
     required,

@@ -90,7 +90,9 @@ def read_only_if_true(graph: GraphProto) -> set[str]:
     """The values that nothing reads but the first branch of an If."""
     branches = [each.g for node in graph.node for each in node.attribute if each.name == "then_branch"]
     names = {name for branch in branches for name in _captured_by(branch)}
-    for node in graph.node if names else ():
+    if not names:
+        return names
+    for node in graph.node:
         others = (name for each in node.attribute if each.name != "then_branch" for name in _captured_by(each.g))
         names.difference_update(node.input, others)
     return names

@@ -14,10 +14,11 @@ from nnopt.core.limits import MAX_NESTING, MAX_OPS, LimitError, check_limits
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.computed import Computed
+from nnopt.frontends.common.known import Known
 from nnopt.frontends.common.refusals import Refusal, Refused
-from nnopt.frontends.onnx import sizes, structure
-from nnopt.frontends.onnx.computed import Computed
-from nnopt.frontends.onnx.known import Known
+from nnopt.frontends.onnx import structure
 from nnopt.frontends.onnx.registry import REFUSALS, Node, UseFunctionBody
 from nnopt.frontends.onnx.schemas import qualified, schema_of
 from nnopt.frontends.onnx.strings import FREE_TEXT
@@ -101,7 +102,7 @@ class Walker:
     ) -> None:
         """`nodes` is how many the model has, with its functions written out."""
         self.reader, self.functions, self.known = reader, functions, known
-        self.computed = Computed(known, known.symbols)
+        self.computed = Computed(known)
         self._named: set[Expr] = set()
         self.visits = 0
         self._most_visits = min(_VISITS_PER_NODE * nodes + limits.UNROLLED_NODES, MAX_OPS)
@@ -167,7 +168,8 @@ class Walker:
         return array
 
     def visit(self, node: NodeProto, scope: Scope) -> Sequence[Value | Lost]:
-        self.visits += not scope.is_standard
+        if not scope.is_standard:
+            self.visits += 1
         self.check_visits()
         inputs = [self.look_up(name, scope) if name else None for name in node.input]
         captured = [self.look_up(name, scope) for name in structure.captured_names(node)]
@@ -203,7 +205,7 @@ class Walker:
                 inputs.pop()
             try:
                 return schema.converter(
-                    Node(scope.name_of(node), opset, tuple(node.output), operands, self.known, self.computed),
+                    Node(scope.name_of(node), operands, self.known, self.computed, opset, tuple(node.output)),
                     inputs,
                     decoded,
                 )

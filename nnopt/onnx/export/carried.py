@@ -11,8 +11,8 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.common.known import Known
 from nnopt.frontends.onnx import structure
-from nnopt.frontends.onnx.known import Known
 from nnopt.onnx.format.tensors import dtype_coded, type_proto
 
 UNTYPED = Type((1,) * MAX_RANK, dtypes.U8)

@@ -18,7 +18,7 @@ from nnopt.core.shapes.dims import Dim, symbol_name
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.known import Matching
+from nnopt.frontends.common.known import Matching
 from nnopt.onnx.limits import SMALL_CONSTANT
 
 

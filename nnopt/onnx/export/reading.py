@@ -29,9 +29,10 @@ from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes, structure
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.known import Known
+from nnopt.frontends.onnx import structure
 from nnopt.frontends.onnx.inputs import Inputs
-from nnopt.frontends.onnx.known import Known
 from nnopt.frontends.onnx.schemas import qualified
 from nnopt.frontends.onnx.values import Value
 from nnopt.frontends.onnx.walker import Lost, Scope, Walker
@@ -87,7 +88,7 @@ def _read(source: Bundle | ModelProto, shapes: Mapping[str, Sequence[int]]) -> t
     if not model.graph.output:
         raise Error("the graph has no outputs")
     walker = _CarryingWalker(model, reader, _inputs_of(model, shapes))
-    with sizes.never_guessing(), sizes.noting_computed():
+    with sizes.attempting(sizes.Attempt(may_guess=False)):
         values = walker.graph(model.graph, Scope(structure.opsets_of(model), values=dict(walker.inputs)))
     outputs = [(info.name, walker.tensor(info.name, value)) for info, value in zip(model.graph.output, values)]
     measured = [(f"(measured {number})", x) for number, x in enumerate(walker.measured)]
@@ -103,7 +104,9 @@ def _inputs_of(model: ModelProto, shapes: Mapping[str, Sequence[int]]) -> Inputs
     """
     defaults = structure.initializers_of(model.graph) if model.ir_version >= FREE_INITIALIZERS else {}
     inputs = Inputs(model.graph, shapes, None, dict.fromkeys(defaults, 1))
-    for name, type in inputs.types.items() if shapes else ():
+    if not shapes:
+        return inputs
+    for name, type in inputs.types.items():
         if name in defaults and any(
             isinstance(dim, int) and dim != n for dim, n in zip(type.shape, defaults[name].dims)
         ):

@@ -9,7 +9,8 @@ import nnopt
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
-from nnopt.frontends.onnx.scaling import scaled_size
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.scaling import scaled_size
 from nnopt.pipeline.compiler import Options, lower
 from nnopt.schedule.algorithms import LONGEST_DENSE_TRANSFORM
 
@@ -43,7 +44,8 @@ def test_one_version_serves_an_octave_of_open_lengths():
 
 @pytest.mark.parametrize("scale", [0.6, 1.3, 0.7, 1 / 3, 2.2, 0.123456, 1.0001, 17.9])
 def test_a_scaled_size_rounds_as_float32_does(scale):
-    formula = scaled_size(dims.symbol("n"), float(np.float32(scale)))
+    with sizes.attempting(sizes.Attempt()):
+        formula = scaled_size(dims.symbol("n"), float(np.float32(scale)))
     for size in [*range(1, 1500), *range(1500, 130_000, 730)]:
         assert dims.evaluate(formula, {"n": size}) == int(np.float32(size) * np.float32(scale))
 

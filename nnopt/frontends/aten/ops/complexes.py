@@ -9,9 +9,10 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.ops.pointwise import atan2, factor, promoted
 from nnopt.frontends.aten.ops.special import length, safe_scale
-from nnopt.frontends.aten.registry import Call, Complex, Ints, op
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.signal import dft
+from nnopt.frontends.aten.registry import Call, Complex, op
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.fourier import dft
 
 op("view_as_complex", takes_complex=True)(Complex.of)
 op("view_as_real", takes_complex=True)(lambda x: x.pairs)
@@ -75,21 +76,21 @@ def divide(call: Call, x: Any, y: Any) -> Expr | Complex:
 def _scaled(pairs: Expr, lengths: list[dims.Dim], normalization: int, is_inverse: bool) -> Expr:
     """Scale a transform as PyTorch asks: 0 leaves it, 1 divides by the root of its length, and 2 by the length.
 
-    ONNX's inverse transform has divided by the length already, which is allowed for here.
+    An inverse transform has divided by the length already, which is allowed for here.
     """
-    power = is_inverse - normalization / 2
+    power = 1 - normalization / 2 if is_inverse else -normalization / 2
     return pairs * nn.dim_value(dims.product(lengths), pairs.dtype) ** power if power else pairs
 
 
 def _along(pairs: Expr, axes: Ints, is_inverse: bool) -> Expr:
     for axis in axes:
-        pairs = dft(pairs, None, axis, inverse=is_inverse, onesided=0)
+        pairs = dft(pairs, axis, inverse=is_inverse)
     return pairs
 
 
 @op("_fft_r2c", takes_complex=True)
 def real_to_complex(x: Expr, axes: Ints, normalization: int, onesided: bool) -> Complex:
-    pairs = _along(dft(forms.unsqueeze(x, x.rank), None, axes[-1], inverse=0, onesided=onesided), axes[:-1], False)
+    pairs = _along(dft(forms.unsqueeze(x, x.rank), axes[-1], onesided=onesided), axes[:-1], False)
     return Complex.of(_scaled(pairs, [x.shape[axis] for axis in axes], normalization, False))
 
 
@@ -101,5 +102,5 @@ def complex_to_complex(x: Complex, axes: Ints, normalization: int, forward: bool
 
 @op("_fft_c2r", takes_complex=True)
 def complex_to_real(call: Call, x: Complex, axes: Ints, normalization: int, size: dims.Dim) -> Expr:
-    y = dft(_along(x.pairs, axes[:-1], True), size, axes[-1], inverse=1, onesided=1)
+    y = dft(_along(x.pairs, axes[:-1], True), axes[-1], size, inverse=True, onesided=True)
     return nn.reshaped(_scaled(y, [call.shape[axis] for axis in axes], normalization, True), call.shape)

@@ -10,7 +10,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.registry import Call, as_tensor, op, widened, with_axis
 from nnopt.frontends.aten.tensors import example_of
-from nnopt.frontends.onnx.ops import forms, indexing, selection
+from nnopt.frontends.common import forms, indexing, selection
 
 
 def _from_start(indices: Expr, size: Dim) -> Expr:
@@ -33,21 +33,23 @@ def index_select(call: Call, x: Expr, axis: int, indices: Expr) -> Expr:
 @op("gather", linear_in=1)
 def gather(x: Expr, axis: int, indices: Expr) -> Expr:
     x = with_axis(x)
-    picked = indexing.gather_elements(x, _from_start(with_axis(indices), x.shape[axis]), axis=axis)
-    return nn.reshaped(picked, indices.shape)
+    places = indexing.checked(_from_start(with_axis(indices), x.shape[axis]), x.shape[axis])
+    return nn.reshaped(indexing.take_along(x, places, axis % x.rank), indices.shape)
 
 
-def _scattered(x: Expr, axis: int, indices: Expr, source: Any, reduction: str) -> Expr:
+def _scattered(x: Expr, axis: int, indices: Expr, source: Any, combine: str) -> Expr:
     """The source may be a number, or larger than the indices."""
     data, indices, source = with_axis(x), with_axis(indices), as_tensor(source, x.dtype)
-    for other, size in enumerate(indices.shape if source.rank else ()):
-        source = nn.sliced(source, other, 0, size)
-    indices, source = _from_start(indices, data.shape[axis]), nn.stretched(source, indices)
-    return nn.reshaped(indexing.scatter_elements(data, indices, source, axis=axis, reduction=reduction), x.shape)
+    if source.rank:
+        for other, size in enumerate(indices.shape):
+            source = nn.sliced(source, other, 0, size)
+    places = indexing.checked(_from_start(indices, data.shape[axis]), data.shape[axis])
+    written = indexing.put_along(data, places, nn.stretched(source, indices), axis % data.rank, combine)
+    return nn.reshaped(written, x.shape)
 
 
 @op("scatter.src scatter.value scatter.reduce scatter.value_reduce")
-def scatter(x: Expr, axis: int, indices: Expr, source: Any, reduce: str = "none") -> Expr:
+def scatter(x: Expr, axis: int, indices: Expr, source: Any, reduce: str = "replace") -> Expr:
     return _scattered(x, axis, indices, source, reduce.replace("multiply", "mul"))
 
 
@@ -60,7 +62,7 @@ def scatter_add(x: Expr, axis: int, indices: Expr, source: Expr) -> Expr:
 def scatter_reduce(x: Expr, axis: int, indices: Expr, source: Expr, reduce: str, include_self: bool = True) -> Expr:
     function = {"sum": nn.add, "mean": nn.add, "prod": nn.mul, "amax": nn.maximum, "amin": nn.minimum}[reduce]
     x = widened(x)
-    start = x if include_self else _scattered(x, axis, indices, nn.neutral(function, x.dtype), "none")
+    start = x if include_self else _scattered(x, axis, indices, nn.neutral(function, x.dtype), "replace")
     total = _scattered(start, axis, indices, source, function.name)
     if reduce != "mean":
         return total
@@ -84,7 +86,7 @@ def _indexed(call: Call, x: Expr, given: Sequence[Expr | None]) -> _Indexed:
     indices: list[Expr | None] = []
     for index in given:
         if index is not None and index.dtype in (BOOL, U8):
-            places = selection.non_zero(call.node, index)
+            places = selection.coordinates_in(call, index)
             indices += [forms.item(places, 0, axis) for axis in range(index.rank)]
         else:
             indices.append(index)
@@ -131,13 +133,13 @@ def index_put(call: Call, x: Expr, indices: Sequence[Expr | None], values: Expr,
 
 @op("nonzero")
 def nonzero(call: Call, x: Expr) -> Expr:
-    return nn.transpose(selection.non_zero(call.node, x), [1, 0])
+    return nn.transpose(selection.coordinates_in(call, x), [1, 0])
 
 
 @op("masked_select")
 def masked_select(call: Call, x: Expr, mask: Expr) -> Expr:
     shape = nn.broadcast_shapes(x.shape, mask.shape)
-    places = selection.positions_in(call.node, nn.stretched(mask, shape))
+    places = selection.positions_in(call, nn.stretched(mask, shape))
     return nn.gather(forms.merge_axes(nn.stretched(x, shape), 0, len(shape)), places, 0)
 
 
@@ -170,7 +172,7 @@ def embedding_bag(
     (count,), (bags, width) = indices.shape, call.shape
     if offsets.shape != (0,):
         is_first_zero = nn.bit_or(nn.iota(offsets.shape[0]) > 0, nn.equal(offsets, 0))
-        call.node.computed.require(is_first_zero, "the first offset must be 0")
+        call.computed.require(is_first_zero, "the first offset must be 0")
     ones = forms.full(offsets.shape, 1, I64)
     starts = nn.scatter(forms.full([count + 1], 0, I64), _from_start(offsets, count + 1), ones, 0, "add")
     bag = nn.sliced(nn.cumulative(starts, 0), 0, 0, count) - 1

@@ -20,8 +20,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.casts import converted
 from nnopt.frontends.aten.registry import Call, op, widened
 from nnopt.frontends.aten.tensors import memory_order
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms, sizes
 
 _SMALL_IMAGE = 128
 """Eager mode has a second kernel for the nearest pixel, which it uses if height and width add up to at most this."""
@@ -154,7 +153,7 @@ def _antialiased_taps(call: Call, axis: _Axis, kernel: _Filter, dtype: DType, al
     step = nn.select(axis.grows_by(1), 1, axis.step(dtype, aligns_corners))
     stretch = nn.maximum(step, 1)
     reach, centres = stretch * kernel.reach, forms.unsqueeze((axis.pixels(dtype) + 0.5) * step, 1)
-    count = call.node.computed.size(nn.cast(nn.ceil(reach), I64) * 2 + 1)
+    count = call.computed.size(nn.cast(nn.ceil(reach), I64) * 2 + 1)
     start, end = (nn.cast(converted(edge, F64) + 0.5, I64) for edge in (centres - reach, centres + reach))
     pixels = nn.relu(start) + nn.iota(count)
     is_read = pixels < nn.minimum(end, axis.old)

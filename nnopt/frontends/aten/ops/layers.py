@@ -8,9 +8,10 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.aten.registry import Call, Ints, as_tensor, axes_of, op, widened, with_axis
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import convolution, forms, transposed_convolution
+from nnopt.frontends.aten.registry import Call, as_tensor, axes_of, op, widened, with_axis
+from nnopt.frontends.common import convolution, forms, sizes
+from nnopt.frontends.common.forms import Dims, Ints
+from nnopt.frontends.common.windows import Window, explicit_windows
 
 op("mm bmm matmul dot mv")(lambda a, b: a @ b)
 
@@ -34,6 +35,12 @@ def per_axis(given: Ints | int, rank: int) -> list[int]:
     return numbers * rank if len(numbers) == 1 else numbers
 
 
+def windows_over(space: Dims, kernel: Ints, strides: Ints, padding: Ints, dilations: Ints | int = 1) -> list[Window]:
+    """A window for each spatial axis. PyTorch pads both sides of an axis alike."""
+    kernel, strides, padding, dilations = (per_axis(each, len(space)) for each in (kernel, strides, padding, dilations))
+    return explicit_windows(space, kernel, strides, dilations, [*padding, *padding])
+
+
 @op("convolution")
 def convolve(
     x: Expr,
@@ -46,12 +53,11 @@ def convolve(
     output_padding: Ints,
     groups: int,
 ) -> Expr:
-    rank, operands = x.rank - 2, (widened(x), widened(w), forms.optional(widened, bias))
-    window: dict[str, Any] = {"strides": per_axis(strides, rank), "dilations": per_axis(dilations, rank)}
-    window |= {"pads": per_axis(padding, rank) * 2, "auto_pad": "NOTSET", "group": sizes.number(groups)}
+    x, w, bias, groups = widened(x), widened(w), forms.optional(widened, bias), sizes.number(groups)
+    axes = windows_over(x.shape[2:], sizes.numbers(w.shape[2:]), strides, padding, dilations)
     if is_transposed:
-        return transposed_convolution.conv_transpose(*operands, output_padding=per_axis(output_padding, rank), **window)
-    return convolution.conv(*operands, **window)
+        return convolution.convolve_transposed(x, w, bias, axes, groups, per_axis(output_padding, len(axes)))
+    return convolution.convolve(x, w, bias, axes, groups)
 
 
 def affine(y: Expr, scale: Expr | None, bias: Expr | None, arrange: Callable[[Expr], Expr] = lambda x: x) -> Expr:

@@ -13,11 +13,11 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.casts import converted
-from nnopt.frontends.aten.registry import Call, Complex, Ints, as_tensor, axes_of, op, with_axis
+from nnopt.frontends.aten.registry import Call, Complex, as_tensor, axes_of, op, with_axis
 from nnopt.frontends.aten.tensors import memory_order
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.computed import Entry, scalar_of
-from nnopt.frontends.onnx.ops import forms, movement, slicing
+from nnopt.frontends.common import forms, sizes, slicing
+from nnopt.frontends.common.computed import Entry, scalar_of
+from nnopt.frontends.common.forms import Ints
 
 moving = partial(op, linear_in=1)
 
@@ -59,7 +59,9 @@ def transpose(x: Expr, first: int, second: int) -> Expr:
 
 @moving("flip")
 def flip(x: Expr, axes: Ints) -> Expr:
-    for axis in axes_of(x, axes) if axes else ():
+    if not axes:
+        return x
+    for axis in axes_of(x, axes):
         x = forms.flip(x, axis)
     return x
 
@@ -67,7 +69,7 @@ def flip(x: Expr, axes: Ints) -> Expr:
 @moving("repeat")
 def repeat(call: Call, x: Expr, counts: Sequence[Entry]) -> Expr:
     x = nn.reshaped(x, (1,) * (len(counts) - x.rank) + x.shape)
-    return movement.tile(x, list(map(call.node.computed.size, counts)))
+    return forms.tiled(x, list(map(call.computed.size, counts)))
 
 
 @moving("cat")
@@ -89,20 +91,18 @@ def _start(index: Entry | None, size: Dim) -> Entry:
     return index + size if sizes.at_least(index + size, 0) else 0
 
 
-def _run(call: Call, x: Expr, axis: int, start: Entry | None, count: Dim, step: Entry) -> tuple[Dim, int]:
+def _start_and_step(call: Call, x: Expr, axis: int, start: Entry | None, count: Dim, step: Entry) -> tuple[Dim, int]:
     """Where a slice of `count` elements starts, and its step."""
     first = _start(start, x.shape[axis]) if count != 0 else 0
-    return call.node.computed.size(first), sizes.number(call.node.computed.size(step))
+    return call.computed.size(first), sizes.number(call.computed.size(step))
 
 
 @moving("slice.Tensor")
 def slice_(call: Call, x: Expr, axis: int, start: Entry | None, end: Entry | None, step: Entry) -> Expr:
     axis %= x.rank
     if not call.symbols.has_values_for(call.result.shape[axis]):  # PyTorch could not tell its length
-        return slicing.slice_(
-            call.node, x, [0 if start is None else start], [2**62 if end is None else end], [axis], [step]
-        )
-    first, stride = _run(call, x, axis, start, call.shape[axis], step)
+        return slicing.between(call, x, axis, 0 if start is None else start, 2**62 if end is None else end, step)
+    first, stride = _start_and_step(call, x, axis, start, call.shape[axis], step)
     return nn.sliced(x, axis, first, call.shape[axis], stride)
 
 
@@ -115,13 +115,13 @@ def select(x: Expr, axis: int, index: Entry) -> Expr:
 
 @moving("split_with_sizes split.Tensor")
 def split(call: Call, x: Expr, lengths: Any, axis: int) -> list[Expr]:
-    return movement.pieces(x, axis % x.rank, [call.shape_of(part)[axis] for part in call.fx.meta["val"]])
+    return slicing.pieces(x, axis % x.rank, [call.shape_of(part)[axis] for part in call.fx.meta["val"]])
 
 
 @op("slice_scatter", linear_in=2)
 def slice_scatter(call: Call, x: Expr, part: Expr, axis: int, start: Entry | None, end: Any, step: Entry) -> Expr:
     axis, part = axis % x.rank, converted(part, x.dtype)
-    first, stride = _run(call, x, axis, start, count := part.shape[axis], step)
+    first, stride = _start_and_step(call, x, axis, start, count := part.shape[axis], step)
     if stride > 1:
         return nn.scatter(x, nn.iota(count) * stride + first, part, axis)
     pieces = (nn.sliced(x, axis, 0, first), part, nn.sliced(x, axis, first + count, x.shape[axis] - first - count))
@@ -144,7 +144,7 @@ def _strided(call: Call, base: torch.Tensor, shape: Sequence[Entry], strides: Se
         step *= own[axis]
     index = scalar_of(offset) - call.symbols.size(base.storage_offset())
     for axis, (size, stride) in enumerate(zip(shape, strides)):
-        index = index + forms.positions(call.node.computed.size(size), axis, len(shape)) * scalar_of(stride)
+        index = index + forms.positions(call.computed.size(size), axis, len(shape)) * scalar_of(stride)
     return nn.select(index < 0, nn.dim_value(step, I64), index)
 
 
@@ -213,8 +213,8 @@ def diagonal_scatter(x: Expr, part: Expr, offset: int, first: int, second: int) 
 
 def _padded(call: Call, x: Expr, amounts: Sequence[Entry], value: Any = 0, mode: str = "constant") -> Expr:
     """The amounts are in pairs, from the last axis backwards."""
-    axes = [x.rank - 1 - pair for pair in range(len(amounts) // 2)]
-    return slicing.pad(call.node, x, [*amounts[::2], *amounts[1::2]], as_tensor(value, x.dtype), axes, mode=mode)
+    by_axis = dict(zip(reversed(range(x.rank)), zip(amounts[::2], amounts[1::2])))
+    return slicing.padded(call, x, by_axis, mode, as_tensor(value, x.dtype))
 
 
 @op("constant_pad_nd", takes_complex=True)

@@ -13,15 +13,14 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.casts import converted
 from nnopt.frontends.aten.ops.searching import count_before
 from nnopt.frontends.aten.registry import Call, Complex, as_tensor, op, widened
-from nnopt.frontends.onnx.ops import forms, noise
+from nnopt.frontends.common import forms, noise
 
 _WORD = np.dtype(np.uint64)
 
 
 def _fractions(call: Call, like: Expr | None = None) -> Expr:
     """Float64 numbers from 0 up to but not including 1, in the shape of `like` or else of the result."""
-    zeros = forms.full(call.shape if like is None else like.shape, 0, F64)
-    return noise.random_uniform_like(call.node, zeros, low=0, high=1)
+    return noise.fractions(call, call.shape if like is None else like.shape)
 
 
 def _exponentials(call: Call, like: Expr | None = None) -> Expr:
@@ -29,33 +28,32 @@ def _exponentials(call: Call, like: Expr | None = None) -> Expr:
     return -nn.log(nn.maximum(_fractions(call, like), 2.0**-54))
 
 
-def _for_each_part(call: Call, draw: Callable[[Expr], Expr]) -> Expr | Complex:
-    """`draw` is given zeros of the result's type. A complex result takes one draw for each of its parts."""
-    zeros = forms.full(call.shape, 0, call.dtype)
-    return Complex(draw(zeros), draw(zeros)) if call.result.is_complex() else draw(zeros)
+def _for_each_part(call: Call, draw: Callable[[], Expr]) -> Expr | Complex:
+    """A complex result takes one draw for each of its parts."""
+    return Complex(draw(), draw()) if call.result.is_complex() else draw()
 
 
 @op("rand rand_like uniform", takes_complex=True)
 def uniform(call: Call, like: Any, low: float = 0, high: float = 1) -> Expr | Complex:
-    return _for_each_part(call, lambda zeros: noise.random_uniform_like(call.node, zeros, low=low, high=high))
+    return _for_each_part(call, lambda: noise.uniform(call, call.shape, call.dtype, low, high))
 
 
 @op("randn randn_like normal_functional", takes_complex=True)
 def normal(call: Call, like: Any, mean: float = 0, deviation: float = 1) -> Expr | Complex:
     """The two parts of a complex number share the variance."""
     scale = deviation * math.sqrt(0.5) if call.result.is_complex() else deviation
-    return _for_each_part(call, lambda zeros: noise.random_normal_like(call.node, zeros, mean=mean, scale=scale))
+    return _for_each_part(call, lambda: noise.normal(call, call.shape, call.dtype, mean, scale))
 
 
 def _standard_normal(call: Call, dtype: DType) -> Expr:
-    return noise.random_normal_like(call.node, forms.full(call.shape, 0, dtype), mean=0, scale=1)
+    return noise.normal(call, call.shape, dtype, mean=0, scale=1)
 
 
 @op("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
 def normal_around(call: Call, mean: Any, deviation: Any) -> Expr:
     dtype = dtypes.working(call.dtype)
     deviation = as_tensor(deviation, dtype)
-    call.node.computed.require(deviation >= 0, "the standard deviation must not be negative")
+    call.computed.require(deviation >= 0, "the standard deviation must not be negative")
     return _standard_normal(call, dtype) * deviation + as_tensor(mean, dtype)
 
 
@@ -104,7 +102,7 @@ op("randperm")(lambda call, count: nn.arg_sort(_fractions(call), 0, call.shape[0
 @op("bernoulli.p bernoulli.Tensor")
 def bernoulli(call: Call, like: Expr, chance: Any) -> Expr:
     chance = as_tensor(chance, F64)
-    call.node.computed.require(nn.bit_and(chance >= 0, chance <= 1), "a chance must lie between 0 and 1")
+    call.computed.require(nn.bit_and(chance >= 0, chance <= 1), "a chance must lie between 0 and 1")
     return _fractions(call) < chance
 
 
@@ -120,9 +118,9 @@ def multinomial(call: Call, weights: Expr, count: Any, replaces: bool) -> Expr:
     """
     weights, last = converted(weights, F64), weights.rank - 1
     is_valid = nn.bit_and(weights >= 0, weights < np.inf)
-    call.node.computed.require(is_valid, "the probabilities hold an infinity, a NaN or a negative number")
+    call.computed.require(is_valid, "the probabilities hold an infinity, a NaN or a negative number")
     largest = nn.reduce_max(weights, [last])
-    call.node.computed.require(largest > 0, "the probabilities add up to 0")
+    call.computed.require(largest > 0, "the probabilities add up to 0")
     weights = weights / largest
     if not replaces and call.shape[last] != 1:
         return nn.arg_sort(weights / _exponentials(call, weights), last, call.shape[last], descending=True)

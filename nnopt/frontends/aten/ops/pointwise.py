@@ -14,7 +14,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.casts import converted
 from nnopt.frontends.aten.registry import Call, as_tensor, op, widened
 from nnopt.frontends.aten.tensors import dtype_of
-from nnopt.frontends.onnx.ops import activation, forms
+from nnopt.frontends.common import forms
 
 
 def _both(name: str) -> str:
@@ -92,7 +92,7 @@ for _names, _function in {
     "_prelu_kernel": nn.leaky_relu,
     "hardswish": nn.hard_swish,
     "hardsigmoid": lambda x: nn.clamp(x + 3, 0, 6) / 6,
-    "mish": activation.mish,
+    "mish": lambda x: x * nn.tanh(nn.softplus(x)),
     f"{_both('__lshift__')} bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": nn.shift_left,
     f"{_both('__rshift__')} bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": nn.shift_right,
 }.items():
@@ -169,7 +169,7 @@ def logit(call: Call, x: Expr, margin: float | None) -> Expr:
 
 @op("gelu")
 def gelu(x: Expr, approximate: str = "none") -> Expr:
-    return activation.gelu(x, approximate=approximate)
+    return forms.chosen("approximate", approximate, {"none": nn.gelu, "tanh": nn.gelu_tanh})(x)
 
 
 @op("elu")

@@ -10,9 +10,10 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.casts import converted
-from nnopt.frontends.aten.registry import Call, Ints, axes_of, op, widened, with_axis
-from nnopt.frontends.onnx.computed import Entry
-from nnopt.frontends.onnx.ops import forms, reduction
+from nnopt.frontends.aten.registry import Call, axes_of, op, widened, with_axis
+from nnopt.frontends.common import forms, selection
+from nnopt.frontends.common.computed import Entry
+from nnopt.frontends.common.forms import Ints
 
 Axes = int | Ints | None
 
@@ -97,7 +98,7 @@ def _declare_extreme(name: str, largest: bool) -> None:
     @op(f"arg{name}")
     def position(call: Call, x: Expr, axis: int | None, keepdim: bool) -> Expr:
         x, axis = (forms.merge_axes(x, 0, x.rank), 0) if axis is None or not x.rank else (x, axis % x.rank)
-        return nn.reshaped(reduction.arg_extreme(x, axis, largest), call.shape)
+        return nn.reshaped(selection.arg_extreme(x, axis, largest), call.shape)
 
     @op(f"{name}.dim")
     def value_and_position(call: Call, x: Expr, axis: int, keepdim: bool) -> tuple[Expr, Expr]:
@@ -112,7 +113,8 @@ _declare_extreme("min", largest=False)
 
 @op("topk")
 def top_k(call: Call, x: Expr, count: Entry, axis: int, largest: bool, is_sorted: bool = True) -> list[Expr]:
-    ranked = reduction.top_k(with_axis(x), call.node.computed.size(count), axis=axis, largest=largest)
+    x = with_axis(x)
+    ranked = selection.top(x, call.computed.size(count), axis % x.rank, bool(largest))
     return [nn.reshaped(each, call.shape) for each in ranked]
 
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.aten.ops.layers import per_axis
-from nnopt.frontends.aten.registry import Call, Ints, op, widened
-from nnopt.frontends.onnx.ops import forms, pooling, sampling, transposed_convolution
+from nnopt.frontends.aten.ops.layers import windows_over
+from nnopt.frontends.aten.registry import Call, op, widened
+from nnopt.frontends.common import convolution, forms, pooling, resampling
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.windows import Window
 
 
 def _batched(x: Expr, rank: int) -> Expr:
@@ -18,9 +19,8 @@ def _batched(x: Expr, rank: int) -> Expr:
     return x if x.rank == rank + 2 else forms.unsqueeze(x, 0)
 
 
-def _window(rank: int, kernel: Ints, strides: Ints, padding: Ints, ceil_mode: bool) -> dict[str, Any]:
-    steps = {"kernel_shape": per_axis(kernel, rank), "strides": per_axis(strides or kernel, rank)}
-    return {**steps, "pads": per_axis(padding, rank) * 2, "auto_pad": "NOTSET", "ceil_mode": ceil_mode}
+def _rounded(axes: list[Window], ceil_mode: bool) -> list[Window]:
+    return [w.rounded_up() for w in axes] if ceil_mode else axes
 
 
 def _like(y: Expr, x: Expr) -> Expr:
@@ -35,9 +35,13 @@ def _declare_max_pools(rank: int) -> None:
     def max_pool(
         call: Call, x: Expr, kernel: Ints, strides: Ints, padding: Ints, dilations: Ints, ceil_mode: bool
     ) -> list[Expr]:
-        window = _window(rank, kernel, strides, padding, ceil_mode)
-        y, *places = pooling.max_pool(call.node, _batched(x, rank), dilations=per_axis(dilations, rank), **window)
-        return [_like(each, x) for each in (y, *(nn.rem(at, dims.product(x.shape[-rank:])) for at in places))]
+        image, space = _batched(x, rank), x.shape[-rank:]
+        axes = _rounded(windows_over(space, kernel, strides or kernel, padding, dilations), ceil_mode)
+        y = pooling.maxima(image, axes)
+        if not call.wants(1):
+            return [_like(y, x)]
+        within_channel = nn.rem(pooling.positions_of_maxima(image, y, axes), dims.product(space))
+        return [_like(y, x), _like(within_channel, x)]
 
 
 def _declare_average_pools(rank: int) -> None:
@@ -54,9 +58,11 @@ def _declare_average_pools(rank: int) -> None:
         counts_padding: bool,
         divisor: int | None = None,
     ) -> Expr:
-        window = _window(rank, kernel, strides, padding, ceil_mode)
-        image = _batched(widened(x), rank)
-        return _like(pooling.average_pool(image, count_include_pad=counts_padding, divisor=divisor, **window), x)
+        given = windows_over(x.shape[-rank:], kernel, strides or kernel, padding)
+        image, axes = _batched(widened(x), rank), _rounded(given, ceil_mode)
+        if divisor is not None:
+            return _like(pooling.sums(image, axes) / divisor, x)
+        return _like(pooling.means(image, axes, given, counts_padding), x)
 
 
 def _adaptive(call: Call, x: Expr, rank: int, *, is_mean: bool) -> Expr:
@@ -87,10 +93,10 @@ _declare_max_pools(3)
 @op("grid_sampler_2d grid_sampler_3d")
 def grid_sample(x: Expr, grid: Expr, mode: int, padding: int, aligns_corners: bool) -> Expr:
     """A coordinate that is not finite gives NaN in some of eager mode's kernels, and lies far outside in the rest."""
-    ways = {"mode": ("linear", "nearest", "cubic")[mode], "padding_mode": ("zeros", "border", "reflection")[padding]}
+    blend, outside = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
     far = -math.inf if x.rank == 4 else math.inf
-    y = sampling.grid_sample(x, nn.select(nn.is_nan(grid), far, grid), align_corners=aligns_corners, **ways)
-    if x.rank == 4 and (ways["mode"] == "cubic" or (ways["mode"], ways["padding_mode"]) == ("linear", "zeros")):
+    y = resampling.sampled_at(x, nn.select(nn.is_nan(grid), far, grid), blend, outside, aligns_corners)
+    if x.rank == 4 and (blend == "cubic" or (blend, outside) == ("linear", "zeros")):
         is_finite = nn.reduce_min(abs(grid) < math.inf, [3])
         return nn.select(forms.move_axis(is_finite, 3, 1), y, math.nan)
     return y
@@ -98,6 +104,5 @@ def grid_sample(x: Expr, grid: Expr, mode: int, padding: int, aligns_corners: bo
 
 @op("col2im")
 def col2im(x: Expr, shape: Sequence[Dim], kernel: Ints, dilations: Ints, padding: Ints, strides: Ints) -> Expr:
-    window = {"strides": per_axis(strides, 2), "dilations": per_axis(dilations, 2), "pads": per_axis(padding, 2) * 2}
-    y = transposed_convolution.col2im(_batched(x, 1), shape, per_axis(kernel, 2), **window)
+    y = convolution.folded(_batched(x, 1), windows_over(shape, kernel, strides, padding, dilations))
     return y if x.rank == 3 else forms.squeeze(y, [0])

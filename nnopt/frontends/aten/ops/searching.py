@@ -57,7 +57,7 @@ def histogram(call: Call, x: Expr, bins: int, low: Any, high: Any) -> Expr:
     low, high = (as_tensor(limit, x.dtype) for limit in (low, high))
     if is_automatic:
         low, high = nn.reduce_min(x, [0]), nn.reduce_max(x, [0])
-        call.node.computed.require(nn.maximum(abs(low), abs(high)) < float("inf"), "the range is not finite")
+        call.computed.require(nn.maximum(abs(low), abs(high)) < float("inf"), "the range is not finite")
     margin = nn.cast(nn.equal(low, high), x.dtype)
     low, high = low - margin, high + margin
     place = nn.minimum(nn.cast((x - low) * as_tensor(bins, x.dtype) / (high - low), I64), bins - 1)

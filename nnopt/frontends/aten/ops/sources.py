@@ -7,7 +7,7 @@ from nnopt.core.dtypes import BOOL, F64, I64
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.aten.registry import Call, as_tensor, op
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
 
 
 def _filled(call: Call, value: Any) -> Expr:
@@ -34,7 +34,7 @@ def item(x: Expr) -> Expr:
 @op("_assert_async _assert_async.msg _assert_scalar")
 def require(call: Call, condition: Any, message: str = "an assertion failed") -> None:
     if condition is not True:
-        call.node.computed.require(as_tensor(condition, BOOL), message.partition("\n")[0])
+        call.computed.require(as_tensor(condition, BOOL), message.partition("\n")[0])
 
 
 @op("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size", takes_complex=True)

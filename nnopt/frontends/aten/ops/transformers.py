@@ -17,8 +17,7 @@ from nnopt.frontends.aten.casts import converted
 from nnopt.frontends.aten.ops.layers import affine, linear
 from nnopt.frontends.aten.registry import Call, op, widened
 from nnopt.frontends.aten.tensors import memory_order
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms, heads
+from nnopt.frontends.common import forms, heads, sizes
 
 _MASK_OF_KEYS = 1
 """The `mask_type` of a mask `[batch, keys]`. Masks of the other types broadcast to the scores as they are."""
@@ -163,7 +162,7 @@ def grouped_product(
     starts = nn.sliced(forms.pad_axis(ends, 0, 1, 0), 0, 0, ends.shape[0])
     has_rows = nn.cast(starts < ends, I64)
     experts = nn.arg_sort(has_rows, 0, ends.shape[0], descending=True)
-    steps = call.node.computed.size(forms.scalar(nn.reduce_sum(has_rows, [0])))
+    steps = call.computed.size(forms.scalar(nn.reduce_sum(has_rows, [0])))
     # The loop takes the weights in the order of their memory, or they would be transposed as a whole before it.
     is_transposed = list(memory_order(call.traced(1))) == [0, 2, 1]
     stored = nn.transpose(w, [0, 2, 1]) if is_transposed else w
@@ -183,5 +182,5 @@ def _step_of_one_expert(types: Sequence[Type], is_transposed: bool, name: str) -
         matrix = forms.item(w, 0, dims.symbol(f"{name}_expert"))
         matrix = nn.transpose(matrix, [1, 0]) if is_transposed else matrix
         rows = nn.iota(dims.symbol(f"{name}_rows")) + start
-        y = nn.scatter(y, rows, nn.gather(x, rows, 0) @ matrix, 0)
-    return nn.build_region(arguments, [y], definitions, guards)
+        filled = nn.scatter(y, rows, nn.gather(x, rows, 0) @ matrix, 0)
+    return nn.build_region(arguments, [filled], definitions, guards)

@@ -28,5 +28,4 @@ from nnopt.frontends.onnx.ops import (  # noqa: F401
     signal,
     slicing,
     suppression,
-    transposed_convolution,
 )

@@ -3,7 +3,7 @@
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
 from nnopt.frontends.onnx.registry import op
 
 

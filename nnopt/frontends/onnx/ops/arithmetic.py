@@ -10,8 +10,8 @@ from nnopt.core.dtypes import DType
 from nnopt.core.errors import Unsupported
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.common import forms
 from nnopt.frontends.onnx import strings
-from nnopt.frontends.onnx.ops import forms
 from nnopt.frontends.onnx.ops.narrow import bits_of, narrowed, widened
 from nnopt.frontends.onnx.registry import Node, op
 from nnopt.frontends.onnx.values import Labels, Strings, Value

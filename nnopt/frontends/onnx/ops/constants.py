@@ -11,12 +11,12 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.known import tensor_of
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import Dims, Floats, Ints, Node, op
-from nnopt.frontends.onnx.shape_arithmetic import Ratio, exact_ratio
+from nnopt.frontends.common import forms, sizes
+from nnopt.frontends.common.computed import scalar_of
+from nnopt.frontends.common.forms import Dims, Ints
+from nnopt.frontends.common.known import tensor_of
+from nnopt.frontends.common.shape_arithmetic import Ratio, exact_ratio
+from nnopt.frontends.onnx.registry import Floats, Node, op
 from nnopt.frontends.onnx.values import Labels, Strings, Value, tensors_in
 from nnopt.onnx.format.tensors import dtype_coded
 

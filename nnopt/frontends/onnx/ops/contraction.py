@@ -6,7 +6,7 @@ from nnopt.core import dtypes
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
 from nnopt.frontends.onnx.registry import Node, op
 
 Term = tuple[Expr, str]

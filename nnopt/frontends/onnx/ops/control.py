@@ -11,12 +11,12 @@ from nnopt.core.shapes.guards import assume, collecting_guards, require_equal
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.common import forms, sizes
+from nnopt.frontends.common.computed import scalar_of
+from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.common.refusals import Refusal, Refused
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.regions import Body, enclosed, scanned, tensors, traced
-from nnopt.frontends.onnx.registry import Ints, Node, op
+from nnopt.frontends.common.regions import Body, enclosed, scanned, tensors, traced
+from nnopt.frontends.onnx.registry import Node, op
 from nnopt.frontends.onnx.values import Value
 from nnopt.frontends.onnx.walker import Subgraph
 

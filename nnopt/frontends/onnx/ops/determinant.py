@@ -3,9 +3,9 @@
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.reduction import arg_extreme
-from nnopt.frontends.onnx.ops.regions import scanned
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.regions import scanned
+from nnopt.frontends.common.selection import arg_extreme
 from nnopt.frontends.onnx.registry import Node, op
 
 

@@ -1,50 +1,13 @@
 """Gathers and scatters. All become a gather or a scatter along one axis, of a tensor whose indexed axes are merged."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from nnopt.core import dtypes
 from nnopt.core.errors import Error
-from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.guards import require_at_least, require_equal
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import Dims, Naturals, op
-
-
-def checked(indices: Expr, size: Dim) -> Expr:
-    """The indices counted from the start of an axis, with an error at run time for one that is out of range.
-
-    Once merged with others, such an index might land on a valid element.
-    """
-    return nn.gather(nn.iota(size), indices, 0)
-
-
-def flat_index(indices: Sequence[Expr], shape: Dims) -> Expr:
-    """The position in a merged axis, from an index for each of its parts."""
-    flat = indices[0]
-    for index, size in zip(indices[1:], shape[1:], strict=True):
-        flat = flat * size + index
-    return flat
-
-
-def _element_index(data: Expr, indices: Expr, axis: int) -> Expr:
-    """The position in the flattened data of each element that `indices`, which must be in range, picks along `axis`."""
-    nn.check(indices.rank == data.rank, "the data and the indices need one rank")
-    parts = [forms.positions(size, other, data.rank) for other, size in enumerate(indices.shape)]
-    for other, (size, used) in enumerate(zip(data.shape, indices.shape)):
-        if other != axis:
-            require_at_least(size, used, "the indices have a dimension of {1} where the data has {0}")
-    parts[axis] = indices
-    return flat_index(parts, data.shape)
-
-
-def take_along(data: Expr, indices: Expr, axis: int) -> Expr:
-    """NumPy's `take_along_axis`, for indices that are in range."""
-    return nn.gather(forms.merge_axes(data, 0, data.rank), _element_index(data, indices, axis), 0)
+from nnopt.frontends.common import forms, sizes
+from nnopt.frontends.common.indexing import checked, flat_index, put_along, scattered, take_along
+from nnopt.frontends.onnx.registry import Naturals, op
 
 
 def _tuple_index(data: Expr, indices: Expr, batch: int) -> tuple[Expr, Expr]:
@@ -65,13 +28,8 @@ def gather(data: Expr, indices: Expr, *, axis: int) -> Expr:
     """A guard that an open axis has a first or a last element lets the gather of that become a slice."""
     axis = forms.axis_in(axis, data.rank)
     size, array = data.shape[axis], indices.array
-    if (
-        array is not None
-        and array.size == 1
-        and array.item() in (0, -1)
-        and sizes.may_guess()
-        and not sizes.is_computed(size)
-    ):
+    takes_an_end = array is not None and array.size == 1 and array.item() in (0, -1)
+    if takes_an_end and sizes.may_guess() and not sizes.is_computed(size):
         sizes.at_least(size, 1)
     return nn.gather(data, indices, axis)
 
@@ -87,38 +45,20 @@ def gather_nd(data: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
     return nn.gather(*_tuple_index(data, indices, batch_dims), 0)
 
 
-def _scatter(data: Expr, index: Expr, updates: Expr, reduction: str) -> Expr:
+def _combine(reduction: str) -> str:
     forms.one_of("reduction", reduction, "none", "add", "mul", "min", "max", "mean")
-    if reduction != "mean":
-        if data.dtype == dtypes.BOOL:
-            reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
-        return nn.scatter(data, index, updates, 0, "replace" if reduction == "none" else reduction)
-    wide = dtypes.F64 if dtypes.is_float(data.dtype) else np.dtype(f"{data.dtype.kind}8")
-    ones = forms.full(index.shape, 1, wide)
-    counts = forms.along(nn.scatter(forms.full(data.shape[:1], 1, wide), index, ones, 0, "add"), 0, data.rank)
-
-    def total(initial: Expr, added: Expr) -> Expr:
-        return nn.scatter(initial, index, added, 0, "add")
-
-    # The sum itself may not fit, so each term is divided first, and the remainders of integers are summed apart.
-    own, given, shares = forms.cast(data, wide), forms.cast(updates, wide), nn.gather(counts, index, 0)
-    mean = total(own / counts, given / shares)
-    if dtypes.is_integer(wide):
-        rest = total(nn.rem(own, counts), nn.rem(given, shares))
-        mean = mean + (rest - forms.floor_mod(rest, counts)) / counts
-    return forms.cast(mean, data.dtype)
+    return "replace" if reduction == "none" else reduction
 
 
 @op("ScatterElements", "Scatter")
 def scatter_elements(data: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str = "none") -> Expr:
     axis = forms.axis_in(axis, data.rank)
-    index = _element_index(data, checked(indices, data.shape[axis]), axis)
-    return nn.reshaped(_scatter(forms.merge_axes(data, 0, data.rank), index, updates, reduction), data.shape)
+    return put_along(data, checked(indices, data.shape[axis]), updates, axis, _combine(reduction))
 
 
 @op("ScatterND")
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
-    return nn.reshaped(_scatter(*_tuple_index(data, indices, 0), updates, reduction), data.shape)
+    return nn.reshaped(scattered(*_tuple_index(data, indices, 0), updates, _combine(reduction)), data.shape)
 
 
 @op("TensorScatter")

@@ -11,11 +11,10 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.known import Known
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.regions import Body, check_carried, repeated, scan_of, step_number, tensors, traced
+from nnopt.frontends.common import forms, sizes
+from nnopt.frontends.common.computed import scalar_of
+from nnopt.frontends.common.known import Known
+from nnopt.frontends.common.regions import Body, check_carried, repeated, scan_of, step_number, tensors, traced
 from nnopt.frontends.onnx.registry import Node, op
 from nnopt.frontends.onnx.values import Value
 from nnopt.frontends.onnx.walker import Subgraph

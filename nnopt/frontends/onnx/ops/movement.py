@@ -1,7 +1,6 @@
 """Ops that move elements by a pattern that the shapes decide."""
 
 from functools import reduce
-from itertools import accumulate
 
 from nnopt.core import dtypes
 from nnopt.core.errors import Error
@@ -10,10 +9,11 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.computed import Entry, refuse_open_mismatch, require_broadcast, scalar_of, stretched
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import Dims, Entries, Ints, Node, op
-from nnopt.frontends.onnx.sizes import at_least, is_computed, may_guess, same
+from nnopt.frontends.common import forms, slicing
+from nnopt.frontends.common.computed import Entry, refuse_open_mismatch, require_broadcast, scalar_of, stretched
+from nnopt.frontends.common.forms import Dims, Ints
+from nnopt.frontends.common.sizes import at_least, is_computed, may_guess, same
+from nnopt.frontends.onnx.registry import Entries, Node, op
 from nnopt.frontends.onnx.values import Value
 
 _ZERO_BESIDE_INFERRED = "a size that the model computed for a Reshape is 0, so it does not decide the -1 beside it"
@@ -81,8 +81,9 @@ def _inferred(node: Node, x: Expr, entries: Entries) -> list[Entry]:
 @op("Reshape", moves=True)
 def reshape(node: Node, x: Expr, shape: Entries, *, allowzero: int = 0) -> Expr:
     entries = list(shape)
-    for axis in range(0 if allowzero else len(shape)):
-        entries[axis] = _copies(node, x, entries, axis)
+    if not allowzero:
+        for axis in range(len(shape)):
+            entries[axis] = _copies(node, x, entries, axis)
     if any(isinstance(entry, Expr) for entry in entries):
         entries = _inferred(node, x, entries)
     result = [node.computed.size(entry) for entry in entries]
@@ -141,23 +142,13 @@ def expand(node: Node, x: Expr, shape: Entries) -> Expr:
 
 @op("Tile", moves=True)
 def tile(x: Expr, repeats: Dims) -> Expr:
-    nn.check(len(repeats) == x.rank, f"it needs {x.rank} repeats, not {len(repeats)}")
-    for axis, count in enumerate(repeats):
-        if count != 1:
-            copies = nn.broadcast(forms.unsqueeze(x, axis), nn.with_dim(x.shape, axis, count, x.shape[axis]))
-            x = forms.merge_axes(copies, axis, axis + 2)
-    return x
+    return forms.tiled(x, repeats)
 
 
 @op("Concat", moves=slice(None))
 def concat(*parts: Expr, axis: int) -> Expr:
     axis = forms.axis_in(axis, parts[0].rank)
     return nn.joined([x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts, axis)
-
-
-def pieces(x: Expr, axis: int, sizes: Dims) -> list[Expr]:
-    require_equal(x.shape[axis], sum(sizes), "an axis of {0} cannot be split into parts that add up to {1}")
-    return [nn.sliced(x, axis, start, size) for start, size in zip(accumulate([0, *sizes]), sizes)]
 
 
 @op("Split", moves=True)
@@ -169,7 +160,7 @@ def split(
         size = dims.ceil_div(x.shape[axis], count)
         split = [*[size] * (count - 1), size if num_outputs is None else x.shape[axis] - size * (count - 1)]
     nn.check(len(split) == count and num_outputs in (None, count), f"the parts do not match its {count} outputs")
-    return tuple(pieces(x, axis, split))
+    return tuple(slicing.pieces(x, axis, split))
 
 
 @op("DepthToSpace")

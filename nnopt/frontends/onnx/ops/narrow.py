@@ -9,7 +9,7 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import F32, F64, I8, I32, I64, U8, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
 
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 

@@ -8,9 +8,10 @@ from nnopt.core import dtypes
 from nnopt.core.errors import Unsupported
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.reduction import arg_extreme
-from nnopt.frontends.onnx.registry import Ints, Node, op
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.selection import arg_extreme
+from nnopt.frontends.onnx.registry import Node, op
 from nnopt.onnx.format.tensors import dtype_coded
 
 _DEVIATION_EPSILON = float(np.float32(1e-9))

@@ -8,9 +8,10 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Dims
 from nnopt.frontends.onnx.ops.narrow import is_narrow_integer, narrowed, range_of, widened
-from nnopt.frontends.onnx.registry import Dims, op
+from nnopt.frontends.onnx.registry import op
 from nnopt.onnx.format.tensors import dtype_coded
 
 

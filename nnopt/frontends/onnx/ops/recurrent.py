@@ -9,10 +9,11 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.ops import activation, forms
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.computed import scalar_of
+from nnopt.frontends.common.regions import scanned
+from nnopt.frontends.onnx.ops import activation
 from nnopt.frontends.onnx.ops.indexing import reversed_up_to
-from nnopt.frontends.onnx.ops.regions import scanned
 from nnopt.frontends.onnx.registry import Floats, Node, Texts, op
 
 Activation = Callable[[Expr], Expr]

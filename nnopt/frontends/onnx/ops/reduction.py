@@ -6,12 +6,12 @@ import numpy as np
 
 from nnopt.core import dtypes
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.shapes.guards import require_at_least
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.indexing import take_along
-from nnopt.frontends.onnx.registry import Ints, op
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.selection import arg_extreme, top
+from nnopt.frontends.onnx.registry import op
 
 Reduction = Callable[[Expr, Ints], Expr]
 
@@ -36,7 +36,9 @@ def _log_sum_exp(x: Expr, over: Ints) -> Expr:
 def _declare(name: str, reduction: Reduction, widens: bool = False) -> None:
     @op(name, widens=widens)
     def reduce(x: Expr, axes: Ints = (), *, keepdims: int, noop_with_empty_axes: int = 0) -> Expr:
-        over = sorted({forms.axis_in(axis, x.rank) for axis in axes or range(0 if noop_with_empty_axes else x.rank)})
+        if not axes and not noop_with_empty_axes:
+            axes = range(x.rank)
+        over = sorted({forms.axis_in(axis, x.rank) for axis in axes})
         if not over:  # what comes before and after the reduction, such as a square, still applies
             return forms.squeeze(reduction(forms.unsqueeze(x, 0), [0]), [0])
         return reduction(x, over) if keepdims else forms.squeeze(reduction(x, over), over)
@@ -54,18 +56,6 @@ _declare("ReduceLogSum", _in_floats(lambda x, over: nn.log(nn.reduce_sum(x, over
 _declare("ReduceLogSumExp", _in_floats(_log_sum_exp), widens=True)
 
 
-def arg_extreme(x: Expr, axis: int, largest: bool, last: bool = False) -> Expr:
-    """As in NumPy, a NaN is both the largest and the smallest. Two reductions, since they vectorize."""
-    size = x.shape[axis]
-    require_at_least(size, 1, "an empty axis has no largest or smallest element")
-    found = nn.equal(x, (nn.reduce_max if largest else nn.reduce_min)(x, [axis]))
-    found = nn.bit_or(found, nn.is_nan(x)) if dtypes.is_float(x.dtype) else found
-    index = forms.positions(size, axis, x.rank)
-    if last:
-        return nn.reduce_max(nn.select(found, index, 0), [axis])
-    return nn.reduce_min(nn.select(found, index, size), [axis])
-
-
 def _declare_arg(name: str, largest: bool) -> None:
     @op(name)
     def arg(x: Expr, *, axis: int, keepdims: int, select_last_index: int = 0) -> Expr:
@@ -80,9 +70,7 @@ _declare_arg("ArgMin", largest=False)
 
 @op("TopK", ignores=("sorted",))
 def top_k(x: Expr, k: Dim, *, axis: int, largest: int = 1) -> tuple[Expr, Expr]:
-    axis = forms.axis_in(axis, x.rank)
-    order = nn.arg_sort(x, axis, k, bool(largest))
-    return take_along(x, order, axis), order
+    return top(x, k, forms.axis_in(axis, x.rank), bool(largest))
 
 
 def _declare_cumulative(name: str, combine: str, start: int) -> None:

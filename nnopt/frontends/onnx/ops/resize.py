@@ -11,11 +11,13 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes as questions
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import Dims, Floats, Ints, Node, op
-from nnopt.frontends.onnx.scaling import scaled_size
+from nnopt.frontends.common import forms
+from nnopt.frontends.common import sizes as questions
+from nnopt.frontends.common.computed import scalar_of
+from nnopt.frontends.common.forms import Dims, Ints
+from nnopt.frontends.common.resampling import cubic_weight
+from nnopt.frontends.common.scaling import scaled_size
+from nnopt.frontends.onnx.registry import Floats, Node, op
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "round_prefer_floor": lambda x: nn.ceil(x - 0.5),
@@ -72,7 +74,8 @@ class _Axis:
         if transform in ("align_corners", _CROP):
             start, end = region or nn.lift(nn.constant(0.0), 1)
             span = (end - start) * (self.old - 1)
-            spread = self._if_single(y * 0 + span / 2 * (transform == _CROP), y * span / (self.new - 1))
+            single = y * 0 + span / 2 if transform == _CROP else y * 0
+            spread = self._if_single(single, y * span / (self.new - 1))
             return spread + start * (self.old - 1)
         if transform == "asymmetric":
             return y * bottom / top
@@ -153,13 +156,6 @@ def _nearest(x: Expr, axis: _Axis, at: Expr, transform: str, rounding: str) -> E
     else:  # a ratio of sizes is exact, so noise must not break a tie
         at = nn.round_even(at * 2**24) / 2**24
     return nn.gather(x, axis.clamped(forms.chosen("nearest_mode", rounding, _ROUNDINGS)(at)), axis.index)
-
-
-def cubic_weight(distance: Expr, a: float) -> Expr:
-    """Keys's kernel, for distances that are not negative."""
-    near = (distance * (a + 2) - (a + 3)) * nn.square(distance) + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return nn.select(nn.less_equal(distance, 1), near, nn.select(nn.less_equal(2, distance), 0, far))
 
 
 def _stretch(node: Node, scale: tuple[Dim | float | Expr, Dim], reach: int) -> tuple[Expr | None, Dim]:

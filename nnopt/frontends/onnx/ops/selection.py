@@ -1,39 +1,18 @@
 """Ops that keep as many elements as the data says: NonZero, Compress and Unique."""
 
-import numpy as np
-
 from nnopt.core import dtypes
-from nnopt.core.dtypes import BOOL, I64
+from nnopt.core.dtypes import I64
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.regions import scanned
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.regions import scanned
+from nnopt.frontends.common.selection import coordinates_in, positions_in
 from nnopt.frontends.onnx.registry import Node, op
-
-
-def positions_in(node: Node, mask: Expr) -> Expr:
-    """The positions of the elements that are not 0, counted through the whole tensor."""
-
-    def compact() -> Expr:
-        if (value := node.known.certain(mask)) is not None and value.dtype != object:
-            return forms.int64s(np.flatnonzero(value))
-        flags = forms.merge_axes(forms.cast(mask, BOOL), 0, mask.rank)
-        ones = nn.cast(flags, I64)
-        count = node.computed.size(forms.scalar(nn.reduce_sum(ones, [0])))
-        places = nn.select(flags, nn.cumulative(ones, 0) - 1, nn.dim_value(count, I64))  # the others share a spare one
-        return nn.sliced(nn.scatter(forms.full([count + 1], 0, I64), places, nn.iota(flags.shape[0]), 0), 0, 0, count)
-
-    return node.computed.remembered(("positions", mask), compact)
 
 
 @op("NonZero")
 def non_zero(node: Node, x: Expr) -> Expr:
-    rest, coordinates = positions_in(node, x), list[Expr]()
-    if not x.rank:
-        return forms.full((0, *rest.shape), 0, I64)
-    for size in reversed(x.shape[1:]):
-        rest, coordinates = rest / size, [nn.rem(rest, size), *coordinates]
-    return forms.stack([rest, *coordinates], 0)
+    return coordinates_in(node, x)
 
 
 @op("Compress", moves=True)

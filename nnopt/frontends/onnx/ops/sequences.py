@@ -3,9 +3,9 @@
 from nnopt.core.errors import Unsupported
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms, movement
-from nnopt.frontends.onnx.ops.regions import tensors
+from nnopt.frontends.common import forms, sizes, slicing
+from nnopt.frontends.common.regions import tensors
+from nnopt.frontends.onnx.ops import movement
 from nnopt.frontends.onnx.registry import Node, op
 from nnopt.frontends.onnx.values import Nothing, Value
 from nnopt.frontends.onnx.walker import Subgraph
@@ -59,11 +59,11 @@ def sequence_map(node: Node, first: list[Expr], *others: Value, body: Subgraph) 
 def split_to_sequence(node: Node, x: Expr, split: Expr | None = None, *, axis: int, keepdims: int) -> list[Expr]:
     axis = forms.axis_in(axis, x.rank)
     if split is not None and split.rank:
-        return movement.pieces(x, axis, node.computed.dims(split))
+        return slicing.pieces(x, axis, node.computed.dims(split))
     size, step = sizes.numbers([x.shape[axis], *((1,) if split is None else node.computed.dims(split))])
     if size > step * limits.UNROLLED:
         raise Unsupported(f"the sequence would hold more than {limits.UNROLLED} tensors")
-    parts = movement.pieces(x, axis, [min(step, size - start) for start in range(0, size, step)])
+    parts = slicing.pieces(x, axis, [min(step, size - start) for start in range(0, size, step)])
     return parts if keepdims or split is not None else [forms.squeeze(part, [axis]) for part in parts]
 
 

@@ -6,9 +6,9 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.regions import repeated, scanned, step_number, traced
-from nnopt.frontends.onnx.ops.selection import positions_in
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.regions import repeated, scanned, step_number, traced
+from nnopt.frontends.common.selection import positions_in
 from nnopt.frontends.onnx.registry import Node, op
 
 

@@ -9,10 +9,10 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms, heads
+from nnopt.frontends.common import forms, heads, sizes
+from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.onnx.ops.contrib.dynamic import matmul_integer_to_float
-from nnopt.frontends.onnx.registry import ORT, Ints, Naturals, Node, op
+from nnopt.frontends.onnx.registry import ORT, Naturals, Node, op
 
 _NO_SHARED_BUFFER = "no buffer shared by past and present"
 

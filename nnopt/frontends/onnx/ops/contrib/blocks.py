@@ -11,8 +11,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms, sizes
 from nnopt.frontends.onnx.ops.narrow import widened
 from nnopt.frontends.onnx.ops.quantization import spread
 from nnopt.frontends.onnx.registry import ORT, Naturals, op

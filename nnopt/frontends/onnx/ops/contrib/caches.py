@@ -14,8 +14,8 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.computed import scalar_of
 from nnopt.frontends.onnx.ops.contrib.blocks import unpacked
 from nnopt.frontends.onnx.ops.narrow import widened
 from nnopt.frontends.onnx.ops.quantization import quantized

@@ -5,7 +5,8 @@ from __future__ import annotations
 from nnopt.core.dtypes import F32, I16, U8
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms, recurrent
+from nnopt.frontends.common import forms
+from nnopt.frontends.onnx.ops import recurrent
 from nnopt.frontends.onnx.ops.quantization import centered, matmul_integer, quantized, spread
 from nnopt.frontends.onnx.registry import ORT, Floats, Node, Texts, op
 

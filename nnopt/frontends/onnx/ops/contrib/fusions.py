@@ -6,10 +6,12 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import F32, I32
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import activation, contraction, convolution, forms, normalization
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.onnx.ops import activation, contraction, convolution, normalization
 from nnopt.frontends.onnx.ops.quantization import dequantize_linear
 from nnopt.frontends.onnx.ops.recurrent import activation_named
-from nnopt.frontends.onnx.registry import ORT, Floats, Ints, Naturals, Node, op
+from nnopt.frontends.onnx.registry import ORT, Floats, Naturals, Node, op
 
 _STANDARD_DOMAIN = "also in the standard domain, at any opset"
 

@@ -9,9 +9,8 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.computed import scalar_of
-from nnopt.frontends.onnx.ops import forms, heads
+from nnopt.frontends.common import forms, heads, sizes
+from nnopt.frontends.common.computed import scalar_of
 from nnopt.frontends.onnx.ops.contrib import caches
 from nnopt.frontends.onnx.ops.contrib.attention import angles_at
 from nnopt.frontends.onnx.registry import ORT, Node, op

@@ -7,9 +7,12 @@ import math
 from nnopt.core import dtypes
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import activation, forms, movement, pooling
+from nnopt.frontends.common import forms, pooling
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.onnx.ops import activation, movement
 from nnopt.frontends.onnx.ops.quantization import centered, dequantize_linear, quantize_linear, quantized, spread
-from nnopt.frontends.onnx.registry import ORT, Ints, op
+from nnopt.frontends.onnx.ops.windows import rounded, windows
+from nnopt.frontends.onnx.registry import ORT, op
 
 
 def _real(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
@@ -101,16 +104,13 @@ def average_pool(
 ) -> Expr:
     """Unlike AveragePool, it counts what a window overhangs under `ceil_mode` as padding."""
     channels = x.rank - 1 if channels_last else 1
-    y = pooling.average_pool(
-        forms.move_axis(_real(x, x_scale, x_zero), channels, 1),
-        auto_pad=auto_pad,
-        kernel_shape=kernel_shape,
-        count_include_pad=count_include_pad,
-        strides=strides,
-        pads=pads,
-        ceil_mode=ceil_mode,
-        divisor=math.prod(kernel_shape) if count_include_pad else None,
-    )
+    image = forms.move_axis(_real(x, x_scale, x_zero), channels, 1)
+    given = windows(image.shape[2:], kernel_shape, strides, (), pads, auto_pad)
+    axes = rounded(given, ceil_mode, auto_pad)
+    if count_include_pad:
+        y = pooling.sums(image, axes) / math.prod(kernel_shape)
+    else:
+        y = pooling.means(image, axes, given, counts_padding=False)
     is_global = not any(pads) and nn.with_dim(x.shape, channels)[1:] == tuple(kernel_shape)  # which has another kernel
     return (_like if is_global else _rounded_last)(x, forms.move_axis(y, 1, channels), scale, zero)
 

@@ -13,8 +13,9 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.registry import ML, REFUSALS, Floats, Ints, Naturals, Node, Texts, op
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.onnx.registry import ML, REFUSALS, Floats, Naturals, Node, Texts, op
 from nnopt.frontends.onnx.values import Labels, Maps, Strings, Value
 
 REFUSALS.update(dict.fromkeys([f"{ML}.CastMap", f"{ML}.DictVectorizer"], "it takes maps"))

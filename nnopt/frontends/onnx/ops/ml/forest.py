@@ -17,7 +17,7 @@ from nnopt.core.dtypes import F32, F64, I32, Array
 from nnopt.core.errors import Error
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
 from nnopt.frontends.onnx.ops.ml.scores import rows_of
 
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")

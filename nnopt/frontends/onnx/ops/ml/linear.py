@@ -7,8 +7,9 @@ import numpy as np
 from nnopt.core.dtypes import F32, Array
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.onnx.ops.ml.scores import best_of, for_both_classes, is_above, labelled, rows_of, transformed
-from nnopt.frontends.onnx.registry import ML, Floats, Ints, Texts, op
+from nnopt.frontends.onnx.registry import ML, Floats, Texts, op
 from nnopt.frontends.onnx.values import Value
 
 

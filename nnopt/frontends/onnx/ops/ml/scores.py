@@ -10,9 +10,10 @@ import numpy as np
 from nnopt.core.dtypes import F32, I64, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.reduction import arg_extreme
-from nnopt.frontends.onnx.registry import Ints, Texts
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.selection import arg_extreme
+from nnopt.frontends.onnx.registry import Texts
 from nnopt.frontends.onnx.values import Labels
 
 _WINITZKI = 0.147

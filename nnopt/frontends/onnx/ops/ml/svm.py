@@ -9,12 +9,13 @@ import numpy as np
 from nnopt.core.dtypes import F32, I32, Array
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
+from nnopt.frontends.common.regions import repeated, scanned, step_number, traced
 from nnopt.frontends.onnx.ops.contraction import squared_distances
 from nnopt.frontends.onnx.ops.ml.linear import linear_scores, matrix_of
 from nnopt.frontends.onnx.ops.ml.scores import best_of, for_both_classes, is_above, labelled, rows_of, transformed
-from nnopt.frontends.onnx.ops.regions import repeated, scanned, step_number, traced
-from nnopt.frontends.onnx.registry import ML, Floats, Ints, Node, Texts, op
+from nnopt.frontends.onnx.registry import ML, Floats, Node, Texts, op
 from nnopt.frontends.onnx.values import Value
 
 _LEAST_PROBABILITY, _TOLERANCE, _MOST_ROUNDS = 1e-7, 0.005, 100

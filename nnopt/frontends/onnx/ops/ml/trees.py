@@ -10,10 +10,11 @@ from nnopt.core.dtypes import F32, F64, Array
 from nnopt.core.errors import Error
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms
+from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.onnx.ops.ml.forest import MODES, Test, Trees, Votes, scores_of
 from nnopt.frontends.onnx.ops.ml.scores import TRANSFORMS, best_of, for_both_classes, is_above, labelled, transformed
-from nnopt.frontends.onnx.registry import ML, Ints, Texts, op
+from nnopt.frontends.onnx.registry import ML, Texts, op
 from nnopt.frontends.onnx.values import Value
 
 

@@ -1,13 +1,14 @@
 """Sizes that depend on the data.
 
-A shape in ONNX is a tensor, and often only some of its elements come from data. So it is taken apart into *entries*:
+A shape may be a tensor, and often only some of its elements come from data. So it is taken apart into *entries*:
 dimensions where those are known, and scalar expressions for the rest. A scalar becomes a size by defining a symbol.
 """
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,10 +21,9 @@ from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.known import Known, Matching
-from nnopt.frontends.onnx.shape_arithmetic import Ratio, evaluate_element
-from nnopt.onnx import limits
+from nnopt.frontends.common import limits, sizes
+from nnopt.frontends.common.known import Known, Matching
+from nnopt.frontends.common.shape_arithmetic import Ratio, evaluate_element
 
 Entry: TypeAlias = Dim | Expr
 T = TypeVar("T")
@@ -36,17 +36,18 @@ def scalar_of(entry: Any, dtype: DType = I64) -> Expr:
 
 
 class Computed:
-    def __init__(self, known: Known, taken: Iterable[str]) -> None:
-        """`taken` are the symbols of the inputs."""
-        self._known, self._taken = known, set(taken)
+    """Turns values that come from data into sizes, and into checks that fail a call."""
+
+    def __init__(self, known: Known) -> None:
+        self._known, self._taken = known, set(known.symbols)
         self._counts = Counter[str]()
         self.stem = "size"
         """New symbols are named after the op that is being imported."""
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Exporters compute one thing many times.
+        """What `make` gives, made only once for each key.
 
-        Sizes that come from it must be one symbol, or they would not match.
+        Exporters compute one thing many times. Sizes that come from it must be one symbol, or they would not match.
         """
         memo = self._known.enclosure.memo
         if key not in memo:
@@ -103,9 +104,8 @@ class Computed:
         for back in range(skip + 1, max((x.rank for x in tensors), default=0) + 1):
             own = list(dict.fromkeys(x.shape[-back] for x in tensors if x.rank >= back and x.shape[-back] != 1))
             if len(own) > 1 and sizes.is_computed(*own):
-                size = next((dim for dim in own if isinstance(dim, int)), own[0])
-                for other in own[1:] if not isinstance(size, int) else ():
-                    size = self.broadcast_size(size, other)
+                numbers = [dim for dim in own if isinstance(dim, int)]
+                size = numbers[0] if numbers else reduce(self.broadcast_size, own)
                 tensors = [stretched(x, x.rank - back, size) if x.rank >= back else x for x in tensors]
             else:
                 refuse_open_mismatch(own)
@@ -195,13 +195,13 @@ def _is_one(size: Dim) -> Dim:
 
 
 def require_broadcast(own: Dim, size: Dim) -> None:
-    """That `own` is `size` or 1."""
+    """Require that `own` is `size` or 1."""
     if own != size:
         require_equal(own + (size - 1) * _is_one(own), size, "dimensions {0} and {1} do not broadcast")
 
 
 def stretched(x: Expr, axis: int, size: Dim) -> Expr:
-    """With that size along an axis, where its own must be that or 1. A literal 1 is left to broadcast."""
+    """Give `x` that size along an axis, where its own must be that or 1. A literal 1 is left to broadcast."""
     if (own := x.shape[axis]) in (1, size):
         return x
     require_broadcast(own, size)

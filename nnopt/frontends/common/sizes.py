@@ -7,25 +7,19 @@ avoid such questions where they can.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 
 from nnopt.core.errors import ShapeError, Unsupported
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, is_at_least
 from nnopt.core.shapes.guards import Guard, assume, collecting_guards
 from nnopt.core.shapes.signature import NeedsExample
-from nnopt.onnx import limits
+from nnopt.frontends.common import limits
 
 _UNREACHABLE = 1 << 62
 """No size is this large, so the bounds that exporters write for "to the end" need no guard."""
-
-_example: ContextVar[Mapping[str, int] | None] = ContextVar("example", default=None)
-_answers: ContextVar[list[Guard] | None] = ContextVar("answers", default=None)
-_may_guess: ContextVar[bool] = ContextVar("may_guess", default=True)
-_may_assume: ContextVar[bool] = ContextVar("may_assume", default=True)
-_computed: ContextVar[dict[str, frozenset[str] | None]] = ContextVar("computed")
-"""For each computed symbol: the inputs whose values could be fixed to make it a number, if any could."""
 
 
 class Pin(Exception):
@@ -43,80 +37,89 @@ class Undecidable(Unsupported):
         self.symbols = frozenset(symbols)
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """One attempt at importing a model, with all that the questions below are answered from.
+
+    A front end walks its graph inside `attempting`, and starts a new attempt whenever `Pin` is raised. Questions come
+    from deep inside the forms, so they find the attempt that is under way by themselves, as guards find their list.
+    """
+
+    example: Mapping[str, int] | None = None
+    """The value of each of the inputs' symbols in the call that the module is for, if there is such a call."""
+    may_guess: bool = True
+    """Whether an answer may become a guard. An exported file can check none, so there NeedsExample is raised."""
+    may_assume: bool = True
+    """Whether an answer about a computed size may become a check at run time. If not, Undecidable is raised."""
+    answers: list[Guard] = field(default_factory=list)
+    """The answers so far that had no proof."""
+    computed: dict[str, frozenset[str] | None] = field(default_factory=dict)
+    """The symbols that the model computes. Each has the inputs whose values would make it a number, if any would."""
+
+
+_under_way: ContextVar[Attempt] = ContextVar("attempt")
+
+
+def _attempt() -> Attempt:
+    return _under_way.get()
+
+
 @contextmanager
-def noting_computed() -> Iterator[None]:
-    """For one attempt at a model."""
-    token = _computed.set({})
+def attempting(attempt: Attempt) -> Iterator[Attempt]:
+    """The questions in this block are answered from the attempt."""
+    token = _under_way.set(attempt)
     try:
-        yield
+        yield attempt
     finally:
-        _computed.reset(token)
+        _under_way.reset(token)
+
+
+def without_assuming() -> AbstractContextManager[Attempt]:
+    """A question about a computed size that has no proof raises Undecidable, for the caller to leave to the code."""
+    return attempting(replace(_attempt(), may_assume=False))
+
+
+def on_trial() -> AbstractContextManager[Attempt]:
+    """The block's work is dropped if it needs an answer, so it sees no example and its answers are not recorded."""
+    return attempting(replace(_attempt(), example=None, may_assume=False, answers=[]))
+
+
+def may_guess() -> bool:
+    return _attempt().may_guess
 
 
 def note_computed(name: str, inputs: frozenset[str] | None) -> None:
-    _computed.get()[name] = inputs
+    _attempt().computed[name] = inputs
 
 
 def is_computed(*sizes: Dim) -> bool:
-    return bool(computed := _computed.get(None)) and not dims.symbols_of(*sizes).isdisjoint(computed or ())
+    """Whether any of the sizes depends on a symbol that the model computes."""
+    computed = _attempt().computed
+    return bool(computed) and not dims.symbols_of(*sizes).isdisjoint(computed)
 
 
 def inputs_behind(symbols: Iterable[str]) -> frozenset[str] | None:
-    """Those whose values decide the computed symbols among these; None if anything else has a say."""
-    behind = [_computed.get({}).get(name, frozenset()) for name in symbols]
+    """The inputs whose values decide the computed symbols among these, or None if anything else has a say."""
+    behind = [_attempt().computed.get(name, frozenset()) for name in symbols]
     return None if None in behind else frozenset().union(*filter(None, behind))
 
 
-@contextmanager
-def without_assuming() -> Iterator[None]:
-    """A question about a computed size that has no proof raises Undecidable, for the caller to leave to the code."""
-    token = _may_assume.set(False)
-    try:
-        yield
-    finally:
-        _may_assume.reset(token)
-
-
 def _example_for(gap: Dim) -> Mapping[str, int] | None:
-    """To answer a question by. A size that short inputs decide is no matter for guessing, since they can be fixed."""
+    """The example that answers a question about `gap`, or None if the likeliest answer must do.
+
+    A size that short inputs decide is never guessed, since those inputs can be fixed.
+    """
     if not is_computed(gap):
-        return _example.get()
-    if not _may_assume.get() or inputs_behind(dims.symbols_of(gap)):
+        return _attempt().example
+    if not _attempt().may_assume or inputs_behind(dims.symbols_of(gap)):
         raise need_numbers(gap)
     return None
 
 
-@contextmanager
-def answering_from(example: Mapping[str, int] | None) -> Iterator[list[Guard]]:
-    """Gives the answers that had no proof, as they are made."""
-    answers: list[Guard] = []
-    tokens = _example.set(example), _answers.set(answers)
-    try:
-        yield answers
-    finally:
-        _example.reset(tokens[0])
-        _answers.reset(tokens[1])
-
-
-@contextmanager
-def never_guessing() -> Iterator[None]:
-    """For export, where no guard can be checked: a question that has no proof raises NeedsExample."""
-    token = _may_guess.set(False)
-    try:
-        yield
-    finally:
-        _may_guess.reset(token)
-
-
-def may_guess() -> bool:
-    return _may_guess.get()
-
-
 def _answer(guard: Guard) -> None:
-    if not _may_guess.get():
+    if not may_guess():
         raise NeedsExample(f"it needs to know whether {guard}")
-    if (answers := _answers.get()) is not None:
-        answers.append(guard)
+    _attempt().answers.append(guard)
     assume(guard)
 
 
@@ -124,9 +127,8 @@ def at_most(dim: Dim, limit: Dim, likely: bool = True) -> Dim:
     """The smaller of the two; `likely` is whether that is `dim`."""
     if is_at_least(dim, limit):
         return limit
-    if (_may_guess.get() and not is_computed(dim - limit)) or any(
-        isinstance(side, int) and abs(side) >= _UNREACHABLE for side in (dim, limit)
-    ):
+    is_unreachable = any(isinstance(side, int) and abs(side) >= _UNREACHABLE for side in (dim, limit))
+    if is_unreachable or (may_guess() and not is_computed(dim - limit)):
         return dim if at_least(limit, dim, likely) else limit
     return dims.minimum(dim, limit)
 
@@ -153,25 +155,30 @@ def same(a: Dim, b: Dim) -> bool:
         return gap == 0
     if (example := _example_for(gap)) is not None:
         sign = dims.evaluate(gap, example)
+    elif isinstance(a, int) == isinstance(b, int):
+        sign = 0
     else:
-        sign = isinstance(b, int) - isinstance(a, int)
+        sign = 1 if isinstance(b, int) else -1  # the open one is taken for the larger
     _answer(Guard(gap, "==") if sign == 0 else Guard((gap if sign > 0 else -gap) - 1, ">="))
     return sign == 0
 
 
 def need_numbers(*open_dims: Dim) -> Exception:
-    """What to raise where symbols cannot be kept."""
+    """The exception to raise where these dimensions cannot stay open."""
     symbols = dims.symbols_of(*open_dims)
     if is_computed(*open_dims):
-        inputs = inputs_behind(symbols) if _may_assume.get() else None
+        inputs = inputs_behind(symbols) if _attempt().may_assume else None
         return Pin((), inputs) if inputs else Undecidable(symbols)
-    if _example.get() is None:
+    if _attempt().example is None:
         return NeedsExample(f"it needs the size of {', '.join(sorted(symbols))}")
     return Pin(symbols)
 
 
 def keep_simple(shape: Shape) -> None:
-    """A formula can double with each op, as can the terms of a product of sums with each axis."""
+    """Ask for numbers if the shape's formulas have grown too long.
+
+    A formula can double with each op, as can the terms of a product of sums with each axis.
+    """
     terms = math.prod(len(dims.terms_of(dim)) or 1 for dim in shape if not isinstance(dim, int))
     if terms > limits.FORMULA_PARTS**2 or any(dims.parts_in(dim) > limits.FORMULA_PARTS for dim in shape):
         raise need_numbers(*shape)
@@ -196,7 +203,7 @@ def checked_against_example(shapes: Iterable[Shape]) -> Iterator[None]:
     If the block finds that `shapes` do not fit, their symbols are pinned too: numbers may fit, or else say why not.
     The other guards are passed on even if the block fails, since the answers that they stand for are remembered.
     """
-    example, guards = _example.get(), dict[Guard, None]()
+    example, guards = _attempt().example, dict[Guard, None]()
     broken: frozenset[str] = frozenset()
     try:
         with collecting_guards() as guards:

@@ -13,8 +13,8 @@ from nnopt.core.dtypes import Array, DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.dialects import nn
-from nnopt.frontends.onnx.scaling import scaled_size
-from nnopt.frontends.onnx.sizes import at_least, at_most, is_computed, keep_simple, need_numbers, same
+from nnopt.frontends.common.scaling import scaled_size
+from nnopt.frontends.common.sizes import at_least, at_most, is_computed, keep_simple, need_numbers, same
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _on_ratios(function: Callable[[Dim, int, Dim, int], Ratio | bool]) -> Callab
 
 
 def _ratio_quotient(a: Dim, b: int, c: Dim, d: int) -> Ratio:
-    """It may round, but never across an integer, so it can still be floored."""
+    """A quotient in floating point may round, but never across an integer, so it can still be floored."""
     if not isinstance(c, int) or c <= 0:
         raise _Inexpressible
     return Ratio(a * d, b * c)
@@ -63,7 +63,7 @@ def _ceiling(x: Ratio) -> Ratio:
 
 
 def _rounded_product(a: Any, b: Any) -> Ratio | None:
-    """Of a size and a scale such as 0.6, in float32."""
+    """The product in float32 of a size and a scale such as 0.6, or None if the factors are not of those kinds."""
     size, scale = (a, b) if isinstance(a, Ratio) else (b, a)
     if isinstance(scale, Ratio) or not 0 < scale < np.inf or exact_ratio(scale) or size != Ratio(size.numerator):
         return None
@@ -75,7 +75,7 @@ def _sign(a: Dim) -> int:
 
 
 def _quotient(a: Dim, b: Dim) -> Dim:
-    """Rounded towards zero."""
+    """The quotient is rounded towards zero, and is 0 if the divisor is."""
     if same(b, 0):
         return 0
     if (exact := dims.exact_quotient(a, b)) is not None:
@@ -135,7 +135,7 @@ def _cast(x: Symbolic | Ratio, dtype: DType) -> Any:
 
 
 def _element(operator: nn.Operator, elements: Sequence[Any], dtype: DType) -> Any:
-    """`dtype` is the operands'."""
+    """Apply an elementwise operator to one element of each operand. `dtype` is that of the operands."""
     if not any(isinstance(x, Symbolic | Ratio) for x in elements):
         return nn.evaluate_operator(operator, [np.array(x, dtype) for x in elements]).item()
     if isinstance(operator, nn.Cast):

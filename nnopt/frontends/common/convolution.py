@@ -1,18 +1,41 @@
-"""ConvTranspose as plain convolutions, one for each phase of the stride, and Col2Im, which also spreads windows."""
+"""Convolutions of images `[N, C, ...]`, and the ops that spread windows over an image.
+
+A transposed convolution is written as plain ones, one for each phase of the stride.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from nnopt.core import dtypes
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms
-from nnopt.frontends.onnx.ops.convolution import biased, kernel_of
-from nnopt.frontends.onnx.ops.indexing import flat_index
-from nnopt.frontends.onnx.ops.windows import Window, explicit_windows
-from nnopt.frontends.onnx.registry import Dims, Ints, op
+from nnopt.frontends.common import forms, sizes
+from nnopt.frontends.common.forms import Dims, Ints
+from nnopt.frontends.common.indexing import flat_index
+from nnopt.frontends.common.windows import Window, geometry
+
+_MOST_PHASES = 1 << 16
+"""Each phase may become a convolution of its own, so their number is bounded."""
+
+
+def biased(y: Expr, bias: Expr | None) -> Expr:
+    if bias is None:
+        return y
+    require_equal(bias.type.size, y.shape[1], "the bias has {0} elements for {1} channels")
+    return y + forms.along(bias, 1, y.rank)
+
+
+def convolve(x: Expr, w: Expr, bias: Expr | None, axes: list[Window], groups: int) -> Expr:
+    """The filter is `[filters, C / groups, taps...]`. Operands of int16 are summed in int32."""
+    if groups > 1:
+        sizes.number(w.shape[0])
+    if sizes.may_guess() and not sizes.is_computed(*x.shape):
+        for size in x.shape[2:]:
+            sizes.at_least(size, 1)  # the guard lets rules take padding away
+    return biased(nn.conv(x, w, *geometry(axes), groups, widen=x.dtype == dtypes.I16), bias)
 
 
 @dataclass(frozen=True)
@@ -71,56 +94,32 @@ def _convolve_phases(x: Expr, w: Expr, groups: int, phases: list[_Phases], start
     return nn.reshape(y, (*lead, *counts))
 
 
-@op("ConvTranspose", widens=True)
-def conv_transpose(
-    x: Expr,
-    w: Expr,
-    bias: Expr | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    kernel_shape: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
-    output_padding: Ints = (),
-    output_shape: Ints = (),
-) -> Expr:
-    forms.one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    axes = explicit_windows(x.shape[2:], kernel_of(w, kernel_shape), strides, dilations, pads)
+def convolve_transposed(x: Expr, w: Expr, bias: Expr | None, axes: list[Window], groups: int, extras: Ints) -> Expr:
+    """The filter is `[C, filters / groups, taps...]`.
+
+    Along each axis, the result is lengthened at its end by one of `extras`, and cropped by the window's padding.
+    """
     rank = len(axes)
-    nn.check(math.prod(a.stride for a in axes) <= 1 << 16, "its strides are too large")
-    extras = output_padding or [0] * rank
-    whole = [(a.size - 1) * a.stride + a.reach + extra for a, extra in zip(axes, extras, strict=True)]
-    if output_shape or auto_pad.startswith("SAME"):
-        wanted: Dims = output_shape[-rank:] or [a.size * a.stride for a in axes]
-        totals = [size - kept for size, kept in zip(whole, wanted, strict=True)]
-        axes = [
-            a.padded_by(t, auto_pad) if sizes.at_least(t, 0) else replace(a, low=0, high=t)
-            for a, t in zip(axes, totals)
-        ]
-    lengths = [size - a.low - a.high for a, size in zip(axes, whole)]
+    nn.check(math.prod(a.stride for a in axes) <= _MOST_PHASES, "its strides are too large")
+    lengths = [a.spread + extra - a.low - a.high for a, extra in zip(axes, extras, strict=True)]
     starts = [a.low // a.stride for a in axes]
     counts = [dims.ceil_div(a.low + length, a.stride) - start for a, length, start in zip(axes, lengths, starts)]
 
     def all_phases(chosen: list[_Phases]) -> Expr:
         if len(chosen) == rank:
-            return _convolve_phases(x, w, group, chosen, starts, counts)
+            return _convolve_phases(x, w, groups, chosen, starts, counts)
         return nn.joined([all_phases([*chosen, p]) for p in _phases(axes[len(chosen)])], 2 + len(chosen))
 
     y = nn.transpose(all_phases([]), [0, 1, rank + 2, *(axis for i in range(rank) for axis in (rank + 3 + i, 2 + i))])
-    y = nn.reshape(y, (x.shape[0], group * w.shape[1], *(count * a.stride for a, count in zip(axes, counts))))
+    y = nn.reshape(y, (x.shape[0], groups * w.shape[1], *(count * a.stride for a, count in zip(axes, counts))))
     for axis, (a, length) in enumerate(zip(axes, lengths), 2):
         y = nn.sliced(y, axis, a.low % a.stride, length)
     return biased(y, bias)
 
 
-@op("Col2Im")
-def col2im(
-    x: Expr, image_shape: Dims, block_shape: Ints, *, strides: Ints = (), dilations: Ints = (), pads: Ints = ()
-) -> Expr:
-    axes = explicit_windows(image_shape, block_shape, strides, dilations, pads)
-    rank, batch, channels = len(axes), x.shape[0], x.shape[1] // math.prod(block_shape)
+def folded(x: Expr, axes: list[Window]) -> Expr:
+    """Add the patches `[N, C * taps, positions]` up into an image, each where its window lies."""
+    rank, batch, channels = len(axes), x.shape[0], x.shape[1] // math.prod(a.taps for a in axes)
     padded: list[Dim] = [a.low + a.size + a.high for a in axes]
     parts = [
         forms.along(nn.iota(a.taps) * a.dilation, i, 2 * rank)

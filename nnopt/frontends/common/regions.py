@@ -12,10 +12,9 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.enclosures import Enclosure
-from nnopt.frontends.onnx.registry import Node
-from nnopt.frontends.onnx.values import Value
+from nnopt.frontends.common import sizes
+from nnopt.frontends.common.enclosures import Enclosure
+from nnopt.frontends.common.site import Site
 
 
 class Body(NamedTuple):
@@ -36,37 +35,37 @@ def step_number() -> Expr:
     return nn.Placeholder(Type((), dtypes.I64))
 
 
-def tensors(values: Sequence[Value]) -> list[Expr]:
+def tensors(values: Sequence[object]) -> list[Expr]:
     if not all(isinstance(value, Expr) for value in values):
         raise Unsupported("only tensors can pass through a branch or a loop that the data controls")
     return [value for value in values if isinstance(value, Expr)]
 
 
 def traced(
-    node: Node, arguments: Sequence[Expr], build: Callable[[], Sequence[Value]], outer: Iterable[Expr] = ()
+    site: Site, arguments: Sequence[Expr], build: Callable[[], Sequence[object]], outer: Iterable[Expr] = ()
 ) -> Body:
     """Run `build` inside a new region. A loop's arguments start with the number of the step, and a branch has none.
 
-    The body takes from outside the node's operands, and `outer`.
+    The body takes from outside the site's operands, and `outer`.
     """
-    with node.known.inside(arguments, [*node.operands, *outer]) as enclosure:
+    with site.known.inside(arguments, [*site.operands, *outer]) as enclosure:
         results = tensors(build())
         for result in results:
-            node.known.varies(result)
+            site.known.varies(result)
     return Body(enclosure, results)
 
 
-def enclosed(node: Node, arguments: Sequence[Expr], bodies: Sequence[Body]) -> tuple[list[Expr], list[Region]]:
+def enclosed(site: Site, arguments: Sequence[Expr], bodies: Sequence[Body]) -> tuple[list[Expr], list[Region]]:
     """What the bodies take from outside, and a region for each.
 
     Constants are built again inside, for kernels to pack.
     """
     roots = [x for body in bodies for x in (*body.enclosure.definitions, *body.results)]
-    outside = node.known.outside()
+    outside = site.known.outside()
     made = nn.post_order(roots, outside)
     for expr in made:
         if isinstance(expr, nn.Apply) and not expr.source_nodes:
-            expr.source_nodes = (node.name,)
+            expr.source_nodes = (site.name,)
     captured = list(dict.fromkeys(x for x in (*(y for expr in made for y in expr.operands), *roots) if x in outside))
     return captured, [
         nn.build_region([*arguments, *captured], results, enclosure.definitions, enclosure.guards)
@@ -85,28 +84,28 @@ def check_carried(before: Sequence[Expr], after: Sequence[Expr]) -> None:
 
 
 def scanned(
-    node: Node, length: Dim, initial: Sequence[Expr], step: Callable[..., Sequence[Expr]], outer: Iterable[Expr] = ()
+    site: Site, length: Dim, initial: Sequence[Expr], step: Callable[..., Sequence[Expr]], outer: Iterable[Expr] = ()
 ) -> list[Expr]:
     """A loop of `length` steps. `step(number, *state)` gives the next state, and then the values to stack.
 
     The results are the last state, and then the stacks.
     """
     arguments = [step_number(), *(nn.Placeholder(x.type) for x in initial)]
-    return scan_of(node, length, initial, arguments, traced(node, arguments, lambda: step(*arguments), outer))
+    return scan_of(site, length, initial, arguments, traced(site, arguments, lambda: step(*arguments), outer))
 
 
-def scan_of(node: Node, length: Dim, initial: Sequence[Expr], arguments: Sequence[Expr], body: Body) -> list[Expr]:
+def scan_of(site: Site, length: Dim, initial: Sequence[Expr], arguments: Sequence[Expr], body: Body) -> list[Expr]:
     check_carried(initial, body.results)
     rows = body.results[len(initial) :]
     if body.computes(*(dim for row in rows for dim in row.shape)):
         raise Unsupported("the size of what it stacks may differ between steps")
     if length == 0:
         return [*initial, *(nn.stretched(nn.constant(0, x.dtype), (0, *x.shape)) for x in rows)]
-    captured, regions = enclosed(node, arguments, [body])
+    captured, regions = enclosed(site, arguments, [body])
     return nn.Apply(nn.Scan(length, len(initial)), [*initial, *captured], regions).results
 
 
-def repeated(node: Node, start: Sequence[Expr], arguments: Sequence[Expr], body: Body) -> list[Expr]:
+def repeated(site: Site, start: Sequence[Expr], arguments: Sequence[Expr], body: Body) -> list[Expr]:
     """A while loop. The first of `start` and of the body's results is the condition, which `arguments` lack."""
-    captured, regions = enclosed(node, [nn.Placeholder(nn.FLAG), *arguments], [body])
+    captured, regions = enclosed(site, [nn.Placeholder(nn.FLAG), *arguments], [body])
     return nn.Apply(nn.While(len(start)), [*start, *captured], regions).results[1:]

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nnopt.core import dtypes
+from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.guards import require_at_least
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms, sizes
 from nnopt.schedule.algorithms import LARGEST_RADIX, LONGEST_DENSE_TRANSFORM
 
 
@@ -30,6 +31,36 @@ class Complex(NamedTuple):
         if b is None:
             return Complex(product(a, c), product(a, d))
         return Complex(product(a, c) - product(b, d), product(a, d) + product(b, c))
+
+
+def dft(x: Expr, axis: int, length: Dim | None = None, *, inverse: bool = False, onesided: bool = False) -> Expr:
+    """Transform along an axis, which is first cut or padded to `length`. An inverse transform divides by the length.
+
+    The last axis holds the real part, and perhaps the imaginary one. With `onesided`, the spectrum is only the half
+    that a real signal needs, so the inverse transform gives only a real part.
+    """
+    if length is None:
+        length = 2 * (x.shape[axis] - 1) if onesided and inverse else x.shape[axis]
+    y = _of_pairs(forms.move_axis(x, axis, x.rank - 2), length, inverse, onesided)
+    return forms.cast(forms.move_axis(y, x.rank - 2, axis), x.dtype)
+
+
+def _of_pairs(x: Expr, length: Dim, inverse: bool, onesided: bool) -> Expr:
+    """Transform along the axis before the last. The result is in float64."""
+    if (parts := sizes.number(x.shape[-1])) not in (1, 2):
+        raise Error("the last axis must have the size 1 or 2")
+    require_at_least(length, 1, "a transform needs at least one point, not {0}")
+    half, rows = length // 2 + 1, forms.merge_axes(forms.cast(x, dtypes.F64), 0, x.rank - 2)
+    taken = sizes.at_most(rows.shape[1], half if onesided and inverse else length)
+    rows = forms.pad_axis(nn.sliced(rows, 1, 0, taken), 1, 0, length - taken)
+    signal = Complex(forms.item(rows, 2, 0), forms.item(rows, 2, 1) if parts == 2 else None)
+    if onesided and inverse:  # each frequency stands for its mirror image too, unless it is its own
+        count = nn.cast(nn.less(0, nn.rem(nn.iota(length) * 2, length)), dtypes.F64) + 1
+        signal = signal.map(lambda part: part * count)
+    real, imaginary = transform(signal, 1 if inverse else -1).parts
+    y = forms.stack([real] if onesided and inverse else [real, imaginary], 2)
+    y = y / length if inverse else nn.sliced(y, 1, 0, half if onesided else length)
+    return nn.reshaped(y, (*x.shape[:-2], *y.shape[1:]))
 
 
 def transform(x: Complex, sign: int) -> Complex:

@@ -1,7 +1,7 @@
 """The forms that several families of ops are built from. Each leaves out an op that would do nothing."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, Operand
 
+Dims: TypeAlias = Sequence[Dim]
+Ints: TypeAlias = Sequence[int]
 T = TypeVar("T")
 
 
@@ -88,6 +90,16 @@ def move_axis(x: Expr, source: int, target: int) -> Expr:
 
 def merge_axes(x: Expr, start: int, stop: int) -> Expr:
     return nn.reshaped(x, (*x.shape[:start], dims.product(x.shape[start:stop]), *x.shape[stop:]))
+
+
+def tiled(x: Expr, repeats: Dims) -> Expr:
+    """NumPy's `tile`, with a count for each axis."""
+    nn.check(len(repeats) == x.rank, f"it needs {x.rank} repeats, not {len(repeats)}")
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            copies = nn.broadcast(unsqueeze(x, axis), nn.with_dim(x.shape, axis, count, x.shape[axis]))
+            x = merge_axes(copies, axis, axis + 2)
+    return x
 
 
 def along(vector: Expr, axis: int, rank: int) -> Expr:

@@ -8,8 +8,7 @@ from nnopt.core import dtypes
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.ops import forms
+from nnopt.frontends.common import forms, sizes
 
 
 def unmerged(x: Expr, heads: int) -> Expr:
@@ -55,6 +54,7 @@ def tamed(x: Expr, is_unused: Expr) -> Expr:
 
 
 def attended(q: Expr, k: Expr, v: Expr, bias: Expr, scale: float, hides: bool = False) -> Expr:
+    """Attention in which several query heads may share a key head. `hides` is as for `nn.Attention`."""
     operands = [_grouped(x, q.shape[1], k.shape[1]) for x in (q, k, v, bias)]
     return nn.reshaped(nn.Apply(nn.Attention(float(scale), hides=hides), operands), (*q.shape[:3], v.shape[3]))
 
@@ -70,14 +70,16 @@ def scores(q: Expr, k: Expr, scale: float) -> Expr:
 
 
 def rotated(x: Expr, cos: Expr, sin: Expr, interleaved: bool) -> Expr:
-    """Turns pairs of elements of the last axis, as many as there are angles. A pair is adjacent, or half apart."""
+    """Turn pairs of elements of the last axis, as many as there are angles. A pair is adjacent, or half apart."""
     last, pairs = x.rank - 1, cos.shape[-1]
-    within = last + interleaved
-    turning = nn.reshape(
-        nn.sliced(x, last, 0, 2 * pairs), (*x.shape[:-1], *((pairs, 2) if interleaved else (2, pairs)))
-    )
-    cos, sin = (forms.unsqueeze(angle, angle.rank - 1 + interleaved) for angle in (cos, sin))
-    signs = forms.along(nn.constant([-1, 1], x.dtype), within, turning.rank)
-    turned = forms.merge_axes(turning * cos + forms.flip(turning, within) * (sin * signs), last, last + 2)
+    turning = nn.sliced(x, last, 0, 2 * pairs)
+    if interleaved:
+        turning, pair_axis = nn.reshape(turning, (*x.shape[:-1], pairs, 2)), last + 1
+        cos, sin = (forms.unsqueeze(angle, angle.rank) for angle in (cos, sin))
+    else:
+        turning, pair_axis = nn.reshape(turning, (*x.shape[:-1], 2, pairs)), last
+        cos, sin = (forms.unsqueeze(angle, angle.rank - 1) for angle in (cos, sin))
+    signs = forms.along(nn.constant([-1, 1], x.dtype), pair_axis, turning.rank)
+    turned = forms.merge_axes(turning * cos + forms.flip(turning, pair_axis) * (sin * signs), last, last + 2)
     rest = x.shape[last] - 2 * pairs
     return turned if rest == 0 else nn.concat([turned, nn.sliced(x, last, 2 * pairs, rest)], last)

@@ -1,7 +1,7 @@
 """The values that are known at import time: constants, shapes, and what follows from them.
 
-ONNX passes shapes and axes as tensors. Their nodes are imported like any others, and the expression is evaluated here
-when an op needs it for its type. What was needed only for that never reaches the module.
+A format may pass shapes and axes as tensors. Their nodes are imported like any others, and the expression is evaluated
+here when an op needs it for its type. What was needed only for that never reaches the module.
 """
 
 from collections import ChainMap, Counter
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
@@ -18,15 +19,15 @@ from nnopt.core.limits import MAX_RANK
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, assume, collecting_guards
+from nnopt.core.shapes.interface import Interface
 from nnopt.core.shapes.ports import DRAWS, Port
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.onnx import sizes
-from nnopt.frontends.onnx.enclosures import Enclosure
-from nnopt.frontends.onnx.shape_arithmetic import Ratio, evaluate_symbolic, open_dims
-from nnopt.onnx import limits
+from nnopt.frontends.common import limits, sizes
+from nnopt.frontends.common.enclosures import Enclosure
+from nnopt.frontends.common.shape_arithmetic import Ratio, evaluate_symbolic, open_dims
 
 _SHAPE_ELEMENTS = 2 * MAX_RANK
 
@@ -81,6 +82,15 @@ class Known:
     @property
     def _values(self) -> MutableMapping[Any, Array]:
         return self.enclosure.memo
+
+    def module_giving(
+        self, outputs: Sequence[tuple[str, Expr]], guards: Iterable[Guard], interface: Interface | None = None
+    ) -> ModuleOp:
+        """The finished module. It takes the model's inputs, and after them the words for noise if any was drawn."""
+        inputs = [(name, expr) for expr, name in self._inputs.items()]
+        if self.draws_made:
+            inputs.append((DRAWS.name, self.draws))
+        return nn.build_module(inputs, outputs, guards, self.fixed, self.enclosure.definitions, interface)
 
     @contextmanager
     def inside(self, arguments: Sequence[Expr], outer: Iterable[Expr]) -> Iterator[Enclosure]:
@@ -174,7 +184,7 @@ class Known:
         if self.varies(expr):
             return None
         found: dict[Expr, Array] = {}
-        with collecting_guards() as guards, sizes.answering_from(None), sizes.without_assuming():
+        with collecting_guards() as guards, sizes.on_trial():
             try:
                 self._evaluate(nn.post_order([expr], self._values), ChainMap(found, self._values))
             except Error:

@@ -8,7 +8,7 @@ import numpy as np
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_at_least
-from nnopt.frontends.onnx import sizes
+from nnopt.frontends.common import sizes
 
 _DIGITS = 24
 """The bits in the significand of a float32."""
