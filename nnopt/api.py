@@ -16,7 +16,7 @@ from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.files import atomic_text
 from nnopt.core.system.forks import import_whole
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import Source, is_built, is_module, opened
+from nnopt.sources.kinds import MODULE, Source, is_built, opened, take_snapshot
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -70,7 +70,6 @@ def compile(
         import_whole("nnopt.pipeline.recipe")
         from nnopt.pipeline.recipe import Recipe
         from nnopt.runtime.model import Model
-        from nnopt.sources.snapshot import take_snapshot
 
         snapshot = take_snapshot(source)
         summed()
@@ -97,9 +96,9 @@ def build(function: Callable[..., Any], /, **inputs: tuple[Any, Sequence[int | s
         function: It takes the inputs by name, and returns an expression, a list of them, or a dictionary by name.
         inputs: For each input its dtype and its shape, in which a name or None is an open dimension.
     """
-    import_whole("nnopt.sources.loading")
+    import_whole("nnopt.sources.mlir")
     from nnopt.dialects import nn
-    from nnopt.sources.loading import verify
+    from nnopt.sources.mlir import verify
 
     verify(module := nn.module_from(function, inputs), "the function gives no valid module")
     return module
@@ -110,7 +109,7 @@ def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Write a module as MLIR text that stands alone, with its weights and the names of its source nodes."""
     from nnopt.dialects.text.modules import write_module
 
-    if not is_module(module) or not isinstance(path, str | os.PathLike):
+    if not MODULE.holds(module) or not isinstance(path, str | os.PathLike):
         raise Error(f"save takes a module and a path; got {type(module).__name__} and {type(path).__name__}")
     if Path(path).suffix.lower() == ".onnx":
         raise Error(f"save writes MLIR text, which {path} would hide; the command nnopt optimize writes ONNX")

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 import nnopt
 from nnopt import reference
 from nnopt.dialects import nn
+from nnopt.frontends.common.request import Request
 from nnopt.frontends.onnx.model import import_model
 
 
@@ -101,7 +102,7 @@ def agree(model, *calls, compiled=True, oracle=peer):
 
     Returns the module of the first call.
     """
-    modules = [import_model(model, example=feeds) for feeds in calls]
+    modules = [import_model(model, Request(example=feeds)) for feeds in calls]
     runnable = nnopt.compile(model, threads=1, cache=False) if compiled else None
     for own, feeds in zip(modules, calls):
         own.verify()

@@ -16,7 +16,7 @@ from nnopt.inspection.differences import compare
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.runtime.model import Model, tensors_of
-from nnopt.sources.formats import is_built, is_mlir, opened
+from nnopt.sources.kinds import ONNX, kind_of, opened
 
 FEWEST_RUNS = 5
 WARM_UP = 0.2
@@ -130,7 +130,7 @@ def _numbers_in(outputs: list[Any]) -> Iterator[Array]:
 
 
 def _require_onnxruntime(subject: Subject) -> None:
-    if is_built(source := opened(subject.source)) or is_mlir(source):
+    if kind_of(opened(subject.source)) is not ONNX:
         raise Error("onnxruntime can be compared only on a .onnx file")
     if find_spec("onnxruntime") is None:
         raise Error("onnxruntime is not installed; install it with: pip install onnxruntime")

@@ -17,7 +17,7 @@ from nnopt.onnx.export.reading import read_for_export
 from nnopt.onnx.export.restraint import Restraint
 from nnopt.onnx.export.writing import draft_of
 from nnopt.pipeline.presets import declutter_with
-from nnopt.sources.formats import Source, is_mlir, opened
+from nnopt.sources.kinds import BUILT, ONNX, Source, kind_of, opened
 from nnopt.sources.loading import read_for_call
 
 _FOR_OUR_KERNELS = ("convolve_by_einsum", "sum_over_parts")
@@ -41,7 +41,7 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
     if output.suffix.lower() == ".mlir":
         return _to_text(subject, output, feeds)
     source: Any = opened(subject.source)
-    if is_mlir(source):
+    if kind_of(source) not in (ONNX, BUILT):  # a built file gets better advice when it is read
         raise Error("ONNX is written only for an ONNX model; name the output .mlir to get the optimized text")
     report_progress("reading the model")
     module, original = read_for_export(source, subject.shapes)

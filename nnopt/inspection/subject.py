@@ -11,7 +11,7 @@ from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.pipeline.built import BuiltFile
-from nnopt.sources.formats import Source, is_built
+from nnopt.sources.kinds import Source, is_built
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

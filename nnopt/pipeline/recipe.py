@@ -24,7 +24,8 @@ from nnopt.runtime.image import Assembly, Image
 from nnopt.runtime.jit import check_runs_here
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
-from nnopt.sources.snapshot import Snapshot, take_snapshot
+from nnopt.sources.kinds import take_snapshot
+from nnopt.sources.snapshot import Snapshot
 
 PICKLE_FORMAT = 2
 """The newest that can be read.

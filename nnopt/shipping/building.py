@@ -23,7 +23,7 @@ from nnopt.runtime.stored.versions import write_versions
 from nnopt.runtime.weights import WeightStore
 from nnopt.schedule.costs import SHIPPED_THREADS
 from nnopt.shipping.library import LIBRARY_SUFFIXES, Library
-from nnopt.sources.formats import opened
+from nnopt.sources.kinds import opened
 from nnopt.sources.loading import read_defaults, read_module
 
 BUILT_SUFFIX = ".nnopt"

@@ -9,14 +9,10 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
-from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
-from nnopt.dialects.text.modules import decode, parse_module
-from nnopt.dialects.xdsl_compat.fixes import InvalidOp
-from nnopt.lowering import stages
+from nnopt.frontends.common.request import Request
 from nnopt.lowering.emit import attributes
-from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import Opened, is_mlir, is_traced, opened
+from nnopt.sources.kinds import Opened, kind_of, opened
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -28,39 +24,16 @@ def read_module(
     fed: Counts | None = None,
     outputs: Sequence[str] | None = None,
 ) -> ModuleOp:
-    """A new module of the source, with the inputs in `shapes` pinned, that admits the call `example` if one is given.
-
-    `fed` counts the tensors of the inputs whose defaults are overridden, and of the sequences and optionals. A lowered
-    module can no longer be specialised, so it meets neither the shapes nor the example here.
-    """
+    """A new module of the source. The other arguments are the fields of a `Request`."""
     source = opened(source)
-    if is_traced(source):
-        module = source.read(shapes, example)
-        if outputs is not None:
-            nn.keep_outputs(nn.entry_of(module), outputs)
-        return module
-    if not is_mlir(source):
-        importer = import_whole("nnopt.frontends.onnx.model")
-        return importer.import_model(source, shapes=shapes or None, example=example, fed=fed, outputs=outputs)
-    if isinstance(source, Bundle):
-        file = str(source.main.path or "<bytes>")
-        module = parse_module(decode(source.main.read(), file), file, verify=stages.verify)
-    else:
-        module = source.clone()
-        verify(module, "the module is invalid")
-    if outputs is not None:
-        nn.require_nn_stage(module, "given other outputs")
-        nn.keep_outputs(nn.entry_of(module), outputs)
-    if not nn.is_lowered(module):
-        _specialise(module, shapes, example)
-    return module
+    return kind_of(source).read(source, Request(shapes, example, fed, outputs))
 
 
 def read_for_call(source: Any, feeds: Mapping[str, object]) -> ModuleOp:
     """A module that takes these feeds, if the source has one. A module is given as it is, not copied."""
     if isinstance(source := opened(source), ModuleOp):
         return source
-    if is_mlir(source):
+    if not kind_of(source).follows_example:
         return read_module(source, {})
     module, signature = _read_or_declare(source, None)
     if isinstance(feeds, Mapping):
@@ -88,9 +61,7 @@ def declared_signature(source: Any) -> Signature:
 
 def read_defaults(source: Opened) -> frozenset[str]:
     """The names of the inputs that have a default."""
-    if is_mlir(source) or is_traced(source):
-        return frozenset()
-    return import_whole("nnopt.frontends.onnx.model").defaults_of(source)
+    return kind_of(source).defaults(source)
 
 
 def require_trust(module: ModuleOp, trusted: bool) -> ModuleOp:
@@ -100,24 +71,3 @@ def require_trust(module: ModuleOp, trusted: bool) -> ModuleOp:
             "this is lowered IR, which is native code in all but name; if you trust it, say trusted=True or --trusted"
         )
     return module
-
-
-def verify(module: ModuleOp, problem: str) -> None:
-    try:
-        stages.verify(module)
-    except InvalidOp as error:
-        raise Error(f"{problem}: {error}") from None
-
-
-def _specialise(module: ModuleOp, shapes: Shapes, example: Mapping[str, Array] | None) -> None:
-    """Pin the shapes of a module. It cannot be imported again, so an example that it does not admit is an error."""
-    if not shapes and example is None:
-        return
-    signature = nn.signature_of(nn.entry_of(module))
-    signature.check_names(shapes)
-    sizes = signature.sizes_in(shapes)
-    if example is not None:
-        signature.check(signature.accept(example))
-    if sizes:
-        nn.bind_symbols(nn.entry_of(module), sizes)
-        verify(module, f"the model cannot take {', '.join(f'{name} = {size}' for name, size in sizes.items())}")

@@ -7,27 +7,27 @@ from __future__ import annotations
 
 import hashlib
 import io
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from nnopt.core.errors import Error
 from nnopt.core.system.background import in_background
 from nnopt.core.system.held import LARGEST_COPIED, HeldFile
+from nnopt.frontends.common.request import AS_DECLARED, Request
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import Opened, is_module, is_traced, opened
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
-
-    from nnopt.frontends.aten.program import TracedProgram
 
 _HASHED_PARTS = 4
 _HASHED_AT_ONCE = 1 << 18
 
 
 class Snapshot(Protocol):
-    source: Opened
+    source: Any
+    """It is an opened source, which gives the same module whenever it is read."""
     name: str = "(in memory)"
     is_on_disk: bool = False
 
@@ -38,21 +38,16 @@ class Snapshot(Protocol):
         """What a pickle holds: the model as ONNX or as MLIR text, and its external data by location."""
 
 
-def take_snapshot(given: object) -> Snapshot:
-    source: Any = opened(given)
+def of_onnx(source: Bundle | ModelProto) -> Snapshot:
     if isinstance(source, Bundle):
-        return _Files(source)
-    if is_module(source):
-        return _Module(source)
-    if is_traced(source):
-        return _Traced(source)
+        return OfFiles(source)
     try:
-        return _Files(Bundle.of(source.SerializeToString()))
+        return OfFiles(Bundle.of(source.SerializeToString()))
     except Exception:  # protobuf's implementations disagree on what to raise past 2 GB
-        return _HugeProto(source)
+        return _OfHugeProto(source)
 
 
-class _Files(Snapshot):
+class OfFiles(Snapshot):
     source: Bundle
 
     def __init__(self, bundle: Bundle) -> None:
@@ -85,7 +80,7 @@ def _digest_of_part(file: HeldFile, start: int, stop: int) -> str:
     return digest.hexdigest()
 
 
-class _HugeProto(Snapshot):
+class _OfHugeProto(Snapshot):
     def __init__(self, proto: ModelProto) -> None:
         self.source = copy = type(proto)()
         copy.CopyFrom(proto)
@@ -109,7 +104,7 @@ class _HashedText(io.StringIO):
         return len(text)
 
 
-class _Module(Snapshot):
+class OfModule(Snapshot):
     source: ModuleOp
 
     def __init__(self, module: ModuleOp) -> None:
@@ -128,15 +123,15 @@ class _Module(Snapshot):
         return format_module(self.source, locations=True).encode(), {}
 
 
-class _Traced(Snapshot):
-    source: TracedProgram
+class OfProgram(Snapshot):
+    """Keeps another library's program, which never changes and has a `digest` of its own. `read` imports it."""
 
-    def __init__(self, program: TracedProgram) -> None:
-        self.source, self.name = program, "(PyTorch)"
+    def __init__(self, program: Any, name: str, read: Callable[[Any, Request], ModuleOp]) -> None:
+        self.source, self.name, self._read = program, name, read
 
     def digest(self) -> str:
         return self.source.digest
 
     def contents(self) -> tuple[bytes, dict[str, bytes]]:
-        """The program as nn text, which needs no PyTorch, and keeps the assumptions that suited the traced call."""
-        return _Module(self.source.read({}, None)).contents()
+        """The program as nn text, which needs no other library, and keeps the assumptions of the traced call."""
+        return OfModule(self._read(self.source, AS_DECLARED)).contents()

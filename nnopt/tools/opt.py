@@ -26,7 +26,7 @@ from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.compiler import PIPELINE, Options, compile_module, lower
 from nnopt.pipeline.optimizer_passes import OptimizerPass
 from nnopt.rewrite.misses import WhyNot
-from nnopt.sources.formats import is_mlir
+from nnopt.sources.kinds import MLIR_TEXT, ONNX, kind_of
 from nnopt.tools import command
 from nnopt.tools.dot import format_dot
 from nnopt.tools.expectations import complaints, read_expectations
@@ -197,8 +197,8 @@ class Job:
 
 def _is_text(model: Bundle) -> bool:
     """On standard input, what is plain text is MLIR unless it starts as a text form of ONNX does."""
-    if is_mlir(model) or model.main.path is not None:
-        return is_mlir(model)
+    if (kind := kind_of(model)) is not ONNX or model.main.path is not None:
+        return kind is MLIR_TEXT
     return not re.search(rb"[\0-\x08]", model.main.read(4096)) and model.text_form is None
 
 
@@ -208,7 +208,7 @@ def _keeps_the_model(job: Job, model: Bundle) -> bool:
     is_partial = options.elide_constants or options.shape or options.verify_diagnostics
     conversions = {phase.name for phase in PIPELINE if phase.gives.is_lowered}
     lowers = options.emit not in (None, "nn") or any(p.name in conversions for p in job.passes)
-    return is_mlir(model) and not is_partial and not lowers
+    return kind_of(model) is MLIR_TEXT and not is_partial and not lowers
 
 
 def _files_to_spare(job: Job, model: Bundle) -> list[Path]:

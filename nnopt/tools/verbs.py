@@ -18,7 +18,7 @@ from nnopt.core.system.files import atomic_text, require_writable, sparing
 from nnopt.inspection.arrays import read_arrays, summarise, write_arrays
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.format.bundle import Bundle
-from nnopt.sources.formats import is_built, is_mlir
+from nnopt.sources.kinds import MLIR_TEXT, ONNX, is_built, kind_of
 from nnopt.tools.command import MISMATCH, OK, files_of, flag_of, open_model
 from nnopt.tools.terminal import duration, format_json, print_json, print_table, say, size
 
@@ -56,7 +56,9 @@ def _passes(files: Sequence[Path]) -> Sequence[object]:
 
 def _is_written_as_given(model: Bundle, output: Path) -> bool:
     """Whether `optimize` would write this output in the model's own format."""
-    return is_mlir(model) if output.suffix.lower() == ".mlir" else not is_mlir(model) and model.text_form is None
+    if output.suffix.lower() == ".mlir":
+        return kind_of(model) is MLIR_TEXT
+    return kind_of(model) is ONNX and model.text_form is None
 
 
 def _feeds(options: Namespace, subject: Subject) -> Feeds:

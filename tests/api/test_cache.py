@@ -18,7 +18,7 @@ from nnopt.pipeline import recipe
 from nnopt.rewrite import rule, variables
 from nnopt.runtime import cache as store
 from nnopt.runtime.stored.folder import LIMIT_VARIABLE
-from nnopt.sources.snapshot import take_snapshot
+from nnopt.sources.kinds import take_snapshot
 
 
 def python(script, *arguments, **options):

@@ -18,6 +18,7 @@ from fuzz.bounds import analyse, as_written
 from nnopt import reference
 from nnopt.core.dtypes import is_float
 from nnopt.dialects.text.modules import format_module, parse_module
+from nnopt.frontends.common.request import Request
 from nnopt.frontends.onnx.model import import_model
 from nnopt.pipeline.compiler import Options, compile_module, lower
 from nnopt.runtime.executable import Executable
@@ -100,7 +101,9 @@ class Trial:
         if (model := exports.exported(self.module)) is None:
             return
         self.counts.update(exported=1)
-        self._check(lambda feeds: reference.evaluate(import_model(model, example=feeds), feeds), "imported again")
+        self._check(
+            lambda feeds: reference.evaluate(import_model(model, Request(example=feeds)), feeds), "imported again"
+        )
         if self.is_finite and exports.suits_onnx_reference(self.module, self.calls):
             self.counts.update(onnx=1)
             self._check(partial(exports.run_onnx_reference, model), "by ONNX's reference")

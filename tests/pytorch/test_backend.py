@@ -58,7 +58,7 @@ def test_a_second_process_imports_no_compiler_and_only_frozen_weights_are_stored
         torch.testing.assert_close(torch.compile(net, backend="nnopt", options={"freeze": True})(x), net(x))
         print(stored > net.weight.nbytes, sorted({"xdsl", "onnx", "nnopt.lowering"} & set(sys.modules)))"""
     folder = dict.fromkeys(["XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"], str(tmp_path))
-    assert output_of(script, **folder) == "False ['nnopt.lowering', 'onnx', 'xdsl']\n"
+    assert output_of(script, **folder) == "False ['nnopt.lowering', 'xdsl']\n"
     assert output_of(script, **folder) == "True []\n"
 
 

@@ -1,11 +1,11 @@
-"""A traced graph with its weights. It imports no compiler until it is read, so the cache can answer first."""
+"""A traced graph with its weights. It imports no compiler, so the cache can answer first."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
@@ -15,9 +15,6 @@ from nnopt.core.errors import Error, Unsupported
 from nnopt.core.system.forks import cached_property, import_whole
 from nnopt.frontends.aten.spelling import Spelling, spelled_array
 from nnopt.frontends.aten.tensors import SYMBOLIC, Boundary, array_of, require_plain
-
-if TYPE_CHECKING:
-    from xdsl.dialects.builtin import ModuleOp
 
 
 @dataclass(frozen=True)
@@ -31,13 +28,6 @@ class TracedProgram:
     """One entry for each result, which is None if the model need not give it."""
     ranges: Mapping[Any, Any]
     """The sizes for which the graph holds, by formula."""
-
-    def read(self, shapes: Mapping[str, Sequence[int]], example: Mapping[str, Array] | None) -> ModuleOp:
-        """The graph as a module that admits the `example`, with the inputs in `shapes` pinned."""
-        import_whole("nnopt.frontends.aten.reading")
-        from nnopt.frontends.aten.reading import Reader
-
-        return Reader(self).read(shapes, example)
 
     @cached_property
     def digest(self) -> str:

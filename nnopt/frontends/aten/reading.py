@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 import torch
@@ -19,20 +19,24 @@ from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.frontends.aten.program import TracedProgram
 from nnopt.frontends.aten.registry import Complex, as_tensor
 from nnopt.frontends.aten.symbols import size_from
 from nnopt.frontends.aten.tensors import Boundary, dtype_of, example_of, formula_of, require_plain
 from nnopt.frontends.aten.walker import Walker, constant_of, refuse_unknown_ops
 from nnopt.frontends.common import sizes
 from nnopt.frontends.common.known import Known
-
-if TYPE_CHECKING:
-    from nnopt.frontends.aten.program import TracedProgram
+from nnopt.frontends.common.request import Request
 
 
-class Reader:
-    """Imports one program, as often as it is asked."""
+def import_program(program: TracedProgram, request: Request) -> ModuleOp:
+    module = _Reader(program).read(request.shapes, request.example)
+    if request.outputs is not None:
+        nn.keep_outputs(nn.entry_of(module), request.outputs)
+    return module
 
+
+class _Reader:
     def __init__(self, program: TracedProgram) -> None:
         self.graph, self.outputs, self.ranges = program.graph, program.outputs, program.ranges
         self._placeholders = list(zip(self.graph.graph.find_nodes(op="placeholder"), program.inputs, strict=True))

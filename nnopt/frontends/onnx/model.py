@@ -7,17 +7,17 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 from xdsl.dialects.builtin import ModuleOp
 
 import nnopt.frontends.onnx.ops  # noqa: F401 (registers the ops)
-from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, Transient, Unsupported, suggestion
 from nnopt.core.limits import LimitError
 from nnopt.core.shapes.guards import Guard, collecting_guards
-from nnopt.core.shapes.interface import Counts, Interface, Wrapping
+from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.signature import NeedsExample, Signature
 from nnopt.core.shapes.vocabulary import Vocabulary
 from nnopt.dialects import nn
 from nnopt.frontends.common import sizes
 from nnopt.frontends.common.known import Known
 from nnopt.frontends.common.refusals import Refusal, Refused
+from nnopt.frontends.common.request import AS_DECLARED, Request
 from nnopt.frontends.onnx import strings, structure
 from nnopt.frontends.onnx.inputs import Inputs, declared_port, unwrapped
 from nnopt.frontends.onnx.values import Nothing, Strings, Value, tensors_in, wrapping_of
@@ -27,24 +27,10 @@ from nnopt.onnx.format.files import ModelFile, read_model
 from nnopt.onnx.format.tensors import TensorReader
 
 
-def import_model(
-    source: Bundle | ModelProto,
-    *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    example: Mapping[str, Array] | None = None,
-    fed: Counts | None = None,
-    outputs: Sequence[str] | None = None,
-) -> ModuleOp:
-    """Import a model, keeping its open dimensions as symbols unless `shapes` pins them.
-
-    `example` is the call that the module is for, which it will accept. Without one, the likeliest assumptions are made,
-    and NeedsExample is raised where there is none to make. Either way they are recorded as guards.
-    `fed` names the inputs whose defaults the calls override, and counts the tensors in sequences and optionals.
-    `outputs` names the values to give in place of the graph's own outputs.
-    """
+def import_model(source: Bundle | ModelProto, request: Request = AS_DECLARED) -> ModuleOp:
     try:
         with naming_file(source):
-            return _Import(read_model(source), shapes or {}, example, fed, outputs).run()
+            return _Import(read_model(source), request).run()
     except (NeedsExample, Transient):
         raise
     except Error as error:
@@ -57,22 +43,18 @@ def defaults_of(source: Bundle | ModelProto) -> frozenset[str]:
 
 
 class _Import:
-    def __init__(
-        self,
-        file: ModelFile,
-        shapes: Mapping[str, Sequence[int]],
-        example: Mapping[str, Array] | None,
-        fed: Counts | None,
-        outputs: Sequence[str] | None,
-    ) -> None:
-        self.model, self.reader, self.example = file.proto, TensorReader(file), example
+    def __init__(self, file: ModelFile, request: Request) -> None:
+        self.model, self.reader, self.example = file.proto, TensorReader(file), request.example
         self.functions = structure.functions_of(self.model)
         self.nodes = structure.checked_size(self.model.graph, self.functions)
         if not self.model.graph.output or not all(isinstance(info.name, str) for info in self.model.graph.output):
             raise Error("the graph needs outputs, with names in UTF-8")
-        self.inputs = Inputs(self.model.graph, shapes, example, fed)
+        self.inputs = Inputs(self.model.graph, request.shapes, request.example, request.fed)
         self.vocabulary = strings.vocabulary_of(self.model) if self.inputs.strings else Vocabulary(())
-        self.outputs = list(self.model.graph.output) if outputs is None else _chosen(self.model.graph, outputs)
+        if request.outputs is None:
+            self.outputs = list(self.model.graph.output)
+        else:
+            self.outputs = _chosen(self.model.graph, request.outputs)
         self.metadata = {_text(entry.key): _text(entry.value) for entry in self.model.metadata_props}
         self.fixing: set[str] = set()
 

@@ -7,6 +7,7 @@ from onnx_models import accepts, agree, floats, parse, signature
 import nnopt
 from nnopt.core.shapes.signature import NeedsExample
 from nnopt.dialects import nn
+from nnopt.frontends.common.request import Request
 from nnopt.frontends.onnx.model import import_model
 
 rng = np.random.default_rng(0)
@@ -47,7 +48,7 @@ def test_a_table_of_positions_bounds_the_length():
     assert [str(guard) for guard in signature(import_model(model)).guards] == ["6 - n >= 0"]
     agree(model, {"x": floats(rng, 4)}, {"x": floats(rng, 6)})
     with pytest.raises(nnopt.Error, match=r"node 'y' \(Add, opset 21\).* 7 and 6 do not broadcast"):
-        import_model(model, example={"x": floats(rng, 7)})
+        import_model(model, Request(example={"x": floats(rng, 7)}))
 
 
 def test_a_mask_is_as_long_as_the_past_and_the_new():
@@ -134,11 +135,11 @@ def test_an_input_without_a_rank_takes_the_calls():
 
 def test_pinning_one_input_pins_its_names_everywhere():
     model = parse("g (float[b, 3] x, float[b, m] z) => (y) { y = Concat<axis = 1>(x, z) }")
-    assert ports(import_model(model, shapes={"x": (2, 3)}))[1] == "z: float32[2, m]"
+    assert ports(import_model(model, Request(shapes={"x": (2, 3)})))[1] == "z: float32[2, m]"
     for shapes, message in [
         ({"xx": (2, 3)}, "did you mean 'x'"),
         ({"x": (2, 4)}, r"expected \[b, 3\]"),
         ({"x": (-1, 3)}, "sizes"),
     ]:
         with pytest.raises(nnopt.Error, match=message):
-            import_model(model, shapes=shapes)
+            import_model(model, Request(shapes=shapes))
