@@ -55,6 +55,7 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.name in NARROW_NAMES.values()
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return "f" in spelling(dtype) and not is_narrow(dtype)
 

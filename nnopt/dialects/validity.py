@@ -12,6 +12,7 @@ from nnopt.core.limits import MAX_NESTING, LimitError, check_limits
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
+from nnopt.dialects.nn.attributes import per_attribute
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 
 
@@ -111,11 +112,16 @@ def verify_interface(function: FuncOp, outputs: int) -> None:
 
 def _checked_type(op: Operation, attribute: Attribute) -> Type:
     try:
-        check_limits(type := nn.type_of(attribute))
+        return _within_limits(attribute)
     except (ShapeError, LimitError) as error:
         raise InvalidOp(op, str(error)) from None
+
+
+@per_attribute
+def _within_limits(attribute: Attribute) -> Type:
+    check_limits(type := nn.type_of(attribute))
     if negative := [dim for dim in type.shape if dims.is_at_least(-1, dim)]:
-        raise InvalidOp(op, f"the dimension {negative[0]} is negative")
+        raise ShapeError(f"the dimension {negative[0]} is negative")
     return type
 
 

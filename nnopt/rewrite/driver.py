@@ -7,7 +7,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from enum import IntEnum
 from time import perf_counter
 from typing import Self
@@ -26,6 +25,7 @@ from nnopt.core.system.collector import paused_gc
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
+from nnopt.rewrite.agenda import Agenda
 from nnopt.rewrite.checking import Checker
 from nnopt.rewrite.passes import Pass, RulePass
 from nnopt.rewrite.patch import Patch, remove_unused
@@ -148,24 +148,30 @@ class _Run:
 
     def __init__(self, driver: Driver, session: Session, module: ModuleOp, function: FuncOp) -> None:
         self.driver, self.session, self.module, self.function = driver, session, module, function
-        self.definitions = {name for op in function.walk() if (name := nn.symbol_defined_by(op))}
+        ops = list(function.walk())
+        self.definitions = {name for op in ops if (name := nn.symbol_defined_by(op))}
         self.is_static = not self.definitions and all(nn.type_of(argument).is_static for argument in function.args)
         body = function.body.block
         self.guards = {body: dict.fromkeys([*nn.guards_of(function), *nn.guards_in(body)])}
         """What each block required when it was first met."""
         self.checker = Checker(function) if driver.checks >= Checks.PARANOID else None
-        self.sensitivity: Sensitivity | None = None
+        self.sensitivity = Sensitivity()
+        self.agenda = Agenda()
+        self.owners: dict[Block, list[nn.Op]] = {}
+        """The ops of each block that hold other blocks, until a patch creates such an op."""
         self.lasting: set[Pass] = set()
         """The required passes that have changed the graph."""
-        self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * sum(1 for _ in function.walk())
-        constants = (nn.constant_of(op.results[0]) for op in function.walk() if op.results)
+        self.budget = len(session.steps) + BASE_BUDGET + BUDGET_PER_OP * len(ops)
+        constants = (nn.constant_of(op.results[0]) for op in ops if op.name == "nn.constant")
         session.allowance.credit(sum(nn.stored(array).size for array in constants if array is not None))
 
     def run(self) -> bool:
         steps, first = self.session.steps, len(self.session.steps)
-        had_dead_ops = bool(remove_unused(op for block in self._blocks() for op in block.ops))
+        had_dead_ops = bool(
+            remove_unused(op for block in self._blocks() for op in nn.ops_of(block) if not op.results[0].first_use)
+        )
         settled: dict[int, int] = {}  # for each pass, the number of patches when it last had nothing to offer
-        self.session.round, start = 0, None
+        self.session.round, self.session.agenda, start = 0, self.agenda, None
         self._show(self.driver.passes)
         while start != len(steps):
             self.session.round, start = self.session.round + 1, len(steps)
@@ -173,6 +179,7 @@ class _Run:
                 if settled.get(index) != len(steps) and not (one.waits and start != len(steps)):
                     self._run_pass(one)
                     settled[index] = len(steps)
+        self.session.agenda = None
         self._keep_guards()
         return had_dead_ops or len(steps) > first
 
@@ -185,7 +192,9 @@ class _Run:
         pending = [self.function.body.block]
         while pending:
             yield (block := pending.pop())
-            owners = [op for op in block.ops if op.regions and not isinstance(nn.operator_of(op.results[0]), nn.Kernel)]
+            if block not in self.owners:
+                self.owners[block] = list(filter(_holds_blocks, nn.ops_of(block, nn.Structured)))
+            owners = [op for op in self.owners[block] if op.parent is not None]
             pending += [region.block for op in owners for region in op.regions][::-1]
 
     def _run_pass(self, one: Pass) -> None:
@@ -211,7 +220,7 @@ class _Run:
                 witness.look(block, passes, self.session)
 
     def _sweep(self, one: Pass, block: Block) -> bool:
-        first, self.sensitivity = len(self.session.steps), None
+        first = len(self.session.steps)
         for patch in one.patches(block, self.session):
             patch.rule = patch.rule or one.name
             if reason := self._reason_to_skip(patch):
@@ -225,7 +234,10 @@ class _Run:
                 self.budget += 1 + BUDGET_PER_OP * len(patch.created or ())  # its ops count as the graph's own
             if self._is_stopped:
                 break
-        return len(self.session.steps) > first
+        if len(self.session.steps) == first:
+            return False
+        self.sensitivity = Sensitivity()  # a fresh analysis may find fewer values
+        return True
 
     def _reason_to_skip(self, patch: Patch) -> str | None:
         if patch.key is not None and patch.key in self.session.seen:
@@ -241,22 +253,12 @@ class _Run:
                 if new.types and _may_be_equal(expected, new.type):
                     return "its type spells an open dimension differently"
                 raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.source_nodes)
-        if self._rounds_a_sensitive_value(patch):
+        if patch.is_held_back(self.driver.settings) and self.sensitivity.forbids(patch):
             self.session.rules[patch.rule].refusals[REFUSAL] += 1
             return f"it would round {REFUSAL} differently"
-        if self.definitions and patch.before is not None and _precedes_a_definition(patch):
+        if self.definitions and patch.before is not None and _precedes_a_definition(patch, self.definitions):
             return "it would use a symbol before that is defined"
         return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
-
-    def _rounds_a_sensitive_value(self, patch: Patch) -> bool:
-        """Whether the patch must be kept from a sensitive value that it would compute anew.
-
-        The analysis is made when a sweep first needs it, and then follows the sweep's patches.
-        """
-        if not patch.is_held_back(self.driver.settings):
-            return False
-        self.sensitivity = self.sensitivity or Sensitivity(self.function)
-        return self.sensitivity.forbids(patch)
 
     def _needs_no_new_guard(self, patch: Patch) -> bool:
         with collecting_guards() as needed:
@@ -265,6 +267,8 @@ class _Run:
                     expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
         known, block = set[Guard](), patch.position.parent
         while needed and block in self.guards:
+            if needed.keys() <= self.guards[block].keys():
+                return True
             known.update(self.guards[block])
             block = block.parent_block()
         return all(guard.follows_from(known) for guard in needed)
@@ -282,10 +286,13 @@ class _Run:
             self.driver.witness.before(step, patch)
         if self.checker:
             self.checker.before(patch)
+        self.agenda.reopen_around(use.operation for old in patch.replacements for use in old.uses)
         values, sources = patch.apply()
-        if self.sensitivity:
-            self.sensitivity.follow(patch, values)
-        step = replace(step, sources=sources or step.sources)
+        if any(map(_holds_blocks, patch.created or ())):
+            self.owners.clear()
+        self.sensitivity.follow(patch, values)
+        if sources and sources != step.sources:
+            step = session.next_step(patch.rule, sources)
         logger.debug("patch %d: %s", step.number, step)
         if self.checker:
             self._verify(step.rule, step.sources)
@@ -317,11 +324,22 @@ def _joined(old: Pass, rule: Rewrite) -> Pass:
     return old.joined_by(rule)
 
 
-def _precedes_a_definition(patch: Patch) -> bool:
-    """Whether the new ops would stand before the `nn.define` of a symbol that they use."""
+def _holds_blocks(op: nn.Op) -> bool:
+    return bool(op.regions) and not isinstance(op.operator, nn.Kernel)
+
+
+def _precedes_a_definition(patch: Patch, defined: set[str]) -> bool:
+    """Whether the new ops would stand before the `nn.define` of a symbol that they use.
+
+    That takes a search of the rest of the block, but not for a symbol that their operands or the next op use already.
+    """
     exprs = nn.post_order(patch.replacements.values())
     parameters = [value for expr in exprs if expr.operator for value in expr.operator.parameters.values()]
-    symbols = dims.symbols_of(*dims.open_in([*parameters, *(expr.shape for expr in exprs)]))
+    symbols = dims.symbols_of(*dims.open_in([*parameters, *(expr.shape for expr in exprs)])) & defined
+    if symbols:
+        symbols -= dims.symbols_of(*(dim for expr in exprs if isinstance(expr, nn.Value) for dim in expr.shape))
+    if symbols and isinstance(patch.position, nn.Op):
+        symbols -= nn.symbols_used_by(patch.position)
     op: Operation | None = patch.position
     while symbols and op is not None:
         if nn.symbol_defined_by(op) in symbols:

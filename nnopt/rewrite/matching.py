@@ -176,7 +176,7 @@ def _op(pattern: nn.Apply, make: _Maker) -> Matcher:
                 so_far = bound[0]
             elif actual != wanted and not _is_single(actual, wanted):
                 return ()
-        values = tuple(op.operands)
+        values = tuple(op.inputs)
         found = operands(values, so_far)
         return [*found, *operands(values[::-1], so_far)] if commutative and values[0] is not values[1] else found
 
@@ -191,7 +191,7 @@ def _family(pattern: patterns.FamilyApply, make: _Maker) -> Matcher:
         if not isinstance(op, nn.Op) or isinstance(op.operator, nn.Structured) or op.operator not in family:
             return ()
         bound = _bind(Match(so_far.bindings, (*so_far.ops, op), so_far.settings), family.name, op.operator)
-        return operands(tuple(op.operands), bound[0]) if bound else ()
+        return operands(tuple(op.inputs), bound[0]) if bound else ()
 
     return match
 

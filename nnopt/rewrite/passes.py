@@ -49,13 +49,35 @@ class Pass:
         return False
 
 
-@lru_cache(maxsize=64)
-def _index_of(rules: tuple[Rule, ...]) -> dict[Hashable, list[Rule]]:
-    """The table from the names of an op and its operands to the rules that may match there.
+class _Index:
+    """Finds the rules that may match at an op by its name and those of its operands. It fills as ops are met."""
 
-    It starts empty and fills as ops are met, and every sweep with these rules shares it.
-    """
-    return {}
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self._rules = rules
+        self._by_root: dict[str, list[Rule]] = {}
+        self._by_operands: dict[Hashable, list[Rule]] = {}
+
+    def roots_among(self, ops: Iterable[nn.Op]) -> list[nn.Op]:
+        """Those of the ops at which some rule may match, whatever their operands become."""
+        by_root, roots = self._by_root, []
+        for op in ops:
+            if op.name not in by_root:
+                by_root[op.name] = [rule for rule in self._rules if may_match(rule.pattern, op.operator)]
+            if by_root[op.name]:
+                roots.append(op)
+        return roots
+
+    def rules_at(self, op: nn.Op) -> list[Rule]:
+        names = (op.name, frozenset([getattr(operand.owner, "name", None) for operand in op.inputs]))
+        if (rules := self._by_operands.get(names)) is None:
+            operands = [nn.operator_of(operand) for operand in op.inputs]
+            rooted = self._by_root.get(op.name, self._rules)
+            rules = self._by_operands[names] = [one for one in rooted if may_match(one.pattern, op.operator, operands)]
+        return rules
+
+
+_index_of = lru_cache(maxsize=64)(_Index)
+"""Every sweep with the same rules shares one index."""
 
 
 class RuleSet(RewritePattern):
@@ -67,20 +89,37 @@ class RuleSet(RewritePattern):
         self._index = _index_of(tuple(self.rules))
 
     def offers(self, op: nn.Op) -> Iterator[Patch]:
-        """The patches for an op, in the order of the rules."""
-        names = (op.name, frozenset(getattr(operand.owner, "name", None) for operand in op.operands))
-        if names not in self._index:
-            operands = [nn.operator_of(operand) for operand in op.operands]
-            self._index[names] = [rule for rule in self.rules if may_match(rule.pattern, op.operator, operands)]
-        for rule in self._index[names]:
+        """The patches for an op, in the order of the rules. If none is taken, the agenda keeps what was learnt."""
+        agenda = self.trace.agenda
+        rules = None if agenda is None else agenda.left_at(op, self._index)
+        left = []
+        for rule in self._index.rules_at(op) if rules is None else rules:
             tally, start = self.trace.rules[rule.name], perf_counter()
             try:
-                new = rule.replacement(op, self.trace)
+                new = rule.verdict(op, self.trace)
             except Exception as error:
                 raise self.trace.error(f"{type(error).__name__}: {error}", rule.name, nn.source_nodes_of(op)) from error
             tally.seconds += perf_counter() - start
-            if new is not None:
+            if isinstance(new, nn.Expr):
                 yield Patch({op.results[0]: new}, rule.name, numerics=rule.numerics)
+            if isinstance(new, nn.Expr) or not new.is_lasting:
+                left.append(rule)
+        if agenda is not None:
+            agenda.leave(op, self._index, tuple(left))
+
+    def sweep(self, block: Block, *, upwards: bool) -> Iterator[Patch]:
+        """The patches for each op of a block in turn, and for the ops that an applied patch creates at once."""
+        direction, agenda = 1 if upwards else -1, self.trace.agenda
+        pending = self._index.roots_among(nn.ops_of(block))[::direction]
+        while pending:
+            op = pending.pop()
+            if op.parent is None or (agenda is not None and agenda.left_at(op, self._index) == ()):
+                continue
+            for patch in self.offers(op):
+                yield patch
+                if patch.created is not None:
+                    pending += self._index.roots_among(patch.created)[::direction]
+                    break
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         def is_allowed(patch: Patch) -> bool:
@@ -88,7 +127,7 @@ class RuleSet(RewritePattern):
             if new.types != (nn.type_of(old),) or (isinstance(new, nn.Value) and new.value is old):
                 return False
             is_held_back = patch.is_held_back(self.trace.settings)
-            return not (is_held_back and Sensitivity(op.get_toplevel_object()).forbids(patch))
+            return not (is_held_back and Sensitivity().forbids(patch))
 
         with np.errstate(all="ignore"):
             patch = next(filter(is_allowed, self.offers(op)), None) if isinstance(op, nn.Op) else None
@@ -133,20 +172,9 @@ class RulePass(Pass):
     def patches(self, block: Block, trace: Trace) -> Iterator[Patch]:
         rules = RuleSet([rule for rule in self.rules if isinstance(rule, Rule)], trace)
         if rules.rules:
-            yield from self._sweep(block, rules)
+            yield from rules.sweep(block, upwards=self.upwards)
         for rule in self.rules:
             if isinstance(rule, Analysis) and rule.is_enabled(trace.settings):
                 start = perf_counter()
                 yield from rule.offer(block, trace)
                 trace.rules[rule.name].seconds += perf_counter() - start
-
-    def _sweep(self, block: Block, rules: RuleSet) -> Iterator[Patch]:
-        direction = 1 if self.upwards else -1
-        pending = nn.ops_of(block)[::direction]
-        while pending:
-            op = pending.pop()
-            for patch in rules.offers(op) if op.parent is not None else ():
-                yield patch
-                if patch.created is not None:
-                    pending += patch.created[::direction]
-                    break

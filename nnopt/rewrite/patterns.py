@@ -6,6 +6,7 @@ Patterns are inert data. `matching` gives them their meaning, and `equations` th
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -32,11 +33,15 @@ class Family:
     name: str
     members: tuple[nn.Function | type[nn.Operator], ...]
 
+    def __post_init__(self) -> None:
+        self._classes = tuple(one for one in self.members if isinstance(one, type))
+        self._functions = tuple(one for one in self.members if not isinstance(one, type))
+
     def __call__(self, *operands: nn.Operand) -> nn.Expr:
         return FamilyApply(self, tuple(x if isinstance(x, nn.Expr) else nn.constant(x) for x in operands))
 
     def __contains__(self, operator: nn.Operator) -> bool:
-        return any(isinstance(operator, one) if isinstance(one, type) else operator == one for one in self.members)
+        return isinstance(operator, self._classes) or operator in self._functions
 
 
 @dataclass(eq=False)
@@ -96,6 +101,11 @@ class ByName:
         self.name: str = function.__name__
         self.parameters = inspect.signature(function).parameters
         self._names = tuple(self.parameters)
+        annotations = [parameter.annotation for parameter in self.parameters.values()]
+        self.is_local = not any(
+            each is inspect.Parameter.empty or re.search(r"\b(Value|Trace|Any)\b", str(each)) for each in annotations
+        )
+        """Whether its annotations show that it sees only the match. An `nn.Value` leads on to the rest of the graph."""
 
     def __call__(self, bindings: Mapping[str, Any]) -> Any:
         return self.function(**{name: bindings[name] for name in self._names if name in bindings})
@@ -198,6 +208,19 @@ def children(pattern: nn.Expr) -> tuple[nn.Expr, ...]:
         case Each(inner) | Named(_, inner) | ViewApply(_, inner, _):
             return (inner,)
     return pattern.operands
+
+
+def depth_of(pattern: nn.Expr) -> int:
+    """The most ops in a row whose operands a match may read."""
+    match pattern:
+        case Known():
+            return 1
+        case OtherThan(inner):
+            return depth_of(inner)
+        case ViewApply(view, subject, _):
+            return max((depth_of(case.pattern) for case in view.cases), default=0) + depth_of(subject)
+    below = max(map(depth_of, children(pattern)), default=0)
+    return below + 1 if pattern.operands else below
 
 
 def variables_of(pattern: nn.Expr) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from nnopt.core.errors import Error, ShapeError, suggestion
 from nnopt.core.settings import Settings
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
+from nnopt.rewrite.agenda import DEEPEST_PATTERN
 from nnopt.rewrite.equations import derived_right_side, spell, spell_families
 from nnopt.rewrite.matching import Match, Matcher, Matches, matcher
 from nnopt.rewrite.patch import Numerics, Patch
-from nnopt.rewrite.patterns import ByName, variables_of
+from nnopt.rewrite.patterns import ByName, depth_of, variables_of
 from nnopt.rewrite.trace import Trace
 
 Guard: TypeAlias = Callable[..., object]
@@ -39,9 +40,14 @@ class Example(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """Why a rule gave nothing where its pattern matched."""
+    """Why a rule gave nothing."""
 
     reason: str
+    is_lasting: bool = False
+    """Whether the answer stays the same for as long as the matched ops do."""
+
+
+_NO_MATCH_FIRES, _NO_MATCH_FIRES_YET = Refusal("no match fires", is_lasting=True), Refusal("no match fires yet")
 
 
 class Rewrite:
@@ -141,6 +147,10 @@ class Rule(Rewrite):
     def _matcher(self) -> Matcher:
         return matcher(self.pattern)
 
+    @cached_property
+    def _is_shallow(self) -> bool:
+        return depth_of(self.pattern) <= DEEPEST_PATTERN
+
     def matches(self, op: nn.Op, settings: Settings) -> Matches:
         return self._matcher(op.results[0], Match({}, (), settings))
 
@@ -149,11 +159,20 @@ class Rule(Rewrite):
 
         An analysis that has judged the other users of the inner values itself passes `shared`.
         """
+        new = self.verdict(op, trace, shared=shared)
+        return new if isinstance(new, nn.Expr) else None
+
+    def verdict(self, op: nn.Op, trace: Trace, *, shared: bool = False) -> nn.Expr | Refusal:
+        """As `replacement`, but where there is none it tells whether that lasts until an op nearby changes."""
+        is_lasting = self._is_shallow
         for match in self.matches(op, trace.settings):
-            may_fire = shared or self.shared or match.shared_op is None
-            if may_fire and isinstance(new := self.judge(match, op, trace), nn.Expr):
+            if not (shared or self.shared or match.shared_op is None):
+                is_lasting = False
+            elif isinstance(new := self.judge(match, op, trace), nn.Expr):
                 return new
-        return None
+            elif not new.is_lasting:
+                is_lasting = False
+        return _NO_MATCH_FIRES if is_lasting else _NO_MATCH_FIRES_YET
 
     def arguments(self, match: Match, op: nn.Op, trace: Trace) -> dict[str, Any]:
         return {RESULT: nn.Value(op.results[0]), TRACE: trace, **self.extras, **match.bindings}
@@ -161,9 +180,10 @@ class Rule(Rewrite):
     def judge(self, match: Match, op: nn.Op, trace: Trace) -> nn.Expr | Refusal:
         """Asks the guards and the body about one match."""
         arguments = self.arguments(match, op, trace)
-        if refusing := next((guard for guard in self.guards if not guard(arguments)), None):
-            trace.rules[self.name].refusals[refusing.name] += 1
-            return Refusal(f"the guard {refusing.name} said no")
+        for guard in self.guards:
+            if not guard(arguments):
+                trace.rules[self.name].refusals[guard.name] += 1
+                return Refusal(f"the guard {guard.name} said no", guard.is_local)
         try:
             new = self.body(arguments)
         except ShapeError:  # two ops on open dimensions may each fit some sizes, and together none
@@ -172,7 +192,7 @@ class Rule(Rewrite):
             trace.rules[self.name].refusals["a replacement that fits no sizes"] += 1
             return Refusal("its replacement fits no sizes")
         if new is None:
-            return Refusal("its body declined")
+            return Refusal("its body declined", self.body.is_local)
         return new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(op.results[0]).dtype)
 
     @cached_property

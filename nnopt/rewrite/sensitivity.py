@@ -12,9 +12,10 @@ sensitive, so nothing is folded into its weights. If it takes a difference, then
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 
-from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.dialects import nn
@@ -32,23 +33,29 @@ REFUSAL = "a sensitive value"
 
 
 class Sensitivity:
-    """The sensitive values of a function. Patches only ever add to them, so a fresh analysis may find fewer."""
+    """Tells which values are sensitive, by looking ahead from each that it is asked about. It remembers the answers.
 
-    def __init__(self, function: Operation | Block | Region) -> None:
-        self._values: set[SSAValue] = set()
-        self._reach_back(value for op in function.walk() for value in _at_risk(op))
+    A value that was found sensitive stays so whatever patches follow, so a fresh analysis may find fewer.
+    """
+
+    def __init__(self) -> None:
+        self._sensitive: set[SSAValue] = set()
+        self._safe: set[SSAValue] = set()
 
     def __contains__(self, value: SSAValue) -> bool:
-        return value in self._values or is_hand_written(value)
+        return self._reaches_a_risk(value) or is_hand_written(value)
 
     def forbids(self, patch: Patch) -> bool:
         """Whether the patch computes a sensitive value anew: one that it replaces, or one on the way there."""
         return any(self._forbids(old, new) for old, new in patch.replacements.items())
 
     def follow(self, patch: Patch, values: Sequence[SSAValue]) -> None:
-        """Takes note of an applied patch, and of the values that it gave."""
-        self._reach_back(new for old, new in zip(patch.replacements, values) if old in self._values)
-        self._reach_back(value for op in patch.created or () for inner in op.walk() for value in _at_risk(inner))
+        """Takes note of an applied patch, and of the values that it gave. Whatever feeds them may now reach more."""
+        pending = [*values, *(operand for op in patch.created or () for operand in op.inputs)]
+        while pending:
+            if (value := pending.pop()) in self._safe:
+                self._safe.remove(value)
+                pending += _feeding(value)
 
     def _forbids(self, old: SSAValue, new: nn.Expr) -> bool:
         made = nn.post_order([new])
@@ -61,13 +68,25 @@ class Sensitivity:
             return False
         return any(value in self for value in _computed_between(kept, old))
 
-    def _reach_back(self, values: Iterable[SSAValue]) -> None:
-        pending = list(values)
+    def _reaches_a_risk(self, start: SSAValue) -> bool:
+        came_from: dict[SSAValue, SSAValue | None] = {start: None}
+        pending = deque([start])
         while pending:
-            value = pending.pop()
-            if value not in self._values and dtypes.is_float(nn.type_of(value).dtype):
-                self._values.add(value)
-                pending += _feeding(value)
+            value = pending.popleft()
+            if value in self._safe or not dtypes.is_float(nn.type_of(value).dtype):
+                continue
+            if value in self._sensitive or any(value in _at_risk(use.operation) for use in value.uses):
+                on_the_way: SSAValue | None = value
+                while on_the_way is not None:
+                    self._sensitive.add(on_the_way)
+                    on_the_way = came_from[on_the_way]
+                return True
+            for later in _fed_by(value):
+                if later not in came_from:
+                    came_from[later] = value
+                    pending.append(later)
+        self._safe.update(came_from)
+        return False
 
 
 def _sums_anew(expr: nn.Expr) -> bool:
@@ -109,13 +128,13 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
     """The operands that an op takes to a step, to an edge, or into an exact difference."""
     if not isinstance(op, nn.Op):
         return ()
-    operator, operands = op.operator, op.operands
+    operator, operands = op.operator, op.inputs
     if operator.is_users and operator.is_composite:
         arguments = [nn.Placeholder(nn.type_of(operand)) for operand in operands]
         arrays = map(nn.constant_of, operands)  # a filter is known by its weights, so the body must see those
         known = [argument if array is None else nn.constant(array) for argument, array in zip(arguments, arrays)]
         block, _ = nn.build_block(arguments, [operator.expand(*known)])  # type: ignore[list-item]
-        inside = Sensitivity(block)
+        inside = Sensitivity()
         return [operand for operand, argument in zip(operands, block.args) if argument in inside]
     match operator:
         case nn.ArgSort() | nn.Bitcast() | nn.Opaque(is_smooth=False):
@@ -142,11 +161,20 @@ def _is_safe_to_raise(base: SSAValue, exponent: float) -> bool:
     return is_sum_of_squares(base) if exponent == 0.5 else exponent < 0 and is_norm(base)
 
 
+def _fed_by(value: SSAValue) -> Iterator[SSAValue]:
+    """The values that make this one sensitive if they are."""
+    for use in value.uses:
+        op = use.operation.parent_op() if isinstance(use.operation, nn.Yield) else use.operation
+        if op is not None:
+            arguments = [argument for region in op.regions for argument in region.block.args]
+            yield from (later for later in (*op.results, *arguments) if value in _feeding(later))
+
+
 def _feeding(value: SSAValue) -> Sequence[SSAValue]:
     """The values that a sensitive one makes sensitive in turn."""
     owner = value.owner
     if isinstance(owner, nn.Op) and not owner.regions:
-        return () if isinstance(owner.operator, END_THE_REACH) else owner.operands
+        return () if isinstance(owner.operator, END_THE_REACH) else owner.inputs
     op = owner if isinstance(owner, Operation) else owner.parent_op()
     if not isinstance(op, nn.Op):  # the value is an input
         return ()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.dialects import nn
+from nnopt.rewrite.agenda import Agenda
 
 
 class RewriteError(Error):
@@ -46,6 +47,8 @@ class Trace:
     rules: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     allowance: nn.Allowance = field(default_factory=nn.Allowance)
     """How much work the rules may still spend on computing with constants."""
+    agenda: Agenda | None = None
+    """What is left to try in the function that a driver is at work on."""
     round: int = 0
     pass_name: str = ""
 

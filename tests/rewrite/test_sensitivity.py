@@ -25,7 +25,7 @@ def looped(x, step):
 def is_sensitive(use):
     module, _ = module_of(use(nn.sin(tensor(3, 3))))
     (sine,) = (op for op in module.walk() if op.name == "nn.sin")
-    return sine.results[0] in Sensitivity(module)
+    return sine.results[0] in Sensitivity()
 
 
 SENSITIVE = {

@@ -172,8 +172,13 @@ def symbols_of(*dims: Dim) -> frozenset[str]:
 
 def open_in(values: Iterable[object]) -> list[Symbolic]:
     """The open dimensions among the values, and in the tuples among them."""
-    found = [value for value in values if isinstance(value, Symbolic | tuple)]
-    return [dim for value in found for dim in (open_in(value) if isinstance(value, tuple) else [value])]
+    found = []
+    for value in values:
+        if isinstance(value, Symbolic):
+            found.append(value)
+        elif isinstance(value, tuple):
+            found += open_in(value)
+    return found
 
 
 def _call(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Symbolic:
@@ -207,6 +212,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
 def is_at_least(a: Dim, b: Dim) -> bool:
     """Whether `a >= b` can be proved for all sizes."""
     gap = a - b
+    if isinstance(gap, int):
+        return gap >= 0
     if bounds(gap)[0] >= 0:
         return True
     for monomial, factor in terms_of(gap).items():
@@ -216,6 +223,7 @@ def is_at_least(a: Dim, b: Dim) -> bool:
     return False
 
 
+@lru_cache(maxsize=4096)
 def is_usually_at_least(a: Dim, b: Dim) -> bool:
     """Whether `a >= b` for all sizes but 0. It serves to judge what pays, and never what is right."""
     gap = a - b
@@ -372,7 +380,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
 
 
 def is_static(shape: Iterable[Dim]) -> bool:
-    return all(isinstance(dim, int) for dim in shape)
+    return Symbolic not in map(type, shape)
 
 
 def static(shape: Iterable[Dim]) -> tuple[int, ...]:

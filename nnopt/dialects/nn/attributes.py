@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, NoneAttr, TensorType
-from xdsl.ir import Attribute, BuiltinAttribute, Data, SSAValue
+from xdsl.ir import Attribute, BuiltinAttribute, Data, OpResult, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -204,6 +204,8 @@ def per_attribute(function: Callable[[Attribute], T]) -> Callable[[Attribute], T
 
 
 def type_of(value: SSAValue | Attribute) -> Type:
+    if type(value) is OpResult:  # the usual case, for which `isinstance` of an abstract class would be slow
+        return _decode(value.type)
     return _decode(value.type if isinstance(value, SSAValue) else value)
 
 

@@ -23,6 +23,8 @@ FLAG = Type((), BOOL)
 
 
 def _check_types(got: Sequence[Type], expected: Sequence[Type], what: str) -> None:
+    if tuple(got) == tuple(expected):
+        return
     if [(t.rank, t.dtype) for t in got] != [(t.rank, t.dtype) for t in expected]:
         raise ShapeError(f"{what} should be ({', '.join(map(str, expected))}), not ({', '.join(map(str, got))})")
     for a, b in zip(got, expected):

@@ -51,11 +51,8 @@ class Function(Elementwise):
         self.accepts, self.numpy, self.expansion, self.predicate = accepts, numpy, expansion, predicate
         register(name, self)
 
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return self.name
@@ -72,6 +69,9 @@ class Function(Elementwise):
 
     def evaluate(self, *operands: Array) -> Array:
         assert self.numpy is not None
+        if isinstance(self.numpy, np.ufunc) and _spreads_over_a_few(*operands):
+            many, few = operands
+            return np.stack([self.numpy(many[..., 0], each) for each in few], axis=-1)
         return self.numpy(*operands)
 
     def expand(self, *operands: Expr) -> Expr | None:
@@ -87,6 +87,16 @@ class Function(Elementwise):
         for part in post_order([expansion]):
             is_alike = isinstance(part.operator, Elementwise | None) or (not part.operands and part.rank == 0)
             check(is_alike, "the expansion of a Function must work on each element alone; make it an Operator")
+
+
+def _spreads_over_a_few(*operands: Array) -> bool:
+    """Whether each of many elements meets each of a few, as when bytes are split into their fields.
+
+    NumPy would start its inner loop anew for every one of the many, which takes ten times as long.
+    """
+    if len(operands) != 2 or operands[0].size < 1024 or operands[1].ndim != 1:
+        return False
+    return operands[0].shape[-1] == 1 and 1 < operands[1].size <= 4
 
 
 def _divide(a: Array, b: Array) -> Array:

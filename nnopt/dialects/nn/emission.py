@@ -37,7 +37,12 @@ def copy_of(op: Op, operands: Sequence[Expr]) -> Apply:
 
 def ops_of(block: Block, kind: type[Operator] = Operator) -> list[Op]:
     """A block's ops of one kind, or all but its terminator."""
-    return [op for op in block.ops if isinstance(op, Op) and isinstance(op.operator, kind)]
+    found, op = [], block.first_op
+    while op is not None:  # every pass starts here, and xDSL's iterator would take three times as long
+        if isinstance(op, Op) and issubclass(op.kind, kind):
+            found.append(op)
+        op = op._next_op
+    return found
 
 
 def post_order(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
@@ -51,8 +56,11 @@ def post_order(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]
             order.append(expr)
         elif expr not in seen and expr not in known:
             seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((operand, False) for operand in reversed(expr.operands))
+            if expr.operands:
+                stack.append((expr, True))
+                stack += [(operand, False) for operand in reversed(expr.operands)]
+            else:
+                order.append(expr)
     return order
 
 

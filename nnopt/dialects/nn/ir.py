@@ -128,6 +128,8 @@ class Op(Operation, metaclass=_Concrete):
     """Any `nn` op but `nn.yield`."""
 
     traits = traits_def(Pure(), _Canonicalizes())
+    kind: ClassVar[type[Operator]]
+    """The class of its operator."""
 
     @staticmethod
     def of(
@@ -163,11 +165,16 @@ class Op(Operation, metaclass=_Concrete):
     def operator(self) -> Operator:
         return self.properties["operator"].data  # type: ignore[attr-defined]
 
+    @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        """Its operands as they are now. Reading them is several times faster than through the view `operands`."""
+        return self._operands
+
     def verify_(self) -> None:
         if not isinstance(self.properties.get("operator"), OperatorAttr) or f"nn.{self.operator.name}" != self.name:
             raise VerifyException(f"{self.name} needs its own operator as a property")
         try:
-            inferred = self.operator.result_types([type_of(operand) for operand in self.operands], self.regions)
+            inferred = self.operator.result_types([type_of(operand) for operand in self.inputs], self.regions)
             written = tuple(type_of(result) for result in self.results)
         except ShapeError as error:
             raise VerifyException(str(error)) from None
@@ -222,10 +229,10 @@ def _parse_operands(parser: Parser) -> list[SSAValue]:
 def op_class(name: str) -> type[Op]:
     """xDSL tells ops apart by class, so each operator gets an empty subclass that holds its name."""
     known = OPERATORS[name]
-    is_structured = isinstance(known, type) and issubclass(known, Structured)
-    traits = traits_def(Pure(), IsolatedFromAbove()) if is_structured else Op.traits
+    kind = known if isinstance(known, type) else type(known)
+    traits = traits_def(Pure(), IsolatedFromAbove()) if issubclass(kind, Structured) else Op.traits
     traits = traits_def() if name in ("define", "opaque") else traits  # xDSL's passes must not erase or merge these
-    return type(f"Op_{name}", (Op,), {"name": f"nn.{name}", "traits": traits})
+    return type(f"Op_{name}", (Op,), {"name": f"nn.{name}", "traits": traits, "kind": kind})
 
 
 @irdl_op_definition
@@ -246,7 +253,8 @@ class Yield(IRDLOperation):
 
 def operator_of(value: SSAValue) -> Operator | None:
     """The operator that gives `value`; None for an argument."""
-    return value.owner.operator if isinstance(value.owner, Op) else None
+    owner = value.owner
+    return owner.operator if isinstance(owner, Op) else None
 
 
 def constant_of(value: SSAValue) -> Array | None:
@@ -263,13 +271,16 @@ def location_of(source_nodes: tuple[str, ...]) -> LocationAttr:
 
 def source_nodes_of(*ops: Operation) -> tuple[str, ...]:
     """The names of the source nodes that these ops came from, each once."""
+    if len(ops) == 1:
+        return _names_in(ops[0].location)
     return tuple(dict.fromkeys(name for op in ops for name in _names_in(op.location)))
 
 
 @per_attribute
-def _names_in(location: Attribute) -> list[str]:
+def _names_in(location: Attribute) -> tuple[str, ...]:
     if isinstance(location, FusedLoc):
-        return [name for inner in location.locations for name in _names_in(inner)]  # type: ignore[attr-defined]
+        names = (name for inner in location.locations for name in _names_in(inner))  # type: ignore[attr-defined]
+        return tuple(dict.fromkeys(names))
     if isinstance(location, FileLineColLoc):
-        return [f"{location.filename.data}:{location.line.data}:{location.column.data}"]
-    return [location.desc.data] if isinstance(location, NameLoc) else []
+        return (f"{location.filename.data}:{location.line.data}:{location.column.data}",)
+    return (location.desc.data,) if isinstance(location, NameLoc) else ()

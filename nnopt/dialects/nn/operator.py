@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache, lru_cache
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from nnopt.core.dtypes import I64, Array, DType, is_narrow
 from nnopt.core.errors import Error, ShapeError
 from nnopt.core.outsiders import note_outsider
 from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, substitute
+from nnopt.core.shapes.guards import Guard, assume, collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.axes import Axes, AxisMap, check
@@ -88,8 +90,16 @@ class Operator:
         if self.arity is not None and len(operands) != self.arity:
             raise ShapeError(f"expected {self.arity} operands, got {len(operands)}")
         check(not regions, "expected 0 regions")
+        if not self.is_users and operands:  # a constant has none, and the cache must not keep its weights
+            types, guards = _remembered_types(self, *operands)
+            for guard in guards:
+                assume(guard)
+            return types
         if self.is_users:
             note_outsider(self.name)
+        return self._checked_types(operands)
+
+    def _checked_types(self, operands: Sequence[Type]) -> tuple[Type, ...]:
         if self.is_users and self.is_composite:  # the ops of its body check the operands
             stated = None if type(self).infer is Operator.infer else self.infer(*operands)
             body = self.checked_expansion([Placeholder(type) for type in operands])
@@ -154,12 +164,12 @@ class Operator:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(self, name) for name in _parameter_names(type(self))}
 
     @property
     def is_static(self) -> bool:
         """Whether the parameters are free of symbols."""
-        return not open_in(self.parameters.values())
+        return not _parameter_names(type(self)) or not open_in(self.parameters.values())
 
     def bound(self, sizes: Mapping[str, Dim]) -> Self:
         """This operator with symbols in its parameters replaced."""
@@ -173,6 +183,18 @@ class Operator:
 
         parameters = self.parameters if sizes else {}
         return replace(self, **{name: bind(value) for name, value in parameters.items()}) if parameters else self
+
+
+@cache
+def _parameter_names(kind: type[Operator]) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
+@lru_cache(maxsize=4096)
+def _remembered_types(operator: Operator, *operands: Type) -> tuple[tuple[Type, ...], tuple[Guard, ...]]:
+    """An op's types and the guards that they need. Equal layers share them, as do the builder and the verifier."""
+    with collecting_guards() as guards:
+        return operator._checked_types(operands), tuple(guards)
 
 
 @dataclass(frozen=True)
@@ -333,10 +355,11 @@ class Apply(Expr):
         self.regions = tuple(regions)
         self.source_nodes: tuple[str, ...] = ()
         """The names of the source nodes that this came from."""
-        if any(isinstance(getattr(operator, field.name), Var) for field in fields(operator)):
-            return
-        if all(operand.types is not None for operand in operands):
-            types = [operand.type for operand in operands]
+        for name in _parameter_names(type(operator)):
+            if isinstance(getattr(operator, name), Var):
+                return
+        types = [operand.types[0] for operand in operands if operand.types is not None]
+        if len(types) == len(operands):
             try:
                 self.types = operator.result_types(types, regions)
             except ShapeError as error:
@@ -400,8 +423,10 @@ def dim_value(dim: Dim, dtype: DType) -> Expr:
 
 def lift(*operands: Operand) -> list[Expr]:
     """Make constants of the numbers and arrays among operands that share a dtype."""
-    dtype = next((x.dtype for x in operands if isinstance(x, Expr) and x.types is not None), None)
-    if any(isinstance(x, Expr) and x.types is None for x in operands):
+    if len(expressions := [x for x in operands if isinstance(x, Expr)]) == len(operands):
+        return expressions
+    dtype = next((x.dtype for x in expressions if x.types is not None), None)
+    if any(x.types is None for x in expressions):
         dtype = None
 
     def one(x: Operand) -> Expr:

@@ -12,8 +12,9 @@ from nnopt.core.shapes.guards import Guard, collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import GuardsAttr, type_of
 from nnopt.dialects.nn.axes import check
+from nnopt.dialects.nn.emission import ops_of
 from nnopt.dialects.nn.ir import Body, Op, Structured
-from nnopt.dialects.nn.operator import Apply, Expr
+from nnopt.dialects.nn.operator import Apply, Constant, Expr
 
 GUARDS = "nn.guards"
 LARGEST_SIZE = MAX_TENSOR_BYTES
@@ -74,23 +75,22 @@ def record_guards(block: Block, guards: Iterable[Guard]) -> None:
 
 def plain_ops(block: Block) -> Iterator[Op]:
     """The ops that run whenever the block does: its own, and those inside its kernels."""
-    for op in block.ops:
-        if isinstance(op, Op):
-            yield op
-            if op.operator.name == "kernel":
-                yield from plain_ops(op.regions[0].block)
+    for op in ops_of(block):
+        yield op
+        if op.name == "nn.kernel":
+            yield from plain_ops(op.regions[0].block)
 
 
 def guards_in(block: Block) -> dict[Guard, Op | None]:
     """What must hold whenever the block runs, each with the first op that needs it; None if it is only recorded."""
     found: dict[Guard, Op | None] = {}
-    for op in plain_ops(block):
-        operands = [type_of(operand) for operand in op.operands]
-        if not (op.operator.is_static and all(type.is_static for type in operands)) or op.regions:
-            with collecting_guards() as guards:
-                op.operator.result_types(operands, op.regions)
-            for guard in guards:
-                found.setdefault(guard, op)
+    with collecting_guards() as guards:
+        for op in plain_ops(block):
+            if not isinstance(op.operator, Constant):
+                op.operator.result_types([type_of(operand) for operand in op.inputs], op.regions)
+                for guard in guards:
+                    found.setdefault(guard, op)
+                guards.clear()
     for guard in recorded_guards(block):
         found.setdefault(guard, None)
     return found

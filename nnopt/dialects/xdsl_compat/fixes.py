@@ -8,7 +8,8 @@ from typing import Any
 from xdsl import builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import IndexType, ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue, Use
+from xdsl.ir.core import _IRNode
 from xdsl.parser import AffineParser, Parser, UnresolvedOperand
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -23,6 +24,10 @@ MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["n
 # at once leave each other's hooks behind. The hook acts only in the thread that has a builder, so one can stay.
 builder._override_operation_post_init()
 builder._override_operation_post_init = lambda: Operation.__post_init__
+
+# xDSL compares and hashes these by identity, as any object does, but in Python, which is paid for at every look-up.
+for _kind in _IRNode, SSAValue, Use:
+    del _kind.__eq__, _kind.__hash__
 
 
 class _SubscriptParser(AffineParser):

@@ -28,24 +28,29 @@ einsum = one_of("einsum", nn.Einsum)
 
 
 def _readers_of_weights(block: Block) -> Iterator[tuple[nn.Op, Fixed]]:
-    """Each product and gather that depends on the inputs, with the expressions of the values before it that do not."""
-    fixed: Fixed = {}
+    """Each product and gather that depends on the inputs, with the expressions of its operands that do not."""
+    fixed: set[SSAValue] = set()
     for op in nn.ops_of(block):
-        if op.parent is None or isinstance(op.operator, nn.Structured | nn.Scatter):
+        if op.parent is None or issubclass(op.kind, (nn.Structured, nn.Scatter)):
             continue
-        if op.operator.is_static and all(operand in fixed for operand in op.operands):
-            fixed[op.results[0]] = op.operator(*(fixed[operand] for operand in op.operands))
-        elif isinstance(op.operator, nn.Einsum | nn.Conv | nn.Gather):
-            yield op, {operand: fixed[operand] for operand in op.operands if operand in fixed}
-            fixed = fixed if op.parent is not None else _still_used(fixed, op)
+        if fixed.issuperset(op.inputs) and op.operator.is_static:
+            fixed.add(op.results[0])
+        elif issubclass(op.kind, (nn.Einsum, nn.Conv, nn.Gather)):
+            yield op, {operand: _expression_of(operand) for operand in op.inputs if operand in fixed}
 
 
-def _still_used(fixed: Fixed, gone: nn.Op) -> Fixed:
-    """It forgets what went with an op, so that the file's weights are freed one by one."""
-    dead = [value for value in reversed(fixed) if value.owner.parent is None]
-    for value in dead:
-        del fixed[value]
-    return fixed
+def _expression_of(value: SSAValue) -> Expr:
+    """A value that is computed from constants alone, written out down to them."""
+    done: Fixed = {}
+    pending = [value]
+    while pending:
+        op = pending[-1].owner
+        assert isinstance(op, nn.Op)
+        if missing := [operand for operand in op.inputs if operand not in done]:
+            pending += missing
+        elif (result := pending.pop()) not in done:
+            done[result] = nn.Apply(op.operator, [done[operand] for operand in op.inputs])
+    return done[value]
 
 
 def _is_affordable(weights: Expr, trace: Trace) -> bool:

@@ -36,7 +36,7 @@ def _becomes_weights(value: SSAValue) -> bool:
         for use in pending.pop().uses:
             if not isinstance(op := use.operation, nn.Op) or op.regions:
                 continue
-            if all(_is_fixed(operand) for i, operand in enumerate(op.operands) if i != use.index):
+            if all(_is_fixed(operand) for i, operand in enumerate(op.inputs) if i != use.index):
                 pending.append(op.results[0])
             elif isinstance(op.operator, nn.Einsum | nn.MatMul | nn.Gather):
                 return use.index == 0 if isinstance(op.operator, nn.Gather) else not op.operator.widen
@@ -49,7 +49,7 @@ def _is_fixed(value: SSAValue) -> bool:
     for _ in range(2 * LONGEST_DECODING):
         if not isinstance(op := pending.pop().owner, nn.Op) or not op.operator.is_static:
             return False
-        pending += op.operands
+        pending += op.inputs
         if not pending:
             return True
     return False

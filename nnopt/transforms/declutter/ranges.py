@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class _Search:
         return found or Range(*dtypes.limits(dtype))
 
     def _of_op(self, op: nn.Op, dtype: DType) -> Range | None:
-        operator, operands, is_float = op.operator, op.operands, dtypes.is_float(dtype)
+        operator, operands, is_float = op.operator, op.inputs, dtypes.is_float(dtype)
         if isinstance(operator, nn.Constant):
             array = nn.stored(operator.value.array)
             return _spanning([array.min().item(), array.max().item()]) if 0 < array.size <= LARGEST_SCANNED else None
@@ -80,12 +81,19 @@ class _Search:
         return own
 
     def _at_corners(self, op: nn.Op) -> Range | None:
-        corners = zip(*product(*map(self.range_of, op.operands)))
-        operands = [np.array(column, nn.type_of(operand).dtype) for column, operand in zip(corners, op.operands)]
-        results = nn.evaluate_operator(op.operator, operands).tolist()
-        if op.operator is nn.mul:  # next to zero times infinity, the products come close to both
-            results = [0 if result != result else result for result in results]
-        return _spanning(results)
+        operands = ((self.range_of(operand), nn.type_of(operand).dtype) for operand in op.inputs)
+        return _at_corners(op.operator, *operands)
+
+
+@lru_cache(maxsize=1024)
+def _at_corners(operator: nn.Operator, *operands: tuple[Range, DType]) -> Range | None:
+    """The range of a monotone op. Most operands may be anything, so the same few questions come again and again."""
+    corners = zip(*product(*(bounds for bounds, _ in operands)))
+    arrays = [np.array(column, dtype) for column, (_, dtype) in zip(corners, operands)]
+    results = nn.evaluate_operator(operator, arrays).tolist()
+    if operator is nn.mul:  # next to zero times infinity, the products come close to both
+        results = [0 if result != result else result for result in results]
+    return _spanning(results)
 
 
 def _only_picks_from(op: nn.Op) -> list[SSAValue] | None:

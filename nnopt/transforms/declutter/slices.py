@@ -164,9 +164,11 @@ def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
     """An op whose only users are a few disjoint slices is done for each slice apart."""
     steps = [step for step in STEPS if step.is_enabled(trace.settings)]
     for op in reversed(nn.ops_of(block)):
+        if (use := op.results[0].first_use) is None or use.operation.name != "nn.slice":
+            continue
         users = [use.operation for use in op.results[0].uses]
         cuts = {user: cut for user in users if isinstance(user, nn.Op) and isinstance(cut := user.operator, nn.Slice)}
-        if not users or len(cuts) < len(users) or not are_few_and_disjoint(set(cuts.values())):
+        if len(cuts) < len(users) or not are_few_and_disjoint(set(cuts.values())):
             continue
         pieces: dict[nn.Slice, Expr] = {}
         for user, cut in cuts.items():
