@@ -210,3 +210,15 @@ func.func @mask_by_selecting_hides_nan(%x: tensor<3x5xf32>, %keep: tensor<3x5xi1
   %2 = nn.softmax %1 {over = [1]} : tensor<3x5xf32>
   return %2 : tensor<3x5xf32>
 }
+
+// CHECK-LABEL: @a_rebuilt_attention_still_hides(
+// CHECK: nn.attention {{.*}}, %k, %v, %m {scale = 0.5, hides = true}
+func.func @a_rebuilt_attention_still_hides(%q: tensor<6x3x4xf32>, %k: tensor<2x1x5x4xf32>, %v: tensor<2x1x5x4xf32>, %m: tensor<1x5xf32>) -> tensor<6x3x4xf32> {
+  %0 = nn.broadcast %k {shape = [2, 3, 5, 4]} : tensor<2x3x5x4xf32>
+  %1 = nn.reshape %0 {shape = [6, 5, 4]} : tensor<6x5x4xf32>
+  %2 = nn.broadcast %v {shape = [2, 3, 5, 4]} : tensor<2x3x5x4xf32>
+  %3 = nn.reshape %2 {shape = [6, 5, 4]} : tensor<6x5x4xf32>
+  %4 = nn.broadcast %m {shape = [3, 5]} : tensor<3x5xf32>
+  %5 = nn.attention %q, %1, %3, %4 {scale = 0.5, hides = true} : tensor<6x3x4xf32>
+  return %5 : tensor<6x3x4xf32>
+}
