@@ -55,7 +55,7 @@ def compile(
         threads: The most threads that one call uses; by default, as many as this process has CPUs.
         settings: What the optimizer may do.
         passes: Rules and passes of your own, which run together with the built-in ones.
-        cache: Whether to read and write the on-disk cache; by default, only for a model that is a file itself.
+        cache: Whether to read and write the on-disk cache. By default it gets weights only from a model that is a file.
         trusted: Whether the source may be a built file or lowered IR, which can do all that native code can.
     """
     pinned, settings, passes, threads = _shapes(shapes), _settings(settings), _passes(passes), _threads(threads)
@@ -74,7 +74,7 @@ def compile(
         snapshot = take_snapshot(source)
         summed()
     use_cache = snapshot.is_on_disk if cache is None else cache
-    return Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, trusted, outputs))
+    return Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, cache is not False, trusted, outputs))
 
 
 @_with_compiler()

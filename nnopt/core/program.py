@@ -38,7 +38,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -140,16 +140,6 @@ class Program:
         names = [f"node {name!r}" for name in self.launches[launch].sources] if launch >= 0 else []
         text = self.failures[number - 1].message
         return fill_failure(text, str(value), str(limit), lambda at: names[at] if at < len(names) else "a node")
-
-
-class Assembler(Protocol):
-    """It makes something of a program's weights and its LLVM IR, and gets each as early as it can be had."""
-
-    def take_weights(self, weights: list[Weight]) -> None:
-        """It may empty the list."""
-
-    def take_part(self, llvm_ir: str, target: Target) -> None:
-        """Each part is a module of LLVM's, and may call the functions of those before it."""
 
 
 def fill_failure(text: str, value: str, limit: str, node: Callable[[int], str]) -> str:

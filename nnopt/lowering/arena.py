@@ -41,6 +41,7 @@ from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp, ThreadOp
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import INDEX, Builder, itemsize_of
+from nnopt.lowering.emit.callees import Callees
 from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.schedule.loops import typical
@@ -54,12 +55,12 @@ def plan_arena(functions: Iterable[FuncOp], target: Target, *, fenced: bool = Fa
 
     Every thread's copies are then planned here, for as many threads as the target has.
     """
-    workspaces: Workspaces = {}
+    workspaces = _Workspaces()
     for function in functions:
         if function.sym_name.data == attributes.ENTRY:
             _plan_entry(function, workspaces, fenced)
-        elif (workspace := _plan_workspace(function, workspaces, target.threads, fenced)) is not None:
-            workspaces[function.sym_name.data] = function, workspace
+        else:
+            workspaces.add(function, _plan_workspace(function, workspaces, target.threads, fenced))
         yield function
 
 
@@ -109,8 +110,30 @@ class Space:
         return self.take(dims.maximum(0, *dict.fromkeys(other.size for other in others)))
 
 
-Workspaces = dict[str, tuple[FuncOp, Space]]
-"""The functions that take a workspace, by name, each with that space in its own symbols."""
+class _Workspaces:
+    """The workspaces of the functions that have been planned, and of those that were compiled apart."""
+
+    def __init__(self) -> None:
+        self._callees = Callees()
+        self._planned: dict[str, Space | None] = {}
+        self._bound: dict[Hashable, Space] = {}
+
+    def add(self, function: FuncOp, space: Space | None) -> None:
+        self._callees.add(function)
+        self._planned[function.sym_name.data] = space
+
+    def for_call(self, call: CallOp, indices: Indices) -> Space | None:
+        """The workspace that a call must pass, in the caller's symbols. None if it passes none."""
+        callee = self._callees.of(call)
+        space = self._planned.get(callee.name)
+        if callee.name not in self._planned and callee.scratch:
+            space = Space(fenced=False, size=callee.scratch[0], per_thread=callee.scratch[1])
+        if space is None:
+            return None
+        sizes = callee.sizes_at(call, indices)
+        if (key := (callee.name, *sizes.values())) not in self._bound:
+            self._bound[key] = space.bound(sizes)
+        return self._bound[key]
 
 
 class _Editor:
@@ -120,24 +143,17 @@ class _Editor:
         self.function = function
         found = [op for op in function.walk() if op.name in (memref.AllocOp.name, CallOp.name)]
         self.allocs = [op for op in found if isinstance(op, memref.AllocOp)]
-        self._calls = [(op, op.callee.root_reference.data) for op in found if isinstance(op, CallOp)]
+        self._calls = [op for op in found if isinstance(op, CallOp)]
         self.prelude, self.indices = Builder(), Indices(function)
         for argument, name in attributes.symbols_of(function).items():
             self.prelude.bind(name, argument)
         shapes = [[largest(dim) or 0 for dim in self.indices.sizes(op, op.dynamic_sizes)] for op in self.allocs]
         self.sizes = [dims.product(shape) * itemsize_of(op.memref) for shape, op in zip(shapes, self.allocs)]
 
-    def calls_into(self, workspaces: Workspaces) -> dict[CallOp, Space]:
+    def calls_into(self, workspaces: _Workspaces) -> dict[CallOp, Space]:
         """The calls that must pass a workspace, each with that space in this function's symbols."""
-        spaces, known = {}, dict[Hashable, Space]()
-        for call, name in self._calls:
-            if name in workspaces:
-                callee, space = workspaces[name]
-                sizes = attributes.sizes_passed(call, callee, self.indices)
-                if (key := (name, *sizes.values())) not in known:
-                    known[key] = space.bound(sizes)
-                spaces[call] = known[key]
-        return spaces
+        spaces = {call: workspaces.for_call(call, self.indices) for call in self._calls}
+        return {call: space for call, space in spaces.items() if space is not None}
 
     @contextmanager
     def workspace(self, space: Space) -> Iterator[SSAValue]:
@@ -180,7 +196,7 @@ def _pass_workspace(call: CallOp, memory: SSAValue, offset: SSAValue, size: SSAV
     call.operands = [*call.operands, _insert(call, "memref.view", [memory, offset, size], BYTES)]
 
 
-def _plan_workspace(kernel: FuncOp, workspaces: Workspaces, threads: int, fenced: bool) -> Space | None:
+def _plan_workspace(kernel: FuncOp, workspaces: _Workspaces, threads: int, fenced: bool) -> Space | None:
     """It holds the kernel's allocations, and the workspaces of the functions that it calls."""
     editor = _Editor(kernel)
     allocs, calls, index = editor.allocs, editor.calls_into(workspaces), editor.prelude.index
@@ -313,7 +329,7 @@ def _shared_offsets(
     return [offsets.get(op, workspace) for op in sizes]
 
 
-def _plan_entry(entry: FuncOp, needs: Workspaces, fenced: bool) -> None:
+def _plan_entry(entry: FuncOp, needs: _Workspaces, fenced: bool) -> None:
     editor, lives = _Editor(entry), _lives(entry.body.block)
     callees: dict[Operation, Space] = dict(editor.calls_into(needs).items())
     sizes: dict[Operation, Dim] = dict(zip(editor.allocs, editor.sizes))

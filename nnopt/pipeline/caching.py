@@ -15,6 +15,7 @@ from nnopt.core.dtypes import Array
 from nnopt.core.shapes.signature import Signature
 from nnopt.runtime import cache as store
 from nnopt.runtime.image import Image
+from nnopt.runtime.stored.kernels import KernelFiles
 from nnopt.runtime.weights import WeightStore
 
 _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")
@@ -60,6 +61,24 @@ class CachedVersions:
     def keep(self, content: Image | Signature, *, is_first: bool) -> None:
         if self.key:
             store.save(self.key, self.name, content, is_first=is_first)
+
+
+class CachedKernels:
+    """Single kernels in the cache, by the hash of their jobs. Unless it `is_used`, there are none, and none is kept."""
+
+    def __init__(self, is_used: bool) -> None:
+        self._files = KernelFiles() if is_used else None
+
+    def read(self, job: str) -> bytes | None:
+        return self._files and self._files.read(_key_of(job, ()))
+
+    def write(self, job: str, content: bytes) -> None:
+        if self._files:
+            self._files.write(_key_of(job, ()), content)
+
+    def finish(self) -> None:
+        if self._files:
+            self._files.finish()
 
 
 class CachedNote:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from nnopt.core.errors import Error
-from nnopt.core.program import Assembler, Program
+from nnopt.core.program import Program
 from nnopt.core.progress import report_progress
 from nnopt.core.settings import Settings
 from nnopt.core.system.collector import paused_gc
@@ -121,38 +121,22 @@ def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer 
                 after_phase(phase.name, module)
 
 
-def compile_module(
-    module: ModuleOp, options: Options, after_phase: Observer | None = None, *, assembler: Assembler | None = None
-) -> Program:
-    """The module is used up. One that is already lowered keeps the target that it was lowered for.
-
-    Unless whole stages are to be seen or verified, each kernel goes from linalg to LLVM IR before the next one starts.
-    An `assembler` gets the weights and the IR in place of the program, and can work on them beside the compiler.
-    """
-    given = stages.stage_of(module)
-    with paused_gc(), blaming_input(given):
-        lower(module, AFFINE.name if after_phase or given.is_lowered else LINALG.name, options, after_phase)
-        options, stage = replace(options, target=attributes.target_of(module)), stages.stage_of(module)
-        weights = attributes.take_weights(nn.functions_of(module)[-1])
-        if assembler:
-            assembler.take_weights(weights)
-        functions = to_last_stage(_reporting(nn.functions_of(module)), stage, options)
-        program = to_program(functions, options.target, assembler, profile=options.profile)
-        return program if assembler else replace(program, weights=tuple(weights))
+def compile_module(module: ModuleOp, options: Options, after_phase: Observer | None = None) -> Program:
+    """The whole model as one module of LLVM IR. The given one is used up, and keeps its target if it is lowered."""
+    with paused_gc(), blaming_input(stages.stage_of(module)):
+        lower(module, AFFINE.name, options, after_phase)
+        functions = nn.functions_of(module)
+        weights = attributes.take_weights(functions[-1])
+        program = to_program(functions, attributes.target_of(module), profile=options.profile)
+        return replace(program, weights=tuple(weights))
 
 
 def to_last_stage(functions: Iterable[FuncOp], stage: Stage, options: Options) -> Iterable[FuncOp]:
-    """Takes lowered functions through the remaining phases, each one only when it is asked for."""
+    """Takes lowered functions through the remaining phases."""
     for phase in PIPELINE:
         if isinstance(phase, Conversion) and phase.takes is stage:
             functions, stage = phase.converted(functions, options), phase.gives
     return functions
-
-
-def _reporting(functions: Sequence[FuncOp]) -> Iterator[FuncOp]:
-    for number, function in enumerate(functions, 1):
-        report_progress(f"compiling: function {number} of {len(functions)}")
-        yield function
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from nnopt.core.progress import report_progress, showing_progress
 from nnopt.core.settings import Settings
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
+from nnopt.core.system.background import in_background
 from nnopt.core.system.calls import trim_heap
 from nnopt.core.system.collector import paused_gc
 from nnopt.core.system.forks import cached_property, import_whole
@@ -20,7 +21,8 @@ from nnopt.core.system.machine import available_cpus
 from nnopt.core.target import Target, target_named
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.caching import CachedVersions
-from nnopt.runtime.image import Assembly, Image
+from nnopt.runtime import pool
+from nnopt.runtime.image import Image
 from nnopt.runtime.jit import check_runs_here
 from nnopt.runtime.model import Model
 from nnopt.runtime.weights import WeightStore
@@ -52,6 +54,8 @@ class Recipe:
     passes: tuple[Any, ...]
     chosen_threads: int | None
     use_cache: bool
+    """Whether whole versions, which hold the weights, may come from the disk and go there."""
+    caches_kernels: bool
     trusted: bool
     outputs: tuple[str, ...] | None = None
     fed: Counts = field(default_factory=dict)
@@ -106,23 +110,26 @@ class Recipe:
         return image
 
     def _compile(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
-        assembly = Assembly(store)
-        import_whole("nnopt.pipeline.compiler")
+        pool_is_compiled = in_background(lambda: pool.code_for(target_named()))
+        import_whole("nnopt.pipeline.images")
         import_whole("nnopt.sources.loading")
-        from nnopt.pipeline.compiler import Options, compile_module
+        from nnopt.pipeline.compiler import Options
+        from nnopt.pipeline.images import compile_image
         from nnopt.sources.loading import read_module, require_trust
 
         module = read_module(self.snapshot.source, self.shapes, example, self.fed, self.outputs)
         require_trust(module, self.trusted)
-        program = compile_module(module, Options(self.target, self.settings, self.passes), assembler=assembly)
-        check_runs_here(program.target)
+        options = Options(self.target, self.settings, self.passes)
+        image = compile_image(module, options, store, use_cache=self.caches_kernels)
+        check_runs_here(image.program.target)
         # Lowered text was not specialised, so this is where it meets the shapes.
-        signature = program.signature
+        signature = image.program.signature
         signature.check_names(self.shapes)
         signature.sizes_in(self.shapes)
         if example is not None:
             signature.check(list(example.values()))
-        return assembly.finish(program)
+        pool_is_compiled()
+        return image
 
     def reduce(self) -> tuple[Any, ...]:
         """Plain data, but for users' passes. Settings at their defaults are left out, so older releases can read it."""
@@ -137,6 +144,7 @@ class Recipe:
             "passes": self.passes,
             "threads": self.chosen_threads,
             "cache": self.use_cache,
+            "kernels": self.caches_kernels,
             "trusted": self.trusted,
         }
         if self.outputs is not None:
@@ -155,5 +163,6 @@ def unpickle(state: dict[str, Any]) -> Model:
         raise Error(f"this model was pickled with the setting '{min(unknown)}', which needs a newer nnopt")
     snapshot = take_snapshot(Bundle.of(state["model"], state["external"]))
     settings, trusted = Settings(**state["settings"]), state.get("trusted", True)  # a pickle can run any code anyway
-    recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], state["cache"], trusted)
+    caches = state["cache"], state.get("kernels", state["cache"])
+    recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], *caches, trusted)
     return Model(replace(recipe, outputs=state.get("outputs")), lazily=True)

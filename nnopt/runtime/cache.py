@@ -23,7 +23,18 @@ from nnopt.core.system.files import DRAFT
 from nnopt.core.system.forks import cached_property
 from nnopt.runtime.image import Image
 from nnopt.runtime.stored.container import Container, Damaged, write_container
-from nnopt.runtime.stored.folder import SUFFIX, evict, files, folder, limit, made_private, mapped, note_use, writing
+from nnopt.runtime.stored.folder import (
+    KERNELS,
+    SUFFIX,
+    evict,
+    files,
+    folder,
+    limit,
+    made_private,
+    mapped,
+    note_use,
+    writing,
+)
 from nnopt.runtime.stored.serialize import read_signature, write_signature
 from nnopt.runtime.stored.versions import Version, read_version, write_versions
 from nnopt.runtime.weights import WeightStore
@@ -171,7 +182,7 @@ def entries() -> list[CacheEntry]:
 
 def clear() -> int:
     """Remove every entry, and give the bytes freed. Models in use go on working."""
-    found = files()
+    found = [*files(), *files(KERNELS)]
     try:
         for path, _ in found:
             remove(path)

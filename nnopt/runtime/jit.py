@@ -5,7 +5,7 @@ LLVM's own optimizer would double the compile time without making the code faste
 """
 
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -32,10 +32,7 @@ def _initialize() -> None:
 
 @lru_cache(maxsize=8)
 def _machine(target: Target) -> tuple[llvm.TargetMachine, str]:
-    """It comes with the lines that a module for it starts with.
-
-    Both are kept because each call into LLVM from beside the compiler waits its turn for the GIL.
-    """
+    """LLVM's machine for a target, and the lines that a module for it starts with."""
     _initialize()
     features = target.features
     if target.is_x86 and target.vector_bytes == 64:
@@ -72,11 +69,10 @@ def _prepared(parts: Sequence[str], target: Target) -> Iterator[tuple[llvm.Modul
             yield module, machine
 
 
-def emit_object(llvm_ir: str, target: Target, when_parsed: Callable[[], None] = lambda: None) -> bytes:
+def emit_object(llvm_ir: str, target: Target) -> bytes:
     """For a `Library`."""
     loadable = replace(target, triple=target.triple + _LOADED_ON_WINDOWS) if target.system == "windows" else target
     with _prepared([llvm_ir], loadable) as (module, machine):
-        when_parsed()
         return machine.emit_object(module)
 
 

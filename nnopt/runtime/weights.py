@@ -1,6 +1,8 @@
 """Packed weights: computed straight into one region, and shared among the versions of a model."""
 
 from collections.abc import Hashable
+from functools import partial
+from itertools import accumulate, chain
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -8,10 +10,13 @@ import numpy as np
 from nnopt.core.dtypes import Array
 from nnopt.core.program import ALIGNMENT, Weight
 from nnopt.core.shapes.dims import round_up
+from nnopt.core.system.background import in_background
 from nnopt.core.system.machine import require_memory
 from nnopt.runtime.memory import allocate, release
 
 _CHUNK = 1 << 20
+_LEAST_FOR_A_THREAD = 32 << 20
+"""A thread gets at least this many bytes to pack, since the end of its region wastes up to one huge page."""
 
 
 class WeightStore:
@@ -26,14 +31,22 @@ class WeightStore:
         known = self._known.setdefault((data.size, sample), data)
         return known if known is data or _equal(known, data) else data
 
-    def pack(self, weights: list[Weight]) -> tuple[Array, ...]:
-        """Write the weights into one new region, and give the bytes of each.
+    def pack(self, weights: list[Weight], threads: int = 1) -> tuple[Array, ...]:
+        """Write the weights into new memory, and give the bytes of each. Each thread fills a region of its own.
 
         The list is emptied on the way, so that each weight's source can be freed as soon as it is packed.
         """
-        total = sum(round_up(weight.nbytes, ALIGNMENT) for weight in weights)
+        total = _room_for(weights)
         require_memory(total, "the packed weights")
-        region, end = allocate(total), 0
+        parts: list[list[Weight]] = [[] for _ in range(max(min(threads, total // _LEAST_FOR_A_THREAD), 1))]
+        for start, weight in zip(accumulate((weight.nbytes for weight in weights), initial=0), weights):
+            parts[start * len(parts) // (total + 1)].append(weight)
+        weights.clear()
+        others = [in_background(partial(self._pack_in_turn, part)) for part in parts[1:]]
+        return tuple(chain(self._pack_in_turn(parts[0]), *(wait() for wait in others)))
+
+    def _pack_in_turn(self, weights: list[Weight]) -> list[Array]:
+        region, end = allocate(_room_for(weights)), 0
         packed = []
         weights.reverse()
         while weights:
@@ -46,7 +59,11 @@ class WeightStore:
             else:
                 data[:] = 0
         release(region[end:])
-        return tuple(packed)
+        return packed
+
+
+def _room_for(weights: list[Weight]) -> int:
+    return sum(round_up(weight.nbytes, ALIGNMENT) for weight in weights)
 
 
 def _equal(a: Array, b: Array) -> bool:

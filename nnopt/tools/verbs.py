@@ -304,13 +304,15 @@ def build(options: Namespace, subject: Subject) -> int:
 
 def cache(options: Namespace) -> int:
     from nnopt.runtime import cache as store
-    from nnopt.runtime.stored.folder import folder, limit
+    from nnopt.runtime.stored.folder import KERNELS, files, folder, limit
 
     freed = store.clear() if options.clear else 0
     entries = store.entries()
-    total = sum(entry.nbytes for entry in entries)
+    kernels = [status.st_size for _, status in files(KERNELS)]
+    total = sum(entry.nbytes for entry in entries) + sum(kernels)
     if options.json:
-        print_json({"folder": folder(), "limit": limit(), "nbytes": total, "freed": freed, "entries": entries})
+        sizes = {"limit": limit(), "nbytes": total, "freed": freed}
+        print_json({"folder": folder(), **sizes, "entries": entries, "kernels": len(kernels)})
     elif options.clear:
         say(f"freed {size(freed)} in {folder()}")
     else:
@@ -319,5 +321,7 @@ def cache(options: Namespace) -> int:
             rows = [[e.name, size(e.nbytes), when, ", ".join(e.inputs)] for e, when in zip(entries, used)]
             print_table(["~model", ">size", "last used", "~inputs"], rows)
             say()
+        if kernels:
+            say(f"{len(kernels):,} single kernels take {size(sum(kernels))}")
         say(f"{size(total)} of at most {size(limit())} in {folder()}")
     return OK

@@ -19,6 +19,9 @@ libc = ctypes.CDLL(None, use_errno=True)
 SEALED = 0o400
 """The mode of a private file that is mapped, and so must not be written again. It can still be replaced or removed."""
 
+UNSEEN_PROCESS = 0
+"""These flags start a process without a window of its own."""
+
 _Saved = ctypes.c_uint64 * 64
 """Room for a `fenv_t` or a `struct sigaction` of any system."""
 
@@ -48,6 +51,11 @@ def default_float_mode() -> Iterator[None]:
         yield
     finally:
         libc.fesetenv(saved)
+
+
+def survive_closed_pipes() -> None:
+    """From now on a write by this thread to a closed pipe raises an error, whatever the program does about SIGPIPE."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
 
 
 def compiler_support() -> dict[str, int]:

@@ -6,6 +6,7 @@ import mmap
 import msvcrt
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ libc = ctypes.CDLL("ucrtbase", use_errno=True)
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.CreateFileW.restype = ctypes.c_ssize_t
 
+UNSEEN_PROCESS = subprocess.CREATE_NO_WINDOW
 SEALED = 0o600
 """A read-only file could not be removed here, and the system itself refuses to copy over one that is mapped."""
 
@@ -56,6 +58,10 @@ def default_float_mode() -> Iterator[None]:
         yield
     finally:
         libc._controlfp_s(byref(c_uint()), saved.value & parts, parts)
+
+
+def survive_closed_pipes() -> None:
+    """Windows has no signal for that."""
 
 
 def compiler_support() -> dict[str, int]:

@@ -1,36 +1,137 @@
-"""Spreading pure Python work over the cores."""
+"""Independent jobs, shared between the calling thread and other processes.
 
-import multiprocessing
+A worker is a new interpreter that imports one function and nothing of the user's program. So it needs no guard around
+a script's main code, no fork, and no right to have children under `multiprocessing`. The caller never waits for one to
+start, and does the job itself whenever a worker fails, so workers can only change how long the work takes.
+"""
+
+import gc
+import os
+import pickle
+import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import IO, Any
 
-from nnopt.core.system.machine import available_cpus
+from nnopt.core.build import source_digest
+from nnopt.core.system.calls import UNSEEN_PROCESS, survive_closed_pipes
+from nnopt.core.system.collector import paused_gc
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-_job: list[Any] = []
-
-
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """As `map`, in forked workers, which inherit both arguments, so that only the results must pickle.
-
-    Only Linux forks safely, so on other systems the work stays in this process.
-    """
-    count = min(available_cpus(), len(items))
-    if count < 2 or sys.platform != "linux":
-        yield from map(function, items)
-        return
-    context = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(count, context, initializer=_job.extend, initargs=([function, items],))
-    try:
-        yield from pool.map(_work, range(len(items)))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+_START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__} as it; it.serve()"
+_JOBS_IN_HAND = 2
+"""A worker holds its next job already, since the thread that feeds it must wait for its turn at the GIL."""
+_PATIENCE = 60
+"""After this many seconds without an answer, the caller takes its jobs back."""
 
 
-def _work(index: int) -> Any:
-    function, items = _job
-    return function(items[index])
+class Workers:
+    """It calls `function`, which must be pure and at the top of its module, once for each job."""
+
+    def __init__(self, function: Callable[[bytes], bytes]) -> None:
+        self._function = function
+        self._waiting: SimpleQueue[bytes | None] = SimpleQueue()
+        self._returned: SimpleQueue[tuple[bytes, bytes | None]] = SimpleQueue()
+        """Each job that a worker took, with its answer, or with None if it has none."""
+        self._unanswered = 0
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def start(self, count: int) -> None:
+        """Starts up to this many processes. A program that embeds Python, or is frozen, has no interpreter to start."""
+        if getattr(sys, "frozen", False) or not os.path.basename(sys.executable or "").lower().startswith("python"):
+            return
+        command, environment = [sys.executable, "-P", "-c", _START], {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with suppress(OSError, RuntimeError):  # the system has no process or no thread to spare
+            for _ in range(count):
+                process = subprocess.Popen(command, env=environment, creationflags=UNSEEN_PROCESS, **pipes)
+                self._processes.append(process)
+                Thread(target=self._feed, args=[process], name="nnopt", daemon=True).start()
+
+    def stop(self) -> None:
+        for process in self._processes:
+            process.kill()
+            self._waiting.put(None)
+        self._processes.clear()
+
+    def submit(self, job: bytes) -> None:
+        self._unanswered += 1
+        self._waiting.put(job)
+
+    def answers(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each job with its answer, as they get done. More jobs may be submitted meanwhile."""
+        while self._unanswered:
+            job, answer = self._next()
+            self._unanswered -= 1
+            yield job, self._function(job) if answer is None else answer
+
+    def _next(self) -> tuple[bytes, bytes | None]:
+        while True:
+            with suppress(Empty):
+                return self._returned.get_nowait()
+            with suppress(Empty):
+                if (job := self._waiting.get_nowait()) is not None:
+                    return job, None
+            try:
+                return self._returned.get(timeout=_PATIENCE)
+            except Empty:
+                for process in self._processes:
+                    process.kill()
+
+    def _feed(self, process: "subprocess.Popen[bytes]") -> None:
+        """This runs on a thread of its own for as long as the process lives."""
+        assert process.stdin is not None and process.stdout is not None
+        survive_closed_pipes()
+        held: deque[bytes] = deque()
+        with suppress(Exception), process:
+            try:
+                _send(process.stdin, [entry for entry in sys.path if isinstance(entry, str)])
+                _send(process.stdin, (self._function.__module__, self._function.__name__))
+                if pickle.load(process.stdout) == source_digest():  # or nnopt was upgraded since it was imported
+                    self._exchange(process.stdin, process.stdout, held)
+            finally:
+                for job in held:
+                    self._returned.put((job, None))
+                process.kill()
+
+    def _exchange(self, jobs: IO[bytes], answers: IO[bytes], held: deque[bytes]) -> None:
+        while True:
+            with suppress(Empty):
+                while len(held) < _JOBS_IN_HAND:
+                    if (job := self._waiting.get(block=not held)) is None:
+                        return
+                    held.append(job)
+                    _send(jobs, job)
+            answer = pickle.load(answers)
+            self._returned.put((held.popleft(), answer))
+
+
+def _send(stream: IO[bytes], message: object) -> None:
+    pickle.dump(message, stream)
+    stream.flush()
+
+
+def serve() -> None:
+    """This is a worker's whole life. It reads ahead on a thread, so that neither side can block the other's writing."""
+    module, name = pickle.load(sys.stdin.buffer)
+    jobs: SimpleQueue[bytes] = SimpleQueue()
+
+    def read() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(0)  # the caller has gone
+
+    Thread(target=read, daemon=True).start()
+    with paused_gc():
+        function = getattr(import_module(module), name)
+        gc.freeze()
+        _send(sys.stdout.buffer, source_digest())
+        while True:
+            _send(sys.stdout.buffer, function(jobs.get()))
+            gc.collect(0)

@@ -88,7 +88,7 @@ class EntryWalk(FunctionWalk):
     def _call(self, op: CallOp) -> None:
         super()._call(op)
         self._mark(len(self.calls))
-        if self.translation.failures[op.callee.root_reference.data]:
+        if self.translation.callees.of(op).failures:
             failures.return_if_failed(self.code, len(self.calls))
         self.calls.append(op)
 

@@ -26,6 +26,7 @@ from nnopt.lowering.affine_to_llvm.vectors import Typed, lanes_in
 from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import is_tile, itemsize_of, shape_of
+from nnopt.lowering.emit.callees import Callees
 from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
 
@@ -35,24 +36,16 @@ CONTEXT = (("ptr", "%team"), ("ptr", "%failure"), ("i64", "%earlier"))
 
 @dataclass
 class Translation:
-    """What the functions of one module add up to. Their text can be taken out in parts, each a module of LLVM's."""
+    """What the functions of one module of LLVM's add up to."""
 
     target: Target
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
-    defined: set[str] = field(default_factory=set)
-    """The kernels in the part at hand. It must declare any other that it calls."""
-    failures: dict[str, tuple[Failure, ...]] = field(default_factory=dict)
-    """The ways in which each function can fail, in the order in which it numbers them."""
+    callees: Callees = field(default_factory=Callees)
+    """The functions that it defines."""
 
-    @property
-    def length(self) -> int:
-        return sum(map(len, self.definitions))
-
-    def take(self) -> str:
-        text = "\n\n".join([*self.definitions, "\n".join(self.declarations)]) + "\n"
-        self.definitions, self.declarations, self.defined = [], {}, set()
-        return text
+    def text(self) -> str:
+        return "\n\n".join([*self.definitions, "\n".join(self.declarations)]) + "\n"
 
 
 class FunctionWalk:
@@ -89,8 +82,7 @@ class FunctionWalk:
         self.code.do("ret void")
         header = f'define void @"{self.function.sym_name.data}"({_listed(self.parameters)}) noinline nounwind'
         self.translation.definitions.append(self.code.finish(header))
-        self.translation.defined.add(self.function.sym_name.data)
-        self.translation.failures[self.function.sym_name.data] = tuple(self.failures)
+        self.translation.callees.add(self.function, tuple(self.failures))
 
     def _end_step(self) -> None:
         """The entry function adds a test here, at the end of a loop's body."""
@@ -235,15 +227,15 @@ class FunctionWalk:
         failures.check(self.code, op.arg, self._earlier((failure,)) + 1, self._value)
 
     def _call(self, op: CallOp) -> None:
-        callee, earlier = op.callee.root_reference.data, "0"
-        if own := self.translation.failures[callee]:
-            earlier = self.code.let(f"add i64 %earlier, {self._earlier(own)}")
+        callee, earlier = self.translation.callees.of(op), "0"
+        if callee.failures:
+            earlier = self.code.let(f"add i64 %earlier, {self._earlier(callee.failures)}")
         arguments = [*CONTEXT[:-1], ("i64", earlier)]
         arguments += [("i64" if isinstance(x.type, IndexType) else "ptr", self._value(x)) for x in op.operands]
-        if callee in self.translation.defined:
-            self.code.do(f'call void @"{callee}"({_listed(arguments)})')
+        if callee.name in self.translation.callees:
+            self.code.do(f'call void @"{callee.name}"({_listed(arguments)})')
         else:
-            self.code.call("void", f'"{callee}"', *arguments)
+            self.code.call("void", f'"{callee.name}"', *arguments)
 
     def _lines(self, block: Block) -> tuple[list[str], list[Typed]]:
         with self.code.nested() as level:

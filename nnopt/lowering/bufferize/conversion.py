@@ -8,7 +8,7 @@ overwrote the tensor gets a copy of it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,22 +24,24 @@ from nnopt.dialects.nn import yielded
 from nnopt.lowering.bufferize.buffers import Buffer, Destination, Held, Write
 from nnopt.lowering.bufferize.in_place import InPlaceRebuilder, starts_totals
 from nnopt.lowering.emit import attributes
+from nnopt.lowering.emit.builder import element_of
+from nnopt.lowering.emit.callees import Callees
 from nnopt.lowering.emit.indices import ForOp, apply_map
-from nnopt.lowering.emit.layouts import Layout
+from nnopt.lowering.emit.layouts import Layout, memref_type
 from nnopt.lowering.emit.structured import emit_fill, loop_counters, reduction_loops
 
 
 def bufferize(functions: Iterable[FuncOp]) -> Iterator[FuncOp]:
-    callees: dict[str, FuncOp] = {}
+    callees = Callees()
     for function in functions:
-        callees[function.sym_name.data] = function
+        callees.add(function)
         yield _converted(function, callees)
 
 
-def _converted(function: FuncOp, functions: Mapping[str, FuncOp]) -> FuncOp:
+def _converted(function: FuncOp, callees: Callees) -> FuncOp:
     displaced: set[Destination] = set()
     while True:
-        attempt = _Bufferizer(function, functions, displaced)
+        attempt = _Bufferizer(function, callees, displaced)
         result = attempt.rebuild()
         if not attempt.spoilers:
             return result
@@ -53,8 +55,8 @@ def _last(op: Operation, count: int) -> range:
 
 
 class _Bufferizer(InPlaceRebuilder):
-    def __init__(self, function: FuncOp, functions: Mapping[str, FuncOp], displaced: set[Destination]) -> None:
-        self.functions = functions
+    def __init__(self, function: FuncOp, callees: Callees, displaced: set[Destination]) -> None:
+        self.callees = callees
         self.indexed: dict[SSAValue, SSAValue] = {}
         """The memref of each tensor that the `linalg.generic` at hand indexes, since its body cannot take views."""
         super().__init__(function, displaced)
@@ -142,12 +144,10 @@ class _Bufferizer(InPlaceRebuilder):
 
     def _call(self, op: CallOp) -> None:
         """A function is specialised on the layouts of its arguments, and writes its results into the last of them."""
-        callee = self.functions[op.callee.root_reference.data]
-        parameters, sizes = attributes.arguments_of(callee), attributes.sizes_passed(op, callee, self.indices)
-        layouts = {}
-        for parameter, labels in parameters[len(sizes) :]:
-            layout = attributes.layout_of(parameter, labels).bound(sizes)
-            layouts[parameter.index] = replace(layout, offset=1) if attributes.STRIDES in labels else layout
+        callee = self.callees.of(op)
+        sizes = callee.sizes_at(op, self.indices)
+        parameters = dict(enumerate(callee.layouts, len(sizes)))
+        layouts = {number: layout.bound(sizes) for number, layout in parameters.items()}
         outputs = _last(op, len(op.results))
         buffers = self.claim(op, outputs, [layouts[number] for number in outputs])
 
@@ -159,12 +159,15 @@ class _Bufferizer(InPlaceRebuilder):
                 buffer = buffers[outputs.index(number)]
             elif not (buffer := self.read(old)).layout.suits(layouts[number]):
                 buffer = self.duplicate(old, layouts[number])
-            root, type = buffer.allocation.memref, attributes.memref_for(*parameters[number])
+            root, parameter = buffer.allocation.memref, parameters[number]
+            type = memref_type(parameter, element_of(old), strided=parameter.offset != 0)
             if buffer.origin is not None and not buffer.cuts and root.type == type:
                 return root
             return self.cast(root, replace(layouts[number], offset=buffer.layout.offset), type)
 
-        self.builder.op(op.name, list(map(argument, range(len(parameters)))), [], op.properties).location = op.location
+        call = self.builder.op(op.name, list(map(argument, range(len(op.operands)))), [], op.properties)
+        call.location = op.location
+        call.attributes.update(op.attributes)
         self.define(op.results, buffers)
 
     def _insert_slice(self, op: tensor.InsertSliceOp) -> None:

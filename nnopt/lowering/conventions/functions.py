@@ -14,6 +14,7 @@ from nnopt.lowering.conventions import require
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.attributes import ARENA, ENTRY, INPUT, OUTPUT, SYMBOL, TYPE, WEIGHT, Labels
 from nnopt.lowering.emit.builder import element_of, shape_of
+from nnopt.lowering.emit.callees import Callee
 from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.memrefs import Memrefs
@@ -126,7 +127,7 @@ def calls_pass_the_right_layouts(function: FuncOp) -> None:
     indices = Indices(function)
     memrefs = Memrefs(function, indices)
     for call, callee in calls_in(function):
-        sizes = attributes.sizes_passed(call, callee, indices)
+        sizes = Callee.of(callee).sizes_at(call, indices)
         for operand, (parameter, labels) in zip(call.operands, attributes.arguments_of(callee)):
             if SYMBOL not in labels and ARENA not in labels:
                 fits = memrefs[operand].layout.matches(attributes.layout_of(parameter, labels).bound(sizes))

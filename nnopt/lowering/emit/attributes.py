@@ -7,11 +7,11 @@ its tensors or memrefs, whose symbolic shapes and strides are attributes. Result
 from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, MemRefType, ModuleOp, StringAttr, UnitAttr
-from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
 from nnopt.core.program import Weight
-from nnopt.core.shapes.dims import Dim, Shape, static
+from nnopt.core.shapes.dims import Shape, static
 from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
@@ -64,17 +64,6 @@ def arguments_of(function: FuncOp) -> list[tuple[BlockArgument, Labels]]:
 def symbols_of(function: FuncOp) -> dict[SSAValue, str]:
     """The arguments that hold open dimensions, with the function's own names for them."""
     return {argument: name for argument, labels in arguments_of(function) if (name := text_in(labels, SYMBOL))}
-
-
-def sizes_passed(call: CallOp, callee: FuncOp, indices: Mapping[SSAValue, Dim]) -> dict[str, Dim]:
-    """What each of the callee's symbols stands for in the caller, at this call."""
-    return {name: indices[operand] for name, operand in zip(symbols_of(callee).values(), call.operands)}
-
-
-def scratch_of(kernel: FuncOp) -> tuple[Dim, Dim] | None:
-    """The bytes of a kernel's workspace on one thread, and what each further thread adds. None if it takes none."""
-    sizes = next((dims_in(labels, ARENA) for _, labels in arguments_of(kernel) if ARENA in labels), None)
-    return None if sizes is None else (sizes[0], sizes[1])
 
 
 def outputs_of(function: FuncOp) -> list[SSAValue]:

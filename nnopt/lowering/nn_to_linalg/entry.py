@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
@@ -24,16 +25,23 @@ from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
 from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.kernel import Packing
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
-from nnopt.lowering.nn_to_linalg.units import BuiltKernel, build_kernel
+from nnopt.lowering.nn_to_linalg.units import KernelsInUnit, KernelSource
+
+
+class _OpenCall(NamedTuple):
+    """A call whose kernel has yet to say which of the operands it takes, and how it wants the weights packed."""
+
+    op: Operation
+    operands: list[SSAValue | nn.WeightsAttr]
 
 
 class Entry(FunctionBuilder):
-    def __init__(self, signature: Signature, target: Target) -> None:
+    def __init__(self, signature: Signature, target: Target, kernels: KernelSource | None = None) -> None:
         super().__init__(Unit(target), sorted(signature.symbols))
-        self.signature = signature
+        self.signature, self.kernels = signature, kernels or KernelsInUnit(self.unit)
         self.source_nodes: tuple[str, ...] = ()
         """The source nodes of the op whose calls are being made."""
-        self.kernels: dict[Description, BuiltKernel] = {}
+        self._calls: dict[Description, list[_OpenCall]] = {}
         self._weights: dict[Hashable, Tensor] = {}
         arguments, outputs = signature.buffer_shapes
         self.inputs = [self._port(attributes.INPUT, *each) for each in zip(signature.arguments, arguments)]
@@ -51,13 +59,23 @@ class Entry(FunctionBuilder):
         return Tensor.argument(self.builder, Layout.dense(shape), port.dtype, labels)
 
     def finish(self, outputs: Sequence[Tensor]) -> list[FuncOp]:
-        """The kernels, and last the entry function. `outputs` are all of them, dense."""
+        """The kernels that are in the unit, and last the entry function. `outputs` are all of them, dense."""
+        self._finish_calls()
         for position, (port, tensor) in enumerate(zip(self.signature.outputs, outputs)):
             if position in self.signature.late:
                 labels = {"position": IntegerAttr(position, i64), **_labels(attributes.OUTPUT, port)}
                 self.builder.add(ResultOp.create(operands=[tensor.read()], attributes=labels))
         self.define(attributes.ENTRY, list(self.outputs.values()), attributes.signature_labels(self.signature))
-        return self.unit.functions
+        return list(self.unit.functions.values())
+
+    def _finish_calls(self) -> None:
+        """They are taken in the order in which they run, so that the weights come to lie in that order too."""
+        kernels = self.kernels.collect()
+        calls = {call.op: (call, kernels[description]) for description, some in self._calls.items() for call in some}
+        for call, kernel in [calls[op] for op in self.builder.block.walk() if op in calls]:
+            chosen = [(call.operands[each.operand], each.packing) for each in kernel.inputs]
+            inputs = [x if isinstance(x, SSAValue) else self.weight(x, packing).read() for x, packing in chosen]
+            self.finish_call(call.op, kernel.callee, inputs)
 
     def weight(self, weights: nn.WeightsAttr, packing: Packing | None) -> Tensor:
         key = (id(weights), packing)
@@ -80,11 +98,13 @@ class Entry(FunctionBuilder):
             return
         layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
         description, sizes = describe(group, layouts, border)
-        if (kernel := self.kernels.get(description)) is None:
-            kernel = self.kernels[description] = build_kernel(description, self.unit)
-        chosen = [(operands[each.operand], each.packing) for each in kernel.inputs]
-        inputs = [x if isinstance(x, Tensor) else self.weight(x, packing) for x, packing in chosen]
-        self.invoke(kernel.function, sizes, inputs, results).location = nn.location_of(self.source_nodes)
+        if description not in self._calls:
+            self._calls[description] = []
+            self.kernels.order(description)
+        values = [x.read() if isinstance(x, Tensor) else x for x in operands]
+        op = self.start_call(sizes, results)
+        op.location = nn.location_of(self.source_nodes)
+        self._calls[description].append(_OpenCall(op, values))
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
         """The start of an output that grows needs only those positions of its input that are not resident."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.dtypes import DType
 from nnopt.core.shapes import dims
@@ -16,6 +16,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.target import Target
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.callees import APART, ApartAttr, Callee
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import generics
@@ -25,17 +26,49 @@ from nnopt.schedule.loops import Loops
 from nnopt.schedule.schedule import Schedule
 
 
-@dataclass
+@dataclass(frozen=True)
+class Routine:
+    """The description of a function that kernels call and share. It cannot fail, and has no workspace."""
+
+    body: Callable[..., None]
+    """It is called with a `FunctionBuilder` and the tensors, and must be at the top of its module."""
+    tensors: tuple[tuple[Layout, DType], ...]
+    inputs: int
+    """How many of the tensors are only read. They come first."""
+    in_loop: bool
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted(dims.symbols_of(*(dim for layout, _ in self.tensors for dim in (*layout.shape, *layout.strides))))
+
+    def callee(self, name: str) -> Callee:
+        return Callee(name, tuple(self.symbols), tuple(layout for layout, _ in self.tensors))
+
+    def build(self, unit: Unit) -> Callee:
+        """Adds its function to the unit."""
+        function = FunctionBuilder(unit, self.symbols)
+        function.builder.in_loop = self.in_loop
+        arguments = [Tensor.argument(function.builder, layout, dtype) for layout, dtype in self.tensors]
+        self.body(function, *arguments)
+        function.define(name := unit.name_for(self.body.__name__), arguments[self.inputs :])
+        return self.callee(name)
+
+
 class Unit:
-    """What all the functions of a module share."""
+    """The functions that go through the later phases together."""
 
-    target: Target
-    functions: list[FuncOp] = field(default_factory=list)
-    routines: dict[Hashable, FuncOp] = field(default_factory=dict)
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.functions: dict[str, FuncOp] = {}
+        self.routines: dict[Routine, Callee] = {}
 
+    def name_for(self, kind: str) -> str:
+        """The name of the next function."""
+        return f"{kind}_{len(self.functions)}"
 
-def _symbols_in(layouts: Iterable[Layout]) -> frozenset[str]:
-    return dims.symbols_of(*(dim for layout in layouts for dim in (*layout.shape, *layout.strides)))
+    def provide(self, routine: Routine) -> Callee:
+        """This is asked once for each distinct routine."""
+        return routine.build(self)
 
 
 class FunctionBuilder:
@@ -65,21 +98,26 @@ class FunctionBuilder:
     def define(self, name: str, outputs: Sequence[Tensor], labels: attributes.Labels | None = None) -> FuncOp:
         """Ends the body, and adds the function to the unit."""
         builder, results = self.builder, [output.read() for output in outputs]
-        self.unit.functions.append(attributes.make_function(name, builder.block, builder.labels, results, labels))
-        return self.unit.functions[-1]
+        self.unit.functions[name] = attributes.make_function(name, builder.block, builder.labels, results, labels)
+        return self.unit.functions[name]
 
-    def invoke(
-        self, callee: FuncOp, sizes: Sequence[Dim], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-    ) -> Operation:
-        """`sizes` are what the callee's symbols stand for here."""
-        symbols = [self.builder.index(size) for size in sizes]
-        destinations = [output.read() for output in outputs]
-        operands = [*symbols, *(tensor.read() for tensor in inputs), *destinations]
-        types = [value.type for value in destinations]
-        call = self.builder.op("func.call", operands, types, {"callee": SymbolRefAttr(callee.sym_name)})
+    def start_call(self, sizes: Sequence[Dim], outputs: Sequence[Tensor]) -> Operation:
+        """Writes a call that `finish_call` must still give its function and its inputs.
+
+        `sizes` are what the function's symbols stand for here.
+        """
+        symbols, destinations = [self.builder.index(size) for size in sizes], [output.read() for output in outputs]
+        call = self.builder.op("func.call", [*symbols, *destinations], [value.type for value in destinations])
         for output, value in zip(outputs, call.results):
             output.write(value)
         return call
+
+    def finish_call(self, call: Operation, callee: Callee, inputs: Sequence[SSAValue]) -> None:
+        count = len(callee.symbols)
+        call.operands = [*call.operands[:count], *inputs, *call.operands[count:]]
+        call.properties["callee"] = SymbolRefAttr(callee.name)
+        if callee.name not in self.unit.functions:
+            call.attributes[APART] = ApartAttr(callee)
 
     def routine(self, body: Callable[..., None], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Calls `body(function, *inputs, *outputs)` as a function that is compiled once for tensors of these layouts.
@@ -91,12 +129,9 @@ class FunctionBuilder:
         if not dims.symbols_of(*(dim for tensor in tensors for dim in tensor.shape)) <= set(self.symbols):
             body(self, *tensors)
             return
-        types = [(tensor.layout.as_parameter(), tensor.dtype) for tensor in tensors]
-        symbols = sorted(_symbols_in(layout for layout, _ in types))
-        if (key := (body, self.builder.in_loop, *types)) not in unit.routines:
-            callee = FunctionBuilder(unit, symbols)
-            callee.builder.in_loop = self.builder.in_loop
-            arguments = [Tensor.argument(callee.builder, *type) for type in types]
-            body(callee, *arguments)
-            unit.routines[key] = callee.define(f"{body.__name__}_{len(unit.functions)}", arguments[len(inputs) :])
-        self.invoke(unit.routines[key], [dims.symbol(name) for name in symbols], inputs, outputs)
+        types = tuple((tensor.layout.as_parameter(), tensor.dtype) for tensor in tensors)
+        if (routine := Routine(body, types, len(inputs), self.builder.in_loop)) not in unit.routines:
+            unit.routines[routine] = unit.provide(routine)
+        values = [tensor.read() for tensor in inputs]
+        call = self.start_call([dims.symbol(name) for name in routine.symbols], outputs)
+        self.finish_call(call, unit.routines[routine], values)

@@ -25,6 +25,7 @@ from nnopt.lowering.nn_to_linalg.entry import Entry
 from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.growths import with_growths
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
+from nnopt.lowering.nn_to_linalg.units import KernelSource
 from nnopt.schedule.memory import DEEPEST_VIEW
 
 Place = Callable[[], Tensor | None]
@@ -34,10 +35,11 @@ It is None if it cannot be used, as when its size is yet to be computed.
 """
 
 
-def to_linalg(functions: Iterable[FuncOp], target: Target) -> list[FuncOp]:
+def to_linalg(functions: Iterable[FuncOp], target: Target, kernels: KernelSource | None = None) -> list[FuncOp]:
+    """Given a source of `kernels`, it leaves those to that, and gives only the entry function."""
     function = entry_among(functions)
     signature, guards = with_growths(function)
-    entry = Entry(signature, target)
+    entry = Entry(signature, target, kernels)
     checks = Checks(entry.builder, signature.symbols, signature.guards, (), guards)
     inputs = [_start_of(buffer, port.shape) for buffer, port in zip(entry.inputs, signature.arguments)]
     destinations = [entry.outputs.get(position) for position in range(len(signature.outputs))]

@@ -7,7 +7,6 @@ need LLVM.
 import mmap
 import os
 import time
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -25,6 +24,11 @@ LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
 DEFAULT_LIMIT_MB = 4096
 MAX_ENTRIES = 1000
 SUFFIX = ".nnopt"
+KERNELS = "kernels"
+"""Single kernels lie in this folder inside it, so that their great number drives out no model."""
+MAX_KERNELS = 8000
+KERNELS_SHARE = 1 / 16
+"""They take at most this share of the cache's bytes."""
 
 _ABANDONED_SECONDS = 3600
 
@@ -76,23 +80,30 @@ def note_use(path: Path) -> None:
         os.utime(path, ns=(time.time_ns(),) * 2)
 
 
-def files() -> list[tuple[Path, os.stat_result]]:
-    """Entries and drafts, the most recently used first."""
-
-    def each() -> Iterator[tuple[Path, os.stat_result]]:
-        for path in folder().glob("*"):
-            if path.suffix in (SUFFIX, DRAFT):
+def files(inside: str = "") -> list[tuple[Path, os.stat_result]]:
+    """The entries and drafts of the folder, or of one inside it, the most recently used first."""
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder() / inside) as entries:
+        for entry in entries:
+            if entry.name.endswith((SUFFIX, DRAFT)):
                 with suppress(FileNotFoundError):  # another process is evicting too
-                    yield path, path.stat()
-
-    return sorted(each(), key=lambda file: -file[1].st_mtime_ns)
+                    found.append((Path(entry.path), entry.stat()))
+    return sorted(found, key=lambda file: -file[1].st_mtime_ns)
 
 
 def evict(room: int) -> None:
     """Keep the most recently used files that fit in `room` bytes. A process that has an entry mapped keeps it."""
-    for count, (path, status) in enumerate(files()):
-        is_abandoned = path.suffix == DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS
-        if is_abandoned or status.st_size > room or count >= MAX_ENTRIES:
+    room -= _keep_newest(KERNELS, int(room * KERNELS_SHARE), MAX_KERNELS)
+    _keep_newest("", room, MAX_ENTRIES)
+
+
+def _keep_newest(inside: str, room: int, most: int) -> int:
+    """Gives the bytes that it has kept."""
+    kept = 0
+    for count, (path, status) in enumerate(files(inside)):
+        is_abandoned = path.name.endswith(DRAFT) and time.time() - status.st_mtime > _ABANDONED_SECONDS
+        if is_abandoned or kept + status.st_size > room or count >= most:
             remove(path)
         else:
-            room -= status.st_size
+            kept += status.st_size
+    return kept

@@ -20,7 +20,7 @@ from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 from nnopt.schedule.loops import Loops
-from nnopt.schedule.products import Tiling, schedule_product
+from nnopt.schedule.products import Tiling, schedule_inner_product
 from nnopt.schedule.schedule import Schedule
 
 MOST_ENERGY = 128.0**2
@@ -80,7 +80,7 @@ def convolve_patch(function: FunctionBuilder, patch: Tensor, filters: Tensor, wh
 
     def plan(g: Generic, loops: Loops) -> Schedule:
         down, across = g.numbers(g.index[:2]), g.numbers(g.index[2:3])
-        return schedule_product(loops, target, Tiling(down, across, panel, target.lanes()))
+        return schedule_inner_product(loops, target, Tiling(down, across, panel, target.lanes()), repeats=1)
 
     with function.reduction(whole.shape, [3, 3, patch.shape[3]], (0, F32), step, plan) as (g, total):
         g.store(whole[g.index], total)

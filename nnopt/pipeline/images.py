@@ -1,0 +1,112 @@
+"""From a module to machine code by the quickest way, which is the one that `nnopt.compile` takes.
+
+Each distinct kernel is looked up in the cache, or else compiled by itself, here or in another process. The entry
+function comes last, and the weights are packed beside it. The phases are those of `compiler.py` all the same.
+"""
+
+import gc
+import pickle
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from nnopt.core.progress import report_progress
+from nnopt.core.system.background import in_background
+from nnopt.core.system.collector import paused_gc
+from nnopt.core.system.machine import available_cpus
+from nnopt.core.system.workers import Workers
+from nnopt.core.target import Target
+from nnopt.dialects import nn
+from nnopt.lowering import stages
+from nnopt.lowering.affine_to_llvm.program import to_program
+from nnopt.lowering.emit import attributes
+from nnopt.lowering.nn_to_linalg.description import Description
+from nnopt.lowering.nn_to_linalg.placement import to_linalg
+from nnopt.lowering.nn_to_linalg.units import Kernel
+from nnopt.pipeline.caching import CachedKernels
+from nnopt.pipeline.compiler import Options, compile_module, lower, to_last_stage
+from nnopt.pipeline.kernels import CompiledKernel, compile_job, hash_of, job_for
+from nnopt.runtime.image import Image
+from nnopt.runtime.jit import emit_object
+from nnopt.runtime.weights import WeightStore
+
+FEWEST_OPS_FOR_A_WORKER = 100
+"""A smaller model is compiled before another process could have imported the compiler."""
+OPS_PER_FURTHER_WORKER = 1500
+"""Each worker takes about 70 MB, which should stay a small share of what the compile takes in any case."""
+MOST_WORKERS = 7
+
+
+def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use_cache: bool) -> Image:
+    """The module is used up. `use_cache` says whether kernels may be read from the disk and written there."""
+    if stages.stage_of(module).is_lowered:
+        return Image.build(compile_module(module, options), store)
+    workers = Workers(compile_job)
+    kernels = _KernelsApart(options.target, workers, CachedKernels(use_cache))
+    with paused_gc():
+        try:
+            workers.start(_workers_for(module, options.target))
+            lower(module, stages.KERNELS.name, options)
+            (entry,) = to_linalg(nn.functions_of(module), options.target, kernels)
+        finally:
+            workers.stop()
+        weights = attributes.take_weights(entry)
+        stages.enter(module, stages.LINALG, options.target, [])
+        gc.collect(0)  # the IR of earlier stages is full of cycles, which hold the weights' sources
+        packed = in_background(lambda: store.pack(weights, min(options.target.threads, available_cpus())))
+        report_progress("compiling: the entry function")
+        program = to_program(to_last_stage([entry], stages.LINALG, options), options.target)
+        code = *kernels.objects(), emit_object(program.llvm_ir, options.target)
+        return Image(replace(program, llvm_ir=""), code, packed())
+
+
+def _workers_for(module: ModuleOp, target: Target) -> int:
+    ops = sum(1 for _ in module.walk())
+    wanted = 0 if ops < FEWEST_OPS_FOR_A_WORKER else 1 + ops // OPS_PER_FURTHER_WORKER
+    return min(wanted, MOST_WORKERS, target.threads - 1, available_cpus() - 1)
+
+
+class _KernelsApart:
+    """This is the source of an entry function's kernels when they are not to be in its module."""
+
+    def __init__(self, target: Target, workers: Workers, cached: CachedKernels) -> None:
+        self._target, self._workers, self._cached = target, workers, cached
+        self._jobs: dict[Description, bytes] = {}
+        self._compiled: dict[bytes, CompiledKernel | None] = {}
+        """Every job that was ordered. It has None until it is done."""
+
+    def order(self, description: Description) -> None:
+        self._jobs[description] = job_for(description, self._target)
+        self._order(self._jobs[description])
+
+    def _order(self, job: bytes) -> None:
+        if job in self._compiled:
+            return
+        self._compiled[job] = None
+        if (answer := self._cached.read(hash_of(job))) is None:
+            self._workers.submit(job)
+        else:
+            self._accept(job, answer)
+
+    def _accept(self, job: bytes, answer: bytes) -> None:
+        self._compiled[job] = kernel = pickle.loads(answer)
+        for routine in kernel.routines:
+            self._order(routine)
+
+    def collect(self) -> dict[Description, Kernel]:
+        for number, (job, answer) in enumerate(self._workers.answers(), 1):
+            report_progress(f"compiling: function {number} of {len(self._compiled)}")
+            self._cached.write(hash_of(job), answer)
+            self._accept(job, answer)
+        self._cached.finish()
+        compiled = {description: self._done(job) for description, job in self._jobs.items()}
+        return {description: Kernel(each.callee, each.inputs) for description, each in compiled.items()}
+
+    def objects(self) -> list[bytes]:
+        """They are sorted, since the order in which they got done is a matter of chance."""
+        return [self._done(job).code for job in sorted(self._compiled)]
+
+    def _done(self, job: bytes) -> CompiledKernel:
+        kernel = self._compiled[job]
+        assert kernel is not None
+        return kernel
