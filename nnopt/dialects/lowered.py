@@ -25,6 +25,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     prop_def,
     result_def,
     var_operand_def,
@@ -179,7 +180,7 @@ def _check_parts(tile: Attribute, parts: Sequence[Attribute]) -> None:
 class TileOp(_ByWay):
     """It makes a register tile of its `parts`, which are listed row after row. The way decides how it is held."""
 
-    name = "nn.tile"
+    name = "nn.tile.join"
     parts = var_operand_def()
     tile = result_def(VectorType)
 
@@ -191,7 +192,7 @@ class TileOp(_ByWay):
 class UntileOp(_ByWay):
     """It gives the parts of a register tile back."""
 
-    name = "nn.untile"
+    name = "nn.tile.split"
     tile = operand_def(VectorType)
     parts = var_result_def()
 
@@ -207,7 +208,7 @@ class OuterProductOp(_ByWay):
     are words, and the step is that of `nn.dot`.
     """
 
-    name = "nn.outer_product"
+    name = "nn.tile.outer_product"
     tile = operand_def(VectorType)
     factors = var_operand_def()
     result = result_def(VectorType)
@@ -230,6 +231,72 @@ class OuterProductOp(_ByWay):
 
 
 @irdl_op_definition
+class LaneIndexOp(IRDLOperation):
+    """An index that differs from lane to lane: each lane's own element of a vector, or without one its number."""
+
+    name = "nn.lanes.index"
+    source = opt_operand_def(VectorType)
+    result = result_def(IndexType)
+
+    def verify_(self) -> None:
+        if self.source is not None:
+            _check_integers(self.source.type)
+
+
+def _check_integers(type: Attribute) -> None:
+    if not _is_row(type) or not isinstance(element := _element(type), IntegerType) or element.bitwidth < 8:
+        raise VerifyException("it needs a vector of two or more integers")
+
+
+def _is_row(type: Attribute) -> bool:
+    return isinstance(type, VectorType) and type.get_num_dims() == 1 and _lanes(type) > 1
+
+
+@irdl_op_definition
+class LaneIntegersOp(IRDLOperation):
+    """The value that an index has in each lane."""
+
+    name = "nn.lanes.integers"
+    index = operand_def(IndexType)
+    vector = result_def(VectorType)
+
+    def verify_(self) -> None:
+        _check_integers(self.vector.type)
+
+
+def _check_access(vector: Attribute, memref: Attribute, indices: Sequence[SSAValue]) -> None:
+    assert isinstance(memref, MemRefType)
+    if not _is_row(vector) or _element(vector) != memref.element_type or len(indices) != memref.get_num_dims():
+        raise VerifyException("it moves a vector of the memref's elements, and takes an index for each axis")
+
+
+@irdl_op_definition
+class LoadLanesOp(IRDLOperation):
+    """Each lane loads the element at the indices as they are in that lane."""
+
+    name = "nn.lanes.load"
+    memref = operand_def(MemRefType)
+    indices = var_operand_def(IndexType)
+    vector = result_def(VectorType)
+
+    def verify_(self) -> None:
+        _check_access(self.vector.type, self.memref.type, self.indices)
+
+
+@irdl_op_definition
+class StoreLanesOp(IRDLOperation):
+    """Each lane in turn stores its element at the indices as they are in that lane."""
+
+    name = "nn.lanes.store"
+    vector = operand_def(VectorType)
+    memref = operand_def(MemRefType)
+    indices = var_operand_def(IndexType)
+
+    def verify_(self) -> None:
+        _check_access(self.vector.type, self.memref.type, self.indices)
+
+
+@irdl_op_definition
 class LookupOp(IRDLOperation):
     """The float32 that a table of 16 lists for the low four bits of each 32-bit lane."""
 
@@ -246,5 +313,9 @@ class LookupOp(IRDLOperation):
             raise VerifyException("it takes a table of 16 f32, and gives one for each i32")
 
 
-OPS: list[type[Operation]] = [DotOp, TileOp, UntileOp, OuterProductOp, LookupOp, ThreadOp, SizeOp, ReserveOp, ResultOp]
+OPS: list[type[Operation]] = [
+    *(DotOp, TileOp, UntileOp, OuterProductOp, LookupOp),
+    *(LaneIndexOp, LaneIntegersOp, LoadLanesOp, StoreLanesOp),
+    *(ThreadOp, SizeOp, ReserveOp, ResultOp),
+]
 ATTRIBUTES: list[type[Attribute]] = [PlanAttr, ScheduleAttr, TargetAttr]

@@ -66,7 +66,7 @@ def plan_arena(functions: Iterable[FuncOp], target: Target, *, fenced: bool = Fa
 
 def largest(size: Dim) -> Dim | None:
     """A bound on a size that holds at every step of the loops around it; None if there is none to be seen."""
-    if not any(name.startswith("%") for name in dims.symbols_of(size)):
+    if not dims.locals_of(size):
         return size
     if (most := dims.bounds(size)[1]) < math.inf:
         return int(most)

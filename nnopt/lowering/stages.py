@@ -18,7 +18,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
-from nnopt.lowering.conventions import functions, nests, require, sizes, tiles, values
+from nnopt.lowering.conventions import functions, lanes, nests, require, sizes, tiles, values
 from nnopt.lowering.emit import attributes as labels
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -57,7 +57,7 @@ _MEMREFS = _of("memref", "load store subview reinterpret_cast cast")
 _TILES = (
     _of("affine", "load store vector_load vector_store")
     | _of("memref", "alloca prefetch")
-    | _of("nn", "tile untile outer_product")
+    | _of("nn", "tile.join tile.split tile.outer_product lanes.index lanes.integers lanes.load lanes.store")
     | _of("vector", "load store maskedload maskedstore create_mask broadcast extract insert shuffle reduction fma")
 )
 
@@ -79,7 +79,12 @@ _ALWAYS = (
 _ON_INDICES = (values.arithmetic_is_on_numbers, values.views_keep_their_axes, nests.threads_keep_apart)
 _ON_MEMREFS = (functions.nothing_is_returned, functions.calls_pass_the_right_layouts, sizes.results_are_dense)
 _ON_NESTS = (values.there_are_no_vectors, nests.generics_are_loop_nests)
-_ON_TILES = (values.vectors_have_fixed_lanes, tiles.tiles_keep_their_form, values.allocations_are_bounded)
+_ON_TILES = (
+    values.vectors_have_fixed_lanes,
+    tiles.tiles_keep_their_form,
+    lanes.lane_indices_stay_in_vectors,
+    values.allocations_are_bounded,
+)
 
 NN, KERNELS = Stage("nn"), Stage("kernels")
 LINALG = Stage(

@@ -104,8 +104,8 @@ class Loops:
 
 
 def typical(dim: Dim) -> int:
-    """Loop counters, whose names start with %, are taken at 0: the first block is a full one."""
-    sizes = {name: 0 if name.startswith("%") else TYPICAL_EXTENT for name in dims.symbols_of(dim)}
+    """Its value at the usual sizes. Loop counters are taken at 0, since the first block is a full one."""
+    sizes = dict.fromkeys(dims.symbols_of(dim), TYPICAL_EXTENT) | dict.fromkeys(dims.locals_of(dim), 0)
     return max(dims.evaluate(dim, sizes), 1)
 
 

@@ -37,6 +37,8 @@ STEP_OVERHEAD = 2
 """Each step of a loop costs this many operations beside its body."""
 FEWEST_ACROSS = 6
 """With fewer columns, loading full vectors an element at a time is quicker than leaving lanes idle."""
+SHORTEST_ALONG = 8
+"""A dense reduction of this many terms runs along a part of a vector, which beats gathering lanes for a whole one."""
 LONG_ROW = 1024
 """From this many columns on, what is left over after vectors of bytes is a small part."""
 FEWEST_TURNED = 2
@@ -85,7 +87,7 @@ def _usual(loops: Loops, machine: Machine) -> Schedule:
     is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
     is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
     is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
-    if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= lanes):
+    if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= min(lanes, SHORTEST_ALONG)):
         vectors = MOST_VECTORS if loops.cost < CHEAP_BODY else 2 // paired
         return _blocked(loops, machine, along, lanes * paired, vectors, height=1)
     columns = loops.merged(parallel)

@@ -31,6 +31,10 @@ class Atom(str):
     low: float
     high: float
     symbols: frozenset[str]
+    locals: frozenset[str] = frozenset()
+    """Those of its symbols that are no open dimensions, but indices inside a lowered function."""
+    is_from_data: bool = False
+    """Whether one of those has been read from a tensor."""
     parts: int = 0
     """How intricate it is, as `parts_in` counts: its functions, and the multiplications in their arguments."""
 
@@ -150,13 +154,25 @@ def from_terms(terms: dict[Monomial, int]) -> Dim:
 @lru_cache(maxsize=4096)
 def symbol(name: str, least: float = 0, most: float = math.inf) -> Symbolic:
     """An open dimension, which may be 0."""
+    return Symbolic({(_named(name, least, most),): 1})
+
+
+@lru_cache(maxsize=4096)
+def local(label: str, least: float = 0, most: float = math.inf, *, from_data: bool = False) -> Symbolic:
+    """An index inside a lowered function, such as a loop's counter. Its name is one that no dimension can have."""
+    atom = _named(f"%{'data.' if from_data else ''}{label}", least, most)
+    atom.locals, atom.is_from_data = atom.symbols, from_data
+    return Symbolic({(atom,): 1})
+
+
+def _named(name: str, least: float, most: float) -> Atom:
     plain = _PLAIN_NAME.fullmatch(name) and name not in (*FUNCTIONS, "true", "false")
     escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
-    limits = "" if (least, most) == (0, math.inf) else f"[{least}, {most}]"  # counters, which only the lowering makes
+    limits = "" if (least, most) == (0, math.inf) else f"[{least}, {most}]"
     atom = Atom((name if plain else f'"{escaped}"') + limits)
     atom.kind, atom.name, atom.args, atom.symbols = "symbol", name, (), frozenset([name])
     atom.low, atom.high = least, most
-    return Symbolic({(atom,): 1})
+    return atom
 
 
 def symbol_name(dim: Dim) -> str | None:
@@ -168,6 +184,15 @@ def symbol_name(dim: Dim) -> str | None:
 def symbols_of(*dims: Dim) -> frozenset[str]:
     found = [dim.symbols for dim in dims if isinstance(dim, Symbolic)]
     return found[0] if len(found) == 1 else frozenset().union(*found)
+
+
+def locals_of(*dims: Dim) -> frozenset[str]:
+    """The names of the symbols that `local` made."""
+    return frozenset().union(*(atom.locals for dim in dims for monomial in terms_of(dim) for atom in monomial))
+
+
+def is_from_data(dim: Dim) -> bool:
+    return any(atom.is_from_data for monomial in terms_of(dim) for atom in monomial)
 
 
 def open_in(values: Iterable[object]) -> list[Symbolic]:
@@ -185,6 +210,7 @@ def _call(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Symbolic
     atom = Atom(f"{kind}({', '.join(map(str, args))})")
     atom.kind, atom.name, atom.args, atom.symbols = kind, "", args, symbols_of(*args)
     atom.low, atom.high, atom.parts = low, high, 1 + sum(map(parts_in, args))
+    atom.locals, atom.is_from_data = locals_of(*args), any(map(is_from_data, args))
     return Symbolic({(atom,): 1})
 
 

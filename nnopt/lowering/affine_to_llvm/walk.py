@@ -16,16 +16,26 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.core.target import Target
-from nnopt.dialects.lowered import OuterProductOp, ThreadOp, TileOp, UntileOp
+from nnopt.dialects.lowered import (
+    LaneIndexOp,
+    LaneIntegersOp,
+    LoadLanesOp,
+    OuterProductOp,
+    StoreLanesOp,
+    ThreadOp,
+    TileOp,
+    UntileOp,
+)
 from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp, PrefetchOp
 from nnopt.lowering.affine_to_llvm import failures
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, suffix_of, translate, type_text
-from nnopt.lowering.affine_to_llvm.vectors import Typed, lanes_in
+from nnopt.lowering.affine_to_llvm.lanes import LaneSymbols, assembled, element_of
+from nnopt.lowering.affine_to_llvm.vectors import Typed, element_in, lanes_in, vector_of
 from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
 from nnopt.lowering.emit import attributes
-from nnopt.lowering.emit.builder import is_tile, itemsize_of, shape_of
+from nnopt.lowering.emit.builder import is_tile, itemsize_of, shape_of, width_of
 from nnopt.lowering.emit.callees import Callees
 from nnopt.lowering.emit.indices import ForOp, Indices, Range, apply_map, counter, initial_values, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS, Memrefs, root_of
@@ -65,6 +75,7 @@ class FunctionWalk:
         """The text of each scalar and vector, and the pointer of each memref that is no view."""
         self.tiles: dict[SSAValue, list[Typed]] = {}
         """The registers of each tile."""
+        self.lanes = LaneSymbols()
         self.thread = "0"
         """The number of the thread that runs the code at hand."""
         self.failures: list[Failure] = []
@@ -109,9 +120,11 @@ class FunctionWalk:
 
     def _symbol(self, text: str, steps: Range | None = None) -> Dim:
         """A symbol for an index that is held in a variable, which is a loop's counter or comes from data."""
-        name = self.code.fresh("%n")
+        label = self.code.fresh("n")
+        symbol = dims.local(label) if steps is None else counter(label, steps.start, steps.stop)
+        (name,) = symbol.symbols
         self.code.bind(name, text)
-        return dims.symbol(name) if steps is None else steps.value_at(counter(name, steps.start, steps.stop))
+        return symbol if steps is None else steps.value_at(symbol)
 
     def _block(self, block: Block) -> list[Typed]:
         """Gives the variables of the terminator's operands."""
@@ -169,6 +182,12 @@ class FunctionWalk:
                 self._store(op.value, op.memref, indices.all(op.indices))
             case TileOp() | UntileOp() | OuterProductOp():
                 self._on_tile(op)
+            case LaneIndexOp():
+                indices[op.result] = self.lanes.add(self._registers(op.operands)[0] if op.operands else None)
+            case LoadLanesOp() | StoreLanesOp():
+                self._by_lanes(op)
+            case LaneIntegersOp():
+                self._lane_integers(op)
             case PrefetchOp():
                 address = self._element(op.operands[0], indices.all(op.operands[1:]))
                 code.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
@@ -193,6 +212,24 @@ class FunctionWalk:
                 self._while(op)
             case _:
                 assert isinstance(op, VIEW_OPS)
+
+    def _by_lanes(self, op: LoadLanesOp | StoreLanesOp) -> None:
+        code, (root, offset, layout), size = self.code, self.memrefs[op.memref], itemsize_of(op.memref)
+        type, position = type_text(op.vector.type), offset + layout.address(self.indices.all(op.indices)) * size
+        offsets = self.lanes.in_each(code, position, width_of(op.vector), self._symbol)
+        places = {at: f"ptr {code.address(self.values[root], at)}, align {size}" for at in dict.fromkeys(offsets)}
+        if isinstance(op, LoadLanesOp):
+            loaded = {at: code.let(f"load {element_in(type)}, {place}") for at, place in places.items()}
+            self.values[op.vector] = assembled(code, type, [loaded[at] for at in offsets])
+            return
+        for lane, at in enumerate(offsets):
+            code.do(f"store {element_of(code, Typed(type, self.values[op.vector]), lane).spelled}, {places[at]}")
+
+    def _lane_integers(self, op: LaneIntegersOp) -> None:
+        code, lanes, type = self.code, width_of(op.vector), type_text(op.vector.type)
+        values = self.lanes.in_each(code, self.indices[op.index], lanes, self._symbol)
+        wide = Typed(vector_of("i64", lanes), assembled(code, vector_of("i64", lanes), list(map(code.index, values))))
+        self.values[op.vector] = wide.value if wide.type == type else code.let(f"trunc {wide.spelled} to {type}")
 
     def _on_tile(self, op: TileOp | UntileOp | OuterProductOp) -> None:
         way, site, height = TRANSLATIONS[op.way.data], Site(self.code, self.translation.target), shape_of(op.tile)[0]
@@ -319,9 +356,8 @@ class FunctionWalk:
                 task.do(f"{value} = {load}")
             offset += 8 * lanes_in(type)
         caller.stack.append(f"{closure} = alloca [{offset // 8} x i64]")
-        task.bind("%task", "%task")
         stops = [dims.maximum(steps.stop, 0) for steps in ranges]
-        for loop, steps, position in zip(nest, ranges, unflatten(dims.symbol("%task"), stops)):
+        for loop, steps, position in zip(nest, ranges, unflatten(self._symbol("%task"), stops)):
             self.indices[loop.body.block.args[0]] = self._symbol(task.index(position), steps)
         self.thread = "%thread"
         self._block(nest[-1].body.block)

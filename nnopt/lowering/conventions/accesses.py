@@ -68,8 +68,9 @@ def _ops_with_loops(
     for op in block.ops:
         yield op, loops
         if isinstance(op, ForOp):
-            steps, name = indices.range(op), f"%step{len(indices)}"
-            indices[op.body.block.args[0]] = steps.value_at(counter(name, steps.start, steps.stop))
+            steps = indices.range(op)
+            step = counter(f"step{len(indices)}", steps.start, steps.stop)
+            indices[op.body.block.args[0]], (name,) = steps.value_at(step), step.symbols
             yield from _ops_with_loops(op.body.block, (*loops, _Loop(name, steps.start, steps.stop)), indices)
         else:
             for inner in (inner for region in op.regions for inner in region.blocks):

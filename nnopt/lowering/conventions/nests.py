@@ -9,7 +9,7 @@ from xdsl.dialects.linalg.ops import FillOp, GenericOp, IndexOp
 from xdsl.ir import Block, SSAValue, Use
 from xdsl.ir.affine import AffineExpr
 
-from nnopt.dialects.lowered import ThreadOp
+from nnopt.dialects.lowered import StoreLanesOp, ThreadOp
 from nnopt.lowering.conventions import require
 from nnopt.lowering.conventions.functions import calls_in
 from nnopt.lowering.emit import attributes
@@ -22,7 +22,7 @@ from nnopt.lowering.emit.structured import reduction_loops
 
 _IN_BODIES = LANEWISE | INDEX_ARITHMETIC | {"linalg.index", "linalg.yield", "arith.index_cast", "cf.assert"}
 _IN_BODIES |= {"tensor.extract", "memref.load"}
-_STORES = (affine.StoreOp, affine.VectorStoreOp, memref.StoreOp, vector.StoreOp)
+_STORES = (affine.StoreOp, affine.VectorStoreOp, memref.StoreOp, vector.StoreOp, StoreLanesOp)
 
 
 def generics_are_loop_nests(function: FuncOp) -> None:

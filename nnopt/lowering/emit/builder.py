@@ -233,15 +233,6 @@ class Builder:
             return vector
         return self.pure("vector.extract", [vector], element_of(vector), {"static_position": integers((lane,))})
 
-    def assemble(self, lanes: Sequence[SSAValue]) -> SSAValue:
-        vector = self.widen(lanes[0], len(lanes))
-        for lane, value in enumerate(lanes):
-            if value is not lanes[0]:
-                vector = self.pure(
-                    "vector.insert", [value, vector], vector.type, {"static_position": integers((lane,))}
-                )
-        return vector
-
     def shuffle(self, vector: SSAValue, lanes: Sequence[int], other: SSAValue | None = None) -> SSAValue:
         """The lanes of `other` are numbered after those of `vector`."""
         if len(lanes) == 1:
@@ -253,13 +244,10 @@ class Builder:
 
     def name(self, value: SSAValue, start: Dim = 0, stop: Dim | None = None, *, from_data: bool = False) -> Symbolic:
         """A symbol for an `index` value that is not negative."""
-        name = f"%{'data' * from_data}{len(self._symbols)}"
-        self._symbols[name] = value
-        return dims.symbol(name) if stop is None else counter(name, start, stop)
-
-    @staticmethod
-    def comes_from_data(dim: Dim) -> bool:
-        return any(name.startswith("%data") for name in dims.symbols_of(dim))
+        label = str(len(self._symbols))
+        symbol = dims.local(label, from_data=from_data) if stop is None else counter(label, start, stop)
+        self._symbols.update(dict.fromkeys(symbol.symbols, value))
+        return symbol
 
     def affine(self, results: Sequence[Dim]) -> tuple[AffineMapAttr, list[SSAValue]] | None:
         """Its operands are counters of affine loops, and expressions of the open dimensions alone."""
@@ -267,7 +255,7 @@ class Builder:
 
         def position(term: Monomial) -> int | None:
             is_counter = len(term) == 1 and term[0].name in self._affine_counters
-            if is_counter or not any(name[0] == "%" or name in self._nested for atom in term for name in atom.symbols):
+            if is_counter or not any(atom.locals or self._nested & atom.symbols for atom in term):
                 return terms.setdefault(term, len(terms))
             return None
 

@@ -75,10 +75,10 @@ def compute_index(op: Operation, operands: Sequence[Dim]) -> Dim:
     return op.value.value.data
 
 
-def counter(name: str, start: Dim, stop: Dim) -> dims.Symbolic:
+def counter(label: str, start: Dim, stop: Dim) -> dims.Symbolic:
     """The symbol of a loop's counter, which is never negative. Its bounds let divisions and minima simplify."""
     most = dims.bounds(stop)[1] - 1
-    return dims.symbol(name, max(dims.bounds(start)[0], 0), most if most >= 0 else math.inf)
+    return dims.local(label, max(dims.bounds(start)[0], 0), most if most >= 0 else math.inf)
 
 
 class Range(NamedTuple):
@@ -118,13 +118,13 @@ class Indices(dict[SSAValue, Dim]):
             loop = op.parent_op()
             assert isinstance(loop, ForOp)
             steps = self.range(loop)
-            self[value] = steps.value_at(counter(f"%counter{len(self)}", steps.start, steps.stop))
+            self[value] = steps.value_at(counter(f"counter{len(self)}", steps.start, steps.stop))
         elif is_index_arithmetic(op):
             self._compute(op)
         elif isinstance(op, SizeOp):
             self[value] = dims.symbol(op.symbol.data)
         else:
-            self[value] = dims.symbol(f"%unknown{len(self)}")
+            self[value] = dims.local(f"unknown{len(self)}")
         return self[value]
 
     def _compute(self, last: Operation) -> None:

@@ -18,12 +18,12 @@ def iterators(parallel: int, reductions: int) -> Attribute:
     return ArrayAttr([IteratorTypeAttr.parallel()] * parallel + [IteratorTypeAttr.reduction()] * reductions)
 
 
-def loop_names(op: GenericOp) -> list[str]:
-    return [f"%loop{number}" for number in range(len(op.iterator_types))]
-
-
 def loop_counters(op: GenericOp) -> list[Dim]:
-    return [dims.symbol(name) for name in loop_names(op)]
+    return [dims.local(f"loop{number}") for number in range(len(op.iterator_types))]
+
+
+def loop_names(op: GenericOp) -> list[str]:
+    return [name for counter in loop_counters(op) for name in dims.symbols_of(counter)]
 
 
 def reduction_loops(op: GenericOp) -> list[int]:

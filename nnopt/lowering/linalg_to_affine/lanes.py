@@ -16,7 +16,7 @@ from nnopt.lowering.emit.indices import Slicing
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.schedule.loops import WIDEST_SPAN
 
-LANE = "%lane"
+(LANE,) = dims.local("lane").symbols
 _KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.muli": "mul", "arith.andi": "and"}
 
 
@@ -61,7 +61,7 @@ class Point(NamedTuple):
 
 
 def lane_symbol(width: int) -> Dim:
-    return dims.symbol(LANE, 0, width - 1) if width > 1 else 0
+    return dims.local("lane", 0, width - 1) if width > 1 else 0
 
 
 def reduce_lanes(builder: Builder, combiner: str, vector: SSAValue) -> SSAValue:
@@ -89,9 +89,9 @@ class Lanes:
     def as_index(self, integers: SSAValue) -> Dim:
         if width_of(integers) == 1:
             return self.builder.name(self.builder.pure("arith.index_cast", [integers], INDEX), from_data=True)
-        name = f"%lanes{len(self._from_data)}"
-        self._from_data[name] = integers
-        return dims.symbol(name)
+        symbol = self.builder.name(self.builder.pure("nn.lanes.index", [integers], INDEX), from_data=True)
+        self._from_data.update(dict.fromkeys(symbol.symbols, integers))
+        return symbol
 
     def as_integers(self, position: Dim, point: Point, type: Attribute) -> SSAValue:
         builder = self.builder
@@ -105,18 +105,28 @@ class Lanes:
             return scalar(position)
         if (name := dims.symbol_name(position)) in self._from_data:
             return self._from_data[name]
-        lanes = [index[0] for index in self._in_each([position], point)]
-        steps = builder.assemble([scalar(lane - lanes[0]) for lane in lanes])
-        return builder.lanewise("arith.addi", [scalar(lanes[0]), steps], type)
+        first = 0 if dims.is_from_data(position) else self.in_lane([position], 0)[0]
+        (step,) = self._in_each([position - first], point)
+        depth, key = builder.home_of([step]), ("lanes", step, type, point.width)
+        steps = builder.shared(key, depth, lambda: self._vector_op("nn.lanes.integers", [step], type, point, depth))
+        return builder.lanewise("arith.addi", [scalar(first), steps], type)
+
+    def _vector_op(self, name: str, operands: list[SSAValue], element: Attribute, point: Point, depth: int) -> SSAValue:
+        return self.builder.op(name, operands, [vector_type(element, point.width)], depth=depth).results[0]
 
     def in_lane(self, index: Sequence[Dim], lane: int, last: Dim | None = None) -> Shape:
+        """The index of one lane."""
         at: dict[str, Dim] = {LANE: lane if last is None else dims.minimum(lane, last)}
-        for name in dims.symbols_of(*index) & self._from_data.keys():
+        for name in sorted(dims.symbols_of(*index) & self._from_data.keys()):
             at[name] = self.as_index(self.builder.lane(self._from_data[name], lane))
-        return tuple(dims.substitute(position, at) for position in index)
+        return dims.substitute_all(index, at)
 
-    def _in_each(self, index: Sequence[Dim], point: Point) -> list[Shape]:
-        return [self.in_lane(index, lane, point.last) for lane in range(point.width)]
+    def _in_each(self, index: Sequence[Dim], point: Point) -> list[SSAValue]:
+        """The index as values that differ from lane to lane."""
+        self.builder.bind(LANE, self.builder.pure("nn.lanes.index", [], INDEX))
+        if point.last is not None:
+            index = dims.substitute_all(index, {LANE: dims.minimum(lane_symbol(point.width), point.last)})
+        return [self.builder.index(position) for position in index]
 
     def _varies(self, *index: Dim) -> bool:
         symbols = dims.symbols_of(*index)
@@ -128,8 +138,9 @@ class Lanes:
             return None
         terms = dims.terms_of(box.layout.address(index)).items()
         moving = dims.from_terms({m: factor for m, factor in terms if any(LANE in atom.symbols for atom in m)})
-        if moving == lane_symbol(width):
-            return list(range(width))
+        step = dims.exact_quotient(moving, lane_symbol(width))
+        if step is not None and LANE not in dims.symbols_of(step):
+            return [step * lane for lane in range(width)] if isinstance(step, int) else None
         addresses = [dims.substitute(moving, {LANE: lane}) for lane in range(width)]
         offsets = [address - addresses[0] for address in addresses]
         return list(dims.static(offsets)) if dims.is_static(offsets) else None
@@ -154,7 +165,8 @@ class Lanes:
             operands = [box.memref, *map(builder.index, self.in_lane(index, 0)), lanes_inside(builder, point), copies]
             return builder.op("vector.maskedload", operands, [copies.type]).results[0]
         if offsets is None or point.last is not None or max(offsets) - min(offsets) >= WIDEST_SPAN * width:
-            return builder.assemble([self._run(box, each, 1) for each in self._in_each(index, point)])
+            operands = [box.memref, *self._in_each(index, point)]
+            return self._vector_op("nn.lanes.load", operands, element_of(box.memref), point, builder.home_of(operands))
         first, length = min(offsets), max(offsets) - min(offsets) + 1
         start, places = self.in_lane(index, offsets.index(first)), [at - first for at in offsets]
         part = 1 << length.bit_length() - 1
@@ -194,8 +206,7 @@ class Lanes:
     def store(self, value: SSAValue, box: Box, index: Shape, point: Point) -> None:
         builder, width = self.builder, point.width
         if width > 1 and self._offsets(box, index, width) != list(range(width)):
-            for lane, each in enumerate(self._in_each(index, point)):
-                builder.store(builder.lane(value, lane), box.memref, each)
+            builder.op("nn.lanes.store", [builder.widen(value, width), box.memref, *self._in_each(index, point)])
         elif point.last is None:
             builder.store(builder.widen(value, width), box.memref, self.in_lane(index, 0))
         else:

@@ -44,14 +44,16 @@ class TileTotals(Totals):
         self.cells = [Cell(self._tile(values))]
 
     def _tile(self, values: Sequence[SSAValue]) -> SSAValue:
-        return self.builder.op("nn.tile", values, [self.type], self.properties).results[0]
+        return self.builder.op("nn.tile.join", values, [self.type], self.properties).results[0]
 
     def read(self) -> list[SSAValue]:
-        return list(self.builder.op("nn.untile", [self.cells[0].value], self.part_types, self.properties).results)
+        return list(self.builder.op("nn.tile.split", [self.cells[0].value], self.part_types, self.properties).results)
 
     def write(self, values: Sequence[SSAValue]) -> None:
         self.cells[0].value = self._tile(values)
 
     def add_outer_product(self, rows: Sequence[SSAValue], columns: Sequence[SSAValue]) -> None:
         operands = [self.cells[0].value, *rows, *columns]
-        self.cells[0].value = self.builder.op("nn.outer_product", operands, [self.type], self.properties).results[0]
+        self.cells[0].value = self.builder.op("nn.tile.outer_product", operands, [self.type], self.properties).results[
+            0
+        ]

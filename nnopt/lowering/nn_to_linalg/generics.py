@@ -145,7 +145,7 @@ class Generic:
             terms = dims.terms_of(position).items()
             moving = dims.from_terms({m: f for m, f in terms if any(not atom.symbols.isdisjoint(last) for atom in m)})
             start = position - moving
-            if self.builder.comes_from_data(position) or self._map([moving]) is None:
+            if dims.is_from_data(position) or self._map([moving]) is None:
                 return None
             is_box = (
                 (moving == 0 or moving in extents) if is_output else start == 0 and moving != 0 and moving in extents
@@ -236,7 +236,7 @@ def stride_along(address: Dim, loop: Symbolic) -> Dim | None:
 
 
 def loop_symbols(extents: Sequence[Dim]) -> list[Dim]:
-    return [0 if extent == 1 else counter(f"%i{number}", 0, extent) for number, extent in enumerate(extents)]
+    return [0 if extent == 1 else counter(f"i{number}", 0, extent) for number, extent in enumerate(extents)]
 
 
 @contextmanager

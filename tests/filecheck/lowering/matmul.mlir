@@ -23,14 +23,14 @@
 // AVX2: iter_args({{.*}}) -> (vector<4x24xf32>)
 // AVX2-COUNT-3: affine.vector_load {{.*}} vector<8xf32>
 // AVX2-COUNT-4: affine.load
-// AVX2-NEXT: "nn.outer_product"({{.*}}way = "fma"{{.*}} -> vector<4x24xf32>
+// AVX2-NEXT: "nn.tile.outer_product"({{.*}}way = "fma"{{.*}} -> vector<4x24xf32>
 // AVX2-NEXT: affine.yield
 // AVX2: arith.maximumf {{.*}} : vector<8xf32>
 // AVX2: {nn.parallel}
 // AVX2-NOT: nn.reserve
 
-// AVX512: "nn.outer_product"({{.*}}vector<16xf32>) -> vector<6x64xf32>
-// NEON: "nn.outer_product"({{.*}}vector<4xf32>) -> vector<6x16xf32>
+// AVX512: "nn.tile.outer_product"({{.*}}vector<16xf32>) -> vector<6x64xf32>
+// NEON: "nn.tile.outer_product"({{.*}}vector<4xf32>) -> vector<6x16xf32>
 
 // LLVM-COUNT-12: call <8 x float> @llvm.fmuladd.v8f32
 // LLVM: call void @nnopt_parallel
