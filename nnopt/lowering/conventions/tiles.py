@@ -19,7 +19,7 @@ _HANDLE_TILES = (TileOp, UntileOp, OuterProductOp, affine.ForOp, scf.ForOp, scf.
 
 
 def tiles_keep_their_form(function: FuncOp) -> None:
-    """A tile lives in registers in a form that its way chooses, from the `nn.tile.join` that makes it to its last use."""
+    """A tile lives in registers in a form that its way chooses, from its `nn.tile.join` to its last use."""
     _check_block(function.body.block, {})
 
 
