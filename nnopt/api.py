@@ -27,10 +27,11 @@ MAX_THREADS = 1024
 
 
 @contextmanager
-def _with_compiler() -> Iterator[None]:
+def _with_modules(*names: str) -> Iterator[None]:
+    """For a function that reads modules, and needs these other parts of nnopt."""
     with apart_from_caller():
-        import_whole("nnopt.pipeline.compiler")
-        import_whole("nnopt.sources.loading")
+        for name in "nnopt.sources.loading", *names:
+            import_whole(name)
         yield
 
 
@@ -77,7 +78,7 @@ def compile(
     return Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, cache is not False, trusted, outputs))
 
 
-@_with_compiler()
+@_with_modules()
 def load(source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None) -> ModuleOp:
     """Read a model into a new xDSL module, unoptimized."""
     from nnopt.dialects import nn
@@ -104,7 +105,7 @@ def build(function: Callable[..., Any], /, **inputs: tuple[Any, Sequence[int | s
     return module
 
 
-@_with_compiler()
+@_with_modules()
 def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Write a module as MLIR text that stands alone, with its weights and the names of its source nodes."""
     from nnopt.dialects.text.modules import write_module
@@ -117,7 +118,7 @@ def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
         write_module(module, stream, locations=True)
 
 
-@_with_compiler()
+@_with_modules("nnopt.pipeline.presets")
 def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:
     """A new, independent module with the same inputs and outputs, simplified and still portable."""
     from nnopt.pipeline.presets import declutter_with
@@ -127,7 +128,7 @@ def optimize(module: Source, settings: Settings | None = None, *, passes: Iterab
     return result
 
 
-@_with_compiler()
+@_with_modules("nnopt.reference")
 def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Any]:
     """Run a model op by op in NumPy. This is the reference that compiled code is checked against."""
     from nnopt import reference

@@ -9,18 +9,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from nnopt.core.settings import Settings
-from nnopt.core.target import Target, target_named
+from nnopt.core.target import PRESETS, Target, target_named
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import adopt
-from nnopt.lowering.stages import NN
-from nnopt.pipeline.compiler import PIPELINE, Optimization
-from nnopt.pipeline.presets import Optimizer, with_users_passes
+from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes, with_users_passes
 from nnopt.rewrite import EXACT, Checks, Pass, Rewrite, Rule
 from nnopt.rewrite.passes import CanonicalPatterns
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 from nnopt.transforms.declutter.simplify import SIMPLIFY
-
-_OPTIMIZATIONS = [phase for phase in PIPELINE if isinstance(phase, Optimization)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,20 +59,21 @@ def named_pass(spelling: str, choose: Callable[[Target], list[Pass]], *, is_open
 
 
 def _all_passes(target: Target) -> dict[str, Pass]:
-    return {one.name: one for phase in _OPTIMIZATIONS for one in phase.passes(target)}
+    return {one.name: one for one in (*declutter_passes(), *codegen_passes(target))}
 
 
 def _alone(name: str) -> type[OptimizerPass]:
     return named_pass(name, lambda target: [_all_passes(target)[name]])
 
 
-EVERY_PASS = _all_passes(target_named("avx2"))
+EVERY_PASS = _all_passes(PRESETS["avx2"])
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         named_pass("nn-prop-consts", lambda target: [FOLD_CONSTANTS]),
-        *(named_pass(phase.name, phase.passes, is_open=phase.gives is NN) for phase in _OPTIMIZATIONS),
+        named_pass("nn-declutter", lambda target: declutter_passes(), is_open=True),
+        named_pass("nn-codegen", codegen_passes),
         *map(_alone, EVERY_PASS),
     )
 }

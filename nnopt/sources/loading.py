@@ -9,9 +9,9 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.shapes.interface import Counts
 from nnopt.core.shapes.signature import NeedsExample, Signature
+from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
 from nnopt.frontends.common.request import Request
-from nnopt.lowering.emit import attributes
 from nnopt.sources.kinds import Opened, kind_of, opened
 
 Shapes = Mapping[str, Sequence[int]]
@@ -52,7 +52,9 @@ def _read_or_declare(source: Any, fed: Counts | None) -> tuple[ModuleOp | None, 
         module = read_module(source, {}, fed=fed)
     except NeedsExample as need:
         return None, need.declared
-    return module, (attributes.signature_of if nn.is_lowered(module) else nn.signature_of)(nn.entry_of(module))
+    if nn.is_lowered(module):
+        return module, import_whole("nnopt.lowering.emit.attributes").signature_of(nn.entry_of(module))
+    return module, nn.signature_of(nn.entry_of(module))
 
 
 def declared_signature(source: Any) -> Signature:

@@ -6,17 +6,18 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
+from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import decode, parse_module
+from nnopt.dialects.validity import verify_module
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 from nnopt.frontends.common.request import Request
-from nnopt.lowering import stages
 from nnopt.onnx.format.bundle import Bundle
 
 
 def read_text(source: Bundle, request: Request) -> ModuleOp:
     file = str(source.main.path or "<bytes>")
-    return _as_requested(parse_module(decode(source.main.read(), file), file, verify=stages.verify), request)
+    return _as_requested(parse_module(decode(source.main.read(), file), file, verify=verify_at_any_stage), request)
 
 
 def read_copy(source: ModuleOp, request: Request) -> ModuleOp:
@@ -35,9 +36,17 @@ def _as_requested(module: ModuleOp, request: Request) -> ModuleOp:
     return module
 
 
+def verify_at_any_stage(module: ModuleOp) -> None:
+    """Raises InvalidOp. Only a lowered module needs the lowering, which is slow to import."""
+    if nn.is_lowered(module):
+        import_whole("nnopt.lowering.stages").verify(module)
+    else:
+        verify_module(module)
+
+
 def verify(module: ModuleOp, problem: str) -> None:
     try:
-        stages.verify(module)
+        verify_at_any_stage(module)
     except InvalidOp as error:
         raise Error(f"{problem}: {error}") from None
 

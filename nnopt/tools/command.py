@@ -1,6 +1,8 @@
 """What both commands share: the options they have in common, and how they end."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from nnopt.onnx.format.bundle import Bundle
 
 STANDARD_INPUT = Path("-")
+SEPARATOR = "// -----"
+"""The line between the parts of a file of tests."""
 OK, FAILED, MISMATCH, INTERRUPTED, CLOSED_PIPE = 0, 1, 3, 130, 141
 
 
@@ -89,6 +93,7 @@ def run_command(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None, action: Callable[[argparse.Namespace], int]
 ) -> int:
     """Parses the arguments, runs the action and gives the exit code. No mistake of a user's ends in a traceback."""
+    atexit.register(gc.freeze)  # or Python would search all of the IR and the modules for cycles as it exits
     if sys.stdout is None:
         print_error(parser.prog, Error("standard output is closed"))
         return FAILED

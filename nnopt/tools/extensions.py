@@ -4,14 +4,15 @@ import inspect
 import runpy
 import sys
 import traceback
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xdsl.passes import ModulePass
 
 from nnopt.core.errors import Error, suggestion
+from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
-from nnopt.frontends.onnx.registry import CONVERTERS
 from nnopt.pipeline.optimizer_passes import EVERY_PASS, named_pass
 from nnopt.rewrite import Pass, Rewrite, RulePass
 from nnopt.tools.passes import PASSES
@@ -29,7 +30,7 @@ class Extensions:
         """The passes and the rules that are in none of them, as `nnopt.compile` takes them."""
         self.passes = [thing if isinstance(thing, Pass) else RulePass(thing.name, [thing]) for thing in self.members]
         self.rules: dict[str, Rewrite] = {}
-        self.pipeline_names = dict(PASSES)
+        self.pipeline_names = ChainMap[str, type[ModulePass]]({}, PASSES)  # type: ignore[arg-type]
         for rule in (rule for one in self.passes for rule in one.rules if rule is not _OUR_RULES.get(rule.name)):
             if rule.name in _OUR_RULES or self.rules.setdefault(rule.name, rule) is not rule:
                 raise Error(f"the name of the rule {rule.name} is taken")
@@ -53,8 +54,9 @@ def _as_module_pass(one: Pass) -> type[ModulePass]:
 
 def _load(file: Path) -> list[Pass | Rewrite]:
     """The rules and passes of a file. It is an error if the file has none and registers no op either."""
-    registered = len(nn.OPERATORS), len(CONVERTERS)
-    if not (found := list(_defined_in(file))) and registered == (len(nn.OPERATORS), len(CONVERTERS)):
+    converters = import_whole("nnopt.frontends.onnx.registry").CONVERTERS
+    registered = len(nn.OPERATORS), len(converters)
+    if not (found := list(_defined_in(file))) and registered == (len(nn.OPERATORS), len(converters)):
         raise Error(f"{file} defines no rule, no pass and no op")
     return found
 

@@ -1,7 +1,7 @@
 """Reading `--pass-pipeline`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, InterpretationError, ParseError, VerifyException
 
 from nnopt.core.errors import Error, suggestion
-from nnopt.pipeline import lowering_passes, optimizer_passes
+from nnopt.core.system.forks import import_whole
+from nnopt.pipeline import optimizer_passes
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,38 @@ class ApplyPdl(ModulePass):
             raise Error(f"apply-pdl: {str(error).strip() or 'xDSL cannot run this pattern'}") from None
 
 
-PASSES: dict[str, type[ModulePass]] = {
+_NN_PASSES: dict[str, type[ModulePass]] = {
     "apply-pdl": ApplyPdl,
     "canonicalize": CanonicalizePass,
     "cse": CommonSubexpressionElimination,
     "dce": DeadCodeElimination,
     **optimizer_passes.PASSES,
-    **lowering_passes.PASSES,
 }
+
+
+class _Passes(Mapping[str, type[ModulePass]]):
+    """Every pass by its name. The lowering is imported only for a name that is none of the others."""
+
+    def __getitem__(self, name: str) -> type[ModulePass]:
+        return _NN_PASSES.get(name) or _conversions()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*_NN_PASSES, *_conversions()])
+
+    def __len__(self) -> int:
+        return len(_NN_PASSES) + len(_conversions())
+
+
+def _conversions() -> Mapping[str, type[ModulePass]]:
+    return import_whole("nnopt.pipeline.lowering_passes").PASSES
+
+
+def is_conversion(step: ModulePass) -> bool:
+    """Whether the pass lowers a module to a later stage."""
+    return step.name not in _NN_PASSES and step.name in _conversions()
+
+
+PASSES = _Passes()
 
 _ANCHOR = re.compile(r"(?:builtin\.module|func\.func|any)\(")
 _PIECE = re.compile(rf'\{{(?:"[^"]*"|[^}}"])*\}}|{_ANCHOR.pattern}|\)|\s+')

@@ -1,6 +1,7 @@
 """What of `nnopt-opt` FileCheck cannot show: exit codes, files, and the stages."""
 
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from tools.command_line import call, network, process, saved
 
 import nnopt
 from nnopt.pipeline.catalogue import catalogue
+from nnopt.pipeline.compiler import PIPELINE
 from nnopt.tools import opt
 
 WRONG = "func.func @main(%x: tensor<3xf32>) {\n  {}\n  %0 = nn.neg %x : tensor<4xf32>\n  return\n}\n"
@@ -22,7 +24,34 @@ def model(tmp_path):
     return saved(network(), tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("stage", [phase.gives.name for phase in opt.PIPELINE])
+def packages_imported_by(*arguments):
+    """The packages, and the parts of nnopt, that a new process holds after the command."""
+    script = """
+import atexit, sys
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+from nnopt.tools.opt import main
+sys.exit(main())"""
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+    return {name.removeprefix("nnopt.").partition(".")[0] for name in done.stderr.split()}
+
+
+def test_the_version_needs_no_compiler():
+    assert packages_imported_by("--version") & {"xdsl", "onnx", "llvmlite", "dialects", "pipeline", "tools"} == {
+        "tools"
+    }
+
+
+def test_passes_on_the_nn_dialect_need_neither_the_lowering_nor_an_importer(tmp_path):
+    (path := tmp_path / "m.mlir").write_text("func.func @main(%x: tensor<3xf32>) {\n  return\n}\n")
+    imported = packages_imported_by(path, "-p", "nn-declutter,cse")
+    assert imported & {"lowering", "runtime", "google", "transforms"} == {"transforms"}
+
+
+def test_emit_offers_the_stages_of_the_pipeline():
+    assert list(opt.STAGES) == [phase.gives.name for phase in PIPELINE]
+
+
+@pytest.mark.parametrize("stage", [phase.gives.name for phase in PIPELINE])
 def test_each_stage_compiles_again(stage, model, tmp_path):
     assert nnopt_opt(model, f"--emit={stage}", "--threads", 2, "-o", tmp_path / "m.mlir") == (0, "", "")
     feeds = {"x": np.random.default_rng(0).normal(size=(5, 7))}
