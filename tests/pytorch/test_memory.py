@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from pytorch.compiling import compiled, same
 from torch import nn
 
@@ -28,6 +29,15 @@ def test_results_share_memory_as_in_eager_mode(dynamic):
     ours, theirs = compiled(function, dynamic)(x), function(x)
     torch.testing.assert_close(ours, theirs)
     assert layouts([x, *ours]) == layouts([x, *theirs])
+
+
+def test_an_op_that_does_nothing_gives_its_operand():
+    def function(x):
+        y = x * 2
+        return y, F.dropout(y, training=False), F.dropout(y, 0.0), F.dropout(x, training=False), y.contiguous().float()
+
+    x = torch.randn(4, 6)
+    assert layouts([x, *compiled(function)(x)]) == layouts([x, *function(x)])
 
 
 def test_a_write_through_a_view_after_a_graph_break():

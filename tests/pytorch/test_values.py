@@ -133,6 +133,13 @@ def test_pytorchs_kernels_are_put_back():
     assert [target.py_kernels for target in targets] == before
 
 
+def test_a_padding_that_crops_the_other_side():
+    def function(x):
+        return F.pad(x, (-2, 3, 2, -3), "reflect"), F.pad(x, (5, -4, -5, 3), "replicate")
+
+    agree(function, torch.randn(2, 5, 4))
+
+
 def test_a_grid_that_is_not_finite():
     def function(x, grid):
         ways = [("bilinear", "zeros"), ("nearest", "zeros"), ("bilinear", "border"), ("bicubic", "border")]

@@ -12,7 +12,7 @@ import torch
 import nnopt.frontends.aten.ops  # noqa: F401 (registers them)
 from nnopt.frontends.aten.registry import CONVERTERS, name_of
 
-_UNFAITHFUL = {"multi_margin_loss"}
+_UNFAITHFUL = {"multi_margin_loss", "multilabel_margin_loss_forward"}
 """The ops without a converter whose decompositions differ from eager mode."""
 
 

@@ -224,6 +224,13 @@ def pad(call: Call, x: Expr | Complex, amounts: Sequence[Entry], value: Any) -> 
     return Complex(*(_padded(call, part, amounts, fill) for part, fill in zip(x, (value.real, value.imag))))
 
 
+def _padded_from_itself(call: Call, x: Expr, amounts: Sequence[Entry], mode: str) -> Expr:
+    """A negative amount crops, but only after the other side has been padded from the whole axis."""
+    crops = [not isinstance(n, Expr) and not sizes.is_computed(n) and not sizes.at_least(n, 0) for n in amounts]
+    x = _padded(call, x, [0 if is_crop else n for n, is_crop in zip(amounts, crops)], mode=mode)
+    return _padded(call, x, [n if is_crop else 0 for n, is_crop in zip(amounts, crops)]) if any(crops) else x
+
+
 for _kind, _mode in ("reflection", "reflect"), ("replication", "edge"):
     _names = " ".join(f"{_kind}_pad{rank}d" for rank in (1, 2, 3))
-    moving(_names)(lambda call, x, amounts, mode=_mode: _padded(call, x, amounts, mode=mode))
+    moving(_names)(lambda call, x, amounts, mode=_mode: _padded_from_itself(call, x, amounts, mode))
