@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import is_from_unspecialized_param_buffer_source
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
@@ -120,8 +121,8 @@ class _Compiler:
 
 
 def _position_of(node: Node) -> int | None:
-    """Which input of Dynamo's graph this one is, or is a part of."""
+    """Which input of Dynamo's graph this one is, or is a part of. A token that PyTorch has added is none."""
     origin = node.meta.get("desc")
     while hasattr(origin, "base"):
         origin = origin.base
-    return getattr(origin, "idx", None)
+    return origin.idx if isinstance(origin, PlainAOTInput) else None

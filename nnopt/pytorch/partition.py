@@ -23,6 +23,8 @@ Runnable = Callable[..., Any]
 
 _ROUTINE = ""
 """The reason for leaving a node to PyTorch that is not worth telling, since nothing is computed in it."""
+_WITH_EFFECTS = torch.ops.higher_order.with_effects
+"""It wraps an op that prints or raises. Its first operand is a token, which is traced as a tensor but is none."""
 
 
 def partitioned(
@@ -41,7 +43,7 @@ def partitioned(
 
 
 def name_of(node: Node) -> str:
-    return str(node.target).removesuffix(".default")
+    return str(node.args[1] if node.target is _WITH_EFFECTS else node.target).removesuffix(".default")
 
 
 def leaves_of(value: Any) -> list[Any]:
@@ -98,6 +100,8 @@ class _Cut:
     def _reason_to_leave(self, node: Node, gives_a_symbol: bool) -> str | None:
         if node.target is operator.getitem:
             return _ROUTINE if first_operand(node) in self.left else None
+        if node.target is _WITH_EFFECTS:
+            return "it has a side effect"
         if _is_formula(node):
             return _ROUTINE if gives_a_symbol else None  # a stride or an offset, which only the real tensor knows
         if is_write(node) or node.target is after_write:

@@ -82,6 +82,20 @@ def test_a_refusal_costs_only_its_op(name):
     assert covered.calls and (covered.left or name == "a sparse tensor")
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_an_op_with_a_side_effect_has_it(freeze):
+    net = nn.Linear(3, 3, bias=False)
+
+    def function(x):
+        return torch.linalg.inv(net(x)).tanh() + torch.linalg.solve(x * 2, x.exp())
+
+    fast = compiled(function, freeze=freeze)
+    covered = same(fast, function, torch.randn(3, 3) + 4 * torch.eye(3))
+    assert covered.calls and covered.left["aten._linalg_check_errors"] == "it has a side effect"
+    with pytest.raises(torch.linalg.LinAlgError):
+        fast(torch.zeros(3, 3))
+
+
 def test_frozen_weights_stay_frozen_on_both_sides_of_a_cut(models):
     first, second = nn.Linear(6, 5), nn.Linear(5, 3)
 

@@ -140,6 +140,11 @@ def test_a_padding_that_crops_the_other_side():
     agree(function, torch.randn(2, 5, 4))
 
 
+def test_a_count_of_differences_keeps_a_nan():
+    x = torch.tensor([[0, 1, -2.5], [0, 1.25, math.inf], [math.nan, 1, 3], [0, 1, -2.5]])
+    agree(lambda x: (torch.pdist(x, 0), torch.cdist(x, x[:3], 0)), x)
+
+
 def test_a_grid_that_is_not_finite():
     def function(x, grid):
         ways = [("bilinear", "zeros"), ("nearest", "zeros"), ("bilinear", "border"), ("bicubic", "border")]

@@ -81,6 +81,8 @@ def vector_norm(call: Call, x: Expr, p: float, axes: Axes, keepdim: bool) -> Exp
 @op("_cdist_forward")
 def distances(a: Expr, b: Expr, p: float, compute_mode: int | None) -> Expr:
     gaps = forms.unsqueeze(widened(a), a.rank - 1) - forms.unsqueeze(widened(b), b.rank - 2)
+    if p == 0:  # Unlike a norm, a distance keeps a NaN here.
+        gaps, p = nn.minimum(nn.ceil(abs(gaps)), 1), 1
     return forms.squeeze(_norm(gaps, p, [gaps.rank - 1]), [gaps.rank - 1])
 
 
