@@ -11,9 +11,15 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+RUN_ELSEWHERE = ROOT / "docs" / "pytorch.md"
+"""tests/pytorch/test_manual.py runs its examples, since some of them download models."""
 PAGES = [
     pytest.param(ROOT / "README.md", marks=pytest.mark.download),
-    *(page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text("utf-8"))),
+    *(
+        page
+        for page in sorted(ROOT.glob("docs/*.md"))
+        if page != RUN_ELSEWHERE and BLOCK.search(page.read_text("utf-8"))
+    ),
 ]
 
 

@@ -1,9 +1,14 @@
+import logging
+
 import pytest
 import torch
 
 import nnopt.api
 from nnopt.pytorch import measuring, pieces
 from nnopt.runtime.executable import Call
+
+# pytest gives a handler to each logger that does not propagate. With one here, PyTorch spells out every graph for it.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture
