@@ -19,7 +19,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.lowering import stages
 from nnopt.lowering.affine_to_llvm.program import to_program
-from nnopt.lowering.arena import plan_arena
+from nnopt.lowering.arena.conversion import plan_arena
 from nnopt.lowering.bufferize.conversion import bufferize
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.linalg_to_affine.conversion import to_affine

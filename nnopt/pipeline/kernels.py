@@ -15,7 +15,8 @@ import numpy as np
 from nnopt.core.errors import Error
 from nnopt.core.target import Target
 from nnopt.dialects import nn
-from nnopt.lowering.affine_to_llvm.walk import FunctionWalk, Translation
+from nnopt.lowering.affine_to_llvm.frames import Translation
+from nnopt.lowering.affine_to_llvm.walk import FunctionWalk
 from nnopt.lowering.emit.callees import Callee
 from nnopt.lowering.nn_to_linalg.description import Description
 from nnopt.lowering.nn_to_linalg.functions import Routine, Unit

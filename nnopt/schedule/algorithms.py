@@ -15,9 +15,9 @@ SHARED_BORDER = 2048
 SECOND_PASS = 6
 """Storing a result of a pool and reading it again costs as much as this many terms of a window."""
 FLAT_SORT = 128
-"""Up to this length, looking at every element at each step is faster than keeping an offer from each group."""
-SORT_GROUP_STEP = 16
-"""The size of a group is a multiple of this, so that it is a whole number of vectors."""
+"""Up to this length, looking at every element at each step is faster than keeping an offer from each chunk."""
+SORT_CHUNK_STEP = 16
+"""The size of a chunk is a multiple of this, so that it is a whole number of vectors."""
 FEWEST_RADIX_STEPS = 32
 """Sorting a short row by digits costs as much as selecting this many elements."""
 ELEMENTS_PER_SELECTION = 16
@@ -30,8 +30,8 @@ LONGEST_DENSE_TRANSFORM = 256
 """Up to this length, one product with the whole table is quicker than a convolution of three transforms."""
 
 
-def shortest_in_groups(size: Dim, count: Dim) -> Dim:
-    """From this length on, a row is cut into groups. One or two steps cannot repay the first pass over those."""
+def shortest_in_chunks(size: Dim, count: Dim) -> Dim:
+    """From this length on, a row is cut into chunks. One or two steps cannot repay the first pass over those."""
     return FLAT_SORT + 1 if typical(count) > 2 else size + 1
 
 
@@ -40,9 +40,9 @@ def fewest_for_radix(size: Dim) -> Dim:
     return FEWEST_RADIX_STEPS + size // ELEMENTS_PER_SELECTION
 
 
-def sorting_group(size: Dim) -> int:
-    """A step looks at one group and at all the offers, so the best group is about the root of the length."""
-    return max(math.isqrt(size) // SORT_GROUP_STEP, 1) * SORT_GROUP_STEP if isinstance(size, int) else FLAT_SORT
+def sorting_chunk(size: Dim) -> int:
+    """A step looks at one chunk and at all the offers, so the best chunk is about the root of the length."""
+    return max(math.isqrt(size) // SORT_CHUNK_STEP, 1) * SORT_CHUNK_STEP if isinstance(size, int) else FLAT_SORT
 
 
 def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, machine: Machine) -> tuple[Dim, bool]:

@@ -9,7 +9,7 @@ from fuzz.trial import STAGES, Court
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import parse_module
-from nnopt.lowering.linalg_to_affine import tiles
+from nnopt.lowering.linalg_to_affine import grid
 from nnopt.rewrite.sensitivity import Sensitivity
 from nnopt.transforms.declutter.scale_and_bias import Affine
 
@@ -91,9 +91,9 @@ def test_a_wrong_kernel_is_found(monkeypatch):
 
 
 def test_an_access_out_of_bounds_is_found(monkeypatch):
-    column_runs = tiles.column_runs
+    stretches = grid.column_stretches
     monkeypatch.setattr(
-        tiles, "column_runs", lambda n, lanes, vectors, masks: column_runs(dims.round_up(n, lanes), lanes, vectors)
+        grid, "column_stretches", lambda n, lanes, vectors, masks: stretches(dims.round_up(n, lanes), lanes, vectors)
     )
     fault, text = first_fault(seeds_with(nn.Elementwise), STAGES)
     assert (fault.stage, fault.kind) == ("optimized", "SIGSEGV")

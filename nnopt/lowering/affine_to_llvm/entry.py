@@ -13,7 +13,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp
 from nnopt.lowering.affine_to_llvm import failures
 from nnopt.lowering.affine_to_llvm.code import CheckedCode, Code
-from nnopt.lowering.affine_to_llvm.walk import CONTEXT, FunctionWalk, Translation
+from nnopt.lowering.affine_to_llvm.frames import CONTEXT, Translation
+from nnopt.lowering.affine_to_llvm.walk import FunctionWalk
 from nnopt.lowering.emit import attributes
 
 
@@ -48,7 +49,7 @@ class EntryWalk(FunctionWalk):
             code.do(f"{parameter} = load {type}, ptr {code.address(table, 8 * counts[table])}")
         failures.clear(code)
         self._mark(-1)
-        self._block(self.function.body.block)
+        self.walk_block(self.function.body.block)
         code.do(f"ret i64 {code.let('load i64, ptr %failure')}")
         # It is only calls, so optimizing it would take long and gain nothing.
         parameters = "ptr %buffers, ptr %weights, ptr %sizes, ptr %team, ptr %failure"
@@ -65,8 +66,8 @@ class EntryWalk(FunctionWalk):
         code = self.code
         match op:
             case SizeOp():
-                code.bind(op.symbol.data, self._value(op.value))
-                self._report(self._size_words[op.symbol.data], f"i64 {self._value(op.value)}")
+                code.bind(op.symbol.data, self.value(op.value))
+                self._report(self._size_words[op.symbol.data], f"i64 {self.value(op.value)}")
             case ReserveOp():
                 region, sizes = op.region.value.data, (self.indices[op.nbytes], self.indices[op.per_thread])
                 self.regions = max(self.regions, region + 1)
@@ -75,7 +76,7 @@ class EntryWalk(FunctionWalk):
                 self.values[op.memref] = failures.reserve_or_return(code, region, *map(code.index, sizes))
                 code.settle(self.values[op.memref])
             case ResultOp():
-                self._report(next(self._result_words), f"ptr {self._value(op.value)}")
+                self._report(next(self._result_words), f"ptr {self.value(op.value)}")
                 for dim in nn.type_of(op.attributes[attributes.TYPE]).shape:
                     self._report(next(self._result_words), f"i64 {code.index(dim)}")
             case _:
@@ -92,5 +93,5 @@ class EntryWalk(FunctionWalk):
             failures.return_if_failed(self.code, len(self.calls))
         self.calls.append(op)
 
-    def _end_step(self) -> None:
+    def end_step(self) -> None:
         failures.return_if_stopped(self.code)

@@ -37,12 +37,12 @@ class LaneSymbols:
         return values
 
 
-def element_of(code: Code, vector: Typed, lane: int) -> Typed:
+def extracted(code: Code, vector: Typed, lane: int) -> Typed:
     return Typed(element_in(vector.type), code.let(f"extractelement {vector.spelled}, i32 {lane}"))
 
 
 def _as_index(code: Code, vector: Typed, lane: int) -> str:
-    element = element_of(code, vector, lane % lanes_in(vector.type))
+    element = extracted(code, vector, lane % lanes_in(vector.type))
     return element.value if element.type == "i64" else code.let(f"sext {element.spelled} to i64")
 
 

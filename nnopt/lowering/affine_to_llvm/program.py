@@ -9,8 +9,9 @@ from nnopt.core.shapes import dims
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.lowering.affine_to_llvm.entry import EntryWalk
+from nnopt.lowering.affine_to_llvm.frames import Translation
 from nnopt.lowering.affine_to_llvm.plan import plan_function
-from nnopt.lowering.affine_to_llvm.walk import FunctionWalk, Translation
+from nnopt.lowering.affine_to_llvm.walk import FunctionWalk
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.callees import Callee
 from nnopt.lowering.emit.indices import ForOp, Indices

@@ -23,7 +23,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from nnopt.core.shapes import dims
 from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
-from nnopt.lowering.arena import largest
+from nnopt.lowering.arena.spaces import largest
 from nnopt.lowering.conventions import require
 from nnopt.lowering.conventions.accesses import accesses_stay_in_their_buffers
 from nnopt.lowering.emit.attributes import target_of

@@ -11,7 +11,7 @@ from nnopt.lowering.linalg_to_affine.grid import Grid
 from nnopt.lowering.linalg_to_affine.lanes import Point, lanes_inside, reduce_lanes
 from nnopt.lowering.linalg_to_affine.nests import Evaluator
 from nnopt.lowering.linalg_to_affine.reductions import ADDING
-from nnopt.lowering.linalg_to_affine.runs import TileAt, column_runs
+from nnopt.lowering.linalg_to_affine.stretches import TileAt, column_stretches
 from nnopt.lowering.linalg_to_affine.sums import summing_loops
 from nnopt.lowering.linalg_to_affine.totals import Totals
 
@@ -22,18 +22,18 @@ def reduce_along(grid: Grid, body: Evaluator, points: Sequence[Point], start: SS
     Each vector of a step has totals of its own, which hides the latency of adding. They are joined at the end.
     """
     builder, schedule = body.builder, grid.schedule
-    runs = column_runs(grid.extent(schedule.columns), schedule.lanes, schedule.vectors, masks=schedule.masks)
-    if not runs:
+    stretches = column_stretches(grid.extent(schedule.columns), schedule.lanes, schedule.vectors, masks=schedule.masks)
+    if not stretches:
         return [start] * len(points)
-    slots = list(dict.fromkeys(slot for run in runs for slot in enumerate(run.parts)))
+    slots = list(dict.fromkeys(slot for stretch in stretches for slot in enumerate(stretch.parts)))
     keys = [(number, slot) for number in range(len(points)) for slot in slots]
     totals = Totals([Cell(builder.widen(start, width)) for _, (_, width) in keys])
     cells = dict(zip(keys, totals.cells))
-    for counters in summing_loops(builder, grid.steps[:-1], totals, block, runs[-1].stop):
-        for run in runs:
-            used = Totals([cells[i, slot] for i in range(len(points)) for slot in enumerate(run.parts)])
-            for (step,) in summing_loops(builder, [run.stop - run.first], used, block):
-                vectors = grid.vectors(schedule.columns, TileAt(run, run.first + step, 0))
+    for counters in summing_loops(builder, grid.steps[:-1], totals, block, stretches[-1].stop):
+        for stretch in stretches:
+            used = Totals([cells[i, slot] for i in range(len(points)) for slot in enumerate(stretch.parts)])
+            for (step,) in summing_loops(builder, [stretch.stop - stretch.first], used, block):
+                vectors = grid.vectors(schedule.columns, TileAt(stretch, stretch.first + step, 0))
                 for number, point in enumerate(points):
                     at = {**point.at, **grid.named(grid.stepped, counters)}
                     for i, vector in enumerate(vectors):

@@ -4,7 +4,7 @@ One generator serves products, windows, reductions and elementwise work alike. T
 loops into *rows* and some into *columns*, which run along the vectors. A *tile* is a few rows by a few vectors. Tiles
 are grouped into *blocks*, which stay in a cache and are the tasks of threads. From the outside in, the loops are the
 other parallel loops, the blocks, the tiles of a block, and the reduction. An axis that is no whole number of tiles is
-several *runs*, each with code of its own.
+several *stretches*, each with code of its own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from nnopt.lowering.emit.branches import if_positive
 from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.linalg_to_affine.grid import Grid, Tile
 from nnopt.lowering.linalg_to_affine.nests import Evaluator
-from nnopt.lowering.linalg_to_affine.runs import Run, Sweep, TileAt
+from nnopt.lowering.linalg_to_affine.stretches import Stretch, Sweep, TileAt
 from nnopt.lowering.linalg_to_affine.sums import StoredTotals, summing_loops
 from nnopt.lowering.linalg_to_affine.tiles import Reducer, Reduction, Spill, map_tile
 from nnopt.schedule.schedule import Schedule
@@ -23,7 +23,7 @@ from nnopt.schedule.schedule import Schedule
 
 def emit_nest(builder: Builder, schedule: Schedule, body: Evaluator, reduction: Reduction | None = None) -> None:
     grid = Grid(body.nest, schedule)
-    if not grid.row_runs or not grid.column_runs:
+    if not grid.row_stretches or not grid.column_stretches:
         return
     reducer = None if reduction is None else Reducer(builder, grid, body, reduction)
     may_stray = body.may_stray or (reduction is not None and reduction.epilogue.may_stray)
@@ -43,7 +43,7 @@ def emit_nest(builder: Builder, schedule: Schedule, body: Evaluator, reduction: 
 def _tiles(builder: Builder, grid: Grid, task: Sequence[Dim]) -> Iterator[Tile]:
     """The loops over the tiles of the block that has this position among the grid's tasks."""
     *outer, down, across = task
-    rows, columns = (grid.row_runs, grid.row_block, down), (grid.column_runs, grid.column_block, across)
+    rows, columns = (grid.row_stretches, grid.row_block, down), (grid.column_stretches, grid.column_block, across)
     if grid.schedule.rows_first:
         for row in _tiles_along(builder, *rows):
             for column in _tiles_along(builder, *columns):
@@ -54,14 +54,14 @@ def _tiles(builder: Builder, grid: Grid, task: Sequence[Dim]) -> Iterator[Tile]:
                 yield Tile(grid, outer, row, column)
 
 
-def _tiles_along(builder: Builder, runs: Sequence[Run], size: Dim, block: Dim) -> Iterator[TileAt]:
-    for run in runs:
-        first, stop = run.first, run.stop
+def _tiles_along(builder: Builder, stretches: Sequence[Stretch], size: Dim, block: Dim) -> Iterator[TileAt]:
+    for stretch in stretches:
+        first, stop = stretch.first, stretch.stop
         if size:
             first, stop = dims.maximum(first, block * size), dims.minimum(stop, (block + 1) * size)
         for counter in builder.loop(first, stop):
-            number = run.first if run.stop - run.first == 1 else counter
-            yield TileAt(run, number, number - block * size)
+            number = stretch.first if stretch.stop - stretch.first == 1 else counter
+            yield TileAt(stretch, number, number - block * size)
 
 
 def _sweep(reducer: Reducer, task: Sequence[Dim]) -> None:

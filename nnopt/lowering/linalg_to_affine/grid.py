@@ -11,7 +11,7 @@ from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.lowering.linalg_to_affine.lanes import Point, lane_symbol
 from nnopt.lowering.linalg_to_affine.nests import Nest
-from nnopt.lowering.linalg_to_affine.runs import TileAt, column_runs, row_runs
+from nnopt.lowering.linalg_to_affine.stretches import TileAt, column_stretches, row_stretches
 from nnopt.schedule.schedule import Schedule
 
 
@@ -27,9 +27,9 @@ class Grid:
         self.rows = self.extent(schedule.rows)
         self.results, self.terms = dims.product(nest.extents[:parallel]), dims.product(nest.extents[parallel:])
 
-        self.row_runs = row_runs(self.rows, schedule)
+        self.row_stretches = row_stretches(self.rows, schedule)
         lanes, vectors = (1, schedule.breadth) if self.is_along else (schedule.lanes, schedule.vectors)
-        self.column_runs = column_runs(self.extent(self.columns), lanes, vectors, masks=schedule.masks)
+        self.column_stretches = column_stretches(self.extent(self.columns), lanes, vectors, masks=schedule.masks)
         self.row_block, self.column_block = schedule.blocks(self.rows, self.extent(self.columns), self.terms)
 
         inner = (*schedule.depth, *schedule.unrolled, *schedule.columns)
@@ -44,8 +44,8 @@ class Grid:
     @property
     def tasks(self) -> list[Dim]:
         """The extents of the outer loops, and then the number of blocks down and across."""
-        axes = (self.row_runs, self.row_block), (self.column_runs, self.column_block)
-        blocks = [ceil_div(runs[-1].stop, size) if size else 1 for runs, size in axes]
+        axes = (self.row_stretches, self.row_block), (self.column_stretches, self.column_block)
+        blocks = [ceil_div(stretches[-1].stop, size) if size else 1 for stretches, size in axes]
         return [*(self.nest.extents[loop] for loop in self.outer), *blocks]
 
     def extent(self, loops: Sequence[int]) -> Dim:
@@ -60,9 +60,9 @@ class Grid:
 
     def vectors(self, loops: Sequence[int], at: TileAt) -> list[Point]:
         """The vectors of one tile along these merged loops."""
-        first = at.run.position(at.number)
-        parts = zip(at.starts, at.run.parts)
-        return [Point(self.split(loops, first + start + lane_symbol(n)), n, at.run.last) for start, n in parts]
+        first = at.stretch.position(at.number)
+        parts = zip(at.starts, at.stretch.parts)
+        return [Point(self.split(loops, first + start + lane_symbol(n)), n, at.stretch.last) for start, n in parts]
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,11 @@ class Tile:
 
     @property
     def first_row(self) -> Dim:
-        return self.row.run.position(self.row.number)
+        return self.row.stretch.position(self.row.number)
 
     @property
     def height(self) -> int:
-        return len(self.row.run.parts)
+        return len(self.row.stretch.parts)
 
     @property
     def is_ragged(self) -> bool:

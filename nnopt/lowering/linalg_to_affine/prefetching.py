@@ -14,7 +14,7 @@ from nnopt.core.shapes.regrouping import flatten, unflatten
 from nnopt.lowering.emit.builder import Builder, itemsize_of
 from nnopt.lowering.linalg_to_affine.lanes import LANE, Point
 from nnopt.lowering.linalg_to_affine.nests import Nest
-from nnopt.lowering.linalg_to_affine.runs import Sweep, TileAt
+from nnopt.lowering.linalg_to_affine.stretches import Sweep, TileAt
 from nnopt.schedule.loops import SHORTEST_CACHE_LINE
 from nnopt.schedule.products import tiles_sharing_a_fetch
 from nnopt.schedule.schedule import Schedule

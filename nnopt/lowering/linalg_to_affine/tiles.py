@@ -27,7 +27,7 @@ from nnopt.lowering.linalg_to_affine.grid import Grid, Tile
 from nnopt.lowering.linalg_to_affine.lanes import Point
 from nnopt.lowering.linalg_to_affine.nests import Evaluator
 from nnopt.lowering.linalg_to_affine.prefetching import Prefetcher
-from nnopt.lowering.linalg_to_affine.runs import Sweep
+from nnopt.lowering.linalg_to_affine.stretches import Sweep
 from nnopt.lowering.linalg_to_affine.sums import summing_loops
 from nnopt.lowering.linalg_to_affine.totals import OuterStep, TileTotals, Totals
 from nnopt.schedule.nests import TRANSPOSE_HEIGHT
@@ -69,7 +69,7 @@ class Spill:
         return [self.start + row * self.stride + column]
 
     def _places(self, tile: Tile) -> list[tuple[list[Dim], int]]:
-        parts = list(zip(tile.column.starts, tile.column.run.parts))
+        parts = list(zip(tile.column.starts, tile.column.stretch.parts))
         return [(self.at(row, start), width) for row in range(tile.height) for start, width in parts]
 
     def load(self, tile: Tile) -> list[SSAValue]:
@@ -81,7 +81,7 @@ class Spill:
 
     def fill(self, tile: Tile, scalar: SSAValue) -> None:
         for row in self.builder.loop(0, tile.height):
-            for start, width in zip(tile.column.starts, tile.column.run.parts):
+            for start, width in zip(tile.column.starts, tile.column.stretch.parts):
                 self.builder.store(self.builder.widen(scalar, width), self.memref, self.at(row, start))
 
 
@@ -92,11 +92,11 @@ class Reducer:
         self.builder, self.grid, self.body, self.reduction = builder, grid, body, reduction
         self.schedule, self.epilogue = grid.schedule, reduction.epilogue
         self.outer_step = None if grid.is_along else _outer_step(grid, body)
-        self.prefetcher = Prefetcher(builder, grid.nest, grid.schedule, grid.row_runs[-1].stop, grid.steps)
+        self.prefetcher = Prefetcher(builder, grid.nest, grid.schedule, grid.row_stretches[-1].stop, grid.steps)
 
     def compute(self, tile: Tile) -> None:
         """Writes the whole reduction of a tile, and its epilogue."""
-        builder, widths, total = self.builder, tile.column.run.parts, self.epilogue.nest.body.args[0]
+        builder, widths, total = self.builder, tile.column.stretch.parts, self.epilogue.nest.body.args[0]
         if self.schedule.warm_epilogue:
             for row in builder.loop(0, tile.real_rows):
                 self.epilogue.prefetch(tile.points_in(row), self.schedule.rows)
@@ -122,7 +122,7 @@ class Reducer:
     def reduce(self, tile: Tile, starts: Sequence[SSAValue], sweep: Sweep | None = None) -> list[SSAValue]:
         """The totals after the reduction, or after one sweep of it, given those before. They are listed by rows."""
         builder, grid, points = self.builder, self.grid, tile.points()
-        if self.outer_step is not None and tile.column.run.parts[0] > 1:
+        if self.outer_step is not None and tile.column.stretch.parts[0] > 1:
             totals: Totals = TileTotals(builder, starts, tile.height, self.outer_step)
         else:
             totals = Totals([Cell(start) for start in starts])
@@ -146,7 +146,9 @@ class Reducer:
             stops = [*[1] * len(grid.stepped), dims.minimum(schedule.depth_block, grid.steps[-1] - origin[-1])]
         is_streaming = schedule.streams > 1 and tile.height == 1
         together = schedule.streams if is_streaming else schedule.depth_unroll
-        is_rare = any(is_rare_tile(at.run.stop - at.run.first, at.run.stop) for at in (tile.row, tile.column))
+        is_rare = any(
+            is_rare_tile(at.stretch.stop - at.stretch.first, at.stretch.stop) for at in (tile.row, tile.column)
+        )
         if stops[-1] % together != 0 or (is_rare and not is_streaming):
             together = 1
         rounds, block, terms = stops[-1] // together, self.reduction.sum_block, together * len(grid.taps)

@@ -1,4 +1,4 @@
-"""A group as a sequence of loop nests: one for each *anchor*, which is an op with loops, and one for the rest."""
+"""A computation as a sequence of loop nests: one for each *anchor*, which is an op with loops, and one for the rest."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nnopt.schedule.costs import WORTH_STORING
 Targets = list[tuple[Expr, Tensor]]
 
 
-def lower_group(kernel: KernelBuilder, results: Sequence[Expr]) -> None:
+def lower_computation(kernel: KernelBuilder, results: Sequence[Expr]) -> None:
     order = [expr for expr in nn.post_order(results) if isinstance(expr, Apply)]
     anchors = [expr for expr in order if expr.operator.has_loops]
     outputs = list(zip(results, kernel.outputs))
@@ -53,7 +53,7 @@ def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
 
 
 def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results: Sequence[Expr]) -> list[Dim]:
-    """The leading dimensions along which a group of reductions and elementwise ops can be cut."""
+    """The leading dimensions along which a computation of reductions and elementwise ops can be cut."""
     reduced = [anchor.operator.over for anchor in anchors if isinstance(anchor.operator, nn.Reduce)]
     if not anchors or len(reduced) < len(anchors):
         return []

@@ -19,7 +19,7 @@ from nnopt.core.ways import SEVEN_BITS
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
 from nnopt.lowering.emit.layouts import Layout
-from nnopt.lowering.nn_to_linalg.groups import Group, Padding
+from nnopt.lowering.nn_to_linalg.computations import Computation, Padding
 
 
 class Parameter(NamedTuple):
@@ -79,23 +79,27 @@ class Description:
         return Description(tuple(parameters), tuple(nodes), self.results, tuple(layouts), pair(self.border))
 
 
-def describe(group: Group, layouts: Sequence[Layout], border: Padding | None = None) -> tuple[Description, list[Dim]]:
-    """The description of a group, and what its caller must pass for each of the description's symbols.
+def describe(
+    computation: Computation, layouts: Sequence[Layout], border: Padding | None = None
+) -> tuple[Description, list[Dim]]:
+    """The description of a computation, and what its caller must pass for each of the description's symbols.
 
-    `layouts` are those of the group's operands and then of its results.
+    `layouts` are those of the computation's operands and then of its results.
     """
-    layouts, constants = [layout.as_parameter() for layout in layouts], group.constants
+    layouts, constants = [layout.as_parameter() for layout in layouts], computation.constants
     parameters = tuple(
-        Parameter(x.type, layout, x in constants, _largest(constants.get(x)), group.insides.get(x))
-        for x, layout in zip(group.operands.values(), layouts)
+        Parameter(x.type, layout, x in constants, _largest(constants.get(x)), computation.insides.get(x))
+        for x, layout in zip(computation.operands.values(), layouts)
     )
-    numbers: dict[Expr, int] = {x: number for number, x in enumerate(group.operands.values())}
+    numbers: dict[Expr, int] = {x: number for number, x in enumerate(computation.operands.values())}
     nodes = []
-    for expr in nn.post_order(group.results, numbers):
+    for expr in nn.post_order(computation.results, numbers):
         assert expr.operator is not None
-        nodes.append(Node(expr.operator, tuple(numbers[x] for x in expr.operands), expr.type, group.nodes.get(expr, 0)))
+        nodes.append(
+            Node(expr.operator, tuple(numbers[x] for x in expr.operands), expr.type, computation.nodes.get(expr, 0))
+        )
         numbers[expr] = len(numbers)
-    results = tuple(numbers[result] for result in group.results)
+    results = tuple(numbers[result] for result in computation.results)
     widths = None if border is None else (border.low, border.high)
     named = Description(parameters, tuple(nodes), results, tuple(layouts[len(parameters) :]), widths)
     names = _in_order_of_appearance(named._open_dimensions())

@@ -20,9 +20,9 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ResultOp
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.layouts import Layout, storage
+from nnopt.lowering.nn_to_linalg.computations import Argument, Computation, Padding
 from nnopt.lowering.nn_to_linalg.description import Description, describe
 from nnopt.lowering.nn_to_linalg.functions import FunctionBuilder, Unit
-from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.kernel import Packing
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 from nnopt.lowering.nn_to_linalg.units import KernelsInUnit, KernelSource
@@ -89,15 +89,15 @@ class Entry(FunctionBuilder):
 
     def call(
         self,
-        group: Group,
+        computation: Computation,
         operands: Sequence[Tensor | nn.WeightsAttr],
         results: Sequence[Tensor],
         border: Padding | None = None,
     ) -> None:
-        if border is None and all(result.type.size == 0 for result in group.results):
+        if border is None and all(result.type.size == 0 for result in computation.results):
             return
         layouts = [x.layout if isinstance(x, Tensor) else Layout.dense(x.type.shape) for x in (*operands, *results)]
-        description, sizes = describe(group, layouts, border)
+        description, sizes = describe(computation, layouts, border)
         if description not in self._calls:
             self._calls[description] = []
             self.kernels.order(description)
@@ -114,15 +114,15 @@ class Entry(FunctionBuilder):
                 rest = source.shape[axis] - room.resident
                 source, destination = (tensor.along(axis, room.resident, rest) for tensor in (source, destination))
         argument = nn.Placeholder(Type(source.shape, source.dtype))
-        self.call(Group({Argument(source.root.value): argument}, [argument]), [source], [destination])
+        self.call(Computation({Argument(source.root.value): argument}, [argument]), [source], [destination])
 
     def fill_border(self, tensor: Tensor, padding: Padding, value: Tensor | None) -> None:
         """It fills with `value`, a scalar known only at run time, or else with the padding's own."""
         if value is None:
-            self.call(Group({}, [nn.constant(padding.value, tensor.dtype)]), [], [tensor], padding)
+            self.call(Computation({}, [nn.constant(padding.value, tensor.dtype)]), [], [tensor], padding)
         else:
             argument = nn.Placeholder(Type((), tensor.dtype))
-            self.call(Group({Argument(value.root.value): argument}, [argument]), [value], [tensor], padding)
+            self.call(Computation({Argument(value.root.value): argument}, [argument]), [value], [tensor], padding)
 
 
 def _labels(kind: str, port: Port) -> dict[str, Attribute]:

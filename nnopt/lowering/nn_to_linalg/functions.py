@@ -19,7 +19,7 @@ from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.callees import APART, ApartAttr, Callee
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
-from nnopt.lowering.nn_to_linalg import generics
+from nnopt.lowering.nn_to_linalg import nests
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 from nnopt.schedule.loops import Loops
@@ -82,7 +82,7 @@ class FunctionBuilder:
         return Tensor.empty(self.builder, shape, dtype)
 
     def generic(self, extents: Sequence[Dim]) -> AbstractContextManager[Generic]:
-        return generics.generic(self.builder, self.target, extents)
+        return nests.generic(self.builder, self.target, extents)
 
     def reduction(
         self,
@@ -93,7 +93,7 @@ class FunctionBuilder:
         plan: Callable[[Generic, Loops], Schedule] | None = None,
         labels: attributes.Labels | None = None,
     ) -> AbstractContextManager[tuple[Generic, Number]]:
-        return generics.reduction(self.builder, self.target, parallel, reduced, start, step, plan, labels)
+        return nests.reduction(self.builder, self.target, parallel, reduced, start, step, plan, labels)
 
     def define(self, name: str, outputs: Sequence[Tensor], labels: attributes.Labels | None = None) -> FuncOp:
         """Ends the body, and adds the function to the unit."""

@@ -1,6 +1,6 @@
 """Writing `linalg.generic` ops as loop bodies over indices.
 
-    with generic(builder, machine, [rows, columns]) as g:
+    with function.generic([rows, columns]) as g:
         i, j = g.index
         g.store(y[i, j], g.load(x[j, i + offset]) * 2)
 
@@ -10,40 +10,29 @@ that is not affine becomes `tensor.extract`, and loops of one step are left out.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.dialects.linalg.ops import FillOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
-from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
-from nnopt.dialects.lowered import ScheduleAttr
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
-from nnopt.lowering.emit.attributes import BAD_INDEX, KIND, SCHEDULE, SUM_BLOCK, Labels
-from nnopt.lowering.emit.branches import first_of
+from nnopt.lowering.emit.attributes import BAD_INDEX, KIND, Labels
 from nnopt.lowering.emit.builder import INDEX, Builder, Cell, segments
 from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
-from nnopt.lowering.nn_to_linalg.accuracy import sum_block
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
-from nnopt.schedule.alternatives import Alternative
-from nnopt.schedule.costs import body_cost
-from nnopt.schedule.loops import Loops
-from nnopt.schedule.nests import schedule_loops
-from nnopt.schedule.schedule import Schedule
 
 
 @dataclass
@@ -52,7 +41,7 @@ class Generic:
 
     The writer sees only `index`, a symbol for each loop, and loads and stores at any expressions of those. Each load
     becomes an operand with an indexing map and an argument of the body, and each store an output. Nothing is decided
-    until all the accesses are known. Then `describe` tells the scheduler how each access moves along each loop, and
+    until all the accesses are known. Then the scheduler learns how each access moves along each loop, and
     `close` and `emit` put the op together. The last `reductions` loops are reductions.
     """
 
@@ -72,6 +61,11 @@ class Generic:
     @cached_property
     def loops(self) -> list[Symbolic]:
         return [position for position in self.index if isinstance(position, Symbolic)]
+
+    @property
+    def reduction_loops(self) -> int:
+        """The number of its reduction loops that are not left out."""
+        return len(self.numbers(self.index[len(self.index) - self.reductions :]))
 
     def numbers(self, positions: Sequence[Dim]) -> list[int]:
         """How a schedule refers to these loops."""
@@ -177,7 +171,7 @@ class Generic:
         """Writes the op. Each alternative of a nest is written in a branch of its own, with a copy of the body."""
         operands, count = self._operands, len(self._operands) - len(self.outputs)
         values = [tensor.read() for tensor, _ in operands]
-        reductions = len(self.numbers(self.index[len(self.index) - self.reductions :]))
+        reductions = self.reduction_loops
         properties = {
             "indexing_maps": ArrayAttr([self._map(index) or UnitAttr() for _, index in operands]),
             "iterator_types": iterators(len(self.loops) - reductions, reductions),
@@ -194,34 +188,6 @@ class Generic:
         """What a branch must carry in order to hold this op."""
         return roots(*(access.tensor for access, _ in self.outputs))
 
-    @property
-    def cost(self) -> int:
-        return body_cost((op.name for op in self.block.ops), len(self.inputs))
-
-    @property
-    def chain(self) -> int:
-        lengths: dict[object, int] = {}
-        for op in self.block.ops:
-            lengths[op] = body_cost([op.name], 0) + max((lengths.get(x.owner, 0) for x in op.operands), default=0)
-        return max(lengths.values(), default=0)
-
-    def describe(self, machine: Machine, epilogue: Generic | None = None) -> Loops:
-        written = [access for access, _ in (epilogue or self).outputs]
-        later = [*written, *epilogue.accesses[1:]] if epilogue else []
-        accesses = [*self.accesses, *later] if epilogue else [*written, *self.accesses]
-        return Loops(
-            tuple(extent for extent in self.extents if extent != 1),
-            len(self.numbers(self.index[len(self.index) - self.reductions :])),
-            tuple(tuple(stride_along(access.address, loop) for loop in self.loops) for access in accesses),
-            len(later),
-            max((8 if a.tensor.dtype == dtypes.F64 else min(a.tensor.dtype.itemsize, 4) for a in accesses), default=4),
-            min((access.tensor.dtype.itemsize for access in accesses), default=4),
-            self.cost,
-            self.chain,
-            epilogue.cost if epilogue else 0,
-            1 if self.builder.in_loop else machine.threads,
-        )
-
 
 def stride_along(address: Dim, loop: Symbolic) -> Dim | None:
     """How far an address moves with each step of a loop; None if that varies."""
@@ -237,64 +203,3 @@ def stride_along(address: Dim, loop: Symbolic) -> Dim | None:
 
 def loop_symbols(extents: Sequence[Dim]) -> list[Dim]:
     return [0 if extent == 1 else counter(f"i{number}", 0, extent) for number, extent in enumerate(extents)]
-
-
-@contextmanager
-def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = ()) -> Iterator[Generic]:
-    extents = [*parallel, *reduction]
-    g = Generic(builder, extents, len(reduction), loop_symbols(extents))
-    with builder.inside(g.block, barrier=True):
-        yield g
-
-
-@contextmanager
-def generic(builder: Builder, machine: Machine, extents: Sequence[Dim]) -> Iterator[Generic]:
-    """A nest that has only parallel loops."""
-    with _body(builder, extents) as g:
-        yield g
-    alternatives = schedule_loops(g.describe(machine), machine)
-    g.close()
-    for schedule in first_of(builder, alternatives, g.written):
-        g.emit({SCHEDULE: ScheduleAttr(schedule)})
-
-
-@contextmanager
-def reduction(
-    builder: Builder,
-    machine: Machine,
-    parallel: Sequence[Dim],
-    reduced: Sequence[Dim],
-    start: tuple[float, DType],
-    step: Callable[[Generic, Number], Number],
-    plan: Callable[[Generic, Loops], Schedule] | None = None,
-    labels: Labels | None = None,
-) -> Iterator[tuple[Generic, Number]]:
-    """Three ops that become one loop nest: a fill, the reduction, and its epilogue, which the caller writes.
-
-    `step` gives the next total from the last one. The caller gets the epilogue and the finished total.
-    """
-    value, dtype = start
-    totals = Tensor.empty(builder, [extent for extent in parallel if extent != 1], dtype)
-    with _body(builder, parallel, reduced) as g:
-        here = totals[g.loops[: len(totals.shape)]]
-        total = g.block.insert_arg(nn.element_type(storage(dtype)), 0)
-        g.outputs.append((here, step(g, Number(builder, total))))
-    g.close()
-    with _body(builder, parallel) as epilogue:
-        yield epilogue, epilogue.load(here)
-    epilogue.close()
-    loops = g.describe(machine, epilogue)
-    alternatives = [Alternative(plan(g, loops))] if plan else schedule_loops(loops, machine)
-    for schedule in first_of(builder, alternatives, epilogue.written):
-        # Totals stay in registers only if nothing else uses their tensor, so each branch needs its own.
-        empty = totals if len(alternatives) == 1 else Tensor.empty(builder, totals.shape, dtype)
-        fill = FillOp([scalars.literal(builder, value, dtype).value], [empty.read()])
-        totals.write(builder.add(fill).results[0])
-        g.emit({**(labels or {}), **_accuracy(g, dtype), SCHEDULE: ScheduleAttr(schedule)})
-        epilogue.emit()
-
-
-def _accuracy(g: Generic, dtype: DType) -> Labels:
-    combiner, terms = g.outputs[0][1].value.owner, dims.product(g.extents[len(g.extents) - g.reductions :])
-    block = sum_block(combiner.name, dtype, terms) if isinstance(combiner, Operation) else 0
-    return {SUM_BLOCK: IntegerAttr(block, i64)} if block else {}

@@ -16,7 +16,7 @@ from nnopt.core.shapes.signature import Signature
 from nnopt.dialects import nn
 
 
-class _Way(NamedTuple):
+class _Origin(NamedTuple):
     """One way in which an output is made: in the function's own block, or in a branch."""
 
     value: SSAValue
@@ -50,13 +50,13 @@ def _renamed(value: SSAValue) -> SSAValue:
     return value
 
 
-def _ways(value: SSAValue, block: Block) -> Iterator[_Way]:
+def _origins(value: SSAValue, block: Block) -> Iterator[_Origin]:
     value = _renamed(value)
     if not isinstance(op := value.owner, nn.Op) or not isinstance(op.operator, nn.If):
-        yield _Way(value, block)
+        yield _Origin(value, block)
         return
     for region in op.regions:
-        yield from _ways(nn.yielded(region.block)[op.results.index(value)], region.block)
+        yield from _origins(nn.yielded(region.block)[op.results.index(value)], region.block)
 
 
 def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]:
@@ -65,23 +65,25 @@ def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]
     names = [*signature.symbols, *filter(None, map(nn.symbol_defined_by, function.walk()))]
     if any(name.startswith("(") for name in names):  # it could be the name of a room's symbol
         return signature, {}
-    found: dict[int, tuple[Growth, list[_Way]]] = {}
+    found: dict[int, tuple[Growth, list[_Origin]]] = {}
     for position, (port, value) in enumerate(zip(signature.outputs, nn.yielded(body))):
-        ways = list(_ways(value, body))
-        if (start := next(filter(None, map(_Way.start, ways)), None)) is None or start[0] >= len(signature.inputs):
+        origins = list(_origins(value, body))
+        if (start := next(filter(None, map(_Origin.start, origins)), None)) is None or start[0] >= len(
+            signature.inputs
+        ):
             continue
         input, axis, _ = start
         if dims.symbol_name(signature.inputs[input].shape[axis]) is not None:
-            bound = dims.maximum(*(nn.type_of(way.value).shape[axis] for way in ways))
+            bound = dims.maximum(*(nn.type_of(origin.value).shape[axis] for origin in origins))
             is_early = dims.symbols_of(*nn.with_dim(port.shape, axis, bound)).issubset(signature.symbols)
-            found.setdefault(input, (Growth(input, position, axis, bound if is_early else None), ways))
+            found.setdefault(input, (Growth(input, position, axis, bound if is_early else None), origins))
     signature = replace(signature, growths=tuple(growth for growth, _ in found.values()))
     guards: dict[Block, list[Guard]] = defaultdict(list)
     for growth, room in signature.in_place.items():
         guards[body].append(Guard(room.capacity - room.grown, ">="))
-        for way in found[growth.input][1]:
-            start = way.start()
+        for origin in found[growth.input][1]:
+            start = origin.start()
             kept = start[2] if start and start[:2] == (growth.input, growth.axis) else 0
             reason = Reason(kept, room.resident, "the step keeps {0} of the {1} positions that are in place")
-            guards[way.block].append(Guard(kept - room.resident, ">=", reason))
+            guards[origin.block].append(Guard(kept - room.resident, ">=", reason))
     return signature, guards

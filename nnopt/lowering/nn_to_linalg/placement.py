@@ -21,8 +21,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn.module import entry_among
 from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.checks import Checks
+from nnopt.lowering.nn_to_linalg.computations import Argument, Computation, Padding
 from nnopt.lowering.nn_to_linalg.entry import Entry
-from nnopt.lowering.nn_to_linalg.groups import Argument, Group, Padding
 from nnopt.lowering.nn_to_linalg.growths import with_growths
 from nnopt.lowering.nn_to_linalg.tensors import Tensor
 from nnopt.lowering.nn_to_linalg.units import KernelSource
@@ -57,7 +57,7 @@ class _BlockLowering:
         """How many views lead to each place."""
         self.padded: dict[Argument, Place] = {}
         self.filled: set[Argument] = set()
-        self.groups: dict[nn.Op, Group] = {}
+        self.computations: dict[nn.Op, Computation] = {}
 
     def lower(self, destinations: Sequence[Tensor | None]) -> list[Tensor]:
         """Puts each result in its destination, and makes those that are None once their sizes are known.
@@ -124,8 +124,8 @@ class _BlockLowering:
             ):
                 pass
             case _:
-                self.groups[op] = Group.of(op)
-                for each in self.groups[op].operands:
+                self.computations[op] = Computation.of(op)
+                for each in self.computations[op].operands:
                     if each.padding is not None and each not in self.padded:
                         self._plan_padding(each, each.padding)
 
@@ -164,7 +164,7 @@ class _BlockLowering:
             assert isinstance(op, nn.Op)
             if isinstance(op.operator, nn.Constant):
                 return self.entry.weight(op.operator.value, None)
-            self.entry.call(Group.of(op), [], [self._destination(value)])
+            self.entry.call(Computation.of(op), [], [self._destination(value)])
         return self.tensors[value]
 
     def _dense_copy(self, value: SSAValue) -> Tensor:
@@ -228,9 +228,9 @@ class _BlockLowering:
                 control.lower_control(self.entry, op, operands, places, self._lower_region)
                 self.tensors.update(zip(op.results, places))
             case _:
-                group = self.groups.pop(op)
-                inputs = [self._operand(operand) for operand in group.operands]
-                self.entry.call(group, inputs, [self._destination(value) for value in op.results])
+                computation = self.computations.pop(op)
+                inputs = [self._operand(operand) for operand in computation.operands]
+                self.entry.call(computation, inputs, [self._destination(value) for value in op.results])
 
 
 def _made(place: Place) -> Tensor:

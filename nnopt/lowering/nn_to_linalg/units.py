@@ -10,7 +10,7 @@ from nnopt.dialects import nn
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.callees import Callee
 from nnopt.lowering.nn_to_linalg.borders import fill_border
-from nnopt.lowering.nn_to_linalg.composition import lower_group
+from nnopt.lowering.nn_to_linalg.composition import lower_computation
 from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
 from nnopt.lowering.nn_to_linalg.description import Description
 from nnopt.lowering.nn_to_linalg.functions import Unit
@@ -49,7 +49,7 @@ def build_kernel(description: Description, unit: Unit) -> Kernel:
     """Adds the function to the unit, after any routines that it needs. Only its name depends on what the unit holds."""
     kernel = KernelBuilder(description, unit)
     if description.border is None:
-        lower_group(kernel, kernel.results)
+        lower_computation(kernel, kernel.results)
         kind = kind_of(kernel.results)
     else:
         fill_border(kernel, *description.border, *kernel.results)

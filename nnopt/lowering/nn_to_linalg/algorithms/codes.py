@@ -43,12 +43,12 @@ class Streams:
 
     def pack(self, array: Array) -> Weight:
         def write(out: Array) -> None:
-            group = NARROW_STREAMS * self.lanes
-            whole, rest = divmod(len(array), group)
+            per_tile = NARROW_STREAMS * self.lanes
+            whole, rest = divmod(len(array), per_tile)
             rows = out.transpose(1, 0, 3, 2)
-            rows[:whole] = array[: whole * group].reshape(rows[:whole].shape)
+            rows[:whole] = array[: whole * per_tile].reshape(rows[:whole].shape)
             if rest:
-                rows[whole][np.divmod(np.arange(rest), self.lanes)] = array[whole * group :]
+                rows[whole][np.divmod(np.arange(rest), self.lanes)] = array[whole * per_tile :]
 
         return Weight(static(self.shape), self.dtype, write)
 

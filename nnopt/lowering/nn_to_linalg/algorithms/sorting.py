@@ -19,7 +19,7 @@ from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.algorithms import fewest_for_radix, shortest_in_groups, sorting_group
+from nnopt.schedule.algorithms import fewest_for_radix, shortest_in_chunks, sorting_chunk
 from nnopt.schedule.alternatives import Alternative
 
 
@@ -28,12 +28,12 @@ def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
     kernel, out, (x,) = epilogue.kernel, epilogue.result, epilogue.anchor.operands
     size, count = x.shape[operator.axis], operator.count
     key = nn.bit_not(nn.sort_key(x)) if operator.descending else nn.sort_key(x)
-    too_long, too_many = shortest_in_groups(size, count), fewest_for_radix(size)
+    too_long, too_many = shortest_in_chunks(size, count), fewest_for_radix(size)
     together = partial(_sort_rows_together, size=dims.minimum(size, too_long - 1))
     alternatives: list[Alternative[Callable[[KernelBuilder, Tensor, int, Dim, Expr], None]]] = [
         Alternative(sort_by_digits, count - too_many + 1),
         Alternative(together, too_long - size),
-        Alternative(_sort_in_groups),
+        Alternative(_sort_in_chunks),
     ]
     for sort in first_of(kernel.builder, alternatives, roots(out)):
         sort(kernel, out, operator.axis, count, key)
@@ -106,35 +106,35 @@ def _sort_rows_together(kernel: KernelBuilder, out: Tensor, axis: int, count: Di
             g.store(out[nn.with_dim(tuple(g.index), axis, step)], place)
 
 
-def _sort_in_groups(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr) -> None:
-    """A row is cut into groups that each offer their next element, and a step renews only the offer that it took."""
+def _sort_in_chunks(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr) -> None:
+    """A row is cut into chunks that each offer their next element, and a step renews only the offer that it took."""
     builder, size = kernel.builder, key.shape[axis]
-    width = sorting_group(size)
-    groups = dims.ceil_div(size, width)
+    width = sorting_chunk(size)
+    chunks = dims.ceil_div(size, width)
 
     def sort(row: Index) -> None:
         selection = _Selection(kernel, key, ())
-        keys, offsets = kernel.empty([groups], key.dtype), kernel.empty([groups], I32)
-        """The offer of each group, and where in the group it lies. One that has none left says -1."""
+        keys, offsets = kernel.empty([chunks], key.dtype), kernel.empty([chunks], I32)
+        """The offer of each chunk, and where in the chunk it lies. One that has none left says -1."""
 
-        def renew(group: Dim) -> None:
-            members = dims.minimum(width, size - group * width)
+        def renew(chunk: Dim) -> None:
+            members = dims.minimum(width, size - chunk * width)
 
             def member(g: Generic, index: Index, offset: Dim) -> tuple[Number, Number]:
-                own = kernel.element(g, key, nn.with_dim(tuple(row), axis, group * width + offset))
-                return own, selection.has_left(g, [], own, group * width, offset, I32)
+                own = kernel.element(g, key, nn.with_dim(tuple(row), axis, chunk * width + offset))
+                return own, selection.has_left(g, [], own, chunk * width, offset, I32)
 
             with _least(kernel, key.dtype, [], members, member) as (g, least, offset):
-                g.store(keys[group,], least)
-                g.store(offsets[group,], scalars.cast((offset < g.integer(members)).choose(offset, -1), I64, I32))
+                g.store(keys[chunk,], least)
+                g.store(offsets[chunk,], scalars.cast((offset < g.integer(members)).choose(offset, -1), I64, I32))
 
-        def offer(g: Generic, index: Index, group: Dim) -> tuple[Number, Number]:
-            return g.load(keys[group,]), g.load(offsets[group,]) >= 0
+        def offer(g: Generic, index: Index, chunk: Dim) -> tuple[Number, Number]:
+            return g.load(keys[chunk,]), g.load(offsets[chunk,]) >= 0
 
-        for group in builder.loop(0, groups, roots(keys, offsets)):
-            renew(group)
+        for chunk in builder.loop(0, chunks, roots(keys, offsets)):
+            renew(chunk)
         for step in builder.loop(0, count, roots(out, keys, offsets, selection.key, selection.place)):
-            with _least(kernel, key.dtype, [], groups, offer) as (g, least, first):
+            with _least(kernel, key.dtype, [], chunks, offer) as (g, least, first):
                 place = first * width + scalars.cast(g.load(offsets[g.position(first),]), I32, I64)
                 selection.take(g, [], least, place)
                 g.store(out[nn.with_dim(tuple(row), axis, step)], place)

@@ -23,8 +23,8 @@ from nnopt.schedule.schedule import Schedule
 def attend_along_keys(x: Operands) -> None:
     kernel, queries = x.kernel, dims.minimum(x.queries, FEWEST_FOR_TILES - 1)
     is_shared = [k == v == 1 for k, v in zip(x.k.shape, x.v.shape[:-2])]
-    own, group = ([1 if flag != shared else dim for dim, flag in zip(x.heads, is_shared)] for shared in (False, True))
-    rows, together = [*x.heads, queries], [*group, queries]
+    own, sharing = ([1 if flag != shared else dim for dim, flag in zip(x.heads, is_shared)] for shared in (False, True))
+    rows, together = [*x.heads, queries], [*sharing, queries]
     block, parallel = key_blocks(dims.product(x.heads), x.keys, x.depth, kernel.target)
     blocks = dims.ceil_div(x.keys, block)
     scaled = kernel.empty([*rows, x.depth], F32)

@@ -37,7 +37,7 @@ class Argument:
 
 
 @dataclass
-class Group:
+class Computation:
     """What one kernel computes, as expressions over placeholders for what it is passed.
 
     Composites are written out and 16-bit floats widened, so that only primitives are left. An `iota` is no operand but
@@ -54,32 +54,34 @@ class Group:
     _values: dict[Expr, SSAValue] = field(default_factory=dict)
 
     @staticmethod
-    def of(op: nn.Op) -> Group:
-        group = Group()
+    def of(op: nn.Op) -> Computation:
+        computation = Computation()
         if isinstance(op.operator, nn.Kernel):
             users = [_users_of(argument) for argument in op.regions[0].block.args]
         else:
             users = [[op.operator]] * len(op.operands)
-        operands = [group._operand(*each) for each in zip(op.operands, users)]
-        group._values = dict(zip(operands, op.operands))
+        operands = [computation._operand(*each) for each in zip(op.operands, users)]
+        computation._values = dict(zip(operands, op.operands))
         if not isinstance(op.operator, nn.Kernel):
-            group.results = [group._lower(op.operator, operands)]
+            computation.results = [computation._lower(op.operator, operands)]
         else:
             block = op.regions[0].block
             values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
             for inner in nn.ops_of(block):
                 if isinstance(inner.operator, nn.Constant):  # an array is passed to the kernel, wherever it stands
-                    values[inner.results[0]] = group._operand(inner.results[0], _users_of(inner.results[0]))
+                    values[inner.results[0]] = computation._operand(inner.results[0], _users_of(inner.results[0]))
                     continue
-                values[inner.results[0]] = group._lower(inner.operator, [values[x] for x in inner.operands])
+                values[inner.results[0]] = computation._lower(inner.operator, [values[x] for x in inner.operands])
                 if isinstance(inner.operator, nn.Gather | nn.NarrowGather | nn.Scatter):
                     own = nn.source_nodes_of(inner)
                     position = next((i for i, name in enumerate(nn.source_nodes_of(op)) if name in own), 0)
-                    group.nodes[values[inner.results[0]]] = position
-            group.results = [values[value] for value in nn.yielded(block)]
-        used = set(nn.post_order(group.results))
-        group.operands = {operand: argument for operand, argument in group.operands.items() if argument in used}
-        return group
+                    computation.nodes[values[inner.results[0]]] = position
+            computation.results = [values[value] for value in nn.yielded(block)]
+        used = set(nn.post_order(computation.results))
+        computation.operands = {
+            operand: argument for operand, argument in computation.operands.items() if argument in used
+        }
+        return computation
 
     @property
     def constants(self) -> dict[Expr, Array]:

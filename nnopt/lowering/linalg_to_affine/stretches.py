@@ -11,7 +11,7 @@ from nnopt.schedule.schedule import Schedule
 
 
 @dataclass(frozen=True)
-class Run:
+class Stretch:
     """Tiles of one shape along an axis."""
 
     first: Dim
@@ -33,7 +33,7 @@ class Run:
 class TileAt(NamedTuple):
     """A tile's position along one axis."""
 
-    run: Run
+    stretch: Stretch
     number: Dim
     """Counted from the start of the axis."""
     in_block: Dim
@@ -42,13 +42,13 @@ class TileAt(NamedTuple):
     @property
     def starts(self) -> list[int]:
         """Where each of the tile's vectors starts, counted from the tile's first column."""
-        return list(itertools.accumulate(self.run.parts[:-1], initial=0))
+        return list(itertools.accumulate(self.stretch.parts[:-1], initial=0))
 
     def joined(self) -> "TileAt":
         """With one vector in the place of its whole ones."""
-        widest = max(self.run.parts)
-        whole, rest = self.run.parts.count(widest), [width for width in self.run.parts if width < widest]
-        return self._replace(run=replace(self.run, parts=(whole * widest, *rest)))
+        widest = max(self.stretch.parts)
+        whole, rest = self.stretch.parts.count(widest), [width for width in self.stretch.parts if width < widest]
+        return self._replace(stretch=replace(self.stretch, parts=(whole * widest, *rest)))
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,18 @@ class Sweep:
         return dims.product(self.stops)
 
 
-def _runs(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Run]:
-    runs: list[Run] = []
+def _stretches(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Stretch]:
+    stretches: list[Stretch] = []
     first: Dim = 0
     start: Dim = 0
     for count, parts in counts:
         if count != 0 and parts:
-            runs.append(Run(first, first + count, start, parts))
+            stretches.append(Stretch(first, first + count, start, parts))
             first, start = first + count, start + count * sum(parts)
-    return runs
+    return stretches
 
 
-def column_runs(extent: Dim, lanes: int, vectors: int, *, masks: bool = False) -> Sequence[Run]:
+def column_stretches(extent: Dim, lanes: int, vectors: int, *, masks: bool = False) -> Sequence[Stretch]:
     """Whole tiles, and then one narrower tile.
 
     An open extent ends in single vectors instead, and then in a part of one or, without `masks`, in single elements.
@@ -83,27 +83,27 @@ def column_runs(extent: Dim, lanes: int, vectors: int, *, masks: bool = False) -
     whole, rest = extent // (lanes * vectors), extent % (lanes * vectors)
     if isinstance(rest, int):
         last = (lanes,) * (rest // lanes) + (rest % lanes,) * (rest % lanes > 0)
-        return _runs((whole, (lanes,) * vectors), (1, last))
+        return _stretches((whole, (lanes,) * vectors), (1, last))
     full, left = [(whole, (lanes,) * vectors), (extent // lanes - whole * vectors, (lanes,))], extent % lanes
     if not masks or left == 0:
-        return _runs(*full, (left, (1,)))
-    *runs, part = _runs(*full, (dims.minimum(left, 1), (lanes,)))
-    return [*runs, replace(part, last=dims.maximum(left - 1, 0))]
+        return _stretches(*full, (left, (1,)))
+    *stretches, part = _stretches(*full, (dims.minimum(left, 1), (lanes,)))
+    return [*stretches, replace(part, last=dims.maximum(left - 1, 0))]
 
 
-def row_runs(extent: Dim, schedule: Schedule) -> Sequence[Run]:
+def row_stretches(extent: Dim, schedule: Schedule) -> Sequence[Stretch]:
     """A known number of rows is shared evenly, since a short tile takes nearly as long as a tall one."""
     if not isinstance(extent, int):
         if schedule.repeats_rows:
             tiles = ceil_div(extent, schedule.height)
             if schedule.streams == 1:
-                return _runs((tiles, (1,) * schedule.height))
+                return _stretches((tiles, (1,) * schedule.height))
             several = tiles * dims.minimum(dims.maximum(extent - 1, 0), 1)  # a single row gets code of its own
-            return [Run(0, several, 0, (1,) * schedule.height), Run(several, tiles, 0, (1,))]
-        return _runs((extent // schedule.height, (1,) * schedule.height), (extent % schedule.height, (1,)))
+            return [Stretch(0, several, 0, (1,) * schedule.height), Stretch(several, tiles, 0, (1,))]
+        return _stretches((extent // schedule.height, (1,) * schedule.height), (extent % schedule.height, (1,)))
     count = max(ceil_div(extent, schedule.height), 1)
     height = ceil_div(extent, count)
     if schedule.repeats_rows and extent:
-        return [Run(0, count, 0, (1,) * height, count * height - extent)]
+        return [Stretch(0, count, 0, (1,) * height, count * height - extent)]
     shorter = count * height - extent
-    return _runs((count - shorter, (1,) * height), (shorter, (1,) * (height - 1)))
+    return _stretches((count - shorter, (1,) * height), (shorter, (1,) * (height - 1)))
