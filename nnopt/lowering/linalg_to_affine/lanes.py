@@ -145,14 +145,14 @@ class Lanes:
         offsets = [address - addresses[0] for address in addresses]
         return list(dims.static(offsets)) if dims.is_static(offsets) else None
 
-    def _run(self, box: Box, start: Shape, length: int) -> SSAValue:
+    def _adjacent(self, box: Box, start: Shape, length: int) -> SSAValue:
         builder, depth = self.builder, self.builder.home_of([box.memref], start)
         key = (self, box.memref, start, length)
         return builder.shared(key, depth, lambda: builder.load(box.memref, start, length, depth))
 
     def load(self, box: Box, index: Shape, point: Point) -> SSAValue:
         if not self._varies(*index):
-            return self._run(box, index, 1)
+            return self._adjacent(box, index, 1)
         key = (self, box.memref, index, point.width)
         return self.builder.shared(key, self.builder.depth, lambda: self._load_vector(box, index, point))
 
@@ -161,7 +161,7 @@ class Lanes:
         offsets = self._offsets(box, index, width)
         is_dense = offsets == list(range(width))
         if is_dense and point.last is not None:
-            copies = builder.widen(self._run(box, self.in_lane(index, width - 1, point.last), 1), width)
+            copies = builder.widen(self._adjacent(box, self.in_lane(index, width - 1, point.last), 1), width)
             operands = [box.memref, *map(builder.index, self.in_lane(index, 0)), lanes_inside(builder, point), copies]
             return builder.op("vector.maskedload", operands, [copies.type]).results[0]
         if offsets is None or point.last is not None or max(offsets) - min(offsets) >= WIDEST_SPAN * width:
@@ -171,10 +171,10 @@ class Lanes:
         start, places = self.in_lane(index, offsets.index(first)), [at - first for at in offsets]
         part = 1 << length.bit_length() - 1
         if is_dense or part == length or box.layout.strides[-1] != 1:
-            span = self._run(box, start, length)
+            span = self._adjacent(box, start, length)
             return span if is_dense or length == 1 else builder.shuffle(span, places)
         # LLVM would load an odd length in three or four pieces, where two that overlap will do.
-        head, tail = (self._run(box, (*start[:-1], start[-1] + shift), part) for shift in (0, length - part))
+        head, tail = (self._adjacent(box, (*start[:-1], start[-1] + shift), part) for shift in (0, length - part))
         return builder.shuffle(head, [at if at < part else at + 2 * part - length for at in places], tail)
 
     def load_transposed(self, box: Box, indices: Sequence[Shape], width: int) -> None:
