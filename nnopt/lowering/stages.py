@@ -31,7 +31,7 @@ class Stage:
     name: str
     ops: frozenset[str] = frozenset()
     attributes: frozenset[str] = frozenset()
-    """Those of ours that its functions, their arguments and their ops may have. Other tools' are ignored."""
+    """Its functions, their arguments and their ops may have these attributes of ours. Other tools' are ignored."""
     conventions: tuple[Callable[[FuncOp], None], ...] = ()
 
     @property
@@ -126,7 +126,7 @@ def stage_of(module: ModuleOp) -> Stage:
 
 
 def enter(module: ModuleOp, stage: Stage, target: Target, functions: Sequence[FuncOp]) -> None:
-    """Make it a module at that stage, which holds these functions in place of its own."""
+    """Turns a module into one of this stage, which holds these functions in place of its own."""
     for op in list(module.ops):
         module.body.block.detach_op(op)
     module.body.block.add_ops(functions)

@@ -13,9 +13,9 @@ from nnopt.runtime.weights import WeightStore
 @dataclass(frozen=True, eq=False)
 class Image:
     program: Program
-    """Without its LLVM IR and its weights, which the other two fields replace."""
+    """The program has lost its LLVM IR and its weights, which the other two fields replace."""
     code: tuple[bytes, ...]
-    """Objects, of which the last holds the entry function."""
+    """These are object files, of which the last holds the entry function."""
     weights: tuple[Array, ...]
 
     @property
@@ -24,7 +24,10 @@ class Image:
 
     @staticmethod
     def build(program: Program, store: WeightStore) -> "Image":
-        """If the caller keeps no reference to `program`, the weights' sources are freed one by one."""
+        """Compiles the code and packs the weights.
+
+        Their sources are freed one by one unless the caller keeps `program`.
+        """
         weights, llvm_ir = list(program.weights), program.llvm_ir
         program = replace(program, llvm_ir="", weights=())
         gc.collect(0)  # the IR of earlier stages is full of cycles, which hold the weights' sources

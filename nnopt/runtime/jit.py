@@ -7,7 +7,6 @@ LLVM's own optimizer would double the compile time without making the code faste
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
@@ -21,7 +20,10 @@ _lock = llvm.ffi.lib._lock
 wait_at_fork(_lock)
 
 _LOADED_ON_WINDOWS = "-elf"
-"""On Windows llvmlite has only LLVM's older loader. That needs ELF, and may put an object's sections far apart."""
+"""A triple gets this suffix on Windows, where llvmlite has only LLVM's older loader.
+
+That loader needs ELF, and may put an object's sections far apart.
+"""
 
 
 @cache
@@ -31,21 +33,24 @@ def _initialize() -> None:
 
 
 @lru_cache(maxsize=8)
-def _machine(target: Target) -> tuple[llvm.TargetMachine, str]:
-    """LLVM's machine for a target, and the lines that a module for it starts with."""
+def _machine(target: Target, for_old_loader: bool) -> tuple[llvm.TargetMachine, str]:
+    """Gives LLVM's machine for a target, and the lines that a module for it starts with."""
     _initialize()
     features = target.features
     if target.is_x86 and target.vector_bytes == 64:
         features += ",-prefer-256-bit"  # or LLVM may split each vector in two on Intel's CPUs
-    architecture = llvm.Target.from_triple(target.triple)
-    reloc, size = ("static", "large") if target.triple.endswith(_LOADED_ON_WINDOWS) else ("pic", "small")
+    if for_old_loader:
+        triple, reloc, size = target.triple + _LOADED_ON_WINDOWS, "static", "large"
+    else:
+        triple, reloc, size = target.triple, "pic", "small"
+    architecture = llvm.Target.from_triple(triple)
     machine = architecture.create_target_machine(target.cpu, features, opt=2, reloc=reloc, codemodel=size)
-    return machine, f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    return machine, f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"\n'
 
 
 @contextmanager
 def _without_strength_reduction() -> Iterator[None]:
-    """That pass takes two thirds of the code generator's time, and addresses come here already hoisted.
+    """Turns off a pass that takes two thirds of the code generator's time, since addresses come already hoisted.
 
     The option is global, so the lock keeps it from any other user of llvmlite in this process.
     """
@@ -58,9 +63,11 @@ def _without_strength_reduction() -> Iterator[None]:
 
 
 @contextmanager
-def _prepared(parts: Sequence[str], target: Target) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
-    machine, head = _machine(target)
-    # A context of its own, because LLVM keeps every constant and type until the context goes.
+def _prepared(
+    parts: Sequence[str], target: Target, *, for_old_loader: bool = False
+) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+    machine, head = _machine(target, for_old_loader)
+    # The module gets a context of its own, because LLVM keeps every constant and type until the context goes.
     with llvm.create_context() as context, llvm.parse_assembly(head + parts[0], context) as module:
         for part in parts[1:]:
             module.link_in(llvm.parse_assembly(head + part, context))
@@ -70,14 +77,13 @@ def _prepared(parts: Sequence[str], target: Target) -> Iterator[tuple[llvm.Modul
 
 
 def emit_object(llvm_ir: str, target: Target) -> bytes:
-    """For a `Library`."""
-    loadable = replace(target, triple=target.triple + _LOADED_ON_WINDOWS) if target.system == "windows" else target
-    with _prepared([llvm_ir], loadable) as (module, machine):
+    """Compiles LLVM IR to an object that a `Library` can load."""
+    with _prepared([llvm_ir], target, for_old_loader=target.system == "windows") as (module, machine):
         return machine.emit_object(module)
 
 
 def emit_linkable(parts: Sequence[str], target: Target, exports: Collection[str]) -> bytes:
-    """One object for the system's linker, in which only the `exports` have a name that others can see."""
+    """Compiles the parts to one object for the system's linker, in which others can see only the `exports`."""
     with _prepared(parts, target) as (module, machine):
         for function in module.functions:
             if not function.is_declaration and function.name not in exports:
@@ -100,7 +106,7 @@ def check_runs_here(target: Target) -> None:
 
 
 class Library:
-    """Object code, linked and executable for as long as this object lives."""
+    """It keeps object code linked and executable for as long as it lives."""
 
     def __init__(
         self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
@@ -118,7 +124,7 @@ class Library:
             # as the small code model needs.
             jit = stack.enter_context(llvm.create_lljit_compiler(use_jit_link=target_named().system != "windows"))
             self._tracker = stack.enter_context(builder.link(jit, "nnopt"))
-            # Not at exit, when daemon threads may still be running the code.
+            # The code is not unloaded at exit, when daemon threads may still be running it.
             weakref.finalize(self, stack.pop_all().close).atexit = False
 
     def address_of(self, name: str) -> int:

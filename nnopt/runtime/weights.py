@@ -14,7 +14,10 @@ from nnopt.core.system.background import in_background
 from nnopt.core.system.machine import require_memory
 from nnopt.runtime.memory import allocate, release
 
+_SAMPLED_BYTES = 256
+"""A weight is looked up by about this many of its bytes, which tell weights apart without reading them whole."""
 _CHUNK = 1 << 20
+"""Two weights are compared this many bytes at a time, which keeps the comparison's temporary array small."""
 _LEAST_FOR_A_THREAD = 32 << 20
 """A thread gets at least this many bytes to pack, since the end of its region wastes up to one huge page."""
 
@@ -26,8 +29,9 @@ class WeightStore:
         self._known: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
 
     def share(self, data: Array) -> Array:
-        """A known array with the same bytes, or else `data`."""
-        sample = data[:: data.size // 256 | 1].tobytes()
+        """Gives a known array with the same bytes as `data` if there is one, and otherwise `data` itself."""
+        step = data.size // _SAMPLED_BYTES | 1  # an odd step meets every byte of an element in turn
+        sample = data[::step].tobytes()
         known = self._known.setdefault((data.size, sample), data)
         return known if known is data or _equal(known, data) else data
 

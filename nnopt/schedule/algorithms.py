@@ -9,9 +9,9 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.schedule.loops import PARALLEL_CYCLES, even_block, typical
 
 ROW_COPIES = 3
-"""A norm's rows are in L1 this many times: as its input, its output and one temporary."""
+"""A norm keeps this many copies of its rows in L1: its input, its output and one temporary."""
 SHARED_BORDER = 2048
-"""A border of fewer elements is filled by one thread."""
+"""A border with fewer elements than this is filled by one thread, since starting the others would take longer."""
 SECOND_PASS = 6
 """Storing a result of a pool and reading it again costs as much as this many terms of a window."""
 FLAT_SORT = 128
@@ -21,7 +21,7 @@ SORT_CHUNK_STEP = 16
 FEWEST_RADIX_STEPS = 32
 """Sorting a short row by digits costs as much as selecting this many elements."""
 ELEMENTS_PER_SELECTION = 16
-"""It costs one more selection each time that the row grows by this many elements."""
+"""Sorting by digits costs as much as one more selection each time that the row grows by this many elements."""
 WALKING_ROWS = 64
 """This many rows go down a tree together, which repays fetching the tree and still keeps their keys in L1."""
 LARGEST_RADIX = 32
@@ -46,15 +46,17 @@ def sorting_chunk(size: Dim) -> int:
 
 
 def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, machine: Machine) -> tuple[Dim, bool]:
-    """How many rows a normalization takes at a time, and whether threads share the blocks."""
+    """Gives the number of rows that a normalization takes at a time, and whether threads share the blocks."""
     rows = dims.maximum(machine.l1_bytes // ROW_COPIES // dims.maximum(row_bytes, 1), 1)
     last = leading[-1]
+    if isinstance(last, int) and isinstance(rows, int):
+        rows = even_block(max(last, 1), rows)
     parallel = machine.threads > 1 and dims.bounds(dims.product(leading) * row_bytes)[1] / 4 >= PARALLEL_CYCLES
-    return even_block(max(last, 1), rows) if isinstance(last, int) and isinstance(rows, int) else rows, parallel
+    return rows, parallel
 
 
 def border_shares(shape: Sequence[Dim], elements: Dim, machine: Machine) -> tuple[int, int]:
-    """The axis along which threads share a border, and into how many parts.
+    """Gives the axis along which threads share a border, and the number of parts.
 
     Filling one is little work, but each thread's part lies in the cache lines that it will read next.
     """

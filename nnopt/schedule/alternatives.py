@@ -10,18 +10,18 @@ Choice = TypeVar("Choice")
 
 
 class Alternative(NamedTuple, Generic[Choice]):
-    """One entry of a list, of which each call takes the first whose margin is positive."""
+    """This is one entry of a list, of which each call takes the first whose margin is positive."""
 
     choice: Choice
     margin: Dim = 1
-    """An expression of the open sizes. The last entry of a list keeps the default, and so takes every other call."""
+    """It is an expression of the open sizes. A list's last entry keeps the default, and so takes every other call."""
 
     def __str__(self) -> str:
         return f"{self.choice}" if isinstance(self.margin, int) else f"if {self.margin} > 0: {self.choice}"
 
 
 def possible(alternatives: Iterable[Alternative[Choice]]) -> list[Alternative[Choice]]:
-    """The list without the entries that no call can take. With fixed sizes, one entry is left."""
+    """Drops the entries that no call can take. With fixed sizes, one entry is left."""
     kept: list[Alternative[Choice]] = []
     for alternative in alternatives:
         if dims.is_at_least(alternative.margin, 1):

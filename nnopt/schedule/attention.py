@@ -14,7 +14,7 @@ MOST_QUERIES = 64
 FEWEST_TASKS = 16
 """Blocks of queries are widened only if each thread has this many tasks, since fewer would leave threads uneven."""
 MOST_PADDING = 0.03
-"""Up to this share of queries may be added to fill the last block."""
+"""Blocks of queries are widened only while padding the last one adds at most this share, which is wasted work."""
 SCORES_SHARE_OF_L1 = 3 / 4
 """A block of scores takes this share of L1, and the rest is for the keys and values that pass through."""
 FEWEST_KEY_TILES = 8
@@ -48,29 +48,39 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, machine: M
         panel = panel_width(depth, queries, 4, machine, padded=True)
         panels = ceil_div(queries, panel)
         has_tasks = typical(heads) * panels >= FEWEST_TASKS * machine.threads
-        most = max(MOST_QUERIES // panel, 1) if has_tasks and typical(keys * depth) * 4 > machine.l1_bytes else 1
+        keys_leave_l1 = typical(keys * depth) * 4 > machine.l1_bytes
+        most = max(MOST_QUERIES // panel, 1) if has_tasks and keys_leave_l1 else 1
         width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= (1 + MOST_PADDING) * panels)
     else:
         width = panel = usual_panel(machine)
     height = tallest(panel // lanes, machine)
     block = max(int(machine.l1_bytes * SCORES_SHARE_OF_L1) // (4 * width) // height, FEWEST_KEY_TILES) * height
     if isinstance(keys, int):
-        divisors = (size for size in range(min(keys, block * 3 // 2), block // 2, -1) if keys % size == 0)
-        block = keys if keys <= block else next(divisors, even_block(ceil_div(keys, height), block // height) * height)
+        block = _block_of_keys(keys, block, height)
     work = multiplying_cycles(2 * heads * dims.round_up(queries, width) * keys * depth, machine)
     copies = typical(keys * depth) * 4 > machine.l2_bytes // 4 and typical(queries) >= FEWEST_TO_COPY
     return AttentionBlocks(width, block, panel, machine.threads > 1 and work >= PARALLEL_CYCLES, copies)
 
 
+def _block_of_keys(keys: int, ideal: int, height: int) -> int:
+    """A block within half of the ideal size that divides the keys is best, since no shorter last one is needed."""
+    if keys <= ideal:
+        return keys
+    for size in range(min(keys, ideal * 3 // 2), ideal // 2, -1):
+        if keys % size == 0:
+            return size
+    return even_block(ceil_div(keys, height), ideal // height) * height
+
+
 def key_blocks(heads: Dim, keys: Dim, depth: Dim, machine: Machine) -> tuple[int, bool]:
-    """The keys of one task when the queries are few, and whether threads share the tasks."""
+    """Gives the number of keys in one task when the queries are few, and whether threads share the tasks."""
     block = even_block(max(keys, 1), KEYS_PER_TASK) if isinstance(keys, int) else KEYS_PER_TASK
     nbytes = 2 * typical(heads * keys * depth) * 4  # the keys and the values
     return block, machine.threads > 1 and nbytes // machine.l3_bytes_per_cycle >= PARALLEL_CYCLES
 
 
 def scores_along_keys(loops: Loops, heads: list[int], keys: list[int], depth: list[int], machine: Machine) -> Schedule:
-    """The heads of a group share each load of a key. Without a group, several keys share those of the query."""
+    """Heads with the same keys share each load of a key. If there are none, several keys share the query's loads."""
     rows = heads if heads and loops.is_static(heads) else keys
     return Schedule(
         tuple(depth),

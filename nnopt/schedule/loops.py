@@ -32,32 +32,32 @@ FEWEST_SHARED_ROWS = 256
 
 @dataclass(frozen=True)
 class Loops:
-    """What scheduling needs to know of a nest. Its parallel loops come first, and its `reductions` last."""
+    """It holds what scheduling needs to know of a nest, whose parallel loops come first and its `reductions` last."""
 
     extents: tuple[Dim, ...]
     reductions: int
     strides: tuple[tuple[Dim | None, ...], ...]
-    """For each operand, its step in elements along each loop; None where that is irregular.
+    """These are each operand's steps in elements along each loop, with None where a step is irregular.
 
-    The first sets the order of the loops: a reduction's first input, or else the first output.
+    The first operand sets the order of the loops. It is a reduction's first input, or else the first output.
     """
     epilogue_operands: int
-    """How many of the operands, at the end of `strides`, are the epilogue's."""
+    """This many of the operands, at the end of `strides`, are the epilogue's."""
     itemsize: int
-    """The bytes that a lane must hold."""
+    """A lane of a vector must hold this many bytes."""
     narrowest: int
-    """The bytes of the smallest element in memory."""
+    """The smallest element in memory has this many bytes."""
     cost: int
-    """The cost of the body, in multiply-adds."""
+    """The body costs as much as this many multiply-adds."""
     chain: int
-    """The cost of the longest chain of operations in the body that wait for each other."""
+    """This is the cost of the longest chain of operations in the body that wait for each other."""
     epilogue_cost: int
     threads: int
-    """The threads that may share it, which is 1 inside a loop that is already parallel."""
+    """This many threads may share the nest, which is 1 inside a loop that is already parallel."""
 
     @property
     def parallel_loops(self) -> list[int]:
-        """The parallel loops, in the order of the first operand's memory."""
+        """Lists the parallel loops in the order of the first operand's memory."""
         loops = list(range(len(self.extents) - self.reductions))
         steps = {loop: step for loop in loops if (step := self.strides[0][loop]) is not None}
         if len(steps) < len(loops):
@@ -70,7 +70,7 @@ class Loops:
 
     @property
     def most_points(self) -> float:
-        """The most points that the nest can have, which is infinite if an open extent has no bound."""
+        """Gives the most points that the nest can have, which is infinite if an open extent has no bound."""
         return dims.bounds(dims.product(self.extents))[1]
 
     def extent(self, loops: Sequence[int]) -> Dim:
@@ -93,7 +93,7 @@ class Loops:
         return not self.is_static(columns) and machine.has_masks(self.narrowest)
 
     def merged(self, loops: Sequence[int]) -> tuple[int, ...]:
-        """The longest end of the list `loops` that every operand walks as if it were one loop."""
+        """Gives the longest end of the list `loops` that every operand walks as if it were one loop."""
         inner_loops = list(loops[-1:])
         for outer in reversed(loops[:-1]):
             steps = [(strides[outer], strides[inner_loops[0]]) for strides in self.strides]
@@ -104,17 +104,17 @@ class Loops:
 
 
 def typical(dim: Dim) -> int:
-    """Its value at the usual sizes. Loop counters are taken at 0, since the first block is a full one."""
+    """Gives a size's value at the usual open sizes. Loop counters count as 0, since the first block is a full one."""
     sizes = dict.fromkeys(dims.symbols_of(dim), TYPICAL_EXTENT) | dict.fromkeys(dims.locals_of(dim), 0)
     return max(dims.evaluate(dim, sizes), 1)
 
 
 def multiplying_cycles(products: Dim, machine: Machine) -> int:
-    """The cycles that this many float32 multiply-adds take at the machine's peak."""
+    """Gives the cycles that a number of float32 multiply-adds take at the machine's peak."""
     return typical(products) // (machine.multipliers * machine.lanes())
 
 
 def even_block(count: int, most: int, multiple: int = 1) -> int:
-    """A block size of at most `most` that splits `count` evenly, into a number of blocks that `multiple` divides."""
+    """Gives a block size up to `most` that splits `count` evenly, into a number of blocks that `multiple` divides."""
     blocks = ceil_div(count, max(most, 1))
     return ceil_div(count, ceil_div(blocks, multiple) * multiple)

@@ -6,6 +6,8 @@ ROOMIEST_SLOT = 8
 """A buffer prefers a slot of at most this many times its size, and leaves larger ones to others."""
 SPARE_BYTES = 4096
 """A slot may be larger by this much in any case, so that all tiny buffers can share."""
+LEAST_CAPACITY = 64
+"""A stream's buffers start with room for this many positions, so that its first steps do not each move them."""
 
 
 def suits_slot(needed: int, slot: int) -> bool:
@@ -13,9 +15,9 @@ def suits_slot(needed: int, slot: int) -> bool:
 
 
 def capacity_for(length: int) -> int:
-    """The positions that a stream's buffers get when they must hold `length` of them.
+    """Gives the number of positions to allocate when a stream's buffers must hold `length` of them.
 
     A quarter more makes all the moves together cost five times the last. The odd number keeps the heads from
     competing for the same sets of a cache.
     """
-    return max(length + length // 4, 64) | 1
+    return max(length + length // 4, LEAST_CAPACITY) | 1

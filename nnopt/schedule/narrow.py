@@ -27,7 +27,7 @@ TASK_BYTES = 24 * 1024
 TASKS_PER_THREAD = 6
 """Each thread gets at least this many tasks, to even the threads out."""
 WEIGHTS_PER_CYCLE = 8
-"""One row goes through about this many weights in each cycle."""
+"""One row is taken to go through this many weights in a cycle, which says when a product is worth several threads."""
 
 ROW_BY_ROW, INTEGER_TILES, DECODED_PANELS = "row_by_row", "integer_tiles", "decoded_panels"
 
@@ -36,7 +36,7 @@ ROW_BY_ROW, INTEGER_TILES, DECODED_PANELS = "row_by_row", "integer_tiles", "deco
 class NarrowPlan:
     method: str
     task: int
-    """The columns of one task."""
+    """One task takes this many columns."""
     parallel: bool
 
 

@@ -10,7 +10,7 @@ MOST_IN_A_TILE = 64
 """This is the limit on a tile's lanes, vectors, rows and unrolled steps, since no CPU has use for more."""
 
 IN_REGISTERS, BY_ROWS, BY_WIDE_ROWS = EPILOGUES = "in_registers", "by_rows", "by_wide_rows"
-"""The places where a tile's epilogue can run.
+"""These are the places where a tile's epilogue can run.
 
 In registers it is written out for each total, which is fastest and the most code. By rows, the totals go to the stack
 and one loop takes a row at a time. A wide row is taken as one long vector, whose parts hide each other's latency.
@@ -19,17 +19,17 @@ and one loop takes a row at a time. A wide row is taken as one long vector, whos
 
 @dataclass(frozen=True)
 class Schedule:
-    """How a loop nest runs. The default is plain loops.
+    """A schedule says how a loop nest runs. The default is plain loops.
 
     Some loops are merged into *columns*, which run along vectors, and some into *rows*. The innermost step is a
-    register tile of `height` rows by `vectors` vectors, with the reduction loops inside it. Tiles are grouped into
+    register tile of `height` rows by `vectors` vectors, with the reduction loops inside it. Tiles are gathered in
     blocks, and the blocks, with all other parallel loops, are the tasks that threads share. A schedule may change the
     order of a sum's terms, and nothing else about the values.
     """
 
     # The tile
     columns: tuple[int, ...] = ()
-    """The loops that run along the vectors. They are either all parallel loops or all reductions."""
+    """These loops run along the vectors. They are either all parallel loops or all reductions."""
     lanes: int = 1
     vectors: int = 1
     masks: bool = False
@@ -58,9 +58,9 @@ class Schedule:
 
     # The blocks of tiles
     row_block: int = 0
-    """The tiles that a block has down its rows, or 0 for all of them."""
+    """A block has this many tiles down its rows, or all of them if it is 0."""
     column_block: int = 0
-    """The tiles that a block has across its columns, or 0 for all of them."""
+    """A block has this many tiles across its columns, or all of them if it is 0."""
     task: int = 0
     """If it is not 0, blocks grow in each call until they hold this many points of the nest."""
     depth_block: int = 0
@@ -74,7 +74,7 @@ class Schedule:
         return self.repeats_rows and dims.is_static(extents[loop] for loop in self.rows)
 
     def blocks(self, rows: Dim, columns: Dim, terms: Dim) -> tuple[Dim, Dim]:
-        """The tiles of a block down and across, in a nest where each result is a sum of `terms` terms."""
+        """Gives the number of a block's tiles down and across, in a nest where each result sums `terms` terms."""
         down: Dim = self.row_block
         across: Dim = self.column_block
         if not isinstance(rows, int) and self.row_block > 1 and self.prefetch and not self.depth_block:
@@ -89,7 +89,7 @@ class Schedule:
         return down, across
 
     def fault_for(self, parallel: Set[int], reductions: Set[int]) -> str | None:
-        """Why it is no schedule for a nest with these loops, if it is none. Only edited text can hold such a one."""
+        """Says why it does not fit a nest with these loops, or gives None if it does. Only edited text can fail so."""
         inner = (*self.depth, *self.unrolled)
         named = (*self.columns, *self.beside, *self.rows, *inner)
         if len(set(named)) != len(named):

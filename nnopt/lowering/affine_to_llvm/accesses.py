@@ -52,7 +52,7 @@ def write_access(frame: Frame, op: Operation) -> None:
 
 
 def _element(frame: Frame, source: SSAValue, index: Sequence[Dim]) -> str:
-    """The address of one element."""
+    """Gives the address of one element."""
     root, offset, layout = frame.memrefs[source]
     return frame.code.address(frame.values[root], offset + layout.address(index) * itemsize_of(source))
 

@@ -11,14 +11,19 @@ from nnopt.core.program import TOO_LARGE
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial
 
+_FREE_SCALES = ("1", "2", "4", "8")
+"""An address can scale a counter by these factors, so that their multiples need no variable of their own."""
+
 
 @dataclass
 class Level:
+    """This is one open block: its lines so far, and the values that it has already computed."""
+
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, str] = field(default_factory=dict)
     counter: str = ""
     multiples: dict[str, str] = field(default_factory=dict)
-    """For an innermost loop: variables that stand for its counter times a stride, by stride."""
+    """In an innermost loop, this maps each stride to a variable that holds the loop's counter times that stride."""
 
 
 class Code:
@@ -28,7 +33,7 @@ class Code:
         """Functions that share `numbers` never use one fresh name for two things."""
         self.declarations = declarations
         self.stack: list[str] = []
-        """Allocas, which must come first."""
+        """These are the lines that allocate on the stack, which must come first in the function."""
         self._levels = [Level()]
         self._symbols: dict[str, tuple[str, int]] = {}
         self._homes: dict[str, int] = {}
@@ -46,7 +51,7 @@ class Code:
         return name
 
     def call(self, result: str, function: str, *arguments: tuple[str, str], flags: str = "", depth: int = -1) -> str:
-        """Of a function from outside, given (type, value) pairs."""
+        """Declares and calls a function of another module. Each argument is a type and a value."""
         self.declarations[f"declare {result} @{function}({', '.join(type for type, _ in arguments)})"] = None
         instruction = f"call {flags}{result} @{function}({', '.join(map(' '.join, arguments))})"
         if result != "void":
@@ -56,7 +61,7 @@ class Code:
 
     @contextmanager
     def nested(self, counter: str = "") -> Iterator[Level]:
-        """The caller puts the lines in their place afterwards, so outer levels can grow meanwhile.
+        """Opens a block, whose lines the caller puts in place afterwards so that outer blocks can grow meanwhile.
 
         Multiples of `counter` are not computed but listed, for the caller to step along with it.
         """
@@ -78,7 +83,7 @@ class Code:
 
     @property
     def symbols(self) -> dict[str, str]:
-        """The value of each one that is in scope."""
+        """Gives the variable of each symbol that is in scope."""
         return {name: value for name, (value, _) in self._symbols.items()}
 
     def _depth(self, names: frozenset[str]) -> int:
@@ -94,7 +99,7 @@ class Code:
         return self._once(f"{name} i64 {a}, {b}", depth)
 
     def _terms(self, dim: Dim) -> list[tuple[int, str]]:
-        """The depth and the value of each term but the constant one, outermost first."""
+        """Gives the depth and the value of each term but the constant one, outermost first."""
         terms = [self._term(monomial, factor) for monomial, factor in sorted(dims.terms_of(dim).items()) if monomial]
         return sorted(terms, key=lambda term: term[0])
 
@@ -102,7 +107,7 @@ class Code:
         value, depth = str(factor), 0
         for atom in sorted(monomial, key=lambda atom: self._depth(atom.symbols)):
             outer, depth, own = depth, self._depth(atom.symbols), self._atom(atom)
-            if own == self._levels[depth].counter and outer < depth and value not in ("1", "2", "4", "8"):
+            if own == self._levels[depth].counter and outer < depth and value not in _FREE_SCALES:
                 value = self._levels[depth].multiples.setdefault(value, self.fresh())
             else:
                 value = own if value == "1" else self._arithmetic("mul", own, value, depth)
@@ -115,7 +120,7 @@ class Code:
         return value
 
     def address(self, pointer: str, offset: Dim) -> str:
-        """The constant comes last, where instructions can hold it."""
+        """Adds an offset in bytes to a pointer. Its constant part is added last, where an instruction can hold it."""
         home = self._homes.get(pointer, 0)
         for depth, term in self._terms(offset):
             pointer = self._once(f"getelementptr i8, ptr {pointer}, i64 {term}", max(depth, home))
@@ -128,9 +133,10 @@ class Code:
         depth = self._depth(atom.symbols)
         known = self._levels[depth].known
         if atom not in known:
-            known[atom] = (
-                self._divide(*atom.args, depth=depth) if atom.kind == "floordiv" else self._extreme(atom, depth)
-            )
+            if atom.kind == "floordiv":
+                known[atom] = self._divide(*atom.args, depth=depth)
+            else:
+                known[atom] = self._extreme(atom, depth)
         return known[atom]
 
     def _extreme(self, atom: Atom, depth: int) -> str:
@@ -140,7 +146,7 @@ class Code:
         return value
 
     def _divide(self, a: Dim, b: Dim, *, depth: int) -> str:
-        """A divisor is a size, which can be 0 only where the quotient is not used."""
+        """Divides and rounds down. The divisor is a size, which can be 0 only where the quotient is not used."""
         top, bottom = self.index(a), self.index(dims.maximum(b, 1))
         if isinstance(b, int) and b & (b - 1) == 0:
             return self.let(f"ashr i64 {top}, {b.bit_length() - 1}", depth)
@@ -152,7 +158,7 @@ class Code:
 
 
 class CheckedCode(Code):
-    """For the functions that compute sizes from what a caller or the data gave. An overflow is noted in `%failure`."""
+    """This code notes any overflow in `%failure`, for functions whose sizes come from a caller or from data."""
 
     def _arithmetic(self, name: str, a: str, b: str, depth: int) -> str:
         level = self._levels[depth]

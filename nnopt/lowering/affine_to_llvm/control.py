@@ -39,7 +39,7 @@ def write_branch(frame: Frame, op: scf.IfOp) -> None:
 
 
 def write_while(frame: Frame, op: scf.WhileOp) -> None:
-    """It stops at the first failure, since the values that would end it can no longer be trusted."""
+    """The loop stops at the first failure, since the values that would end it can no longer be trusted."""
     code, label = frame.code, frame.code.fresh("while")
     (before, (condition,)), (body, _) = (_lines(frame, region.block) for region in op.regions)
     code.do(f"br label %{label}", f"{label}:", *before)
@@ -118,17 +118,17 @@ def write_parallel_loop(frame: Frame, op: ForOp) -> None:
     caller.call("void", PARALLEL, CONTEXT[0], ("ptr", f"@{name}"), ("ptr", closure), ("i64", count))
 
 
-def _captured_by(frame: Frame, loop: ForOp) -> list[tuple[str, str]]:
-    """The variables from before a loop that its body uses: scalars, vectors, and memory on the stack."""
+def _captured_by(frame: Frame, loop: ForOp) -> list[Typed]:
+    """Lists the variables from before a loop that its body uses: scalars, vectors, and memory on the stack."""
     operands = dict.fromkeys(operand for op in loop.body.walk() for operand in op.operands)
     used = [root_of(value) if type(value.type) is MemRefType else value for value in operands]
     earlier = [value for value in used if value in frame.values and isinstance(value.owner, Operation)]
-    typed = [("ptr" if isinstance(x.type, MemRefType) else type_text(x.type), frame.values[x]) for x in earlier]
-    return list(dict.fromkeys(pair for pair in typed if pair[1].startswith("%")))
+    typed = [Typed("ptr" if isinstance(x.type, MemRefType) else type_text(x.type), frame.values[x]) for x in earlier]
+    return list(dict.fromkeys(pair for pair in typed if not pair.is_constant))
 
 
 def _parallel_nest(outermost: ForOp) -> list[ForOp]:
-    """The parallel loops that hold nothing but each other, and whose bounds do not depend on each other."""
+    """Lists the parallel loops that hold nothing but each other, and whose bounds do not depend on each other."""
     nest = [outermost]
     while len(work := [op for op in nest[-1].body.ops if not is_index_arithmetic(op)]) == 2:  # with the terminator
         inner = work[0]

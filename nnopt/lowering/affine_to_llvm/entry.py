@@ -19,7 +19,7 @@ from nnopt.lowering.emit import attributes
 
 
 class EntryWalk(FunctionWalk):
-    """Its calls are the launches, and its loops are the graph's."""
+    """Writes the entry function, whose calls launch the kernels and whose loops are those of the model."""
 
     def __init__(self, translation: Translation, function: FuncOp, *, profile: bool) -> None:
         super().__init__(translation, function)
@@ -29,7 +29,7 @@ class EntryWalk(FunctionWalk):
         self.computed = list(dict.fromkeys(op.symbol.data for op in function.walk() if isinstance(op, SizeOp)))
         self.regions = 1
         self.arena: tuple[Dim, Dim] = 0, 0
-        """The two sizes of the first region."""
+        """These are the bytes of the first region of memory on one thread, and what each further thread adds."""
         late = [signature.outputs[position] for position in signature.late]
         first = len(signature.arguments) + len(signature.outputs) - len(late)
         self._result_words = count(first)
@@ -39,14 +39,18 @@ class EntryWalk(FunctionWalk):
         return CheckedCode(self.translation.declarations)
 
     def define(self) -> None:
-        """Each parameter comes from one of the caller's tables."""
-        code, tables = self.code, {attributes.SYMBOL: "%sizes", attributes.WEIGHT: "%weights"}
-        counts: dict[str, int] = {}
+        """Writes the function, which loads each of its parameters from one of the caller's tables."""
+        code = self.code
+        positions = {table: count() for table in ("%sizes", "%weights", "%buffers")}
         labelled = zip(self.parameters[len(CONTEXT) :], attributes.arguments_of(self.function))
         for (type, parameter), (_, labels) in labelled:
-            table = next((table for label, table in tables.items() if label in labels), "%buffers")
-            counts[table] = counts.get(table, -1) + 1
-            code.do(f"{parameter} = load {type}, ptr {code.address(table, 8 * counts[table])}")
+            if attributes.SYMBOL in labels:
+                table = "%sizes"
+            elif attributes.WEIGHT in labels:
+                table = "%weights"
+            else:
+                table = "%buffers"
+            code.do(f"{parameter} = load {type}, ptr {code.address(table, 8 * next(positions[table]))}")
         failures.clear(code)
         self._mark(-1)
         self.walk_block(self.function.body.block)

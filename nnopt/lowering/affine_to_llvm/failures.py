@@ -7,7 +7,7 @@ from xdsl.ir import OpResult, SSAValue
 from nnopt.core.program import NO_MEMORY, POLL, RESERVE, STOPPED
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.instructions import type_text
-from nnopt.lowering.affine_to_llvm.vectors import lanes_in
+from nnopt.lowering.affine_to_llvm.vectors import element_in, lanes_in
 
 _VALUE, _LIMIT, _LAUNCH = 1, 2, 3
 
@@ -17,13 +17,16 @@ def _note(code: Code, field: int, value: object) -> None:
 
 
 def clear(code: Code) -> None:
-    """This starts the entry function, whose failures are the whole program's."""
+    """Writes the start of the entry function, at which nothing has failed yet."""
     code.do("%earlier = add i64 0, 0", "store i64 0, ptr %failure")
     _note(code, _LAUNCH, -1)
 
 
 def check(code: Code, condition: SSAValue, number: int, text_of: Callable[[SSAValue], str]) -> None:
-    """The first thread to fail notes it. The kernel goes on, so it must not depend on the condition for its safety."""
+    """Writes a check, whose failure is noted by the first thread that meets it.
+
+    The kernel goes on afterwards, so its safety must not depend on the condition.
+    """
     label = code.fresh("check")
     code.do(f"br i1 {text_of(condition)}, label %{label}.end, label %{label}", f"{label}:")
     noted = code.let(f"add i64 %earlier, {number}")
@@ -36,10 +39,17 @@ def check(code: Code, condition: SSAValue, number: int, text_of: Callable[[SSAVa
 
 
 def _compared(code: Code, condition: SSAValue, text_of: Callable[[SSAValue], str]) -> list[str]:
-    """The two int64 values that a false condition has compared, if it has; of vectors, the first lane that failed."""
+    """Gives the two int64 values that a false condition has compared, or nothing if it is of another kind.
+
+    Of two vectors, it takes the first lane that failed.
+    """
     reduced = _operands(condition, "vector.reduction")
     lanes = reduced[0] if reduced else condition
-    if not (pair := _operands(lanes, "arith.cmpi")) or "i64" not in (type := type_text(pair[0].type)):
+    pair = _operands(lanes, "arith.cmpi")
+    if not pair:
+        return []
+    type = type_text(pair[0].type)
+    if element_in(type) != "i64":
         return []
     if not reduced:
         return list(map(text_of, pair))
@@ -50,7 +60,7 @@ def _compared(code: Code, condition: SSAValue, text_of: Callable[[SSAValue], str
 
 
 def _operands(value: SSAValue, name: str) -> Sequence[SSAValue]:
-    """Those of the op that gives the value, if it has this name."""
+    """Gives the operands of the op that computes the value, or nothing if that op has another name."""
     return value.op.operands if isinstance(value, OpResult) and value.op.name == name else ()
 
 

@@ -30,13 +30,13 @@ CONTEXT = (("ptr", "%team"), ("ptr", "%failure"), ("i64", "%earlier"))
 
 @dataclass
 class Translation:
-    """What the functions of one module of LLVM's add up to."""
+    """It collects the text of one LLVM module."""
 
     target: Target
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     callees: Callees = field(default_factory=Callees)
-    """The functions that it defines."""
+    """These are the functions that the module defines."""
 
     def text(self) -> str:
         return "\n\n".join([*self.definitions, "\n".join(self.declarations)]) + "\n"
@@ -51,12 +51,12 @@ class Frame(ABC):
         self.indices = Indices(function)
         self.memrefs = Memrefs(function, self.indices)
         self.values: dict[SSAValue, str] = {argument: f"%a{argument.index}" for argument in function.args}
-        """The text of each scalar and vector, and the pointer of each memref that is no view."""
+        """This holds the text of each scalar and vector, and the pointer of each memref that is no view."""
         self.tiles: dict[SSAValue, list[Typed]] = {}
-        """The registers of each tile."""
+        """This holds the registers of each tile."""
         self.lanes = LaneSymbols()
         self.thread = "0"
-        """The number of the thread that runs the code at hand."""
+        """This is the number of the thread that runs the code at hand, which is "0" outside parallel loops."""
         symbols = attributes.symbols_of(function)
         for argument, name in symbols.items():
             self.code.bind(name, self.values[argument])
@@ -80,12 +80,12 @@ class Frame(ABC):
         return self.code.index(self.indices[value]) if isinstance(value.type, IndexType) else self.values[value]
 
     def registers(self, values: Sequence[SSAValue]) -> list[Typed]:
-        """The variables that hold these values. A tile has several, and anything else one."""
+        """Gives the variables that hold these values. A tile has several, and anything else has one."""
         held = (self.tiles[x] if is_tile(x) else [Typed(type_text(x.type), self.value(x))] for x in values)
         return list(chain(*held))
 
     def hold(self, values: Sequence[SSAValue], likes: Sequence[SSAValue], variables: Iterable[str]) -> None:
-        """Gives each value as many of the variables as the value that it is like has."""
+        """Deals the variables out to the values. Each takes as many as its counterpart among `likes` has."""
         rest = iter(variables)
         for value, like in zip(values, likes, strict=True):
             if is_tile(value):
@@ -94,7 +94,7 @@ class Frame(ABC):
                 self.values[value] = next(rest)
 
     def symbol(self, text: str, steps: Range | None = None) -> Dim:
-        """A symbol for an index that is held in a variable, which is a loop's counter or comes from data."""
+        """Makes a symbol for an index that is held in a variable: a loop's counter, or an index from data."""
         label = self.code.fresh("n")
         symbol = dims.local(label) if steps is None else counter(label, steps.start, steps.stop)
         (name,) = symbol.symbols

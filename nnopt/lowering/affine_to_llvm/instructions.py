@@ -30,9 +30,10 @@ _INTRINSICS = {"fma": "fmuladd", "absf": "fabs", "roundeven": "rint"}
 _INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "copysign")}
 _INTRINSICS |= {f"{name}{sign}i": sign + name for name in ("min", "max") for sign in "su"}
 _LIBM = "exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh powf".split()  # noqa: SIM905
+_FLOAT_TYPES = {"f16": "half", "f32": "float", "f64": "double"}
 _ON_VECTORS = ("broadcast", "extract", "insert", "shuffle", "reduction", "fma", "create_mask")
 INSTRUCTIONS = frozenset({*LANEWISE, "arith.constant", *(f"vector.{name}" for name in _ON_VECTORS)})
-"""The ops that `translate` takes."""
+"""These are the ops that `translate` takes."""
 
 
 @per_attribute
@@ -41,22 +42,18 @@ def type_text(type: Attribute) -> str:
         return f"<{type.shape.data[0].data} x {type_text(type.element_type)}>"
     if isinstance(type, IntegerType):
         return f"i{type.bitwidth}"
-    return "i64" if isinstance(type, IndexType) else {"f16": "half", "f32": "float", "f64": "double"}[type.name]
+    return "i64" if isinstance(type, IndexType) else _FLOAT_TYPES[type.name]
 
 
 def suffix_of(type: Attribute) -> str:
-    """The suffix that names this type in an overloaded intrinsic."""
+    """Gives the suffix that names this type in an overloaded intrinsic."""
     if isinstance(type, VectorType):
         return f"v{type.shape.data[0].data}{suffix_of(type.element_type)}"
     return type_text(type) if isinstance(type, IntegerType) else type.name
 
 
-def _is_constant(value: str) -> bool:
-    return not value.startswith("%")
-
-
 def translate(code: Code, op: Operation, values: Sequence[str], target: Target) -> str:
-    """The result, which for a constant is the constant itself."""
+    """Writes an op, and gives the variable that holds its result. A constant needs none, and is given as text."""
     dialect, _, name = op.name.partition(".")
     result = op.results[0].type
     type = type_text(result)
@@ -69,7 +66,7 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
     if name in _CASTS:
         return code.let(f"{_CASTS[name]} {listed} to {type}")
     if dialect == "math" and name in _LIBM:
-        return _call_libm(code, op, name.replace("powf", "pow"), typed)
+        return _call_libm(code, op, "pow" if name == "powf" else name, typed)
     match name:
         case "dot":
             assert isinstance(op, DotOp)
@@ -79,8 +76,10 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
             return lookup(code, values[0], width_of(op.result), op.table.get_values(), target)
         case "negf":
             return code.let(f"fneg {listed}")
-        case "cmpi" | "cmpf":
-            return code.let(f"{name[-1]}cmp {predicate_of(op)} {' '.join(typed[0])}, {values[1]}")
+        case "cmpi":
+            return code.let(f"icmp {predicate_of(op)} {typed[0].spelled}, {values[1]}")
+        case "cmpf":
+            return code.let(f"fcmp {predicate_of(op)} {typed[0].spelled}, {values[1]}")
         case "select":
             return code.let(f"select {listed}")
         case "maximumf" | "minimumf":
@@ -128,10 +127,14 @@ def _on_vectors(code: Code, op: Operation, typed: Sequence[Typed]) -> str:
 
 
 def _extreme(code: Code, op: Operation, loses: str, a: str, b: str) -> str:
-    """NaN goes through. llvm.maximum would also order the two zeros, at twice the cost."""
+    """Writes a minimum or a maximum that keeps NaN.
+
+    `llvm.maximum` would also order the two zeros, at twice the cost.
+    """
     type, width = type_text(op.results[0].type), width_of(op.results[0])
     flags = "i1" if width == 1 else f"<{width} x i1>"
-    a, b = (b, a) if _is_constant(a) else (a, b)
+    if Typed(type, a).is_constant:  # the test for NaN is on `b`, and LLVM drops it for a constant
+        a, b = b, a
     best = code.let(f"select {flags} {code.let(f'fcmp {loses} {type} {a}, {b}')}, {type} {b}, {type} {a}")
     return code.let(f"select {flags} {code.let(f'fcmp uno {type} {b}, {b}')}, {type} {b}, {type} {best}")
 

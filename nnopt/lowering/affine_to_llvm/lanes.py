@@ -6,14 +6,15 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.vectors import Typed, element_in, lanes_in
+from nnopt.lowering.emit.indices import terms_with
 
 
 class LaneSymbols:
-    """The symbols that stand for the results of `nn.lanes.index` in one function."""
+    """It holds the symbols that stand for the results of `nn.lanes.index` in one function."""
 
     def __init__(self) -> None:
         self._sources: dict[str, Typed | None] = {}
-        """The vector from which each takes its value, or None for one that is the number of the lane."""
+        """Each symbol takes its value from this vector, or is the number of the lane if it has None."""
         self._numbered: dict[tuple[Dim, int], list[Dim]] = {}
 
     def add(self, source: Typed | None) -> Dim:
@@ -22,9 +23,8 @@ class LaneSymbols:
         return symbol
 
     def in_each(self, code: Code, index: Dim, width: int, name_index: Callable[[str], Dim]) -> list[Dim]:
-        """The value of an index in each lane. `name_index` gives a symbol for a variable of type i64."""
-        terms = dims.terms_of(index).items()
-        moving = dims.from_terms({m: f for m, f in terms if any(self._sources.keys() & atom.symbols for atom in m)})
+        """Gives the value of an index in each lane. `name_index` makes a symbol for a variable of type i64."""
+        moving = terms_with(index, self._sources)
         fixed, names = index - moving, sorted(dims.symbols_of(moving) & self._sources.keys())
         vectors = {name: source for name in names if (source := self._sources[name]) is not None}
         if (key := (moving, width)) not in self._numbered:
@@ -47,7 +47,7 @@ def _as_index(code: Code, vector: Typed, lane: int) -> str:
 
 
 def assembled(code: Code, type: str, elements: Sequence[str]) -> str:
-    """A vector of this type, from one scalar for each lane."""
+    """Builds a vector of this type from one scalar for each lane."""
     scalars = [Typed(element_in(type), element) for element in elements]
     if all(scalar.is_constant for scalar in scalars):
         return f"<{', '.join(scalar.spelled for scalar in scalars)}>"

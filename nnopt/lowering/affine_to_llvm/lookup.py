@@ -8,7 +8,7 @@ from nnopt.lowering.affine_to_llvm.code import Code
 
 
 def lookup(code: Code, index: str, width: int, table: Sequence[float], target: Target) -> str:
-    """The permutations of x86 read only the low bits of each index, so nothing needs to mask the others."""
+    """Writes a lookup in a table of 16 floats. x86 reads only the low bits of an index, so it needs no mask."""
 
     def constant(numbers: Sequence[float]) -> tuple[str, str]:
         listed = ", ".join(f"float 0x{struct.pack('>d', number).hex().upper()}" for number in numbers)

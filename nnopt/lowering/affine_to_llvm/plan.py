@@ -20,9 +20,8 @@ def plan_function(signature: Signature, arena: tuple[Dim, Dim], declarations: di
             guards.append(Guard(dims.symbol(name) - dim, "=="))
         code.bind(name, code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}"))
     for room in signature.members:
-        for number, (name, least) in enumerate(
-            zip(room.names, (room.length, room.bound, 0)), len(given) + 3 * room.number
-        ):
+        first = len(given) + len(room.names) * room.number
+        for number, (name, least) in enumerate(zip(room.names, (room.length, room.bound, 0)), first):
             size = code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}")
             code.bind(name, code.call("i64", "llvm.smax.i64", ("i64", size), ("i64", code.index(least))))
     fits = "true"

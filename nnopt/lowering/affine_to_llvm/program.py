@@ -18,7 +18,7 @@ from nnopt.lowering.emit.indices import ForOp, Indices
 
 
 def to_program(functions: Iterable[FuncOp], target: Target, *, profile: bool = False) -> Program:
-    """The program has no weights. Its IR only declares the kernels that were compiled apart."""
+    """Gives a program without its weights. Kernels that were compiled apart are only declared in its IR."""
     translation = Translation(target)
     for function in functions:
         if function.sym_name.data != attributes.ENTRY:

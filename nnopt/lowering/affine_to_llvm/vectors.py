@@ -12,7 +12,7 @@ class Typed(NamedTuple):
 
     @property
     def spelled(self) -> str:
-        """It as an operand of an instruction."""
+        """Gives the text with which an instruction takes it as an operand."""
         return f"{self.type} {self.value}"
 
     @property
@@ -21,7 +21,7 @@ class Typed(NamedTuple):
 
 
 def vector_of(element: str, lanes: int) -> str:
-    """The type of a vector, which for one lane is the scalar's."""
+    """Gives the type of a vector, which for one lane is the scalar's."""
     return f"<{lanes} x {element}>" if lanes > 1 else element
 
 
@@ -44,14 +44,14 @@ def splat(code: Code, scalar: Typed, lanes: int) -> Typed:
 
 
 def picked(code: Code, vector: Typed, lanes: Sequence[int]) -> Typed:
-    """A vector of these lanes of another."""
+    """Builds a vector from these lanes of another."""
     mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
     value = code.let(f"shufflevector {vector.spelled}, {vector.type} poison, {mask}")
     return Typed(vector_of(element_in(vector.type), len(lanes)), value)
 
 
 def resized(code: Code, value: Typed, lanes: int) -> Typed:
-    """The first lanes of a vector. Any lanes that it gains are copies of its own."""
+    """Cuts a vector down to this number of lanes, or fills it up with copies of its own."""
     old = lanes_in(value.type)
     if old == 1:
         return splat(code, value, lanes)

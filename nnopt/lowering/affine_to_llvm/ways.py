@@ -19,11 +19,11 @@ _LARGEST_SHORT = 2**15 - 1
 _Item = TypeVar("_Item")
 
 Instructions = Mapping[int, Sequence[tuple[str, str]]]
-"""For each number of lanes, the intrinsics of that width, each after the feature that it needs."""
+"""This maps a number of lanes to the intrinsics of that width, each paired with the CPU feature that it needs."""
 
 
 class Site(NamedTuple):
-    """Where a translation writes."""
+    """It holds the code that a translation adds to, and the target that the code is for."""
 
     code: Code
     target: Target
@@ -42,11 +42,11 @@ class WayTranslation:
     way: Way
 
     def tile(self, site: Site, parts: Sequence[Typed], height: int) -> list[Typed]:
-        """The registers that hold a tile with these parts."""
+        """Gives the registers that hold a tile with these parts."""
         return list(parts)
 
     def untile(self, site: Site, registers: Sequence[Typed], types: Sequence[str], height: int) -> list[Typed]:
-        """The parts of a tile, which have these types."""
+        """Gives the parts of a tile, which have these types."""
         return list(registers)
 
     def outer_product(
@@ -64,7 +64,7 @@ class WayTranslation:
         return self.dot(site, [(left, right)], total, largest)
 
     def dot(self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, largest: int) -> Typed:
-        """`nn.dot`, at the narrowest of the CPU's widths that holds it."""
+        """Writes `nn.dot` at the narrowest of the CPU's widths that holds it."""
         assert self.way.types is not None
         code, width = site.code, lanes_in(pairs[0][0].type)
         lanes = max(1 << (width - 1).bit_length(), 4)
@@ -81,7 +81,7 @@ class WayTranslation:
     def by_instruction(
         self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
     ) -> Typed | None:
-        """The dot product of pairs of vectors of terms, or None if the target has no instruction of that width."""
+        """Writes the dot product of pairs of vectors, or gives None if the target has no instruction of that width."""
         return None
 
     def _in_arithmetic(
@@ -104,7 +104,7 @@ class WayTranslation:
 
 @dataclass(frozen=True)
 class _OneTerm(WayTranslation):
-    """LLVM fuses the two operations where the CPU has an instruction for that."""
+    """A step multiplies one term and adds it, and LLVM fuses the two where the CPU has an instruction for that."""
 
     def step(self, site: Site, left: Typed, right: Typed, total: Typed) -> Typed:
         code, element, lanes = site.code, element_in(total.type), lanes_in(total.type)

@@ -14,7 +14,7 @@ from nnopt.lowering.emit import attributes
 
 
 def plan_arena(functions: Iterable[FuncOp], target: Target, *, fenced: bool = False) -> Iterator[FuncOp]:
-    """With `fenced`, nothing is shared, and each buffer ends at a gap that the runtime can protect.
+    """Plans each function's memory. With `fenced`, no buffers share, and each ends at a gap that can be protected.
 
     Every thread's copies are then planned here, for as many threads as the target has.
     """

@@ -44,7 +44,7 @@ class Editor:
         self.sizes = [dims.product(shape) * itemsize_of(op.memref) for shape, op in zip(shapes, self.allocs)]
 
     def calls_into(self, workspaces: Workspaces) -> dict[CallOp, Space]:
-        """The calls that must pass a workspace, each with that space in this function's symbols."""
+        """Gives the calls that must pass a workspace, each with that space in this function's symbols."""
         spaces = {call: workspaces.for_call(call, self.indices) for call in self._calls}
         return {call: space for call, space in spaces.items() if space is not None}
 

@@ -25,15 +25,15 @@ from nnopt.lowering.emit.builder import Builder
 
 @dataclass
 class _Region:
-    """What lies in one region, by the op that needs it: an allocation, or a call with a workspace."""
+    """It holds the bytes that each op needs in one region. Such an op allocates, or passes a workspace."""
 
     definitions: Sequence[SizeOp]
-    """Those that are in scope, of which the last completes its sizes."""
+    """These are the computed sizes in scope. The region's size is known once the last of them is."""
     sizes: dict[Operation, Dim] = field(default_factory=dict)
 
 
 def _regions_of(entry: FuncOp, sizes: Mapping[Operation, Dim], fenced: bool) -> list[_Region]:
-    """When fenced, each buffer of a computed size has a region to itself."""
+    """Sorts the buffers into regions. When they are fenced, each one of a computed size has a region to itself."""
     regions: dict[Operation | None, _Region] = {None: _Region(())}
 
     def visit(block: Block, definitions: tuple[SizeOp, ...]) -> None:
@@ -43,7 +43,13 @@ def _regions_of(entry: FuncOp, sizes: Mapping[Operation, Dim], fenced: bool) -> 
             elif op in sizes:
                 symbols = dims.symbols_of(sizes[op])
                 count = max((i for i, each in enumerate(definitions, 1) if each.symbol.data in symbols), default=0)
-                key = None if not count else op if fenced else definitions[count - 1]
+                key: Operation | None
+                if count == 0:
+                    key = None
+                elif fenced:
+                    key = op
+                else:
+                    key = definitions[count - 1]
                 regions.setdefault(key, _Region(definitions[:count])).sizes[op] = sizes[op]
             for inner in (inner for region in op.regions for inner in region.blocks):
                 visit(inner, definitions)
@@ -58,7 +64,7 @@ def _shared_offsets(
     lives: Mapping[Operation, tuple[int, int]],
     callees: Mapping[Operation, Space],
 ) -> list[Dim]:
-    """No two calls run at once, so all their workspaces are one."""
+    """Gives the offset of each buffer in a region. No two calls run at once, so all workspaces share one place."""
     allocs = [op for op in sizes if not isinstance(op, CallOp)]
     slots, chosen = share_slots([sizes[op] for op in allocs], [lives.get(op, (0, 0)) for op in allocs])
     places = [space.take(dims.maximum(*slot.sizes)) for slot in slots]

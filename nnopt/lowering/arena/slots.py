@@ -27,7 +27,10 @@ class Slot:
 
 
 def lives_in(block: Block) -> dict[Operation, tuple[int, int]]:
-    """From the first use of each allocation to its last. One that is used in a loop around it lives for all of it."""
+    """Gives the times of the first and the last use of each allocation.
+
+    One that a loop uses, but that was made outside it, lives for the whole loop.
+    """
     owners: dict[SSAValue, Operation] = {}
     lives: dict[Operation, tuple[int, int]] = {}
     clock = 0
@@ -40,13 +43,16 @@ def lives_in(block: Block) -> dict[Operation, tuple[int, int]]:
             if isinstance(op, memref.AllocOp):
                 owners[op.results[0]] = op
             elif isinstance(op, VIEW_OPS):
-                owners.update(dict.fromkeys(op.results, used[0]) if used else {})
+                if used:
+                    owners.update(dict.fromkeys(op.results, used[0]))
             else:
                 clock = start = clock + 1
                 inner = [alloc for region in op.regions for alloc in walk(region.block)]
                 for alloc in used + [alloc for alloc in inner if not op.is_ancestor(alloc)]:
                     first, last = lives.get(alloc, (start, clock))
-                    lives[alloc] = min(first, start), sys.maxsize if isinstance(op, ResultOp) else max(last, clock)
+                    if isinstance(op, ResultOp):  # the caller reads an output after the function has ended
+                        last = sys.maxsize
+                    lives[alloc] = min(first, start), max(last, clock)
                     yield alloc
 
     for _ in walk(block):
@@ -55,7 +61,7 @@ def lives_in(block: Block) -> dict[Operation, tuple[int, int]]:
 
 
 def share_slots(sizes: Sequence[Dim], lives: Sequence[tuple[int, int]]) -> tuple[list[Slot], list[int]]:
-    """Slots, and the slot of each buffer."""
+    """Gives the slots, and for each buffer the number of its slot."""
     slots: list[Slot] = []
     chosen = [0] * len(sizes)
     for i in sorted(range(len(sizes)), key=lives.__getitem__):

@@ -16,25 +16,27 @@ from nnopt.lowering.emit.indices import Indices
 
 
 def largest(size: Dim) -> Dim | None:
-    """A bound on a size that holds at every step of the loops around it; None if there is none to be seen."""
+    """Gives a bound on a size that holds at every step of the loops around it, or None if it finds none."""
     if not dims.locals_of(size):
         return size
     if (most := dims.bounds(size)[1]) < math.inf:
         return int(most)
     atom = size.atom if isinstance(size, Symbolic) else None
-    bounds = [bound for arg in atom.args if (bound := largest(arg)) is not None] if atom and atom.kind == "min" else []
+    if atom is None or atom.kind != "min":
+        return None
+    bounds = [bound for arg in atom.args if (bound := largest(arg)) is not None]
     return dims.minimum(*bounds) if bounds else None
 
 
 @dataclass
 class Space:
-    """Memory that is handed out from its start."""
+    """This is a range of memory that is handed out from its start."""
 
     fenced: bool
     size: Dim = 0
     fences: list[Dim] = field(default_factory=list)
     per_thread: Dim = 0
-    """What each thread after the first needs, after its end."""
+    """Each thread after the first needs this many more bytes, which lie after the end of the space."""
 
     def take(self, size: Dim) -> Dim:
         size = dims.maximum(size, 0)  # in a branch that is not taken, the formula need not make sense
@@ -56,13 +58,13 @@ class Space:
         return start
 
     def end_with(self, others: Sequence[Space]) -> Dim:
-        """Spaces that are never in use at once start at the same place, and nothing may come after them."""
+        """Places spaces that are never in use at once at the same offset. Nothing may be placed after them."""
         self.per_thread = dims.maximum(0, *dict.fromkeys(other.per_thread for other in others))
         return self.take(dims.maximum(0, *dict.fromkeys(other.size for other in others)))
 
 
 class Workspaces:
-    """The workspaces of the functions that have been planned, and of those that were compiled apart."""
+    """It knows the workspaces of the functions that have been planned, and of those that were compiled apart."""
 
     def __init__(self) -> None:
         self._callees = Callees()
@@ -74,7 +76,7 @@ class Workspaces:
         self._planned[function.sym_name.data] = space
 
     def for_call(self, call: CallOp, indices: Indices) -> Space | None:
-        """The workspace that a call must pass, in the caller's symbols. None if it passes none."""
+        """Gives the workspace that a call must pass, in the caller's symbols, or None if it passes none."""
         callee = self._callees.of(call)
         space = self._planned.get(callee.name)
         if callee.name not in self._planned and callee.scratch:

@@ -14,7 +14,7 @@ from nnopt.lowering.emit.builder import INDEX
 
 
 def plan_workspace(kernel: FuncOp, workspaces: Workspaces, threads: int, fenced: bool) -> Space | None:
-    """It holds the kernel's allocations, and the workspaces of the functions that it calls."""
+    """Plans the space for a kernel's allocations and its callees' workspaces, or gives None if it needs none."""
     editor = Editor(kernel)
     allocs, calls, index = editor.allocs, editor.calls_into(workspaces), editor.prelude.index
     if not allocs and not calls:

@@ -18,7 +18,7 @@ from nnopt.lowering.emit.indices import Slicing
 from nnopt.lowering.emit.layouts import Layout
 
 Destination: TypeAlias = tuple[Operation, int]
-"""An op, and the number of an operand that it writes into."""
+"""This is an op, with the number of an operand that it writes into."""
 
 
 class Write(NamedTuple):
@@ -33,7 +33,7 @@ class Allocation:
 
 
 class Cut(NamedTuple):
-    """One of the slices that lead from an allocation to a buffer in it."""
+    """This is one of the slices that lead from an allocation to a buffer in it."""
 
     whole: Layout
     window: Slicing
@@ -55,7 +55,7 @@ class Buffer:
     allocation: Allocation
     layout: Layout
     origin: Shape | None
-    """Where it starts on each axis of the allocation; None if it has other axes or steps."""
+    """This is where it starts on each axis of the allocation, or None if it has other axes or steps."""
     cuts: tuple[Cut, ...] = ()
 
     @staticmethod
@@ -63,12 +63,13 @@ class Buffer:
         return Buffer(Allocation(memref), layout, (0,) * len(layout.shape))
 
     def sliced(self, window: Slicing) -> Buffer:
-        is_plain = self.origin is not None and all(step == 1 for step in window.steps)
-        origin = tuple(a + b for a, b in zip(self.origin or (), window.starts)) if is_plain else None
+        origin = None
+        if self.origin is not None and all(step == 1 for step in window.steps):
+            origin = tuple(a + b for a, b in zip(self.origin, window.starts))
         return Buffer(self.allocation, self.layout.sliced(*window), origin, (*self.cuts, Cut(self.layout, window)))
 
     def reshaped(self, shape: Shape) -> Buffer | None:
-        """None if the strides do not allow it."""
+        """Gives the same memory in another shape, or None if its strides do not allow that."""
         layout = self.layout.reshaped(shape)
         return None if layout is None else replace(self, layout=layout, origin=None)
 
@@ -87,17 +88,17 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Held:
-    """A tensor in its buffer."""
+    """This is a tensor, with the buffer that holds it."""
 
     buffer: Buffer
     owner: Operation | None
-    """The innermost loop or function in which it may be overwritten, once per step. None if it is read-only."""
+    """Only this loop or function may overwrite it, once in each step. A read-only tensor has None."""
     since: int = 0
-    """How many writes its allocation had seen when it was made."""
+    """Its allocation had seen this many writes when the tensor was made."""
     inherited: tuple[Write, ...] = ()
-    """Earlier writes that had spoiled the tensor that it was made from."""
+    """These earlier writes had spoiled the tensor that it was made from."""
     is_blank: bool = False
-    """Whether its contents are undefined, so that nothing can spoil them."""
+    """A blank tensor has no defined contents, so nothing can spoil it."""
 
     @staticmethod
     def now_in(buffer: Buffer, owner: Operation | None, inherited: tuple[Write, ...] = ()) -> Held:
@@ -105,5 +106,7 @@ class Held:
 
     @property
     def spoilers(self) -> list[Write]:
-        writes = () if self.is_blank else (*self.inherited, *self.buffer.allocation.writes[self.since :])
+        if self.is_blank:
+            return []
+        writes = (*self.inherited, *self.buffer.allocation.writes[self.since :])
         return [write for write in writes if write.buffer.may_overlap(self.buffer)]

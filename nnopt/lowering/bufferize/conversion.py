@@ -50,7 +50,7 @@ def _converted(function: FuncOp, callees: Callees) -> FuncOp:
 
 
 def _last(op: Operation, count: int) -> range:
-    """The numbers of an op's last operands."""
+    """Gives the numbers of an op's last operands."""
     return range(len(op.operands) - count, len(op.operands))
 
 
@@ -58,7 +58,7 @@ class _Bufferizer(InPlaceRebuilder):
     def __init__(self, function: FuncOp, callees: Callees, displaced: set[Destination]) -> None:
         self.callees = callees
         self.indexed: dict[SSAValue, SSAValue] = {}
-        """The memref of each tensor that the `linalg.generic` at hand indexes, since its body cannot take views."""
+        """These are the memrefs that the `linalg.generic` at hand indexes. Its body cannot make views itself."""
         super().__init__(function, displaced)
 
     def value(self, old: SSAValue) -> SSAValue:
@@ -91,9 +91,8 @@ class _Bufferizer(InPlaceRebuilder):
             case tensor.CastOp():
                 self.held[op.dest] = self.held[op.source]
             case tensor.DimOp():
-                self.indices[op.result] = self.held[op.source].buffer.layout.shape[
-                    dims.evaluate(self.indices[op.index], {})
-                ]
+                axis = dims.evaluate(self.indices[op.index], {})
+                self.indices[op.result] = self.held[op.source].buffer.layout.shape[axis]
             case tensor.FromElementsOp() | arith.ConstantOp():
                 pass  # the sizes of a reshape
             case tensor.ExtractOp():
@@ -120,7 +119,10 @@ class _Bufferizer(InPlaceRebuilder):
                 self.copy(op)
 
     def _generic(self, op: GenericOp) -> None:
-        """An input is read after the writes, and so found spoiled by them, unless it is updated element by element."""
+        """Converts a nest, whose inputs count as read after its writes and so as spoiled by them.
+
+        The exception is an input of which each element is read just where it is then written.
+        """
         count, counters = len(op.inputs), loop_counters(op)
 
         def element(number: int) -> tuple[object, Dim]:
@@ -184,11 +186,15 @@ class _Bufferizer(InPlaceRebuilder):
 
     def _reshape(self, op: tensor.ReshapeOp) -> None:
         source, sizes = self.held[op.source], op.shape.owner
-        is_listed = isinstance(sizes, tensor.FromElementsOp)
-        shape = tuple(self.indices.all(sizes.elements)) if is_listed else self.indices.sizes(op, ())  # type: ignore[union-attr]
+        if isinstance(sizes, tensor.FromElementsOp):
+            shape = tuple(self.indices.all(sizes.elements))
+        else:
+            shape = self.indices.sizes(op, ())
         if source.buffer.reshaped(shape) is None:
             source = Held(self.duplicate(op.source), self.owner)
-        self.held[op.result] = replace(source, buffer=source.buffer.reshaped(shape))  # type: ignore[arg-type]
+        reshaped = source.buffer.reshaped(shape)
+        assert reshaped is not None, "a dense buffer can take any shape"
+        self.held[op.result] = replace(source, buffer=reshaped)
 
     @contextmanager
     def _carrying(self, loop: Operation, arguments: Sequence[SSAValue]) -> Iterator[list[Buffer]]:
@@ -244,15 +250,18 @@ class _Bufferizer(InPlaceRebuilder):
             write.buffer.allocation.writes.append(write)
         results = []
         for result, (first, second) in zip(op.results, zip(*left)):
-            is_settled = first.buffer.coincides_with(second.buffer) and first.owner is second.owner is self.owner
-            results.append(
-                first.buffer if is_settled else self.allocate(result, Layout.dense(first.buffer.layout.shape))
-            )
+            if first.buffer.coincides_with(second.buffer) and first.owner is second.owner is self.owner:
+                results.append(first.buffer)
+            else:
+                results.append(self.allocate(result, Layout.dense(first.buffer.layout.shape)))
         for new, held in zip(news, left):
             with self.builder.inside(new, barrier=True):
                 for source, target in zip(held, results):
                     if not source.buffer.coincides_with(target):
                         self.move(source.buffer, target)
                 self.builder.op("scf.yield")
-        self.builder.op(op.name, [self.value(op.cond)], regions=[*map(Region, news), Region()][:2])
+        regions = [Region(block) for block in news]
+        if len(regions) == 1:  # it has no `else`
+            regions.append(Region())
+        self.builder.op(op.name, [self.value(op.cond)], regions=regions)
         self.define(op.results, results)

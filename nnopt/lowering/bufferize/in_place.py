@@ -20,17 +20,20 @@ from nnopt.lowering.emit.structured import emit_copy, emit_fill
 
 
 class InPlaceRebuilder(Rebuilder):
-    """One attempt at a function. It is right if it ends with no `spoilers`; otherwise they must be `displaced`."""
+    """This is one attempt at a function, which is right if it ends with no `spoilers`.
+
+    Otherwise another attempt must have those among its `displaced`.
+    """
 
     def __init__(self, function: FuncOp, displaced: set[Destination]) -> None:
         self.displaced = displaced
-        """These write into a copy of their destination."""
+        """Each of these ops writes into a copy of its destination."""
         self.spoilers: set[Destination] = set()
-        """The writes that were found to spoil a tensor that is still read."""
+        """These writes were found to spoil a tensor that is still read."""
         self.held: dict[SSAValue, Held] = {}
         self.outputs = attributes.outputs_of(function)
         self.owner: Operation = function
-        """The innermost loop that is being converted, or else the function."""
+        """This is the innermost loop that is being converted, or else the function."""
         super().__init__(function)
 
     def argument(self, old: SSAValue, labels: attributes.Labels) -> None:
@@ -61,7 +64,10 @@ class InPlaceRebuilder(Rebuilder):
         return self.builder.window("memref.subview", [root], type, buffer.origin, layout.shape, [1] * len(layout.shape))
 
     def cast(self, root: SSAValue, layout: Layout, type: MemRefType) -> SSAValue:
-        """The offset is an operand even when it is constant, because a strided type leaves it open."""
+        """Gives a view with this layout.
+
+        A strided type leaves its offset open, so even a constant one is an operand.
+        """
         offset = self.builder.index(layout.offset) if isinstance(type.layout, StridedLayoutAttr) else 0
         return self.builder.window("memref.reinterpret_cast", [root], type, [offset], layout.shape, layout.strides)
 
@@ -72,7 +78,7 @@ class InPlaceRebuilder(Rebuilder):
         return replace(Buffer.whole(self.builder.allocate([span], element_of(like)), layout), origin=None)
 
     def duplicate(self, old: SSAValue, layout: Layout | None = None) -> Buffer:
-        """A new buffer with the tensor's contents: a dense one, or one with this layout."""
+        """Copies a tensor into a new buffer, which is dense unless a layout is given."""
         copy = self.allocate(old, layout or Layout.dense(self.held[old].buffer.layout.shape))
         if isinstance(fill := old.owner, FillOp) and starts_totals(fill):
             emit_fill(self.builder, self.value(fill.inputs[0]), self.memref(copy))
@@ -88,7 +94,7 @@ class InPlaceRebuilder(Rebuilder):
         return destination not in self.displaced and self.held[op.operands[number]].owner is self.owner
 
     def claim(self, op: Operation, numbers: Iterable[int], layouts: Sequence[Layout | None] = ()) -> list[Buffer]:
-        """The buffers in which an op writes these of its operands, which it may need in certain layouts."""
+        """Gives the buffers in which an op may write these of its operands. `layouts` are those that it needs."""
         writes: list[Write] = []
         for i, number in enumerate(numbers):
             old, layout = op.operands[number], layouts[i] if layouts else None
@@ -101,7 +107,7 @@ class InPlaceRebuilder(Rebuilder):
         return [write.buffer for write in writes]
 
     def deliver(self, olds: Sequence[SSAValue], targets: Sequence[Buffer]) -> None:
-        """Ends a block with each tensor in its target. Two of them may have changed places."""
+        """Ends a block by moving each tensor into its target, which is right even if two of them change places."""
         moves = [(old, target) for old, target in zip(olds, targets) if not self.read(old).coincides_with(target)]
         sources = [
             self.duplicate(old) if any(self.read(old).may_overlap(target) for _, target in moves) else self.read(old)
@@ -112,7 +118,7 @@ class InPlaceRebuilder(Rebuilder):
 
 
 def starts_totals(fill: FillOp) -> bool:
-    """Whether only `linalg.generic` ops write into its result. Each then gets a fill of its own, just before it."""
+    """Whether only `linalg.generic` ops write into a fill's result. Each then gets a fill of its own before it."""
     return all(
         isinstance(op := use.operation, GenericOp) and use.index >= len(op.inputs) for use in fill.results[0].uses
     )

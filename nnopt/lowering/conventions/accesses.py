@@ -1,7 +1,8 @@
 """The convention that loads and stores stay inside their buffers.
 
-An address may depend on data, and on guards that only the entry function knows, so not every access can be shown to be
-safe. One is refused if it can be shown to stray: in the first or the last steps of its loops, at every open size.
+An address may depend on data, and on checks of sizes that only the entry function makes, so not every access can be
+shown to be safe. One is refused if it can be shown to stray: in the first or the last steps of its loops, at every
+open size.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.memrefs import Memrefs
 
 _SAMPLE_SIZES = (1, 7, 64, 1001)
-"""A loop with open bounds counts as one that runs if it does so when every open size is one of these."""
+"""Loops with open bounds count as having steps if they have some when all open sizes take one of these values."""
 
 
 class _Loop(NamedTuple):
@@ -55,7 +56,7 @@ def accesses_stay_in_their_buffers(function: FuncOp) -> None:
 
 
 def _span(layout: Layout) -> Dim:
-    """How many elements lie from its first to its last. It is negative for an argument whose size is not stated."""
+    """Counts the elements from a layout's first to its last. It is negative if an argument's size is not stated."""
     if any(isinstance(dim, int) and dim < 0 for dim in layout.shape):
         return -1
     return layout.address([dim - 1 for dim in layout.shape]) + 1
@@ -64,7 +65,7 @@ def _span(layout: Layout) -> Dim:
 def _ops_with_loops(
     block: Block, loops: tuple[_Loop, ...], indices: Indices
 ) -> Iterator[tuple[Operation, tuple[_Loop, ...]]]:
-    """Each op, with the loops around it that run it in every step. A branch may skip some steps of those outside it."""
+    """Yields each op with the loops that run it in every step, which are those inside the nearest branch."""
     for op in block.ops:
         yield op, loops
         if isinstance(op, ForOp):
@@ -96,7 +97,7 @@ def _access_of(op: Operation, indices: Indices) -> _Access | None:
 
 
 def _is_ever_positive(excess: Dim, length: Dim, loops: Sequence[_Loop]) -> bool:
-    """Whether some step surely has an excess above 0, and moves bytes: a `length` of them."""
+    """Whether some step of the loops is sure to have both `excess` and `length`, the bytes that it moves, above 0."""
     if dims.bounds(excess)[1] <= 0:
         return False
     step: dict[str, Dim] = {}

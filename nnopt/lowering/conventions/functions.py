@@ -23,7 +23,7 @@ _ROLES = (SYMBOL, INPUT, OUTPUT, WEIGHT)
 
 
 def calls_in(function: FuncOp) -> list[tuple[CallOp, FuncOp]]:
-    """Each call, with its callee."""
+    """Lists each call with its callee."""
     callees = {op: SymbolTable.lookup_symbol(op, op.callee) for op in function.walk() if isinstance(op, CallOp)}
     return [(call, callee) for call, callee in callees.items() if isinstance(callee, FuncOp)]
 
@@ -76,7 +76,8 @@ def _holds_what_it_says(argument: SSAValue, labels: Labels) -> bool:
     if SYMBOL in labels:
         return True
     try:
-        type = weights.type if isinstance(weights := labels.get(WEIGHT), nn.WeightsAttr) else nn.type_of(labels[TYPE])
+        weights = labels.get(WEIGHT)
+        type = weights.type if isinstance(weights, nn.WeightsAttr) else nn.type_of(labels[TYPE])
     except (KeyError, Error):
         return False
     layout = attributes.layout_of(argument, labels)

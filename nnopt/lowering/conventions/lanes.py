@@ -11,9 +11,9 @@ from nnopt.lowering.emit.indices import is_index_arithmetic
 
 
 def lane_indices_stay_in_vectors(function: FuncOp) -> None:
-    """Such an index has no one value, so only arithmetic and the ops on lanes can take it."""
+    """An index that differs between lanes has no one value, so only arithmetic and the ops on lanes can take it."""
     sources: dict[SSAValue, set[SSAValue]] = {}
-    """For each such index, the vectors that it is computed from."""
+    """This maps each such index to the vectors that it is computed from."""
     for op in function.walk():
         if isinstance(op, LaneIndexOp):
             sources[op.result] = set(op.operands)

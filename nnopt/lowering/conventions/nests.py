@@ -52,8 +52,8 @@ def _check_generic(op: GenericOp) -> None:
         all(AffineExpr.dimension(loop) in axes for loop in range(loops)), op, "no axis gives one of its loops a size"
     )
     elements, end = list(map(element_of, op.operands)), op.body.block.last_op
-    fits = list(op.body.block.arg_types) == elements and end and list(end.operand_types) == elements[len(op.inputs) :]
-    require(fits, op, "its body does not fit its operands")
+    yields_outputs = end is not None and list(end.operand_types) == elements[len(op.inputs) :]
+    require(list(op.body.block.arg_types) == elements and yields_outputs, op, "its body does not fit its operands")
     for inner in op.body.ops:
         require(inner.name in _IN_BODIES, inner, "it cannot stand inside a linalg.generic")
     parallel = set(range(loops)) - set(reduction_loops(op))
@@ -95,7 +95,7 @@ def threads_keep_apart(function: FuncOp) -> None:
 
 
 def _uses(memory: SSAValue) -> Iterator[Use]:
-    """Of it, or of a view of it."""
+    """Yields the uses of a memref and of all its views."""
     for use in memory.uses:
         yield from _uses(use.operation.results[0]) if isinstance(use.operation, VIEW_OPS) else [use]
 
@@ -111,11 +111,19 @@ def _has_threads(function: FuncOp) -> bool:
 
 
 def _check_stores(block: Block, own: set[SSAValue]) -> None:
-    """`own` holds the values that differ between the steps of a parallel loop. A loop with such bounds is trusted."""
+    """Refuses a store whose place is the same in every step of a parallel loop.
+
+    `own` holds the values that differ between the steps. An inner loop whose bounds are among them is trusted.
+    """
     for op in block.ops:
-        deciding = op.operands[1:] if isinstance(op, _STORES) else op.operands
-        deciding = deciding[:-1] if isinstance(op, vector.MaskedStoreOp) else deciding
-        deciding = deciding[: len(deciding) - len(op.results)] if isinstance(op, ForOp) else deciding
+        # Neither a stored value nor a loop's initial values say where anything is stored.
+        deciding = list(op.operands)
+        if isinstance(op, _STORES):
+            deciding = deciding[1:]
+        elif isinstance(op, vector.MaskedStoreOp):
+            deciding = deciding[:-1]
+        elif isinstance(op, ForOp):
+            deciding = deciding[: len(deciding) - len(op.results)]
         if isinstance(op, ThreadOp | memref.AllocOp | memref.AllocaOp) or not own.isdisjoint(deciding):
             own.update(op.results)
             continue

@@ -26,7 +26,8 @@ def sizes_are_defined_once(function: FuncOp) -> None:
             if isinstance(op, SizeOp | ReserveOp | ResultOp):
                 require(function.sym_name.data == attributes.ENTRY, op, "it can stand only in the entry function")
             if isinstance(op, SizeOp):
-                require(op.symbol.data not in known and op.symbol.data[:1] != "%", op, "its symbol is taken")
+                could_be_local = op.symbol.data.startswith("%")  # `dims.local` makes such names
+                require(op.symbol.data not in known and not could_be_local, op, "its symbol is taken")
                 known.add(op.symbol.data)
             elif isinstance(op, ReserveOp):
                 require(0 <= op.region.value.data < 1 << 20, op, "its region is out of range")
@@ -52,7 +53,9 @@ def _is_of_its_type(op: ResultOp, known: Set[str]) -> bool:
         shape, dtype = nn.type_of(op.attributes[attributes.TYPE])
     except (KeyError, Error):
         return False
-    spelled = hasattr(op.value.type, "get_shape") and (list(shape_of(op.value)), element_of(op.value))
+    if not hasattr(op.value.type, "get_shape"):
+        return False
+    spelled = list(shape_of(op.value)), element_of(op.value)
     return dims.symbols_of(*shape) <= known and spelled == (nn.question_marks(shape), nn.element_type(storage(dtype)))
 
 

@@ -13,7 +13,7 @@ from nnopt.lowering.emit.builder import is_tile, shape_of, width_of
 from nnopt.lowering.emit.indices import ForOp, initial_values
 
 Form = tuple[str, list[int]]
-"""How a tile is held: its way, and the width of each part of a row."""
+"""A form says how a tile is held in registers: by its way to multiply, and the width of each part of a row."""
 
 _HANDLE_TILES = (TileOp, UntileOp, OuterProductOp, affine.ForOp, scf.ForOp, scf.IfOp, affine.YieldOp, scf.YieldOp)
 

@@ -47,7 +47,7 @@ def _is_sizes(value: SSAValue) -> bool:
 
 
 def _is_on_its_way(half: SSAValue) -> bool:
-    """On a CPU that has instructions for it."""
+    """Whether a float16 only passes between its bits and float32, on a machine that has instructions for that."""
     assert isinstance(half.owner, Operation)
     op, module = half.owner, half.owner.get_toplevel_object()
     assert isinstance(module, ModuleOp)
@@ -88,10 +88,8 @@ def arithmetic_is_on_numbers(function: FuncOp) -> None:
         elif isinstance(op, IndexCastOp):
             require(IndexType() in types and any(type in _STORED for type in types), op, "it must convert one integer")
         elif op.name in LANEWISE or op.name == "arith.floordivsi":
-            are_numbers = op.name in LANEWISE and all(
-                type in (*_SCALARS, f16) or isinstance(type, VectorType) for type in types
-            )
-            require(are_numbers, op, f"it is not supported on {types[0]}")
+            are_numbers = all(type in (*_SCALARS, f16) or isinstance(type, VectorType) for type in types)
+            require(op.name in LANEWISE and are_numbers, op, f"it is not supported on {types[0]}")
 
 
 def there_are_no_vectors(function: FuncOp) -> None:
@@ -113,7 +111,7 @@ def vectors_have_fixed_lanes(function: FuncOp) -> None:
             case vector.BroadcastOp():
                 require(not isinstance(op.source.type, VectorType), op, "only a scalar can be broadcast")
             case vector.ReductionOp():
-                is_plain = op.acc is None and "numf" not in op.kind.data.value
+                is_plain = op.acc is None and op.kind.data.value not in ("minnumf", "maxnumf")
                 require(is_plain, op, "it can have no accumulator, and must keep NaN")
             case affine.VectorLoadOp() | affine.VectorStoreOp() | vector.LoadOp() | vector.StoreOp():
                 types = [value.type for value in (*op.operands, *op.results) if isinstance(value.type, VectorType)]
@@ -140,7 +138,7 @@ def views_keep_their_axes(function: FuncOp) -> None:
 
 
 def _passed_on(op: Operation) -> list[SSAValue]:
-    """What a loop carries from step to step, or a branch gives."""
+    """Lists the values that a loop carries from step to step, or that a branch gives."""
     if isinstance(op, ForOp):
         require(isinstance(op.body.block.args[0].type, IndexType), op, "a loop must count with an index")
         return list(op.results)
@@ -169,7 +167,7 @@ def only_totals_are_carried(function: FuncOp) -> None:
 
 
 def allocations_are_bounded(function: FuncOp) -> None:
-    """Each gets its place before the call starts."""
+    """Each allocation gets its place before the call starts, so its size needs a bound that is known by then."""
     indices = Indices(function)
     for op in function.walk():
         if isinstance(op, memref.AllocOp | memref.AllocaOp):

@@ -13,7 +13,11 @@ from nnopt.core.shapes.dims import Dim, Monomial
 def affine_map(
     results: Sequence[Dim], position: Callable[[Monomial], int | None], count: Callable[[], int]
 ) -> AffineMapAttr | None:
-    """None unless each result is affine. `position` numbers the terms that may be operands, and refuses the others."""
+    """Gives the map with these results, or None if one of them is not affine.
+
+    `position` gives the number of the operand that a term is, or None for a term that cannot be one. `count` then gives
+    the number of operands.
+    """
 
     def linear(dim: Dim) -> Any:
         if isinstance(dim, int):
@@ -26,7 +30,8 @@ def affine_map(
             term: Any = position(monomial)
             if term is None and len(monomial) == 1 and atom.kind == "floordiv" and isinstance(atom.args[1], int):
                 inner = linear(atom.args[0])
-                term = inner and (inner, atom.args[1])
+                if inner is not None:
+                    term = inner, atom.args[1]
             if term is None:
                 return None
             terms.append((factor, term))
@@ -59,7 +64,8 @@ def _expression(form: Any) -> AffineExpr:
         else:
             parts.append((factor, _binary(AffineBinaryOpKind.FloorDiv, _expression(term[0]), term[1])))
     addends = [part if factor == 1 else _binary(AffineBinaryOpKind.Mul, part, factor) for factor, part in parts]
-    addends += [AffineExpr.constant(constant)] if constant or not parts else []
+    if constant or not parts:
+        addends.append(AffineExpr.constant(constant))
     return reduce(lambda a, b: AffineBinaryOpExpr(AffineBinaryOpKind.Add, a, b), addends)
 
 

@@ -13,6 +13,7 @@ from xdsl.ir import Attribute
 from nnopt.lowering.emit.numbers import Number
 
 EXP_HEADROOM = 2.0**25
+"""A softmax multiplies its weights by this, which lifts even the smallest float32 clear of the subnormal numbers."""
 _ROUND = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has so few bits that n * it is exact
 _WIDE_ROUND = 1.5 * 2**52
@@ -20,6 +21,7 @@ _WIDE_LN2_HIGH, _WIDE_LN2_LOW = float.fromhex("0x1.62e42fep-1"), float.fromhex("
 _TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # its first 224 bits
 _TURNS = [(_TWO_OVER_PI >> 224 - end & 2**28 - 1) / 2 ** (end + 2) for end in range(28, 197, 28)]
 
+# Each of these lists the coefficients of a polynomial, or of the top and the bottom of a fraction.
 _EXP = (1, 0.5, 0.16666542, 0.04166628, 0.008366644, 0.0013946554)  # of (e^r - 1) / r, for |r| <= ln(2) / 2
 _EXP_SHORT = (1, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
 _LOG = (-0.49999988, 0.33333308, -0.25001523, 0.20003016, -0.1661115, 0.14163469, -0.13208798, 0.13004838, -0.078233816)
@@ -51,7 +53,7 @@ def _power_of_two(biased: Number) -> Number:
 
 
 def _growth(x: Number, bias: float) -> tuple[Number, Number]:
-    """For x = n ln(2) + r: e^r, and n + bias in the low bits of an integer."""
+    """Splits x into n ln(2) + r, and gives e^r and an integer that has n + bias in its low bits."""
     shifted = x.fma(1 / math.log(2), _ROUND + bias)
     n = shifted - (_ROUND + bias)
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
@@ -68,13 +70,13 @@ def exp(x: Number) -> Number:
 
 
 def _wide_growth(x: Number) -> tuple[Number, Number]:
-    """For a float64 x = n ln(2) + r: e^r - 1, and n in the low bits of an integer."""
+    """Splits a float64 x into n ln(2) + r, and gives e^r - 1 and an integer that has n in its low bits."""
     shifted = x.fma(1 / math.log(2), _WIDE_ROUND)
     n = shifted - _WIDE_ROUND
     r = n.fma(-_WIDE_LN2_LOW, n.fma(-_WIDE_LN2_HIGH, x))
-    return (r * r).fma(_polynomial(r, [1 / math.factorial(k) for k in range(2, 14)]), r), shifted.convert(
-        "bitcast", i64
-    )
+    taylor = [1 / math.factorial(k) for k in range(2, 14)]
+    growth = (r * r).fma(_polynomial(r, taylor), r)
+    return growth, shifted.convert("bitcast", i64)
 
 
 def _wide_power_of_two(biased: Number) -> Number:
@@ -95,7 +97,10 @@ def wide_tanh(x: Number) -> Number:
 
 
 def softmax_weight(x: Number, headroom: int = 0) -> Number:
-    """e^x / 2^headroom for x <= 0, to 3e-7 of the largest weight. It is 0 for NaN, and where it would be subnormal."""
+    """Gives e^x / 2^headroom for x <= 0, within 3e-7 of the largest weight.
+
+    The result is 0 for NaN, and where it would be subnormal.
+    """
     least = -88 + headroom * math.log(2)
     x = (x > least).choose(x, least)
     shifted = x.fma(1 / math.log(2), _ROUND + 127 - headroom)
@@ -104,14 +109,14 @@ def softmax_weight(x: Number, headroom: int = 0) -> Number:
 
 
 def raised_exp(x: Number) -> Number:
-    """e^x * EXP_HEADROOM for x <= 0. It is never subnormal where e^x is not 0, so one power of two serves."""
+    """Gives e^x * EXP_HEADROOM for x <= 0, which is never subnormal where e^x is not 0."""
     bias = 127 + math.log2(EXP_HEADROOM)
     growth, bits = _growth(x.at_least(-bias * math.log(2)), bias)
     return growth * _power_of_two(bits)
 
 
 def gelu(x: Number) -> Number:
-    """From the tail of the normal distribution, which needs no division and does not cancel as 1 + erf(x) does."""
+    """It uses the tail of the normal distribution, which needs no division and does not cancel as 1 + erf(x) does."""
     z = _polynomial(abs(x), _NORMAL_TAIL).at_least(-127)
     shifted = z + (_ROUND + 127)
     tail = _polynomial(z - (shifted - (_ROUND + 127)), _EXP2) * _power_of_two(shifted.convert("bitcast", i32))
@@ -119,7 +124,7 @@ def gelu(x: Number) -> Number:
 
 
 def _over_logistic(top: Number, x: Number) -> Number:
-    """top / (1 + e^-x). The 1 hides any underflow, so the power of two needs only one factor."""
+    """Gives top / (1 + e^-x). The 1 hides any underflow, so the power of two needs only one factor."""
     x = x.at_least(-89).at_most(80)
     shifted = x.fma(-1 / math.log(2), _ROUND + 126)
     r = (shifted - (_ROUND + 126)).fma(math.log(2), x)
@@ -154,7 +159,7 @@ def log1p(x: Number) -> Number:
 
 
 def _saturating(x: Number, fraction: tuple[Sequence[float], Sequence[float]], limit: float) -> Number:
-    """An odd function that has reached 1 at `limit`."""
+    """Gives an odd function as a fraction of two polynomials, and as 1 with the sign of x beyond `limit`."""
     square = x * x
     inside = x * _polynomial(square, fraction[0]) / _polynomial(square, fraction[1])
     return (square > limit * limit).choose(x.like(1).apply("math.copysign", x), inside)
@@ -168,8 +173,11 @@ def atan(x: Number) -> Number:
 
 
 def _sine(x: Number, phase: float) -> Number:
-    """sin(x + phase * pi). Each piece of 1 / 2pi has so few bits that its product with x is exact in float64, so whole
-    turns can be dropped piece by piece, and the result is accurate however large x is."""
+    """Gives sin(x + phase * pi), accurately however large x is.
+
+    Each piece of 1 / 2pi has so few bits that its product with x is exact in float64. So whole turns can be dropped
+    piece by piece.
+    """
     wide = x.convert("extf", f64)
     products = [wide * piece for piece in _TURNS]
     fractions = [product - product.apply("math.roundeven") for product in products]
@@ -182,7 +190,7 @@ def _sine(x: Number, phase: float) -> Number:
 
 
 def power(x: Number, y: Number) -> Number:
-    """e^(y log |x|) in float64, where the product keeps enough digits, with the special cases of C's `pow`."""
+    """Gives e^(y log |x|) in float64, where the product keeps enough digits, with the special cases of C's `pow`."""
     size = abs(x).convert("extf", f64)
     bits = size.convert("bitcast", i64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
@@ -210,7 +218,7 @@ COMPOSITES: dict[str, Callable[[Number], Number]] = {
     "sigmoid": lambda x: _over_logistic(x.like(1), x),
     "silu": lambda x: _over_logistic(x, x),
 }
-"""The scalar functions that are cheaper as a whole than as their expansions."""
+"""These scalar functions are cheaper as a whole than as their expansions."""
 
 _NARROW: dict[str, Callable[..., Number]] = {
     "math.atan": atan,
@@ -228,4 +236,4 @@ APPROXIMATIONS: dict[Attribute, dict[str, Callable[..., Number]]] = {
     f32: _NARROW,
     f64: {"math.exp": wide_exp, "math.tanh": wide_tanh},
 }
-"""By the type and the op."""
+"""This gives the approximation of each op of the math dialect that has one, by the type and the op's name."""

@@ -52,7 +52,7 @@ def schedule_of(op: Operation) -> Schedule:
 
 
 def sum_block_of(op: Operation) -> int:
-    """The terms in each block of a long sum, or 0 for a reduction that makes no promise of accuracy."""
+    """Gives the terms in each block of a long sum, or 0 for a reduction that makes no promise of accuracy."""
     attribute = op.attributes.get(SUM_BLOCK)
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
@@ -62,12 +62,12 @@ def arguments_of(function: FuncOp) -> list[tuple[BlockArgument, Labels]]:
 
 
 def symbols_of(function: FuncOp) -> dict[SSAValue, str]:
-    """The arguments that hold open dimensions, with the function's own names for them."""
+    """Gives the arguments that hold open dimensions, with the function's own names for them."""
     return {argument: name for argument, labels in arguments_of(function) if (name := text_in(labels, SYMBOL))}
 
 
 def outputs_of(function: FuncOp) -> list[SSAValue]:
-    """The arguments that the results of a function on tensors are written into."""
+    """Gives the arguments that the results of a function on tensors are written into."""
     if function.sym_name.data == ENTRY:
         return [argument for argument, labels in arguments_of(function) if OUTPUT in labels]
     return list(function.args[len(function.args) - len(function.function_type.outputs) :])
@@ -95,7 +95,7 @@ def signature_of(entry: FuncOp) -> Signature:
 
 
 def take_weights(entry: FuncOp) -> list[Weight]:
-    """The function keeps only a mark for each, so that the caller decides how long their sources live."""
+    """Takes the weights out of the function and leaves a mark for each, so that the caller can free their sources."""
     labels = [each for _, each in arguments_of(entry)]
     stored = [weights.data for each in labels if isinstance(weights := each.get(WEIGHT), nn.WeightsAttr)]
     marked = [{**each, WEIGHT: UnitAttr()} if WEIGHT in each else dict(each) for each in labels]
@@ -104,18 +104,23 @@ def take_weights(entry: FuncOp) -> list[Weight]:
 
 
 def growths_of(entry: FuncOp) -> tuple[Growth, ...]:
-    """Each is listed as its four fields, with -1 for no bound."""
-    fields = iter(dims_in(entry.attributes, GROWTHS) or ())
-    listed = [(static(places), None if bound == -1 else bound) for *places, bound in zip(*[fields] * 4)]
-    return tuple(Growth(input, output, axis, bound) for (input, output, axis), bound in listed)
+    """Reads the outputs that continue an input. Each is stored as its four fields, with -1 for no bound."""
+    fields, growths = dims_in(entry.attributes, GROWTHS) or (), []
+    for start in range(0, len(fields) - 3, 4):
+        input, output, axis = static(fields[start : start + 3])
+        bound = fields[start + 3]
+        growths.append(Growth(input, output, axis, None if bound == -1 else bound))
+    return tuple(growths)
 
 
 def signature_labels(signature: Signature) -> Labels:
-    """What the entry function's arguments do not say."""
+    """Gives the attributes for the parts of a signature that the entry function's arguments do not hold."""
     guards = {nn.GUARDS: signature.guards, BRANCH_GUARDS: signature.branch_guards}
-    labels: Labels = {name: nn.GuardsAttr(each) for name, each in guards.items() if each}
+    labels: dict[str, Attribute] = {name: nn.GuardsAttr(each) for name, each in guards.items() if each}
     fields = tuple(-1 if field is None else field for each in signature.growths for field in vars(each).values())
-    return {**labels, **({GROWTHS: nn.DimsAttr(fields)} if fields else {}), **nn.interface_labels(signature.interface)}
+    if fields:
+        labels[GROWTHS] = nn.DimsAttr(fields)
+    return {**labels, **nn.interface_labels(signature.interface)}
 
 
 def results_of(entry: FuncOp) -> list[ResultOp]:
@@ -148,7 +153,7 @@ def layout_of(argument: SSAValue, labels: Labels) -> Layout:
 
 
 def memref_for(argument: SSAValue, labels: Labels) -> MemRefType:
-    """The type of an argument once it is a buffer."""
+    """Gives the type that an argument has once it is a buffer."""
     return memref_type(layout_of(argument, labels), argument.type.element_type, strided=STRIDES in labels)  # type: ignore[attr-defined]
 
 

@@ -13,7 +13,7 @@ from nnopt.schedule.alternatives import Alternative, Choice
 
 
 def is_positive(builder: Builder, size: Dim) -> SSAValue:
-    """The condition as an `i1`."""
+    """Gives an `i1` that says at run time whether the size is above 0."""
     return (Number(builder, builder.index(size)).convert("index_cast", i64) > 0).value
 
 

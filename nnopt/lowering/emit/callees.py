@@ -21,12 +21,12 @@ APART = "nn.apart"
 class Callee:
     name: str
     symbols: tuple[str, ...]
-    """Its own names for the open dimensions that it takes first."""
+    """These are its own names for the open dimensions that it takes first."""
     layouts: tuple[Layout, ...]
-    """The layout of each tensor that it takes after those. An offset of 1 stands for any, and so for a strided type."""
+    """It takes a tensor of each of these layouts next. The offset 1 stands for any, and so for a strided type."""
     kind: str = ""
     cost: tuple[Dim, ...] = (0, 0)
-    """The operations and the bytes that a profile shows for it."""
+    """These are the operations and the bytes that a profile shows for it."""
     scratch: tuple[Dim, ...] = ()
     """If it takes a workspace, these are its bytes on one thread and what each further thread adds."""
     failures: tuple[Failure, ...] = ()
@@ -46,11 +46,11 @@ class Callee:
         return Callee(function.sym_name.data, symbols, tuple(layouts), kind, cost, scratch or (), failures)
 
     def sizes_at(self, call: CallOp, indices: Mapping[SSAValue, Dim]) -> dict[str, Dim]:
-        """What each of its symbols stands for in the caller, at this call."""
+        """Gives what each of its symbols stands for in the caller, at this call."""
         return {name: indices[operand] for name, operand in zip(self.symbols, call.operands)}
 
 
-class ApartAttr(Data[Callee]):  # type: ignore[misc]
+class ApartAttr(Data[Callee]):
     name = APART
 
     @classmethod
@@ -62,7 +62,7 @@ class ApartAttr(Data[Callee]):  # type: ignore[misc]
 
 
 class Callees(dict[str, Callee]):
-    """The functions that a pass has met so far, by name."""
+    """It holds the functions that a pass has met so far, by name."""
 
     def add(self, function: FuncOp, failures: tuple[Failure, ...] = ()) -> None:
         if function.sym_name.data != attributes.ENTRY:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects import affine, arith, memref, scf, tensor
@@ -75,14 +75,23 @@ def compute_index(op: Operation, operands: Sequence[Dim]) -> Dim:
     return op.value.value.data
 
 
+def terms_with(dim: Dim, names: Collection[str]) -> Dim:
+    """Gives the sum of those terms of an expression that hold one of these symbols."""
+    terms = {}
+    for monomial, factor in dims.terms_of(dim).items():
+        if any(not atom.symbols.isdisjoint(names) for atom in monomial):
+            terms[monomial] = factor
+    return dims.from_terms(terms)
+
+
 def counter(label: str, start: Dim, stop: Dim) -> dims.Symbolic:
-    """The symbol of a loop's counter, which is never negative. Its bounds let divisions and minima simplify."""
+    """Makes the symbol of a loop's counter, which is never negative. Its bounds let divisions and minima simplify."""
     most = dims.bounds(stop)[1] - 1
     return dims.local(label, max(dims.bounds(start)[0], 0), most if most >= 0 else math.inf)
 
 
 class Range(NamedTuple):
-    """A loop, seen as one whose counter goes from `start` to `stop` in steps of 1 and is never negative."""
+    """It describes a loop by a counter that goes from `start` to `stop` in steps of 1 and is never negative."""
 
     start: Dim
     stop: Dim
@@ -90,12 +99,12 @@ class Range(NamedTuple):
     step: Dim = 1
 
     def value_at(self, position: Dim) -> Dim:
-        """What the IR's own counter holds then."""
+        """Gives the value that the loop's own counter in the IR has at this position."""
         return position if (self.base, self.step) == (0, 1) else self.base + self.step * position
 
 
 class Slicing(NamedTuple):
-    """The part of a tensor or a memref that an op names."""
+    """This is the part of a tensor or a memref that an op names."""
 
     starts: Shape
     sizes: Shape
@@ -103,7 +112,7 @@ class Slicing(NamedTuple):
 
 
 class Indices(dict[SSAValue, Dim]):
-    """The expression of each `index` value of a function.
+    """It maps each `index` value of a function to its expression.
 
     Whoever walks the IR enters loop counters and indices that come from data. One that was not entered gets a symbol
     of its own, which serves to reason about it.
@@ -142,7 +151,7 @@ class Indices(dict[SSAValue, Dim]):
         return [self[value] for value in values]
 
     def _mixed(self, static: Sequence[int], dynamic: Sequence[SSAValue]) -> Shape:
-        """A list in which a placeholder stands for each value of `dynamic`."""
+        """Joins the two lists in which an op holds its sizes: each placeholder in `static` takes a dynamic value."""
         rest = iter(dynamic)
         return tuple(self[next(rest)] if entry == DYNAMIC_INDEX else entry for entry in static)
 
@@ -151,11 +160,11 @@ class Indices(dict[SSAValue, Dim]):
         return Slicing(*(self._mixed(static.get_values(), dynamic) for static, dynamic in parts))
 
     def sizes(self, op: Operation, dynamic: Sequence[SSAValue]) -> Shape:
-        """The shape of the result of an op that allocates."""
+        """Gives the shape of the result of an op that allocates."""
         return self._mixed(op.results[0].type.get_shape(), dynamic)  # type: ignore[attr-defined]
 
     def range(self, loop: ForOp) -> Range:
-        """Threads number their tasks from 0, so a parallel loop is always counted from there."""
+        """Reads a loop's bounds. Threads number their tasks from 0, so a parallel loop is always counted from there."""
         if isinstance(loop, scf.ForOp):
             start, stop, step = self[loop.lb], self[loop.ub], self[loop.step]
         else:

@@ -20,7 +20,7 @@ from nnopt.dialects import nn
 
 @dataclass(frozen=True)
 class Layout:
-    """Strides and offset are in elements."""
+    """It says where each element of a tensor lies. The strides and the offset count elements."""
 
     shape: Shape
     strides: Shape
@@ -44,7 +44,7 @@ class Layout:
         return (self if parameter.is_dense else replace(self, offset=parameter.offset)).matches(parameter)
 
     def as_parameter(self) -> Layout:
-        """What a function is specialised on: the strides of a view, but not its place. The offset 1 stands for any."""
+        """Gives what a function is specialised on: a view's strides, but not its place. The offset 1 stands for any."""
         return Layout.dense(self.shape) if self.is_dense else replace(self, offset=1)
 
     def bound(self, sizes: Mapping[str, Dim]) -> Layout:
@@ -58,7 +58,7 @@ class Layout:
         return Layout(tuple(sizes), tuple(a * b for a, b in zip(self.strides, steps)), self.address(starts))
 
     def reshaped(self, shape: Shape) -> Layout | None:
-        """None if that would need a copy."""
+        """Gives the layout of the same elements in another shape, or None if that would need a copy."""
         strides: list[Dim] = [1] * len(shape)
         for old, new in Regrouping(self.shape, shape).solid_groups:
             if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in zip(old, old[1:])):  # noqa: RUF007

@@ -20,9 +20,9 @@ VIEW_OPS = (memref.SubviewOp, memref.ReinterpretCastOp, memref.ViewOp, MemrefCas
 
 class Memory(NamedTuple):
     root: SSAValue
-    """An argument, or the result of an op that allocates."""
+    """The memory belongs to this argument, or to this result of an op that allocates."""
     offset: Dim
-    """In bytes, from the start of the root."""
+    """It starts this many bytes after the root does."""
     layout: Layout
 
 

@@ -24,7 +24,7 @@ _MATH = """fma absf copysign floor ceil roundeven sqrt exp expm1 log log1p powf 
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 LANEWISE = frozenset([*(f"arith.{name}" for name in _ARITH.split()), *(f"math.{name}" for name in _MATH.split())])
 LANEWISE |= {"nn.dot", "nn.lookup"}
-"""The ops of lowered IR that compute a scalar from scalars, or each lane of a vector from the same lane of others."""
+"""These ops compute a scalar from scalars, or each lane of a vector from the same lane of others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Number:
         return Number(self.builder, self.builder.lanewise(name, [self.value, self.like(other).value], i1, properties))
 
     def choose(self, if_true: Other, if_false: Other) -> Number:
-        """With this as the condition. One of the two must be a Number."""
+        """Selects one of two values, with this number as the condition. At least one of them must be a Number."""
         typed = if_true if isinstance(if_true, Number) else if_false
         assert isinstance(typed, Number)
         operands = [self.value, typed.like(if_true).value, typed.like(if_false).value]
@@ -71,7 +71,7 @@ class Number:
         return Number(self.builder, self.builder.lanewise("nn.lookup", [self.value], f32, {"table": _floats(table)}))
 
     def at_least(self, low: float) -> Number:
-        """Keeps NaN, and is one instruction."""
+        """Raises it to `low` where it is less. That keeps NaN, and takes one instruction."""
         return (self < low).choose(low, self)
 
     def at_most(self, high: float) -> Number:
@@ -133,7 +133,7 @@ class Number:
 
 
 def dot(way: Way, largest: int, pairs: Sequence[tuple[Number, Number]], total: Number | None = None) -> Number:
-    """The sum of the products of the terms in each pair of words, none of which has a magnitude above `largest`."""
+    """Sums the products of the terms in each pair of words. No product may have a magnitude above `largest`."""
     assert way.types is not None
     builder, operands = pairs[0][0].builder, [number.value for pair in pairs for number in pair]
     if total is not None:
@@ -149,7 +149,7 @@ def way_attr(name: str) -> Attribute:
 
 @lru_cache(maxsize=64)
 def _integer(number: int) -> Attribute:
-    """The builder shares ops by the identity of their properties."""
+    """Gives the same attribute each time, since the builder shares ops by the identity of their properties."""
     return IntegerAttr(number, i64)
 
 

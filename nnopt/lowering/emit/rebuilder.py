@@ -36,7 +36,7 @@ class Rebuilder:
         return attributes.make_function(name, builder.block, builder.labels, attributes=self.function.attributes)
 
     def convert_block(self, block: Block) -> None:
-        """Converts all but its terminator."""
+        """Converts all the ops of a block but its terminator."""
         for op in block.ops:
             if op is not block.last_op and not is_index_arithmetic(op):
                 self.convert(op)

@@ -31,7 +31,7 @@ def reduction_loops(op: GenericOp) -> list[int]:
 
 
 def copying_body(element: Attribute) -> Block:
-    """The body of a `linalg.generic` that gives its one input."""
+    """Builds the body of a `linalg.generic` that copies its one input."""
     body = Block(arg_types=[element, element])
     body.add_op(YieldOp(body.args[0]))
     return body

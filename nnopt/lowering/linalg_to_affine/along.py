@@ -17,7 +17,7 @@ from nnopt.lowering.linalg_to_affine.totals import Totals
 
 
 def reduce_along(grid: Grid, body: Evaluator, points: Sequence[Point], start: SSAValue, block: int) -> list[SSAValue]:
-    """The total of each point, as a scalar. A long sum is taken in blocks of `block` terms.
+    """Gives the total of each point, as a scalar. A long sum is taken in blocks of `block` terms.
 
     Each vector of a step has totals of its own, which hides the latency of adding. They are joined at the end.
     """
@@ -46,7 +46,7 @@ def reduce_along(grid: Grid, body: Evaluator, points: Sequence[Point], start: SS
 
 
 def _next_inside(body: Evaluator, point: Point, before: SSAValue) -> SSAValue:
-    """The next totals. The lanes past the end of the reduction keep theirs."""
+    """Gives the totals after one more step, in which the lanes past the end of the reduction do not change."""
     after = body.next_total(point, before)
     if point.last is None:
         return after
@@ -54,7 +54,7 @@ def _next_inside(body: Evaluator, point: Point, before: SSAValue) -> SSAValue:
 
 
 def _joined(builder: Builder, combiner: str, vectors: Sequence[SSAValue]) -> SSAValue:
-    """All the lanes of all the vectors as one scalar."""
+    """Combines all the lanes of all the vectors into one scalar."""
 
     def join(values: Sequence[SSAValue]) -> SSAValue:
         return reduce(lambda a, b: builder.lanewise(combiner, [a, b], element_of(a)), values)

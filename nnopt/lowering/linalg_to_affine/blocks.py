@@ -2,7 +2,7 @@
 
 One generator serves products, windows, reductions and elementwise work alike. The schedule merges some of the nest's
 loops into *rows* and some into *columns*, which run along the vectors. A *tile* is a few rows by a few vectors. Tiles
-are grouped into *blocks*, which stay in a cache and are the tasks of threads. From the outside in, the loops are the
+are gathered in *blocks*, which stay in a cache and are the tasks of threads. From the outside in, the loops are the
 other parallel loops, the blocks, the tiles of a block, and the reduction. An axis that is no whole number of tiles is
 several *stretches*, each with code of its own.
 """
@@ -41,7 +41,7 @@ def emit_nest(builder: Builder, schedule: Schedule, body: Evaluator, reduction: 
 
 
 def _tiles(builder: Builder, grid: Grid, task: Sequence[Dim]) -> Iterator[Tile]:
-    """The loops over the tiles of the block that has this position among the grid's tasks."""
+    """Writes the loops over the tiles of the block that has this position among the grid's tasks."""
     *outer, down, across = task
     rows, columns = (grid.row_stretches, grid.row_block, down), (grid.column_stretches, grid.column_block, across)
     if grid.schedule.rows_first:

@@ -39,7 +39,7 @@ class _Lowering(Rebuilder):
         self.plain = plain
         self.boxes: dict[SSAValue, Box] = {}
         self.taken: set[Operation] = set()
-        """The ops that went into the nest of an earlier one."""
+        """These ops have become part of the nest of an earlier one."""
         super().__init__(function)
 
     def argument(self, old: SSAValue, labels: attributes.Labels) -> None:
@@ -92,7 +92,10 @@ class _Lowering(Rebuilder):
         return Evaluator(self.builder, nest, self.indices, self._box, self.value)
 
     def _schedule(self, op: GenericOp) -> Schedule:
-        """Only kernels have memory for each thread."""
+        """Gives a nest's schedule.
+
+        In the entry function it is never parallel, as that has no memory for each thread.
+        """
         schedule = Schedule() if self.plain else attributes.schedule_of(op)
         return replace(schedule, parallel=False) if self.function.sym_name.data == attributes.ENTRY else schedule
 

@@ -20,9 +20,9 @@ class Grid:
         self.nest, self.schedule = nest, schedule
         parallel = len(nest.loops) - nest.reductions
         self.is_along = any(loop >= parallel for loop in schedule.columns)
-        """Whether the vectors run along the reduction."""
+        """This says whether the vectors run along the reduction."""
         self.columns = schedule.beside if self.is_along else schedule.columns
-        """The parallel loops that a tile runs across."""
+        """A tile runs across these parallel loops."""
         self.outer = [loop for loop in range(parallel) if loop not in (*schedule.rows, *self.columns)]
         self.rows = self.extent(schedule.rows)
         self.results, self.terms = dims.product(nest.extents[:parallel]), dims.product(nest.extents[parallel:])
@@ -34,16 +34,16 @@ class Grid:
 
         inner = (*schedule.depth, *schedule.unrolled, *schedule.columns)
         self.stepped = [loop for loop in range(parallel, len(nest.loops)) if loop not in inner]
-        """The reduction loops that stay loops of their own, around the merged depth."""
+        """These reduction loops stay loops of their own, around the merged depth."""
         self.steps = [*(nest.extents[loop] for loop in self.stepped), self.extent(schedule.depth)]
-        """The extents of those loops, and last of the depth."""
+        """These are the extents of the stepped loops, followed by that of the depth."""
         unrolled = dims.static(nest.extents[loop] for loop in schedule.unrolled)
         self.taps = list(itertools.product(*map(range, unrolled)))
-        """The positions of the reduction loops that are written out."""
+        """Each tap is one position in the reduction loops that are written out."""
 
     @property
     def tasks(self) -> list[Dim]:
-        """The extents of the outer loops, and then the number of blocks down and across."""
+        """Gives the extents of the outer loops, and then the number of blocks down and across."""
         axes = (self.row_stretches, self.row_block), (self.column_stretches, self.column_block)
         blocks = [ceil_div(stretches[-1].stop, size) if size else 1 for stretches, size in axes]
         return [*(self.nest.extents[loop] for loop in self.outer), *blocks]
@@ -55,11 +55,11 @@ class Grid:
         return {self.nest.loops[loop]: position for loop, position in zip(loops, index)}
 
     def split(self, loops: Sequence[int], position: Dim) -> dict[str, Dim]:
-        """The counters of merged loops."""
+        """Gives the counter of each of these merged loops, from a position along them all."""
         return self.named(loops, unflatten(position, [self.nest.extents[loop] for loop in loops]))
 
     def vectors(self, loops: Sequence[int], at: TileAt) -> list[Point]:
-        """The vectors of one tile along these merged loops."""
+        """Gives the vectors of one tile along these merged loops."""
         first = at.stretch.position(at.number)
         parts = zip(at.starts, at.stretch.parts)
         return [Point(self.split(loops, first + start + lane_symbol(n)), n, at.stretch.last) for start, n in parts]
@@ -69,7 +69,7 @@ class Grid:
 class Tile:
     grid: Grid
     outer: Sequence[Dim]
-    """The counters of the grid's outer loops."""
+    """These are the counters of the grid's outer loops."""
     row: TileAt
     column: TileAt
 
@@ -91,11 +91,11 @@ class Tile:
         return dims.minimum(self.height, self.grid.rows - self.first_row) if self.is_ragged else self.height
 
     def points_in(self, row: Dim) -> list[Point]:
-        """The vectors of one of its rows, which is counted from its first."""
+        """Gives the vectors of one row, which is counted from the tile's first."""
         return self._points([self.first_row + row])[0]
 
     def points(self) -> list[list[Point]]:
-        """The vectors of each of its rows."""
+        """Gives the vectors of each of its rows."""
         rows = [self.first_row + i for i in range(self.height)]
         if self.is_ragged:
             rows[1:] = [dims.minimum(row, self.grid.rows - 1) for row in rows[1:]]

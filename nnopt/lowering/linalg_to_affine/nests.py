@@ -27,11 +27,11 @@ _MEANINGFUL = ("predicate", "table", "way", "largest")
 
 
 class Reference(NamedTuple):
-    """How a nest reads or writes one operand."""
+    """It says where a nest reads or writes one operand."""
 
     box: Box
     position: Shape
-    """Its position in the whole memref, as expressions of the nest's loops."""
+    """This is the element's position in the whole memref, as expressions of the nest's loops."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Evaluator:
         return reads_nothing or any(isinstance(op, cf.AssertOp | memref.LoadOp) for op in self.nest.body.ops)
 
     def loops_behind(self, value: SSAValue) -> set[str]:
-        """The nest's loops along which a value of the body may vary."""
+        """Gives the nest's loops along which a value of the body may vary."""
         body, op = self.nest.body, value.owner
         if op is body:
             return set(self._loops_of[body.args.index(value)])
@@ -85,7 +85,7 @@ class Evaluator:
     def evaluate(
         self, point: Point, given: Mapping[SSAValue, SSAValue], only: SSAValue | None = None
     ) -> list[SSAValue]:
-        """The yielded values. `given` holds the arguments that do not come from memory.
+        """Writes the body, and gives the values that it yields. `given` holds the arguments that are not in memory.
 
         With `only`, it gives that value of the body instead, and writes no op that the value does not need.
         """
@@ -127,12 +127,12 @@ class Evaluator:
         return [value(old) for old in (body.last_op.operands if only is None else [only])]
 
     def next_total(self, point: Point, total: SSAValue) -> SSAValue:
-        """The total of a reduction after one more step."""
+        """Gives the total of a reduction after one more step."""
         (value,) = self.evaluate(point, {self.nest.body.args[-1]: total})
         return self.builder.widen(value, point.width)
 
     def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
-        if op.name.startswith("math") and (function := APPROXIMATIONS.get(op.results[0].type, {}).get(op.name)):
+        if function := APPROXIMATIONS.get(op.results[0].type, {}).get(op.name):
             return function(*(Number(self.builder, operand) for operand in operands)).value
         properties = {key: item for key, item in op.properties.items() if key in _MEANINGFUL}
         return self.builder.lanewise(op.name, operands, op.results[0].type, properties)
@@ -154,15 +154,14 @@ class Evaluator:
             self.builder.op("cf.assert", [holds], [], op.properties, depth=depth).attributes.update(op.attributes)
             return holds
 
-        self.builder.shared(
-            ("check", condition),
-            self.builder.home_of([condition]) if width_of(condition) == 1 else self.builder.depth,
-            check,
-        )
+        home = self.builder.home_of([condition]) if width_of(condition) == 1 else self.builder.depth
+        self.builder.shared(("check", condition), home, check)
 
     def load_transposed(self, points: Sequence[Point]) -> None:
         """Loads one vector of each of a tile's four rows ahead, for the inputs that are dense down those rows."""
-        for number, (box, _) in enumerate(self.nest.inputs if points[0].last is None else ()):
+        if points[0].last is not None:  # a masked vector cannot be loaded in whole blocks
+            return
+        for number, (box, _) in enumerate(self.nest.inputs):
             self._lanes.load_transposed(box, [self._position(number, point) for point in points], points[0].width)
 
     def prefetch(self, points: Sequence[Point], rows: Sequence[int]) -> None:
@@ -171,7 +170,8 @@ class Evaluator:
         for box, position in [*self.nest.inputs[1:], *self.nest.outputs]:
             if names.isdisjoint(dims.symbols_of(*position)):
                 continue
-            for point in points[:: max(SHORTEST_CACHE_LINE // (points[0].width * itemsize_of(box.memref)), 1)]:
+            vectors_per_line = max(SHORTEST_CACHE_LINE // (points[0].width * itemsize_of(box.memref)), 1)
+            for point in points[::vectors_per_line]:
                 index = tuple(dims.substitute(each, point.at) for each in position)
                 self.builder.prefetch(box.memref, self._lanes.in_lane(index, 0))
 
@@ -181,7 +181,7 @@ class Evaluator:
 
 
 def _needed_for(value: SSAValue, body: Block) -> set[Operation]:
-    """The ops of a body that a value depends on."""
+    """Gives the ops of a body that a value depends on."""
     needed = {value.owner} if isinstance(value.owner, Operation) else set()
     for op in reversed(list(body.ops)):
         if op in needed:

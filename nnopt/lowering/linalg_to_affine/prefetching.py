@@ -26,9 +26,9 @@ class Prefetcher:
     nest: Nest
     schedule: Schedule
     tiles: Dim
-    """The number of tiles in a column."""
+    """A column has this many tiles."""
     stops: Sequence[Dim]
-    """The extents of the reduction's loops."""
+    """These are the extents of the reduction's loops."""
 
     def fetch(self, point: Point, row: TileAt, column: TileAt, sweep: Sweep | None, step: Dim, unroll: int) -> None:
         """Writes the prefetches for `unroll` steps of one tile's reduction, from the one numbered `step`.
@@ -48,7 +48,7 @@ class Prefetcher:
             self.builder.prefetch(box.memref, [*panel, start + ahead * width + share + step * pace + line])
 
     def _next_part(self, column: TileAt, sweep: Sweep | None) -> tuple[Dim, Dim]:
-        """The length of the weights that are read next, and how far from this panel's start they lie, both in steps.
+        """Gives the length of the weights that are read next and their distance from this panel's start, in steps.
 
         Without sweeps that is the next panel. With them it is the same part of the block's next panel, or after the
         block's last panel the next part of its first.

@@ -24,11 +24,11 @@ from nnopt.schedule.schedule import Schedule
 ON_DEMAND = (memref.SubviewOp, MemrefCastOp, arith.ConstantOp)
 """Like index arithmetic, these do no work, and are converted where they are used."""
 ADDING = {"math.fma": "arith.addf", "nn.dot": "arith.addi"}
-"""The ops that add products of pairs of operands to an odd last one, each with the op that joins two such totals."""
+"""These ops add the products of pairs of operands to a last one. Each maps to the op that joins two totals."""
 
 
 def _next_generic(op: Operation) -> GenericOp | None:
-    """The next op that does any work, if it is a `linalg.generic` that can be converted ahead of its turn."""
+    """Gives the next op that does any work, if it is a `linalg.generic`."""
     following = op.next_op
     while following is not None and (is_index_arithmetic(following) or isinstance(following, ON_DEMAND)):
         following = following.next_op
@@ -40,12 +40,12 @@ def _keeps_first_loops(op: GenericOp, operand: int, count: int) -> bool:
 
 
 def _loaded_in(op: GenericOp) -> set[SSAValue]:
-    """The memory that its body reads at places of its own choosing."""
+    """Gives the memory that a nest's body reads with loads of its own, outside its indexing maps."""
     return {root_of(inner.memref) for inner in op.body.ops if isinstance(inner, memref.LoadOp)}
 
 
 def reduction_after(fill: FillOp) -> GenericOp | None:
-    """The op that has a total in each filled element, with the loops over them first."""
+    """Finds the reduction that keeps a total in each element of a fill, and has the loops over those first."""
     op, (totals,) = _next_generic(fill), fill.outputs
     if op is None or list(op.outputs) != [totals] or root_of(totals) in {*map(root_of, op.inputs), *_loaded_in(op)}:
         return None
@@ -55,7 +55,7 @@ def reduction_after(fill: FillOp) -> GenericOp | None:
 
 
 def epilogue_after(reduction: GenericOp) -> GenericOp | None:
-    """The op that takes each total as its first input, if nothing else reads them."""
+    """Finds the op that takes a reduction's totals as its first input, if nothing else reads them."""
     op, (totals,) = _next_generic(reduction), reduction.outputs
     if op is None or list(op.inputs[:1]) != [totals] or reduction_loops(op):
         return None
@@ -89,30 +89,44 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
     if not isinstance(combiner, Operation) or total.uses.get_length() != 1:
         return False
     neutral = _neutral(combiner)
-    joined = combiner.operands[len(combiner.operands) // 2 * 2 :] if combiner.name in ADDING else combiner.operands
+    joined = list(combiner.operands)
+    if combiner.name in ADDING:  # its factors come in pairs, and only an operand after them is added
+        joined = joined[-1:] if len(joined) % 2 else []
     if neutral is None or total not in joined:
         return False
     return not set(schedule.columns) & set(reduction_loops(op)) or _number_in(fill.inputs[0]) == neutral
 
 
 def sum_block_for(op: GenericOp, fill: FillOp) -> int:
-    """The block that a reduction asks for, if it is the plain float32 sum that blocks are made for, and otherwise 0."""
+    """Gives the length of the blocks that a reduction asks for if it is a plain float32 sum, and otherwise 0."""
     total, combiner = op.body.block.args[-1], yielded(op.body.block)[0].owner
     is_sum = isinstance(combiner, Operation) and combiner.name in ("arith.addf", "math.fma") and total.type == f32
     return sum_block_of(op) if is_sum and may_reorder(op, fill, Schedule()) else 0
 
 
 def _neutral(combiner: Operation) -> float | None:
+    """Gives the total that this op can join to any term without changing it, or None if its order matters."""
     most = 2 ** (getattr(combiner.results[0].type, "bitwidth", 1) - 1) - 1
-    neutrals = {
-        **{"arith.addf": 0, "arith.addi": 0, "arith.mulf": 1, "arith.muli": 1},
-        **{"arith.maximumf": -math.inf, "arith.maxsi": -most - 1, "arith.maxui": 0},
-        **{"arith.minimumf": math.inf, "arith.minsi": most, "arith.minui": -1},
-    }
-    return neutrals.get(ADDING.get(combiner.name, combiner.name))
+    match ADDING.get(combiner.name, combiner.name):
+        case "arith.addf" | "arith.addi" | "arith.maxui":
+            return 0
+        case "arith.mulf" | "arith.muli":
+            return 1
+        case "arith.maximumf":
+            return -math.inf
+        case "arith.minimumf":
+            return math.inf
+        case "arith.maxsi":
+            return -most - 1
+        case "arith.minsi":
+            return most
+        case "arith.minui":
+            return -1  # all its bits are set
+    return None
 
 
 def _number_in(value: SSAValue) -> float | None:
     op = value.owner
-    is_number = isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr | FloatAttr)
-    return op.value.value.data if is_number else None  # type: ignore[union-attr]
+    if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr | FloatAttr):
+        return op.value.value.data
+    return None

@@ -12,18 +12,18 @@ from nnopt.schedule.schedule import Schedule
 
 @dataclass(frozen=True)
 class Stretch:
-    """Tiles of one shape along an axis."""
+    """A stretch is a series of tiles of one shape along an axis, which one loop goes through."""
 
     first: Dim
     stop: Dim
-    """In tiles, counted from the start of the axis."""
+    """It holds the tiles from `first` up to this one, which are numbered from the start of the axis."""
     start: Dim
     parts: tuple[int, ...]
-    """The width of each vector of a tile; for rows, a 1 for each."""
+    """These are the widths of a tile's vectors. Along the rows, each row counts as a part of width 1."""
     excess: int = 0
-    """By how much the tiles together are longer than the axis. They overlap by that, evenly."""
+    """Together the tiles are longer than the axis by this much, so they overlap evenly."""
     last: Dim | None = None
-    """For one vector that reaches past the end of the axis: its last lane that is inside."""
+    """If its one vector reaches past the end of the axis, this is the last lane that is inside."""
 
     def position(self, tile: Dim) -> Dim:
         overlap = tile * self.excess // (self.stop - 1) if self.excess else 0
@@ -31,21 +31,21 @@ class Stretch:
 
 
 class TileAt(NamedTuple):
-    """A tile's position along one axis."""
+    """This is a tile's position along one axis."""
 
     stretch: Stretch
     number: Dim
-    """Counted from the start of the axis."""
+    """This many tiles of the axis come before it."""
     in_block: Dim
-    """Counted from the start of its block."""
+    """This many tiles of its block come before it."""
 
     @property
     def starts(self) -> list[int]:
-        """Where each of the tile's vectors starts, counted from the tile's first column."""
+        """Gives the column at which each of the tile's vectors starts, counted from the tile's first."""
         return list(itertools.accumulate(self.stretch.parts[:-1], initial=0))
 
     def joined(self) -> "TileAt":
-        """With one vector in the place of its whole ones."""
+        """Gives the same tile with all its whole vectors joined into one."""
         widest = max(self.stretch.parts)
         whole, rest = self.stretch.parts.count(widest), [width for width in self.stretch.parts if width < widest]
         return self._replace(stretch=replace(self.stretch, parts=(whole * widest, *rest)))
@@ -53,11 +53,11 @@ class TileAt(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """One of the passes that a block of tiles makes over a long reduction, each over a part that fits a cache."""
+    """A sweep is one pass of a block of tiles over a part of a long reduction, which is cut so as to fit a cache."""
 
     number: Dim
     stops: Sequence[Dim]
-    """The extents of the loops that the sweeps stand for: the outer reduction loops, and the parts of the last."""
+    """The sweeps stand for loops of these extents: the outer reduction loops, and the parts of the last."""
 
     @property
     def count(self) -> Dim:
@@ -76,13 +76,15 @@ def _stretches(*counts: tuple[Dim, tuple[int, ...]]) -> Sequence[Stretch]:
 
 
 def column_stretches(extent: Dim, lanes: int, vectors: int, *, masks: bool = False) -> Sequence[Stretch]:
-    """Whole tiles, and then one narrower tile.
+    """Cuts the columns into whole tiles and one narrower tile.
 
     An open extent ends in single vectors instead, and then in a part of one or, without `masks`, in single elements.
     """
     whole, rest = extent // (lanes * vectors), extent % (lanes * vectors)
     if isinstance(rest, int):
-        last = (lanes,) * (rest // lanes) + (rest % lanes,) * (rest % lanes > 0)
+        last = (lanes,) * (rest // lanes)
+        if rest % lanes:
+            last += (rest % lanes,)
         return _stretches((whole, (lanes,) * vectors), (1, last))
     full, left = [(whole, (lanes,) * vectors), (extent // lanes - whole * vectors, (lanes,))], extent % lanes
     if not masks or left == 0:

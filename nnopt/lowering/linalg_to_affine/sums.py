@@ -25,18 +25,18 @@ from nnopt.schedule.loops import even_block
 
 @dataclass(frozen=True)
 class StoredTotals:
-    """Totals that lie in a buffer of one axis, as those of a block of tiles do between its sweeps."""
+    """These totals lie in a buffer of one axis, as those of a block of tiles do between its sweeps."""
 
     memref: SSAValue
     length: int
     lanes: int
-    """The width of the vectors in which they can be taken, which divides their number."""
+    """They can be taken in vectors of this width, which divides their number."""
 
 
 def summing_loops(
     builder: Builder, stops: Sequence[Dim], totals: Totals | StoredTotals, block: int, terms: Dim = 1
 ) -> Iterator[list[Dim]]:
-    """A nest of loops from 0, in which each step adds `terms` terms to each total.
+    """Writes a nest of loops from 0, in which each step adds `terms` terms to each total.
 
     A total takes up to twice `block` terms in a row, and any more in blocks. A `block` of 0 sets no limit.
     """
@@ -62,7 +62,7 @@ def summing_loops(
 
 
 class _SecondLevel:
-    """The sums of the blocks so far. Totals in registers pass through the stack, so one short loop serves them all."""
+    """It holds the sums of the blocks so far. Totals in registers pass through the stack, so one loop serves all."""
 
     def __init__(self, builder: Builder, totals: Totals | StoredTotals, blocks: Dim) -> None:
         self.builder, self.totals, self.blocks = builder, totals, blocks

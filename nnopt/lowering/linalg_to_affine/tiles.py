@@ -47,23 +47,23 @@ def map_tile(body: Evaluator, tile: Tile) -> None:
 
 @dataclass(frozen=True)
 class Reduction:
-    """What a reduction has beside its nest."""
+    """It holds what a reduction needs beside its nest."""
 
     start: SSAValue
     epilogue: Evaluator
     sum_block: int
-    """The terms in each block of a long sum, or 0 if it takes no blocks."""
+    """A long sum is taken in blocks of this many terms. A sum that takes no blocks has 0."""
 
 
 @dataclass(frozen=True)
 class Spill:
-    """The place of one tile's totals in a buffer of one axis."""
+    """This is the place of one tile's totals in a buffer of one axis."""
 
     builder: Builder
     memref: SSAValue
     start: Dim
     stride: int
-    """The elements from one row to the next."""
+    """Each row starts this many elements after the one before."""
 
     def at(self, row: Dim, column: int) -> list[Dim]:
         return [self.start + row * self.stride + column]
@@ -120,7 +120,7 @@ class Reducer:
                 self.epilogue.store_results(point, {total: value})
 
     def reduce(self, tile: Tile, starts: Sequence[SSAValue], sweep: Sweep | None = None) -> list[SSAValue]:
-        """The totals after the reduction, or after one sweep of it, given those before. They are listed by rows."""
+        """Writes the reduction or one sweep of it, and gives the totals that it leaves, row after row."""
         builder, grid, points = self.builder, self.grid, tile.points()
         if self.outer_step is not None and tile.column.stretch.parts[0] > 1:
             totals: Totals = TileTotals(builder, starts, tile.height, self.outer_step)
@@ -178,7 +178,7 @@ class Reducer:
 
 
 def _outer_step(grid: Grid, body: Evaluator) -> OuterStep | None:
-    """The body as an outer product, if one of its factors is the same across a row and the other down a column."""
+    """Reads the body as an outer product, if one factor is the same across a row and the other down a column."""
     rows, columns = ({body.nest.loops[loop] for loop in some} for some in (grid.schedule.rows, grid.columns))
     for step in _products_in(body.nest.body):
         is_row_factor = columns.isdisjoint(body.loops_behind(step.row_factor))

@@ -26,7 +26,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class OuterStep:
-    """A body that adds the product of one value for each row and one for each column."""
+    """It describes a body that adds the product of one value for each row and one for each column."""
 
     way: Attribute
     row_factor: SSAValue
@@ -54,6 +54,5 @@ class TileTotals(Totals):
 
     def add_outer_product(self, rows: Sequence[SSAValue], columns: Sequence[SSAValue]) -> None:
         operands = [self.cells[0].value, *rows, *columns]
-        self.cells[0].value = self.builder.op("nn.tile.outer_product", operands, [self.type], self.properties).results[
-            0
-        ]
+        step = self.builder.op("nn.tile.outer_product", operands, [self.type], self.properties)
+        self.cells[0].value = step.results[0]

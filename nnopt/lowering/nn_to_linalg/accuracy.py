@@ -20,17 +20,17 @@ Equal terms, whose roundings never cancel, are then within 3e-6 of their sum, an
 have the longer blocks since they keep the multipliers busy, where a plain sum waits for memory anyway.
 """
 _LONGEST_ROW_IN_FLOAT32 = 16 * LONGEST_FLOAT32_SUM
-"""The sum of a row may have this many terms instead, which spares the norms of wide layers the cost of float64."""
+"""A sum along a row stays in float32 up to this many terms, which spares the norms of wide layers float64's cost."""
 
 
 def sum_block(combiner: str, dtype: DType, terms: Dim) -> int:
-    """The terms in each block of a reduction whose totals have this type and op, or 0 if it needs no blocks."""
+    """Gives the terms in each block of a reduction whose totals have this type and op, or 0 if it needs no blocks."""
     block = _BLOCKS.get(combiner, 0) if dtype == F32 else 0
     return 0 if dims.is_at_least(2 * block, terms) else block
 
 
 def totals_type(operator: nn.Reduce | nn.Pool, x: Expr, window: Sequence[Dim]) -> DType:
-    """The type in which a reduction or a pool keeps its totals."""
+    """Gives the type in which a reduction or a pool keeps its totals."""
     if x.dtype != F32 or not isinstance(operator, nn.ReduceSum | nn.SumPool) or _is_from_softmax(x):
         return x.dtype
     last = max((axis for axis, size in enumerate(window) if size != 1), default=0)

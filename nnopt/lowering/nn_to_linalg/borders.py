@@ -12,11 +12,12 @@ from nnopt.schedule.algorithms import border_shares
 
 
 def _boxes(shape: Shape, lows: Shape, highs: Shape) -> Iterator[tuple[Shape, Shape]]:
-    """The starts and sizes of the border's parts."""
+    """Yields the starts and the sizes of the boxes that make up the border."""
     starts: list[Dim] = [0] * len(shape)
     sizes = list(shape)
     for axis, (low, high, size) in enumerate(zip(lows, highs, shape)):
-        for starts[axis], sizes[axis] in (0, low), (size - high, high):
+        for start, width in (0, low), (size - high, high):
+            starts[axis], sizes[axis] = start, width
             if 0 not in sizes:
                 yield tuple(starts), tuple(sizes)
         starts[axis], sizes[axis] = low, size - low - high

@@ -19,7 +19,7 @@ from nnopt.lowering.emit.numbers import Number
 
 
 class Checks:
-    """Of one block."""
+    """It writes the checks of one block, each as soon as its symbols are known."""
 
     def __init__(
         self,
@@ -29,14 +29,19 @@ class Checks:
         computed: Iterable[str],
         more: Mapping[Block, Iterable[Guard]],
     ) -> None:
-        """`more` are the guards of each block beside those that its ops need."""
+        """`more` holds the guards that each block must check beside those that its ops need."""
         self.more = more
-        self.builder, self.symbols, self.made, self.computed = builder, set(symbols), set(made), set(computed)
-        """The symbols that are known so far, the guards that hold, and the symbols that no input binds."""
+        self.builder = builder
+        self.symbols = set(symbols)
+        """These symbols are known so far."""
+        self.made = set(made)
+        """These guards are known to hold."""
+        self.computed = set(computed)
+        """These symbols are computed by the model, and bound by no input."""
         self._pending: dict[Guard, nn.Op | None] = {}
 
     def inside(self, block: Block) -> "Checks":
-        """Those of a block that starts here."""
+        """Gives the checks of an inner block that starts here, and writes those that can be made at once."""
         inner = Checks(self.builder, self.symbols, self.made, self.computed, self.more)
         inner.computed.update(filter(None, map(nn.symbol_defined_by, block.ops)))
         ops = list(nn.plain_ops(block))
@@ -76,18 +81,23 @@ class Checks:
 
     def _assert(self, condition: Number, op: nn.Op | None, message: str) -> None:
         names = nn.source_nodes_of(op) if op else ()
-        place = _literal(f"node {names[0]!r}: ") if names else f"{op.name}: " if op else ""
+        if names:
+            place = _literal(f"node {names[0]!r}: ")
+        elif op is not None:
+            place = f"{op.name}: "
+        else:
+            place = ""
         text = StringAttr(place + message.format("{value}", "{limit}"))
         self.builder.op("cf.assert", [condition.value], [], {"msg": text})
 
 
 def _literal(text: str) -> str:
-    """As the message of a failure must spell it."""
+    """Escapes text for the message of a failure, in which a brace starts a field."""
     return text.replace("{", "{{")
 
 
 def _of_indices(ops: Iterable[nn.Op]) -> Iterator[tuple[Guard, nn.Op]]:
-    """A kernel that meets an index out of range goes on with the first element, so there must be one."""
+    """Requires each indexed axis to have an element, since a kernel that meets a bad index goes on with the first."""
     for op in ops:
         if isinstance(op.operator, nn.Gather | nn.Scatter):
             size = nn.type_of(op.operands[0]).shape[op.operator.axis]
@@ -97,7 +107,10 @@ def _of_indices(ops: Iterable[nn.Op]) -> Iterator[tuple[Guard, nn.Op]]:
 
 
 def _of_memory(ops: Iterable[nn.Op], computed: Set[str]) -> dict[Guard, nn.Op]:
-    """A tensor that is never stored takes no memory, but time. An axis of 0 does not excuse the others."""
+    """Limits the bytes of each tensor of a computed size.
+
+    Even one that is never stored takes time. An axis of size 0 counts as 1, so that the other axes are still limited.
+    """
     largest: dict[tuple[Dim, ...], tuple[int, nn.Op]] = {}
     for op in ops:
         for shape, dtype in map(nn.type_of, op.results):

@@ -1,4 +1,4 @@
-"""A computation as a sequence of loop nests: one for each *anchor*, which is an op with loops, and one for the rest."""
+"""A computation as loop nests: one for each *anchor*, which is an op with loops, and one for the rest."""
 
 from __future__ import annotations
 
@@ -46,14 +46,16 @@ def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
     if not anchor.operator.takes_epilogue:
         return list(targets) == [anchor]
     indices = follow(anchor, loop_symbols(anchor.shape), targets)
-    if indices is None or not algorithm_for(anchor.operator).stores_tiles:
-        return indices is not None
+    if indices is None:
+        return False
+    if not algorithm_for(anchor.operator).stores_tiles:
+        return True
     terms = (term for target in targets for position in indices[target] for term in dims.terms_of(position))
     return all(atom.kind != "floordiv" for term in terms for atom in term)
 
 
 def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results: Sequence[Expr]) -> list[Dim]:
-    """The leading dimensions along which a computation of reductions and elementwise ops can be cut."""
+    """Gives the leading dimensions along which a computation of reductions and elementwise ops can be cut."""
     reduced = [anchor.operator.over for anchor in anchors if isinstance(anchor.operator, nn.Reduce)]
     if not anchors or len(reduced) < len(anchors):
         return []
@@ -80,7 +82,7 @@ def _lower_in_turn(kernel: KernelBuilder, order: Sequence[Apply], outputs: Targe
         return [(expr, kernel.empty(rows.capacity(expr.shape), expr.dtype).seen_through(rows.in_box))]
 
     def in_place(expr: Expr) -> Targets:
-        """Costly work hides the wait for the output's memory, which the last nest then finds in the cache."""
+        """Stores a value in the output if it can, so that the wait for that memory is hidden behind costly work."""
         (result, tensor), later = outputs[0], order[order.index(expr) :]
         stays_put = all(isinstance(each.operator, nn.Elementwise | nn.Reduce) for each in later)
         is_free = len(outputs) == 1 and result.type == expr.type and tensor not in kernel.stored.values()
@@ -94,7 +96,9 @@ def _lower_in_turn(kernel: KernelBuilder, order: Sequence[Apply], outputs: Targe
             targets = temporary(last if _is_epilogue(expr, [last]) else expr)
             _lower_anchor(Epilogue(kernel, expr, targets, rows))
         elif not derived.isdisjoint(expr.operands) and expr.operator.name in WORTH_STORING and uses[expr] > 1:
-            targets = [] if kernel.is_stored(expr) else in_place(expr) or temporary(expr)
+            targets = []
+            if not kernel.is_stored(expr):
+                targets = in_place(expr) or temporary(expr)
             _map(kernel, targets, rows)
         else:
             targets = []
@@ -122,8 +126,10 @@ def _map(kernel: KernelBuilder, targets: Targets, rows: Rows) -> None:
 
 def _lower_anchor(epilogue: Epilogue) -> None:
     kernel, operator = epilogue.kernel, epilogue.anchor.operator
-    widens = algorithm_for(operator).widens
-    for operand in epilogue.anchor.operands if operator.rereads else ():
-        if kernel.constant_behind(operand) is None and not (widens and kernel.is_widened_view(operand)):
-            kernel.keep(operand)
-    algorithm_for(operator).lower(epilogue, operator)
+    algorithm = algorithm_for(operator)
+    if operator.rereads:  # its operands are computed into memory once, and not anew for each read
+        for operand in epilogue.anchor.operands:
+            widens_itself = algorithm.widens and kernel.is_widened_view(operand)
+            if kernel.constant_behind(operand) is None and not widens_itself:
+                kernel.keep(operand)
+    algorithm.lower(epilogue, operator)

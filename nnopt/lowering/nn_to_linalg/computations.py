@@ -33,12 +33,12 @@ class Padding:
 class Argument:
     value: SSAValue
     padding: Padding | None = None
-    """Windows never test for the border: their operand comes with it."""
+    """If it is set, the operand is passed with this border, so that no window has to test for one."""
 
 
 @dataclass
 class Computation:
-    """What one kernel computes, as expressions over placeholders for what it is passed.
+    """This is what one kernel computes, as expressions over placeholders for what it is passed.
 
     Composites are written out and 16-bit floats widened, so that only primitives are left. An `iota` is no operand but
     part of the expressions, and so is a scalar constant, unless it is a scale or an offset that training may have set.
@@ -48,9 +48,9 @@ class Computation:
     operands: dict[Argument, Placeholder] = field(default_factory=dict)
     results: list[Expr] = field(default_factory=list)
     nodes: dict[Expr, int] = field(default_factory=lambda: defaultdict(int))
-    """For each op that checks an index, the position of its source node among those of the whole kernel."""
+    """This maps each op that checks an index to the position of its source node among those of the kernel."""
     insides: dict[Expr, tuple[Shape, Shape]] = field(default_factory=dict)
-    """For each padded operand, where its data starts and what shape that has."""
+    """This maps each padded operand to where its data starts and what shape that has."""
     _values: dict[Expr, SSAValue] = field(default_factory=dict)
 
     @staticmethod
@@ -93,8 +93,7 @@ class Computation:
         if isinstance(operator, nn.DimValue | nn.Iota):
             return Apply(operator, [])
         array = nn.constant_of(value)
-        is_one_number = array is not None and array.size and (array.size == 1 or not any(array.strides))
-        if array is not None and is_one_number and not _may_be_trained(array, users):
+        if array is not None and _is_one_number(array) and not _may_be_trained(array, users):
             scalar = nn.constant(array.flat[0], array.dtype)
             return nn.broadcast(scalar, array.shape) if array.ndim else scalar
         return self.operands.setdefault(Argument(value), Placeholder(nn.type_of(value)))
@@ -131,6 +130,10 @@ class Computation:
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]
 
 
+def _is_one_number(array: Array) -> bool:
+    return array.size == 1 or (array.size > 1 and not any(array.strides))
+
+
 def _users_of(value: SSAValue) -> list[nn.Operator | None]:
     return [use.operation.operator if isinstance(use.operation, nn.Op) else None for use in value.uses]
 
@@ -143,10 +146,13 @@ def _may_be_trained(array: Array, users: Sequence[nn.Operator | None]) -> bool:
     """
     if is_float(array.dtype):
         arithmetic = [nn.add, nn.sub, nn.mul, nn.div]
+    elif is_integer(array.dtype) and array.dtype.itemsize <= 4:
+        arithmetic = [nn.add, nn.sub, nn.mul]
     else:
-        arithmetic = [nn.add, nn.sub, nn.mul] if is_integer(array.dtype) and array.dtype.itemsize <= 4 else []
+        return False
     if array.size != 1 or not users or any(user not in arithmetic for user in users):
         return False
     size = abs(float(array.item()))
-    is_plain = (size.is_integer() and size <= _LARGEST_PLAIN) or math.frexp(size)[0] == 0.5
+    is_power_of_two = math.frexp(size)[0] == 0.5
+    is_plain = is_power_of_two or (size.is_integer() and size <= _LARGEST_PLAIN)
     return math.isfinite(size) and not is_plain

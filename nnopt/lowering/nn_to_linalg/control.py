@@ -13,7 +13,7 @@ from nnopt.lowering.nn_to_linalg.entry import Entry
 from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
 
 LowerBlock = Callable[[Block, Sequence[Tensor], Sequence[Tensor]], None]
-"""Given a block's arguments, and the places for what it yields."""
+"""It lowers a block, given the block's arguments and the places for what it yields."""
 
 
 def lower_control(

@@ -9,7 +9,7 @@ from nnopt.lowering.nn_to_linalg.registry import algorithm_for
 
 
 def kind_of(results: Sequence[Expr]) -> str:
-    """A word for what a kernel mostly does."""
+    """Gives a word for what a kernel mostly does."""
     operators = [expr.operator for expr in nn.post_order(results) if expr.operator]
     anchors = [operator for operator in operators if operator.has_loops]
     if not anchors:
@@ -31,6 +31,6 @@ def flops_of(results: Sequence[Expr]) -> Dim:
 
 
 def traffic_of(operands: Iterable[Expr], results: Sequence[Expr]) -> Dim:
-    """The bytes that a kernel reads and writes. Of a table, only the gathered part counts."""
+    """Counts the bytes that a kernel reads and writes. Of a table, only the gathered part counts."""
     read = {expr.operands[0]: expr for expr in nn.post_order(results) if isinstance(expr.operator, nn.Gather)}
     return sum((read.get(expr, expr).type.nbytes for expr in (*operands, *results)), 0)

@@ -28,7 +28,7 @@ class Parameter(NamedTuple):
     is_constant: bool = False
     """Its elements are known at compile time, so that the kernel may ask for them in a packed form."""
     largest: int | None = None
-    """A bound on the magnitude of constant bytes, if they are within SEVEN_BITS."""
+    """If it is a constant of bytes that all lie within SEVEN_BITS, this is that bound on their magnitude."""
     inside: tuple[Shape, Shape] | None = None
     """For an operand that comes with a border, this is where its data starts and what shape that has."""
 
@@ -48,13 +48,13 @@ class Description:
     nodes: tuple[Node, ...]
     results: tuple[int, ...]
     layouts: tuple[Layout, ...]
-    """The layout of each result."""
+    """These are the layouts of the results."""
     border: tuple[Shape, Shape] | None = None
     """If it is set, the kernel writes its one scalar result into a border of these widths, and not into the inside."""
     symbols: tuple[str, ...] = field(default=(), compare=False)
 
     def expressions(self) -> list[Expr]:
-        """An expression for each parameter and each node, by its number."""
+        """Gives an expression for each parameter and each node, by its number."""
         values: list[Expr] = [Placeholder(parameter.type) for parameter in self.parameters]
         for node in self.nodes:
             values.append(Apply.of_type(node.type, node.operator, [values[number] for number in node.operands]))
@@ -68,7 +68,9 @@ class Description:
 
     def _bound(self, sizes: Mapping[str, Dim]) -> Description:
         def pair(shapes: tuple[Shape, Shape] | None) -> tuple[Shape, Shape] | None:
-            return shapes and (dims.substitute_all(shapes[0], sizes), dims.substitute_all(shapes[1], sizes))
+            if shapes is None:
+                return None
+            return (dims.substitute_all(shapes[0], sizes), dims.substitute_all(shapes[1], sizes))
 
         parameters = (
             each._replace(type=each.type.bound(sizes), layout=each.layout.bound(sizes), inside=pair(each.inside))
@@ -82,7 +84,7 @@ class Description:
 def describe(
     computation: Computation, layouts: Sequence[Layout], border: Padding | None = None
 ) -> tuple[Description, list[Dim]]:
-    """The description of a computation, and what its caller must pass for each of the description's symbols.
+    """Gives a computation's description, and what its caller must pass for each of the description's symbols.
 
     `layouts` are those of the computation's operands and then of its results.
     """

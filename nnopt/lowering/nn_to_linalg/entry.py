@@ -29,7 +29,7 @@ from nnopt.lowering.nn_to_linalg.units import KernelsInUnit, KernelSource
 
 
 class _OpenCall(NamedTuple):
-    """A call whose kernel has yet to say which of the operands it takes, and how it wants the weights packed."""
+    """This call's kernel has yet to say which of the operands it takes, and how it wants the weights packed."""
 
     op: Operation
     operands: list[SSAValue | nn.WeightsAttr]
@@ -40,13 +40,13 @@ class Entry(FunctionBuilder):
         super().__init__(Unit(target), sorted(signature.symbols))
         self.signature, self.kernels = signature, kernels or KernelsInUnit(self.unit)
         self.source_nodes: tuple[str, ...] = ()
-        """The source nodes of the op whose calls are being made."""
+        """These are the source nodes of the op whose calls are being made."""
         self._calls: dict[Description, list[_OpenCall]] = {}
         self._weights: dict[Hashable, Tensor] = {}
         arguments, outputs = signature.buffer_shapes
         self.inputs = [self._port(attributes.INPUT, *each) for each in zip(signature.arguments, arguments)]
         self.outputs = {i: self._port(attributes.OUTPUT, signature.outputs[i], outputs[i]) for i in signature.early}
-        """The buffers that the caller makes, by their positions."""
+        """These are the outputs whose buffers the caller makes, by their positions."""
         self._rooms = {
             (self.inputs[growth.input].root, self.outputs[growth.output].root): (growth.axis, room)
             for growth, room in signature.in_place.items()
@@ -59,7 +59,7 @@ class Entry(FunctionBuilder):
         return Tensor.argument(self.builder, Layout.dense(shape), port.dtype, labels)
 
     def finish(self, outputs: Sequence[Tensor]) -> list[FuncOp]:
-        """The kernels that are in the unit, and last the entry function. `outputs` are all of them, dense."""
+        """Gives the kernels that are in the unit, and last the entry function. `outputs` holds every output, dense."""
         self._finish_calls()
         for position, (port, tensor) in enumerate(zip(self.signature.outputs, outputs)):
             if position in self.signature.late:
@@ -69,7 +69,7 @@ class Entry(FunctionBuilder):
         return list(self.unit.functions.values())
 
     def _finish_calls(self) -> None:
-        """They are taken in the order in which they run, so that the weights come to lie in that order too."""
+        """Completes the calls in the order in which they run, so that the weights come to lie in that order too."""
         kernels = self.kernels.collect()
         calls = {call.op: (call, kernels[description]) for description, some in self._calls.items() for call in some}
         for call, kernel in [calls[op] for op in self.builder.block.walk() if op in calls]:
@@ -107,7 +107,7 @@ class Entry(FunctionBuilder):
         self._calls[description].append(_OpenCall(op, values))
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
-        """The start of an output that grows needs only those positions of its input that are not resident."""
+        """Copies a tensor. Where an output continues an input, the positions that are already in place are left out."""
         if (source.root, destination.root) in self._rooms and source.layout.offset == destination.layout.offset == 0:
             axis, room = self._rooms[source.root, destination.root]
             if axis < len(source.shape):
@@ -117,7 +117,7 @@ class Entry(FunctionBuilder):
         self.call(Computation({Argument(source.root.value): argument}, [argument]), [source], [destination])
 
     def fill_border(self, tensor: Tensor, padding: Padding, value: Tensor | None) -> None:
-        """It fills with `value`, a scalar known only at run time, or else with the padding's own."""
+        """Fills a border with `value`, a scalar that is known only at run time, or else with the padding's own."""
         if value is None:
             self.call(Computation({}, [nn.constant(padding.value, tensor.dtype)]), [], [tensor], padding)
         else:

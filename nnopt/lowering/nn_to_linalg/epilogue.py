@@ -16,12 +16,12 @@ from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
 
 @dataclass(frozen=True)
 class Rows:
-    """A box along the leading axes of a tensor; by default, the whole tensor."""
+    """This is a box along the leading axes of a tensor. The default is the whole tensor."""
 
     starts: Sequence[Dim] = ()
     sizes: Sequence[Dim] = ()
     most: Sequence[Dim] = ()
-    """The sizes of the largest such box, which scratch memory must hold."""
+    """These are the sizes of the largest such box, which scratch memory must hold."""
 
     def extents(self, shape: Sequence[Dim]) -> list[Dim]:
         return [*self.sizes, *shape[len(self.sizes) :]]
@@ -38,23 +38,23 @@ class Rows:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What becomes of each element of an op's result: values that follow from it alone are stored in its place."""
+    """It takes each element of an op's result, and stores the values that follow from that element in its place."""
 
     kernel: KernelBuilder
     anchor: Apply
     targets: Sequence[tuple[Expr, Tensor]]
     rows: Rows = Rows()
-    """The part of the result that is wanted now. Only reductions are ever asked for less than all."""
+    """This part of the result is wanted now. Only reductions are ever asked for less than all."""
 
     @property
     def result(self) -> Tensor:
-        """For an op that takes no epilogue: where its own result goes."""
+        """Gives the tensor for the result of an op that takes no epilogue."""
         ((_, tensor),) = self.targets
         return tensor
 
     @property
     def carried(self) -> list[Cell]:
-        """What a loop or a branch must carry in order to store the results."""
+        """Gives what a loop or a branch must carry in order to store the results."""
         return roots(*(tensor for _, tensor in self.targets))
 
     def destination(self, index: Index) -> Access:
@@ -79,7 +79,10 @@ class Epilogue:
 
 
 def follow(anchor: Expr, index: Index, targets: Sequence[Expr]) -> dict[Expr, Index] | None:
-    """Where one element of `anchor` goes on the way to each target; None unless that is one place, one to one."""
+    """Follows one element of `anchor` to the targets, and gives its index in each value on the way.
+
+    It gives None unless each element goes to just one place.
+    """
     indices: dict[Expr, Index] = {anchor: list(index)}
     for expr in nn.post_order(targets, [anchor]):
         reached = [operand for operand in expr.operands if operand in indices]

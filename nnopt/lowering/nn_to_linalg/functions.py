@@ -28,13 +28,13 @@ from nnopt.schedule.schedule import Schedule
 
 @dataclass(frozen=True)
 class Routine:
-    """The description of a function that kernels call and share. It cannot fail, and has no workspace."""
+    """It describes a function that kernels call and share, which cannot fail and has no workspace."""
 
     body: Callable[..., None]
     """It is called with a `FunctionBuilder` and the tensors, and must be at the top of its module."""
     tensors: tuple[tuple[Layout, DType], ...]
     inputs: int
-    """How many of the tensors are only read. They come first."""
+    """This many of the tensors are only read. They come first."""
     in_loop: bool
 
     @property
@@ -55,7 +55,7 @@ class Routine:
 
 
 class Unit:
-    """The functions that go through the later phases together."""
+    """A unit holds the functions that go through the later phases together."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -63,11 +63,11 @@ class Unit:
         self.routines: dict[Routine, Callee] = {}
 
     def name_for(self, kind: str) -> str:
-        """The name of the next function."""
+        """Gives the name of the next function."""
         return f"{kind}_{len(self.functions)}"
 
     def provide(self, routine: Routine) -> Callee:
-        """This is asked once for each distinct routine."""
+        """Gives the function of a routine. It is called once for each distinct routine."""
         return routine.build(self)
 
 

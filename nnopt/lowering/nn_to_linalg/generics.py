@@ -27,7 +27,7 @@ from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
 from nnopt.lowering.emit.attributes import BAD_INDEX, KIND, Labels
 from nnopt.lowering.emit.builder import INDEX, Builder, Cell, segments
-from nnopt.lowering.emit.indices import counter
+from nnopt.lowering.emit.indices import counter, terms_with
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.emit.structured import iterators
@@ -37,7 +37,7 @@ from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
 
 @dataclass
 class Generic:
-    """One `linalg.generic` while its body is written.
+    """This is one `linalg.generic` while its body is written.
 
     The writer sees only `index`, a symbol for each loop, and loads and stores at any expressions of those. Each load
     becomes an operand with an indexing map and an argument of the body, and each store an output. Nothing is decided
@@ -49,7 +49,7 @@ class Generic:
     extents: list[Dim]
     reductions: int
     index: list[Dim]
-    """A symbol for each loop, or 0 for one that is left out."""
+    """This holds a symbol for each loop, or 0 for one that is left out."""
     block: Block = field(default_factory=Block)
     inputs: dict[Access, SSAValue] = field(default_factory=dict)
     outputs: list[tuple[Access, Number]] = field(default_factory=list)
@@ -64,11 +64,11 @@ class Generic:
 
     @property
     def reduction_loops(self) -> int:
-        """The number of its reduction loops that are not left out."""
+        """Counts the reduction loops that are not left out."""
         return len(self.numbers(self.index[len(self.index) - self.reductions :]))
 
     def numbers(self, positions: Sequence[Dim]) -> list[int]:
-        """How a schedule refers to these loops."""
+        """Gives the numbers by which a schedule refers to these loops."""
         return [self.loops.index(position) for position in positions if isinstance(position, Symbolic)]
 
     def load(self, access: Access) -> Number:
@@ -94,7 +94,7 @@ class Generic:
         return index.convert("index_cast", nn.element_type(dtype))
 
     def checked(self, index: Number, dtype: DType, size: Dim, node: int) -> Dim:
-        """An index from data, where negative ones count from the end. One out of range fails the call and reads 0.
+        """Checks an index from data, which counts from the end if it is negative. A bad one fails the call and reads 0.
 
         `node` is the position of the op's source node among the kernel's.
         """
@@ -107,12 +107,12 @@ class Generic:
         return self.position(is_valid.choose(index, 0))
 
     def within(self, index: Number, size: Dim) -> Number:
-        """A signed integer as an int64 below `size`. One that is out of range becomes the last."""
+        """Turns a signed integer into an int64 index below `size`. One that is out of range becomes the last."""
         wide = index if index.element == i64 else index.convert("extsi", i64)
         return wide.apply("arith.minui", self.integer(size - 1))
 
     def position(self, index: Number) -> Dim:
-        """An int64 from data, for a caller who knows it to be a valid index."""
+        """Turns an int64 from data into an index, for a caller who knows it to be valid."""
         return self.builder.name(index.convert("index_cast", INDEX).value, from_data=True)
 
     def _at_run_time(self, position: Dim) -> Dim:
@@ -128,7 +128,7 @@ class Generic:
         return affine_map(results, numbers.get, lambda: len(numbers))
 
     def _split(self, access: Access, *, is_output: bool = False) -> tuple[Tensor, list[Dim]] | None:
-        """The slice that an access stays in, and the index into that; None if no indexing map can say it.
+        """Gives the slice that an access stays in and the index into that, or None if no indexing map can say it.
 
         An output's slice is no larger than it must be, so that several outputs can be parts of one tensor.
         """
@@ -136,14 +136,12 @@ class Generic:
         last = {name: extents[loop] - 1 for loop in self.loops for name in loop.symbols}
         starts, sizes, index = [], [], []
         for position, size in zip(access.position, access.tensor.shape, strict=True):
-            terms = dims.terms_of(position).items()
-            moving = dims.from_terms({m: f for m, f in terms if any(not atom.symbols.isdisjoint(last) for atom in m)})
+            moving = terms_with(position, last)
             start = position - moving
             if dims.is_from_data(position) or self._map([moving]) is None:
                 return None
-            is_box = (
-                (moving == 0 or moving in extents) if is_output else start == 0 and moving != 0 and moving in extents
-            )
+            follows_one_loop = moving != 0 and moving in extents
+            is_box = (follows_one_loop or moving == 0) if is_output else (follows_one_loop and start == 0)
             if isinstance(start, int) and not is_box:
                 start, moving = 0, position
             elif dims.bounds(moving)[0] < 0:
@@ -185,12 +183,12 @@ class Generic:
 
     @property
     def written(self) -> list[Cell]:
-        """What a branch must carry in order to hold this op."""
+        """Gives what a branch must carry in order to hold this op."""
         return roots(*(access.tensor for access, _ in self.outputs))
 
 
 def stride_along(address: Dim, loop: Symbolic) -> Dim | None:
-    """How far an address moves with each step of a loop; None if that varies."""
+    """Gives the distance that an address moves with each step of a loop, or None if that varies."""
     stride: Dim = 0
     for monomial, factor in dims.terms_of(address).items():
         others = tuple(atom for atom in monomial if loop.symbols.isdisjoint(atom.symbols))

@@ -17,13 +17,13 @@ from nnopt.dialects import nn
 
 
 class _Origin(NamedTuple):
-    """One way in which an output is made: in the function's own block, or in a branch."""
+    """This is a value that can become an output, with the block that makes it: the function's own, or a branch."""
 
     value: SSAValue
     block: Block
 
     def start(self) -> tuple[int, int, Dim] | None:
-        """If it is a concatenation that begins with an input or its first part: which one, the axis, and how much."""
+        """If it is a concatenation that begins with an input, gives the input's number, the axis and the part kept."""
         if not isinstance(concat := nn.operator_of(self.value), nn.Concat):
             return None
         first = _renamed(_operands(self.value)[0])
@@ -41,7 +41,7 @@ def _operands(value: SSAValue) -> tuple[SSAValue, ...]:
 
 
 def _renamed(value: SSAValue) -> SSAValue:
-    """What it is but for reshapes that only give one dimension another name."""
+    """Looks through the reshapes before a value that only give one dimension another name."""
     while isinstance(reshape := nn.operator_of(value), nn.Reshape):
         old = nn.type_of(_operands(value)[0]).shape
         if len(old) != len(reshape.shape) or sum(a != b for a, b in zip(old, reshape.shape)) > 1:
@@ -60,10 +60,10 @@ def _origins(value: SSAValue, block: Block) -> Iterator[_Origin]:
 
 
 def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]:
-    """Its signature, and for each block the guards that it keeps what is resident."""
+    """Gives the signature with its growing outputs, and each block's guards that it keeps the positions in place."""
     signature, body = nn.signature_of(function), function.body.block
     names = [*signature.symbols, *filter(None, map(nn.symbol_defined_by, function.walk()))]
-    if any(name.startswith("(") for name in names):  # it could be the name of a room's symbol
+    if any(name.startswith("(") for name in names):  # it could clash with one of the names that a `Room` makes up
         return signature, {}
     found: dict[int, tuple[Growth, list[_Origin]]] = {}
     for position, (port, value) in enumerate(zip(signature.outputs, nn.yielded(body))):
@@ -83,7 +83,7 @@ def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]
         guards[body].append(Guard(room.capacity - room.grown, ">="))
         for origin in found[growth.input][1]:
             start = origin.start()
-            kept = start[2] if start and start[:2] == (growth.input, growth.axis) else 0
+            kept = start[2] if start is not None and start[:2] == (growth.input, growth.axis) else 0
             reason = Reason(kept, room.resident, "the step keeps {0} of the {1} positions that are in place")
             guards[origin.block].append(Guard(kept - room.resident, ">=", reason))
     return signature, guards

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
-from nnopt.core.dtypes import Array, DType, is_half
+from nnopt.core.dtypes import F32, Array, DType, is_half
 from nnopt.core.errors import Error
 from nnopt.core.program import Weight
 from nnopt.core.shapes.dims import Shape
@@ -22,7 +22,7 @@ from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 
 
 class Packing(Hashable, Protocol):
-    """A rearrangement of constant weights, made at compile time."""
+    """A packing rearranges constant weights at compile time."""
 
     @property
     def shape(self) -> Shape: ...
@@ -35,14 +35,14 @@ class Packing(Hashable, Protocol):
 
 @dataclass(frozen=True)
 class Input:
-    """One argument of a kernel: a parameter of its description, by number, either as it is or packed."""
+    """This is one argument of a kernel: the parameter of its description with this number, as it is or packed."""
 
     operand: int
     packing: Packing | None
 
 
 class KernelBuilder(FunctionBuilder):
-    """The function of one `nn.kernel` while it is written.
+    """This is the function of one `nn.kernel` while it is written.
 
     An algorithm asks it for any `element` of any expression of the kernel, and gets a number in the body of
     the `linalg.generic` at hand. What is `stored` is loaded; a view only changes the index; elementwise work is done
@@ -57,10 +57,10 @@ class KernelBuilder(FunctionBuilder):
         self.results = [values[number] for number in description.results]
         self.constants = {x for x, parameter in self.parameters.items() if parameter.is_constant}
         self.nodes = {x: node.source for x, node in zip(values[count:], description.nodes)}
-        """For each op that checks an index, the position of its source node among those of the call."""
+        """This maps each op that checks an index to the position of its source node among those of the call."""
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
-        """The values that are in memory."""
+        """These values are in memory."""
         self._numbers = dict(zip(values, range(count)))
         self._packed: dict[tuple[Expr, Packing], Tensor] = {}
         results = zip(description.layouts, self.results, strict=True)
@@ -89,7 +89,10 @@ class KernelBuilder(FunctionBuilder):
         return isinstance(expr.operator, nn.Cast) and is_half(expr.operands[0].dtype) and self.is_view(expr.operands[0])
 
     def keep(self, expr: Expr, *, dense: bool = False) -> None:
-        """Compute it into memory, unless reading it is only a load already and need not be from `dense` memory."""
+        """Computes a value into memory, unless reading it is only a load already.
+
+        With `dense`, a view is also copied if its elements do not lie in order.
+        """
         index = loop_symbols(expr.shape)
         access = self.access(expr, index) if dense else None
         if not self.is_view(expr) or (access and access.address != Layout.dense(expr.shape).address(index)):
@@ -99,13 +102,13 @@ class KernelBuilder(FunctionBuilder):
             self.stored[expr] = tensor
 
     def constant_behind(self, expr: Expr) -> Expr | None:
-        """The constant argument that `expr` is, or is a widening of."""
+        """Gives the constant argument that `expr` is or is widened from, if there is one."""
         is_widened = isinstance(expr.operator, nn.Cast) and expr.operands[0].dtype.itemsize == 2
-        narrow = expr.operands[0] if is_widened and expr.dtype.name == "float32" else expr
+        narrow = expr.operands[0] if is_widened and expr.dtype == F32 else expr
         return narrow if narrow in self.constants else None
 
     def access(self, expr: Expr, index: Index) -> Access | None:
-        """Where an element lies, if it is in memory."""
+        """Gives the place of an element, or None if it is not in memory."""
         while not self.is_stored(expr):
             if not isinstance(expr, Apply) or not isinstance(expr.operator, nn.VIEWS):
                 return None

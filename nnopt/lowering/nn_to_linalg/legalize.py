@@ -35,7 +35,7 @@ def _expansion(operator: nn.Operator, operands: Sequence[Expr]) -> Expr | None:
 
 
 def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool = False) -> Expr:
-    """The reductions inside a composite are `staged` if the composite is."""
+    """Writes an op in primitives. The reductions inside a composite are `staged` if the composite is."""
     staged = staged or (isinstance(operator, nn.AlongAxes) and operator.staged)
     dtype = operands[0].dtype if operands else None
     if operator.has_loops and operator.computes and dtype is not None:

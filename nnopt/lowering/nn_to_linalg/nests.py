@@ -42,7 +42,7 @@ def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = 
 
 @contextmanager
 def generic(builder: Builder, machine: Machine, extents: Sequence[Dim]) -> Iterator[Generic]:
-    """A nest that has only parallel loops."""
+    """Writes a nest that has only parallel loops."""
     with _body(builder, extents) as g:
         yield g
     alternatives = schedule_loops(_describe(g, machine), machine)
@@ -62,7 +62,7 @@ def reduction(
     plan: Callable[[Generic, Loops], Schedule] | None = None,
     labels: Labels | None = None,
 ) -> Iterator[tuple[Generic, Number]]:
-    """Three ops that become one loop nest: a fill, the reduction, and its epilogue, which the caller writes.
+    """Writes three ops that become one loop nest: a fill, the reduction, and an epilogue that the caller fills in.
 
     `step` gives the next total from the last one. The caller gets the epilogue and the finished total.
     """

@@ -7,7 +7,7 @@ the inside of a padded tensor and the model's outputs are written in their final
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 
 from xdsl.dialects.builtin import i64
@@ -29,14 +29,14 @@ from nnopt.lowering.nn_to_linalg.units import KernelSource
 from nnopt.schedule.memory import DEEPEST_VIEW
 
 Place = Callable[[], Tensor | None]
-"""Where a value should be written. It is made on demand, just before its first writer.
+"""A place gives the tensor in which a value should be written, and makes it just before its first writer.
 
-It is None if it cannot be used, as when its size is yet to be computed.
+It gives None if it cannot be used, as when its size is yet to be computed.
 """
 
 
 def to_linalg(functions: Iterable[FuncOp], target: Target, kernels: KernelSource | None = None) -> list[FuncOp]:
-    """Given a source of `kernels`, it leaves those to that, and gives only the entry function."""
+    """Gives the functions of the linalg stage. With a source of `kernels`, it gives only the entry function."""
     function = entry_among(functions)
     signature, guards = with_growths(function)
     entry = Entry(signature, target, kernels)
@@ -54,7 +54,7 @@ class _BlockLowering:
         self.tensors: dict[SSAValue, Tensor] = dict(zip(block.args, arguments))
         self.places: dict[SSAValue, Place] = {}
         self.depths: dict[SSAValue, int] = {}
-        """How many views lead to each place."""
+        """This counts the views that lead to each place."""
         self.padded: dict[Argument, Place] = {}
         self.filled: set[Argument] = set()
         self.computations: dict[nn.Op, Computation] = {}
@@ -102,21 +102,22 @@ class _BlockLowering:
     def _plan(self, op: nn.Op) -> None:
         result, place = op.results[0], self.places.get(op.results[0])
         if isinstance(op.operator, nn.Reshape | nn.Concat | nn.Pad):
-            depth = (self.depths.get(result, 0) + 1) % DEEPEST_VIEW
-            place = place if depth else None
+            depth = self.depths.get(result, 0) + 1
+            if depth == DEEPEST_VIEW:  # the chain of views starts anew, in memory of its own
+                depth, place = 0, None
             self.depths.update({operand: depth for operand in op.operands if operand not in self.places})
         match op.operator:
             case nn.Reshape():
                 if place is not None:
                     shape = nn.type_of(op.operands[0]).shape
-                    self.places.setdefault(op.operands[0], cache(lambda: (x := place()) and x.reshaped(shape)))
+                    self.places.setdefault(op.operands[0], cache(_view_of(place, lambda x: x.reshaped(shape))))
             case nn.Concat(axis):
                 whole = self.places[result] = self._once(result, place)
                 for operand, part in zip(op.operands, self._parts(op, axis, whole)):
                     self.places.setdefault(operand, part)
             case nn.Pad(low, high):
                 whole = self.places[result] = self._once(result, place)
-                self.places.setdefault(op.operands[0], lambda: (x := whole()) and _inside(x, Padding(low, high, 0)))
+                self.places.setdefault(op.operands[0], _view_of(whole, lambda x: _inside(x, Padding(low, high, 0))))
             case nn.Slice(step=step) if step > 0:
                 pass
             case (
@@ -133,16 +134,16 @@ class _BlockLowering:
         type = nn.type_of(operand.value)
         shape = tuple(a + dim + b for a, dim, b in zip(padding.low, type.shape, padding.high))
         whole = self.padded[operand] = self._when_known(shape, lambda: self.entry.empty(shape, type.dtype))
-        self.places.setdefault(operand.value, lambda: (x := whole()) and _inside(x, padding))
+        self.places.setdefault(operand.value, _view_of(whole, lambda x: _inside(x, padding)))
 
     def _parts(self, op: nn.Op, axis: int, whole: Place) -> list[Place]:
         sizes = [nn.type_of(operand).shape[axis] for operand in op.operands]
         parts = zip(accumulate([0, *sizes]), sizes)
-        return [lambda part=part: (x := whole()) and x.along(axis, *part) for part in parts]  # type: ignore[misc]
+        return [_view_of(whole, partial(Tensor.along, axis=axis, start=start, size=size)) for start, size in parts]
 
     def _once(self, value: SSAValue, wanted: Place | None) -> Place:
-        """The one place of a value that several ops write parts of."""
-        return self._when_known(nn.type_of(value).shape, lambda: (wanted and wanted()) or self._fresh(value))
+        """Gives the one place of a value that several ops write parts of."""
+        return self._when_known(nn.type_of(value).shape, lambda: self._at(wanted, value))
 
     def _when_known(self, shape: Shape, make: Callable[[], Tensor]) -> Place:
         made = cache(make)
@@ -153,9 +154,13 @@ class _BlockLowering:
     def _fresh(self, value: SSAValue) -> Tensor:
         return self.entry.empty(*nn.type_of(value))
 
+    def _at(self, place: Place | None, value: SSAValue) -> Tensor:
+        """Gives the tensor of a place if there is one that can be used, and otherwise a new one for the value."""
+        tensor = None if place is None else place()
+        return self._fresh(value) if tensor is None else tensor
+
     def _destination(self, value: SSAValue) -> Tensor:
-        place = self.places.get(value)
-        self.tensors[value] = (place and place()) or self._fresh(value)
+        self.tensors[value] = self._at(self.places.get(value), value)
         return self.tensors[value]
 
     def _tensor(self, value: SSAValue) -> Tensor:
@@ -202,8 +207,9 @@ class _BlockLowering:
                 view = self._viewable(source).reshaped(shape) or self._dense_copy(source).reshaped(shape)
                 assert view is not None
                 self.tensors[result] = view
-            case nn.Slice(axis, start, size, step) if step > 0:
-                self.tensors[result] = self._viewable(op.operands[0]).along(axis, start if size != 0 else 0, size, step)
+            case nn.Slice(axis, start, length, step) if step > 0:
+                first = 0 if length == 0 else start
+                self.tensors[result] = self._viewable(op.operands[0]).along(axis, first, length, step)
             case nn.Concat(axis):
                 whole = self._destination(result)
                 for operand, part in zip(op.operands, self._parts(op, axis, lambda: whole)):
@@ -212,14 +218,12 @@ class _BlockLowering:
                 value = nn.constant_of(op.operands[1])
                 padding = Padding(low, high, 0 if value is None else value.item())
                 self._put(op.operands[0], _inside(self._destination(result), padding))
-                self.entry.fill_border(
-                    self.tensors[result], padding, self._tensor(op.operands[1]) if value is None else None
-                )
+                computed = self._tensor(op.operands[1]) if value is None else None
+                self.entry.fill_border(self.tensors[result], padding, computed)
             case nn.Define():
                 self.tensors[result] = self._tensor(op.operands[0])
-                self.checks.define(
-                    op, self.entry.builder.op("tensor.extract", [self.tensors[result].read()], [i64]).results[0]
-                )
+                size = self.entry.builder.op("tensor.extract", [self.tensors[result].read()], [i64]).results[0]
+                self.checks.define(op, size)
             case nn.Opaque(kind):
                 raise Error(f"the op {kind} is not supported: it can be exported, but not compiled")
             case nn.If() | nn.Scan() | nn.While():
@@ -231,6 +235,16 @@ class _BlockLowering:
                 computation = self.computations.pop(op)
                 inputs = [self._operand(operand) for operand in computation.operands]
                 self.entry.call(computation, inputs, [self._destination(value) for value in op.results])
+
+
+def _view_of(whole: Place, view: Callable[[Tensor], Tensor | None]) -> Place:
+    """Gives the place that is this view of another place."""
+
+    def place() -> Tensor | None:
+        tensor = whole()
+        return None if tensor is None else view(tensor)
+
+    return place
 
 
 def _made(place: Place) -> Tensor:

@@ -16,15 +16,15 @@ Lower = TypeVar("Lower", bound=Callable[[Epilogue, Any], None])
 class Algorithm:
     family: type[nn.Operator]
     lower: Callable[[Epilogue, Any], None]
-    """Writes the loops, given the operator. One that takes no epilogue has a single target, its own result."""
+    """It writes the loops, given the operator. An op that takes no epilogue has a single target, its own result."""
     kind: str | None
-    """What a profile calls its kernels; by default, the operator's name."""
+    """A profile calls its kernels by this word, or by the operator's name if it is None."""
     flops: Callable[[nn.Apply], Dim]
-    """Of the plain way to compute it: two for each multiply-add, and one for any other operation on an element."""
+    """It counts the operations of the plain way to compute an op: two for a multiply-add, and one for any other."""
     stores_tiles: bool
-    """Whether it stores at a tile's start plus a position in the tile, a sum that no indexing map can divide."""
+    """If it is set, a result's index is a tile's start plus a position in it, which no indexing map can divide."""
     widens: bool
-    """Whether it decides itself if an operand of 16-bit floats is widened ahead, or as it is read."""
+    """If it is set, the algorithm decides whether an operand of 16-bit floats is widened ahead or as it is read."""
     when: Callable[[Any], object]
 
 

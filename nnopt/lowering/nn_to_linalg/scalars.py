@@ -18,7 +18,6 @@ from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.numbers import Number
 
-_MATH = {"round": "roundeven"}
 _OPERATORS: dict[str, Callable[..., Number]] = {
     "add": Number.__add__,
     "sub": Number.__sub__,
@@ -48,7 +47,7 @@ def to_memory(x: Number, dtype: DType) -> Number:
 
 
 def widen(x: Number, dtype: DType) -> Number:
-    """To the type that arithmetic is done in."""
+    """Converts a value to the type that its arithmetic is done in."""
     if not dtypes.is_half(dtype):
         return x
     if dtype == F16 and x.builder.converts_halves:
@@ -63,7 +62,7 @@ def widen(x: Number, dtype: DType) -> Number:
 
 
 def narrow(x: Number, dtype: DType) -> Number:
-    """From the type that arithmetic is done in, to the nearest value, ties to even."""
+    """Rounds a value from the type that its arithmetic is done in to the nearest of `dtype`, with ties to even."""
     if not dtypes.is_half(dtype):
         return x
     if dtype == F16 and x.builder.converts_halves:
@@ -80,7 +79,7 @@ def narrow(x: Number, dtype: DType) -> Number:
 
 
 def _rounded_to_odd(x: Number, dtype: DType) -> Number:
-    """To float32, such that `narrow` then gives the nearest 16-bit float. `core/rounding.py` explains it."""
+    """Rounds to a float32 from which `narrow` then gives the nearest 16-bit float, as `core/rounding.py` explains."""
     if dtypes.is_integer(dtype) and dtype.itemsize == 8:
         dropped = x & DROPPED_BITS
         odd = dropped.equals(0).choose(x, (x - dropped) | (DROPPED_BITS + 1))
@@ -93,7 +92,7 @@ def _rounded_to_odd(x: Number, dtype: DType) -> Number:
 
 
 def compute(operator: nn.Operator, operands: Sequence[Number], dtype: DType, result: DType) -> Number:
-    """`dtype` is that of the last operand."""
+    """Applies an elementwise operator. `dtype` is the type of its last operand, and `result` that of its result."""
     if isinstance(operator, nn.Select):
         return operands[0].choose(operands[1], operands[2])
     if isinstance(operator, nn.Bitcast):
@@ -125,13 +124,15 @@ def _on_floats(name: str, x: Number, *others: Number) -> Number:
             return x.compare(f"o{name}", *others)
         case "abs":
             return abs(x)
+        case "round":
+            return x.apply("math.roundeven")
         case "pow" if others[0].value is x.like(2.0).value:
             return x * x
         case "pow":  # x ** 2 - x * x must be 0, even where the square lies midway between two floats
             return others[0].equals(2).choose(x * x, x.apply("math.powf", *others))
         case _ if name in COMPOSITES:
             return COMPOSITES[name](x)
-    return x.apply(f"math.{_MATH.get(name, name)}", *others)
+    return x.apply(f"math.{name}", *others)
 
 
 def _on_integers(name: str, dtype: DType, x: Number, *others: Number) -> Number:

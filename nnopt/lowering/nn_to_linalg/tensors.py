@@ -33,7 +33,7 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A tensor that an algorithm treats as memory, or a view of one.
+    """This is a tensor that an algorithm treats as memory, or a view of one.
 
     Its `root` is a variable that holds the whole tensor's latest SSA value. A view holds no value at all: `read` slices
     or reshapes the root's anew, and `write` puts the result back, through each `parent`, as the root's next value. So
@@ -47,9 +47,9 @@ class Tensor:
     layout: Layout
     parent: Tensor | None = None
     window: tuple[Shape, Shape] | None = None
-    """The starts and steps of a slice of the parent; None for a reshape of it."""
+    """These are the starts and the steps of a slice of the parent. A reshape of the parent has None."""
     locate: Callable[[Index], Index] = tuple
-    """From the index that an algorithm uses to the stored one."""
+    """It turns the index that an algorithm uses into the one at which the element is stored."""
 
     @staticmethod
     def empty(builder: Builder, shape: Sequence[Dim], dtype: DType) -> Tensor:
@@ -70,7 +70,7 @@ class Tensor:
 
     @property
     def depth(self) -> int:
-        """How many views lie between it and its root."""
+        """Counts the views that lie between it and its root."""
         return 0 if self.parent is None else self.parent.depth + 1
 
     def __getitem__(self, index: Index) -> Access:
@@ -94,7 +94,7 @@ class Tensor:
         return self.sliced(one([0] * rank, start), one(self.shape, size), one([1] * rank, step))
 
     def reshaped(self, shape: Shape) -> Tensor | None:
-        """None if the strides do not allow it."""
+        """Gives a view of it in another shape, or None if its strides do not allow that."""
         if shape == self.shape:
             return self
         layout = self.layout.reshaped(shape)
@@ -116,7 +116,7 @@ class Tensor:
         return self.builder.shared((source, self.shape, self.window), self.builder.depth, view)
 
     def write(self, value: SSAValue) -> None:
-        """`value` must be the result of an op that had `read()` as its destination."""
+        """Makes `value` its new contents, which must be the result of an op that had `read()` as its destination."""
         if self.parent is None:
             self.root.value = value
         elif self.window is None:
@@ -127,7 +127,7 @@ class Tensor:
             self.parent.write(self.builder.window("tensor.insert_slice", [value, whole], whole.type, *parts))
 
     def index_at(self, index: Index) -> Dim:
-        """An element of an int64 tensor, for a caller who knows it to be a valid index."""
+        """Reads an element of an int64 tensor as an index, for a caller who knows it to be valid."""
         builder = self.builder
         loaded = builder.op("tensor.extract", [self.read(), *map(builder.index, index)], [i64])
         return builder.name(builder.op("arith.index_cast", loaded.results, [INDEX]).results[0])
@@ -143,5 +143,5 @@ class Tensor:
 
 
 def roots(*tensors: Tensor) -> list[Cell]:
-    """What a loop must carry in order to write these."""
+    """Gives what a loop must carry in order to write these tensors."""
     return list(dict.fromkeys(tensor.root for tensor in tensors))

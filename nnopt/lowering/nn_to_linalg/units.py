@@ -21,7 +21,7 @@ from nnopt.lowering.nn_to_linalg.kernel import Input, KernelBuilder
 class Kernel:
     callee: Callee
     inputs: tuple[Input, ...]
-    """What its caller must pass after the symbols, and before the results."""
+    """Its caller must pass these after the symbols, and before the results."""
 
 
 class KernelSource(Protocol):

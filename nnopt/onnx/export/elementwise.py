@@ -29,12 +29,13 @@ def plain(graph: Graph, function: nn.Operator, type: Type, *operands: Expr) -> E
 
 @writes("and", "or", "xor", "not")
 def logic(graph: Graph, function: Function, type: Type, *operands: Expr) -> Expr:
-    return graph.node("Bitwise" * (type.dtype != dtypes.BOOL) + function.name.capitalize(), type, *operands)
+    kind = function.name.capitalize()
+    return graph.node(kind if type.dtype == dtypes.BOOL else f"Bitwise{kind}", type, *operands)
 
 
 @writes("rem")
 def remainder(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
-    return graph.node("Mod", type, a, b, fmod=int(type.dtype.kind != "u"))
+    return graph.node("Mod", type, a, b, fmod=0 if type.dtype.kind == "u" else 1)
 
 
 @writes("cast")
@@ -45,11 +46,13 @@ def cast(graph: Graph, cast: nn.Cast, type: Type, x: Expr) -> Expr:
 @writes("min", "max")
 def extreme(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
     kind = function.name.capitalize()
-    if dtypes.is_float(type.dtype) and graph.opset < 8:  # which does not broadcast yet
+    if dtypes.is_float(type.dtype) and graph.opset < 8:  # before opset 8, Min and Max do not broadcast
         a, b = nn.broadcast(a, type.shape), nn.broadcast(b, type.shape)
     if dtypes.is_float(type.dtype) or graph.has(kind, a, b):
         return graph.node(kind, type, a, b)
-    return nn.select(nn.less(a, b), *((a, b) if function is nn.minimum else (b, a)))
+    if function is nn.minimum:
+        return nn.select(nn.less(a, b), a, b)
+    return nn.select(nn.less(a, b), b, a)
 
 
 @writes("relu")
@@ -99,7 +102,7 @@ def hard_swish(graph: Graph, function: Function, type: Type, x: Expr) -> Expr:
 
 @writes("gelu", "gelu_tanh")
 def gelu(graph: Graph, function: Function, type: Type, x: Expr) -> Expr:
-    """Before opset 20, in the spelling of PyTorch's exporter, which is the one that engines recognise."""
+    """Before opset 20 it is spelled as PyTorch's exporter does it, since engines recognise that spelling."""
     if graph.has("Gelu", x):
         return graph.node("Gelu", type, x, approximate="none" if function is nn.gelu else "tanh")
     if function is nn.gelu:
@@ -108,7 +111,7 @@ def gelu(graph: Graph, function: Function, type: Type, x: Expr) -> Expr:
 
 
 def _along(c: Expr, type: Type, first: int, last: int) -> Expr | None:
-    """The constant `c` in the shape of the axes `first` to `last` of `type`, or None if it varies along another."""
+    """Gives the constant `c` in the shape of the axes `first` to `last`, or None if it varies along another axis."""
     array, shape = c.array, type.shape[first : last + 1]
     if array is None or not dims.is_static(shape):
         return None
@@ -126,8 +129,9 @@ def _across_norm(c: Expr, norm: NewNode) -> Expr | None:
 def multiply(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
     for x, c in (a, b), (b, a):
         norm = graph.fusible(x, *_NORMS)
-        is_bare = norm is not None and norm.type == type and len(norm.operands) == 2 and is_all(norm.operands[1], 1)
-        if norm is not None and is_bare and (scale := _across_norm(c, norm)) is not None:
+        if norm is None or norm.type != type or len(norm.operands) != 2:
+            continue
+        if is_all(norm.operands[1], 1) and (scale := _across_norm(c, norm)) is not None:
             return graph.node(norm.kind, type, norm.operands[0], scale, **norm.attributes)
     return graph.node("Mul", type, a, b)
 
@@ -136,8 +140,9 @@ def multiply(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> 
 def add(graph: Graph, function: Function, type: Type, a: Expr, b: Expr) -> Expr:
     for x, c in (a, b), (b, a):
         node = graph.fusible(x, "Conv", "MatMul", "Gemm", "LayerNormalization", "Mul")
-        is_bare = node is not None and node.type == type and len(node.operands) == 2
-        if node is not None and is_bare and (fused := _with_bias(graph, node, c)) is not None:
+        if node is None or node.type != type or len(node.operands) != 2:
+            continue
+        if (fused := _with_bias(graph, node, c)) is not None:
             return fused
     return graph.node("Add", type, a, b)
 
@@ -159,7 +164,7 @@ def _with_bias(graph: Graph, node: NewNode, c: Expr) -> Expr | None:
 
 
 def _batch_norm(graph: Graph, product: NewNode, c: Expr) -> Expr | None:
-    """`product + c` as a BatchNormalization, if it applies a scale and a bias per channel.
+    """Writes `product + c` as a BatchNormalization, if it applies a scale and a bias per channel.
 
     Those that end a norm which is spelt out are left alone, since engines look for that whole.
     """

@@ -41,7 +41,7 @@ class _Carried(nn.Apply):
 
 
 def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
-    """The module's inputs and outputs, as expressions in which every op has become ONNX nodes or is carried."""
+    """Gives the module's inputs and outputs, as expressions in which every op has become ONNX nodes or is carried."""
     block = nn.entry_of(module).body.block
     inputs: list[Expr] = [nn.Placeholder(nn.type_of(argument)) for argument in block.args]
     values: dict[SSAValue, Expr] = dict(zip(block.args, inputs))
@@ -64,7 +64,7 @@ def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
 
 
 def _names_inside(nodes: Iterable[NodeProto]) -> set[str]:
-    """The names that the subgraphs of these nodes define, at any depth."""
+    """Gives the names that the subgraphs of these nodes define, at any depth."""
     return {name for graph in structure.graphs_in(nodes) for name in structure.defined_in(graph)}
 
 
@@ -80,7 +80,7 @@ def _rename_captures(node: NodeProto, names: Mapping[str, str]) -> None:
 
 
 def _emptied(source: ModelProto) -> ModelProto:
-    """A copy of the model that keeps its outputs and its descriptions, but has no inputs, nodes or weights."""
+    """Copies a model with its outputs and its descriptions, but without its inputs, nodes and weights."""
     model = ModelProto()
     model.CopyFrom(source)
     model.ir_version = max(model.ir_version, FREE_INITIALIZERS)
@@ -91,7 +91,7 @@ def _emptied(source: ModelProto) -> ModelProto:
 
 
 class Export:
-    """A module as an ONNX model, with all that the original said beside its nodes."""
+    """It writes a module as an ONNX model, with all that the original said beside its nodes."""
 
     def __init__(self, module: ModuleOp, original: Original, *, is_terse: bool = False) -> None:
         """New nodes and their results are named after their source nodes, unless it `is_terse`."""
@@ -174,30 +174,37 @@ class Export:
 
     def _add_carried(self, carried: _Carried, results: list[nn.Result | None]) -> None:
         node = NodeProto.FromString(base64.b64decode(carried.operator.payload))
-        node.name = node.name and self._fresh(node.name)
+        node.name = self._fresh(node.name) if node.name else ""
         captured = structure.captured_names(node)
         old = [*filter(None, node.input), *captured]
         names = {name: self._name(x, name) for name, x in zip(old, carried.operands, strict=True)}
-        node.input[:] = [name and names[name] for name in node.input]
+        node.input[:] = [names[name] if name else "" for name in node.input]
         inner = _names_inside([node])
         _rename_captures(
             node, {name: self._alias(new) if new in inner else new for name, new in names.items() if name in captured}
         )
         outputs = list(node.output)
-        node.output[:] = [n and (self._fresh(n) if x is None else self._name(x, n)) for n, x in zip(outputs, results)]
+        node.output[:] = [self._output_name(name, result) for name, result in zip(outputs, results)]
         self._graph.node.append(node)
-        for name, new in zip(outputs, node.output) if structure.domain_of(node) else ():
-            if name in self._annotations:  # other tools have nothing else to go by past an op that they do not know
-                self._graph.value_info.append(ValueInfoProto(name=new, type=self._annotations[name].type))
+        if structure.domain_of(node):  # other tools cannot infer the types past an op that they do not know
+            for name, new in zip(outputs, node.output):
+                if name in self._annotations:
+                    self._graph.value_info.append(ValueInfoProto(name=new, type=self._annotations[name].type))
+
+    def _output_name(self, old_name: str, result: nn.Result | None) -> str:
+        """Names an output of a carried node. One that was left out has no name, and an unused one has no result."""
+        if not old_name:
+            return ""
+        return self._fresh(old_name) if result is None else self._name(result, old_name)
 
     def _alias(self, name: str) -> str:
-        """A second name for a value, for a subgraph that captures it but has a value of that name itself."""
+        """Makes a second name for a value, for a subgraph that captures it but has a value of that name itself."""
         self._graph.node.append(helper.make_node("Identity", [name], [alias := self._fresh(name)]))
         return alias
 
 
 def draft_of(module: ModuleOp, original: Original) -> Draft:
-    """The first that is small enough of: the module, the module with short names, and the source as it was."""
+    """Gives the module as a model if that is small enough, or else with short names, or else the source as it was."""
     for is_terse in False, True:
         draft = Export(module, original, is_terse=is_terse).draft
         if draft.nbytes <= original.nbytes * (1 + EXPORT_GROWTH) + EXPORT_MARGIN:

@@ -63,7 +63,7 @@ class Decoder:
         self.rows, self.columns = self.layout.matrix_shape(*(x.type for x in op.operands[1:]))
         self.runs, self.planes = self.columns // self.layout.run, 8 // self.layout.bits
         self.zero = None if self.zeros.array is None else float(self.zeros.array)
-        """The zero of all the blocks, if they share one."""
+        """This is the zero of all the blocks if they share one, and otherwise None."""
         self.form = form_of_codes(op.operator, self.zero)
         self.is_packed = all(x in kernel.constants or not x.rank for x in op.operands[1:])
         """If all operands are packed, a whole vector of rows can be read even at the end."""
@@ -91,7 +91,7 @@ class Decoder:
         return self._readers[self.codes](g, [row, run * self.layout.words + word])
 
     def centred(self, g: Generic, row: Dim, run: Dim, word: Dim) -> Iterator[tuple[Dim, Number]]:
-        """The codes of one word less their zero, each with its place in the run."""
+        """Yields the codes of one word less their zero, each with its place in the run."""
         bits, stored = self.layout.bits, self.word(g, row, run, word)
         for byte in range(4):
             for plane in range(self.planes):
@@ -99,7 +99,7 @@ class Decoder:
                 yield place, self._less_zero(g, row, run, stored, 8 * byte + bits * plane)
 
     def weight(self, g: Generic, row: Dim, column: Dim) -> Number:
-        """Any one element of the matrix."""
+        """Decodes any one element of the matrix."""
         layout, run, place = self.layout, column // self.layout.run, column % self.layout.run
         byte, within = place // (layout.run // 4), place % (layout.run // 4)
         shift = g.integer(8 * byte + layout.bits * (within % self.planes)).convert("trunci", i32)
@@ -108,4 +108,6 @@ class Decoder:
 
     def _less_zero(self, g: Generic, row: Dim, run: Dim, word: Number, shift: Number | int) -> Number:
         value = self.form.value_of(Field(word, shift, self.layout.book))
-        return value if self.zero == 0 or self.form.zero is not None else value - self.zero_of(g, row, run)
+        if self.zero == 0 or self.form.zero is not None:  # there is no zero, or decoding has taken it off
+            return value
+        return value - self.zero_of(g, row, run)

@@ -23,7 +23,7 @@ def _are_halves(operator: nn.Narrow) -> bool:
 
 
 def _matrix(op: nn.Apply, operator: nn.Narrow) -> Expr:
-    """The rules give such a table no scale and no zero, but text may."""
+    """Gives the table as float32. The rules leave it with no scale and no zero, but a model in text may have them."""
     halves, scales, zeros = op.operands[1:]
     is_plain = scales.array is not None and zeros.array is not None and scales.array == 1 and zeros.array == 0
     return nn.cast(halves, F32) if is_plain else operator.matrix(halves, scales, zeros)

@@ -1,7 +1,7 @@
 """Products and lookups on narrow weights.
 
 Threads share a product by columns. A few rows wait on memory, so each decodes the weights in registers as they stream
-past. Many rows decode a task's columns once, and then run the usual float32 tiles on them. Where the file allows it,
+past. Many rows decode a task's columns once, and then use the usual float32 tiles on them. Where the file allows it,
 the rows are rounded to bytes instead, and each run of codes is one integer dot product.
 """
 
@@ -116,11 +116,12 @@ def _in_floats(product: _Product) -> tuple[Step, Index]:
 
     def step(g: Generic, row: Index, column: Dim, at: Index, total: Number) -> Number:
         run, word = at
-        first, *others = (
-            (kernel.element(g, product.x, [*row, run * decoder.layout.run + place]), code)
-            for place, code in decoder.centred(g, column, run, word)
-        )
-        terms = reduce(lambda so_far, pair: pair[0].fma(pair[1], so_far), others, first[0] * first[1])
+        pairs = []
+        for place, code in decoder.centred(g, column, run, word):
+            pairs.append((kernel.element(g, product.x, [*row, run * decoder.layout.run + place]), code))
+        terms = pairs[0][0] * pairs[0][1]
+        for element, code in pairs[1:]:
+            terms = element.fma(code, terms)
         return terms.fma(decoder.scale(g, column, run), total)
 
     return step, [decoder.runs, decoder.layout.words]
@@ -176,7 +177,7 @@ def _in_integers(product: _Product) -> tuple[Step, Index]:
 
 
 def _rounded_rows(product: _Product, factor: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each run of each row gets a scale, its elements as signed bytes, and `factor` times their sum.
+    """Gives for each run of each row its scale, its elements as signed bytes, and `factor` times their sum.
 
     The bytes lie in words as the codes do, with one from each quarter of the run. A run that holds a NaN or an infinity
     has that as its scale.

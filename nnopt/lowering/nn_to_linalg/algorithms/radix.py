@@ -10,6 +10,7 @@ from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
 
 _DIGITS = 256
+"""A digit is one byte of a key, and so takes this many values."""
 
 
 def sort_by_digits(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, key: Expr) -> None:
@@ -25,13 +26,16 @@ def sort_by_digits(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, ke
 
         with kernel.generic([size]) as g:
             (i,) = g.index
-            g.store(keys[i,], kernel.element(g, key, nn.with_dim(tuple(row), axis, i)) ^ 1 << 8 * passes - 1)
+            # With their sign bits flipped, signed keys have the order of unsigned ones.
+            sign_bit = 1 << (8 * passes - 1)
+            g.store(keys[i,], kernel.element(g, key, nn.with_dim(tuple(row), axis, i)) ^ sign_bit)
             g.store(order[0, i], g.integer(i))
         for byte in builder.loop(0, passes, roots(order, digits, starts)):
             with kernel.generic([size]) as g:
                 (i,) = g.index
                 own = g.load(keys[g.position(g.load(order[byte % 2, i])),])
-                own = own if own.element == i64 else own.convert("extui", i64)
+                if own.element != i64:
+                    own = own.convert("extui", i64)
                 g.store(digits[i,], own >> g.integer(8 * byte) & _DIGITS - 1)
             with kernel.generic([_DIGITS + 1]) as g:
                 g.store(starts[g.index], 0)

@@ -40,11 +40,14 @@ def lower_arg_sort(epilogue: Epilogue, operator: nn.ArgSort) -> None:
 
 
 Candidate = Callable[[Generic, Index, Dim], tuple[Number, Number]]
-"""Given a place in the results and a number: the key of that candidate, and whether it is still to be taken."""
+"""It takes an index of the results and a candidate's number, and gives its key and whether it is still to be taken."""
 
 
 def _numbering(count: Dim) -> DType:
-    """Few CPUs find the least of several int64 in one instruction."""
+    """Gives the type that numbers the candidates.
+
+    It is int32 if possible, as few CPUs have a minimum of int64 vectors.
+    """
     return I32 if dims.is_at_least(2**31 - 1, count) else I64
 
 
@@ -52,7 +55,10 @@ def _numbering(count: Dim) -> DType:
 def _least(
     kernel: KernelBuilder, dtype: DType, extents: Index, count: Dim, candidate: Candidate
 ) -> Iterator[tuple[Generic, Number, Number]]:
-    """The least key of `count` candidates and the first that has it. With none left: the greatest, and `count`."""
+    """Finds the least key of `count` candidates, and the first candidate that has it.
+
+    If none is left, it gives the greatest key of the type, and `count`.
+    """
     least, numbers = kernel.empty(extents, dtype), _numbering(count)
     no_key, no_number = dtypes.limits(dtype)[1], dtypes.limits(numbers)[1]
 
@@ -72,11 +78,11 @@ def _least(
 
 
 class _Selection:
-    """Sorting by selection: each step takes the least key after the last one taken, at its first position."""
+    """It sorts by selection: each step takes the least key after the last one taken, at its first position."""
 
     def __init__(self, kernel: KernelBuilder, key: Expr, plane: Shape) -> None:
         self.key, self.place = kernel.empty(plane, key.dtype), kernel.empty(plane, I64)
-        """Of the last one taken."""
+        """These hold the key and the position of the element that was taken last."""
         with kernel.generic(plane) as g:
             self.take(g, g.index, dtypes.limits(key.dtype)[0], -1)
 
@@ -115,7 +121,7 @@ def _sort_in_chunks(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, k
     def sort(row: Index) -> None:
         selection = _Selection(kernel, key, ())
         keys, offsets = kernel.empty([chunks], key.dtype), kernel.empty([chunks], I32)
-        """The offer of each chunk, and where in the chunk it lies. One that has none left says -1."""
+        """These hold the offer of each chunk, and where in the chunk it lies, which is -1 if it has none left."""
 
         def renew(chunk: Dim) -> None:
             members = dims.minimum(width, size - chunk * width)

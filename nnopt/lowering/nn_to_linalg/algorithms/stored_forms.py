@@ -15,11 +15,11 @@ from nnopt.lowering.nn_to_linalg import scalars
 
 @dataclass(frozen=True)
 class Field:
-    """One weight, as a kernel has loaded it."""
+    """This is one weight, as a kernel has loaded it."""
 
     element: Number
     shift: Number | int = 0
-    """How many bits of the element lie below it."""
+    """This many bits of the element lie below the weight."""
     book: tuple[float, ...] = ()
 
 
@@ -28,7 +28,7 @@ class StoredForm:
     name: str
     bits: int
     element: DType
-    """What memory holds, which is either one weight or a word of several codes."""
+    """Memory holds elements of this type, each of which is one weight or a word of several codes."""
     decode: Callable[["StoredForm", Field], Number]
     """It gives a weight as a float32, before the zero and the scale of its block."""
     zero: int | None = None
@@ -51,8 +51,11 @@ def _unsigned(form: StoredForm, field: Field) -> Number:
 
 def _centred(form: StoredForm, field: Field) -> Number:
     """With its top bit flipped, a code is its signed difference from the middle of the range."""
-    signed = field.element ^ sum(1 << top for top in range(form.bits - 1, 32, form.bits))
-    return (signed << -field.shift + (32 - form.bits) >> 32 - form.bits).convert("sitofp", f32)
+    top_bits = sum(1 << top for top in range(form.bits - 1, 32, form.bits))
+    signed, spare = field.element ^ top_bits, 32 - form.bits
+    # The code moves to the top of the word, and back down with its sign.
+    at_top = signed << (-field.shift + spare)
+    return (at_top >> spare).convert("sitofp", f32)
 
 
 def _from_book(form: StoredForm, field: Field) -> Number:
@@ -74,13 +77,13 @@ FORMS: Sequence[StoredForm] = (
 
 
 def form_of_floats(dtype: DType, machine: Machine) -> StoredForm | None:
-    """The form of weights of this type, or None if they are to lie in the type that they are multiplied in."""
+    """Gives the form for weights of this type, or None if they are to lie in the type that they are multiplied in."""
     if dtype == F16 and not machine.converts_halves:  # widening them would take longer than multiplying
         return None
     return next((form for form in FORMS if form.bits == 16 and form.element == dtype), None)
 
 
 def form_of_codes(operator: nn.Narrow, zero: float | None) -> StoredForm:
-    """`zero` is that of all the blocks, if they share one."""
+    """Gives the quickest form that serves these codes. `zero` is that of all the blocks, if they share one."""
     fitting = (form for form in FORMS if (form.bits, form.has_book) == (operator.bits, bool(operator.book)))
     return next(form for form in fitting if form.zero in (None, zero))

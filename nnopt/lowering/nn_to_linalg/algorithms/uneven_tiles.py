@@ -29,7 +29,7 @@ MOST_ENERGY = 128.0**2
 
 @dataclass(frozen=True)
 class ChannelShares:
-    """For each channel, the sum of the squares of its weights, as a share of the largest such sum."""
+    """It packs the sum of the squares of each channel's weights, as a share of the largest such sum."""
 
     shape: Shape
     dtype: DType = F32
@@ -45,7 +45,10 @@ class ChannelShares:
 def judge_patch(
     function: FunctionBuilder, patch: Tensor, middle: Tensor, shares: Tensor, energies: Tensor, is_uneven: Tensor
 ) -> None:
-    """Writes 1 or 0. A square that overflows makes the patch uneven, so no transform of an even one can overflow."""
+    """Writes 1 if the patch is uneven, and otherwise 0.
+
+    A square that overflows makes it uneven, so no transform of an even patch can overflow.
+    """
     _, side, _, channels = static(patch.shape)
 
     def add_pixel(g: Generic, total: Number) -> Number:
@@ -71,7 +74,7 @@ def judge_patch(
 
 
 def convolve_patch(function: FunctionBuilder, patch: Tensor, filters: Tensor, whole: Tensor) -> None:
-    """`filters` are `[panels, 3, 3, channels, panel]`."""
+    """Convolves one patch directly, with filters that lie as `[panels, 3, 3, channels, panel]`."""
     (panel,), target = static(filters.shape[-1:]), function.target
 
     def step(g: Generic, total: Number) -> Number:

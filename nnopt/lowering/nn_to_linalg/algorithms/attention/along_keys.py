@@ -23,7 +23,9 @@ from nnopt.schedule.schedule import Schedule
 def attend_along_keys(x: Operands) -> None:
     kernel, queries = x.kernel, dims.minimum(x.queries, FEWEST_FOR_TILES - 1)
     is_shared = [k == v == 1 for k, v in zip(x.k.shape, x.v.shape[:-2])]
-    own, sharing = ([1 if flag != shared else dim for dim, flag in zip(x.heads, is_shared)] for shared in (False, True))
+    # The axes of the heads are parted into those with keys of their own, and those along which keys are shared.
+    own = [1 if shared else dim for dim, shared in zip(x.heads, is_shared)]
+    sharing = [dim if shared else 1 for dim, shared in zip(x.heads, is_shared)]
     rows, together = [*x.heads, queries], [*sharing, queries]
     block, parallel = key_blocks(dims.product(x.heads), x.keys, x.depth, kernel.target)
     blocks = dims.ceil_div(x.keys, block)
@@ -86,7 +88,7 @@ def _joining(name: str, terms: Tensor) -> Callable[[Generic, Number], Number]:
 
 
 def _merge(x: Operands, tops: Tensor, sums: Tensor, totals: Tensor) -> None:
-    """Each block counts by how far its largest score lies below the largest of all."""
+    """Merges the blocks' softmaxes. Each fades by how far its largest score lies below the largest of all."""
     kernel, (blocks, *rows) = x.kernel, tops.shape
     largest, factors, fading = kernel.empty(rows, F32), kernel.empty(rows, F32), kernel.empty(tops.shape, F32)
 

@@ -13,7 +13,7 @@ from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Index
 
 MOST_KEYS = 1 << 20
-"""What an open number of keys is taken to stay below."""
+"""An open number of keys is taken to stay below this, which settles how far their weights are scaled down."""
 
 
 class Operands:
@@ -24,10 +24,11 @@ class Operands:
         self.keys, self.depth = self.k.shape[-2:]
         self.results = epilogue.carried
         self.is_masked = self.mask.operator != nn.constant(0, F32).operator
-        self.early, self.late = (attention.scale, 1.0) if attention.scales_first else (1.0, attention.scale)
-        """The factors before and after the product."""
+        self.early = attention.scale if attention.scales_first else 1.0
+        self.late = 1.0 if attention.scales_first else attention.scale
+        """The queries are multiplied by `early`, and their products with the keys by `late`."""
         self.headroom = ((self.keys if isinstance(self.keys, int) else MOST_KEYS) - 1).bit_length()
-        """The weights are divided by their sum only at the end. Until then they are so small that it stays below 1."""
+        """The weights are divided by 2 to this power, so that their sum stays below 1 until they are divided by it."""
 
     def read(self, g: Generic, expr: Expr, head: Index, row: Dim, column: Dim) -> Number:
         index = [*head, row, column][len(head) + 2 - expr.rank :]
@@ -40,7 +41,7 @@ class Operands:
         return mask.equals(-math.inf).choose(mask, score + mask) if self.attention.hides else score + mask
 
     def reciprocal(self, g: Generic, largest: Number, total: Number) -> Number:
-        """Of the sum of a row's weights.
+        """Gives the reciprocal of the sum of a row's weights.
 
         A row whose largest score is not finite has a softmax of NaN throughout, a fully masked row among them.
         """

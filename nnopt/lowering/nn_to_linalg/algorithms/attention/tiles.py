@@ -33,7 +33,7 @@ def attend_in_tiles(x: Operands) -> None:
     visible = VisibleKeys(x) if can_skip(x) else None
 
     def panels(rows: Dim) -> Tensor:
-        """By row and query."""
+        """Makes a scratch tensor that is indexed by row and query, and lies in panels of queries."""
         tensor = kernel.empty([width // panel, rows, panel], F32)
         return tensor.seen_through(lambda index: [index[1] // panel, index[0], index[1] % panel])
 
