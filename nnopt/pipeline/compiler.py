@@ -61,6 +61,7 @@ class Optimization:
         ours = self.passes(options.target)
         optimizer = with_users_passes(ours, options.passes, options.settings, only_joining=self.gives is not NN)
         optimizer.witness = options.witness
+        optimizer.verifies_input = self.gives is NN or bool(options.passes) or not options.settings.optimize
         return optimizer.checking(Checks.PATCHES)
 
     def run(self, module: ModuleOp, options: Options) -> None:

@@ -72,6 +72,8 @@ class Driver:
         self.steps: int | None = None
         self.checks = Checks.PASSES
         self.witness: Witness | None = None
+        self.verifies_input = True
+        """False if the module comes straight from a driver that verified it, and ran only built-in passes."""
 
     def add_pass(self, new: Pass | Rewrite, index: int | None = None) -> None:
         """Insert at `index`, or else after the passes of the same or a higher priority. A rule becomes a pass.
@@ -119,7 +121,8 @@ class Driver:
         if not self.passes:
             return False
         with paused_gc(), np.errstate(all="ignore"):
-            verify_module(module)
+            if self.verifies_input:
+                verify_module(module)
             changes = [_Run(self, session, module, function).run() for function in nn.functions_of(module)]
         return any(changes)
 
@@ -256,13 +259,16 @@ class _Run:
         if patch.is_held_back(self.driver.settings) and self.sensitivity.forbids(patch):
             self.session.rules[patch.rule].refusals[REFUSAL] += 1
             return f"it would round {REFUSAL} differently"
-        if self.definitions and patch.before is not None and _precedes_a_definition(patch, self.definitions):
+        if self.is_static or all(isinstance(new, nn.Value) for new in patch.replacements.values()):
+            return None
+        exprs = nn.post_order(patch.replacements.values())
+        if self.definitions and patch.before is not None and _precedes_a_definition(patch, exprs, self.definitions):
             return "it would use a symbol before that is defined"
-        return None if self.is_static or self._needs_no_new_guard(patch) else "it needs a new shape guard"
+        return None if self._needs_no_new_guard(patch, exprs) else "it needs a new shape guard"
 
-    def _needs_no_new_guard(self, patch: Patch) -> bool:
+    def _needs_no_new_guard(self, patch: Patch, exprs: Sequence[nn.Expr]) -> bool:
         with collecting_guards() as needed:
-            for expr in nn.post_order(patch.replacements.values()):
+            for expr in exprs:
                 if isinstance(expr, nn.Apply):
                     expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
         known, block = set[Guard](), patch.position.parent
@@ -328,12 +334,11 @@ def _holds_blocks(op: nn.Op) -> bool:
     return bool(op.regions) and not isinstance(op.operator, nn.Kernel)
 
 
-def _precedes_a_definition(patch: Patch, defined: set[str]) -> bool:
+def _precedes_a_definition(patch: Patch, exprs: Sequence[nn.Expr], defined: set[str]) -> bool:
     """Whether the new ops would stand before the `nn.define` of a symbol that they use.
 
     That takes a search of the rest of the block, but not for a symbol that their operands or the next op use already.
     """
-    exprs = nn.post_order(patch.replacements.values())
     parameters = [value for expr in exprs if expr.operator for value in expr.operator.parameters.values()]
     symbols = dims.symbols_of(*dims.open_in([*parameters, *(expr.shape for expr in exprs)])) & defined
     if symbols:

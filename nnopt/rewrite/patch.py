@@ -74,25 +74,26 @@ class Patch:
         for old, new, users in zip(self.replacements, values, uses):
             for use in users:
                 use.operation.operands[use.index] = new
-            if new.name_hint is None and isinstance(new, OpResult):
+            if old.name_hint is not None and new.name_hint is None and isinstance(new, OpResult):
                 new.name_hint = old.name_hint
         removed = remove_unused([old.op for old in self.replacements if isinstance(old, OpResult)])[::-1]
-        computing = [op for op in removed if op.operands] or removed
+        computing = [op for op in removed if op.inputs] or removed
         _inherit_source_nodes(created, computing)
         self.created = created
         return values, nn.source_nodes_of(*computing)
 
 
-def remove_unused(ops: Iterable[Operation]) -> list[Operation]:
+def remove_unused(ops: Iterable[Operation]) -> list[nn.Op]:
     """Erase those of the ops that nothing uses, and in turn whatever only they used. Users come first in the result."""
-    removed: list[Operation] = []
+    removed: list[nn.Op] = []
     pending = list(ops)
     while pending:
         op = pending.pop()
-        is_unused = isinstance(op, nn.Op) and not any(result.uses for result in op.results)
-        if is_unused and op.parent is not None and nn.symbol_defined_by(op) is None:
-            pending += [operand.op for operand in op.operands if isinstance(operand, OpResult)]
-            op.parent.erase_op(op)
+        if op.parent is None or not isinstance(op, nn.Op) or op.kind is nn.Define:
+            continue
+        if not any(result.first_use for result in op.results):
+            pending += [operand.op for operand in op.inputs if isinstance(operand, OpResult)]
+            op.parent.detach_op(op).drop_all_references()
             op.properties = {}  # an op is a reference cycle, which would hold its weights until the next collection
             removed.append(op)
     return removed
@@ -109,27 +110,27 @@ def _has_borrowed_names(view: Operation) -> bool:
     )
 
 
-def _prepares_weights(op: Operation) -> bool:
+def _prepares_weights(op: nn.Op) -> bool:
     """Whether it computes from constants alone, as the ops do that decode a quantized matrix."""
     pending, seen = [op], {op}
     while pending and len(seen) <= _LONGEST_DECODING:
-        for operand in pending.pop().operands:
-            if not isinstance(operand, OpResult):
+        for operand in pending.pop().inputs:
+            if not isinstance(producer := operand.owner, nn.Op):
                 return False
-            if operand.op not in seen:
-                seen.add(operand.op)
-                pending.append(operand.op)
-    return not pending and all(each.operands or each.name == "nn.constant" for each in seen)
+            if producer not in seen:
+                seen.add(producer)
+                pending.append(producer)
+    return not pending and all(each.inputs or each.name == "nn.constant" for each in seen)
 
 
-def _inherit_source_nodes(created: Sequence[Operation], removed: Sequence[Operation]) -> None:
+def _inherit_source_nodes(created: Sequence[nn.Op], removed: Sequence[nn.Op]) -> None:
     """An op that was only rebuilt keeps its own sources. Those of the ops that vanished go to the ones that are new."""
-    heirs = [op for op in created if op.operands] or created
+    heirs = [op for op in created if op.inputs] or created
     heirs = [op for op in heirs if not nn.source_nodes_of(op)]
     if not heirs:
         return
     # Layers with tied weights share the ops that prepare them, which have the name of whichever layer came first.
-    if len({op.location for op in removed}) > 1:
+    if len(set(map(nn.source_nodes_of, removed))) > 1:
         removed = [op for op in removed if not _prepares_weights(op)] or removed
     # A view that has moved past other ops takes their names for its own, and leaves them behind when it moves on.
     has_moved = any(map(_is_view, heirs))

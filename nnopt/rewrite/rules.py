@@ -212,9 +212,12 @@ class Analysis(Rewrite):
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or self.name).splitlines()[0]
 
+    @cached_property
+    def _wants_trace(self) -> bool:
+        return TRACE in inspect.signature(self.function).parameters
+
     def offer(self, block: Block, trace: Trace) -> Iterator[Patch]:
-        wants_trace = TRACE in inspect.signature(self.function).parameters
-        for patch in self.function(block, trace) if wants_trace else self.function(block):
+        for patch in self.function(block, trace) if self._wants_trace else self.function(block):
             patch.rule, patch.numerics = self.name, self.numerics
             yield patch
 

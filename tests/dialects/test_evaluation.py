@@ -25,3 +25,10 @@ def test_a_power_of_one_half_is_no_root():
     module = nnopt.build(lambda x: x**0.5, x=("float32", [3]))
     (y,) = nnopt.evaluate(module, {"x": np.float32([-np.inf, -0.0, 4])})
     assert y.tobytes() == np.float32([np.inf, 0, 2]).tobytes()
+
+
+@pytest.mark.parametrize("fields", [1, 2, 4, 8])
+def test_many_bytes_are_split_into_their_fields(fields):
+    packed = np.random.default_rng(0).integers(0, 256, (37, 41, 1), np.uint8)
+    shifts = np.arange(0, 8, 8 // fields, dtype=np.uint8)
+    np.testing.assert_array_equal(nn.evaluate_operator(nn.shift_right, [packed, shifts]), packed >> shifts, strict=True)

@@ -36,9 +36,8 @@ sys.exit(main())"""
 
 
 def test_the_version_needs_no_compiler():
-    assert packages_imported_by("--version") & {"xdsl", "onnx", "llvmlite", "dialects", "pipeline", "tools"} == {
-        "tools"
-    }
+    imported = packages_imported_by("--version")
+    assert imported & {"xdsl", "onnx", "llvmlite", "dialects", "pipeline", "tools"} == {"tools"}
 
 
 def test_passes_on_the_nn_dialect_need_neither_the_lowering_nor_an_importer(tmp_path):

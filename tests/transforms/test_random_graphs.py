@@ -4,6 +4,7 @@ import pytest
 from transforms.graphs import Generator
 
 from nnopt import Optimizer, Settings
+from nnopt.rewrite.agenda import Agenda
 from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 from nnopt.transforms.declutter.simplify import SIMPLIFY
 
@@ -18,3 +19,14 @@ def test_every_patch_keeps_the_values(first):
         Optimizer([EXPAND_DIMS, SIMPLIFY]).checking().optimize(module)
         patches += len(session.steps)
     assert patches > 50
+
+
+def test_the_agenda_skips_no_patch(monkeypatch):
+    def steps(seed):
+        session = Optimizer.declutter().session()
+        session.optimize(Generator(seed).module())
+        return session.steps
+
+    usual = list(map(steps, range(40)))
+    monkeypatch.setattr(Agenda, "left_at", lambda *arguments: None)
+    assert list(map(steps, range(40))) == usual

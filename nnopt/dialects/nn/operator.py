@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -185,9 +185,13 @@ class Operator:
         return replace(self, **{name: bind(value) for name, value in parameters.items()}) if parameters else self
 
 
-@cache
+_PARAMETER_NAMES: dict[type[Operator], tuple[str, ...]] = {}
+
+
 def _parameter_names(kind: type[Operator]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
+    if kind not in _PARAMETER_NAMES:
+        _PARAMETER_NAMES[kind] = tuple(field.name for field in fields(kind))
+    return _PARAMETER_NAMES[kind]
 
 
 @lru_cache(maxsize=4096)
@@ -208,6 +212,10 @@ class Constant(Operator):
 
     def evaluate(self, *operands: Array) -> Array:
         return self.value.array
+
+    @property
+    def is_static(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from xdsl.dialects.linalg import Linalg
 from xdsl.dialects.memref import MemRef
 from xdsl.dialects.scf import Scf
 from xdsl.dialects.tensor import Tensor
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, OpResult
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
@@ -166,3 +166,9 @@ def test_implicit_builders_of_two_threads_leave_no_hook_behind():
         first.__exit__(None, None, None)
         other.submit(second.__exit__, None, None, None).result()
     assert Operation.__post_init__ is hook
+
+
+def test_ops_and_values_are_hashed_without_a_call_into_python():
+    assert "return id(self)" in inspect.getsource(inspect.getmodule(Operation))
+    for kind in nn.Op, Block, OpResult:
+        assert (kind.__hash__, kind.__eq__) == (object.__hash__, object.__eq__)
