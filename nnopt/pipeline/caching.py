@@ -70,7 +70,7 @@ class CachedKernels:
         self._files = KernelFiles() if is_used else None
 
     def read(self, job: str) -> bytes | None:
-        return self._files and self._files.read(_key_of(job, ()))
+        return None if self._files is None else self._files.read(_key_of(job, ()))
 
     def write(self, job: str, content: bytes) -> None:
         if self._files:
