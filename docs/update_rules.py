@@ -8,7 +8,7 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
-from nnopt.core.system.workers import in_parallel
+from nnopt.core.system.parallel import in_parallel
 from nnopt.pipeline.catalogue import Entry, catalogue
 from nnopt.rewrite import Rule
 

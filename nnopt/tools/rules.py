@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from itertools import groupby
 
 from nnopt.core.errors import Error
-from nnopt.core.system.workers import in_parallel
+from nnopt.core.system.parallel import in_parallel
 from nnopt.pipeline.catalogue import catalogue
 from nnopt.pipeline.optimizer_passes import EVERY_PASS
 from nnopt.tools import command
