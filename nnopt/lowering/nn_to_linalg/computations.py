@@ -20,6 +20,8 @@ from nnopt.lowering.nn_to_linalg.legalize import legalized
 
 _LARGEST_PLAIN = 8
 """A whole number up to this magnitude is taken to come from a formula, as the 3 and the 6 of a hard swish do."""
+_SELDOM_TRAINED = (nn.leaky_relu, nn.clamp, nn.minimum, nn.maximum, nn.power)
+"""The slopes, bounds and exponents of these are mostly round numbers that a person chose, but some are learned."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Computation:
     """This is what one kernel computes, as expressions over placeholders for what it is passed.
 
     Composites are written out and 16-bit floats widened, so that only primitives are left. An `iota` is no operand but
-    part of the expressions, and so is a scalar constant, unless it is a scale or an offset that training may have set.
+    part of the expressions, and so is a scalar constant, unless training may have set it.
     A window's padding has moved into its operand: the kernel is passed a tensor that already has its border.
     """
 
@@ -139,20 +141,22 @@ def _users_of(value: SSAValue) -> list[nn.Operator | None]:
 
 
 def _may_be_trained(array: Array, users: Sequence[nn.Operator | None]) -> bool:
-    """Whether a constant is a scale or an offset that may differ between two trainings of one architecture.
+    """Whether a constant is a single number that may differ between two trainings of one architecture.
 
     Such a number is passed to its kernel, so that the same code serves both. Any other is written into the code, where
     LLVM can make use of it.
     """
-    if is_float(array.dtype):
-        arithmetic = [nn.add, nn.sub, nn.mul, nn.div]
-    elif is_integer(array.dtype) and array.dtype.itemsize <= 4:
-        arithmetic = [nn.add, nn.sub, nn.mul]
-    else:
-        return False
-    if array.size != 1 or not users or any(user not in arithmetic for user in users):
+    is_number = is_float(array.dtype) or (is_integer(array.dtype) and array.dtype.itemsize <= 4)
+    if array.size != 1 or not users or not is_number:
         return False
     size = abs(float(array.item()))
     is_power_of_two = math.frexp(size)[0] == 0.5
-    is_plain = is_power_of_two or (size.is_integer() and size <= _LARGEST_PLAIN)
-    return math.isfinite(size) and not is_plain
+    if not math.isfinite(size) or is_power_of_two or (size.is_integer() and size <= _LARGEST_PLAIN):
+        return False
+    if not is_float(array.dtype):
+        return all(user in (nn.add, nn.sub, nn.mul) for user in users)
+    others = [user for user in users if user not in (nn.add, nn.sub, nn.mul, nn.div)]
+    is_round = size.is_integer() or array.dtype.type(float(f"{size:.2g}")) == array.dtype.type(size)
+    if is_round:
+        return not others
+    return all(user in _SELDOM_TRAINED or isinstance(user, nn.Einsum | nn.Conv) for user in others)
