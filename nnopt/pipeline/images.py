@@ -23,7 +23,7 @@ from nnopt.lowering.emit import attributes
 from nnopt.lowering.nn_to_linalg.description import Description
 from nnopt.lowering.nn_to_linalg.placement import to_linalg
 from nnopt.lowering.nn_to_linalg.units import Kernel
-from nnopt.pipeline.caching import CachedKernels
+from nnopt.pipeline.caching import CachedKernels, compiler_fingerprint
 from nnopt.pipeline.compiler import Options, compile_module, lower, to_last_stage
 from nnopt.pipeline.kernels import CompiledKernel, compile_job, hash_of, job_for
 from nnopt.runtime.image import Image
@@ -41,8 +41,8 @@ def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use
     """The module is used up. `use_cache` says whether kernels may be read from the disk and written there."""
     if stages.stage_of(module).is_lowered:
         return Image.build(compile_module(module, options), store)
-    workers = Workers(compile_job)
-    kernels = _KernelsApart(options.target, workers, CachedKernels(use_cache))
+    workers, cached = Workers(compile_job, compiler_fingerprint), CachedKernels(use_cache)
+    kernels = _KernelsApart(options.target, workers, cached)
     with paused_gc():
         try:
             workers.start(_workers_for(module, options.target))
@@ -50,6 +50,7 @@ def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use
             (entry,) = to_linalg(nn.functions_of(module), options.target, kernels)
         finally:
             workers.stop()
+            cached.finish()
         weights = attributes.take_weights(entry)
         stages.enter(module, stages.LINALG, options.target, [])
         gc.collect(0)  # the IR of earlier stages is full of cycles, which hold the weights' sources
@@ -98,7 +99,6 @@ class _KernelsApart:
             report_progress(f"compiling: function {number} of {len(self._compiled)}")
             self._cached.write(hash_of(job), answer)
             self._accept(job, answer)
-        self._cached.finish()
         compiled = {description: self._done(job) for description, job in self._jobs.items()}
         return {description: Kernel(each.callee, each.inputs) for description, each in compiled.items()}
 

@@ -1,3 +1,4 @@
+import functools
 import logging
 
 import numpy as np
@@ -5,6 +6,7 @@ import onnx
 import onnx.parser
 import pytest
 
+from nnopt.pipeline import images, kernels
 from nnopt.runtime import cache
 
 
@@ -20,6 +22,21 @@ def compiles(caplog):
     """Gives the number of compiles so far."""
     caplog.set_level(logging.INFO, "nnopt")
     return lambda: sum(record.msg.startswith("compiled") for record in caplog.records)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The list of the kernels' jobs that this process has done itself. No other process helps unless a test says so."""
+    done = []
+
+    @functools.wraps(kernels.compile_job)
+    def noting(job):
+        done.append(job)
+        return kernels.compile_job(job)
+
+    monkeypatch.setattr(images, "compile_job", noting)
+    monkeypatch.setattr(images, "_workers_for", lambda module, target: 0)
+    return done
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from nnopt.dialects import nn
 from nnopt.pipeline import recipe
 from nnopt.rewrite import rule, variables
 from nnopt.runtime import cache as store
+from nnopt.runtime.stored import kernels
 from nnopt.runtime.stored.folder import LIMIT_VARIABLE
 from nnopt.sources.kinds import take_snapshot
 
@@ -187,9 +188,10 @@ def test_a_write_that_fails_leaves_nothing(layer, cache_folder, monkeypatch, cod
         stream.write(b"part")
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(store, "write_container", fail)
+    for module in store, kernels:
+        monkeypatch.setattr(module, "write_container", fail)
     layer.check(nnopt.compile(layer.proto, cache=True))
-    assert list(cache_folder.iterdir()) == []
+    assert [path for path in cache_folder.rglob("*") if not path.is_dir()] == []
 
 
 @pytest.mark.posix

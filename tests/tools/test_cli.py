@@ -86,11 +86,13 @@ def test_cache_shows_and_clears(model, tmp_path, monkeypatch):
     for name in "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA":
         monkeypatch.setenv(name, str(tmp_path))
     call("run", model, "--no-cache")
-    assert call("cache", "--json").json["entries"] == []
+    assert call("cache", "--json").json["nbytes"] == 0
     call("run", model)
-    assert model.name in call("cache").out
+    text, listed = call("cache").out, call("cache", "--json").json
+    assert model.name in text and "single kernel" in text and listed["kernels"] > 0
+    assert listed["nbytes"] == sum(path.stat().st_size for path in tmp_path.rglob("*.nnopt"))
     cleared = call("cache", "--clear", "--json").json
-    assert cleared["freed"] > 0 and cleared["entries"] == []
+    assert (cleared["freed"], cleared["entries"], cleared["kernels"]) == (listed["nbytes"], [], 0)
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import RLock, Thread
 from typing import IO, Any
 
-from nnopt.core.build import source_digest
 from nnopt.core.system.calls import UNSEEN_PROCESS, survive_closed_pipes
 from nnopt.core.system.collector import paused_gc
+from nnopt.core.system.forks import wait_at_fork
 
 _START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__} as it; it.serve()"
 _JOBS_IN_HAND = 2
@@ -28,12 +28,20 @@ _JOBS_IN_HAND = 2
 _PATIENCE = 60
 """After this many seconds without an answer, the caller takes its jobs back."""
 
+_starting = RLock()
+"""A fork while a process starts would inherit the far ends of its pipes, and the caller would wait for that child."""
+wait_at_fork(_starting)
+
 
 class Workers:
-    """It calls `function`, which must be pure and at the top of its module, once for each job."""
+    """It calls `function`, which must be pure, once for each job.
 
-    def __init__(self, function: Callable[[bytes], bytes]) -> None:
-        self._function = function
+    A worker gets jobs only if `fingerprint` gives the same there as here, since packages may have been upgraded after
+    this process imported them. Both functions must be at the top of their modules.
+    """
+
+    def __init__(self, function: Callable[[bytes], bytes], fingerprint: Callable[[], str]) -> None:
+        self._function, self._fingerprint = function, fingerprint
         self._waiting: SimpleQueue[bytes | None] = SimpleQueue()
         self._returned: SimpleQueue[tuple[bytes, bytes | None]] = SimpleQueue()
         """Each job that a worker took, with its answer, or with None if it has none."""
@@ -44,18 +52,23 @@ class Workers:
         """Starts up to this many processes. A program that embeds Python, or is frozen, has no interpreter to start."""
         if getattr(sys, "frozen", False) or not os.path.basename(sys.executable or "").lower().startswith("python"):
             return
-        command, environment = [sys.executable, "-P", "-c", _START], {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+        command = [sys.executable, "-P", *_inherited_flags(), "-c", _START]
+        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with suppress(OSError, RuntimeError):  # the system has no process or no thread to spare
             for _ in range(count):
-                process = subprocess.Popen(command, env=environment, creationflags=UNSEEN_PROCESS, **pipes)
-                self._processes.append(process)
+                with _starting:
+                    process = subprocess.Popen(command, env=environment, creationflags=UNSEEN_PROCESS, **pipes)
+                    self._processes.append(process)
                 Thread(target=self._feed, args=[process], name="nnopt", daemon=True).start()
 
     def stop(self) -> None:
+        """It waits for the processes, or a program that waits for a child of its own might be given one of them."""
         for process in self._processes:
             process.kill()
             self._waiting.put(None)
+        for process in self._processes:
+            process.wait()
         self._processes.clear()
 
     def submit(self, job: bytes) -> None:
@@ -90,8 +103,8 @@ class Workers:
         with suppress(Exception), process:
             try:
                 _send(process.stdin, [entry for entry in sys.path if isinstance(entry, str)])
-                _send(process.stdin, (self._function.__module__, self._function.__name__))
-                if pickle.load(process.stdout) == source_digest():  # or nnopt was upgraded since it was imported
+                _send(process.stdin, [(each.__module__, each.__name__) for each in (self._function, self._fingerprint)])
+                if self._fingerprint() == pickle.load(process.stdout):
                     self._exchange(process.stdin, process.stdout, held)
             finally:
                 for job in held:
@@ -110,6 +123,12 @@ class Workers:
             self._returned.put((held.popleft(), answer))
 
 
+def _inherited_flags() -> list[str]:
+    """A worker must not run start-up code that this interpreter was told to ignore, or write where it would not."""
+    flags = {"-E": sys.flags.ignore_environment, "-s": sys.flags.no_user_site, "-B": sys.dont_write_bytecode}
+    return [flag for flag, is_set in flags.items() if is_set]
+
+
 def _send(stream: IO[bytes], message: object) -> None:
     pickle.dump(message, stream)
     stream.flush()
@@ -117,7 +136,7 @@ def _send(stream: IO[bytes], message: object) -> None:
 
 def serve() -> None:
     """This is a worker's whole life. It reads ahead on a thread, so that neither side can block the other's writing."""
-    module, name = pickle.load(sys.stdin.buffer)
+    names = pickle.load(sys.stdin.buffer)
     jobs: SimpleQueue[bytes] = SimpleQueue()
 
     def read() -> None:
@@ -128,10 +147,13 @@ def serve() -> None:
             os._exit(0)  # the caller has gone
 
     Thread(target=read, daemon=True).start()
-    with paused_gc():
-        function = getattr(import_module(module), name)
-        gc.freeze()
-        _send(sys.stdout.buffer, source_digest())
-        while True:
-            _send(sys.stdout.buffer, function(jobs.get()))
-            gc.collect(0)
+    try:
+        with paused_gc():
+            function, fingerprint = (getattr(import_module(module), name) for module, name in names)
+            gc.freeze()
+            _send(sys.stdout.buffer, fingerprint())
+            while True:
+                _send(sys.stdout.buffer, function(jobs.get()))
+                gc.collect(0)
+    finally:
+        os._exit(1)  # Python's own exit would abort and dump core, since the other thread holds the lock of stdin
