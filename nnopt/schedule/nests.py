@@ -94,8 +94,8 @@ def _usual(loops: Loops, machine: Machine) -> Schedule:
     if not reduction:
         down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE]
         crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
-        if crossing and loops.cost < COSTLIEST_TRANSPOSE:  # a transpose, done in registers
-            return _blocked(loops, machine, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=crossing[:1])
+        if crossing and loops.cost < COSTLIEST_TRANSPOSE:
+            return _transpose(loops, machine, columns, crossing[:1])
         if loops.cost < CHEAP_BODY and loops.size(columns) >= LONG_ROW and loops.is_dense(columns):
             lanes = machine.vector_bytes // loops.itemsize  # a vector of short integers has more
         return _blocked(loops, machine, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
@@ -104,6 +104,14 @@ def _usual(loops: Loops, machine: Machine) -> Schedule:
         return _blocked(loops, machine, columns, lanes, vectors=1, height=machine.registers // 2, unrolled=along)
     vectors = min(ceil_div(loops.size(columns), lanes), MOST_VECTORS)
     return _blocked(loops, machine, columns, lanes, vectors, height=max(machine.totals_in_flight // vectors, 1))
+
+
+def _transpose(loops: Loops, machine: Machine, columns: tuple[int, ...], rows: Sequence[int]) -> Schedule:
+    """Each column is a stream of its own in memory. If the result stays in L2, a few at a time are read to the end."""
+    lanes = machine.lanes(loops.itemsize)
+    schedule = _blocked(loops, machine, columns, lanes, vectors=1, height=TRANSPOSE_HEIGHT, rows=rows)
+    is_in_l2 = dims.is_at_least(machine.l2_bytes, loops.extent([*rows, *columns]) * loops.itemsize)
+    return replace(schedule, rows_first=bool(schedule.column_block) or not is_in_l2)
 
 
 def _blocked(

@@ -43,6 +43,8 @@ class Product:
     """The type of the totals."""
     strides: Mapping[Loop, Dim]
     """The result's step in elements along each loop where that is regular."""
+    can_cut: bool = True
+    """Whether the result can be computed a few columns at a time."""
 
     def size(self, loops: Iterable[Loop]) -> Dim:
         return dims.product(self.extents[loop] for loop in loops)
@@ -71,8 +73,19 @@ class Plan:
     """The loops that come last in the packed factor."""
     panel: int = 0
     """If it is not 0, those loops are cut into panels of this width."""
+    by_panel: bool = False
+    """Each panel is packed just before its use, by the thread that uses it, and not all of them at the start."""
+    fetches_source: bool = False
+    """While one such panel is multiplied, the piece of memory that the next will be packed from is fetched."""
     most_rows: int = 0
     """The method `in_place` keeps the totals of up to this many rows."""
+
+    def rereads(self, factor: int) -> bool:
+        """Whether it reads each element of the first or the second factor many times where it lies."""
+        is_left = factor == (1 if self.swapped else 0)
+        if is_left:
+            return self.method != DOTS
+        return not self.packs and self.method != IN_PLACE
 
     def __str__(self) -> str:
         changed = [each.name for each in fields(self)[1:] if getattr(self, each.name) != each.default]

@@ -16,7 +16,7 @@ from nnopt.core.ways import WAYS, Way, largest_magnitude
 from nnopt.schedule.alternatives import Alternative, possible
 from nnopt.schedule.loops import Loops, typical
 from nnopt.schedule.plan import DOTS, IN_PLACE, LOOPS, PANELS, TWO_ROWS, Loop, Operand, Plan, Product
-from nnopt.schedule.products import Tiling, schedule_product
+from nnopt.schedule.products import Tiling, schedule_inner_product, schedule_product
 from nnopt.schedule.schedule import Schedule
 from nnopt.schedule.thin_products import (
     dots_margin,
@@ -34,6 +34,16 @@ GROUPS_PER_TILE = 2
 """A tile of a convolution with narrow groups has this many vectors, which together cover whole cache lines."""
 NARROWEST_VECTOR = 4
 """A group with fewer columns than this shares a vector with its neighbours, since a shuffle then costs less."""
+SMALLEST_BY_PANEL = 192 * 1024
+"""A factor of fewer bytes stays in the cache even if it is packed whole."""
+MOST_ROWS_BY_PANEL = 512
+"""With more rows, packing takes a small part of the time, and blocks of rows make better use of the cache."""
+PANEL_SHARE_OF_L2 = 5 / 8
+"""A panel that has just been packed takes at most this share of L2, so that it stays there while the rows pass."""
+TASKS_PER_THREAD = 4
+"""Unless the panels divide evenly among the threads, each thread needs this many for none to wait long."""
+FEWEST_BESIDE_A_REST = 12
+"""One thread alone takes the columns that are left over, which shows unless there are this many whole panels."""
 
 
 def plan_product(product: Product, machine: Machine) -> list[Alternative[Plan]]:
@@ -60,7 +70,10 @@ def schedule_for(
     if plan.method == TWO_ROWS:
         return schedule_two_rows(loops, machine, rows, columns, plan.panel)
     assert plan.method == PANELS, "plain loops are scheduled as any other reduction is"
-    return schedule_product(loops, machine, Tiling(rows, columns, plan.panel, plan.lanes, WAYS[plan.way], has_weights))
+    tiling = Tiling(rows, columns, plan.panel, plan.lanes, WAYS[plan.way], has_weights or plan.fetches_source)
+    if plan.by_panel:
+        return schedule_inner_product(loops, machine, tiling, repeats=FEWEST_BESIDE_A_REST)
+    return schedule_product(loops, machine, tiling)
 
 
 def way_for(types: tuple[DType, DType, DType], largest_product: int, machine: Machine) -> Way:
@@ -189,7 +202,29 @@ def _with_panels(sides: _Sides, machine: Machine) -> Iterator[Alternative[Plan]]
         others = product.size(loop for loop in sides.right.loops if loop not in columns)
         nbytes = dims.round_up(product.size(columns), panel) * others * sides.right.weights.itemsize
         yield Alternative(replace(plan, method=TWO_ROWS), two_rows_margin(rows, nbytes, machine))
-    yield Alternative(plan)
+    yield Alternative(_by_panel(sides, plan, machine) or plan)
+
+
+def _by_panel(sides: _Sides, plan: Plan, machine: Machine) -> Plan | None:
+    """A large right factor that is an input, as a layer's weights may be, never goes back to memory in packed form."""
+    product = sides.product
+    width, terms = product.size(plan.columns), product.size(product.summed)
+    is_matrix = len(plan.columns) == 1 and product.size(sides.right.loops) == width * terms
+    if sides.has_weights or sides.right.panel or not (product.can_cut and is_matrix):
+        return None
+    if not isinstance(width, int) or not isinstance(terms, int):
+        return None
+    column_bytes, rows = terms * product.dtype.itemsize, product.size(plan.rows)
+    if width * column_bytes < SMALLEST_BY_PANEL or typical(rows) > MOST_ROWS_BY_PANEL:
+        return None
+    is_in_one_piece = sides.right.strides.get(plan.columns[0]) == terms
+    fitting = int(machine.l2_bytes * PANEL_SHARE_OF_L2) // column_bytes // plan.lanes * plan.lanes
+    for panel in range(min(plan.panel, fitting), plan.lanes, -plan.lanes):
+        tasks = width // panel
+        is_even = tasks % machine.threads == 0 or tasks >= TASKS_PER_THREAD * machine.threads
+        if tasks and is_even and (width % panel == 0 or tasks >= FEWEST_BESIDE_A_REST):
+            return replace(plan, panel=panel, by_panel=True, fetches_source=is_in_one_piece)
+    return None
 
 
 def _way(sides: _Sides, machine: Machine) -> tuple[Way, Loop]:

@@ -10,7 +10,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.nn_to_linalg import algorithms  # noqa: F401 (registers them)
-from nnopt.lowering.nn_to_linalg.epilogue import Epilogue, Rows, follow
+from nnopt.lowering.nn_to_linalg.epilogue import Epilogue, Rows, follow, stores_parts
 from nnopt.lowering.nn_to_linalg.generics import loop_symbols
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.registry import algorithm_for
@@ -45,13 +45,9 @@ def lower_computation(kernel: KernelBuilder, results: Sequence[Expr]) -> None:
 def _is_epilogue(anchor: Apply, targets: Sequence[Expr]) -> bool:
     if not anchor.operator.takes_epilogue:
         return list(targets) == [anchor]
-    indices = follow(anchor, loop_symbols(anchor.shape), targets)
-    if indices is None:
-        return False
-    if not algorithm_for(anchor.operator).stores_tiles:
-        return True
-    terms = (term for target in targets for position in indices[target] for term in dims.terms_of(position))
-    return all(atom.kind != "floordiv" for term in terms for atom in term)
+    if algorithm_for(anchor.operator).stores_tiles:
+        return stores_parts(anchor, targets)
+    return follow(anchor, loop_symbols(anchor.shape), targets) is not None
 
 
 def _independent_axes(order: Sequence[Apply], anchors: Sequence[Apply], results: Sequence[Expr]) -> list[Dim]:

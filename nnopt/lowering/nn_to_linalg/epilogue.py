@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import Regrouping, reshaped_index
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 from nnopt.lowering.emit.builder import Cell
 from nnopt.lowering.emit.numbers import Number
-from nnopt.lowering.nn_to_linalg.generics import Generic
+from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
 
@@ -57,6 +58,10 @@ class Epilogue:
         """Gives what a loop or a branch must carry in order to store the results."""
         return roots(*(tensor for _, tensor in self.targets))
 
+    @property
+    def can_store_parts(self) -> bool:
+        return stores_parts(self.anchor, [expr for expr, _ in self.targets])
+
     def destination(self, index: Index) -> Access:
         expr, tensor = self.targets[0]
         return tensor[self._indices(index)[expr]]
@@ -76,6 +81,15 @@ class Epilogue:
         indices = follow(self.anchor, index, [expr for expr, _ in self.targets])
         assert indices is not None
         return indices
+
+
+def stores_parts(anchor: Expr, targets: Sequence[Expr]) -> bool:
+    """Whether an element can be stored by a part's start plus its place in the part, a sum that no map can divide."""
+    indices = follow(anchor, loop_symbols(anchor.shape), targets)
+    if indices is None:
+        return False
+    terms = (term for target in targets for position in indices[target] for term in dims.terms_of(position))
+    return all(atom.kind != "floordiv" for term in terms for atom in term)
 
 
 def follow(anchor: Expr, index: Index, targets: Sequence[Expr]) -> dict[Expr, Index] | None:

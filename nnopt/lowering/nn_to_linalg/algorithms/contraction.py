@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from nnopt.core.dtypes import DType
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
+from nnopt.core.shapes.regrouping import unflatten
 from nnopt.core.ways import WAYS, Way, largest_magnitude
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import PlanAttr
@@ -52,13 +54,47 @@ class Contraction:
 
     def lower(self) -> None:
         kernel = self.epilogue.kernel
-        for plan in first_of(kernel.builder, plan_product(self.described(), kernel.target), self.epilogue.carried):
-            self.write(plan)
+        plans = plan_product(self.described(), kernel.target)
+        for number, factor in enumerate(self.factors):
+            if self._is_widened(factor) and any(plan.rereads(number) for plan, _ in plans):
+                kernel.keep(factor.expr)
+                plans = plan_product(self.described(), kernel.target)
+        for plan in first_of(kernel.builder, plans, self.epilogue.carried):
+            if plan.by_panel:
+                self._write_by_panel(plan)
+            else:
+                self.write(plan)
 
     def write(self, plan: Plan, packed: Tensor | None = None) -> None:
         """A caller who has the right factor in the plan's packed form already passes that."""
         nest = _Nest(self, plan)
         nest.reduce(packed or (nest.pack() if plan.packs else None))
+
+    def _write_by_panel(self, plan: Plan) -> None:
+        """Each panel's columns are a product of their own, and a task."""
+        kernel, (loop,) = self.epilogue.kernel, plan.columns
+        whole, rest = self.extents[loop] // plan.panel, self.extents[loop] % plan.panel
+        for number in kernel.builder.loop(0, whole, self.epilogue.carried, parallel=kernel.target.threads > 1):
+            self._part(loop, number * plan.panel, plan.panel).write(plan)
+        if rest:
+            self._part(loop, whole * plan.panel, rest).write(plan)
+
+    def _part(self, loop: Loop, start: Dim, size: Dim) -> Contraction:
+        def shifted(index: Callable[[Counters], Index]) -> Callable[[Counters], Index]:
+            return lambda at: index({**at, loop: start + at[loop]})
+
+        first, second = (replace(factor, index=shifted(factor.index)) for factor in self.factors)
+        return replace(self, extents={**self.extents, loop: size}, factors=(first, second), result=shifted(self.result))
+
+    def place_of(self, factor: Factor, at: Counters) -> Access | None:
+        """Where an element of a factor lies, if it is in memory. It may be a 16-bit float there."""
+        stored = factor.expr.operands[0] if self._is_widened(factor) else factor.expr
+        return self.epilogue.kernel.access(stored, factor.index(at))
+
+    def _is_widened(self, factor: Factor) -> bool:
+        """Whether a factor is an input of 16-bit floats, which has no float32 copy so far."""
+        kernel, expr = self.epilogue.kernel, factor.expr
+        return not kernel.is_stored(expr) and kernel.constant_behind(expr) is None and kernel.is_widened_view(expr)
 
     def described(self) -> Product:
         """All that the planner may know of it."""
@@ -74,12 +110,13 @@ class Contraction:
             known = Operand(factor.loops, factor.expr.dtype, can_pack=factor.can_pack, panel=factor.panel)
             weights = kernel.constant_behind(factor.expr)
             if weights is None:  # asking where weights lie would make them an argument, beside their packed form
-                return replace(known, strides=strides(kernel.access(factor.expr, factor.index(probe))))
+                return replace(known, strides=strides(self.place_of(factor, probe)))
             return replace(known, weights=stored_type(kernel, factor.expr), largest=kernel.parameters[weights].largest)
 
         first, second = map(operand, self.factors)
         result = strides(self.epilogue.destination(self.result(probe)))
-        return Product(self.extents, self.parallel, self.summed, (first, second), self.epilogue.anchor.dtype, result)
+        dtype, can_cut = self.epilogue.anchor.dtype, self.epilogue.can_store_parts
+        return Product(self.extents, self.parallel, self.summed, (first, second), dtype, result, can_cut)
 
 
 def stored_type(kernel: KernelBuilder, factor: Expr) -> DType:
@@ -124,7 +161,9 @@ class _Nest:
     def pack(self) -> Tensor:
         """Weights are packed at compile time, and anything else at the start of the kernel."""
         kernel, plan, loops = self.kernel, self.plan, list(self.right.loops)
-        depth = [loop for loop in self.contraction.summed if loop in loops]
+        # An input keeps the order of its terms, so that they are one dense loop for a transpose to run down.
+        order = loops if self.weights is None else self.contraction.summed
+        depth = [loop for loop in order if loop in loops and loop in self.contraction.summed]
         outer = [loop for loop in loops if loop not in (*plan.across, *depth)]
         panels = Panels(
             tuple(self.extents[loop] for loop in loops),
@@ -138,9 +177,12 @@ class _Nest:
         if self.weights is not None:
             return kernel.packed(self.weights, panels).seen_through(panels.locate)
         packed = kernel.empty(panels.shape, panels.dtype).seen_through(panels.locate)
-        order = [*outer, *depth, *plan.across]
-        with kernel.generic([self.extents[loop] for loop in order]) as g:
-            at = self._counters(order, g.index)
+        merged = depth if dims.is_static(self.extents[x] for x in depth) else []
+        sizes, single = [self.extents[x] for x in merged], [x for x in (*outer, *depth) if x not in merged]
+        extents = [*(self.extents[x] for x in single), dims.product(sizes), *(self.extents[x] for x in plan.across)]
+        with kernel.generic(extents) as g:
+            before, position, after = g.index[: len(single)], g.index[len(single)], g.index[len(single) + 1 :]
+            at = self._counters([*single, *merged, *plan.across], [*before, *unflatten(position, sizes), *after])
             g.store(packed[[at[loop] for loop in loops]], self._read(g, self.right, at))
         return packed
 
@@ -155,6 +197,10 @@ class _Nest:
                 b = self._read(g, right, at)
             else:
                 b = widened(kernel, g.load(packed[[at[loop] for loop in right.loops]]), packed.dtype)
+            if plan.fetches_source:  # a tile prefetches what lies a panel beyond its last input, used or not
+                start = contraction.place_of(right, self._counters([], []))
+                assert start is not None
+                g.load(start)
             if plan.words:
                 return dot(self.way, self._largest(left) * self._largest(right), [(a, b)], total)
             return scalars.cast(a, left.expr.dtype, dtype).fma(scalars.cast(b, right.expr.dtype, dtype), total)

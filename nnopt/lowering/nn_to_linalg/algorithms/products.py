@@ -22,7 +22,7 @@ def conv_flops(op: nn.Apply) -> Dim:
     return 2 * op.type.size * dims.product(op.operands[1].shape[1:])
 
 
-@algorithm(nn.Einsum, kind="matmul", flops=_einsum_flops)
+@algorithm(nn.Einsum, kind="matmul", flops=_einsum_flops, widens=True)
 def lower_einsum(epilogue: Epilogue, einsum: nn.Einsum) -> None:
     operands = epilogue.anchor.operands
     *terms, output = einsum.terms
@@ -37,7 +37,7 @@ def lower_einsum(epilogue: Epilogue, einsum: nn.Einsum) -> None:
     Contraction(epilogue, extents, output, summed, (left, right), lambda at: [at[letter] for letter in output]).lower()
 
 
-@algorithm(nn.Conv, flops=conv_flops, when=lambda conv: not conv.winograd and conv.groups == 1)
+@algorithm(nn.Conv, flops=conv_flops, widens=True, when=lambda conv: not conv.winograd and conv.groups == 1)
 @algorithm(nn.Conv, kind="grouped_conv", flops=conv_flops, when=lambda conv: not conv.winograd and conv.groups > 1)
 def lower_conv(epilogue: Epilogue, conv: nn.Conv) -> None:
     convolution(epilogue, conv).lower()
