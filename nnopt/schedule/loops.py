@@ -54,6 +54,8 @@ class Loops:
     epilogue_cost: int
     threads: int
     """This many threads may share the nest, which is 1 inside a loop that is already parallel."""
+    gathers: bool = False
+    """Whether it reads at an index from data. Such an operand has a stride of 0 along the loops of that index."""
 
     @property
     def parallel_loops(self) -> list[int]:

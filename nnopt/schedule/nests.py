@@ -85,7 +85,7 @@ def _usual(loops: Loops, machine: Machine) -> Schedule:
     along = loops.merged(reduction)
     inputs = loops.strides[: -loops.epilogue_operands] if reduction else loops.strides[1:]
     is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
-    is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2
+    is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2 and not loops.gathers
     is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
     if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= min(lanes, SHORTEST_ALONG)):
         vectors = MOST_VECTORS if loops.cost < CHEAP_BODY else 2 // paired

@@ -114,6 +114,7 @@ def _describe(g: Generic, machine: Machine, epilogue: Generic | None = None) -> 
         chain=_longest_chain(g),
         epilogue_cost=0 if epilogue is None else _cost(epilogue),
         threads=1 if g.builder.in_loop else machine.threads,
+        gathers=any(dims.is_from_data(access.address) for access in g.accesses),
     )
 
 
