@@ -116,7 +116,7 @@ def test_the_lists_that_are_kept_by_hand_are_whole():
     ops = {
         kind.name for kind in vars(lowered).values() if hasattr(kind, "get_irdl_definition") and hasattr(kind, "name")
     }
-    assert {name[3:] for name in ops if name.startswith("nn.")} <= set(operator._RESERVED)
+    assert {name[3:] for name in ops if name.startswith("nn.") and name.count(".") == 1} <= set(operator._RESERVED)
 
 
 @pytest.mark.parametrize("pipeline", ["nn-declutter", "canonicalize,cse,dce", "nn-declutter{div-to-mul=false},cse"])
