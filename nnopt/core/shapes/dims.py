@@ -256,7 +256,8 @@ def is_usually_at_least(a: Dim, b: Dim) -> bool:
     return is_at_least(substitute(gap, {name: symbol(name) + 1 for name in symbols_of(gap)}), 0)
 
 
-def _extreme(kind: str, dims: Iterable[Dim]) -> Dim:
+@lru_cache(maxsize=4096)
+def _extreme(kind: str, dims: tuple[Dim, ...]) -> Dim:
     def beats(a: Dim, b: Dim) -> bool:
         return is_at_least(a, b) if kind == "max" else is_at_least(b, a)
 
@@ -371,7 +372,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
 def call(kind: str, args: Iterable[Dim]) -> Dim:
     """Apply one of FUNCTIONS."""
     if kind != "floordiv":
-        return _extreme(kind, args)
+        return _extreme(kind, tuple(args))
     a, b = args
     return a // b if b != 0 else _floor_divide(a, b)
 

@@ -87,7 +87,10 @@ class Code:
         return {name: value for name, (value, _) in self._symbols.items()}
 
     def _depth(self, names: frozenset[str]) -> int:
-        return max((self._symbols[name][1] for name in names), default=0)
+        deepest = 0
+        for name in names:
+            deepest = max(deepest, self._symbols[name][1])
+        return deepest
 
     def _once(self, instruction: str, depth: int) -> str:
         known = self._levels[depth].known

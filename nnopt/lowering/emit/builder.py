@@ -21,7 +21,6 @@ from xdsl.dialects.builtin import (
     IntegerType,
     StringAttr,
     UnitAttr,
-    UnknownLoc,
     VectorType,
     i32,
     i64,
@@ -32,6 +31,7 @@ from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Atom, Dim, Monomial, Symbolic
 from nnopt.dialects.lowered import OPS, SizeOp
+from nnopt.dialects.xdsl_compat.creation import create_op
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
 from nnopt.lowering.emit.attributes import PARALLEL, SYMBOL, Labels
@@ -39,8 +39,6 @@ from nnopt.lowering.emit.indices import counter
 from nnopt.lowering.emit.layouts import Layout, memref_type
 
 INDEX = IndexType()
-_NOWHERE = UnknownLoc()
-"""It is also the default, but xDSL runs an import statement to find that for each op."""
 _OURS = {kind.name: kind for kind in OPS}
 _FUNCTIONS = {"floordiv": "arith.floordivsi", "min": "arith.minsi", "max": "arith.maxsi"}
 
@@ -60,7 +58,7 @@ class _Level:
 
 @cache
 def vector_type(element: Attribute, width: int) -> Attribute:
-    """The element type itself for a width of 1."""
+    """A vector of one lane is the scalar itself."""
     return VectorType(element, [width]) if width > 1 else element
 
 
@@ -74,12 +72,12 @@ def is_tile(value: SSAValue) -> bool:
 
 
 def element_of(value: SSAValue) -> Attribute:
-    """Of a scalar, a vector, a tensor or a memref."""
+    """The type of a scalar, or of the elements of a vector, a tensor or a memref."""
     return getattr(value.type, "element_type", value.type)
 
 
 def shape_of(value: SSAValue) -> tuple[int, ...]:
-    """Of a tensor or a memref, as its type spells it."""
+    """The shape of a tensor or a memref, as its type spells it."""
     return value.type.get_shape()  # type: ignore[attr-defined]
 
 
@@ -104,11 +102,11 @@ class Builder:
         self.block, self.converts_halves = Block(), converts_halves
         self.labels: list[Labels] = []
         self.in_loop = False
-        """Inside a loop, work is not shared among threads again."""
+        """Whether it is inside a loop, where work is not shared among threads again."""
         self._levels = [_Level(self.block)]
         self._floor = 0
         self._depths: dict[int, int] = {}
-        """By `id`, since xDSL hashes values in Python."""
+        """The depth of the block that defines each value, by the value's `id`."""
         self._symbols: dict[str, SSAValue] = {}
         self._affine_counters: set[str] = set()
         self._nested: set[str] = set()
@@ -154,10 +152,7 @@ class Builder:
         depth: int | None = None,
     ) -> Operation:
         kind = _OURS.get(name) or op_named(name)
-        op = kind.create(
-            operands=operands, result_types=types, properties=properties or {}, regions=regions, location=_NOWHERE
-        )
-        return self.add(op, depth)
+        return self.add(create_op(kind, operands, types, properties or {}, regions), depth)
 
     def shared(self, key: Hashable, depth: int, make: Callable[[], SSAValue]) -> SSAValue:
         """The value that `make` gave for this key, for as long as the block at `depth` is open."""
@@ -167,7 +162,11 @@ class Builder:
         return known[key]
 
     def depth_of(self, *values: SSAValue) -> int:
-        return max([0, *[self._depths.get(id(value), 0) for value in values]])
+        deepest = 0
+        for value in values:
+            if (depth := self._depths.get(id(value), 0)) > deepest:
+                deepest = depth
+        return deepest
 
     def home_of(self, values: Sequence[SSAValue], index: Sequence[Dim] = ()) -> int:
         """The outermost block that has these values and indices, and lies inside the innermost barrier."""
@@ -203,15 +202,12 @@ class Builder:
     # Constants and vectors
 
     def constant(self, value: float, type: Attribute) -> SSAValue:
-        def make() -> SSAValue:
-            if isinstance(type, IntegerType):
-                half = 1 << type.bitwidth - 1
-                number: Attribute = IntegerAttr((int(value) + half) % (2 * half) - half, type)
-            else:
-                number = IntegerAttr(int(value), INDEX) if type == INDEX else FloatAttr(float(value), type)  # type: ignore[call-overload]
-            return self.op("arith.constant", [], [type], {"value": number}, depth=0).results[0]
+        key = repr(value), type.name, getattr(type, "bitwidth", 0)
 
-        return self.shared((repr(value), type.name, getattr(type, "bitwidth", 0)), 0, make)
+        def make() -> SSAValue:
+            return self.op("arith.constant", [], [type], {"value": _number(value, type, key)}, depth=0).results[0]
+
+        return self.shared(key, 0, make)
 
     def widen(self, value: SSAValue, width: int) -> SSAValue:
         if width_of(value) == width:
@@ -250,7 +246,7 @@ class Builder:
         return symbol
 
     def affine(self, results: Sequence[Dim]) -> tuple[AffineMapAttr, list[SSAValue]] | None:
-        """Its operands are counters of affine loops, and expressions of the open dimensions alone."""
+        """A map for these indices, if there is one. Its operands are counters of affine loops, or open sizes."""
         terms: dict[Monomial, int] = {}
 
         def position(term: Monomial) -> int | None:
@@ -364,7 +360,7 @@ class Builder:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """For work that is too little to share among threads, though its open sizes do not show that."""
+        """The nests in this block are too little work to share, though their open sizes do not show that."""
         was_in_loop, self.in_loop = self.in_loop, True
         yield
         self.in_loop = was_in_loop
@@ -383,6 +379,15 @@ _MOST_MAP_TERMS = 16
 """A longer sum is a chain of additions, whose start it can share with other sums."""
 _ONE: Attribute = IntegerAttr(1, INDEX)
 _ALIGNED: Attribute = IntegerAttr(ALIGNMENT, i64)
+
+
+@lru_cache(maxsize=4096)
+def _number(value: float, type: Attribute, spelling: Hashable) -> Attribute:
+    """The `spelling` keeps 0.0 and -0.0 apart in the cache."""
+    if isinstance(type, IntegerType):
+        half = 1 << type.bitwidth - 1
+        return IntegerAttr((int(value) + half) % (2 * half) - half, type)
+    return IntegerAttr(int(value), INDEX) if type == INDEX else FloatAttr(float(value), type)  # type: ignore[call-overload]
 
 
 def assign(cells: Sequence[Cell], values: Sequence[SSAValue]) -> None:

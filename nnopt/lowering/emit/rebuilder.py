@@ -6,6 +6,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from nnopt.dialects.lowered import SizeOp
+from nnopt.dialects.xdsl_compat.creation import create_op
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import Builder
@@ -59,9 +60,8 @@ class Rebuilder:
             return
         operands, regions = [self.value(operand) for operand in op.operands], [self.region(r) for r in op.regions]
         kind, types = op_named(name) if name else type(op), op.result_types
-        new = kind.create(
-            operands=operands, result_types=types, properties=op.properties, regions=regions, location=op.location
-        )
+        new = create_op(kind, operands, types, op.properties, regions)
+        new.location = op.location
         self.builder.add(new).attributes.update(op.attributes)
         for old, result in zip(op.results, new.results):
             if isinstance(old.type, IndexType):

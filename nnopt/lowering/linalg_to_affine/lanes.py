@@ -25,7 +25,7 @@ class Box(NamedTuple):
 
     memref: SSAValue
     layout: Layout
-    """Of the whole memref."""
+    """This is the layout of the whole memref."""
     window: Slicing
 
     @staticmethod

@@ -13,7 +13,7 @@ import pytest
 from xdsl.builder import ImplicitBuilder
 from xdsl.context import Context
 from xdsl.dialects.affine import Affine
-from xdsl.dialects.arith import Arith
+from xdsl.dialects.arith import AddfOp, Arith
 from xdsl.dialects.builtin import Builtin, DenseIntOrFPElementsAttr, TensorType, f32
 from xdsl.dialects.func import Func
 from xdsl.dialects.linalg import Linalg
@@ -28,6 +28,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import context, format_module, parse_module
 from nnopt.dialects.text.weights import ExactParser
+from nnopt.dialects.xdsl_compat.creation import create_op
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 
 
@@ -172,3 +173,12 @@ def test_ops_and_values_are_hashed_without_a_call_into_python():
     assert "return id(self)" in inspect.getsource(inspect.getmodule(Operation))
     for kind in nn.Op, Block, OpResult:
         assert (kind.__hash__, kind.__eq__) == (object.__hash__, object.__eq__)
+
+
+def test_an_op_that_is_made_directly_is_the_one_that_xdsl_would_make():
+    a, b = Block(arg_types=[f32, f32]).args
+    usual, direct = AddfOp.create(operands=[a, b], result_types=[f32]), create_op(AddfOp, [a, b], [f32], {})
+    assert usual.properties and direct.is_structurally_equivalent(usual)
+    assert [(use.operation, use.index) for use in b.uses] == [(direct, 1), (usual, 1)]
+    left_out = vars(usual).keys() - vars(direct).keys()
+    assert all(getattr(direct, name) == getattr(usual, name) for name in left_out)
