@@ -132,9 +132,12 @@ class _ByWay(IRDLOperation):
 
     @property
     def row(self) -> Way:
+        self.check_way()
+        return WAYS[self.way.data]
+
+    def check_way(self) -> None:
         if self.way.data not in WAYS:
             raise VerifyException(f"its way must be one of {', '.join(WAYS)}")
-        return WAYS[self.way.data]
 
     def check_factors(self, factors: Sequence[Attribute], total: Attribute) -> None:
         types = self.row.types
@@ -185,6 +188,7 @@ class TileOp(_ByWay):
     tile = result_def(VectorType)
 
     def verify_(self) -> None:
+        self.check_way()
         _check_parts(self.tile.type, self.operand_types)
 
 
@@ -197,6 +201,7 @@ class UntileOp(_ByWay):
     parts = var_result_def()
 
     def verify_(self) -> None:
+        self.check_way()
         _check_parts(self.tile.type, self.result_types)
 
 

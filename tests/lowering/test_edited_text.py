@@ -2,31 +2,13 @@
 
 import numpy as np
 import pytest
-from lowering.harness import USUAL, assert_close, module_of, random, tensor
+from lowering.harness import assert_close
+from lowering.texts import X, run
 
 import nnopt
-from nnopt.dialects import nn
-from nnopt.dialects.text.modules import format_module
-from nnopt.pipeline.compiler import Options, lower
 
-X = random(4, 40)
 MAPS = "affine_map<(i, j) -> (i, j)>"
 BOTH = '["parallel", "parallel"]'
-
-
-def text_of(stage, body, result=(4, 40)):
-    """A module whose entry function takes %x and %y, and has this body."""
-    module, _ = module_of(nn.relu(tensor(4, 40)))
-    lower(module, stage, Options(USUAL))
-    kind, sizes = "tensor" if stage == "linalg" else "memref", "x".join(map(str, result))
-    x = f'%x: {kind}<4x40xf32> {{nn.input = "x", nn.type = tensor<4x40xf32>}}'
-    y = f'%y: {kind}<{sizes}xf32> {{nn.output = "y", nn.type = tensor<{sizes}xf32>}}'
-    returned = f" -> tensor<{sizes}xf32>" * (stage == "linalg")
-    return f"{format_module(module).splitlines()[0]}\nfunc.func @main({x}, {y}){returned} {{\n{body}\n}}\n}}"
-
-
-def run(*parts, **options):
-    return nnopt.compile(text_of(*parts, **options).encode(), trusted=True).run({"x": X})[0]
 
 
 def doubled(source, target, type):

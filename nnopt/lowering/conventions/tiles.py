@@ -31,7 +31,7 @@ def _check_block(block: Block, forms: dict[SSAValue, Form]) -> None:
         if isinstance(op, TileOp | UntileOp | OuterProductOp):
             require(len(tiles) == (2 if isinstance(op, OuterProductOp) else 1), op, "its parts cannot be tiles")
             form = op.way.data, _widths(op)
-            require(op.row and forms.setdefault(op.tile, form) == form, op, "its tile has another way or other parts")
+            require(forms.setdefault(op.tile, form) == form, op, "its tile has another way or other parts")
             forms[tiles[-1]] = form
         elif op.regions:
             _check_regions(op, {} if PARALLEL in op.attributes else forms)
