@@ -9,7 +9,7 @@ mean, and end in a scale or a layer. Only that last op may round.
 import numpy as np
 from fuzz.draws import Draws
 from fuzz.graphs import Case
-from targets.stand_ins import stand_in
+from targets import stand_ins
 
 from nnopt import reference
 from nnopt.core import dtypes
@@ -223,5 +223,5 @@ def generate(seed):
     with np.errstate(all="ignore"):
         outputs = chain.outputs()
     feeds = {x: arrays[:1] for x, arrays in g.feeds.items()}
-    target = stand_in(g.choice(["avx2"] * 5 + ["avx512", "x86-64", "neon"]), 1)
+    target = stand_ins.drawn(g, 1)
     return Case(tuple(outputs), feeds, ({},), Settings(), target, is_exact=True)

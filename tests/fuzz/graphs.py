@@ -6,7 +6,7 @@ import numpy as np
 from fuzz import patterns  # noqa: F401 (registers its motifs)
 from fuzz.draws import Draws, Misfit, need
 from fuzz.motifs import MOTIFS, is_constant
-from targets.stand_ins import stand_in
+from targets import stand_ins
 
 from nnopt.core.errors import ShapeError
 from nnopt.core.settings import Settings
@@ -122,7 +122,7 @@ def generate(seed):
         fast_math=not g.is_wild and g.chance(0.15),
         winograd=g.chance(0.9),
     )
-    target = stand_in(g.choice(["avx2"] * 5 + ["avx512", "avx512", "x86-64", "neon"]), g.choice([1, 3, 3, 3]))
+    target = stand_ins.drawn(g, g.choice([1, 3, 3, 3]))
     if g.chance(0.3):
         target = replace(target, l2_bytes=16 * 1024)  # so that small products are cut into blocks too
     return Case(tuple(outputs), g.feeds, tuple(g.bindings), settings, target)

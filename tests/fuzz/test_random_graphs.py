@@ -7,6 +7,7 @@ from fuzz.shrinking import repro, shrink
 from fuzz.trial import STAGES, Court
 
 from nnopt.core.shapes import dims
+from nnopt.core.target import PRESETS
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import parse_module
 from nnopt.lowering.linalg_to_affine import grid
@@ -63,6 +64,12 @@ def test_the_graphs_hold_every_op_and_dtype():
     inner = [op for x in ops for region in x.regions for op in region.walk() if isinstance(op, nn.Op)]
     assert {op.operator.name for op in (*ops, *inner)} == set(nn.OPERATORS) - {"kernel", "opaque"}
     assert len({op.dtype for op in ops}) == 13
+
+
+@pytest.mark.parametrize("generate", [generate, edges.generate], ids=["graphs", "edges"])
+def test_the_graphs_are_for_every_preset(generate):
+    drawn = {(case.target.vector_bytes, case.target.ways) for case in map(generate, range(3 * BATCH))}
+    assert drawn == {(preset.vector_bytes, preset.ways) for preset in PRESETS.values()}
 
 
 def test_a_seed_decides_the_graph_and_its_inputs():

@@ -17,6 +17,7 @@ from shipping.cases import CASES, assert_agree, build, floats, growing, lookup, 
 from tools.command_line import ENVIRONMENT, call, model_of, network, saved
 
 import nnopt
+from nnopt.core.errors import BadIndex
 from nnopt.core.system.calls import remove
 from nnopt.core.target import target_named
 from nnopt.pipeline import built
@@ -295,3 +296,24 @@ def test_format_1_opens():
         np.testing.assert_array_equal(y, x + np.float32(1.5) * np.arange(5, dtype="f"))
         np.testing.assert_array_equal(at, np.nonzero(y > 0))
         assert model.metadata == {"note": "format 1"} and str(model.inputs[0]) == "x: float32[n, 5]"
+
+
+def test_a_file_that_does_not_list_its_checks_of_indices_still_tells_them_from_other_failures():
+    """The fixture holds `[1.5, -2, 4][ids]` and `zeros(size)`, for any x86-64 CPU under Linux."""
+    path = FIXTURE.with_name("format1_lookup.nnopt")
+    assert b"bad_indices" not in path.read_bytes()
+    if target_named().platform != "x86-64 linux":
+        pytest.skip("the fixture's code is for another platform")
+    model = opened(path)
+    assert model([2, -2], [1])[0].tolist() == [4, -2]
+    with pytest.raises(BadIndex, match="node 'lookup': the index 3 is out of range for an axis of 3"):
+        model([0, 3], [1])
+    with pytest.raises(nnopt.Error, match="node 'fill': a size of -1") as caught:
+        model([0], [-1])
+    assert not isinstance(caught.value, BadIndex)
+
+
+def test_a_new_file_tells_a_bad_index_too():
+    build(lookup(), "m.nnopt")
+    with pytest.raises(BadIndex, match="the index 11 is out of range"):
+        opened()([11])

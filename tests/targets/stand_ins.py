@@ -18,6 +18,11 @@ def stand_in(name, threads):
     return replace(target, triple=host.triple, cpu=host.cpu, features=host.features, converts_halves=converts_halves)
 
 
+def drawn(random, threads):
+    """Any preset, as the fuzzers want one. AVX2 is the commonest CPU, so it comes up most often."""
+    return stand_in(random.choice(["avx2", "avx2", *PRESETS]), threads)
+
+
 def summary():
     native = [name for name in PRESETS if not is_stood_in(name)]
     others = [name for name in PRESETS if is_stood_in(name)]

@@ -11,6 +11,7 @@ from fuzz.bounds import analyse
 from fuzz.graphs import generate
 from fuzz.trial import compare
 from lowering.harness import assert_close, kinds, module_of, random, tensor
+from targets.dots import WORD_WAYS, dots_by
 from targets.workloads import WORKLOADS
 
 from nnopt import reference
@@ -79,6 +80,13 @@ def test_kernels(link, name, target):
     assert kind in kinds(program) and ("sdot" in program.llvm_ir) == (target is WITH_DOT)
     for got, wanted in zip(link(program)(arrays), expected, strict=True):
         assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("way", WORD_WAYS)
+@pytest.mark.parametrize("target", [NEON, WITH_DOT], ids=["neon", "neon-dot"])
+def test_a_dot_is_exact(link, target, way):
+    program, words, expected = dots_by(way, target)
+    np.testing.assert_array_equal(link(program)([words])[0], expected, strict=True)
 
 
 def test_an_index_out_of_range_fails_the_call(link):

@@ -34,6 +34,9 @@ MULTIPLY_BYTES = {
     "avx512-vnni": r"vpdpbusd\s.*%zmm",
     "neon-dot": r"sdot\s",
 }
+ARITHMETIC = r"^\s+(v(?:fn?m|add|mul|sub|max|min|div|pmadd|cvt)\w+\s.*)$"
+CHIEF_INSTRUCTIONS = {"int16_product": "vpmaddwd", "byte_products": "vpmaddubsw", "casts": "vcvtps2ph"}
+"""The other workloads multiply and add floats."""
 PRODUCTS = {
     "fixed": lambda: nn.matmul(tensor(240, 128), random(128, 384)) + random(384),
     "open": lambda: nn.matmul(tensor("rows", 384), random(384, 384)),
@@ -71,8 +74,12 @@ def test_the_inner_loop_of_an_integer_product_does_too(preset):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_avx512_code_compiles_and_uses_its_width(name):
-    assert "%zmm" in assembly(WORKLOADS[name].build(), "avx512")
+def test_avx512_code_does_its_arithmetic_in_whole_vectors(name):
+    """The workloads have ragged sizes, so each tile may have a narrower copy for its end, but no more than that."""
+    lines = re.findall(ARITHMETIC, assembly(WORKLOADS[name].build(), "avx512"), re.MULTILINE)
+    whole = [line for line in lines if "%zmm" in line]
+    assert 2 * len(whole) >= len(lines) > 0
+    assert any(re.match(CHIEF_INSTRUCTIONS.get(name, "vfmadd"), line) for line in whole)
 
 
 @pytest.mark.parametrize("preset", MULTIPLY_BYTES)

@@ -22,6 +22,8 @@ SEALED = 0o400
 UNSEEN_PROCESS = 0
 """These flags start a process without a window of its own."""
 
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+
 _Saved = ctypes.c_uint64 * 64
 """Room for a `fenv_t` or a `struct sigaction` of any system."""
 
@@ -71,7 +73,7 @@ def cache_bytes(level: int) -> int | None:
     """The size of one core's cache for data at this level, or None if the system does not say."""
     if sys.platform == "darwin":
         return _apples_cache_bytes(level)
-    for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
+    for folder in sorted(_CACHES.glob("index*")):
         with suppress(OSError, ValueError):
             found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
             if int(found) == level and kind != "Instruction":

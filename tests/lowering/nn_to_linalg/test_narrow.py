@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from lowering.harness import USUAL, check, module_of, narrow_weights, random, tensor
+from targets.stand_ins import stand_in
 
 import nnopt
-from nnopt.core.target import target_named
 from nnopt.dialects import nn
 
 BOOK = tuple(random(16).tolist())
@@ -33,7 +33,7 @@ def test_exact_products_and_lookups(name, columns):
     check([nn.relu(product(tensor("b", "n", 96), *weights) + random(columns)), rows], *ROWS)
 
 
-@pytest.mark.parametrize("target", [USUAL, target_named("x86-64", 2)], ids=["host", "x86-64"])
+@pytest.mark.parametrize("target", [USUAL, stand_in("x86-64", 2)], ids=["avx2", "x86-64"])
 @pytest.mark.parametrize("name", ["4 bits", "zeros", "float zeros", "2 bits", "long 2 bits"])
 def test_rows_that_bytes_hold_are_exact_in_integers(name, target):
     """Each run has a largest magnitude of 127, and one is at the extreme that would overflow 16 bits first."""
