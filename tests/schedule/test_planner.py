@@ -86,6 +86,14 @@ def test_a_plan_follows_the_machines_cache():
     assert methods(replace(MACHINE, l2_bytes=2 << 20)) == ["two_rows", "panels"]
 
 
+def test_a_large_input_is_packed_a_panel_at_a_time():
+    table = matmul(128, 768, 3072, weights=False, by_rows=True)
+    assert str(only_plan(table)).endswith(" by_panel=true fetches_source=true")
+    assert str(only_plan(matmul(128, 768, 3072, weights=False))).endswith(" by_panel=true")
+    others = [matmul(128, 768, 3072), matmul(128, 64, 96, weights=False), replace(table, can_cut=False)]
+    assert not any(only_plan(product).by_panel for product in others)
+
+
 def test_wider_totals_have_fewer_lanes():
     assert only_plan(matmul(240, 128, 384, (F64, F64, F64))).lanes == 4
 
