@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-shipping bench-libraries bench-torch clean
+.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-compiling bench-shipping bench-libraries bench-torch clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -56,6 +56,12 @@ bench-serving: .venv-bench/installed
 	test -e build/zoo/decoder.onnx || .venv-bench/bin/python benchmarks/export_decoder.py build/zoo/decoder.onnx
 	.venv-bench/bin/python benchmarks/serving.py build/zoo
 	.venv-bench/bin/python benchmarks/stability.py build/zoo
+
+REAL_MODELS := resnet18 resnet50 mobilenetv2 minilm16 minilm128 vit distilgpt2 whisper_encoder
+
+bench-compiling: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/zoo.py build/zoo $(REAL_MODELS)
+	.venv-bench/bin/python benchmarks/compiling.py build/zoo $(REAL_MODELS) --twin
 
 bench-shipping: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo resnet50 minilm128 kws

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from lowering.harness import USUAL, check, kinds, random, tensor
+from lowering.harness import USUAL, check, kinds, module_of, random, tensor
 from targets.stand_ins import stand_in
 
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.core.target import PRESETS
 from nnopt.dialects import nn
+from nnopt.pipeline.compiler import Options, compile_module
 
 examples = settings(max_examples=20, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 targets = st.sampled_from([stand_in(name, 3) for name in PRESETS])
@@ -173,6 +176,38 @@ def test_attention_on_rows_that_are_not_finite(zero_nan, poisoned):
     rows[0], rows[1, :600], rows[2, 3], rows[3, 800], rows[4] = -np.inf, -np.inf, np.nan, np.inf, -3e38
     values[7, 2] = np.nan if poisoned else 0
     check(nn.attention(tensor(6, 4), tensor(900, 4), v, mask, 0.5, zero_nan), given={mask: rows, v: values})
+
+
+def scratch_bytes(y, target=USUAL):
+    return dims.evaluate(compile_module(module_of(y)[0], Options(target)).arena_bytes, {"rows": 1})
+
+
+@pytest.mark.parametrize("equation", ["mk,nk->mn", "mk,kn->mn"])
+@pytest.mark.parametrize("rows", [77, "rows"])
+@pytest.mark.parametrize("preset", ["avx2", "avx512"])
+def test_weights_that_are_an_input_are_packed_one_panel_at_a_time(equation, rows, preset):
+    w = tensor(1001, 203) if "nk" in equation else tensor(203, 1001)
+    y = nn.relu(nn.einsum(tensor(rows, 203), w, equation) + tensor(1001))
+    check(y, *({"rows": count} for count in (1, 5, 77)), target=stand_in(preset, 3))
+    assert scratch_bytes(y, stand_in(preset, 3)) < w.type.nbytes / 2
+
+
+def test_so_are_filters_that_are_an_input():
+    w = tensor(200, 61, 3, 3)
+    check(nn.conv(tensor(1, 61, 9, 8), w, [1, 2], [1, 1], [1, 1], [1, 0]), target=stand_in("avx2", 2))
+
+
+def test_heads_that_cut_across_the_panels_keep_their_places():
+    y = nn.einsum(tensor(70, 200), tensor(600, 200), "mk,nk->mn")
+    check(nn.transpose(nn.reshape(y, [70, 15, 40]), [1, 0, 2]) * 2)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("rows", [1, 70, "rows"])
+def test_weights_of_16_bits_that_are_an_input_get_no_wide_copy(dtype, rows):
+    x, w = (tensor(size, 203, dtype=dtypes.dtype_spelled(dtype)) for size in (rows, 2001))
+    check(y := nn.einsum(x, w, "mk,nk->mn"), {"rows": 1}, {"rows": 70})
+    assert scratch_bytes(y) < w.type.nbytes / 2
 
 
 def test_weights_are_stored_only_in_their_packed_form():
