@@ -122,7 +122,7 @@ class _Compiler:
 
 def _position_of(node: Node) -> int | None:
     """Which input of Dynamo's graph this one is, or is a part of. A token that PyTorch has added is none."""
-    origin = node.meta.get("desc")
+    origin: Any = node.meta.get("desc")
     while hasattr(origin, "base"):
         origin = origin.base
     return origin.idx if isinstance(origin, PlainAOTInput) else None

@@ -17,9 +17,9 @@ from nnopt.pytorch.views import aten, first_operand, readers_of, root_of, traced
 SMALLEST_BYTES = 16 << 10
 """A smaller input is copied, which costs less than cutting the graph at the write."""
 
-_PARTS = {aten.slice_scatter.default: aten.slice.Tensor, aten.select_scatter.default: aten.select.int}
+_PARTS: dict[Any, Any] = {aten.slice_scatter.default: aten.slice.Tensor, aten.select_scatter.default: aten.select.int}
 """The updates that replace a view, each with the op that takes that view."""
-_WRITES = {
+_WRITES: dict[Any, Any] = {
     aten.index_put.default: aten.index_put_.default,
     aten.index_copy.default: aten.index_copy_.default,
     aten.scatter.src: aten.scatter_.src,
