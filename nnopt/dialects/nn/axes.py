@@ -1,7 +1,7 @@
 """The checks and the arithmetic on shapes and axes that operators' type functions share."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes.dims import Dim, Shape
@@ -10,6 +10,17 @@ from nnopt.core.shapes.types import Type
 
 Axes: TypeAlias = tuple[int, ...]
 AxisMap: TypeAlias = dict[int, tuple[int | None, ...]]
+
+
+class ShapeStandIn(tuple[Dim, ...]):
+    """Takes the place of a shape that is left open, rank and all, while a rule is proved for all shapes."""
+
+    def broadcast_with(self, shapes: Iterable[Shape]) -> Shape:
+        raise NotImplementedError
+
+    def stretch(self, x: Any) -> Any:
+        """The expression `x`, broadcast to this shape."""
+        raise NotImplementedError
 
 
 def check(condition: object, message: str) -> None:
@@ -34,6 +45,9 @@ def check_shape(shape: Shape) -> None:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule, where only a literal 1 stretches: a symbol must equal the dimension that it meets."""
+    for shape in shapes:
+        if isinstance(shape, ShapeStandIn):
+            return shape.broadcast_with(shapes)
     result = max(shapes, key=len)
     for shape in shapes:
         if shape != result and shape:

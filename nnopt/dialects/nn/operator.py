@@ -23,7 +23,7 @@ from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, subs
 from nnopt.core.shapes.guards import Guard, assume, collecting_guards
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
-from nnopt.dialects.nn.axes import Axes, AxisMap, check
+from nnopt.dialects.nn.axes import Axes, AxisMap, ShapeStandIn, check
 from nnopt.dialects.nn.fingerprints import hash_of_state, have_equal_state
 
 OPERATORS: dict[str, Operator | type[Operator]] = {}
@@ -90,7 +90,7 @@ class Operator:
         if self.arity is not None and len(operands) != self.arity:
             raise ShapeError(f"expected {self.arity} operands, got {len(operands)}")
         check(not regions, "expected 0 regions")
-        if not self.is_users and operands:  # a constant has none, and the cache must not keep its weights
+        if not self.is_users and _may_be_remembered(operands):
             types, guards = _remembered_types(self, *operands)
             for guard in guards:
                 assume(guard)
@@ -192,6 +192,14 @@ def _parameter_names(kind: type[Operator]) -> tuple[str, ...]:
     if kind not in _PARAMETER_NAMES:
         _PARAMETER_NAMES[kind] = tuple(field.name for field in fields(kind))
     return _PARAMETER_NAMES[kind]
+
+
+def _may_be_remembered(operands: Sequence[Type]) -> bool:
+    """A constant has no operands, and the cache must not keep its weights. A stand-in for a shape is no key."""
+    for operand in operands:
+        if isinstance(operand.shape, ShapeStandIn):
+            return False
+    return bool(operands)
 
 
 @lru_cache(maxsize=4096)

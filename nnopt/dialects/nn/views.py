@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from nnopt.core.dtypes import F32, is_half
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import reshaped_index
-from nnopt.dialects.nn.axes import with_dim
+from nnopt.dialects.nn.axes import ShapeStandIn, with_dim
 from nnopt.dialects.nn.elementwise import Cast
 from nnopt.dialects.nn.emission import Value
 from nnopt.dialects.nn.ir import constant_of, operator_of
@@ -42,6 +42,8 @@ def sliced(x: Expr, axis: int, start: Dim, size: Dim, step: int = 1) -> Expr:
 def stretched(x: Expr, like: Sequence[Dim] | Expr) -> Expr:
     """Broadcasts to a shape, or to that of an expression. Broadcasts stay lazy, even those of constants."""
     shape = like.shape if isinstance(like, Expr) else like
+    if isinstance(shape, ShapeStandIn):
+        return shape.stretch(x)
     return x if x.shape == tuple(shape) else broadcast(x, shape)
 
 
