@@ -6,9 +6,10 @@ from the leaves up. Nothing is promised: a draft that is ill-typed is dropped, a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from functools import lru_cache
+from itertools import count, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, I64, DType
 from nnopt.core.errors import ShapeError
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -25,14 +27,29 @@ from nnopt.rewrite import patterns
 from nnopt.rewrite.patterns import WILDCARD, Each
 from nnopt.rewrite.proof import parameters
 from nnopt.rewrite.proof.choices import Picker
-from nnopt.rewrite.proof.parameters import Parameters, Shape, every_dtype
+from nnopt.rewrite.proof.parameters import Parameters, every_dtype
 from nnopt.rewrite.proof.samples import draw
 
 SCALARS = (2, 0.5, 0, -3, 1)
 """What a scalar constant may be, where a rule cannot be run on an open one."""
-MOST_ELEMENTS = 1 << 14
+MOST_ELEMENTS, MOST_TWISTED_ELEMENTS = 1 << 14, 1 << 20
 
 Kind = nn.Function | type[nn.Operator]
+
+
+class Twist(NamedTuple):
+    """How a graph departs from the small one that its script makes. A *place* counts the choices of one kind."""
+
+    sizes: Mapping[int, Dim] = {}
+    """The long or open sizes to take, by place."""
+    dtypes: Mapping[int, DType] = {}
+    rank: int = 0
+    """The rank to reach at least, by putting some of `new_sizes` in front."""
+    new_sizes: Sequence[int] = ()
+    constant_operands: Collection[int] = ()
+    """The places of the variables that are constants."""
+    repeats_operands: bool = False
+    """Whether variables of one type are one value."""
 
 
 class Style(NamedTuple):
@@ -44,6 +61,7 @@ class Style(NamedTuple):
     """Scalar constants go through SCALARS, and are not drawn at random."""
     computes_operands: bool = False
     """Variables are the results of functions, for a rule that looks at how they are computed."""
+    twist: Twist | None = None
 
 
 class Want(NamedTuple):
@@ -78,8 +96,9 @@ def instance_of(pattern: Expr, pick: Picker, style: Style, random: np.random.Gen
     draft, scope = _Draft(pick, style, random), Scope()
     rank = 0 if style.scalar else 1 if style.computes_operands else pick([2, 1, 3, 4], [0])
     scope.define(pattern)
+    shape = tuple(draft.twisted(parameters.size(pick)) for _ in range(rank))
     try:
-        root = draft.build(pattern, scope, Want(tuple(parameters.size(pick) for _ in range(rank))))
+        root = draft.build(pattern, scope, Want((*draft.twist.new_sizes[: max(draft.twist.rank - rank, 0)], *shape)))
     except ShapeError:
         return None
     inputs = [part for part in nn.post_order([root]) if isinstance(part, nn.Placeholder)]
@@ -87,6 +106,13 @@ def instance_of(pattern: Expr, pick: Picker, style: Style, random: np.random.Gen
 
 
 def members_of(family: patterns.Family) -> list[Kind]:
+    return _members_among(family, len(nn.OPERATORS))
+
+
+@lru_cache(maxsize=64)
+def _members_among(family: patterns.Family, defined: int) -> list[Kind]:
+    """`defined` is the number of operators so far, so that the answer is found anew once a user has added one."""
+
     def is_in(kind: Any) -> bool:
         own = kind if isinstance(kind, type) else type(kind)
         return any(issubclass(own, one) if isinstance(one, type) else kind is one for one in family.members)
@@ -105,6 +131,11 @@ class _Draft:
         )
         self.picker = pick
         self._usual_dtype: DType | None = None
+        self.twist = style.twist or Twist()
+        self._size_places, self._dtype_places, self._variable_places = count(), count(), count()
+
+    def twisted(self, size: Dim) -> Dim:
+        return self.twist.sizes.get(next(self._size_places), size)
 
     def build(self, pattern: Expr, scope: Scope, want: Want) -> Expr:
         match pattern:
@@ -119,7 +150,10 @@ class _Draft:
             case patterns.Scalar(variable):
                 return self._shared(scope, variable, lambda: self._uniform(self._scalar(self._dtype(want)), want))
             case nn.Apply(operator=nn.Constant(value=literal)):
-                return self._uniform(_number(literal.array.item(), self._dtype(want)), want)
+                number = _number(literal.array.item(), self._dtype(want))
+                if number == 0 and dtypes.is_float(number.dtype):  # the literal matches both zeros
+                    number = self.pick([number], [], [-number])
+                return self._uniform(number, want)
             case patterns.Near(number, _):
                 return self._uniform(_number(number, self._dtype(want)), want)
             case patterns.Either(options):
@@ -163,7 +197,7 @@ class _Draft:
         given = {**chosen, **_given(written, scope)}
         if kind in (nn.Cast, nn.Bitcast) and "dtype" not in given:
             given["dtype"] = want.dtype if want.dtype is not None else self._any_dtype()
-        others = Parameters(kind, given, dims.static(values[0].shape) if values else (), self.picker)
+        others = Parameters(kind, given, values[0].shape if values else (), self.picker, self.twisted)
         operator = others.operator()
         scope.bound |= {var.name: getattr(operator, key) for key, var in written.items() if isinstance(var, nn.Var)}
         for operand in operands[len(values) :]:
@@ -172,18 +206,25 @@ class _Draft:
 
     def _applied(self, operator: nn.Operator, values: list[Expr]) -> Expr:
         result = nn.Apply(operator, values)
-        nn.check(dims.is_at_least(MOST_ELEMENTS, result.type.size), "it is too large")
+        self._check_size(result.shape)
         return result
+
+    def _check_size(self, shape: Shape) -> None:
+        most = MOST_ELEMENTS if self.style.twist is None else MOST_TWISTED_ELEMENTS
+        nn.check(dims.bounds(dims.product(dim for dim in shape if dim != 0))[0] <= most, "it is too large")
 
     def _spread(self, kind: Kind, runs: Sequence[Expr]) -> list[Expr]:
         """The patterns of the operands, with each run repeated as often as the operator has room for."""
         free = [index for index, run in enumerate(runs) if isinstance(run, Each)]
         fixed = len(runs) - len(free)
-        total = kind.arity if kind.arity is not None else self.pick([max(fixed, 2)], [fixed + 1, 3]) if free else fixed
+        total = kind.arity if kind.arity is not None else self._how_many(fixed) if free else fixed
         ways = [way for way in product(range(total + 1), repeat=len(free)) if sum(way) + fixed == total]
         nn.check(ways, "the pattern has the wrong number of operands")
         counts = dict(zip(free, self.pick(ways)))
         return [run for index, run in enumerate(runs) for _ in range(counts.get(index, 1))]
+
+    def _how_many(self, fixed: int) -> int:
+        return self.pick([max(fixed, 2)], [fixed + 1, 3], [], [4, 5, 9])
 
     def _operand(self, pattern: Expr, scope: Scope, want: Want, earlier: Sequence[Expr]) -> Expr:
         """Builds one operand. In a run, each has variables of its own, and is most plainly made like the one before."""
@@ -208,13 +249,13 @@ class _Draft:
             is_condition = kind is nn.Select and index == 0
             own = want._replace(dtype=BOOL) if is_condition else want
             values[index] = value = self._operand(operands[index], scope, own, list(values.values()))
-            shape = dims.static(nn.broadcast_shapes(*(each.shape for each in values.values())))
+            shape = nn.broadcast_shapes(*(each.shape for each in values.values()))
             want = Want(shape, want.dtype if is_condition else value.dtype, is_firm=True, broadcasts=True)
         return [values[index] for index in range(len(operands))]
 
     def _backwards(self, kind: type[nn.Operator], given: dict[str, Any], want: Want) -> tuple[Want, dict[str, Any]]:
         """For a view that is to give the wanted shape: what its operand should be, and its parameters then."""
-        shape = dims.static(given.get("shape", want.shape))
+        shape = given.get("shape", want.shape)
         if kind is nn.Transpose and want.is_firm:
             perm = given.get("perm") or parameters.permutation(len(shape), self.picker)
             nn.check(len(perm) == len(shape), "the ranks differ")
@@ -233,29 +274,36 @@ class _Draft:
         """What the next operand should be, after the `values` that an op has so far."""
         first, kind = values[0], others.kind
         if kind is nn.Attention:
-            shape = dims.static(first.shape if len(values) < 3 else (*first.shape[:-1], *values[1].shape[-2:-1]))
+            shape = first.shape if len(values) < 3 else (*first.shape[:-1], *values[1].shape[-2:-1])
             return Want(shape, first.dtype, is_firm=True, broadcasts=len(values) == 3)
         if kind is nn.Scatter and len(values) == 2:
-            return Want(dims.static(nn.gather(first, values[1], others["axis"]).shape), first.dtype, is_firm=True)
+            return Want(nn.gather(first, values[1], others["axis"]).shape, first.dtype, is_firm=True)
         if kind in (nn.Gather, nn.Scatter):
             nn.check(others["axis"] < first.rank, "there is no such axis")
-            return Want(others.second_shape(), I64, True, index_below=dims.static(first.shape)[others["axis"]])
+            length = first.shape[others["axis"]]
+            return Want(others.second_shape(), I64, True, index_below=length if isinstance(length, int) else 3)
         return Want(others.second_shape(), first.dtype, is_firm=True)
 
     def _any_dtype(self) -> DType:
         choices = every_dtype()
-        return self.pick(choices[:1], choices[1:3], choices[3:7], choices[7:])
+        dtype = self.pick(choices[:1], choices[1:3], choices[3:7], choices[7:])
+        return self.twist.dtypes.get(next(self._dtype_places), dtype)
 
     def _dtype(self, want: Want) -> DType:
-        if want.dtype is None and self._usual_dtype is None:
+        """Parts of a small graph that are free to differ, such as a comparison and what it selects, share a dtype."""
+        if want.dtype is not None:
+            return want.dtype
+        if self._usual_dtype is None or self.style.scalar:
             self._usual_dtype = self._any_dtype()
-        return next(dtype for dtype in (want.dtype, self._usual_dtype) if dtype is not None)
+            return self._usual_dtype
+        return self.twist.dtypes.get(next(self._dtype_places), self._usual_dtype)
 
     def _shape(self, want: Want, *, is_constant: bool = False) -> Shape:
         if not want.broadcasts or self.style.scalar:
             return want.shape
         shapes = [*parameters.narrowed(want.shape), want.shape]
-        return self.pick([], shapes if is_constant else shapes[::-1], [(2, *want.shape)])
+        shape = self.pick([], shapes if is_constant else shapes[::-1], [(2, *want.shape)])
+        return tuple(dim if isinstance(dim, int) else 1 for dim in shape) if is_constant else shape
 
     def _shared(self, scope: Scope, variable: nn.Var, make: Callable[[], Expr]) -> Expr:
         if variable.name not in scope.bound or variable.name == WILDCARD:
@@ -266,6 +314,10 @@ class _Draft:
         if want.index_below is not None:
             return self._constant(want.shape, want)
         type = Type(self._shape(want), self._dtype(want))
+        if next(self._variable_places) in self.twist.constant_operands:
+            return self._constant(type.shape, Want(type.shape, type.dtype))
+        if self.twist.repeats_operands and (earlier := [x for x in self.names if x.type == type]):
+            return earlier[-1]
         if not self.style.computes_operands or name == WILDCARD:
             return self._input(name, type)
 
@@ -276,19 +328,21 @@ class _Draft:
         return computed(True)
 
     def _input(self, name: str, type: Type) -> Expr:
+        self._check_size(type.shape)
         stem = name if name != WILDCARD and name.isascii() and name.isidentifier() else "x"
         names = (stem, *(f"{stem}{n}" for n in range(1, len(self.names) + 1)))
         self.names[value := nn.Placeholder(type)] = next(name for name in names if name not in self.names.values())
         return value
 
     def _constant(self, shape: Shape, want: Want) -> Expr:
+        self._check_size(shape)
         if (length := want.index_below) is None:
             return nn.constant(draw(Type(shape, self._dtype(want)), self.random, is_constant=True))
         nn.check(length, "there is nothing to index")
         options = list(dict.fromkeys([0, length - 1, -1, -length, length // 2]))
-        count = dims.evaluate(dims.product(shape), {})
-        indices = [self.pick([], list(dict.fromkeys([position % length, *options]))) for position in range(count)]
-        return nn.constant(np.reshape(indices, shape), I64)
+        positions = range(dims.evaluate(dims.product(shape), {}))
+        indices = [self.pick([], list(dict.fromkeys([position % length, *options]))) for position in positions]
+        return nn.constant(np.reshape(indices, dims.static(shape)), I64)
 
     def _scalar(self, dtype: DType) -> Any:
         if self.style.lists_scalars:
@@ -297,7 +351,9 @@ class _Draft:
 
     def _uniform(self, number: Any, want: Want) -> Expr:
         is_spread = want.broadcasts and want.shape and self.pick([False], [True])
-        return nn.constant(np.broadcast_to(number, want.shape if is_spread or not want.broadcasts else ()))
+        shape = want.shape if (is_spread and dims.is_static(want.shape)) or not want.broadcasts else ()
+        self._check_size(shape)
+        return nn.constant(np.broadcast_to(number, dims.static(shape)))
 
 
 def _kind_of(operator: nn.Operator) -> Kind:

@@ -27,6 +27,7 @@ MOST_TERMS = 1024
 """The most elements in a tensor of terms."""
 _LARGEST_EXPONENT = 16
 _COMMUTATIVE = ("add", "mul", "eq", "and", "or", "xor")
+_ROUNDINGS = ("floor", "ceil", "round")
 _RUN_ON_TERMS = (*nn.VIEWS, nn.Concat, nn.Pad, nn.Conv)
 
 
@@ -182,6 +183,8 @@ def scalar(name: str, *operands: Term) -> Term:
         return if_true if condition.constant else if_false
     if name in ("min", "max"):
         return _extreme(name, operands)
+    if name in _ROUNDINGS and x.is_ieee and _is_whole(x):
+        return x
     if not x.is_ieee and (term := _in_a_ring(name, *operands)) is not None:
         return term
     if x.is_ieee and (term := _with_signs_outside(name, *operands)) is not None:
@@ -190,6 +193,14 @@ def scalar(name: str, *operands: Term) -> Term:
         return term
     operands = tuple(sorted(operands, key=lambda each: each.order)) if name in _COMMUTATIVE else operands
     return algebra.atom(name, BOOL if name in ("eq", "lt", "le", "is_nan") else x.sort, *operands)
+
+
+def _is_whole(x: Term) -> bool:
+    """Whether a term is an integer or a rounded float, after any casts. z3 would round bit by bit to see it."""
+    if not x.is_ieee:
+        return True
+    atom = x.atom
+    return atom is not None and (atom.kind in _ROUNDINGS or (atom.kind == "cast" and _is_whole(atom.operands[0])))
 
 
 def _extreme(name: str, operands: Sequence[Term]) -> Term:

@@ -7,33 +7,31 @@ which only asks more of the proof.
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import BOOL, DType
+from nnopt.core.dtypes import DType
 from nnopt.core.settings import Settings
-from nnopt.core.shapes import dims
+from nnopt.core.shapes.dims import Shape
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.rewrite import patterns
-from nnopt.rewrite.matching import Match, Matcher, Matches, matcher
+from nnopt.rewrite.matching import Match, Matcher, Matches, matcher, reach_of
+from nnopt.rewrite.patch import Numerics
 from nnopt.rewrite.patterns import WILDCARD
 from nnopt.rewrite.proof.choices import Enumeration, Picker
-from nnopt.rewrite.rules import RESULT, Rule
+from nnopt.rewrite.proof.stand_ins import AnyShape, NeedsNumbers, OpenArray, OpenConstant, Sight, WatchedValue
+from nnopt.rewrite.rules import TRACE, Rule
 from nnopt.rewrite.trace import Trace
 
-SHAPES, ORIGINS = "shapes", "origins"
-"""What a rule may look at beyond dtypes: the shapes of its operands, and the ops that compute them."""
 MOST_PATHS = 1024
-
-
-class NeedsNumbers(Exception):
-    """The rule computes with a constant in a way that only NumPy can."""
+ROUNDINGS_OF_A_LITERAL = 16
+"""In the reals, a `near` that reaches no further than this many roundings stands for its own number."""
 
 
 class Outcome(NamedTuple):
@@ -44,73 +42,153 @@ class Outcome(NamedTuple):
 
 
 class OpenRuns:
-    """Runs one rule on open constants. With `for_any_operands`, guards on shapes or origins are taken to hold too."""
+    """Runs one rule on open constants.
+
+    With `for_any_operands`, the graphs have no axes and stand for all shapes, and a guard that looks at anything but
+    dtypes and constants is taken to hold too.
+    """
 
     def __init__(self, rule: Rule, settings: Settings, *, for_any_operands: bool = False) -> None:
         self.rule, self.settings, self.for_any_operands = rule, settings, for_any_operands
-        self.looked_at: set[str] = set()
-        """Which of SHAPES and ORIGINS the body, the views or the guards that were obeyed have looked at."""
+        self.looked_at: set[Sight] = set()
+        """What the body, the views or the guards that were obeyed have looked at."""
         self.opens_scalars = True
+        self._seen: set[Sight] = set()
+        self._own_views: set[patterns.View] = set()
         self._match = matcher(rule.pattern, self._adapt)
 
     def outcomes(self, op: nn.Op) -> Iterator[Outcome]:
         """An outcome for each way through the rule's branches on which it fires."""
+        self._placeholders: dict[tuple[SSAValue, bool], nn.Expr] = {}
+        self._branches: dict[object, tuple[nn.Expr, nn.Expr]] = {}  # the runs share these, and so their formulas
         for count, picker in enumerate(Enumeration().level()):
             if count == MOST_PATHS:
                 raise NeedsNumbers
             self._pick: Picker = picker
             self._decided: dict[object, bool] = {}
-            self.conditions: list[nn.Expr] = []
-            self.constants: dict[SSAValue, nn.Expr] = {}
+            self._conditions: list[nn.Expr] = []
+            self._leaves: dict[SSAValue, nn.Expr] = {}
+            self._bands: dict[SSAValue, tuple[float, float]] = {}
+            self._seen = set()
             try:
-                outcome = self._run(op)
+                outcomes = list(self._run(op))
             except Exception as error:  # the runs on numbers tell a fault of the rule from a lack of numbers
                 raise NeedsNumbers from error
-            if outcome is not None:
-                yield outcome
+            self.looked_at |= self._seen
+            yield from outcomes
 
-    def _run(self, op: nn.Op) -> Outcome | None:
-        matches = self._match(op.results[0], Match({}, (), self.settings))
-        opened, trace = self.constants, Trace(self.settings)  # matching has opened the constants of all the matches
-        for match in matches:
-            self.constants = {value: leaf for value, leaf in opened.items() if value.owner in match.ops}
-            arguments = self.rule.arguments(match, op, trace) | {RESULT: _Watched(op.results[0], self)}
-            is_allowed = all(self._holds(guard, arguments) for guard in self.rule.guards)
-            if is_allowed and (new := self.rule.body(arguments)) is not None:
-                new = new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(op.results[0]).dtype)
-                return Outcome(new, self.conditions, self.constants)
-        return None
-
-    def _holds(self, guard: patterns.ByName, arguments: dict[str, Any]) -> bool:
-        before, self.looked_at = self.looked_at, set()
-        try:
-            holds = bool(guard(arguments))
-        except Exception:
-            holds = True
-        if self.for_any_operands and self.looked_at:
-            holds, self.looked_at = True, set()
-        self.looked_at |= before
-        return holds
+    def note(self, sight: Sight) -> None:
+        self._seen.add(sight)
 
     def decide(self, condition: nn.Expr) -> bool:
         if (key := _structure(condition)) not in self._decided:
             self._decided[key] = holds = self._pick([True, False])
-            self.conditions.append(condition if holds else nn.bit_not(condition))
+            if key not in self._branches:
+                self._branches[key] = condition, nn.bit_not(condition)
+            self._conditions.append(self._branches[key][0 if holds else 1])
         return self._decided[key]
+
+    def _run(self, op: nn.Op) -> Iterator[Outcome]:
+        """The engine takes the first match that fires. If a guard was only taken to hold, that may be the next."""
+        root, trace = op.results[0], Trace(self.settings)
+        for match in self._match(root, Match({}, (), self.settings)):
+            arguments = self._watched(self.rule.arguments(match, op, trace), match)
+            answers = []
+            for guard in self.rule.guards:
+                answers.append(answer := self._answer(guard, arguments))
+                if answer is False:
+                    break
+            if False in answers:
+                continue
+            if TRACE in self.rule.body.parameters:
+                self.note(Sight.SURROUNDINGS)
+            if (new := self.rule.body(arguments)) is None:
+                continue
+            new = new if isinstance(new, nn.Expr) else nn.constant(new, nn.type_of(root).dtype)
+            if self.for_any_operands and not self._has_shape_of(root, new):
+                self.note(Sight.SHAPES)
+            constants = {value: leaf for value, leaf in self._leaves.items() if value.owner in match.ops}
+            yield Outcome(new, [*self._conditions, *self._within_bands(constants)], constants)
+            if None not in answers:
+                return
+
+    def _answer(self, guard: patterns.ByName, arguments: dict[str, Any]) -> bool | None:
+        """What a guard says, or None if it is taken to hold."""
+        before, self._seen = self._seen, {Sight.SURROUNDINGS} if TRACE in guard.parameters else set()
+        try:
+            answer = bool(guard(arguments))
+        except Exception:
+            answer = None
+        if self.for_any_operands and self._seen:
+            answer, self._seen = None, set()
+        self._seen |= before
+        return answer
+
+    # Shapes
+
+    def _shape_of(self, value: SSAValue) -> Shape:
+        return AnyShape.of(self._sources_of(value), self) if self.for_any_operands else nn.type_of(value).shape
+
+    def _sources_of(self, value: SSAValue) -> set[SSAValue]:
+        """The inputs and the constants whose shapes broadcast to a value's. One of a single number widens no shape."""
+        if not isinstance(op := value.owner, nn.Op):
+            return {value}
+        if op.operands:
+            return set().union(*map(self._sources_of, op.operands))
+        return {value} if value in self._leaves and isinstance(self._leaves[value].shape, AnyShape) else set()
+
+    def _has_shape_of(self, root: SSAValue, new: nn.Expr) -> bool:
+        """Whether a replacement has the right shape, and is made element by element, for operands of all shapes."""
+        sources = new.shape.sources if isinstance(new.shape, AnyShape) else frozenset()
+        operators = (part.operator for part in nn.post_order([new]))
+        is_elementwise = all(isinstance(operator, nn.Elementwise | nn.Constant | None) for operator in operators)
+        return is_elementwise and sources == self._sources_of(root)
+
+    # Operands
+
+    def _watched(self, bindings: Mapping[str, Any], match: Match | None = None) -> dict[str, Any]:
+        """The bindings with stand-ins for their operands. The open constants of other matches are plain in this one."""
+
+        def watched(thing: Any) -> Any:
+            if isinstance(thing, list):
+                return list(map(watched, thing))
+            if type(thing) is not nn.Value:
+                return thing
+            value = thing.value
+            operand = WatchedValue(value, Type(self._shape_of(value), thing.dtype), self)
+            is_open = value in self._leaves and (match is None or value.owner in match.ops)
+            return OpenConstant(operand, self._leaves[value], self) if is_open else operand
+
+        return {name: watched(thing) for name, thing in bindings.items()}
+
+    def _watching(self, read: Callable[[Mapping[str, Any]], Any]) -> Any:
+        return lambda bindings: read(self._watched(bindings))
 
     def _adapt(self, pattern: nn.Expr, plain: Matcher) -> Matcher:
         match pattern:
-            case nn.Var(name=name):
-                return lambda value, so_far: [_with(m, name, _Watched(value, self)) for m in plain(value, so_far)]
+            case patterns.ViewApply(view, subject, record) if view not in self._own_views:
+                own = replace(view, cases=[replace(case, read=self._watching(case.read)) for case in view.cases])
+                self._own_views.add(own)
+                return matcher(own(subject, record), self._adapt)
             case nn.Apply(operator=nn.Constant(value=nn.Var() as variable)) | patterns.Known(variable):
                 return self._opening(variable.name, plain, is_scalar=False)
             case patterns.Scalar(variable):
                 return self._opening(variable.name, plain, is_scalar=True)
+            case patterns.Near():
+                return self._opening_band(pattern, plain)
         return plain
 
-    def _opening(self, name: str, plain: Matcher, *, is_scalar: bool) -> Matcher:
-        """The constant joins the ops of the match, which is how a match tells the ones that it leaves open."""
+    # Constants
 
+    def _opened(self, value: SSAValue, so_far: Match, *, is_scalar: bool) -> Match:
+        """The constant joins the ops of the match, which is how a match tells the ones that it leaves open."""
+        shape, dtype = nn.type_of(value)
+        shape = () if is_scalar else AnyShape.of([value], self) if self.for_any_operands else shape
+        leaf = self._placeholders.setdefault((value, is_scalar), nn.Placeholder(Type(shape, dtype)))
+        self._leaves.setdefault(value, leaf)
+        return so_far._replace(ops=(*so_far.ops, value.owner))  # type: ignore[arg-type]
+
+    def _opening(self, name: str, plain: Matcher, *, is_scalar: bool) -> Matcher:
         def match(value: SSAValue, so_far: Match) -> Matches:
             is_index = any(
                 use.index == 1 and isinstance(use.operation, nn.Op) and isinstance(use.operation.operator, nn.Gather)
@@ -121,101 +199,41 @@ class OpenRuns:
             if not plain(value, so_far._replace(bindings={})):
                 return ()
             if name in so_far.bindings and name != WILDCARD:
-                return (so_far,) if so_far.bindings[name].expr is self.constants.get(value) else ()
-            shape, dtype = nn.type_of(value)
-            leaf = self.constants.setdefault(value, nn.Placeholder(Type(() if is_scalar else shape, dtype)))
-            return (_with(so_far._replace(ops=(*so_far.ops, value.owner)), name, OpenArray(leaf, self)),)  # type: ignore[arg-type]
+                return (so_far,) if so_far.bindings[name].expr is self._leaves.get(value) else ()
+            so_far = self._opened(value, so_far, is_scalar=is_scalar)
+            array = {} if name == WILDCARD else {name: OpenArray(self._leaves[value], self)}
+            return (so_far._replace(bindings=so_far.bindings | array),)
 
         return match
+
+    def _opening_band(self, pattern: patterns.Near, plain: Matcher) -> Matcher:
+        """`near` matches a band of numbers, so its constant is left open within the band."""
+
+        def match(value: SSAValue, so_far: Match) -> Matches:
+            if not (found := plain(value, so_far)):
+                return ()
+            dtype = nn.type_of(value).dtype
+            reach, rounding = reach_of(pattern, dtype), float(dtypes.float_info(dtype).eps) * abs(pattern.value)
+            if self.rule.numerics is not Numerics.EXACT and reach <= ROUNDINGS_OF_A_LITERAL * rounding:
+                return found
+            low, high = self._bands.get(value, (pattern.value, pattern.value))
+            self._bands[value] = min(low, pattern.value - reach), max(high, pattern.value + reach)
+            return (self._opened(value, so_far, is_scalar=True),)
+
+        return match
+
+    def _within_bands(self, constants: Mapping[SSAValue, nn.Expr]) -> Iterator[nn.Expr]:
+        for value, (low, high) in self._bands.items():
+            if (leaf := constants.get(value)) is not None and not leaf.rank:
+                yield from (leaf >= _inward(low, np.inf, leaf.dtype), leaf <= _inward(high, -np.inf, leaf.dtype))
+
+
+def _inward(end: float, direction: float, dtype: DType) -> Any:
+    """The last value of the dtype within a band, at one of its ends."""
+    rounded = np.array(end, dtype)
+    is_outside = float(rounded) < end if direction > 0 else float(rounded) > end
+    return np.nextafter(rounded, np.array(direction, dtype)) if is_outside else rounded
 
 
 def _structure(expr: nn.Expr) -> object:
     return expr if expr.operator is None else (expr.operator, *map(_structure, expr.operands))
-
-
-def _with(match: Match, name: str, thing: object) -> Match:
-    return match if name == WILDCARD else match._replace(bindings={**match.bindings, name: thing})
-
-
-def _is_asked_by_rule() -> bool:
-    """Whether a rule's own code called the caller. The builders and the matcher treat all operands alike."""
-    module = sys._getframe(2).f_globals.get("__name__", "")
-    return not module.startswith((nn.__name__, "nnopt.rewrite"))
-
-
-class _Watched(nn.Value):
-    """An operand that notes what a rule asks of it."""
-
-    def __init__(self, value: SSAValue, runs: OpenRuns) -> None:
-        self._runs = runs
-        super().__init__(value)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("shape", "rank", "type", "types", "value") and _is_asked_by_rule():
-            self._runs.looked_at.add(ORIGINS if name == "value" else SHAPES)
-        elif name == "array" and (leaf := self._runs.constants.get(self.value)) is not None:
-            return OpenArray(nn.stretched(leaf, self), self._runs) if _is_asked_by_rule() else None
-        elif name == "array" and nn.constant_of(self.value) is None and _is_asked_by_rule():
-            self._runs.looked_at.add(SHAPES)
-        return super().__getattribute__(name)
-
-
-def _operation(function: Callable[..., nn.Expr], kinds: str = "fi") -> Callable[..., Any]:
-    """A method of `OpenArray` that builds `function`, for the kinds of dtype on which NumPy does the same."""
-
-    def method(self: OpenArray, *others: Any) -> Any:
-        if any(isinstance(other, nn.Expr) for other in others):
-            return NotImplemented
-        is_float = dtypes.is_float(self.dtype)
-        is_exact = all(
-            isinstance(x, OpenArray) or is_float or np.array_equal(x, np.array(x, self.dtype)) for x in others
-        )
-        if not is_exact or ("f" if is_float else "b" if self.dtype == BOOL else "i") not in kinds:
-            raise NeedsNumbers
-        return OpenArray(function(self.expr, *others), self.runs)
-
-    return method
-
-
-class OpenArray(nn.StandIn):
-    __array_ufunc__ = None
-
-    def __init__(self, expr: nn.Expr, runs: OpenRuns) -> None:
-        self.expr, self.runs, self.dtype = expr, runs, expr.dtype
-
-    def as_expression(self, dtype: DType | None) -> nn.Expr:
-        return self.expr if dtype is None or dtype == self.dtype else nn.cast(self.expr, dtype)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        self.runs.looked_at.add(SHAPES)
-        return dims.static(self.expr.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return int(np.prod(self.shape))
-
-    def item(self) -> OpenArray:
-        if self.expr.rank:
-            raise NeedsNumbers
-        return self
-
-    def __bool__(self) -> bool:
-        return self.runs.decide(self.item().expr if self.dtype == BOOL else nn.cast(self.item().expr, BOOL))
-
-    def __array__(self, *arguments: object, **options: object) -> Any:
-        raise NeedsNumbers
-
-    __add__ = __radd__ = _operation(nn.add)
-    __mul__ = __rmul__ = _operation(nn.mul)
-    __sub__, __rsub__ = _operation(nn.sub), _operation(lambda a, b: nn.sub(b, a))
-    __truediv__, __rtruediv__ = _operation(nn.div, "f"), _operation(lambda a, b: nn.div(b, a), "f")
-    __neg__, __abs__, __invert__ = _operation(nn.neg), _operation(nn.absolute), _operation(nn.bit_not, "ib")
-    __and__, __or__ = _operation(nn.bit_and, "ib"), _operation(nn.bit_or, "ib")
-    __lt__, __gt__ = _operation(nn.less, "fib"), _operation(lambda a, b: nn.less(b, a), "fib")
-    __le__, __ge__ = _operation(nn.less_equal, "fib"), _operation(lambda a, b: nn.less_equal(b, a), "fib")
-    __eq__, __ne__ = _operation(nn.equal, "fib"), _operation(lambda a, b: nn.bit_not(nn.equal(a, b)), "fib")

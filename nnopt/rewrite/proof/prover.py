@@ -3,7 +3,7 @@
 Nothing about a rule is stated for the prover. Graphs come from its pattern, its own guards and body run on each, and
 both sides are compared on numbers and then as formulas. A rule of scalar functions that looks at no shape means the
 same on scalars as on any tensor, so its graphs without axes, in every dtype, prove it. Any other is decided on each
-small graph in turn.
+small graph in turn. Whatever the formulas say, the probes then try it on numbers far from those graphs.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ from nnopt.rewrite.patch import Numerics
 from nnopt.rewrite.proof.choices import Enumeration, Picker, varied
 from nnopt.rewrite.proof.examples import LARGEST_PIN, examples_of, ops_in, settings_for
 from nnopt.rewrite.proof.instances import SCALARS, Style, instance_of, members_of
-from nnopt.rewrite.proof.open_runs import ORIGINS, NeedsNumbers, OpenRuns
+from nnopt.rewrite.proof.open_runs import OpenRuns
+from nnopt.rewrite.proof.probes import Probes
+from nnopt.rewrite.proof.stand_ins import NeedsNumbers, Sight
 from nnopt.rewrite.proof.terms import Undecided
 from nnopt.rewrite.proof.trials import Refuted, Trials
 from nnopt.rewrite.rules import Rewrite, Rule
@@ -46,7 +48,7 @@ def prove(rewrite: Rewrite, effort: int = 1) -> Verdict:
     """Checks a rewrite as far as it can. `effort` multiplies the number of graphs that are tried."""
     try:
         with np.errstate(all="ignore"):
-            verdict = _of_rule(rewrite, effort) if isinstance(rewrite, Rule) else _of_analysis(rewrite)
+            verdict = _of_rule(rewrite, effort) if isinstance(rewrite, Rule) else _of_analysis(rewrite, effort)
     except Refuted as refuted:
         return Verdict("false", str(refuted), refuted.counterexample)
     return verdict or Verdict("unchecked", f"it fired on no graph; give it one with @{rewrite.name}.example")
@@ -63,7 +65,7 @@ def _graphs(count: int) -> str:
 _ON_EXAMPLES = f"its examples, with each open size from 1 to {LARGEST_PIN}"
 
 
-def _of_analysis(rewrite: Rewrite) -> Verdict | None:
+def _of_analysis(rewrite: Rewrite, effort: int) -> Verdict | None:
     trials, count = Trials(rewrite, settings_for(rewrite)), 0
     reason = "it gives up precision" if rewrite.numerics is Numerics.LOSSY else ""
     for module in examples_of(rewrite):
@@ -76,6 +78,10 @@ def _of_analysis(rewrite: Rewrite) -> Verdict | None:
                     trials.compare(module, after)
                 except Undecided as undecided:
                     reason = str(undecided)
+    probes = Probes(trials, effort)
+    probes.try_examples()
+    if probes.crash is not None:
+        raise probes.crash
     if reason:
         return Verdict("tested", f"on {_graphs(count)}, as {reason}")
     return Verdict("bounded", f"{_arithmetic(rewrite)}, on {_ON_EXAMPLES}") if count else None
@@ -88,7 +94,10 @@ def _of_rule(rule: Rule, effort: int) -> Verdict | None:
     usual, most = effort * USUAL_WORK, effort * MOST_WORK
     if is_proved:  # the small graphs then only cross-check the proof
         usual = most = usual // 3
+    elif study.firings and rule.examples:  # a rule has examples because small graphs seldom reach it
+        most = usual
     extent = study.try_small_graphs(usual, most)
+    study.probe(effort)
     if not study.firings:
         return None
     if is_proved:
@@ -116,6 +125,11 @@ def _is_elementwise(pattern: nn.Expr) -> bool:
     return all(map(_is_elementwise, patterns.children(pattern)))
 
 
+def _has_open_parameter(op: nn.Op) -> bool:
+    """Whether it has a parameter of which the graphs try only a few values, as an elementwise op of a user's may."""
+    return bool(op.operands) and not all(isinstance(x, np.dtype | bool) for x in op.operator.parameters.values())
+
+
 class _OnExamples(NamedTuple):
     is_bounded: bool
     doubt: str
@@ -131,14 +145,19 @@ class _Study:
         self.firings = self.work = 0
         self.doubt = ""
         """Why some graph could not be decided."""
+        self._firing: list[list[int]] = []
+        self._idle: list[list[int]] = []
+        """The scripts of the well-typed graphs of the present style, by whether the rule fired on their numbers."""
 
     def prove_on_scalars(self) -> bool:
         runs = OpenRuns(self.rule, self.settings, for_any_operands=True)
         for count, picker in enumerate(Enumeration().level()):
             if (module := self._instance(picker, Style(scalar=True))) is not None:
-                self.firings += self.trials.sample(module, ops_in(module)[-1])
+                self.firings += (fires := self.trials.sample(module, op := ops_in(module)[-1]))
+                if any(map(_has_open_parameter, ops_in(module))):
+                    return False
                 try:
-                    self.trials.decide(module, ops_in(module)[-1], runs)
+                    self.trials.decide(module, op, runs, has_fired=fires)
                 except (NeedsNumbers, Undecided):
                     return False
             if runs.looked_at or count == MOST_SCALAR_GRAPHS:
@@ -152,7 +171,7 @@ class _Study:
                 if self.trials.sample(module, op):
                     self.firings += 1
                     try:
-                        decided += not doubt and self.trials.decide(module, op, self.runs)
+                        decided += not doubt and self.trials.decide(module, op, self.runs, has_fired=True)
                     except (NeedsNumbers, Undecided) as error:
                         doubt = str(error) or _NEEDS_NUMBERS
         return _OnExamples(decided > 0 and not doubt, doubt)
@@ -164,7 +183,8 @@ class _Study:
         those. It starts again whenever the rule turns out to need graphs of another style.
         """
         enumeration, style, start = Enumeration(), self.style, self.work
-        scripts: list[list[int]] = []  # of the graphs on which the rule fires
+        scripts: list[list[int]] = []  # of the graphs on which the rule can fire
+        self._firing, self._idle = [], []
         decided = distance = 0
         while not enumeration.is_exhausted and self.work - start < most:
             is_enough = len(scripts) >= ENOUGH_GRAPHS
@@ -180,7 +200,7 @@ class _Study:
             else:
                 if not self.doubt:
                     decided, distance = len(scripts), enumeration.finished
-        self._try_at_random(scripts, usual // 2 if scripts else usual)
+        self._try_at_random(scripts, usual // 6 if scripts else usual)
         if self.style != style:
             return self.try_small_graphs(usual, most)
         extent = f"the {_graphs(decided)} within distance {distance}"
@@ -189,6 +209,18 @@ class _Study:
         if style.computes_operands:
             extent += ", with operands that one or two functions compute"
         return extent if decided else None
+
+    def probe(self, effort: int) -> None:
+        """A proved rule is probed too, since a proof in the reals says nothing of overflow, NaN and infinity."""
+        probes = Probes(self.trials, effort)
+        probes.try_examples()
+        for script in (self._firing or self._idle)[:effort]:
+            probes.try_each_twist(self.rule, self.style, script)
+        probes.try_open_sizes(self.rule, self.style, self._firing, self._idle)
+        probes.try_at_random(self.rule, self.style, self._firing, self._idle)
+        if probes.crash is not None:
+            raise probes.crash
+        self.firings += probes.firings
 
     def try_without(self, guard: str) -> str | None:
         """Decides the rule without a guard that only large tensors satisfy. What is true without it is true with it."""
@@ -217,15 +249,16 @@ class _Study:
             return False
         op, questions, monomials = ops_in(module)[-1], self.trials.questions, self.trials.monomials
         self.firings += (fires := self.trials.sample(module, op))
+        (self._firing if fires else self._idle).append(picker.taken)
         try:
-            fires = fires if self.doubt else self.trials.decide(module, op, self.runs)
+            fires = fires if self.doubt else self.trials.decide(module, op, self.runs, has_fired=fires)
         except (NeedsNumbers, Undecided) as error:
             if may_doubt and not self.style.lists_scalars:
                 self.style, self.runs.opens_scalars = self.style._replace(lists_scalars=True), False
             elif may_doubt:
                 self.doubt = str(error) or _NEEDS_NUMBERS
             self.work += WORK_OF_GIVING_UP * (self.trials.questions > questions)
-        if ORIGINS in self.runs.looked_at and _is_elementwise(self.rule.pattern):
+        if Sight.ORIGINS in self.runs.looked_at and _is_elementwise(self.rule.pattern):
             self.style = self.style._replace(computes_operands=True)
         self.work += WORK_OF_A_FIRING * fires + WORK_OF_A_QUESTION * (self.trials.questions - questions)
         self.work += (self.trials.monomials - monomials) // MONOMIALS_PER_GRAPH

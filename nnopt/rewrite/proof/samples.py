@@ -91,6 +91,10 @@ def difference(
             wrong &= ~np.isinf(a)
         if numerics is Numerics.ASSUMES_FINITE and not is_finite:
             return None
+    return first_fault(old, new, wrong)
+
+
+def first_fault(old: Array, new: Array, wrong: Array) -> str | None:
     if not wrong.any():
         return None
     at = tuple(map(int, np.argwhere(wrong)[0]))

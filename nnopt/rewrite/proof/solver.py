@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,7 @@ EFFORT = 30_000_000
 """The work allowed for one question, in z3's own units, which unlike seconds give one verdict on every machine."""
 _NONLINEAR_STEP = 30
 """One of those units takes about this many times as long in the search for real polynomials."""
-_LONGEST_SECONDS = 30
-"""A time limit, for the few searches whose work z3 does not count."""
-_BEYOND_LITERALS = 2**128
+_BEYOND_LITERALS = int(np.finfo(np.float64).max)
 
 _NEAREST = z3.RNE()
 _ROUNDINGS = {"floor": z3.RTN(), "ceil": z3.RTP(), "round": _NEAREST}
@@ -40,6 +39,7 @@ class Problem:
         self._reals: list[Any] = []
         self._infinity: Any = None
         self._is_polynomial = True
+        self._names = (f"x{number}" for number in count())
 
     def counterexample(
         self, given: Iterable[Term], equal: Sequence[tuple[Term, Term]], true: Iterable[Term], inputs: set[int]
@@ -50,12 +50,7 @@ class Problem:
         `inputs` numbers are taken to be finite if they are real.
         """
         claims = [*(self.of(a) == self.of(b) for a, b in equal), *map(self.of, true)]
-        facts = [*map(self.of, given), z3.Not(z3.And(claims)), *self.axioms]
-        reals = self._reals
-        if self._infinity is not None:
-            terms = [x for x in self._formulas if isinstance(x, Term) and x.sort is None and x.variables <= inputs]
-            finite = [_size(self.of(x)) < self._infinity for x in terms]
-            facts += [self._infinity > _BEYOND_LITERALS, *finite, *(_size(x) <= self._infinity for x in reals)]
+        facts, reals = self._against(claims, given, inputs), self._reals
         if (model := self._model(facts)) is None:
             return None
         if reals:  # a counterexample must survive being rounded
@@ -65,20 +60,36 @@ class Problem:
                 for a, b in equal
                 if a.sort is None
             ]
-            model = self._model([*facts, *tame, *([z3.Or(gaps)] if gaps else [])], may_give_up=True) or model
-        return lambda term, dtype: _number(model.eval(self.of(term), model_completion=True), dtype)
+            wide = [z3.Or(gaps)] if gaps else []
+            better = (self._model([*facts, *wishes], may_give_up=True) for wishes in ([*tame, *wide], wide) if wishes)
+            model = next((each for each in better if each is not None), model)
+        return lambda term, dtype: _number(model.eval(self.of(term).translate(model.ctx), model_completion=True), dtype)
+
+    def _against(self, claims: list[Any], given: Iterable[Term], inputs: set[int]) -> list[Any]:
+        """All that a counterexample to the claims must satisfy."""
+        facts = [*map(self.of, given), z3.Not(z3.And(claims)), *self.axioms]
+        if self._infinity is not None:
+            terms = [x for x in self._formulas if isinstance(x, Term) and x.sort is None and x.variables <= inputs]
+            finite = [_size(self.of(x)) < self._infinity for x in terms]
+            facts += [self._infinity > _BEYOND_LITERALS, *finite, *(_size(x) <= self._infinity for x in self._reals)]
+        return facts
 
     def _model(self, facts: list[Any], *, may_give_up: bool = False) -> Any:
-        solver = z3.Tactic("qfnra-nlsat").solver() if self._is_polynomial else z3.Solver()
-        solver.set(rlimit=EFFORT // (_NONLINEAR_STEP if self._is_polynomial else 1), timeout=1000 * _LONGEST_SECONDS)
-        solver.add(facts)
+        """z3's search depends on all that its context has seen, so each question gets a context of its own."""
+        context = z3.Context()
+        solver = z3.Tactic("qfnra-nlsat", context).solver() if self._is_polynomial else z3.Solver(ctx=context)
+        solver.set(rlimit=EFFORT // (_NONLINEAR_STEP if self._is_polynomial else 1))
+        solver.add(z3.And(facts).translate(context))
         if (answer := solver.check()) == z3.unknown and not may_give_up:
             raise Undecided("z3 gave up")
         return solver.model() if answer == z3.sat else None
 
+    def _fresh(self, sort: Sort) -> Any:
+        return z3.Const(next(self._names), _sort(sort))
+
     def _unknown(self, kind: str, *operands: Any) -> Any:
         """A real function's result. It is a fresh variable, since z3's search for polynomials takes no functions."""
-        y = z3.FreshReal()
+        y = self._fresh(None)
         for other, theirs, result in self._unknowns:
             if other == kind and [x.sort() for x in operands] == [x.sort() for x in theirs]:
                 self.axioms.append(z3.Implies(z3.And([a == b for a, b in zip(operands, theirs)]), y == result))
@@ -92,7 +103,7 @@ class Problem:
 
     def _of_polynomial(self, term: Term) -> Any:
         if term.is_ieee:  # a sum, in some order
-            return z3.FreshConst(_sort(term.sort))
+            return self._fresh(term.sort)
         if term.sort is not None and term.sort == BOOL:
             return z3.BoolVal(bool(term.constant))
 
@@ -119,12 +130,12 @@ class Problem:
     def _interpreted(self, atom: Atom, *xs: Any) -> Any:
         match atom.kind:
             case "variable":
-                x = z3.FreshConst(_sort(atom.sort))
+                x = self._fresh(atom.sort)
                 if atom.sort is None:
                     self._reals.append(x)
                 return x
             case "infinity":
-                self._infinity = z3.FreshReal()
+                self._infinity = self._fresh(None)
                 return self._infinity
             case "number":
                 return z3.FPVal(float.fromhex(str(atom.label)), None, _sort(atom.sort))
@@ -133,7 +144,8 @@ class Problem:
             case "bitcast":
                 return None
             case "cast":
-                return _cast(xs[0], atom.operands[0].sort, atom.sort)
+                source = _before_widening(atom.operands[0])
+                return _cast(self.of(source), source.sort, atom.sort)
         sort = atom.operands[0].sort
         if sort is None:
             return self._of_reals(atom, *xs)
@@ -181,6 +193,43 @@ class Problem:
                     self.axioms.append(_size(y) <= 1)
                 return y if kind == "cos" else z3.If(x < 0, 1 / y if kind == "exp" else -y, y)
         return None
+
+
+class OrderProblem(Problem):
+    """Takes integers that are only compared and chosen among as reals within their limits, where z3 is far quicker.
+
+    What holds for those reals holds for the integers, but a counterexample says nothing.
+    """
+
+    def holds_by_cases(
+        self, given: Iterable[Term], cases: Iterable[tuple[list[list[Term]], Term, Term]], inputs: set[int]
+    ) -> bool:
+        """Whether the two terms of each case are equal wherever all the conditions in one of its lists hold."""
+        claims = [
+            z3.Implies(z3.Or([z3.And(list(map(self.of, way))) for way in ways]), self.of(a) == self.of(b))
+            for ways, a, b in cases
+            if a != b
+        ]
+        return self._model(self._against(claims, given, inputs)) is None
+
+    def _of_polynomial(self, term: Term) -> Any:
+        if term.sort is None or not dtypes.is_integer(term.sort):
+            return super()._of_polynomial(term)
+        if term.constant is None:
+            raise Undecided("it computes with integers")
+        return z3.RealVal(term.constant)
+
+    def _interpreted(self, atom: Atom, *xs: Any) -> Any:
+        sorts = (atom.sort, *(operand.sort for operand in atom.operands))
+        if not any(sort is not None and dtypes.is_integer(sort) for sort in sorts) or atom.kind == "select":
+            return super()._interpreted(atom, *xs)
+        if atom.kind == "variable" and atom.sort is not None:
+            x, (low, high) = self._fresh(None), dtypes.limits(atom.sort)
+            self.axioms.append(z3.And(low <= x, x <= high))
+            return x
+        if atom.kind not in ("min", "max", "eq", "lt", "le"):
+            raise Undecided("it computes with integers")
+        return self._of_reals(atom, *xs)
 
 
 def _size(x: Any) -> Any:
@@ -262,6 +311,15 @@ def _of_integers(atom: Atom, is_signed: bool, x: Any, *others: Any) -> Any:
     return None
 
 
+def _before_widening(term: Term) -> Term:
+    """A float keeps its value in a wider type. z3 agrees, but would convert bit by bit to see it."""
+    while term.is_ieee and (atom := term.atom) and atom.kind == "cast" and atom.operands[0].is_ieee:
+        if atom.operands[0].sort.itemsize >= term.sort.itemsize:  # type: ignore[union-attr]
+            break
+        term = atom.operands[0]
+    return term
+
+
 def _cast(x: Any, old: Sort, new: Sort) -> Any:
     sort = _sort(new)
     if z3.is_bool(x):
@@ -272,9 +330,10 @@ def _cast(x: Any, old: Sort, new: Sort) -> Any:
     if old is None or new is None:
         return None
     if dtypes.is_float(new):
-        convert = z3.fpFPToFP if z3.is_fp(x) else z3.fpSignedToFP if old.kind == "i" else z3.fpUnsignedToFP
-        # As in `Cast`, the way to 16 bits leads through float32.
-        return z3.fpFPToFP(_NEAREST, convert(_NEAREST, x, _sort(dtypes.working(new))), sort)
+        if z3.is_fp(x):
+            return z3.fpFPToFP(_NEAREST, x, sort)
+        # All integers are converted from one width, so that z3 sees at once where two conversions are the same.
+        return z3.fpSignedToFP(_NEAREST, (z3.SignExt if old.kind == "i" else z3.ZeroExt)(65 - x.size(), x), sort)
     if z3.is_bv(x):
         extra = sort.size() - x.size()
         extend = z3.SignExt if old.kind == "i" else z3.ZeroExt
@@ -290,8 +349,8 @@ def _number(value: Any, dtype: DType) -> Any:
         return z3.is_true(value)
     if z3.is_real(value):
         exact = (value.approx(20) if z3.is_algebraic_value(value) else value).as_fraction()
-        return float(exact) if abs(exact) < _BEYOND_LITERALS else np.inf * (1 if exact > 0 else -1)
+        return float(exact) if abs(exact) <= _BEYOND_LITERALS else np.inf * (1 if exact > 0 else -1)
     if z3.is_fp(value) and value.isNaN():
         return np.nan
-    bits = z3.simplify(z3.fpToIEEEBV(value)) if z3.is_fp(value) else value
+    bits = z3.simplify(z3.fpToIEEEBV(value, value.ctx)) if z3.is_fp(value) else value
     return np.array(bits.as_long(), f"u{dtype.itemsize}").view(dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -14,6 +14,8 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
+from nnopt.core.shapes.guards import collecting_guards
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
 from nnopt.rewrite.driver import Driver
@@ -22,12 +24,13 @@ from nnopt.rewrite.patch import Numerics
 from nnopt.rewrite.proof.meanings import Meanings, type_of
 from nnopt.rewrite.proof.open_runs import OpenRuns, Outcome
 from nnopt.rewrite.proof.samples import difference, draw, evaluated, feeds_for, values_in
-from nnopt.rewrite.proof.solver import Problem
+from nnopt.rewrite.proof.solver import OrderProblem, Problem
 from nnopt.rewrite.proof.terms import Algebra, Term, Undecided, name_of
 from nnopt.rewrite.rules import Analysis, Rewrite, Rule
 from nnopt.rewrite.trace import Trace
 
 _SUMS = (nn.Einsum, nn.MatMul, nn.Conv, nn.AlongAxes, nn.Pool, nn.Cumulative, nn.Attention)
+_MANY_OUTCOMES = 8
 
 
 class Refuted(Exception):
@@ -40,6 +43,22 @@ class Refuted(Exception):
         self.counterexample = "\n".join([*lines, format_module(module).rstrip()])
 
 
+class Crashed(Refuted):
+    """The rewrite's own code raises an exception on this graph."""
+
+    def __init__(self, error: Exception, module: ModuleOp) -> None:
+        super().__init__(f"it raises {type(error).__name__}: {error}", module)
+
+
+class Change(NamedTuple):
+    """What a rewrite makes of a graph."""
+
+    pairs: Sequence[tuple[SSAValue, SSAValue | nn.Expr]]
+    """Each value that it replaces, with what takes its place."""
+    arguments: Sequence[SSAValue] = ()
+    """The inputs of the new values, if those are in a copy of the graph."""
+
+
 class Trials:
     def __init__(self, rewrite: Rewrite, settings: Settings) -> None:
         self.rewrite, self.settings, self.numerics = rewrite, settings, rewrite.numerics
@@ -49,19 +68,46 @@ class Trials:
         self.refusals = Counter[str]()
         self._proved: set[Any] = set()
 
-    def sample(self, module: ModuleOp, op: nn.Op, feeds: Sequence[Array] | None = None) -> bool:
-        """Whether the rule fires at the op. With `feeds`, on them alone, and to the bit if it claims to be exact."""
+    def change(self, module: ModuleOp, ops: Sequence[nn.Op]) -> Change:
+        """What a rule makes of each of these ops, or an analysis of the whole graph. The graph stays as it is."""
+        if isinstance(self.rewrite, Rule):
+            pairs = ((op.results[0], self._replacement(module, op)) for op in ops)
+            return Change([(value, replacement) for value, replacement in pairs if replacement is not None])
+        if (after := self._analysed(module)) is None:
+            return Change([])
+        old, new = (nn.entry_of(each).body.block for each in (module, after))
+        return Change(list(zip(nn.yielded(old), nn.yielded(new))), new.args)
+
+    def _replacement(self, module: ModuleOp, op: nn.Op) -> nn.Expr | None:
+        """The rule's right side at an op, unless it gives none, or one that the driver skips for its open sizes."""
         assert isinstance(self.rewrite, Rule)
-        block, old = nn.entry_of(module).body.block, op.results[0]
         try:
             new = self.rewrite.replacement(op, trace := Trace(self.settings), shared=True)
         except Exception as error:
-            raise Refuted(f"it raises {type(error).__name__}: {error}", module) from error
+            raise Crashed(error, module) from error
         if new is None:
             self.refusals += trace.rules[self.rewrite.name].refusals
+            return None
+        if new.types != (type := nn.type_of(op.results[0]),):
+            if new.types and _may_be_equal(new.type, type):
+                return None
+            raise Refuted(f"it gives {new.types[0] if new.types else 'a pattern'} for {type}", module)
+        return None if _needs_new_guard(new, module) else new
+
+    def _analysed(self, module: ModuleOp) -> ModuleOp | None:
+        assert isinstance(self.rewrite, Analysis)
+        session = Driver([RulePass(self.rewrite.name, [self.rewrite])], self.settings).session()
+        try:
+            session.optimize(after := module.clone())
+        except Exception as error:
+            raise Crashed(error, module) from error
+        return after if session.steps else None
+
+    def sample(self, module: ModuleOp, op: nn.Op, feeds: Sequence[Array] | None = None) -> bool:
+        """Whether the rule fires at the op. With `feeds`, on them alone, and to the bit if it claims to be exact."""
+        block, old = nn.entry_of(module).body.block, op.results[0]
+        if (new := self._replacement(module, op)) is None:
             return False
-        if new.types != (nn.type_of(old),):
-            raise Refuted(f"it gives {new.types[0] if new.types else 'a pattern'} for {nn.type_of(old)}", module)
         has_sums = any(isinstance(each.operator, _SUMS) for each in nn.ops_of(block))
         is_strict = feeds is not None and self.numerics is Numerics.EXACT and not has_sums
         for inputs in feeds_for(block, self.numerics, self.random) if feeds is None else [feeds]:
@@ -75,13 +121,19 @@ class Trials:
                 raise Refuted(fault, module, inputs)
         return True
 
-    def decide(self, module: ModuleOp, op: nn.Op, runs: OpenRuns) -> bool:
-        """Whether the rule can fire at the op. If so, it is right there for all values, or this raises."""
-        fires = False
-        for outcome in runs.outcomes(op):
-            fires = True
-            if outcome.new.types != (nn.type_of(op.results[0]),):
-                raise Undecided("its guards rule out replacements of another type in a way that needs numbers")
+    def decide(self, module: ModuleOp, op: nn.Op, runs: OpenRuns, *, has_fired: bool) -> bool:
+        """Whether the rule can fire at the op. If so, it is right there for all values, or this raises.
+
+        `has_fired` tells whether it does on the graph's own numbers.
+        """
+        outcomes = list(runs.outcomes(op))
+        if has_fired and not outcomes:
+            raise Undecided("it tells an open constant from a number")
+        if any(outcome.new.types != (nn.type_of(op.results[0]),) for outcome in outcomes):
+            raise Undecided("its guards rule out replacements of another type in a way that needs numbers")
+        if len(outcomes) >= _MANY_OUTCOMES and self._hold_together(module, op, outcomes):
+            return True
+        for outcome in outcomes:
             meanings = Meanings(self._algebra(module), outcome.constants)
             try:
                 old = meanings.of(op.results[0])
@@ -90,28 +142,50 @@ class Trials:
                     self._confirm(module, op, outcome, found)
             finally:
                 self.monomials += meanings.algebra.work
-        return fires
+        return bool(outcomes)
+
+    def _hold_together(self, module: ModuleOp, op: nn.Op, outcomes: list[Outcome]) -> bool:
+        """Whether one question shows that all the ways through a rule's branches are right, which is much quicker."""
+        if any(outcome.constants != outcomes[0].constants for outcome in outcomes):
+            return False
+        meanings = Meanings(self._algebra(module), outcomes[0].constants)
+        try:
+            old, given = meanings.of(op.results[0]), list(meanings.algebra.conditions)
+            cases: dict[tuple[Term, ...], list[list[Term]]] = {}
+            for outcome in outcomes:
+                new = tuple(term.snapped() for term in meanings.of(outcome.new).flat)
+                cases.setdefault(new, []).append([meanings.of(each).item() for each in outcome.conditions])
+            if len(meanings.algebra.conditions) > len(given):
+                return False
+            claims = [(ways, a.snapped(), b) for new, ways in cases.items() for a, b in zip(old.flat, new)]
+            self.questions += 1
+            return OrderProblem(meanings.algebra).holds_by_cases(given, claims, _inputs_of(meanings))
+        except Undecided:
+            return False
+        finally:
+            self.monomials += meanings.algebra.work
 
     def _confirm(self, module: ModuleOp, op: nn.Op, outcome: Outcome, found: dict[Any, Array]) -> None:
-        """Tries the solver's counterexample in NumPy. It raises Refuted if that agrees, and otherwise Undecided."""
-        for value, leaf in outcome.constants.items():
-            if leaf in found and isinstance(constant := value.owner, nn.Op) and not constant.operands:
-                array = np.broadcast_to(found[leaf], nn.type_of(value).shape)  # type: ignore[arg-type]
-                constant.properties["operator"] = nn.OperatorAttr(nn.Constant(nn.WeightsAttr.of(array)))
-        feeds = [found.get(x, draw(nn.type_of(x), self.random)) for x in nn.entry_of(module).args]
-        self.sample(module, op, feeds)
+        """Tries the solver's counterexample in NumPy. It raises Refuted if that agrees, and otherwise Undecided.
+
+        Real numbers may lie so near a guard's bound that rounding puts them outside, so their doubles are tried too.
+        """
+        doubled = {thing: x + x if dtypes.is_float(x.dtype) else x for thing, x in found.items()}
+        for numbers in found, doubled:
+            for value, leaf in outcome.constants.items():
+                if leaf in numbers and isinstance(constant := value.owner, nn.Op) and not constant.operands:
+                    array = np.broadcast_to(numbers[leaf], nn.type_of(value).shape)  # type: ignore[arg-type]
+                    constant.properties["operator"] = nn.OperatorAttr(nn.Constant(nn.WeightsAttr.of(array)))
+            feeds = [numbers.get(x, draw(nn.type_of(x), self.random)) for x in nn.entry_of(module).args]
+            self.sample(module, op, list(map(np.asarray, feeds)))
         raise Undecided("the formulas do not show it, though z3's counterexample is none in NumPy")
 
     def rewritten(self, module: ModuleOp) -> ModuleOp | None:
         """A copy of the module that the analysis has rewritten, once compared on numbers; None if nothing changed."""
-        assert isinstance(self.rewrite, Analysis)
-        session = Driver([RulePass(self.rewrite.name, [self.rewrite])], self.settings).session()
-        try:
-            session.optimize(after := module.clone())
-        except Exception as error:
-            raise Refuted(f"it raises {type(error).__name__}: {error}", module) from error
+        if (after := self._analysed(module)) is None:
+            return None
         old, new = (nn.entry_of(each).body.block for each in (module, after))
-        for inputs in feeds_for(old, self.numerics, self.random) if session.steps else ():
+        for inputs in feeds_for(old, self.numerics, self.random):
             if (values := values_in(old, inputs)) is None:
                 continue
             if (others := values_in(new, inputs)) is None:
@@ -119,7 +193,7 @@ class Trials:
             for a, b in zip(nn.yielded(old), nn.yielded(new)):
                 if fault := difference(values[a], others[b], self.numerics, values):
                     raise Refuted(fault, module, inputs)
-        return after if session.steps else None
+        return after
 
     def compare(self, module: ModuleOp, after: ModuleOp) -> None:
         """Raises unless two functions are equal for all inputs."""
@@ -142,8 +216,7 @@ class Trials:
         pairs = ((a.snapped(), b.snapped()) for x, y in zip(old, new) for a, b in zip(x.flat, y.flat))
         unequal = list(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
         needed = [each for each in meanings.algebra.conditions if each not in given and any(x.size for x in old)]
-        arguments = [terms for thing, terms in meanings.variables.items() if isinstance(thing, SSAValue)]
-        inputs = {number for terms in arguments for term in terms.flat for number in term.variables}
+        inputs = _inputs_of(meanings)
         # The solver gets one small question at a time: that two elements are equal, or that a new term is defined.
         for equal, true in [*(([pair], []) for pair in unequal), *(([], [each]) for each in needed)]:
             claim = [*(x for pair in equal for x in pair), *true]
@@ -156,6 +229,30 @@ class Trials:
                 return {thing: _array(terms, thing, value_of) for thing, terms in meanings.variables.items()}
             self._proved.add(question)
         return None
+
+
+def _inputs_of(meanings: Meanings) -> set[int]:
+    """The numbers of the variables that stand for a function's inputs."""
+    arguments = [terms for thing, terms in meanings.variables.items() if isinstance(thing, SSAValue)]
+    return {number for terms in arguments for term in terms.flat for number in term.variables}
+
+
+def _may_be_equal(a: Type, b: Type) -> bool:
+    """Whether two types differ only in open dimensions that some sizes make equal."""
+    gaps = [x - y for x, y in zip(a.shape, b.shape)]
+    return (a.rank, a.dtype) == (b.rank, b.dtype) and not any(isinstance(gap, int) and gap for gap in gaps)
+
+
+def _needs_new_guard(new: nn.Expr, module: ModuleOp) -> bool:
+    function = nn.entry_of(module)
+    if all(nn.type_of(argument).is_static for argument in function.args):
+        return False
+    with collecting_guards() as needed:
+        for expr in nn.post_order([new]):
+            if isinstance(expr, nn.Apply):
+                expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
+    known = nn.guards_of(function)
+    return not all(guard.follows_from(known) for guard in needed)
 
 
 def _array(terms: Array, thing: SSAValue | nn.Expr, value_of: Any) -> Array:

@@ -25,7 +25,7 @@ def is_integer(x):
 
 
 def is_positive(c):
-    return c > 0
+    return c.dtype.kind == "f" and 0 < c < float("inf")
 
 
 def padded(conv, x, w, low, high):
@@ -94,9 +94,7 @@ def test_a_false_rule_is_refuted(name):
         (rule(x + 0, numerics=ROUNDING)(lambda x: x), "proved"),
         (rule(x + y + w, when=is_integer)(lambda x, y, w: x + (y + w)), "proved"),
         (
-            rule(nn.relu(x) * scalar(c), when=[is_positive, lambda x: not is_integer(x)], numerics=ROUNDING)(
-                lambda x, c: nn.relu(x * c)
-            ),
+            rule(nn.relu(x) * scalar(c), when=is_positive, numerics=ROUNDING)(lambda x, c: nn.relu(x * c)),
             "proved",
         ),
         (rule(nn.exp(x) * nn.exp(y), numerics=ROUNDING)(lambda x, y: nn.exp(x + y)), "proved"),
@@ -117,9 +115,9 @@ def test_a_rule_that_looks_at_shapes_is_not_proved_on_scalars():
 
 
 def test_an_example_reaches_what_small_graphs_do_not():
-    wide = rule(nn.exp(x), when=lambda x: x.shape == (1000,))(lambda x: nn.exp(-x))
+    wide = rule(nn.exp(x), when=lambda x: x.shape == (11, 13, 19))(lambda x: nn.exp(-x))
     assert prove(wide).kind == "unchecked"
-    wide.example(x=("float32", [1000]))(lambda x: nn.exp(x))
+    wide.example(x=("float32", [11, 13, 19]))(lambda x: nn.exp(x))
     assert prove(wide).kind == "false"
 
 
@@ -163,6 +161,17 @@ def test_the_identities_that_the_normal_form_of_floats_takes_for_granted():
     claims = [u + v == v + u, u * v == v * u, u - v == u + -v, u * -1 == -u, -u * v == -(u * v), -u / v == -(u / v)]
     claims += [u / -v == -(u / v), z3.fpFPToFP(z3.RNE(), -wide, u.sort()) == -u]
     assert z3.Solver().check(z3.Not(z3.And(claims))) == z3.unsat
+
+
+def test_a_whole_number_stays_whole_through_casts_as_the_normal_form_takes_for_granted():
+    u, modes = z3.FP("u", z3.FPSort(3, 4)), (z3.RTN(), z3.RTP(), z3.RNE())
+    integer = z3.fpSignedToFP(z3.RNE(), z3.BitVec("n", 6), u.sort())
+    wholes = [integer, *(z3.fpRoundToIntegral(mode, u) for mode in modes)]
+    wholes += [z3.fpFPToFP(z3.RNE(), whole, sort) for whole in wholes for sort in (z3.FPSort(3, 3), z3.FPSort(4, 5))]
+    claims = z3.And([z3.fpRoundToIntegral(mode, whole) == whole for whole in wholes for mode in modes])
+    for bits in range(128):  # there are so few values that trying each is quicker than the solver
+        number = z3.fpBVToFP(z3.BitVecVal(bits, 7), u.sort())
+        assert z3.is_true(z3.simplify(z3.substitute(claims, (u, number), (z3.BitVec("n", 6), z3.BitVecVal(bits, 6)))))
 
 
 def test_an_enumeration_gives_each_script_once_and_the_cheapest_first():
