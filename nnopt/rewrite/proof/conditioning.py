@@ -107,6 +107,8 @@ class _NoisyEvaluation(Evaluation):
         return np.asarray(array.astype(np.float64) * factors).astype(array.dtype)
 
     def _primitive(self, operator: nn.Operator, operands: list[Array]) -> Array:
+        if operator.name in _SUMS:  # its terms and partial sums are rounded, even where they come from constants
+            operands = list(map(self._rounded, operands))
         result = nn.evaluate_operator(operator, operands)
         if not operator.computes or operator.name in _ONLY_CHOOSE or not dtypes.is_float(result.dtype):
             return result

@@ -8,6 +8,7 @@ from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.rewrite import ASSUMES_FINITE, EXACT, ROUNDING, Patch, analysis, near, rule, scalar, variables
 from nnopt.rewrite.proof import prover
+from nnopt.rewrite.proof.conditioning import Evaluation, fault_beyond_noise
 from nnopt.rewrite.proof.prover import prove
 
 x, y, w, c, p, over, axis, start, size, step = variables("x y w c p over axis start size step")
@@ -179,6 +180,16 @@ def test_an_analysis_is_tried_on_open_sizes():
 
     drop_open_sums.example(x=("float32", ["n"]))(lambda x: nn.reduce_sum(x, [0]))
     assert prove(drop_open_sums).kind == "false"
+
+
+def test_a_product_of_constants_that_cancels_is_forgiven_its_roundings():
+    left, right = nn.constant(np.array([[1, 1]], "float32")), np.array([[-10], [10.000001]], "float32")
+    old = nn.matmul(left, nn.constant(right)) * 0.47
+    folded, wrong = (nn.matmul(left, nn.constant(each * np.float32(0.47))) for each in (right, abs(right)))
+    values = Evaluation({}, {})
+    assert values.of(old) != values.of(folded)
+    assert fault_beyond_noise(values, old, folded, ROUNDING) is None
+    assert fault_beyond_noise(values, old, wrong, ROUNDING) is not None
 
 
 def test_a_stray_index_into_an_empty_tensor_refutes_nothing():
