@@ -36,8 +36,9 @@ def _is_per_channel(conv: nn.Conv, part: Array) -> bool:
 
 
 def _scaled(w: Array, scale: Array) -> nn.Expr | None:
-    """New weights, unless they overflow, or those that share a factor fade into subnormals.
+    """New weights, unless they grow huge, or those that share a factor fade into subnormals.
 
+    Huge weights would make the terms of a sum overflow on ordinary data, even where the sum itself does not.
     They may be large, so they keep their own width. A dead channel is tiny already, and may stay so.
     """
     working, limits = dtypes.working(w.dtype), dtypes.float_info(w.dtype)
@@ -50,7 +51,8 @@ def _scaled(w: Array, scale: Array) -> nn.Expr | None:
         | (after >= before)
         | (np.minimum(before, np.abs(scale)) < least)
     )
-    if not (is_accurate & (after <= float(limits.max))).all():
+    largest = np.minimum(np.maximum(before, float(dtypes.float_info(working).max) ** 0.5), float(limits.max))
+    if not (is_accurate & (after <= largest)).all():
         return None
     return constant((wide * scale.astype(working)).astype(w.dtype, copy=False))
 
