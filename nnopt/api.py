@@ -73,9 +73,10 @@ def compile(
         from nnopt.runtime.model import Model
 
         snapshot = take_snapshot(source)
-        summed()
     use_cache = snapshot.is_on_disk if cache is None else cache
-    return Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, cache is not False, trusted, outputs))
+    model = Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, cache is not False, trusted, outputs))
+    summed()
+    return model
 
 
 @_with_modules()

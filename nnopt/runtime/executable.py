@@ -186,7 +186,7 @@ class Call:
             draws, count = executable.dice.throw(), len(executable.signature.inputs)
             addresses = [*addresses[:count], address_of(draws), *addresses[count:]]
         try:
-            workspace.buffers[: len(addresses)] = addresses
+            workspace.buffers[: len(addresses)] = addresses  # type: ignore[assignment]
             self._run_in(workspace, 0)
         finally:
             if workspace.frame.held > KEPT_BYTES:
