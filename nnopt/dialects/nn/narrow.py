@@ -26,7 +26,7 @@ SHORTEST_BLOCK = 16
 class Narrow(Operator):
     """An op whose last three operands stand for a float32 matrix: `(codes - zeros) * scales`.
 
-    A *code* is an unsigned integer of so many `bits`, or with a `book` the number that the book lists for it. Each
+    A *code* is an unsigned integer that is `bits` wide, or with a `book` the number that the book lists for it. Each
     `block` of a row has one scale and one zero, and a scalar serves them all. The codes lie in int32 words, in *runs*
     of 32, or of 16 if the blocks are so short. A run is cut into four quarters, and byte `i` of its words holds quarter
     `i`, from the lowest bits of the first word on. So masking a word gives four codes in four bytes, as the CPUs' dot
