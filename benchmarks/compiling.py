@@ -74,7 +74,7 @@ def write_twin(path: Path, folder: Path) -> Path:
     for tensor in model.graph.initializer:
         weights = onnx.numpy_helper.to_array(tensor)
         if weights.dtype == np.float32 and weights.size > 8:
-            changed = weights * generator.uniform(0.99, 1.01, weights.shape).astype(np.float32)
+            changed = weights * generator.uniform(0.98, 1, weights.shape).astype(np.float32)
             tensor.CopyFrom(onnx.numpy_helper.from_array(changed, tensor.name))
     onnx.save(model, twin := folder / path.name)
     twin.with_suffix(".npz").write_bytes(path.with_suffix(".npz").read_bytes())
