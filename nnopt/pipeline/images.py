@@ -30,10 +30,10 @@ from nnopt.runtime.image import Image
 from nnopt.runtime.jit import emit_object
 from nnopt.runtime.weights import WeightStore
 
-FEWEST_OPS_FOR_A_WORKER = 100
-"""A smaller model is compiled before another process could have imported the compiler."""
-OPS_PER_FURTHER_WORKER = 1500
-"""Each worker takes about 70 MB, which should stay a small share of what the compile takes in any case."""
+FEWEST_LAYERS_FOR_A_WORKER = 12
+"""A model with fewer distinct layers is compiled in about the time that another process takes to start."""
+OPS_PER_WORKER = 1500
+"""A worker takes about 60 MB, which should stay a small share of what a compile of that many ops takes in any case."""
 MOST_WORKERS = 7
 
 
@@ -53,7 +53,7 @@ def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use
             cached.finish()
         weights = attributes.take_weights(entry)
         stages.enter(module, stages.LINALG, options.target, [])
-        gc.collect(0)  # the IR of earlier stages is full of cycles, which hold the weights' sources
+        gc.collect(1)  # the IR of earlier stages is full of cycles, which hold the weights' sources
         packed = in_background(lambda: store.pack(weights, min(options.target.threads, available_cpus())))
         report_progress("compiling: the entry function")
         program = to_program(to_last_stage([entry], stages.LINALG, options), options.target)
@@ -62,8 +62,10 @@ def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use
 
 
 def _workers_for(module: ModuleOp, target: Target) -> int:
-    ops = sum(1 for _ in module.walk())
-    wanted = 0 if ops < FEWEST_OPS_FOR_A_WORKER else 1 + ops // OPS_PER_FURTHER_WORKER
+    ops = [op for op in module.walk() if isinstance(op, nn.Op)]
+    heavy = (op for op in ops if op.operator.has_loops or op.operator.rereads)
+    layers = {(op.operator, *map(nn.type_of, op.operands)) for op in heavy}
+    wanted = len(ops) // OPS_PER_WORKER + (1 if len(layers) >= FEWEST_LAYERS_FOR_A_WORKER else 0)
     return min(wanted, MOST_WORKERS, target.threads - 1, available_cpus() - 1)
 
 
@@ -99,6 +101,7 @@ class _KernelsApart:
             report_progress(f"compiling: function {number} of {len(self._compiled)}")
             self._cached.write(hash_of(job), answer)
             self._accept(job, answer)
+            gc.collect(0)  # a kernel's IR is cheapest to free while it is still in the CPU's cache
         compiled = {description: self._done(job) for description, job in self._jobs.items()}
         return {description: Kernel(each.callee, each.inputs) for description, each in compiled.items()}
 

@@ -6,6 +6,7 @@ process if the file shrinks.
 """
 
 import io
+import mmap
 import os
 import stat
 import weakref
@@ -144,7 +145,8 @@ class HeldFile:
 
 
 def _pieces(stream: Any) -> Iterator[memoryview]:
-    buffer = np.empty(_PIECE, np.uint8).data
+    """The buffer is mapped, since freeing one from glibc would make it keep all smaller arrays' memory from then on."""
+    buffer = memoryview(mmap.mmap(-1, _PIECE))
     while count := stream.readinto(buffer):
         yield buffer[:count]
 

@@ -79,13 +79,14 @@ class TransformedFilters:
 
     def pack(self, array: Array) -> Weight:
         def write(out: Array) -> None:
-            chunks, positions, panels, channels, panel = out.shape
+            chunks, _, panels, channels, panel = out.shape
             both = np.kron(filter_matrix(self.tile), filter_matrix(self.tile)).astype(F32)
-            filters = np.zeros((chunks * panels * panel, channels, 9), F32)
-            filters[: len(array)] = array.reshape(-1, channels, 9)
-            taps = filters.reshape(chunks, panels, panel, channels, 9).transpose(0, 4, 1, 3, 2).reshape(chunks, 9, -1)
-            # Not `@`: BLAS would start threads that go on spinning beside the model's own.
-            np.einsum("pt,ctx->cpx", both, taps, out=out.reshape(chunks, positions, -1))
+            taps = np.zeros((channels, 9, panel), F32)
+            for number, (chunk, place) in enumerate(np.ndindex(chunks, panels)):
+                filters = array[number * panel : (number + 1) * panel].reshape(-1, channels, 9)
+                taps[:, :, : len(filters)], taps[:, :, len(filters) :] = filters.transpose(1, 2, 0), 0
+                # One small product for each channel: for a large one, BLAS would start threads that go on spinning.
+                np.matmul(both, taps, out=out[chunk, :, place].transpose(1, 0, 2))
 
         return Weight(static(self.shape), F32, write)
 
