@@ -6,6 +6,9 @@ from dataclasses import dataclass, fields
 from nnopt.core.errors import Error
 
 NARROW_WEIGHTS = ("float16", "int8", "int4")
+PRECISIONS = ("bfloat16", "int8")
+LOSSY_SETTINGS = {"weights": NARROW_WEIGHTS, "precision": PRECISIONS}
+"""The settings by which a user gives up precision, with the values that each may have beside None."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,8 @@ class Settings:
     """Allow Winograd convolution."""
     weights: str | None = None
     """Narrow the large float weights of products and tables to one of NARROW_WEIGHTS."""
+    precision: str | None = None
+    """Let products round their operands to one of PRECISIONS."""
     exact_activations: bool = False
     """Never round activations to 8 bits for narrow weights, even where the file allows it."""
     disabled_rules: Iterable[str] = ()
@@ -35,10 +40,21 @@ class Settings:
                 if (value := getattr(self, field.name)) not in (True, False):  # the string "false" would count as true
                     raise Error(f"the setting {field.name} must be True or False; got {value!r}")
                 object.__setattr__(self, field.name, bool(value))
-        if self.weights is not None and not (isinstance(self.weights, str) and self.weights in NARROW_WEIGHTS):
-            raise Error(f"the setting weights must be None or one of {list(NARROW_WEIGHTS)}; got {self.weights!r}")
+        for name, choices in LOSSY_SETTINGS.items():
+            if (value := getattr(self, name)) is not None and not (isinstance(value, str) and value in choices):
+                raise Error(f"the setting {name} must be None or one of {list(choices)}; got {value!r}")
         given = self.disabled_rules
         names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         if not all(isinstance(name, str) for name in names):
             raise Error(f"the setting disabled_rules must hold the names of rules; got {given!r}")
         object.__setattr__(self, "disabled_rules", tuple(sorted(set(names))))
+
+    @property
+    def lossy(self) -> dict[str, str]:
+        """Those of LOSSY_SETTINGS that are set, with their values."""
+        return {name: value for name in LOSSY_SETTINGS if (value := getattr(self, name)) is not None}
+
+    def has(self, setting: str) -> bool:
+        """Whether a setting is on, given its name, or has one value, given as in "precision=int8"."""
+        name, _, value = setting.partition("=")
+        return bool(getattr(self, name) == value if value else getattr(self, name))

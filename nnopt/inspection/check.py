@@ -88,8 +88,9 @@ def _at_full_precision(subject: Subject, module: ModuleOp) -> Subject | None:
     is_coarse = any(
         op.operator.coarse for op in module.walk() if isinstance(op, nn.Op) and isinstance(op.operator, nn.Einsum)
     )
-    is_lossy = settings.optimize and (settings.weights or (is_coarse and not settings.exact_activations))
-    return replace(subject, settings=replace(settings, weights=None, exact_activations=True)) if is_lossy else None
+    is_lossy = settings.optimize and (settings.lossy or (is_coarse and not settings.exact_activations))
+    exact = replace(settings, weights=None, precision=None, exact_activations=True)
+    return replace(subject, settings=exact) if is_lossy else None
 
 
 def _check_expected(expected: Feeds, names: list[str]) -> None:

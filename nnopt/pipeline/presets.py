@@ -12,6 +12,7 @@ from nnopt.rewrite import Pass, Rewrite
 from nnopt.rewrite.driver import Driver
 from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 from nnopt.transforms.codegen.fuse import fuse_pass
+from nnopt.transforms.codegen.precision import precision_pass
 from nnopt.transforms.codegen.select import select_pass
 from nnopt.transforms.codegen.weights import PREPARE_WEIGHTS
 from nnopt.transforms.codegen.write_out import WRITE_OUT
@@ -55,6 +56,7 @@ def codegen_passes(target: Target) -> list[Pass]:
         SIMPLIFY,
         PUSH_SPLIT_DOWN,
         WRITE_OUT,
+        precision_pass(target),
         fuse_pass(),
     ]
 

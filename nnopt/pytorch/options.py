@@ -8,7 +8,7 @@ from nnopt import api
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 
-_NEED_CONSTANTS = ("weights", "force_bias_through_conv")
+_NEED_CONSTANTS = ("weights", "precision=int8", "force_bias_through_conv")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,6 @@ class Options:
             api._flag("cache", given.get("cache", True)),
         )
         for name in _NEED_CONSTANTS:
-            if getattr(options.settings, name) and not options.freeze:
+            if options.settings.has(name) and not options.freeze:
                 raise Error(f'the setting {name} needs the weights as constants; add the option "freeze": True')
         return options

@@ -204,7 +204,7 @@ def _view(pattern: patterns.ViewApply, make: _Maker) -> Matcher:
     def match(value: SSAValue, so_far: Match) -> Matches:
         matches: list[Match] = []
         for case, spelling in cases:
-            if case.setting is not None and not getattr(so_far.settings, case.setting):
+            if case.setting is not None and not so_far.settings.has(case.setting):
                 continue
             for own in spelling(value, Match({}, so_far.ops, so_far.settings)):
                 inner = own.bindings[pattern.view.subject.name].value

@@ -74,7 +74,7 @@ def _miss(pattern: nn.Expr, value: SSAValue, so_far: Match) -> _Miss:
                 for own in matcher(case.pattern)(value, Match({}, so_far.ops, so_far.settings)):
                     inner = own.bindings[view.subject.name].value
                     if whole := matcher(subject)(inner, Match(so_far.bindings, own.ops, so_far.settings)):
-                        is_off = case.setting is not None and not getattr(so_far.settings, case.setting)
+                        is_off = case.setting is not None and not so_far.settings.has(case.setting)
                         cause = f"the setting {case.setting} is off" if is_off else "its constants do not suit the view"
                         return _Miss(len(whole[0].ops) + 0.5, value, f"{_shown(value)} is no {part}: {cause}")
     return _Miss(progress, value, f"the pattern's {part} does not match {_shown(value)}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from xdsl.ir import Block
 
 from nnopt.core.errors import Error, ShapeError, suggestion
-from nnopt.core.settings import Settings
+from nnopt.core.settings import LOSSY_SETTINGS, Settings
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.rewrite.agenda import DEEPEST_PATTERN
@@ -61,14 +61,16 @@ class Rewrite:
         self.__module__ = function.__module__
         self.guards: list[ByName] = []
         self.examples: list[Example] = []
-        if setting is not None and setting not in (known := [field.name for field in fields(Settings)]):
+        known = [field.name for field in fields(Settings)]
+        known += [f"{name}={value}" for name, values in LOSSY_SETTINGS.items() for value in values]
+        if setting is not None and setting not in known:
             raise Error(f"rule {self.name}: there is no setting '{setting}'{suggestion(setting, known)}")
         RULE_NAMES.add(self.name)
 
     def why_disabled(self, settings: Settings) -> str | None:
         if self.name in settings.disabled_rules:
             return "the setting disabled_rules names it"
-        if self.setting is not None and not getattr(settings, self.setting):
+        if self.setting is not None and not settings.has(self.setting):
             return f"the setting {self.setting} is off"
         if self.numerics is Numerics.ASSUMES_FINITE and not settings.fast_math:
             return "it assumes finite values, and the setting fast_math is off"
@@ -234,8 +236,8 @@ def rule(
     """Make a rule of a function that builds the replacement for `pattern`, or gives None to decline.
 
     The function and the guards in `when` take the pattern's variables by name. `setting` names a field of `Settings`
-    that must be true. With `shared`, the rule also fires where the pattern's inner values have other users. `joins`
-    names a pass, inside which alone the rule then runs.
+    that must be true, or one value of it, as "precision=int8" does. With `shared`, the rule also fires where the
+    pattern's inner values have other users. `joins` names a pass, inside which alone the rule then runs.
     """
     return lambda body: Rule(pattern, body, [when] if callable(when) else when, numerics, setting, shared, joins)
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from nnopt.core.settings import NARROW_WEIGHTS, Settings
+from nnopt.core.settings import NARROW_WEIGHTS, PRECISIONS, Settings
 from nnopt.core.target import PRESETS
 from nnopt.tools import command
 
@@ -68,6 +68,7 @@ def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
             action = "store_false" if setting.default else "store_true"
             add(command.flag_of(setting), dest=setting.name, action=action, help=SETTINGS_HELP.get(setting.name))
     add("--weights", choices=NARROW_WEIGHTS, help="narrow the large float weights of products and tables")
+    add("--precision", choices=PRECISIONS, help="let products round their operands, to gain speed")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     add("--disable-rule", dest="disabled_rules", metavar="NAME", help="may be repeated", **repeated)
     add("--rules", type=Path, metavar="FILE.py", help="run this file, and add the rules and passes in it", **repeated)

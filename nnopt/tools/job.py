@@ -22,6 +22,7 @@ from xdsl.passes import ModulePass
 
 import nnopt
 from nnopt.core.errors import Error, printable
+from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text, sparing
 from nnopt.core.system.forks import import_whole
 from nnopt.core.target import target_named
@@ -94,7 +95,8 @@ class Job:
 
     def compiling(self, witness: WhyNot | None) -> Options:
         target = target_named(self.options.target, self.options.threads)
-        return _compiler().Options(target, passes=tuple(self.extensions.members), witness=witness)
+        settings = Settings(precision=self.options.precision)
+        return _compiler().Options(target, settings, passes=tuple(self.extensions.members), witness=witness)
 
     def apply(self, step: ModulePass, module: ModuleOp, witness: WhyNot | None) -> None:
         if not isinstance(step, OptimizerPass):

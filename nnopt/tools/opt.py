@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from nnopt.core.settings import PRECISIONS
 from nnopt.core.system.forks import import_whole
 from nnopt.core.target import PRESETS
 from nnopt.tools import command
@@ -38,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--target", choices=("host", *PRESETS), default="host", help="the CPU for --emit (default: host)")
     add("--threads", type=command.positive, default=1, metavar="N", help="the threads for --emit (default: 1)")
+    add("--precision", choices=PRECISIONS, help="what products may round their operands to, for --emit")
 
     add = parser.add_argument_group("rules").add_argument
     help = "run a Python file of rules, passes, ops and importers; may be repeated"

@@ -208,7 +208,9 @@ def _print_verdict(options: Namespace, verdict: "Verdict") -> None:
     ]
     print_table(["~output", "result", ">error", ">allowed", "~" if verdict.agrees else "~worst"], rows)
     if verdict.costs:
-        loss = f"{options.weights} weights" if options.weights else "8-bit activations"
+        losses = [f"{options.weights} weights"] if options.weights else []
+        losses += [f"{options.precision} precision"] if options.precision else []
+        loss = " and ".join(losses) or "8-bit activations"
         say()
         say(f"That is at full precision. With {loss}:")
         print_table(["~output", ">error", "~worst"], [[d.name, f"{d.error:.1e}", d.detail] for d in verdict.costs])
@@ -232,7 +234,7 @@ def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> li
     words += ["--threads", subject.target.threads]
     settings = subject.settings if cause.kind == "rule" else Settings(optimize=False)
     words += [flag_of(f) for f in fields(Settings) if getattr(settings, f.name) is (not f.default)]
-    words += [f"--weights={settings.weights}"] if settings.weights else []
+    words += [f"--{name}={value}" for name, value in settings.lossy.items()]
     words += [f"--disable-rule={name}" for name in settings.disabled_rules]
     words += [f"--rules={file}" for file in options.rules]  # even a kernel may hold an op that such a file defines
     words += [] if options.tolerance is None else ["--tolerance", options.tolerance]

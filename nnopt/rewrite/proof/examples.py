@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import fields
 from itertools import product
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core.settings import NARROW_WEIGHTS, Settings
+from nnopt.core.settings import LOSSY_SETTINGS, Settings
 from nnopt.dialects import nn
 from nnopt.rewrite.rules import Rewrite
 
@@ -17,9 +18,11 @@ LARGEST_PIN = 3
 
 def settings_for(rewrite: Rewrite) -> Settings:
     """Settings with everything switched on that the rewrite could need."""
-    switches = {field.name: True for field in fields(Settings) if isinstance(field.default, bool)}
-    settings = Settings(**switches)  # type: ignore[arg-type]
-    return replace(settings, weights=NARROW_WEIGHTS[1]) if rewrite.setting == "weights" else settings
+    switches: dict[str, Any] = {field.name: True for field in fields(Settings) if isinstance(field.default, bool)}
+    name, _, value = (rewrite.setting or "").partition("=")
+    if name in LOSSY_SETTINGS:
+        switches[name] = value or "int8"
+    return Settings(**switches)
 
 
 def examples_of(rewrite: Rewrite) -> Iterator[ModuleOp]:

@@ -1,0 +1,12 @@
+"""nn-lower-precision: products round their operands, for a user who has asked for that.
+
+Each rule is lossy, and names the value of the setting `precision` that it serves. The pass waits until layouts are
+chosen and products merged, and comes just before fusion.
+"""
+
+from nnopt.core.target import Target
+from nnopt.rewrite import Pass, RulePass
+
+
+def precision_pass(target: Target) -> Pass:
+    return RulePass("nn-lower-precision", [], waits=True)
