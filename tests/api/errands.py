@@ -10,7 +10,7 @@ def job(wish, number=0):
 
 
 def errand(job):
-    """It says who did the job. Only a worker grants the job's wish to die or to hang."""
+    """It says who did the job. Only a worker grants the job's wish to die, to print or to hang."""
     caller, wish, _ = job.decode().split()
     if wish == "fail":
         raise ValueError("this job cannot be done")
@@ -18,6 +18,8 @@ def errand(job):
         return b"caller"
     if wish == "die":
         os._exit(9)
+    if wish == "print":
+        print("Hello from a library", flush=True)
     if wish == "hang":
         time.sleep(600)
     return f"worker {sys.flags.ignore_environment}".encode() if wish == "flags" else b"worker"

@@ -76,6 +76,11 @@ def test_the_caller_takes_over_from_a_worker_that_hangs(workers, monkeypatch):
     assert answers_to(workers, "hang") == ["caller"]
 
 
+def test_a_job_that_prints_spoils_no_answer(workers):
+    workers.start(1)
+    assert answers_to(workers, "print", "nothing") == ["worker", "worker"]
+
+
 def test_an_error_is_raised_in_the_caller(workers):
     workers.start(1)
     with pytest.raises(ValueError, match="this job cannot be done"):
@@ -83,11 +88,12 @@ def test_an_error_is_raised_in_the_caller(workers):
 
 
 def test_a_worker_whose_job_fails_exits_and_does_not_crash():
-    messages = [sys.path, [("api.errands", "errand"), ("api.errands", "same_everywhere")], job("fail")]
+    names = [("api.errands", "errand"), ("api.errands", "same_everywhere")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", module._START], **pipes) as process:
-        process.stdin.write(b"".join(map(pickle.dumps, messages)))
-        process.stdin.flush()
+        module._send(process.stdin, (sys.path, names))
+        assert pickle.load(process.stdout) == same_everywhere()
+        module._send(process.stdin, job("fail"))
         assert (process.wait(120), process.stderr.read()) == (1, b"")
 
 

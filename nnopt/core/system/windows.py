@@ -21,7 +21,8 @@ libc = ctypes.CDLL("ucrtbase", use_errno=True)
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.CreateFileW.restype = ctypes.c_ssize_t
 
-UNSEEN_PROCESS = subprocess.CREATE_NO_WINDOW
+UNSEEN_PROCESS = subprocess.DETACHED_PROCESS if sys.prefix == sys.base_prefix else subprocess.CREATE_NO_WINDOW
+"""A hidden console is one more process. A virtual environment's launcher needs it, or its child would open a window."""
 SEALED = 0o600
 """A read-only file could not be removed here, and the system itself refuses to copy over one that is mapped."""
 

@@ -22,7 +22,10 @@ from nnopt.core.system.calls import UNSEEN_PROCESS, survive_closed_pipes
 from nnopt.core.system.collector import paused_gc
 from nnopt.core.system.forks import wait_at_fork
 
-_START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__} as it; it.serve()"
+_START = (
+    "import pickle, sys; sys.path[:], names = pickle.load(sys.stdin.buffer)\n"
+    f"import {__name__} as workers; workers.serve(names)"
+)
 _JOBS_IN_HAND = 2
 """A worker holds its next job already, since the thread that feeds it must wait for its turn at the GIL."""
 _PATIENCE = 60
@@ -102,8 +105,8 @@ class Workers:
         held: deque[bytes] = deque()
         with suppress(Exception), process:
             try:
-                _send(process.stdin, [entry for entry in sys.path if isinstance(entry, str)])
-                _send(process.stdin, [(each.__module__, each.__name__) for each in (self._function, self._fingerprint)])
+                names = [(each.__module__, each.__name__) for each in (self._function, self._fingerprint)]
+                _send(process.stdin, ([entry for entry in sys.path if isinstance(entry, str)], names))
                 if self._fingerprint() == pickle.load(process.stdout):
                     self._exchange(process.stdin, process.stdout, held)
             finally:
@@ -134,15 +137,28 @@ def _send(stream: IO[bytes], message: object) -> None:
     stream.flush()
 
 
-def serve() -> None:
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Moves the two pipes out of the reach of libraries.
+
+    One that prints would spoil an answer. On Windows, one that looks at the standard input as it loads would wait for
+    ever behind the thread that reads from there.
+    """
+    asked, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+    return asked, answers
+
+
+def serve(names: list[tuple[str, str]]) -> None:
     """This is a worker's whole life. It reads ahead on a thread, so that neither side can block the other's writing."""
-    names = pickle.load(sys.stdin.buffer)
+    asked, answers = _take_standard_streams()
     jobs: SimpleQueue[bytes] = SimpleQueue()
 
     def read() -> None:
         try:
             while True:
-                jobs.put(pickle.load(sys.stdin.buffer))
+                jobs.put(pickle.load(asked))
         finally:
             os._exit(0)  # the caller has gone
 
@@ -151,9 +167,9 @@ def serve() -> None:
         with paused_gc():
             function, fingerprint = (getattr(import_module(module), name) for module, name in names)
             gc.freeze()
-            _send(sys.stdout.buffer, fingerprint())
+            _send(answers, fingerprint())
             while True:
-                _send(sys.stdout.buffer, function(jobs.get()))
+                _send(answers, function(jobs.get()))
                 gc.collect(0)
     finally:
-        os._exit(1)  # Python's own exit would abort and dump core, since the other thread holds the lock of stdin
+        os._exit(1)  # Python's own exit may abort and dump core, since the other thread holds the lock of a stream

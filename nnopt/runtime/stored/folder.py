@@ -83,7 +83,7 @@ def note_use(path: Path) -> None:
 def files(inside: str = "") -> list[tuple[Path, os.stat_result]]:
     """The entries and drafts of the folder, or of one inside it, the most recently used first."""
     found = []
-    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder() / inside) as entries:
+    with suppress(OSError), os.scandir(folder() / inside) as entries:
         for entry in entries:
             if entry.name.endswith((SUFFIX, DRAFT)):
                 with suppress(FileNotFoundError):  # another process is evicting too
