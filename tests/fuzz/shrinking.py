@@ -34,6 +34,10 @@ def _simpler(case):
         if x not in case.outputs and not (case.is_exact and len(case.outputs) > 1):
             yield _as_input(case, x)
     for x in ops:
+        part = replace(case, outputs=(x,))
+        if x not in case.outputs and not case.is_exact and not part.inputs() and x.type.is_static:
+            yield case.substituted(x, nn.constant(reference.evaluate(part.module(), {})[0]))
+    for x in ops:
         same = [y for y in x.operands if y.type == x.type and not is_constant(y)]
         if same and not (case.is_exact and x is case.outputs[-1]):
             yield case.substituted(x, same[0])
