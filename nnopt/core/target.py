@@ -96,8 +96,10 @@ PRESETS = {
     "avx2-vnni": _extended(_AVX2, "+avxvnni", ways=_VNNI_WAYS),
     "avx512": _AVX512,
     "avx512-vnni": _extended(_AVX512, "+avx512vnni", ways=_VNNI_WAYS),
+    "avx512-bf16": _extended(_AVX512, "+avx512vnni,+avx512bf16", ways=(*_VNNI_WAYS, "vdpbf16ps")),
     "neon": _NEON,
     "neon-dot": _extended(_NEON, "+dotprod", ways=("fma", "sdot")),
+    "neon-i8mm": _extended(_NEON, "+dotprod,+i8mm", ways=("fma", "sdot", "smmla")),
 }
 """Within each family of CPUs, the later are the faster."""
 _TRIPLES = {

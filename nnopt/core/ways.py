@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnopt.core.dtypes import I8, I16, I32, U8, DType
+from nnopt.core.dtypes import DType, dtype_spelled, is_float
 
 SEVEN_BITS = 64
 """Bytes of up to this magnitude are exact in every way, so weights are known as either that small or not."""
@@ -23,8 +23,8 @@ class Way:
     """
 
     name: str
-    types: tuple[DType, DType, DType] | None
-    """The types of the left terms, the right terms and the totals. None stands for any one type for all three."""
+    spelling: str
+    """The types of the left terms, the right terms and the totals, as MLIR spells them. If empty, any one type does."""
     terms: int
     """How many products one step adds to each lane."""
     instructions: int
@@ -33,6 +33,14 @@ class Way:
     """How many registers a step needs beside its operands. A tile has that many fewer for its totals."""
     largest_pair: int | None = None
     """If it is set, the way is exact only while two neighbouring products add up to no more than this magnitude."""
+
+    @property
+    def types(self) -> tuple[DType, DType, DType] | None:
+        """They are looked up on demand, since bfloat16 takes an import that a start from the cache can do without."""
+        if not self.spelling:
+            return None
+        left, right, totals = map(dtype_spelled, self.spelling.split())
+        return left, right, totals
 
     @property
     def cost(self) -> float:
@@ -52,19 +60,23 @@ class Way:
 WAYS = {
     way.name: way
     for way in (
-        Way("fma", None, terms=1, instructions=1),
-        Way("multiply_then_add", None, terms=1, instructions=2, spare_registers=1),
-        Way("pmaddwd", (I16, I16, I32), terms=2, instructions=2, spare_registers=1),
-        Way("vpdpwssd", (I16, I16, I32), terms=2, instructions=1),
-        Way("pmaddubsw", (U8, I8, I32), terms=4, instructions=3, spare_registers=2, largest_pair=2**15 - 1),
-        Way("vpdpbusd", (U8, I8, I32), terms=4, instructions=1),
-        Way("sdot", (I8, I8, I32), terms=4, instructions=1),
-        Way("widened_bytes", (I8, I8, I32), terms=4, instructions=12, spare_registers=4),
+        Way("fma", "", terms=1, instructions=1),
+        Way("multiply_then_add", "", terms=1, instructions=2, spare_registers=1),
+        Way("pmaddwd", "i16 i16 i32", terms=2, instructions=2, spare_registers=1),
+        Way("vpdpwssd", "i16 i16 i32", terms=2, instructions=1),
+        Way("pmaddubsw", "ui8 i8 i32", terms=4, instructions=3, spare_registers=2, largest_pair=2**15 - 1),
+        Way("vpdpbusd", "ui8 i8 i32", terms=4, instructions=1),
+        Way("vdpbf16ps", "bf16 bf16 f32", terms=2, instructions=1),
+        Way("smmla", "i8 i8 i32", terms=8, instructions=1),
+        Way("sdot", "i8 i8 i32", terms=4, instructions=1),
+        Way("widened_bytes", "i8 i8 i32", terms=4, instructions=12, spare_registers=4),
     )
 }
 
 
 def largest_magnitude(dtype: DType) -> int:
-    """The largest magnitude that an integer of this type can have."""
+    """The largest magnitude that an integer of this type can have. Floats cannot overflow a way, and count as 1."""
+    if is_float(dtype):
+        return 1
     limits = np.iinfo(dtype)
     return max(-int(limits.min), int(limits.max))

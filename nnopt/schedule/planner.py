@@ -76,10 +76,13 @@ def schedule_for(
     return schedule_product(loops, machine, tiling)
 
 
-def way_for(types: tuple[DType, DType, DType], largest_product: int, machine: Machine) -> Way:
-    """The cheapest way that is exact for integers of these types, given a bound on the magnitude of each product."""
-    exact = [way for way in machine.word_ways if way.types == types and way.is_exact(largest_product)]
-    return cheapest([machine.plain_way, *exact])
+def way_for(types: tuple[DType, DType, DType], largest_product: int, machine: Machine, terms: Dim = 0) -> Way:
+    """The cheapest way that is exact for these types, given a bound on the magnitude of each product.
+
+    Its step must divide the number of `terms` that lie side by side. Every step divides the default.
+    """
+    fitting = (way for way in machine.word_ways if way.types == types and terms % way.terms == 0)
+    return cheapest([machine.plain_way, *(way for way in fitting if way.is_exact(largest_product))])
 
 
 @dataclass(frozen=True)
@@ -231,10 +234,8 @@ def _way(sides: _Sides, machine: Machine) -> tuple[Way, Loop]:
     """The way to multiply, and the loop along which it takes its terms if it takes several."""
     product, left, right = sides.product, sides.left, sides.right
     last = next((loop for loop in reversed(product.summed) if product.extents[loop] != 1), "")
-    if product.dtype.kind == "f" or last not in right.loops or left.strides.get(last) != 1:
+    if product.dtype == left.dtype or last not in right.loops or left.strides.get(last) != 1:
         return machine.plain_way, ""
     largest = (left.largest or largest_magnitude(left.dtype)) * (right.largest or largest_magnitude(right.dtype))
-    way = way_for((left.dtype, right.dtype, product.dtype), largest, machine)
-    if way.terms == 1 or product.extents[last] % way.terms != 0:
-        return machine.plain_way, ""
-    return way, last
+    way = way_for((left.dtype, right.dtype, product.dtype), largest, machine, product.extents[last])
+    return way, last if way.terms > 1 else ""

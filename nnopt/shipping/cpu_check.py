@@ -22,12 +22,14 @@ _CPUID = {
     "avx512vl": (7, 0, _EBX, 31),
     "avx512vnni": (7, 0, _ECX, 11),
     "avxvnni": (7, 1, _EAX, 4),
+    "avx512bf16": (7, 1, _EAX, 5),
     "lzcnt": (_EXTENDED, 0, _ECX, 5),
 }
 """For each feature: the leaf and the subleaf to ask for, and the register and the bit that answer."""
 _SAVED_STATE = {"avx": 0b110, "avx512f": 0b11100110}
 """The bits of XCR0 that say that the system saves these registers."""
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_ARM_CAPABILITIES = {"dotprod": (16, 1 << 20), "i8mm": (26, 1 << 13)}
+"""For each feature: the entry of Linux's auxiliary vector, which is AT_HWCAP or AT_HWCAP2, and its bit there."""
 
 # LLVM has no intrinsic for `cpuid`, and llvmlite reads inline assembly only for the host's own CPU.
 _CPUID_CODE = bytes.fromhex(
@@ -76,7 +78,9 @@ def cpu_check_ir(target: Target, texts: Texts, declarations: dict[str, None]) ->
             require(feature, "i32", code.let(f"lshr i32 {word}, {bit}"), 1)
         for feature in filter(target.has, _SAVED_STATE):
             require(feature, "i64", code.let("call i64 @saved_state()"), _SAVED_STATE[feature])
-    elif target.has("dotprod") and target.system == "linux":
-        require("dotprod", "i64", code.call("i64", "getauxval", ("i64", str(_AT_HWCAP))), _HWCAP_ASIMDDP)
+    elif target.system == "linux":
+        for feature in filter(target.has, _ARM_CAPABILITIES):
+            entry, bit = _ARM_CAPABILITIES[feature]
+            require(feature, "i64", code.call("i64", "getauxval", ("i64", str(entry))), bit)
     code.do("ret ptr null")
     return code.finish("define internal ptr @cpu_lacks() nounwind") + _X86_FUNCTIONS * target.is_x86

@@ -24,13 +24,23 @@ LETTERS = string.ascii_letters
 
 
 def product_dtype(a: Type, b: Type, widen: bool) -> DType:
-    """With `widen`, short integers are multiplied and summed in int32: the exact core of quantized models."""
+    """With `widen`, short integers are multiplied and summed in int32, which is the exact core of quantized models.
+
+    bfloat16 is then multiplied and summed in float32, and a number too small to be normal may count as 0.
+    """
+    if widen and a.dtype.name == b.dtype.name == "bfloat16":
+        return dtypes.F32
     if widen and {a.dtype, b.dtype} <= {dtypes.U8, dtypes.I8}:
         return dtypes.I32
     check_same_dtype(a, b)
     check(a.dtype != dtypes.BOOL, "it is not defined for bool")
-    check(not widen or a.dtype == dtypes.I16, "only int16 operands and bytes can widen")
+    check(not widen or a.dtype == dtypes.I16, "only int16, bytes and bfloat16 can widen")
     return dtypes.I32 if widen else a.dtype
+
+
+def widened(operand: Array) -> Array:
+    """An operand of a product that widens, in the type of its sums. bfloat16 arrives as float32 already."""
+    return operand if operand.dtype.kind == "f" else operand.astype(dtypes.I32)
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,7 @@ class Einsum(Operator):
         return Type(tuple(sizes[letter] for letter in result), product_dtype(operands[0], operands[1], self.widen))
 
     def evaluate(self, *operands: Array) -> Array:
-        a, b = (x.astype(dtypes.I32) if self.widen else x for x in operands)
+        a, b = map(widened, operands) if self.widen else operands
         left, right, result = self.terms
         sizes = dict(zip(left + right, a.shape + b.shape))
 

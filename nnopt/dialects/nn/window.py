@@ -14,7 +14,7 @@ from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn import elementwise
 from nnopt.dialects.nn.axes import Axes, AxisMap, check, check_shape
-from nnopt.dialects.nn.contraction import product_dtype
+from nnopt.dialects.nn.contraction import product_dtype, widened
 from nnopt.dialects.nn.elementwise import Function
 from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, plain
 from nnopt.dialects.nn.reduction import neutral, summing_dtype
@@ -88,7 +88,7 @@ class Conv(Windowed):
         return Type(shape, product_dtype(x, w, self.widen))
 
     def evaluate(self, *operands: Array) -> Array:
-        x, w = (operand.astype(dtypes.I32) if self.widen else operand for operand in operands)
+        x, w = map(widened, operands) if self.widen else operands
         x = np.moveaxis(x, -1, 1) if self.channels_last else x
         space = static(self.slide(x.shape[2:], w.shape[2:]))
         batch, (filters, depth), positions = len(x), w.shape[:2], int(np.prod(space))

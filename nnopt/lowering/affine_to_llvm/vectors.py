@@ -50,6 +50,14 @@ def picked(code: Code, vector: Typed, lanes: Sequence[int]) -> Typed:
     return Typed(vector_of(element_in(vector.type), len(lanes)), value)
 
 
+def joined(code: Code, first: Typed, second: Typed) -> Typed:
+    """Writes a vector of the lanes of both. The second is no longer than the first."""
+    count, width = lanes_in(first.type) + lanes_in(second.type), lanes_in(first.type)
+    mask = f"<{count} x i32> <{', '.join(f'i32 {lane}' for lane in range(count))}>"
+    value = code.let(f"shufflevector {first.spelled}, {resized(code, second, width).spelled}, {mask}")
+    return Typed(vector_of(element_in(first.type), count), value)
+
+
 def resized(code: Code, value: Typed, lanes: int) -> Typed:
     """Cuts a vector down to this number of lanes, or fills it up with copies of its own."""
     old = lanes_in(value.type)

@@ -6,14 +6,15 @@ in plain arithmetic, which is how any CPU can stand in for another.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
 from nnopt.core.dtypes import DType
 from nnopt.core.target import Target
 from nnopt.core.ways import WAYS, Way, largest_magnitude
 from nnopt.lowering.affine_to_llvm.code import Code
-from nnopt.lowering.affine_to_llvm.vectors import Typed, element_in, lanes_in, picked, resized, splat, vector_of
+from nnopt.lowering.affine_to_llvm.lanes import assembled
+from nnopt.lowering.affine_to_llvm.vectors import Typed, element_in, joined, lanes_in, picked, resized, splat, vector_of
 
 _LARGEST_SHORT = 2**15 - 1
 _Item = TypeVar("_Item")
@@ -154,6 +155,97 @@ class _Pairwise(WayTranslation):
         return _sum(code, sums if total is None else [total, *sums])
 
 
+@dataclass(frozen=True)
+class _BFloats(WayTranslation):
+    """A lane adds the product of its second terms, and then that of its first. Whatever is denormal counts as 0."""
+
+    def by_instruction(
+        self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
+    ) -> Typed:
+        code, floats = site.code, vector_of("float", lanes)
+        total, name = total or Typed(floats, "zeroinitializer"), site.intrinsic(_VDPBF16PS, lanes)
+        for pair in pairs:
+            if name is not None:
+                type = vector_of("bfloat", 2 * lanes)
+                halves = [Typed(type, code.let(f"bitcast {x.spelled} to {type}")) for x in pair]
+                total = Typed(floats, code.call(floats, name, total, *halves))
+                continue
+            for term in 1, 0:
+                factors = [self._widened(code, picked(code, x, range(term, 2 * lanes, 2))) for x in pair]
+                operands = [self._flushed(code, x) for x in (*factors, total)]
+                total = Typed(floats, code.call(floats, f"llvm.fmuladd.v{lanes}f32", *operands))
+            total = self._flushed(code, total)
+        return total
+
+    @staticmethod
+    def _widened(code: Code, bits: Typed) -> Typed:
+        words, floats = (vector_of(element, lanes_in(bits.type)) for element in ("i32", "float"))
+        shifted = code.let(f"shl {words} {code.let(f'zext {bits.spelled} to {words}')}, splat (i32 16)")
+        return Typed(floats, code.let(f"bitcast {words} {shifted} to {floats}"))
+
+    @staticmethod
+    def _flushed(code: Code, x: Typed) -> Typed:
+        lanes = lanes_in(x.type)
+        size = code.call(x.type, f"llvm.fabs.v{lanes}f32", x)
+        is_tiny = code.let(f"fcmp olt {x.type} {size}, splat (float {_SMALLEST_NORMAL})")
+        return Typed(x.type, code.let(f"select <{lanes} x i1> {is_tiny}, {x.type} zeroinitializer, {x.spelled}"))
+
+
+_SMALLEST_NORMAL = "0x3810000000000000"
+"""This is 2^-126, which LLVM's text spells by the bits of a double."""
+_VDPBF16PS: Instructions = {n: [("avx512bf16", f"llvm.x86.avx512bf16.dpbf16ps.{32 * n}")] for n in (4, 8, 16)}
+
+
+@dataclass(frozen=True)
+class _TwoByTwo(WayTranslation):
+    """Arm's `smmla` multiplies two rows by two columns, so each register of a tile holds a square of four totals.
+
+    The squares are listed row after row. A tile with an odd side has copies beyond it, which nothing reads.
+    """
+
+    def tile(self, site: Site, parts: Sequence[Typed], height: int) -> list[Typed]:
+        count = len(parts) // height
+        rows = [_in_twos(site.code, parts[start : start + count]) for start in range(0, len(parts), count)]
+        pairs = [(rows[row], rows[min(row + 1, height - 1)]) for row in range(0, height, 2)]
+        return [joined(site.code, a, b) for upper, lower in pairs for a, b in zip(upper, lower)]
+
+    def untile(self, site: Site, registers: Sequence[Typed], types: Sequence[str], height: int) -> list[Typed]:
+        code, across, parts = site.code, len(registers) // ((height + 1) // 2), []
+        for row in range(height):
+            squares = registers[row // 2 * across :][:across]
+            twos = iter([picked(code, square, [2, 3] if row % 2 else [0, 1]) for square in squares])
+            for width in map(lanes_in, types[: len(types) // height]):
+                whole = reduce(partial(joined, code), [next(twos) for _ in range(0, width, 2)])
+                parts.append(resized(code, whole, width))
+        return parts
+
+    def outer_product(
+        self, site: Site, registers: Sequence[Typed], rows: Sequence[Typed], columns: Sequence[Typed]
+    ) -> list[Typed]:
+        code, results = site.code, list(registers)
+        pairs = [(rows[row], rows[min(row + 1, len(rows) - 1)]) for row in range(0, len(rows), 2)]
+        lefts = [Typed("<2 x i64>", assembled(code, "<2 x i64>", [a.value, b.value])) for a, b in pairs]
+        rights = _in_twos(code, columns)
+        for column, right in enumerate(rights):
+            for row, left in enumerate(lefts):
+                place = row * len(rights) + column
+                results[place] = self._square(site, results[place], left, right)
+        return results
+
+    def _square(self, site: Site, total: Typed, left: Typed, right: Typed) -> Typed:
+        code = site.code
+        if not site.target.has("i8mm"):
+            return self.step(site, picked(code, left, [0, 0, 1, 1]), picked(code, right, [0, 1, 0, 1]), total)
+        operands = [Typed("<16 x i8>", code.let(f"bitcast {x.spelled} to <16 x i8>")) for x in (left, right)]
+        return Typed(total.type, code.call(total.type, "llvm.aarch64.neon.smmla.v4i32.v16i8", total, *operands))
+
+
+def _in_twos(code: Code, parts: Sequence[Typed]) -> list[Typed]:
+    """Cuts the parts of a row into vectors of two lanes."""
+    even = [resized(code, part, lanes_in(part.type) + lanes_in(part.type) % 2) for part in parts]
+    return [picked(code, part, [lane, lane + 1]) for part in even for lane in range(0, lanes_in(part.type), 2)]
+
+
 def _vnni(name: str) -> Instructions:
     """AVX-512 and AVX-VNNI have the same instructions, and every CPU with the first has its narrow forms too."""
     narrow = ("avx512vnni", "avxvnni")
@@ -182,6 +274,8 @@ TRANSLATIONS = {
         _Pairwise(WAYS["pmaddubsw"]),
         _Accumulating(WAYS["vpdpbusd"], _vnni("vpdpbusd")),
         _Accumulating(WAYS["sdot"], {4: [("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")]}),
+        _BFloats(WAYS["vdpbf16ps"]),
+        _TwoByTwo(WAYS["smmla"]),
         WayTranslation(WAYS["widened_bytes"]),
     )
 }

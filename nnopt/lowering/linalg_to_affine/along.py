@@ -10,7 +10,7 @@ from nnopt.lowering.emit.builder import Builder, Cell, element_of, width_of
 from nnopt.lowering.linalg_to_affine.grid import Grid
 from nnopt.lowering.linalg_to_affine.lanes import Point, lanes_inside, reduce_lanes
 from nnopt.lowering.linalg_to_affine.nests import Evaluator
-from nnopt.lowering.linalg_to_affine.reductions import ADDING
+from nnopt.lowering.linalg_to_affine.reductions import joining_op
 from nnopt.lowering.linalg_to_affine.stretches import TileAt, column_stretches
 from nnopt.lowering.linalg_to_affine.sums import summing_loops
 from nnopt.lowering.linalg_to_affine.totals import Totals
@@ -41,7 +41,7 @@ def reduce_along(grid: Grid, body: Evaluator, points: Sequence[Point], start: SS
                         cell.value = _next_inside(body, vector.with_loops(at), cell.value)
     combiner = yielded(body.nest.body)[0].owner
     assert isinstance(combiner, Operation)
-    name = ADDING.get(combiner.name, combiner.name)
+    name = joining_op(combiner)
     return [_joined(builder, name, [cells[number, slot].value for slot in slots]) for number in range(len(points))]
 
 

@@ -7,7 +7,7 @@
 import math
 
 from xdsl.dialects import arith, memref
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, f32
 from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineMap
@@ -23,8 +23,15 @@ from nnopt.schedule.schedule import Schedule
 
 ON_DEMAND = (memref.SubviewOp, MemrefCastOp, arith.ConstantOp)
 """Like index arithmetic, these do no work, and are converted where they are used."""
-ADDING = {"math.fma": "arith.addf", "nn.dot": "arith.addi"}
-"""These ops add the products of pairs of operands to a last one. Each maps to the op that joins two totals."""
+_ADDING_PRODUCTS = ("math.fma", "nn.dot")
+"""These ops add the products of pairs of operands to a last one."""
+
+
+def joining_op(combiner: Operation) -> str:
+    """The name of the op that joins two totals which this op has made."""
+    if combiner.name not in _ADDING_PRODUCTS:
+        return combiner.name
+    return "arith.addi" if isinstance(combiner.results[0].type, IntegerType) else "arith.addf"
 
 
 def _next_generic(op: Operation) -> GenericOp | None:
@@ -90,7 +97,7 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
         return False
     neutral = _neutral(combiner)
     joined = list(combiner.operands)
-    if combiner.name in ADDING:  # its factors come in pairs, and only an operand after them is added
+    if combiner.name in _ADDING_PRODUCTS:  # its factors come in pairs, and only an operand after them is added
         joined = joined[-1:] if len(joined) % 2 else []
     if neutral is None or total not in joined:
         return False
@@ -100,14 +107,14 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
 def sum_block_for(op: GenericOp, fill: FillOp) -> int:
     """Gives the length of the blocks that a reduction asks for if it is a plain float32 sum, and otherwise 0."""
     total, combiner = op.body.block.args[-1], yielded(op.body.block)[0].owner
-    is_sum = isinstance(combiner, Operation) and combiner.name in ("arith.addf", "math.fma") and total.type == f32
+    is_sum = isinstance(combiner, Operation) and joining_op(combiner) == "arith.addf" and total.type == f32
     return sum_block_of(op) if is_sum and may_reorder(op, fill, Schedule()) else 0
 
 
 def _neutral(combiner: Operation) -> float | None:
     """Gives the total that this op can join to any term without changing it, or None if its order matters."""
     most = 2 ** (getattr(combiner.results[0].type, "bitwidth", 1) - 1) - 1
-    match ADDING.get(combiner.name, combiner.name):
+    match joining_op(combiner):
         case "arith.addf" | "arith.addi" | "arith.maxui":
             return 0
         case "arith.mulf" | "arith.muli":

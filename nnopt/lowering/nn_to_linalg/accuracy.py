@@ -13,11 +13,12 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.nn_to_linalg.legalize import RaisedExp
 
-_BLOCKS = {"arith.addf": 64, "math.fma": 2048}
+_BLOCKS = {"arith.addf": 64, "math.fma": 2048, "nn.dot": 1024}
 """A float32 total takes up to twice this many terms in a row, and any more in blocks of this length.
 
 Equal terms, whose roundings never cancel, are then within 3e-6 of their sum, and equal products within 1e-4. Products
-have the longer blocks since they keep the multipliers busy, where a plain sum waits for memory anyway.
+have the longer blocks since they keep the multipliers busy, where a plain sum waits for memory anyway. A step of
+`nn.dot` counts as one term here, though it adds two.
 """
 _LONGEST_ROW_IN_FLOAT32 = 16 * LONGEST_FLOAT32_SUM
 """A sum along a row stays in float32 up to this many terms, which spares the norms of wide layers float64's cost."""

@@ -38,7 +38,7 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
     """Writes an op in primitives. The reductions inside a composite are `staged` if the composite is."""
     staged = staged or (isinstance(operator, nn.AlongAxes) and operator.staged)
     dtype = operands[0].dtype if operands else None
-    if operator.has_loops and operator.computes and dtype is not None:
+    if operator.has_loops and operator.computes and dtype is not None and not operator.parameters.get("widen"):
         wide = dtypes.I8 if dtype == dtypes.BOOL else dtypes.working(dtype)
         if wide != dtype:
             result = legalized(operator, [nn.cast(x, wide) for x in operands], staged=staged)

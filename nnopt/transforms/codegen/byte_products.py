@@ -19,7 +19,7 @@ from nnopt.rewrite import either, one_of, rule, scalar, variables
 from nnopt.schedule.planner import FEWEST_PACKED_COLUMNS, way_for
 
 BYTES_PER_WORD = 4
-"""The sum must be a multiple of this many terms, which the ways on bytes take in each step."""
+"""The sum must be a multiple of this many terms, which is the shortest step of a way on bytes."""
 
 q, zero, number, w = variables("q zero number w")
 product, view = one_of("product", nn.Einsum, nn.Conv), one_of("view", nn.Transpose, nn.Reshape)
@@ -59,7 +59,7 @@ def _way_on_bytes(w: Array, machine: Machine) -> Way | None:
     bound = SEVEN_BITS if max(-least, most) <= SEVEN_BITS else largest_magnitude(I8)
     on_shorts = way_for((I16, I16, I32), largest_magnitude(I16) ** 2, machine)
     way = cheapest(way_for((data, I8, I32), largest_magnitude(data) * bound, machine) for data in (U8, I8))
-    return way if way.cost < on_shorts.cost and way.terms == BYTES_PER_WORD else None
+    return way if way.cost < on_shorts.cost and way.terms >= BYTES_PER_WORD else None
 
 
 def cpu_multiplies_them_exactly(w: Array, target: Machine = PRESETS["avx2-vnni"]) -> bool:

@@ -196,14 +196,16 @@ class _Nest:
             if packed is None:
                 b = self._read(g, right, at)
             else:
-                b = widened(kernel, g.load(packed[[at[loop] for loop in right.loops]]), packed.dtype)
+                b = g.load(packed[[at[loop] for loop in right.loops]])
+                b = b if packed.dtype == right.expr.dtype else widened(kernel, b, packed.dtype)
             if plan.fetches_source:  # a tile prefetches what lies a panel beyond its last input, used or not
                 start = contraction.place_of(right, self._counters([], []))
                 assert start is not None
                 g.load(start)
             if plan.words:
                 return dot(self.way, self._largest(left) * self._largest(right), [(a, b)], total)
-            return scalars.cast(a, left.expr.dtype, dtype).fma(scalars.cast(b, right.expr.dtype, dtype), total)
+            a, b = (scalars.compute(nn.Cast(dtype), [x], own.expr.dtype, dtype) for x, own in ((a, left), (b, right)))
+            return a.fma(b, total)
 
         def schedule(g: Generic, nest: Loops) -> Schedule:
             at = self._counters(loops, g.index)
