@@ -7,7 +7,7 @@ import numpy as np
 from nnopt.core.dtypes import F16, F32, I8, I16, U8, Array, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.transforms.codegen import byte_products, fuse, layout, merge_products, select, weights, windows
+from nnopt.transforms.codegen import bfloats, byte_products, fuse, layout, merge_products, select, weights, windows
 from nnopt.transforms.declutter import (
     attention,
     clamps,
@@ -162,6 +162,12 @@ def _layers_of_bytes(q: Expr, zero: Expr) -> list[Expr]:
     x, conv = nn.cast(q, I16), nn.Conv((1,), (1,), (1,), (0,), widen=True, channels_last=True)
     layer = nn.einsum(x - nn.cast(zero, I16), _numbers(4, 8, dtype=I16), "amk,kn->amn", widen=True)
     return [layer, conv(x - 3, _numbers(8, 4, 2, dtype=I16))]
+
+
+@bfloats.multiply_bfloat16.example(x=(F32, [1, "w", 16]))
+def _wide_layers(x: Expr) -> list[Expr]:
+    conv = nn.Conv((1,), (1,), (1,), (0,), channels_last=True)
+    return [nn.einsum(x, _numbers(16, 8), "amk,kn->amn"), conv(x, _numbers(8, 16, 2))]
 
 
 @select.normalize_groups_by_channel.example(x=(F32, [1, 4, "w"]))

@@ -242,13 +242,15 @@ def test_the_example_runs_natively():
     assert_as_in_python(example("host", "libstripes.so", "gcc", "-Wl,-rpath,."))
 
 
-@pytest.mark.parametrize("target", ["neon", "neon-dot"])
+@pytest.mark.parametrize("target", ["neon", "neon-dot", "neon-i8mm"])
 def test_the_example_runs_on_arm(tool, target):
     program = example(target, "libstripes.so", tool("aarch64-linux-gnu-gcc"), "-Wl,-rpath,.")
     emulator = [tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-cpu"]
     assert_as_in_python(*emulator, "max", program)
     old = subprocess.run([*emulator, "cortex-a53", program], capture_output=True, text=True)
-    assert (old.returncode, "CPUs with dotprod" in old.stderr) == ((1, True) if target == "neon-dot" else (0, False))
+    assert (old.returncode, "CPUs with dotprod" in old.stderr) == ((0, False) if target == "neon" else (1, True))
+    newer = subprocess.run([*emulator, "neoverse-n1", program], capture_output=True, text=True)
+    assert (newer.returncode, "CPUs with i8mm" in newer.stderr) == ((1, True) if target == "neon-i8mm" else (0, False))
 
 
 @pytest.mark.skipif(not target_named().is_x86, reason="links for x86")

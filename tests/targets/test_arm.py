@@ -22,6 +22,7 @@ from nnopt.runtime.jit import emit_object
 
 NEON = target_named("neon", 3)
 WITH_DOT = target_named("neon-dot", 3)
+WITH_MATRICES = target_named("neon-i8mm", 3)
 THREADS = 5
 """More than the work was cut up for."""
 
@@ -69,7 +70,11 @@ def link(tmp_path_factory, tool):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [*((name, NEON) for name in WORKLOADS), ("narrow_products", WITH_DOT), ("byte_products", WITH_DOT)],
+    [
+        *((name, NEON) for name in WORKLOADS),
+        ("narrow_products", WITH_DOT),
+        *(("byte_products", target) for target in (WITH_DOT, WITH_MATRICES)),
+    ],
 )
 def test_kernels(link, name, target):
     build, kind, sizes = WORKLOADS[name]
@@ -77,7 +82,8 @@ def test_kernels(link, name, target):
     arrays = [random(*x.type.bound(sizes).shape, dtype=x.dtype, seed=i) for i, x in enumerate(inputs)]
     expected = reference.evaluate(module, {f"x{i}": array for i, array in enumerate(arrays)})
     program = compile_module(module, Options(target))
-    assert kind in kinds(program) and ("sdot" in program.llvm_ir) == (target is WITH_DOT)
+    assert kind in kinds(program) and ("sdot" in program.llvm_ir) == (target is not NEON)
+    assert ("smmla" in program.llvm_ir) == (target is WITH_MATRICES)
     for got, wanted in zip(link(program)(arrays), expected, strict=True):
         assert_close(got, wanted)
 

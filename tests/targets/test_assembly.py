@@ -7,6 +7,7 @@ import pytest
 from lowering.harness import module_of, random, tensor
 from targets.workloads import WORKLOADS, centred_codes
 
+from nnopt.core.dtypes import dtype_spelled
 from nnopt.core.target import PRESETS, target_named
 from nnopt.dialects import nn
 from nnopt.pipeline.compiler import Options, compile_module
@@ -24,7 +25,8 @@ MULTIPLY_PAIRS = {
     "avx512": r"vpmaddwd\s.*%zmm",
     "neon": r"sm(ull|lal)2?\s+v\d+\.4s",
 }
-for wider, base in {"avx2-vnni": "avx2", "avx512-vnni": "avx512", "neon-dot": "neon"}.items():
+for wider in PRESETS.keys() - MULTIPLY.keys():
+    base = wider.partition("-")[0]
     MULTIPLY[wider] = MULTIPLY[base]
     MULTIPLY_PAIRS[wider] = MULTIPLY_PAIRS[base].replace("vpmaddwd", "(vpmaddwd|vpdpwssd)")
 MULTIPLY_BYTES = {
@@ -33,6 +35,7 @@ MULTIPLY_BYTES = {
     "avx512": r"vpmaddubsw\s.*%zmm",
     "avx512-vnni": r"vpdpbusd\s.*%zmm",
     "neon-dot": r"sdot\s",
+    "neon-i8mm": r"(sdot|smmla)\s",
 }
 ARITHMETIC = r"^\s+(v(?:fn?m|add|mul|sub|max|min|div|pmadd|cvt)\w+\s.*)$"
 CHIEF_INSTRUCTIONS = {"int16_product": "vpmaddwd", "byte_products": "vpmaddubsw", "casts": "vcvtps2ph"}
@@ -92,3 +95,15 @@ def test_a_quantized_layer_does_too_and_loads_whole_words(preset):
     text = assembly(nn.matmul(centred_codes(240, 128), random(128, 384, dtype=np.int16) // 2, widen=True), preset)
     assert_stays_in_registers(text, MULTIPLY_BYTES[preset], preset)
     assert not re.search(r"movzb|ldrb", hottest_loop(text, MULTIPLY_BYTES[preset]))
+
+
+def test_bytes_are_multiplied_as_matrices_where_the_cpu_can():
+    layer = nn.matmul(centred_codes(240, 128), random(128, 384, dtype=np.int16), widen=True)
+    assert_stays_in_registers(assembly(layer, "neon-i8mm"), r"smmla\s", "neon-i8mm")
+
+
+def test_bfloat16_is_multiplied_in_pairs_and_loaded_in_whole_words():
+    bfloat16, instruction = dtype_spelled("bf16"), r"vdpbf16ps\s.*%zmm"
+    layer = nn.matmul(tensor(240, 128, dtype=bfloat16), random(128, 384, dtype=bfloat16), widen=True)
+    assert_stays_in_registers(text := assembly(layer, "avx512-bf16"), instruction, "avx512-bf16")
+    assert "movzw" not in hottest_loop(text, instruction)

@@ -82,9 +82,18 @@ def centred_codes(*shape, dtype=np.uint8):
 
 @workload("matmul", rows=7)
 def byte_products():
-    layer = nn.matmul(centred_codes("rows", 44), random(44, 75, dtype=np.int16), widen=True)
+    layers = [nn.matmul(centred_codes("rows", k), random(k, 75, dtype=np.int16), widen=True) for k in (44, 48)]
     image, filters = centred_codes(1, 7, 9, 11, dtype=np.int8), random(21, 7, 3, 3, dtype=np.int16) // 2
-    return [layer, nn.conv(image, filters, [1, 2], [1, 1], [1, 1], [1, 0], widen=True)]
+    return [*layers, nn.conv(image, filters, [1, 2], [1, 1], [1, 1], [1, 0], widen=True)]
+
+
+@workload("matmul", rows=7)
+def bfloat16_products():
+    """Each product of two such numbers is exact in float32."""
+    bfloat16 = dtypes.dtype_spelled("bf16")
+    layer = nn.matmul(tensor("rows", 46, dtype=bfloat16), random(46, 75, dtype=bfloat16), widen=True)
+    image, filters = tensor(1, 9, 11, 6, dtype=bfloat16), random(21, 6, 3, 3, dtype=bfloat16)
+    return [layer, nn.Conv((1, 2), (1, 1), (1, 1), (1, 0), widen=True, channels_last=True)(image, filters)]
 
 
 @workload("elementwise")

@@ -133,7 +133,8 @@ class MatMul(Operator):
 
         m, n = "m" * (a.rank > 1), "n" * (b.rank > 1)
         (a, left), (b, right) = without_stretched_axes(a), without_stretched_axes(b)
-        return einsum(a, b, f"{left}{m}k,{right}k{n}->{''.join(letters)}{m}{n}", self.widen)
+        widen = self.widen and a.dtype != dtypes.F32  # the reference has widened bfloat16 already
+        return einsum(a, b, f"{left}{m}k,{right}k{n}->{''.join(letters)}{m}{n}", widen)
 
 
 def einsum(a: Operand, b: Operand, equation: str, widen: bool = False) -> Expr:

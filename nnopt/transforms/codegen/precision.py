@@ -6,7 +6,8 @@ chosen and products merged, and comes just before fusion.
 
 from nnopt.core.target import Target
 from nnopt.rewrite import Pass, RulePass
+from nnopt.transforms.codegen.bfloats import multiply_bfloat16
 
 
 def precision_pass(target: Target) -> Pass:
-    return RulePass("nn-lower-precision", [], waits=True)
+    return RulePass("nn-lower-precision", [multiply_bfloat16.given(target=target)], waits=True)

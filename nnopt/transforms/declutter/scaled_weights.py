@@ -73,6 +73,8 @@ def _by_letters(part: Array, old: str, new: str) -> Array | None:
 
 
 def _with_scaled_result(product: nn.Operator, x: nn.Expr, w: Array, scale: Array) -> nn.Expr | None:
+    if product.parameters["widen"]:  # its weights have fewer bits than its result
+        return None
     scaled = None if (arranged := _on_weights(product, scale)) is None else _scaled(w, arranged)
     return None if scaled is None else product(x, scaled)
 
