@@ -1,7 +1,7 @@
 """The optimizer's pipelines and passes as xDSL passes, by name."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
 from xdsl.context import Context
@@ -66,7 +66,9 @@ def _alone(name: str) -> type[OptimizerPass]:
     return named_pass(name, lambda target: [_all_passes(target)[name]])
 
 
-EVERY_PASS = _all_passes(PRESETS["avx2"])
+_AVX2 = PRESETS["avx2"]
+EVERY_PASS = _all_passes(replace(_AVX2, ways=(*_AVX2.ways, "vdpbf16ps")))
+"""The passes as they are listed and proved, which is for a machine on which each rule can fire."""
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
