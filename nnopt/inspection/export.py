@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+
 from nnopt import api
 from nnopt.core.dice import loaded_dice
 from nnopt.core.errors import Error
@@ -13,7 +15,7 @@ from nnopt.core.progress import report_progress
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.leeway import compare_outputs, reference_outputs
 from nnopt.inspection.subject import Feeds, Subject
-from nnopt.onnx.export.reading import read_for_export
+from nnopt.onnx.export.reading import Original, read_for_export
 from nnopt.onnx.export.restraint import Restraint
 from nnopt.onnx.export.writing import draft_of
 from nnopt.pipeline.presets import declutter_with
@@ -45,11 +47,7 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
         raise Error("ONNX is written only for an ONNX model; name the output .mlir to get the optimized text")
     report_progress("reading the model")
     module, original = read_for_export(source, subject.shapes)
-    report_progress("optimizing")
-    settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
-    optimizer = declutter_with(subject.passes, settings)
-    optimizer.passes = list(map(Restraint(module, original).on, optimizer.passes))
-    optimizer.optimize(module)
+    simplify_for_export(subject, module, original)
     report_progress("writing")
     draft = draft_of(module, original)
     before, after = (
@@ -60,6 +58,15 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
         with TemporaryDirectory(prefix="nnopt-") as folder:
             error = _agreement(subject, draft.save(Path(folder, "draft.onnx"))[0], feeds)
     return Exported(before, after, draft.save(output), original.undecided, error)
+
+
+def simplify_for_export(subject: Subject, module: ModuleOp, original: Original) -> None:
+    """Applies the rewrites that can be written back as ONNX, and that serve any engine."""
+    report_progress("optimizing")
+    settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
+    optimizer = declutter_with(subject.passes, settings)
+    optimizer.passes = list(map(Restraint(module, original).on, optimizer.passes))
+    optimizer.optimize(module)
 
 
 def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:

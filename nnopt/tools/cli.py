@@ -22,8 +22,12 @@ EXAMPLES = """
 """
 EXIT_CODES = "exit codes: 0 done, 1 an error, 2 bad arguments, 3 a check failed, 130 interrupted"
 
-_EXAMPLE_USES = {"optimize": "to check the result on", "build": "for a model that needs a call to be compiled"}
-"""What the verbs that run nothing do with inputs."""
+_EXAMPLE_USES = {
+    "optimize": "to check the result on",
+    "quantize": "with the samples along the first axis",
+    "build": "for a model that needs a call to be compiled",
+}
+"""What the verbs that draw no random inputs do with those that are given."""
 SETTINGS_HELP = {
     "optimize": "rewrite nothing",
     "force_bias_through_conv": "move a bias through a padded convolution",
@@ -44,6 +48,15 @@ def _amount(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number, 0 or more, got '{text}'")
 
 
+def _tolerance(text: str) -> float:
+    try:
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a positive number, such as 0.02, got '{text}'")
+
+
 def _count(text: str) -> int:
     return 0 if text == "0" else command.positive(text)
 
@@ -52,9 +65,8 @@ def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
     parser.add_argument("model", type=Path, help="an ONNX or MLIR file, or - for standard input")
     group = parser.add_argument_group("inputs")
     purpose = _EXAMPLE_USES.get(verb, "(default: random ones)")
-    group.add_argument(
-        "--inputs", type=Path, metavar="FILE.npz", help=f"arrays by input name, or one in a .npy {purpose}"
-    )
+    help = f"arrays by input name, or one in a .npy {purpose}"
+    group.add_argument("--inputs", type=Path, required=verb == "quantize", metavar="FILE.npz", help=help)
     if verb not in _EXAMPLE_USES:
         group.add_argument("--seed", type=_count, default=0, metavar="N", help="for the random inputs (default: 0)")
     command.add_shape_option(group)
@@ -150,6 +162,20 @@ def build_parser() -> argparse.ArgumentParser:
         nnopt optimize model.onnx -o small.onnx --shape x=1x3x224x224""",
     ).add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .onnx file, or .mlir for nnopt's own text")
+
+    quantize = verb(
+        "quantize",
+        "make an 8-bit ONNX model whose outputs stay within a tolerance on your samples",
+        "nnopt quantize model.onnx --inputs samples.npz --tolerance 0.02 -o small.onnx",
+        seconds=1,
+    )
+    quantize.usage = "nnopt quantize MODEL --inputs FILE.npz --tolerance T -o FILE.onnx [options]"
+    add = quantize.add_argument
+    distance = "for each output, the norm of its error over its own norm"
+    add("--tolerance", type=_tolerance, required=True, metavar="T", help=distance)
+    bits = "7 is faster on an x86 without VNNI, and 8 is more accurate (default: 7 on such a CPU, otherwise 8)"
+    add("--weight-bits", type=int, choices=[7, 8], help=bits)
+    add("-o", "--output", type=Path, required=True, metavar="FILE.onnx", help="the model to write")
 
     add = verb(
         "build",

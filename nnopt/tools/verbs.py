@@ -279,6 +279,43 @@ def optimize(options: Namespace, subject: Subject) -> int:
     return OK
 
 
+def quantize(options: Namespace, subject: Subject) -> int:
+    from nnopt.quantizing.quantize import quantize_file
+
+    with showing_progress():
+        arrays, bits = _feeds(options, subject), options.weight_bits
+        result = quantize_file(subject, arrays, options.tolerance, options.output, bits=bits, seconds=options.seconds)
+    if options.json:
+        print_json(result)
+        return OK
+    shapes = _some([f"{name} {list(shape)}" for name, shape in result.sample_shapes.items()], _MOST_INPUTS)
+    say(f"samples (from {options.inputs}): {result.samples + result.held_back_samples} of {shapes}", "dim")
+    say()
+    rows = []
+    for layer in result.layers:
+        became = "int8" if layer.is_quantized else f"float: {layer.reason}"
+        rows.append([layer.name, layer.op, "-" if layer.cost is None else f"{layer.cost:.2e}", became])
+    print_table(["~layer", "op", ">distance alone", "~became"], rows)
+    say()
+    columns = {f">distance on {result.samples} calibrated": result.distances}
+    if result.held_back_samples:
+        columns[f">on {result.held_back_samples} held back"] = result.held_back_distances
+    rows = [[name, *(f"{column[name]:.3g}" for column in columns.values())] for name in result.distances]
+    print_table(["~output", *columns], rows)
+    if not result.held_back_samples:
+        say("There were too few samples to hold any back, so other inputs may be further off.", "yellow")
+    if result.has_used_held_back:
+        say("The first choice failed on the samples held back, so they guided this one.", "yellow")
+    say()
+    count = sum(layer.is_quantized for layer in result.layers)
+    say(f"layers in int8: {count} of {len(result.layers)}, with weights of {result.weight_bits} bits")
+    before, after = result.seconds_before, result.seconds_after
+    say(f"a call takes {duration(after)}, which is {after / before:.2f} of the original's {duration(before)}")
+    sizes = f"{size(result.bytes_after)}, from {size(result.bytes_before)}"
+    say(f"wrote {' and '.join(map(str, result.files))} ({sizes})")
+    return OK
+
+
 def build(options: Namespace, subject: Subject) -> int:
     from nnopt.shipping.building import build
 

@@ -148,7 +148,9 @@ def test_output_is_replaced_whole_or_not_at_all(tmp_path):
     assert link.is_symlink() and target.read_text() == "new" and target.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("verb", ["", "run", "bench", "profile", "check", "report", "optimize", "build", "cache"])
+@pytest.mark.parametrize(
+    "verb", ["", "run", "bench", "profile", "check", "report", "optimize", "quantize", "build", "cache"]
+)
 def test_help_has_examples(verb):
     assert f"examples:\n  nnopt {verb}" in call(*verb.split(), "--help").out
 

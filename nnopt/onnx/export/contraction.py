@@ -69,6 +69,10 @@ def einsum(graph: Graph, operator: nn.Einsum, type: Type, a: Expr, b: Expr) -> E
     _refuse_widening(operator)
     if any(len(set(term)) < len(term) for term in (left, right)) or not set(left) ^ set(right) <= set(result):
         return graph.node("Einsum", type, a, b, equation=operator.equation)
+    if graph.keeps_dense_layers and graph.is_free_to_copy(b):
+        return next(_as_matmul(graph, a, left, b, right, result))[1]
+    if graph.keeps_dense_layers and graph.is_free_to_copy(a):
+        return next(_as_matmul(graph, b, right, a, left, result))[1]
     choices = [*_as_matmul(graph, a, left, b, right, result), *_as_matmul(graph, b, right, a, left, result)]
     return min(choices, key=lambda choice: choice[0])[1]
 

@@ -71,8 +71,10 @@ def _has(kind: str, opset: int, operands: tuple[DType, ...], result: DType | Non
 class Graph:
     """Turns `nn` expressions into nodes. Equal nodes are made once."""
 
-    def __init__(self, opset: int, inputs: Iterable[Expr] = ()) -> None:
+    def __init__(self, opset: int, inputs: Iterable[Expr] = (), *, keeps_dense_layers: bool = False) -> None:
         self.opset = opset
+        self.keeps_dense_layers = keeps_dense_layers
+        """Whether weights become one matrix on the right, as quantizing needs, even if data must be transposed."""
         self.sizes: dict[str, tuple[Expr, int]] = {}
         """For each symbol, a tensor and an axis that has that size."""
         for x in inputs:

@@ -40,12 +40,12 @@ class _Carried(nn.Apply):
     operator: nn.Opaque
 
 
-def _written(module: ModuleOp, opset: int) -> tuple[list[Expr], list[Expr]]:
+def _written(module: ModuleOp, opset: int, keeps_dense_layers: bool) -> tuple[list[Expr], list[Expr]]:
     """Gives the module's inputs and outputs, as expressions in which every op has become ONNX nodes or is carried."""
     block = nn.entry_of(module).body.block
     inputs: list[Expr] = [nn.Placeholder(nn.type_of(argument)) for argument in block.args]
     values: dict[SSAValue, Expr] = dict(zip(block.args, inputs))
-    graph = Graph(opset, inputs)
+    graph = Graph(opset, inputs, keeps_dense_layers=keeps_dense_layers)
     for op in nn.ops_of(block):
         graph.source_node, operands = next(reversed(nn.source_nodes_of(op)), ""), [values[x] for x in op.operands]
         if isinstance(op.operator, nn.Opaque):
@@ -93,7 +93,9 @@ def _emptied(source: ModelProto) -> ModelProto:
 class Export:
     """It writes a module as an ONNX model, with all that the original said beside its nodes."""
 
-    def __init__(self, module: ModuleOp, original: Original, *, is_terse: bool = False) -> None:
+    def __init__(
+        self, module: ModuleOp, original: Original, *, is_terse: bool = False, keeps_dense_layers: bool = False
+    ) -> None:
         """New nodes and their results are named after their source nodes, unless it `is_terse`."""
         self._original, self._is_terse = original, is_terse
         old = original.proto.graph
@@ -106,7 +108,7 @@ class Export:
         self._counts: dict[str, int] = {}
 
         with collecting_guards():
-            inputs, outputs = _written(module, original.opset)
+            inputs, outputs = _written(module, original.opset, keeps_dense_layers)
         outputs = outputs[-len(old.output) :]  # those before them only give sizes
         self._names = dict(zip(inputs, (port.name for port in nn.signature_of(nn.entry_of(module)).inputs)))
         self._declare_ports(inputs, outputs)
