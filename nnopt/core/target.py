@@ -122,6 +122,11 @@ def _row_for(host: Target) -> Target:
     return next((row for row in reversed(family) if set(host.lacks(row)) <= optional), _UNKNOWN)
 
 
+def target_with(**known: Any) -> Target:
+    """A target of which a file has kept only some fields. The others are those of the row that its features imply."""
+    return replace(_row_for(Target(**known)), **known)
+
+
 @cache
 def _host() -> Target:
     import llvmlite.binding as llvm

@@ -236,7 +236,7 @@ def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> li
     words += [flag_of(f) for f in fields(Settings) if getattr(settings, f.name) is (not f.default)]
     words += [f"--{name}={value}" for name, value in settings.lossy.items()]
     words += [f"--disable-rule={name}" for name in settings.disabled_rules]
-    words += [f"--rules={file}" for file in options.rules]  # even a kernel may hold an op that such a file defines
+    words += [f"--rules={file}" for file in options.rules]
     words += [] if options.tolerance is None else ["--tolerance", options.tolerance]
     return list(map(str, words))
 

@@ -207,11 +207,13 @@ def test_a_fork_waits_until_a_worker_has_started(workers, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("ops", "threads", "cpus", "count"),
-    [(20, 8, 8, 0), (200, 8, 8, 1), (3200, 8, 8, 3), (3200, 1, 8, 0), (3200, 8, 2, 1)],
+    ("ops", "widths", "threads", "cpus", "count"),
+    [(200, 5, 8, 8, 0), (20, 15, 8, 8, 1), (3200, 15, 8, 8, 3), (3200, 15, 1, 8, 0), (3200, 15, 8, 2, 1)],
 )
-def test_the_workers_fit_the_model_the_threads_and_the_cpus(ops, threads, cpus, count, monkeypatch):
+def test_the_workers_fit_the_model_the_threads_and_the_cpus(ops, widths, threads, cpus, count, monkeypatch):
     def chain(x):
+        for width in range(4, 4 + widths):
+            x = x @ np.ones((width - 1, width), np.float32)
         for _ in range(ops):
             x = -x
         return x

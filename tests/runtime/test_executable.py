@@ -16,7 +16,7 @@ import pytest
 
 from nnopt.core.dtypes import F32, I64
 from nnopt.core.errors import Error
-from nnopt.core.program import FENCE_BYTES, Launch, Program, Weight
+from nnopt.core.program import FENCE_BYTES, Failure, Launch, Program, Weight
 from nnopt.core.shapes.dims import round_up, symbol
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
@@ -98,7 +98,9 @@ def counting(threads, arena_bytes=24):
     launches = tuple(Launch(name, name, (), 0, 0) for name in ("copy", "count"))
     weights = (Weight.of(np.array([3])),)
     llvm_ir = planned(COUNTING, signature, arena_bytes)
-    return Program(signature, target_named(threads=threads), llvm_ir, weights, arena_bytes, ("no rounds",), launches)
+    return Program(
+        signature, target_named(threads=threads), llvm_ir, weights, arena_bytes, (Failure("no rounds"),), launches
+    )
 
 
 def check_counts(executable, n, rounds):

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from nnopt.dialects import nn
 from nnopt.inspection.differences import compare
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.lowering.nn_to_linalg import placement
-from nnopt.pipeline import compiler
+from nnopt.pipeline import images
 from nnopt.tools import opt
 from nnopt.tools.extensions import Extensions
 
@@ -40,15 +39,14 @@ def plant(monkeypatch, is_wrong):
     """Compile tanh as sin, in the modules for which `is_wrong` holds."""
     to_linalg = placement.to_linalg
 
-    def miscompile(functions, target):
+    def miscompile(functions, *others):
         module = functions[0].parent_op()
         for op in module.walk() if is_wrong(module) else ():
             if op.name == "nn.tanh":
                 op.properties["operator"] = nn.OperatorAttr(nn.sin)
-        return to_linalg(functions, target)
+        return to_linalg(functions, *others)
 
-    phases = [replace(each, convert=miscompile) if each.name == "nn-to-linalg" else each for each in compiler.PIPELINE]
-    monkeypatch.setattr(compiler, "PIPELINE", tuple(phases))
+    monkeypatch.setattr(images, "to_linalg", miscompile)
 
 
 def ops_of(reproduce):
@@ -114,13 +112,14 @@ plant(pytest.MonkeyPatch(), lambda module: True)
 """
 
 
-def test_the_reproducer_of_a_kernel_knows_the_users_ops():
+def test_the_reproducer_of_a_kernel_holds_the_body_of_a_users_op():
     """An op stays registered once it is defined, so each command gets a process of its own."""
     Path("mine.py").write_text(OWN_OP)
     saved(model_of("g (float[9] x) => (float[9] y) { a = com.microsoft.Twist(x)  y = Tanh(a) }"), "t.onnx")
     first = subprocess.run(**process("cli", "check", "t.onnx", "--rules", "mine.py", "--json"), capture_output=True)
     reproduce = json.loads(first.stdout)["reproduce"]
-    assert "nn.twist" in Path(reproduce[2]).read_text()
+    text = Path(reproduce[2]).read_text()
+    assert "nn.twist" not in text and "nn.add" in text and "nn.tanh" in text
     again = subprocess.run(**process("cli", *reproduce[1:]), capture_output=True)
     assert (again.returncode, again.stderr) == (3, b"")
 

@@ -12,7 +12,7 @@ from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
-from nnopt.core.target import Target
+from nnopt.core.target import target_with
 
 _STORED_OF_A_TARGET = ("triple", "cpu", "features", "vector_bytes", "registers", "l2_bytes", "threads")
 """These say where finished code runs and what it was made for. The rest of a target matters only to the compiler."""
@@ -82,7 +82,7 @@ def write_program(program: Program) -> dict[str, Any]:
 def read_program(data: dict[str, Any], signature: Signature) -> Program:
     return Program(
         signature=signature,
-        target=Target(**data["target"]),
+        target=target_with(**data["target"]),
         llvm_ir="",
         weights=(),
         arena_bytes=from_data(data["arena_bytes"]),
