@@ -103,7 +103,10 @@ def first_values(
             is_time = axis == growing.get(port.name) or _slides(compiled, carry, port.name, axis)
             if is_time or (changes and (is_from_example or not isinstance(size, int))):
                 size, empty = 0, [*empty, axis]
-            if not isinstance(size, int) or len(empty) > 1:
+            # If the data decides the next size, a name that the axis shares with another input's settles nothing.
+            is_computed = not dims.symbols_of(*new[axis : axis + 1]) <= set(compiled.symbols)
+            is_guess = is_computed and axis not in empty and not isinstance(dim, int)
+            if not isinstance(size, int) or len(empty) > 1 or is_guess:
                 unknown = f"the model does not tell the first size of '{port.name}' along axis {axis}"
                 raise Error(f"{unknown}, so give its first value to reset")
             shape.append(size)

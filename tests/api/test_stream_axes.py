@@ -86,6 +86,14 @@ def test_time_is_not_taken_for_the_batch():
     assert step(stream, [[4]], start=[-4]) == [[1, 2, 3, 4]]
 
 
+def test_a_window_whose_length_is_fed_is_not_started_with_zeros_for_its_name():
+    stream = stream_of("float[1, t] x, int64[1] start, float[1, t] c", WINDOW.replace("back", "start"))
+    with pytest.raises(nnopt.Error, match="first size of 'c' along axis 1"):
+        step(stream, [[1, 2, 3]], start=[-4])
+    stream.reset({"c": np.zeros((1, 0), np.float32)})
+    assert step(stream, [[1, 2, 3]], start=[-4]) == [[1, 2, 3]]
+
+
 def test_a_model_that_needs_an_example_starts_empty_too():
     body = WINDOW.replace("Abs(all)", "ReduceMean(all, over)")
     stream = stream_of("float[?, ?] x, int64[1] over, float[?, ?] c", body)
