@@ -15,6 +15,7 @@ With --text, nothing is timed. Both engines' logits after each token are held ag
 import argparse
 import os
 import statistics
+import sys
 import time
 import timeit
 from collections.abc import Callable
@@ -125,6 +126,8 @@ def llama(path: Path, threads: int) -> Step:
 
 
 def serve(pipe: Connection, engine: str, path: Path, threads: int) -> None:
+    engine, _, checkout = engine.partition("@")
+    sys.path[:0] = [checkout] if checkout else []
     engines = {"nnopt": nnopt, "ort": ort, "llama": llama}
     turn = reading(path, threads) if engine == "reading" else partial(measured, engines[engine](path, threads))
     while pipe.recv():
@@ -163,12 +166,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--llama", type=Path, metavar="MODEL.gguf")
     parser.add_argument("--text", type=Path, metavar="FILE.txt")
+    parser.add_argument("--checkout", metavar="FOLDER", help="also race the nnopt of another checkout")
     args = parser.parse_args()
     if args.text:
         compare_logits(args.model, args.text.read_text("utf-8"), args.threads)
         return
     nnopt(args.model, args.threads)  # fills the cache
     engines = dict.fromkeys(("nnopt", "ort", "reading"), args.model) | ({"llama": args.llama} if args.llama else {})
+    engines |= {f"nnopt@{args.checkout}": args.model} if args.checkout else {}
     results = race(engines, args.threads, args.rounds)
     ours = results.pop("nnopt")
     print(f"{args.model.stem}, with memory at {results['reading']['GB/s']:.0f} GB/s")
