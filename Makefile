@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-shapes bench-architectures bench-published bench-decode bench-serving bench-compiling bench-shipping bench-libraries bench-torch clean
+.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-decode bench-serving bench-compiling bench-shipping bench-libraries bench-torch clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -27,6 +27,10 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/race.py build/zoo --threads 1 --json build/one_thread.json
 	.venv-bench/bin/python benchmarks/many_cores.py build/zoo --threads 64
 	.venv-bench/bin/python benchmarks/chart.py build/two_threads.json build/one_thread.json build/performance.svg
+
+bench-precision: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/zoo.py build/zoo minilm128 vit distilgpt2 whisper_encoder resnet50
+	.venv-bench/bin/python benchmarks/precision.py build/zoo --json build/precision.json
 
 bench-shapes: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/odd_shapes.py build/odd_shapes
