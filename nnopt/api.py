@@ -122,10 +122,10 @@ def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
 @_with_modules("nnopt.pipeline.presets")
 def optimize(module: Source, settings: Settings | None = None, *, passes: Iterable[Any] = ()) -> ModuleOp:
     """A new, independent module with the same inputs and outputs, simplified and still portable."""
-    from nnopt.pipeline.presets import declutter_with
+    from nnopt.pipeline.presets import declutter_with, optimize_and_report
 
     optimizer, result = declutter_with(_passes(passes), _settings(settings)), load(module)
-    optimizer.optimize(result)
+    optimize_and_report(optimizer, result)
     return result
 
 

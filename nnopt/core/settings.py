@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 from nnopt.core.errors import Error
 
-NARROW_WEIGHTS = ("float16", "int8", "int4")
+NARROW_WEIGHTS = ("float16", "bfloat16", "int8", "int4")
 PRECISIONS = ("bfloat16", "int8")
 LOSSY_SETTINGS = {"weights": NARROW_WEIGHTS, "precision": PRECISIONS}
 """The settings by which a user gives up precision, with the values that each may have beside None."""
@@ -43,6 +43,8 @@ class Settings:
         for name, choices in LOSSY_SETTINGS.items():
             if (value := getattr(self, name)) is not None and not (isinstance(value, str) and value in choices):
                 raise Error(f"the setting {name} must be None or one of {list(choices)}; got {value!r}")
+        if self.exact_activations and self.precision == "int8":
+            raise Error('the setting precision="int8" rounds activations to 8 bits, which exact_activations forbids')
         given = self.disabled_rules
         names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         if not all(isinstance(name, str) for name in names):

@@ -18,7 +18,7 @@ from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.export.reading import Original, read_for_export
 from nnopt.onnx.export.restraint import Restraint
 from nnopt.onnx.export.writing import draft_of
-from nnopt.pipeline.presets import declutter_with
+from nnopt.pipeline.presets import declutter_with, optimize_and_report
 from nnopt.sources.kinds import BUILT, ONNX, Source, kind_of, opened
 from nnopt.sources.loading import read_for_call
 
@@ -66,7 +66,7 @@ def simplify_for_export(subject: Subject, module: ModuleOp, original: Original) 
     settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
     optimizer = declutter_with(subject.passes, settings)
     optimizer.passes = list(map(Restraint(module, original).on, optimizer.passes))
-    optimizer.optimize(module)
+    optimize_and_report(optimizer, module)
 
 
 def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
@@ -76,7 +76,7 @@ def _to_text(subject: Subject, output: Path, feeds: Feeds | None) -> Exported:
     report_progress("optimizing")
     module = api.load(subject.source, shapes=subject.shapes)
     before = counts()
-    declutter_with(subject.passes, subject.settings).optimize(module)
+    optimize_and_report(declutter_with(subject.passes, subject.settings), module)
     error = None if feeds is None else _agreement(subject, module, feeds)
     api.save(module, output)
     return Exported(before, counts(), [output], (), error)

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 
 from nnopt.core.build import source_digest
 from nnopt.core.dtypes import Array
+from nnopt.core.effects import Effects
 from nnopt.core.shapes.signature import Signature
 from nnopt.runtime import cache as store
 from nnopt.runtime.image import Image
@@ -61,6 +62,14 @@ class CachedVersions:
     def keep(self, content: Image | Signature, *, is_first: bool) -> None:
         if self.key:
             store.save(self.key, self.name, content, is_first=is_first)
+
+    def effects(self) -> Effects:
+        """What the lossy settings did to the model, so that a warning does not depend on the cache."""
+        return (store.load_note(_key_of(self.key, "effects")) if self.key else None) or {}
+
+    def keep_effects(self, effects: Effects) -> None:
+        if self.key and effects:
+            store.save_note(_key_of(self.key, "effects"), f"(what the settings did to {self.name})", effects)
 
 
 class CachedKernels:

@@ -25,7 +25,7 @@ from nnopt.lowering.emit import attributes
 from nnopt.lowering.linalg_to_affine.conversion import to_affine
 from nnopt.lowering.nn_to_linalg.placement import to_linalg
 from nnopt.lowering.stages import AFFINE, KERNELS, LINALG, LOOPS, MEMREF, NN, Stage
-from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes, with_users_passes
+from nnopt.pipeline.presets import Optimizer, codegen_passes, declutter_passes, optimize_and_report, with_users_passes
 from nnopt.rewrite import Checks, Pass
 from nnopt.rewrite.driver import Witness
 
@@ -56,6 +56,8 @@ class Optimization:
     name: str
     gives: Stage
     passes: Callable[[Target], list[Pass]]
+    serves: str
+    """The lossy setting whose rules are among the passes."""
 
     def optimizer(self, options: Options) -> Optimizer:
         ours = self.passes(options.target)
@@ -65,7 +67,7 @@ class Optimization:
         return optimizer.checking(Checks.PATCHES)
 
     def run(self, module: ModuleOp, options: Options) -> None:
-        self.optimizer(options).optimize(module)
+        optimize_and_report(self.optimizer(options), module, [self.serves])
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,8 @@ class Conversion:
 
 
 PIPELINE: tuple[Optimization | Conversion, ...] = (
-    Optimization("nn-declutter", NN, lambda target: declutter_passes()),
-    Optimization("nn-codegen", KERNELS, codegen_passes),
+    Optimization("nn-declutter", NN, lambda target: declutter_passes(), "weights"),
+    Optimization("nn-codegen", KERNELS, codegen_passes, "precision"),
     Conversion("nn-to-linalg", NN, LINALG, to_linalg, ("target",)),
     Conversion("nn-bufferize", LINALG, MEMREF, bufferize),
     Conversion("nn-linalg-to-affine", MEMREF, LOOPS, to_affine, ("plain",)),

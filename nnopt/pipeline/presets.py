@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Self
 
+from xdsl.dialects.builtin import ModuleOp
+
+from nnopt.core.effects import report_effects
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.settings import Settings
+from nnopt.core.settings import LOSSY_SETTINGS, Settings
 from nnopt.core.target import Target, target_named
 from nnopt.rewrite import Pass, Rewrite
 from nnopt.rewrite.driver import Driver
@@ -111,6 +114,17 @@ def with_users_passes(
 
 def _joins(each: Pass | Rewrite) -> str | None:
     return each.joins if isinstance(each, Rewrite) else None
+
+
+def optimize_and_report(optimizer: Optimizer, module: ModuleOp, judged: Collection[str] = LOSSY_SETTINGS) -> None:
+    """Rewrites in place, and reports for each of these lossy settings that is set whether one of its rules fired."""
+    session = optimizer.session()
+    optimizer.optimize(module, session)
+    fired = {step.rule for step in session.steps}
+    rules = [rule for one in optimizer.passes for rule in one.rules if rule.name in fired]
+    used = {rule.setting.partition("=")[0] for rule in rules if rule.setting}
+    asked = {name: value for name, value in optimizer.settings.lossy.items() if name in judged}
+    report_effects({f"{name}={value}": name in used for name, value in asked.items()})
 
 
 def declutter_with(passes: Iterable[Pass | Rewrite], settings: Settings) -> Optimizer:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from nnopt.core.dtypes import Array
+from nnopt.core.effects import gathering_effects, report_effects
 from nnopt.core.errors import Error
 from nnopt.core.outsiders import noting_outsiders
 from nnopt.core.progress import report_progress, showing_progress
@@ -87,6 +88,8 @@ class Recipe:
 
     def first(self, store: WeightStore) -> Image | Signature:
         if found := self.cached.first(store):
+            if self.settings.lossy:
+                report_effects(self.cached.effects())
             return found
         try:
             return self._build(None, store)
@@ -99,7 +102,7 @@ class Recipe:
 
     def _build(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:
         start = time.perf_counter()
-        with showing_progress(), paused_gc(), noting_outsiders() as outsiders:
+        with showing_progress(), paused_gc(), noting_outsiders() as outsiders, gathering_effects({}) as effects:
             report_progress(f"reading {self.snapshot.name}")
             image = self._compile(example, store)
         trim_heap()
@@ -107,6 +110,8 @@ class Recipe:
         _log.info("compiled %s for %s in %.2f s", self.snapshot.name, inputs, time.perf_counter() - start)
         if not outsiders:
             self.cached.keep(image, is_first=example is None)
+            self.cached.keep_effects(effects)
+        report_effects(effects)
         return image
 
     def _compile(self, example: Mapping[str, Array] | None, store: WeightStore) -> Image:

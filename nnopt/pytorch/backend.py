@@ -15,6 +15,7 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
+from nnopt.core.effects import Effects, gathering_effects, report_effects
 from nnopt.core.errors import Error
 from nnopt.core.system.forks import import_whole
 from nnopt.frontends.aten.dispatcher import keeping_ops_whole
@@ -112,12 +113,29 @@ class _Compiler:
         write_in_place(graph.graph)
         options = self._options
         run = partitioned(graph, {}, lambda piece: Piece(piece, options))
+        if options.settings.lossy:
+            run = _judged_whole(run)
 
         def boxed(arguments: list[Any]) -> Any:
             return list(run(*arguments))
 
         boxed._boxed_call = True  # type: ignore[attr-defined]
         return boxed
+
+
+def _judged_whole(run: Runnable) -> Runnable:
+    """Pieces compile when they are first called. A setting is warned of once, if it changed none of them."""
+    effects: Effects = {}
+
+    def judged(*arguments: Any) -> Any:
+        is_first = not effects
+        with gathering_effects(effects):
+            results = run(*arguments)
+        if is_first:
+            report_effects(effects, "one of this program's graphs")
+        return results
+
+    return judged
 
 
 def _position_of(node: Node) -> int | None:

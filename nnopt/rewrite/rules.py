@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from xdsl.ir import Block
@@ -210,6 +211,14 @@ class Rule(Rewrite):
 class Analysis(Rewrite):
     """An algorithm that looks at a whole block and offers patches. Its docstring starts with what it does."""
 
+    extras: Mapping[str, object] = MappingProxyType({})
+
+    def given(self, **values: object) -> Analysis:
+        """A copy whose algorithm gets these values in place of its parameters' defaults."""
+        other = object.__new__(Analysis)  # `copy` would take it by name, as pickle does
+        vars(other).update(vars(self), extras=values)
+        return other
+
     @property
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or self.name).splitlines()[0]
@@ -219,7 +228,7 @@ class Analysis(Rewrite):
         return TRACE in inspect.signature(self.function).parameters
 
     def offer(self, block: Block, trace: Trace) -> Iterator[Patch]:
-        for patch in self.function(block, trace) if self._wants_trace else self.function(block):
+        for patch in self.function(block, *([trace] if self._wants_trace else []), **self.extras):
             patch.rule, patch.numerics = self.name, self.numerics
             yield patch
 

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import Field
 from pathlib import Path
@@ -101,7 +102,9 @@ def run_command(
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            return action(parser.parse_args(argv))
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda text, *_, **__: print(f"{parser.prog}: warning: {text}", file=sys.stderr)
+                return action(parser.parse_args(argv))
         finally:
             sys.stdout.flush()
     except Error as error:

@@ -7,7 +7,17 @@ import numpy as np
 from nnopt.core.dtypes import F16, F32, I8, I16, U8, Array, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.transforms.codegen import bfloats, byte_products, fuse, layout, merge_products, select, weights, windows
+from nnopt.transforms.codegen import (
+    bfloats,
+    byte_products,
+    fuse,
+    layout,
+    merge_products,
+    rounded_rows,
+    select,
+    weights,
+    windows,
+)
 from nnopt.transforms.declutter import (
     attention,
     clamps,
@@ -115,6 +125,7 @@ def _forked_transpose(x: Expr) -> Expr:
     return nn.exp(y) - nn.reduce_max(y, [1])
 
 
+@rounded_rows.round_rows_to_bytes.example(x=(F32, [2, 512]))
 @narrowing.narrow_weights.example(x=(F32, [2, 512]))
 def _large_product(x: Expr) -> Expr:
     return nn.einsum(x, _numbers(512, 64), "mk,kn->mn")
@@ -124,6 +135,13 @@ def _large_product(x: Expr) -> Expr:
 def _product_with_blocks(x: Expr) -> Expr:
     blocks = nn.cast(nn.constant(_numbers(64, 4, 32, dtype=I8)), F32) * _numbers(64, 4, 1)
     return nn.einsum(x, nn.reshape(blocks, (64, 128)), "mk,nk->mn")
+
+
+@rounded_rows.round_blocks_to_bytes.example(x=(F32, ["m", 32]))
+def _product_with_codes(x: Expr) -> Expr:
+    product = nn.NarrowMatMul(4, 32)
+    codes = product.packed(_numbers(2, 32, dtype=I8).view(U8) & 15)
+    return product(x, nn.constant(codes), _numbers(2, 1), np.float32(8))
 
 
 @weights.share_tied_halves.example(tokens=(U8, [2]))

@@ -90,3 +90,23 @@ def test_narrow_weights_need_freezing():
     with pytest.raises(Exception, match=r'the setting weights .* "freeze": True'):
         compiled(net, settings=settings)(x)
     assert 1e-4 < (compiled(net, settings=settings, **FROZEN)(x) - net(x)).abs().max() < 0.05
+
+
+def test_int8_needs_freezing_and_bfloat16_does_not():
+    net, x = nn.Linear(8, 8), torch.randn(3, 8)
+    with pytest.raises(Exception, match=r'the setting precision=int8 .* "freeze": True'):
+        compiled(net, settings=nnopt.Settings(precision="int8"))(x)
+    with pytest.warns(UserWarning, match='precision="bfloat16" changes nothing'):
+        torch.testing.assert_close(compiled(torch.tanh, settings=nnopt.Settings(precision="bfloat16"))(x), x.tanh())
+
+
+def test_a_setting_is_judged_over_all_the_pieces_of_a_graph(recwarn):
+    class Cut(nn.Linear):
+        def forward(self, x):
+            return torch.special.bessel_j0(super().forward(x)).tanh()
+
+    compiled(Cut(256, 256), settings=nnopt.Settings(weights="int8"), **FROZEN)(torch.randn(3, 256))
+    (warning,) = [
+        str(each.message) for each in recwarn if "nnopt" in str(each.message) or "setting" in str(each.message)
+    ]
+    assert "bessel_j0" in warning

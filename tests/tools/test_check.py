@@ -206,6 +206,19 @@ def test_the_cost_of_narrow_weights_is_shown():
     assert call("check", "w.onnx", "--weights", "int4", "--tolerance", "0.01").code == 3
 
 
+def test_the_cost_of_a_lower_precision_is_shown():
+    saved(model_of("g (float[n, 256] x) => (y) { y = MatMul(x, w) }", w=(256, 192)), "w.onnx")
+    result = call("check", "w.onnx", "--precision", "int8", "--weights", "float16")
+    assert result.code == 0 and "With float16 weights and int8 precision" in result.out
+
+
+@pytest.mark.parametrize("verb", [["check"], ["build", "-o", "s.nnopt"], ["optimize", "-o", "o.onnx"]], ids=str)
+def test_a_setting_that_changes_nothing_is_named_once(verb):
+    saved(model_of("g (float[n, 4] x) => (y) { y = MatMul(x, w) }", w=(4, 3)), "s.onnx")
+    result = call(verb[0], "s.onnx", *verb[1:], "--precision", "int8")
+    assert result.code == 0 and result.err.count('nnopt: warning: the setting precision="int8" changes nothing') == 1
+
+
 def test_the_reproducer_keeps_the_narrow_weights_that_missed_the_expected_values():
     saved(model_of("g (float[n, 256] x) => (y) { y = MatMul(x, w) }", w=(256, 192)), "w.onnx")
     call("run", "w.onnx", "-o", "y.npz")

@@ -115,7 +115,10 @@ def test_activations_are_rounded_only_where_the_file_asks_and_no_setting_decline
     assert 0.5 < np.linalg.norm(ours - exact) / np.linalg.norm(theirs - exact) < 1.1
 
 
-@pytest.mark.parametrize(("kind", "bits", "error"), [("float16", 16.1, 5e-4), ("int8", 9.1, 1e-2), ("int4", 5.1, 0.15)])
+@pytest.mark.parametrize(
+    ("kind", "bits", "error"),
+    [("float16", 16.1, 5e-4), ("bfloat16", 16.1, 4e-3), ("int8", 9.1, 1e-2), ("int4", 5.1, 0.15)],
+)
 def test_float_weights_are_narrowed_on_request(kind, bits, error):
     proto = model_of("e = Gather(w, i)  f = Add(x, e)  t = Transpose(w)  y = MatMul(f, t)", w=scales(8000, K))
     settings, (exact,) = nnopt.Settings(weights=kind), peer(proto, X)
@@ -125,14 +128,16 @@ def test_float_weights_are_narrowed_on_request(kind, bits, error):
     assert_close(model.run(X), nnopt.evaluate(nnopt.optimize(proto, settings), X), proto)
 
 
-@pytest.mark.parametrize(("kind", "odd"), [("float16", 1e6), ("int4", np.inf)])
+@pytest.mark.parametrize(("kind", "odd"), [("float16", 1e6), ("bfloat16", np.inf), ("int4", np.inf)])
 def test_weights_that_would_not_fit_stay_as_they_are(kind, odd):
     weights = scales(K, N)
     weights[3, 4] = odd
     proto = model_of("y = MatMul(x, w)", w=weights)
-    assert_close(nnopt.compile(proto, settings=nnopt.Settings(weights=kind)).run(X), peer(proto, X), proto)
+    with pytest.warns(UserWarning, match=f'weights="{kind}" changes nothing'):
+        model = nnopt.compile(proto, settings=nnopt.Settings(weights=kind))
+    assert_close(model.run(X), peer(proto, X), proto)
 
 
 def test_an_unknown_kind_of_weights_is_an_error():
-    with pytest.raises(nnopt.Error, match=r"one of \['float16', 'int8', 'int4'\]; got 'int3'"):
+    with pytest.raises(nnopt.Error, match=r"one of \['float16', 'bfloat16', 'int8', 'int4'\]; got 'int3'"):
         nnopt.Settings(weights="int3")

@@ -22,6 +22,7 @@ def settings_for(rewrite: Rewrite) -> Settings:
     name, _, value = (rewrite.setting or "").partition("=")
     if name in LOSSY_SETTINGS:
         switches[name] = value or "int8"
+    switches["exact_activations"] = name != "precision"
     return Settings(**switches)
 
 

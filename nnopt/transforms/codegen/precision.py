@@ -7,7 +7,9 @@ chosen and products merged, and comes just before fusion.
 from nnopt.core.target import Target
 from nnopt.rewrite import Pass, RulePass
 from nnopt.transforms.codegen.bfloats import multiply_bfloat16
+from nnopt.transforms.codegen.rounded_rows import round_blocks_to_bytes, round_rows_to_bytes
 
 
 def precision_pass(target: Target) -> Pass:
-    return RulePass("nn-lower-precision", [multiply_bfloat16.given(target=target)], waits=True)
+    int8 = [round_rows_to_bytes.given(target=target), round_blocks_to_bytes]
+    return RulePass("nn-lower-precision", [multiply_bfloat16.given(target=target), *int8], waits=True)

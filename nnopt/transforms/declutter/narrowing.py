@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import Block
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import F16, F32, I8, Array
+from nnopt.core.dtypes import F32, I8, Array
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -19,6 +19,7 @@ from nnopt.schedule.narrow import FEWEST_NARROW_ROWS, FEWEST_NARROW_WEIGHTS
 from nnopt.transforms.declutter.matrices import AsMatrices
 
 BLOCK = 32
+_HALVES = {"float16": "f16", "bfloat16": "bf16"}
 _ROWS_AT_ONCE = 1024
 """The rows that are quantized together, which bounds the memory that it takes."""
 
@@ -36,10 +37,11 @@ def _in_blocks(matrix: Array, bits: int) -> tuple[Array, Array]:
 
 def _narrowed(matrix: Array, kind: str) -> Expr | None:
     rows, columns = matrix.shape
-    if not np.isfinite(matrix.astype(F16) if kind == "float16" else matrix).all():
+    if kind in _HALVES:
+        halves = matrix.astype(dtypes.dtype_spelled(_HALVES[kind]))
+        return nn.cast(nn.constant(halves), F32) if matrix.dtype == F32 and np.isfinite(halves).all() else None
+    if not np.isfinite(matrix).all():
         return None
-    if kind == "float16":
-        return nn.cast(nn.constant(matrix, F16), F32) if matrix.dtype == F32 else None
     parts = [_in_blocks(matrix[row : row + _ROWS_AT_ONCE], int(kind[3:])) for row in range(0, rows, _ROWS_AT_ONCE)]
     codes, scales = map(np.concatenate, zip(*parts))
     values = nn.reshape(nn.cast(nn.constant(codes), F32) * scales, (rows, dims.round_up(columns, BLOCK)))
@@ -48,7 +50,7 @@ def _narrowed(matrix: Array, kind: str) -> Expr | None:
 
 @analysis(numerics=LOSSY, setting="weights")
 def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
-    """The weights of a product or a table become float16, or codes of 8 or 4 bits with a scale for each 32."""
+    """The weights of a product or a table become 16-bit floats, or codes of 8 or 4 bits with a scale for each 32."""
     for op in nn.ops_of(block):
         operands, product = [nn.Value(x) for x in op.operands], None
         if isinstance(op.operator, nn.Einsum):
