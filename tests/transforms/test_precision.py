@@ -121,6 +121,11 @@ def test_layers_in_series_all_multiply_bytes_and_those_with_one_input_share_its_
     assert ops_after_codegen(y).count(nn.Cast(U8)) == 2
 
 
+def test_the_number_of_terms_may_be_open():
+    x = random(3, K)
+    assert 5e-3 < distances(compiled(tensor("n", "k") @ W)(x), x @ W, None) < 0.03
+
+
 def test_a_layer_in_a_branch_multiplies_bytes():
     regions = [nn.build_region([y := tensor(3, K)], [f(y @ W)]) for f in (nn.relu, nn.tanh)]
     assert integer_products(nn.Apply(nn.If(), [tensor(dtype=np.bool_), tensor(3, K)], regions)) == 2

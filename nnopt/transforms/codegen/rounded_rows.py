@@ -66,15 +66,17 @@ class Rows(NamedTuple):
     step: Expr
 
 
-def _rounded_rows(x: Expr, form: Codes) -> Rows:
+def _rounded_rows(x: Expr, terms: int, form: Codes) -> Rows:
     """The range of a row always holds 0, which so stays exact. A row that is not finite gives NaN in every output."""
+    if isinstance(x.operator, nn.Reshape) and x.operands[0].shape[:-1] == x.shape[:-1] and x.operands[0].rank:
+        x = x.operands[0]  # the reshape only fixes an open number of terms, for which it would need a new guard
     x, last = nn.cast(x, F32), x.rank - 1
     low, high = nn.minimum(nn.reduce_min(x, [last]), 0), nn.maximum(nn.reduce_max(x, [last]), 0)
     step = nn.maximum(high / STEPS - low / STEPS, LEAST_STEP)  # high - low might overflow
     inverse = 1 / step
     zero = nn.round_even((-128 if form.data == I8 else 0) - low * inverse)
     codes = nn.cast(nn.round_even(x * inverse) + zero, form.data)
-    if spare := -x.shape[last] % form.terms:
+    if spare := -terms % form.terms:
         codes = nn.pad(codes, 0, [0] * x.rank, [*[0] * last, spare])
     return Rows(codes, zero, step)
 
@@ -148,7 +150,7 @@ def round_rows_to_bytes(block: Block, target: Machine = PRESETS["avx2-vnni"]) ->
             layer, result = _as_layer(op), op.results[0]
             assert layer is not None
             matrix = nn.evaluate_expression(layer.matrix, {})
-            rows = rows or _rounded_rows(layer.data, form)
+            rows = rows or _rounded_rows(layer.data, matrix.shape[1], form)
             replacements[result] = layer.result(nn.cast(_product(rows, matrix, form), nn.type_of(result).dtype))
         yield Patch(replacements, before=ops[0])
 
