@@ -47,7 +47,7 @@ def lives_in(block: Block) -> dict[Operation, tuple[int, int]]:
                     owners.update(dict.fromkeys(op.results, used[0]))
             else:
                 clock = start = clock + 1
-                inner = [alloc for region in op.regions for alloc in walk(region.block)]
+                inner = [alloc for region in op.regions for block in region.blocks for alloc in walk(block)]
                 for alloc in used + [alloc for alloc in inner if not op.is_ancestor(alloc)]:
                     first, last = lives.get(alloc, (start, clock))
                     if isinstance(op, ResultOp):  # the caller reads an output after the function has ended
