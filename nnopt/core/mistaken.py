@@ -12,7 +12,7 @@ def mistaken_file(head: bytes) -> str | None:
     if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
         return "this is a zip or pickle file, such as a PyTorch checkpoint; export the model with torch.onnx.export"
     if head[4:9] == b"\0\0\0\0{":
-        return "this is a safetensors file, which holds weights but no graph; export the model to ONNX"
+        return "this is a safetensors file, which holds only weights; give the folder that has it beside config.json"
     if head.startswith(b"\x1f\x8b"):
         return "this is a gzip file; unpack it first, with gunzip or tar"
     if head.startswith((b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"BZh", b"7z\xbc\xaf")) or head[257:262] == b"ustar":

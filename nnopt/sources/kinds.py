@@ -11,7 +11,7 @@ import io
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeGuard
 
@@ -21,7 +21,7 @@ from nnopt.core.program import BUILT_MAGIC
 from nnopt.core.system.forks import import_whole
 from nnopt.frontends.common.request import Request
 from nnopt.onnx.format.bundle import Bundle, naming_file
-from nnopt.sources import snapshot
+from nnopt.sources import checkpoints, snapshot
 from nnopt.sources.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -112,6 +112,11 @@ PYTORCH = Kind(
     opens=_open_pytorch,
 )
 
+GGUF = Kind(holds=checkpoints.is_gguf, read=checkpoints.read, opens=checkpoints.as_bundle, follows_example=False)
+
+SAFETENSORS = replace(GGUF, holds=checkpoints.is_folder)
+"""A folder with config.json and safetensors."""
+
 ONNX = Kind(
     holds=lambda source: isinstance(source, Bundle) or type(source).__name__ == "ModelProto",
     read=_imported_late("nnopt.frontends.onnx.model", "import_model"),
@@ -120,7 +125,7 @@ ONNX = Kind(
     defaults=_imported_late("nnopt.frontends.onnx.model", "defaults_of"),
 )
 
-KINDS = [BUILT, MODULE, MLIR_TEXT, PYTORCH, ONNX]
+KINDS = [BUILT, MODULE, GGUF, SAFETENSORS, MLIR_TEXT, PYTORCH, ONNX]
 """A source is of the first kind that holds it. An ONNX file has no mark of its own, so that kind comes last."""
 
 

@@ -17,16 +17,16 @@ from nnopt.onnx.format.bundle import Bundle
 
 def read_text(source: Bundle, request: Request) -> ModuleOp:
     file = str(source.main.path or "<bytes>")
-    return _as_requested(parse_module(decode(source.main.read(), file), file, verify=verify_at_any_stage), request)
+    return as_requested(parse_module(decode(source.main.read(), file), file, verify=verify_at_any_stage), request)
 
 
 def read_copy(source: ModuleOp, request: Request) -> ModuleOp:
     module = source.clone()
     verify(module, "the module is invalid")
-    return _as_requested(module, request)
+    return as_requested(module, request)
 
 
-def _as_requested(module: ModuleOp, request: Request) -> ModuleOp:
+def as_requested(module: ModuleOp, request: Request) -> ModuleOp:
     """A lowered module can no longer be specialised, so it meets neither the shapes nor the example here."""
     if request.outputs is not None:
         nn.require_nn_stage(module, "given other outputs")

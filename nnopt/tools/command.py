@@ -60,8 +60,9 @@ def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 def open_model(path: Path) -> "Bundle":
     """Opens a model's file, or reads standard input for `-`."""
     from nnopt.onnx.format.bundle import Bundle
+    from nnopt.sources.checkpoints import as_bundle
 
-    return Bundle.of(sys.stdin.buffer.read()) if path == STANDARD_INPUT else Bundle.at(path)
+    return Bundle.of(sys.stdin.buffer.read()) if path == STANDARD_INPUT else as_bundle(path) or Bundle.at(path)
 
 
 def files_of(model: "Bundle") -> list[Path]:

@@ -136,12 +136,15 @@ class HeldFile:
     def part(self, offset: int, length: int) -> NDArray[np.uint8]:
         if self._copy is not None:
             return np.frombuffer(self._copy, np.uint8)[offset : offset + length]
-        data = np.empty(length, np.uint8)
+        self.read_into(data := np.empty(length, np.uint8), offset)
+        return data
+
+    def read_into(self, data: NDArray[np.uint8], offset: int) -> None:
+        """Fills a dense array with the bytes from an offset on, which must lie inside the file."""
         with self.reading() as stream:
             stream.seek(offset)
-            if stream.readinto(data.data) != length:  # type: ignore[attr-defined]
+            if stream.readinto(data.data) != data.size:  # type: ignore[attr-defined]
                 raise self._overwritten()
-        return data
 
 
 def _pieces(stream: Any) -> Iterator[memoryview]:
