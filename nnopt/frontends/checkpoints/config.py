@@ -38,7 +38,7 @@ _HARMLESS = re.compile(
     # Published models of families that do not read it have it too.
     | max_window_layers | is_decoder
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.DOTALL,
 )
 _NEUTRAL = {
     "attention_bias": False,
@@ -149,6 +149,8 @@ def _experts(family: Family, options: Options, count: int) -> list[Experts | Non
 def _rotations(family: Family, options: Options, depth: int) -> tuple[Rotation, Rotation]:
     """That of the layers which see the whole text, and that of the layers with a window."""
     context, base = options.count("max_position_embeddings"), options.number("rope_theta")
+    if options.get("rope_scaling") and options.get("rope_parameters") not in (None, options.get("rope_scaling")):
+        raise options.wrong("rope_parameters", "left out, or the same as rope_scaling")
     scaling = options.part("rope_scaling" if options.get("rope_scaling") else "rope_parameters")
     if "rope_local_base_freq" not in family.options:
         return (_rotation(scaling, base, depth, context),) * 2
