@@ -303,7 +303,10 @@ class StoreLanesOp(IRDLOperation):
 
 @irdl_op_definition
 class LookupOp(IRDLOperation):
-    """The float32 that a table of 16 lists for the low four bits of each 32-bit lane."""
+    """The float32 that a table of 16 lists for the low four bits of each 32-bit lane.
+
+    With a table of bytes, each byte of a lane is replaced by the one that is listed for it. It must be below 16.
+    """
 
     name = "nn.lookup"
     index = operand_def()
@@ -313,9 +316,9 @@ class LookupOp(IRDLOperation):
     def verify_(self) -> None:
         index = self.index.type
         floats = VectorType(f32, index.shape) if isinstance(index, VectorType) else f32
-        is_table = (self.table.elt_type, len(self.table)) == (f32, 16)
-        if not is_table or _element(index) != i32 or self.result.type != floats:
-            raise VerifyException("it takes a table of 16 f32, and gives one for each i32")
+        result = {f32: floats, i8: index}.get(self.table.elt_type)
+        if len(self.table) != 16 or _element(index) != i32 or self.result.type != result:
+            raise VerifyException("it takes a table of 16 f32, and gives one for each i32, or of i8 for each byte")
 
 
 OPS: list[type[Operation]] = [

@@ -1,14 +1,15 @@
 """Plans and schedules for products with narrow weights."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from nnopt.core.dtypes import I8
 from nnopt.core.machine import Machine, cheapest
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.ways import Way
-from nnopt.schedule.alternatives import Alternative, possible
 from nnopt.schedule.loops import PARALLEL_CYCLES, Loops, typical
-from nnopt.schedule.schedule import Schedule
+from nnopt.schedule.products import Tiling, schedule_inner_product
+from nnopt.schedule.schedule import IN_REGISTERS, Schedule
+from nnopt.schedule.tiles import usual_panel
 
 FEWEST_NARROW_ROWS = 64
 """A matrix with fewer rows than this would leave the streams of its packed form mostly empty."""
@@ -18,59 +19,82 @@ NARROW_STREAMS = 4
 """Neighbouring vectors of columns lie in this many distant parts of memory, which one row then reads side by side."""
 FEWEST_FOR_PANELS = 5
 """From this many rows on it is quicker to decode a panel once, and fewer rows each decode for themselves."""
-FEWEST_FOR_INTEGER_TILES = 4
-"""From this many rows on, the rows of a tile share the unpacking of each vector of codes."""
-REGISTERS_PER_INTEGER_ROW = 4
-"""A row of such a tile needs this many registers, for its integer and its float total and its operands."""
+FEWEST_FOR_BYTE_TILES = 3
+"""From this many rows of bytes on, it is quicker for them to share the unpacking of each run of codes."""
+BYTE_TILE_HEIGHT = 4
+"""A register tile has this many rows of bytes. A taller one is no quicker, and wastes more on a few rows."""
+FLOAT_GROUP = 384
+"""This many rows of floats share the decoding of a panel, which then takes about a hundredth of the time."""
 TASK_BYTES = 24 * 1024
 """For few rows, a task streams about this many bytes of codes, which repays claiming it."""
+STAGED_ELEMENTS = 1 << 14
+"""A task rounds or copies about this many elements of the rows, which repays claiming it."""
 TASKS_PER_THREAD = 6
 """Each thread gets at least this many tasks, to even the threads out."""
 WEIGHTS_PER_CYCLE = 8
 """One row is taken to go through this many weights in a cycle, which says when a product is worth several threads."""
 
-ROW_BY_ROW, INTEGER_TILES, DECODED_PANELS = "row_by_row", "integer_tiles", "decoded_panels"
-
 
 @dataclass(frozen=True)
 class NarrowPlan:
-    method: str
-    task: int
-    """One task takes this many columns."""
+    tile: int
+    """This many columns are multiplied at a time, which is one vector from each stream."""
+    tiles: int
+    """One task takes this many of those, which divides their number."""
+    group: int
+    """One task takes at most this many rows."""
+    fewest: int
+    """From this many rows on, a group shares the decoding."""
+    staged: int
+    """One task prepares this many rows."""
     parallel: bool
 
 
-def plan_narrow(
-    rows: Dim, columns: int, depth: int, bits: int, machine: Machine, *, in_integers: bool
-) -> list[Alternative[NarrowPlan]]:
-    """Each task is a whole number of tiles, and divides the columns if it can."""
+def plan_narrow(rows: Dim, columns: int, depth: int, bits: float, machine: Machine, *, in_bytes: bool) -> NarrowPlan:
+    """The totals of a group of rows of bytes are added to after every run, so they may fill only half of L1."""
     tile = machine.lanes() * NARROW_STREAMS
     tiles = ceil_div(columns, tile)
-    parallel = machine.threads > 1 and typical(rows) * columns * depth >= PARALLEL_CYCLES * WEIGHTS_PER_CYCLE
-
-    def plan(method: str, most_columns: int) -> NarrowPlan:
-        most = min(most_columns, columns // (TASKS_PER_THREAD * machine.threads)) // tile
-        count = next(n for n in range(min(max(most, 1), tiles), 0, -1) if tiles % n == 0)
-        return NarrowPlan(method, count * tile, parallel)
-
-    few = plan(ROW_BY_ROW, TASK_BYTES * 8 // (depth * bits))
-    many = plan(INTEGER_TILES if in_integers else DECODED_PANELS, machine.l2_bytes // 2 // (depth * 4))
-    fewest = FEWEST_FOR_INTEGER_TILES if in_integers else FEWEST_FOR_PANELS
-    return possible([Alternative(few, fewest - rows), Alternative(many)])
-
-
-def way_for_codes(machine: Machine) -> Way:
-    """Small codes fit a byte of either signedness, so any way serves that takes signed bytes as its right terms."""
-    return cheapest(way for way in machine.word_ways if way.terms == 4)
+    most = min(int(TASK_BYTES * 8 / (depth * bits)), columns // (TASKS_PER_THREAD * machine.threads)) // tile
+    in_l1 = machine.l1_bytes // 2 // (4 * tile * BYTE_TILE_HEIGHT) * BYTE_TILE_HEIGHT
+    return NarrowPlan(
+        tile,
+        tiles=next(n for n in range(min(max(most, 1), tiles), 0, -1) if tiles % n == 0),
+        group=in_l1 if in_bytes else FLOAT_GROUP,
+        fewest=FEWEST_FOR_BYTE_TILES if in_bytes else FEWEST_FOR_PANELS,
+        staged=ceil_div(STAGED_ELEMENTS, depth),
+        parallel=machine.threads > 1 and typical(rows) * columns * depth >= PARALLEL_CYCLES * WEIGHTS_PER_CYCLE,
+    )
 
 
-def row_by_row(rows: Sequence[int], columns: Sequence[int], loops: Loops, machine: Machine) -> Schedule:
-    """A tile's codes come from memory for the first row, and from L1 for the others."""
-    return Schedule(tuple(columns), machine.lanes(), NARROW_STREAMS, rows=tuple(rows), rows_first=False)
+def way_for_codes(machine: Machine, terms: int = 4) -> Way:
+    """Gives the cheapest way to multiply bytes of which a whole number of steps take so many terms."""
+    fitting = (way for way in machine.word_ways if terms % way.terms == 0)
+    return cheapest(way for way in fitting if way.types is not None and way.types[1] == I8)
 
 
-def integer_tiles(rows: Sequence[int], columns: Sequence[int], loops: Loops, machine: Machine) -> Schedule:
-    """The codes of a task stay in a cache, while each tile of rows passes all their vectors."""
-    height = machine.registers // REGISTERS_PER_INTEGER_ROW
-    is_open = not loops.is_static(rows)
-    return Schedule(tuple(columns), machine.lanes(), 1, rows=tuple(rows), height=height, repeats_rows=is_open)
+def steps_of_a_run(way: Way, run: int) -> int:
+    """A way of several instructions takes a run in one step, since it can then widen its sums once for all."""
+    return run // way.terms if way.instructions == 1 else 1
+
+
+def whole_tile(columns: int, machine: Machine) -> Schedule:
+    """The loop with this number is written out as one vector of each stream."""
+    return Schedule((columns,), machine.lanes(), NARROW_STREAMS)
+
+
+def byte_tiles(way: Way, machine: Machine) -> Schedule:
+    """Schedules the rows and the columns of one run. If that is one step, a vector's codes stay in registers."""
+    vectors = min(machine.registers // 2 // BYTE_TILE_HEIGHT, NARROW_STREAMS) if way.instructions == 1 else 1
+    tile = Schedule((1,), machine.lanes(), vectors, rows=(0,), height=BYTE_TILE_HEIGHT, epilogue=IN_REGISTERS)
+    return replace(tile, rows_first=way.instructions == 1)
+
+
+def decoded_panel(machine: Machine) -> int:
+    """Gives the widest panel that divides a tile, and is no wider than the machine's usual one."""
+    tile = machine.lanes() * NARROW_STREAMS
+    return tile if usual_panel(machine) >= tile else tile // 2
+
+
+def decoded_tiles(rows: list[int], columns: list[int], loops: Loops, machine: Machine) -> Schedule:
+    tiling = Tiling(rows, columns, decoded_panel(machine), machine.lanes())
+    return replace(schedule_inner_product(loops, machine, tiling, TASKS_PER_THREAD * machine.threads), rows_first=True)

@@ -4,6 +4,7 @@ import numpy as np
 from targets.stand_ins import stand_in
 
 from nnopt import reference
+from nnopt.core.block_forms import BLOCK_FORMS
 from nnopt.core.dtypes import is_float
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
@@ -36,6 +37,15 @@ def narrow_weights(form, rows, columns, zero):
     return [nn.constant(each) for each in (codes, random(rows, blocks, seed=1) / 8, zeros)]
 
 
+def block_weights(name, rows, columns):
+    """Random bytes for an `nn.Blocks`, but for scales and offsets that are ordinary numbers."""
+    form = BLOCK_FORMS[name]
+    blocks = np.random.default_rng(rows).integers(0, 256, (rows, columns // form.weights, form.size), np.uint8)
+    for byte in {form.scale, form.offset} - {None}:
+        blocks[..., byte : byte + 2] = (random(*blocks.shape[:2], 1, dtype=np.float16, seed=byte) / 64).view(np.uint8)
+    return nn.constant(blocks.reshape(rows, -1))
+
+
 def module_of(results):
     results = results if isinstance(results, list | tuple) else [results]
     inputs = [expr for expr in nn.post_order(results) if isinstance(expr, nn.Placeholder)]
@@ -57,7 +67,10 @@ def assert_close(got, expected, tolerance=2e-5):
 
 
 def check(results, *sizes, given=None, optimize=True, target=USUAL, tolerance=2e-5, plain=False):
-    """Each of `sizes` binds the open dimensions for one call. Gives the program, for a look at its kernels."""
+    """Each of `sizes` binds the open dimensions for one call. Gives the program, for a look at its kernels.
+
+    `given` maps an input to its array, or to a function that makes one from the shape.
+    """
     module, inputs = module_of(results)
     program = compile_module(module.clone(), Options(target, Settings(optimize=optimize), plain=plain, fenced=True))
     executable = Executable.from_program(program, fenced=True)
@@ -66,6 +79,7 @@ def check(results, *sizes, given=None, optimize=True, target=USUAL, tolerance=2e
             given[x] if given and x in given else random(*x.type.bound(size).shape, dtype=x.dtype, seed=i)
             for i, x in enumerate(inputs)
         ]
+        arrays = [make(*x.type.bound(size).shape) if callable(make) else make for make, x in zip(arrays, inputs)]
         expected = reference.evaluate(module, {f"x{i}": array for i, array in enumerate(arrays)})
         for got, wanted in zip(executable.run(arrays), expected, strict=True):
             assert_close(got, wanted, tolerance)

@@ -5,6 +5,7 @@ The names in `__all__` are public: they are what rules and passes are written in
 
 from nnopt.dialects.nn.attributes import *
 from nnopt.dialects.nn.axes import *
+from nnopt.dialects.nn.blocks import *
 from nnopt.dialects.nn.building import *
 from nnopt.dialects.nn.contraction import *
 from nnopt.dialects.nn.control import *
@@ -14,6 +15,7 @@ from nnopt.dialects.nn.emission import *
 from nnopt.dialects.nn.expansion import *
 from nnopt.dialects.nn.indexing import *
 from nnopt.dialects.nn.ir import *
+from nnopt.dialects.nn.matrices import *
 from nnopt.dialects.nn.module import *
 from nnopt.dialects.nn.movement import *
 from nnopt.dialects.nn.narrow import *

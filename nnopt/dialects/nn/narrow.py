@@ -9,21 +9,20 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import F32, I32, U8, Array
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.guards import require_equal
 from nnopt.core.shapes.types import Type
-from nnopt.dialects.nn.axes import AxisMap, check
-from nnopt.dialects.nn.contraction import LETTERS, einsum
+from nnopt.dialects.nn.axes import check
 from nnopt.dialects.nn.elementwise import bit_and, cast, shift_right
 from nnopt.dialects.nn.indexing import gather
+from nnopt.dialects.nn.matrices import Stored, StoredExperts, StoredGather, StoredMatMul
 from nnopt.dialects.nn.movement import broadcast, reshape, slice_axis
-from nnopt.dialects.nn.operator import Expr, Operator, constant
+from nnopt.dialects.nn.operator import Expr, constant
 
 LONGEST_RUN = 32
 SHORTEST_BLOCK = 16
 
 
 @dataclass(frozen=True)
-class Narrow(Operator):
+class Narrow(Stored):
     """An op whose last three operands stand for a float32 matrix: `(codes - zeros) * scales`.
 
     A *code* is an unsigned integer that is `bits` wide, or with a `book` the number that the book lists for it. Each
@@ -34,7 +33,6 @@ class Narrow(Operator):
     """
 
     arity = 4
-    has_loops = takes_epilogue = True
     bits: int
     block: int
     book: tuple[float, ...] = ()
@@ -49,7 +47,8 @@ class Narrow(Operator):
         """How many words the codes of one run take."""
         return max(self.run * self.bits // 32, 1)
 
-    def matrix_shape(self, codes: Type, scales: Type, zeros: Type) -> tuple[int, int]:
+    def matrix_shape(self, *stored: Type) -> tuple[int, int]:
+        codes, scales, zeros = stored
         check(self.bits in (2, 4, 8, 16), "a code must have 2, 4, 8 or 16 bits")
         check(self.block > 0 and self.block % self.run == 0, f"a block must be a multiple of {SHORTEST_BLOCK}")
         check(not self.book or (self.bits, len(self.book)) == (4, 16), "a book must list 16 numbers, for 4 bits")
@@ -72,7 +71,8 @@ class Narrow(Operator):
         quarters = merged.reshape(-1, 4, self.words)
         return np.ascontiguousarray(quarters.transpose(0, 2, 1)).view(I32).reshape(len(codes), -1)
 
-    def matrix(self, codes: Expr, scales: Expr, zeros: Expr) -> Expr:
+    def matrix(self, *stored: Expr) -> Expr:
+        codes, scales, zeros = stored
         rows, columns = self.matrix_shape(codes.type, scales.type, zeros.type)
 
         def spread(parameter: Expr) -> Expr:
@@ -91,40 +91,20 @@ class Narrow(Operator):
 
 
 @dataclass(frozen=True)
-class NarrowMatMul(Narrow):
-    """`x @ matrix.T`."""
-
+class NarrowMatMul(StoredMatMul, Narrow):
     name = "narrow_matmul"
-    rereads = True
-    coarse: bool = False
-    """The model allows its kernel to round `x` to 8 bits by blocks, as for `Einsum`."""
-
-    def infer(self, *operands: Type) -> Type:
-        x, (rows, columns) = operands[0], self.matrix_shape(*operands[1:])
-        check(x.dtype == F32 and x.rank, "it multiplies rows of float32")
-        require_equal(x.shape[-1], columns, "{0} columns cannot meet {1}")
-        return Type((*x.shape[:-1], rows), F32)
-
-    def expand(self, *operands: Expr) -> Expr:
-        rows = LETTERS[2 : operands[0].rank + 1]
-        return einsum(operands[0], self.matrix(*operands[1:]), f"{rows}a,ba->{rows}b")
-
-    def axes(self, result: Type, *operands: Type) -> AxisMap:
-        return {axis: (axis, None, None, None) for axis in range(result.rank - 1)}
 
 
 @dataclass(frozen=True)
-class NarrowGather(Narrow):
-    """`matrix[indices]`."""
-
+class NarrowGather(StoredGather, Narrow):
     name = "narrow_gather"
 
+
+@dataclass(frozen=True)
+class NarrowExperts(StoredExperts, Narrow):
+    name = "narrow_experts"
+    arity = 5
+
     def infer(self, *operands: Type) -> Type:
-        check(dtypes.is_integer(operands[0].dtype), "indices must be integers")
-        return Type((*operands[0].shape, self.matrix_shape(*operands[1:])[1]), F32)
-
-    def expand(self, *operands: Expr) -> Expr:
-        return gather(self.matrix(*operands[1:]), operands[0], 0)
-
-    def axes(self, result: Type, *operands: Type) -> AxisMap:
-        return {axis: (axis, None, None, None) for axis in range(result.rank - 1)}
+        check(self.bits < 16, "experts of 16-bit floats are a plain nn.expert_matmul")
+        return super().infer(*operands)

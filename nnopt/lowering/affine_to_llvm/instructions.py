@@ -12,7 +12,7 @@ from nnopt.dialects.lowered import DotOp, LookupOp
 from nnopt.dialects.nn import per_attribute
 from nnopt.dialects.xdsl_compat.upstream import predicate_of
 from nnopt.lowering.affine_to_llvm.code import Code
-from nnopt.lowering.affine_to_llvm.lookup import lookup
+from nnopt.lowering.affine_to_llvm.lookup import lookup, lookup_bytes
 from nnopt.lowering.affine_to_llvm.vectors import Typed, splat
 from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
 from nnopt.lowering.emit.builder import element_of, width_of
@@ -73,6 +73,8 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
             return _dot(Site(code, target), op, typed)
         case "lookup":
             assert isinstance(op, LookupOp)
+            if op.result.type == op.index.type:
+                return lookup_bytes(code, values[0], width_of(op.result), op.table.get_values(), target)
             return lookup(code, values[0], width_of(op.result), op.table.get_values(), target)
         case "negf":
             return code.let(f"fneg {listed}")

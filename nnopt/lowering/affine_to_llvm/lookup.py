@@ -29,3 +29,27 @@ def lookup(code: Code, index: str, width: int, table: Sequence[float], target: T
         number = code.let(f"extractelement {' '.join(constant(table))}, i32 {code.let(f'and i32 {own}, 15')}")
         result = number if width == 1 else code.let(f"insertelement {floats} {result}, float {number}, i32 {lane}")
     return result
+
+
+_BYTE_SHUFFLES = {
+    16: [("avx512bw", "llvm.x86.avx512.pshuf.b.512")],
+    8: [("avx2", "llvm.x86.avx2.pshuf.b")],
+    4: [("avx", "llvm.x86.ssse3.pshuf.b.128"), ("neon", "llvm.aarch64.neon.tbl1.v16i8")],
+}
+"""For each number of words, these instructions look their bytes up in 16 bytes, given the feature that they need."""
+
+
+def lookup_bytes(code: Code, index: str, width: int, table: Sequence[float], target: Target) -> str:
+    """Writes a lookup of each byte of some words in a table of 16 bytes."""
+    words, type = f"<{width} x i32>" if width > 1 else "i32", f"<{4 * width} x i8>"
+    places = code.let(f"bitcast {words} {index} to {type}")
+    name = next((name for feature, name in _BYTE_SHUFFLES.get(width, ()) if target.has(feature)), None)
+    if name is not None:
+        listed = ", ".join(f"i8 {entry}" for entry in [*table] * (width // 4))
+        result = code.call(type, name, (type, f"<{listed}>"), (type, places))
+    else:
+        result = f"splat (i8 {table[0]})"
+        for place, entry in enumerate(table[1:], 1):
+            is_here = code.let(f"icmp eq {type} {places}, splat (i8 {place})")
+            result = code.let(f"select <{4 * width} x i1> {is_here}, {type} splat (i8 {entry}), {type} {result}")
+    return code.let(f"bitcast {type} {result} to {words}")

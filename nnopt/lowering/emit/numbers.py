@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TypeAlias
 
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, StringAttr, f32, i1, i64
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, StringAttr, f32, i1, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from nnopt.core.ways import Way
@@ -69,6 +69,10 @@ class Number:
 
     def looked_up(self, table: tuple[float, ...]) -> Number:
         return Number(self.builder, self.builder.lanewise("nn.lookup", [self.value], f32, {"table": _floats(table)}))
+
+    def bytes_looked_up(self, table: tuple[int, ...]) -> Number:
+        """Replaces each byte of a word, which must be below 16, by the unsigned byte that the table lists for it."""
+        return Number(self.builder, self.builder.lanewise("nn.lookup", [self.value], i32, {"table": _bytes(table)}))
 
     def at_least(self, low: float) -> Number:
         """Raises it to `low` where it is less. That keeps NaN, and takes one instruction."""
@@ -156,3 +160,8 @@ def _integer(number: int) -> Attribute:
 @lru_cache(maxsize=16)
 def _floats(numbers: tuple[float, ...]) -> Attribute:
     return DenseArrayBase.from_list(f32, numbers)
+
+
+@lru_cache(maxsize=16)
+def _bytes(numbers: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i8, [(number + 128) % 256 - 128 for number in numbers])

@@ -74,7 +74,9 @@ class Computation:
                     values[inner.results[0]] = computation._operand(inner.results[0], _users_of(inner.results[0]))
                     continue
                 values[inner.results[0]] = computation._lower(inner.operator, [values[x] for x in inner.operands])
-                if isinstance(inner.operator, nn.Gather | nn.NarrowGather | nn.Scatter):
+                if isinstance(
+                    inner.operator, nn.Gather | nn.StoredGather | nn.StoredExperts | nn.ExpertMatMul | nn.Scatter
+                ):
                     own = nn.source_nodes_of(inner)
                     position = next((i for i, name in enumerate(nn.source_nodes_of(op)) if name in own), 0)
                     computation.nodes[values[inner.results[0]]] = position

@@ -81,8 +81,8 @@ class FunctionBuilder:
     def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
         return Tensor.empty(self.builder, shape, dtype)
 
-    def generic(self, extents: Sequence[Dim]) -> AbstractContextManager[Generic]:
-        return nests.generic(self.builder, self.target, extents)
+    def generic(self, extents: Sequence[Dim], schedule: Schedule | None = None) -> AbstractContextManager[Generic]:
+        return nests.generic(self.builder, self.target, extents, schedule)
 
     def reduction(
         self,

@@ -50,7 +50,7 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
     has_code = operator.has_loops or operator.name in COMPOSITES
     is_kept = (
         has_code
-        and (dtype == dtypes.F32 or isinstance(operator, nn.Narrow))
+        and (dtype == dtypes.F32 or isinstance(operator, nn.Stored))
         and all(x.type.size != 0 for x in operands)
     )
     expansion = None if is_kept else _expansion(operator, operands)

@@ -41,11 +41,13 @@ def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = 
 
 
 @contextmanager
-def generic(builder: Builder, machine: Machine, extents: Sequence[Dim]) -> Iterator[Generic]:
-    """Writes a nest that has only parallel loops."""
+def generic(
+    builder: Builder, machine: Machine, extents: Sequence[Dim], own: Schedule | None = None
+) -> Iterator[Generic]:
+    """Writes a nest that has only parallel loops. The caller may have a schedule of its `own` for it."""
     with _body(builder, extents) as g:
         yield g
-    alternatives = schedule_loops(_describe(g, machine), machine)
+    alternatives = [Alternative(own)] if own else schedule_loops(_describe(g, machine), machine)
     g.close()
     for schedule in first_of(builder, alternatives, g.written):
         g.emit({SCHEDULE: ScheduleAttr(schedule)})
