@@ -64,9 +64,10 @@ def _weights_read_by(op: nn.Op) -> Iterator[tuple[Array, int]]:
     if _unpacks(op) or op.regions:
         return
     operands = list(op.operands)
-    if isinstance(op.operator, nn.Narrow):
-        rows, columns = op.operator.matrix_shape(*map(nn.type_of, operands[1:]))
-        codes = _stored(operands[1])
+    if isinstance(op.operator, nn.Stored):
+        stored = operands[op.operator.first_stored :]
+        rows, columns = op.operator.matrix_shape(*map(nn.type_of, stored))
+        codes = _stored(stored[0])
         if codes is not None:
             yield codes[0], rows * columns
         return

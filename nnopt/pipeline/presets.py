@@ -17,7 +17,7 @@ from nnopt.transforms.codegen.expand_dims import EXPAND_DIMS
 from nnopt.transforms.codegen.fuse import fuse_pass
 from nnopt.transforms.codegen.precision import precision_pass
 from nnopt.transforms.codegen.select import select_pass
-from nnopt.transforms.codegen.weights import PREPARE_WEIGHTS
+from nnopt.transforms.codegen.weights import KEEP_EXACT, PREPARE_WEIGHTS
 from nnopt.transforms.codegen.write_out import WRITE_OUT
 from nnopt.transforms.declutter.arithmetic import DIV_TO_MUL
 from nnopt.transforms.declutter.axes import CHANGE_AXES
@@ -54,6 +54,7 @@ def codegen_passes(target: Target) -> list[Pass]:
     return [
         FOLD_CONSTANTS,
         PREPARE_WEIGHTS,
+        KEEP_EXACT,
         EXPAND_DIMS,
         select_pass(target),
         SIMPLIFY,

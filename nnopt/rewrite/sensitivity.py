@@ -26,7 +26,7 @@ from nnopt.rewrite.patch import Patch
 STEPS = (nn.equal, nn.less, nn.less_equal, nn.floor, nn.ceil, nn.round_even, nn.rem)
 EDGES = (nn.log, nn.log1p, nn.asin, nn.acos, nn.acosh, nn.atanh, nn.tan)
 """The functions whose domains have an edge. Roots, powers and divisors count too, unless their operand is a length."""
-END_THE_REACH = (nn.Einsum, nn.MatMul, nn.NarrowMatMul, nn.Conv, nn.Attention, nn.Normalize)
+END_THE_REACH = (nn.Einsum, nn.MatMul, nn.StoredProduct, nn.ExpertMatMul, nn.Conv, nn.Attention, nn.Normalize)
 
 REFUSAL = "a sensitive value"
 """What a trace lists, beside the names of a rule's guards, as the reason that the rule did not fire."""
@@ -92,7 +92,7 @@ class Sensitivity:
 def _sums_anew(expr: nn.Expr) -> bool:
     """A sum of products may always be taken in another way: inside attention, by blocks, or exactly, in integers."""
     return isinstance(expr, nn.Apply) and (
-        isinstance(expr.operator, nn.Attention | nn.NarrowMatMul) or expr.operator.parameters.get("widen", False)
+        isinstance(expr.operator, nn.Attention | nn.StoredProduct) or expr.operator.parameters.get("widen", False)
     )
 
 

@@ -144,6 +144,19 @@ def _product_with_codes(x: Expr) -> Expr:
     return product(x, nn.constant(codes), _numbers(2, 1), np.float32(8))
 
 
+@weights.keep_rows_exact.example(x=(F32, ["m", 32]))
+def _coarse_product_with_codes(x: Expr) -> Expr:
+    exact = _product_with_codes(x)
+    return nn.NarrowMatMul(4, 32, coarse=True)(*exact.operands)
+
+
+@weights.decode_experts_in_kernels.example(x=(F32, ["m", 1, 128]))
+def _experts_with_blocks(x: Expr) -> Expr:
+    blocks = nn.cast(nn.constant(_numbers(2, 32, 4, 32, dtype=I8)), F32) * _numbers(2, 32, 4, 1)
+    chosen = nn.arg_sort(nn.reshape(nn.slice_axis(x, 2, 0, 2), (x.shape[0], 2)), 1, 1)
+    return nn.expert_matmul(x, chosen, nn.reshape(blocks, (2, 32, 128)))
+
+
 @weights.share_tied_halves.example(tokens=(U8, [2]))
 def _tied_table(tokens: Expr) -> Expr:
     table = nn.cast(nn.constant(_numbers(4096, 512, dtype=F16)), F32)

@@ -228,6 +228,13 @@ def _forest(operator, value, keys, nodes, values, walks):
     return result.opened(keys.is_open.any(1)[:, None, None])
 
 
+def _each_by_its_expert(operands):
+    x, chosen, weights = operands
+    rows = nn.LETTERS[2 : chosen.rank + 2]
+    x = nn.broadcast(x, (*chosen.shape, x.shape[-1]))
+    return nn.einsum(x, nn.gather(weights, chosen, 0), f"{rows}a,{rows}ba->{rows}b")
+
+
 class Analysis:
     """Carries the bounds through one call. `is_finite` tells afterwards whether every value was an ordinary number."""
 
@@ -316,6 +323,8 @@ class Analysis:
                 return Ball(value, _apply(operator, data.radius, indices.value)).opened(indices.is_open.any())
             case nn.Scatter():
                 return _scatter(operator, value, *operands).opened(operands[1].is_open.any())
+            case nn.ExpertMatMul():
+                return self.expansion(_each_by_its_expert, operands)
             case nn.Forest():
                 return _forest(operator, value, *operands)
             case nn.ArgSort():

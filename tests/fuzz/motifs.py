@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from fuzz.draws import DTYPES, FLOATS, need
+from lowering.harness import block_weights, narrow_weights
 
 from nnopt.core import dtypes
+from nnopt.core.block_forms import BLOCK_FORMS
 from nnopt.core.dtypes import BOOL, I16, I64, is_float
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import collecting_guards
@@ -354,8 +356,45 @@ def narrow(g, x):
     weights = [nn.constant(each) for each in (stored, g.numbers.normal(0, 0.1, blocks).astype(np.float32), zeros)]
     if g.chance(0.3):
         return nn.NarrowGather(bits, block, book)(nn.constant(g.numbers.integers(-rows, rows, g.size())), *weights)
-    spare = [*[0] * (x.rank - 1), columns - x.shape[-1]]
-    return form(nn.pad(nn.cast(x, dtypes.F32), 0, [0] * x.rank, spare), *weights)
+    return form(_filled_to(x, columns), *weights)
+
+
+def _choices(g, x, experts):
+    """Gives `x` as rows for one or for each of a few choices, and those choices."""
+    x, count = nn.cast(x, dtypes.F32), g.randint(1, 3)
+    if x.rank > 1 and g.chance(0.5):
+        shape = x.shape[:-1]
+    else:
+        shape, x = (*x.shape[:-1], count), nn.reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+    return x, nn.rem(g.operand(shape, I64), experts)
+
+
+def _filled_to(x, columns):
+    return nn.pad(nn.cast(x, dtypes.F32), 0, [0] * x.rank, [*[0] * (x.rank - 1), columns - x.shape[-1]])
+
+
+@motif(0.7)
+def blocks(g, x):
+    need(x.rank and is_float(x.dtype) and isinstance(x.shape[-1], int))
+    name, rows, experts = g.choice(list(BLOCK_FORMS)), g.randint(1, 20), g.randint(1, 4)
+    columns = dims.round_up(max(x.shape[-1], 1), BLOCK_FORMS[name].weights)
+    data, x = block_weights(name, experts * rows, columns), _filled_to(x, columns)
+    if g.chance(0.3):
+        return nn.BlockGather(name)(nn.constant(g.numbers.integers(-rows, rows, g.size())), data)
+    if g.chance(0.5):
+        return nn.BlockMatMul(name)(x, data)
+    return nn.BlockExperts(name, experts=experts)(*_choices(g, x, experts), data)
+
+
+@motif(0.7)
+def mixture(g, x):
+    need(x.rank and is_float(x.dtype) and isinstance(x.shape[-1], int) and x.shape[-1] > 0)
+    rows, experts, columns = g.randint(1, 20), g.randint(1, 4), dims.round_up(x.shape[-1], 32)
+    if g.chance(0.5):
+        return nn.expert_matmul(*_choices(g, x, experts), g.operand((experts, rows, x.shape[-1]), dtypes.F32))
+    product = nn.NarrowExperts(g.choice([2, 4, 8]), 32, experts=experts)
+    weights = narrow_weights(product, experts * rows, columns, g.choice([2, np.uint8]))
+    return product(*_choices(g, _filled_to(x, columns), experts), *weights)
 
 
 @motif(0.7, ranks=(2,))

@@ -159,8 +159,9 @@ def round_rows_to_bytes(block: Block, target: Machine = PRESETS["avx2-vnni"]) ->
 def round_blocks_to_bytes(block: Block) -> Iterator[Patch]:
     """A product with codes of 4 or 2 bits may round its data to bytes by blocks, as if the file had allowed that."""
     sensitive = Sensitivity()
-    for op in nn.ops_of(block, nn.NarrowMatMul):
+    for op in nn.ops_of(block, nn.StoredProduct):
         product, result = op.operator, op.results[0]
-        assert isinstance(product, nn.NarrowMatMul)
-        if product.bits <= 4 and not product.book and not product.coarse and result not in sensitive:
+        assert isinstance(product, nn.StoredProduct)
+        has_bytes = not isinstance(product, nn.Narrow) or (product.bits <= 4 and not product.book)
+        if has_bytes and not product.coarse and result not in sensitive:
             yield Patch({result: replace(product, coarse=True)(*map(nn.Value, op.operands))})

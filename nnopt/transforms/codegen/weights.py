@@ -35,7 +35,7 @@ def _readers_of_weights(block: Block) -> Iterator[tuple[nn.Op, Fixed]]:
             continue
         if fixed.issuperset(op.inputs) and op.operator.is_static:
             fixed.add(op.results[0])
-        elif issubclass(op.kind, (nn.Einsum, nn.Conv, nn.Gather)):
+        elif issubclass(op.kind, (nn.Einsum, nn.Conv, nn.Gather, nn.ExpertMatMul)):
             yield op, {operand: _expression_of(operand) for operand in op.inputs if operand in fixed}
 
 
@@ -80,15 +80,24 @@ def _suits(matrix: Expr | None) -> bool:
     )
 
 
+def _is_decoded(matrix: Expr) -> bool:
+    return _suits(matrix) and any(x.operator is nn.mul for x in nn.post_order([matrix]))
+
+
+def _filled_up(x: Expr, columns: dims.Dim, run: int) -> Expr:
+    """Rows of so many columns get zeros up to the end of their last run."""
+    spare = -columns % run
+    return nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), spare]) if spare else x
+
+
 def _narrowly(op: nn.Op, product: AsMatrices | None, form: NarrowOperands, columns: dims.Dim) -> Patch:
     """The same product or gather, on the stored form of a matrix with so many columns."""
     dtype = nn.type_of(op.results[0]).dtype
     if product is None:
         rows = nn.NarrowGather(*form[:3])(nn.Value(op.operands[1]), *form.operands)
         return Patch({op.results[0]: nn.cast(nn.sliced(rows, rows.rank - 1, 0, columns), dtype)})
-    operator, x = nn.NarrowMatMul(*form[:3], coarse=op.operator.parameters["coarse"]), nn.cast(product.data, F32)
-    if spare := -columns % operator.run:
-        x = nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), spare])
+    operator = nn.NarrowMatMul(*form[:3], coarse=op.operator.parameters["coarse"])
+    x = _filled_up(nn.cast(product.data, F32), columns, operator.run)
     return Patch({op.results[0]: product.result(nn.cast(operator(x, *form.operands), dtype))})
 
 
@@ -98,10 +107,22 @@ def decode_blocks_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
     for op, fixed in _readers_of_weights(block):
         product = _product_of(op, fixed)
         matrix = product.matrix if product else _table_of(op, fixed)
-        if matrix is None or not _suits(matrix) or not any(x.operator is nn.mul for x in nn.post_order([matrix])):
-            continue
-        if _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
+        if matrix is not None and _is_decoded(matrix) and _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
             yield _narrowly(op, product, form, matrix.shape[1])
+
+
+@analysis(numerics=ROUNDING)
+def decode_experts_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
+    """Experts take the codes, zeros and scales of their weights in place of their decoding."""
+    for op, fixed in _readers_of_weights(block):
+        if not isinstance(op.operator, nn.ExpertMatMul) or (stack := fixed.get(op.operands[2])) is None:
+            continue
+        experts, rows, columns = dims.static(stack.shape)
+        matrix = nn.reshape(stack, (experts * rows, columns))
+        if _is_decoded(matrix) and _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
+            product = nn.NarrowExperts(*form[:3], experts=experts)
+            x = _filled_up(nn.Value(op.operands[0]), columns, product.run)
+            yield Patch({op.results[0]: product(x, nn.Value(op.operands[1]), *form.operands)})
 
 
 @analysis()
@@ -163,6 +184,26 @@ def keep_activations_exact(einsum: nn.Einsum, a: Expr, b: Expr) -> Expr:
     return replace(einsum, coarse=False)(a, b)
 
 
+@analysis(setting="exact_activations")
+def keep_rows_exact(block: Block, trace: Trace) -> Iterator[Patch]:
+    """A product with a stored matrix declines to round its data, unless the precision asks for bytes."""
+    for op in nn.ops_of(block, nn.StoredProduct) if trace.settings.precision != "int8" else ():
+        if isinstance(product := op.operator, nn.StoredProduct) and product.coarse:
+            yield Patch({op.results[0]: replace(product, coarse=False)(*map(nn.Value, op.operands))})
+
+
+class _KeepExact(RulePass):
+    is_required = True  # an importer may make such a product itself, and its kernel would round with no rule's help
+
+
+KEEP_EXACT = _KeepExact("nn-keep-exact", [keep_rows_exact])
 PREPARE_WEIGHTS = RulePass(
-    "nn-prepare-weights", [keep_activations_exact, decode_blocks_in_kernels, share_tied_halves, precompute_weights]
+    "nn-prepare-weights",
+    [
+        keep_activations_exact,
+        decode_blocks_in_kernels,
+        decode_experts_in_kernels,
+        share_tied_halves,
+        precompute_weights,
+    ],
 )

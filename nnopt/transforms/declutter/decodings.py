@@ -38,6 +38,8 @@ def _becomes_weights(value: SSAValue) -> bool:
                 continue
             if all(_is_fixed(operand) for i, operand in enumerate(op.inputs) if i != use.index):
                 pending.append(op.results[0])
+            elif isinstance(op.operator, nn.ExpertMatMul):
+                return use.index == 2
             elif isinstance(op.operator, nn.Einsum | nn.MatMul | nn.Gather):
                 return use.index == 0 if isinstance(op.operator, nn.Gather) else not op.operator.widen
     return False

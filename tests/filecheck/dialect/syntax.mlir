@@ -295,6 +295,26 @@ func.func @forest(%keys: tensor<5x2xi32>, %nodes: tensor<7x3xi32>, %values: tens
   return
 }
 
+// CHECK-LABEL: @blocks
+func.func @blocks(%x: tensor<2x32xf32>, %i: tensor<3xi64>, %bytes: tensor<5x18xui8>) {
+  // CHECK: nn.block_matmul %x, %bytes {form = "Q4_0", coarse = true} : tensor<2x5xf32>
+  %0 = nn.block_matmul %x, %bytes {form = "Q4_0", coarse = true} : tensor<2x5xf32>
+  // CHECK: nn.block_gather %i, %bytes {form = "IQ4_NL"} : tensor<3x32xf32>
+  %1 = nn.block_gather %i, %bytes {form = "IQ4_NL"} : tensor<3x32xf32>
+  return
+}
+
+// CHECK-LABEL: @experts
+func.func @experts(%x: tensor<7x1x32xf32>, %i: tensor<7x2xi64>, %w: tensor<3x5x32xf32>, %bytes: tensor<15x34xui8>, %codes: tensor<15x4xi32>, %one: tensor<f32>) {
+  // CHECK: nn.expert_matmul %x, %i, %w : tensor<7x2x5xf32>
+  %0 = nn.expert_matmul %x, %i, %w : tensor<7x2x5xf32>
+  // CHECK: nn.block_experts %x, %i, %bytes {form = "Q8_0", experts = 3} : tensor<7x2x5xf32>
+  %1 = nn.block_experts %x, %i, %bytes {form = "Q8_0", experts = 3} : tensor<7x2x5xf32>
+  // CHECK: nn.narrow_experts %x, %i, %codes, %one, %one {bits = 4, block = 32, experts = 3} : tensor<7x2x5xf32>
+  %2 = nn.narrow_experts %x, %i, %codes, %one, %one {bits = 4, block = 32, experts = 3} : tensor<7x2x5xf32>
+  return
+}
+
 // CHECK-LABEL: @narrow
 func.func @narrow(%x: tensor<2x32xf32>, %i: tensor<3xi64>, %codes: tensor<5x4xi32>, %scales: tensor<5x1xf16>, %zero: tensor<f32>) {
   // CHECK: nn.narrow_matmul %x, %codes, %scales, %zero {bits = 4, block = 32, coarse = true} : tensor<2x5xf32>

@@ -94,7 +94,7 @@ class BlockDecoder(CodeDecoder):
             bits = self._scales(g, row, run // self.loops[1])
         else:
             bits = self._from(g, row, run, 8 * byte).convert("trunci", i16)
-        return scalars.widen(scalars.from_memory(bits, F16), F16)
+        return scalars.widen(bits, F16)
 
     def _integer(self, g: Generic, row: Row, run: Dim, integers: Integers, number: Dim) -> Number:
         """Gives an integer of the run's block, before its zero is taken off."""
