@@ -13,12 +13,13 @@ ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUN_ELSEWHERE = ROOT / "docs" / "pytorch.md"
 """tests/pytorch/test_manual.py runs its examples, since some of them download models."""
+DOWNLOADING = ROOT / "README.md", ROOT / "docs" / "chat.md"
 PAGES = [
-    pytest.param(ROOT / "README.md", marks=pytest.mark.download),
+    *(pytest.param(page, marks=pytest.mark.download) for page in DOWNLOADING),
     *(
         page
         for page in sorted(ROOT.glob("docs/*.md"))
-        if page != RUN_ELSEWHERE and BLOCK.search(page.read_text("utf-8"))
+        if page not in (RUN_ELSEWHERE, *DOWNLOADING) and BLOCK.search(page.read_text("utf-8"))
     ),
 ]
 

@@ -3,14 +3,11 @@ import runpy
 import subprocess
 import sys
 import wave
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import onnx
 import psutil
 import pytest
-from onnx_models import parse
 
 import nnopt
 
@@ -60,23 +57,6 @@ def test_piper_speaks_sentences_of_any_length_from_one_version(tool, tmp_path):
     with wave.open(str(tmp_path / "speech.wav")) as file:
         sound = np.frombuffer(file.readframes(-1), np.int16)
         assert 2 < sound.size / file.getframerate() < 6 and sound.std() > 500
-
-
-@pytest.mark.download
-def test_the_chat_reads_each_token_once(tmp_path):
-    """This decoder answers with the number of the tokens that it holds, which its mask must match."""
-    graph = """g (int64[b, n] input_ids, int64[b, m] attention_mask, int64[b, p] past_key_values_0)
-        => (logits, present_0) <int64[1] size = {49152}, float[2] values = {0, 1}> {
-        present_0 = Concat<axis = 1>(past_key_values_0, input_ids)  same = Mul(present_0, attention_mask)
-        count = Shape<start = 1>(same)  row = OneHot(count, size, values)  first = Constant<value_ints = [0]>()
-        logits = Unsqueeze(row, first) }"""
-    onnx.save(parse(graph), tmp_path / "decoder.onnx")
-    chat = runpy.run_path(EXAMPLES / "generate_text.py")["Chat"](nnopt.compile(tmp_path / "decoder.onnx"))
-    assert list(islice(chat.continued([7, 7, 7]), 2)) == [3, 4]
-    assert next(chat.continued([7, 7, 9, 9, 9])) == 5
-    assert chat.stream.state["past_key_values_0"].tolist() == [[7, 7, 9, 9, 9]]
-    command = [sys.executable, EXAMPLES / "generate_text.py", tmp_path / "decoder.onnx", "--tokens", "3"]
-    assert len(subprocess.check_output(command, input="Hello\nAgain\n", text=True).splitlines()) == 2
 
 
 @pytest.mark.download

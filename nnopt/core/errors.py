@@ -26,6 +26,10 @@ class Transient(Error):
     """The system failed a request that may well succeed later, as when memory is short."""
 
 
+class MissingExtra(Error, ImportError):
+    """A part of nnopt needs packages that come only with one of its extras."""
+
+
 def printable(text: str) -> str:
     """Names come from the model, and must not reach a terminal as control sequences."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

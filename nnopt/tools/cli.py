@@ -18,6 +18,7 @@ EXAMPLES = """
     nnopt check model.onnx
     nnopt report model.onnx -o report.html
     nnopt build model.onnx -o model.nnopt
+    nnopt chat model.gguf
     nnopt profile --help
 """
 EXIT_CODES = "exit codes: 0 done, 1 an error, 2 bad arguments, 3 a check failed, 130 interrupted"
@@ -57,6 +58,12 @@ def _tolerance(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a positive number, such as 0.02, got '{text}'")
 
 
+def _share(text: str) -> float:
+    if (value := _amount(text)) > 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, got '{text}'")
+    return value
+
+
 def _count(text: str) -> int:
     return 0 if text == "0" else command.positive(text)
 
@@ -84,6 +91,34 @@ def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
     repeated: dict[str, Any] = {"action": "append", "default": []}
     add("--disable-rule", dest="disabled_rules", metavar="NAME", help="may be repeated", **repeated)
     add("--rules", type=Path, metavar="FILE.py", help="run this file, and add the rules and passes in it", **repeated)
+
+
+def _add_chat(verbs: Any) -> None:
+    examples = """nnopt chat HuggingFaceTB/SmolLM2-135M-Instruct
+        nnopt chat model.gguf --temperature 0 --system 'Answer in one sentence.'"""
+    about = command.help_of("Talk to a language model. Each line of standard input is a turn.", examples)
+    add = verbs.add_parser(
+        "chat", help="talk to a language model", usage="nnopt chat MODEL [options]", **about
+    ).add_argument
+    add("model", help="a GGUF file, a folder with config.json and safetensors, or a model's name on the hub")
+    add("--system", metavar="TEXT", help="instructions that come before the first turn")
+    add("--max-tokens", type=command.positive, metavar="N", help="the most in one answer (default: no limit)")
+    add("--temperature", type=_amount, metavar="T", help="0 takes the likeliest token (default: 0.7)")
+    add("--top-k", type=_count, metavar="K", help="choose among so many of the likeliest tokens (default: all)")
+    add(
+        "--top-p", type=_share, metavar="P", help="choose among the likeliest with this probability in all (default: 1)"
+    )
+    add(
+        "--min-p",
+        type=_share,
+        default=0.05,
+        metavar="P",
+        help="drop those below this share of the likeliest (default: 0.05)",
+    )
+    add("--seed", type=_count, metavar="N", help="for the same answers each time")
+    add("--stop", action="append", metavar="TEXT", help="end an answer before this text; may be repeated")
+    add("--threads", type=command.positive, metavar="N", help="(default: as many as this process has CPUs)")
+    add("--weights", choices=NARROW_WEIGHTS, help="narrow the large float weights of products and tables")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -189,12 +224,18 @@ def build_parser() -> argparse.ArgumentParser:
     cpus = f"one of {', '.join(PRESETS)}, with -linux, -macos or -windows for another system (default: this machine's)"
     add("--target", action="append", default=[], metavar="T", help=f"{cpus}; may be repeated for a .nnopt file")
 
+    _add_chat(verbs)
     add = verb("cache", "show or clear the cache of compiled models", "nnopt cache\nnnopt cache --clear").add_argument
     add("--clear", action="store_true", help="remove every entry")
     return parser
 
 
 def _run(options: argparse.Namespace) -> int:
+    if options.verb == "chat":
+        from nnopt.tools.chat import chat
+
+        return chat(options)
+
     from nnopt.tools import verbs  # after the arguments, so that --help is instant
 
     if options.verb == "cache":

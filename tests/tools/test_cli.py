@@ -149,7 +149,7 @@ def test_output_is_replaced_whole_or_not_at_all(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "verb", ["", "run", "bench", "profile", "check", "report", "optimize", "quantize", "build", "cache"]
+    "verb", ["", "run", "bench", "profile", "check", "report", "optimize", "quantize", "build", "chat", "cache"]
 )
 def test_help_has_examples(verb):
     assert f"examples:\n  nnopt {verb}" in call(*verb.split(), "--help").out

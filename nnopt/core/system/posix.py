@@ -103,6 +103,12 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def limit_memory(size: int) -> None:
+    """From now on, this process gets a MemoryError beyond so many bytes. macOS refuses the limit or ignores it."""
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+
+
 def private_pages(length: int) -> mmap.mmap:
     """Zeroed memory that no other process shares."""
     return mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)

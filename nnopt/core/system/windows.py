@@ -19,7 +19,7 @@ assert sys.platform == "win32"
 
 libc = ctypes.CDLL("ucrtbase", use_errno=True)
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-_kernel.CreateFileW.restype = ctypes.c_ssize_t
+_kernel.CreateFileW.restype = _kernel.CreateJobObjectW.restype = ctypes.c_ssize_t
 
 UNSEEN_PROCESS = subprocess.DETACHED_PROCESS if sys.prefix == sys.base_prefix else subprocess.CREATE_NO_WINDOW
 """A hidden console is one more process. A virtual environment's launcher needs it, or its child would open a window."""
@@ -31,6 +31,7 @@ _DENORMALS, _ROUNDING, _TRAPS = 0x03000000, 0x00000300, 0x0008001F
 """The parts of the float mode, as `_controlfp_s` has them. The default is 0 in the first two, and masks every trap."""
 _GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING = 0x80000000, 7, 3
 _PAGE_NOACCESS, _PAGE_READONLY, _PAGE_READWRITE, _MEM_RESET = 1, 2, 4, 0x80000
+_EXTENDED_LIMITS, _LIMIT_PROCESS_MEMORY = 9, 0x100
 _RELATION_CACHE = 2
 _CACHE_INSTRUCTION = 1
 _REPLACED = ".replaced"
@@ -108,6 +109,14 @@ def peak_memory() -> int:
     counters = (c_uint64 * 9)()  # PROCESS_MEMORY_COUNTERS
     _checked(_kernel.K32GetProcessMemoryInfo(_THIS_PROCESS, counters, sizeof(counters)))
     return counters[1]
+
+
+def limit_memory(size: int) -> None:
+    limits = (c_uint64 * 18)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+    limits[2], limits[14] = _LIMIT_PROCESS_MEMORY, size
+    job = c_void_p(_kernel.CreateJobObjectW(None, None))
+    _kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, sizeof(limits))
+    _kernel.AssignProcessToJobObject(job, _THIS_PROCESS)
 
 
 def private_pages(length: int) -> mmap.mmap:

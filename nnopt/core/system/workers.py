@@ -52,17 +52,10 @@ class Workers:
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def start(self, count: int) -> None:
-        """Starts up to this many processes. A program that embeds Python, or is frozen, has no interpreter to start."""
-        if getattr(sys, "frozen", False) or not os.path.basename(sys.executable or "").lower().startswith("python"):
-            return
-        command = [sys.executable, "-P", *_inherited_flags(), "-c", _START]
-        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        """Starts up to this many processes."""
         with suppress(OSError, RuntimeError):  # the system has no process or no thread to spare
             for _ in range(count):
-                with _starting:
-                    process = subprocess.Popen(command, env=environment, creationflags=UNSEEN_PROCESS, **pipes)
-                    self._processes.append(process)
+                self._processes.append(process := start_python(_START))
                 Thread(target=self._feed, args=[process], name="nnopt", daemon=True).start()
 
     def stop(self) -> None:
@@ -124,6 +117,17 @@ class Workers:
                     _send(jobs, job)
             answer = pickle.load(answers)
             self._returned.put((held.popleft(), answer))
+
+
+def start_python(code: str, *arguments: str) -> "subprocess.Popen[bytes]":
+    """Starts a new interpreter on this code, with pipes for its standard input and output."""
+    if getattr(sys, "frozen", False) or not os.path.basename(sys.executable or "").lower().startswith("python"):
+        raise OSError("a program that embeds Python, or is frozen, has no interpreter to start")
+    command = [sys.executable, "-P", *_inherited_flags(), "-c", code, *arguments]
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with _starting:
+        return subprocess.Popen(command, env=environment, creationflags=UNSEEN_PROCESS, **pipes)
 
 
 def _inherited_flags() -> list[str]:

@@ -1,0 +1,82 @@
+"""The texts that a model has read, each in a row of its own, and the rows that wait for a conversation's next turn."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnopt.core.dtypes import Array
+from nnopt.runtime.model import Model
+from nnopt.runtime.stream import Stream
+
+MOST_KEPT_ROWS, MOST_KEPT_TOKENS = 16, 16384
+"""The conversations that wait for another turn hold memory, so the oldest go beyond these. The newest always stays."""
+TEMPLATE_TAIL = 8
+"""A template may spell the last few tokens of a prompt differently once the answer follows them."""
+
+
+@dataclass(eq=False)
+class Row:
+    stream: Stream
+    tokens: list[int] = field(default_factory=list)
+    """Those whose keys and values the row holds."""
+    prompt_length: int = 0
+    """How many tokens its latest prompt has."""
+    last_part: int = 0
+    """Where the last part that was read of that prompt starts."""
+
+
+class Rows:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._kept: list[Row] = []
+
+    def new(self, prompt: Sequence[int]) -> Row:
+        return Row(self._model.stream(), prompt_length=len(prompt))
+
+    def resumed(self, prompt: Sequence[int]) -> Row:
+        """A row that holds as much of the start of this prompt as any that was kept, but never its last token."""
+        lengths = {row: _shared_length(row.tokens, prompt) for row in reversed(self._kept)}
+        best = max(lengths, key=lengths.__getitem__, default=None)
+        if best is None or not (length := lengths[best]):
+            return self.new(prompt)
+        if length == len(prompt):
+            # The same prompt again is read in the same parts, so that its logits are the same to the last bit.
+            length = best.last_part if length == best.prompt_length else length - 1
+        if lengths[best] >= best.prompt_length - TEMPLATE_TAIL:
+            self._kept.remove(row := best)
+        else:  # another conversation, which only starts alike
+            row = Row(copy(best.stream))
+        row.stream.truncate(length)
+        row.tokens, row.prompt_length = best.tokens[:length], len(prompt)
+        return row
+
+    def keep(self, row: Row) -> None:
+        self._kept.append(row)
+        while len(self._kept) > MOST_KEPT_ROWS or sum(len(old.tokens) for old in self._kept[:-1]) > MOST_KEPT_TOKENS:
+            self.drop(self._kept.pop(0))
+
+    def drop(self, row: Row) -> None:
+        row.stream.reset()
+
+    def read(self, parts: Mapping[Row, Sequence[int]]) -> list[Array]:
+        """One step, which gives the logits after each row's new tokens. If it fails, the rows are as they were."""
+        logits = []
+        try:
+            for row, part in parts.items():
+                mask = np.ones((1, len(row.tokens) + len(part)), np.int64)
+                logits.append(row.stream.run({"input_ids": [part], "attention_mask": mask})[0][0, 0])
+        except Exception:
+            for row in list(parts)[: len(logits)]:
+                row.stream.truncate(len(row.tokens))
+            raise
+        for row, part in parts.items():
+            if len(row.tokens) < row.prompt_length:
+                row.last_part = len(row.tokens)
+            row.tokens += part
+        return logits
+
+
+def _shared_length(a: Sequence[int], b: Sequence[int]) -> int:
+    return next((place for place, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)))
