@@ -6,10 +6,10 @@ It writes the same kind of expression as a quantized file has, and leaves the re
 from collections.abc import Iterator
 
 import numpy as np
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from nnopt.core import dtypes
-from nnopt.core.dtypes import F32, I8, Array
+from nnopt.core.dtypes import F32, I8, Array, DType
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -35,7 +35,7 @@ def _in_blocks(matrix: Array, bits: int) -> tuple[Array, Array]:
     return np.rint(padded / np.where(scales == 0, 1, scales)).clip(-half, half - 1).astype(I8), scales
 
 
-def _narrowed(matrix: Array, kind: str) -> Expr | None:
+def _narrowed(matrix: Array, kind: str, dtype: DType) -> Expr | None:
     rows, columns = matrix.shape
     if kind in _HALVES:
         halves = matrix.astype(dtypes.dtype_spelled(_HALVES[kind]))
@@ -45,14 +45,20 @@ def _narrowed(matrix: Array, kind: str) -> Expr | None:
     parts = [_in_blocks(matrix[row : row + _ROWS_AT_ONCE], int(kind[3:])) for row in range(0, rows, _ROWS_AT_ONCE)]
     codes, scales = map(np.concatenate, zip(*parts))
     values = nn.reshape(nn.cast(nn.constant(codes), F32) * scales, (rows, dims.round_up(columns, BLOCK)))
-    return nn.cast(nn.sliced(values, 1, 0, columns), matrix.dtype)
+    return nn.cast(nn.sliced(values, 1, 0, columns), dtype)
+
+
+def _as_stored(value: SSAValue) -> Expr:
+    """Weights of 16 bits that the model widens, as a checkpoint's are, count as the constant that they come from."""
+    is_widened = isinstance(value.owner, nn.Op) and nn.is_widened_constant(value)
+    return nn.Value(value.owner.operands[0] if is_widened else value)
 
 
 @analysis(numerics=LOSSY, setting="weights")
 def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
     """The weights of a product or a table become 16-bit floats, or codes of 8 or 4 bits with a scale for each 32."""
     for op in nn.ops_of(block):
-        operands, product = [nn.Value(x) for x in op.operands], None
+        operands, product = list(map(_as_stored, op.operands)), None
         if isinstance(op.operator, nn.Einsum):
             product = AsMatrices.of(op.operator, operands, [x.array is not None for x in operands])
         matrix = product.matrix if product else operands[0] if op.operator == nn.Gather(0) else None
@@ -60,7 +66,8 @@ def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
             continue
         is_large = len(array) >= FEWEST_NARROW_ROWS and array.shape[1] >= BLOCK and array.size >= FEWEST_NARROW_WEIGHTS
         is_float = array.dtype == F32 or dtypes.is_half(array.dtype)
-        if is_large and is_float and (narrow := _narrowed(array, trace.settings.weights or "")) is not None:
+        kind, dtype = trace.settings.weights or "", nn.type_of(op.operands[0]).dtype
+        if is_large and is_float and (narrow := _narrowed(array, kind, dtype)) is not None:
             if product is None:
                 yield Patch({op.results[0]: nn.gather(narrow, operands[1], 0)})
             else:
