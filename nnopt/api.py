@@ -74,6 +74,8 @@ def compile(
 
         snapshot = take_snapshot(source)
     use_cache = snapshot.is_on_disk if cache is None else cache
+    if use_cache:
+        summed()  # the cache knows a large file by its checksum
     model = Model(Recipe(snapshot, pinned, settings, passes, threads, use_cache, cache is not False, trusted, outputs))
     summed()
     return model

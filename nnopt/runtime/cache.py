@@ -33,6 +33,7 @@ from nnopt.runtime.stored.folder import (
     made_private,
     mapped,
     note_use,
+    require_room,
     writing,
 )
 from nnopt.runtime.stored.serialize import read_signature, write_signature
@@ -120,11 +121,13 @@ def save(key: str, name: str, content: Version, *, is_first: bool) -> None:
     version = _FIRST if is_first else hashlib.sha256(repr(write_signature(signature)).encode()).hexdigest()[:16]
     key, room = f"{key}.{version}", limit()
     if isinstance(content, Image) and content.nbytes > room:
+        _log.info("not keeping %s, which is larger than the cache's limit", name)
         return
     try:
         lenders = _Lenders(path := made_private(folder()) / f"{key}{SUFFIX}")
         versions, blobs = write_versions([content])
         own = {label: blob for label, blob in blobs.items() if not lenders.lends(label)}
+        require_room(path.parent, sum(map(len, own.values())))
         with writing(path) as stream:
             write_container(stream, {"key": key, "name": name, "versions": versions}, own)
         lenders.note_use()

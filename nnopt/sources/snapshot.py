@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from nnopt.core.errors import Error
 from nnopt.core.system.background import in_background
+from nnopt.core.system.forks import import_whole
 from nnopt.core.system.held import LARGEST_COPIED, HeldFile
 from nnopt.frontends.common.request import AS_DECLARED, Request
 from nnopt.onnx.format.bundle import Bundle
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 _HASHED_PARTS = 4
 _HASHED_AT_ONCE = 1 << 18
+LARGEST_HASHED_AGAIN = 64 << 20
+"""The hash of a larger file is kept in the cache, since it would take most of the time of a warm start."""
 
 
 class Snapshot(Protocol):
@@ -63,7 +66,21 @@ class OfFiles(Snapshot):
 
 
 def _digest_of(file: HeldFile) -> str:
-    """A large file is hashed in parts side by side, as this is much of a warm start."""
+    """A kept hash is found by the file's checksum, which is several times as quick to take, and by its stamp.
+
+    Neither would do alone: times can miss a write, and anyone can make another file with the same checksum.
+    """
+    if file.size <= LARGEST_HASHED_AGAIN or file.checksum is None or file.path is None:
+        return _hashed(file)
+    cache = import_whole("nnopt.runtime.cache")
+    key = f"hash.{hashlib.sha256(repr((file.checksum, file.stamp)).encode()).hexdigest()[:32]}"
+    if not isinstance(digest := cache.load_note(key), str):
+        cache.save_note(key, f"(the hash of {file.path.name})", digest := _hashed(file))
+    return digest
+
+
+def _hashed(file: HeldFile) -> str:
+    """A large file is hashed in parts side by side."""
     if file.size <= LARGEST_COPIED:
         return _digest_of_part(file, 0, file.size)
     step = file.size // _HASHED_PARTS + 1

@@ -7,11 +7,13 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nnopt
+from nnopt.core.system.held import Stamp
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.pipeline import recipe
@@ -19,6 +21,7 @@ from nnopt.rewrite import rule, variables
 from nnopt.runtime import cache as store
 from nnopt.runtime.stored import kernels
 from nnopt.runtime.stored.folder import LIMIT_VARIABLE
+from nnopt.sources import snapshot
 from nnopt.sources.kinds import take_snapshot
 
 
@@ -226,6 +229,24 @@ def test_the_least_recently_used_go_first(onnx_model, tmp_path, monkeypatch):
     assert [entry.name for entry in store.entries()] == ["c", "a"]
     assert store.clear() > 800_000 and store.entries() == []
     assert np.array_equal(model(w), 2 * w)
+
+
+def test_the_hash_of_a_large_file_is_kept_only_for_the_same_content(onnx_model, tmp_path, monkeypatch):
+    hashed, real = [], snapshot._hashed
+    monkeypatch.setattr(snapshot, "LARGEST_HASHED_AGAIN", 0)
+    monkeypatch.setattr(snapshot, "_hashed", lambda file: hashed.append(file) or real(file))
+    monkeypatch.setattr(Stamp, "of", lambda descriptor: Stamp(os.fstat(descriptor).st_size, 0, 0))  # times stand still
+    for value, hashings in (1, 1), (1, 1), (2, 2), (1, 2):
+        w = np.full(2**21 + 9, value, np.float32)
+        proto = onnx_model("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }", w=w)
+        (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+        assert nnopt.compile(tmp_path / "m.onnx")([5]) == [value] and len(hashed) == hashings
+
+
+def test_no_entry_takes_most_of_the_disk(layer, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=layer.w.nbytes))
+    layer.check(nnopt.compile(layer.proto, cache=True))
+    assert store.entries() == []
 
 
 @pytest.mark.parametrize("index", [0, 2**21, 2**23 + 4])

@@ -85,6 +85,11 @@ class HeldFile:
             with self.reading():
                 self._checksum = self._present_checksum()
 
+    @property
+    def checksum(self) -> bytes | None:
+        """That of a large file, once it has been taken. It tells an accident, but not a forgery."""
+        return self._checksum
+
     def _present_checksum(self) -> bytes:
         checksum = xxh3_128()
         for piece in _pieces(_Cursor(self._descriptor, self.size)):

@@ -8,7 +8,6 @@ copy. Where that cannot be done, and for a small file, the copy is in the memory
 import errno
 import logging
 import os
-import shutil
 import tempfile
 import weakref
 from contextlib import suppress
@@ -21,7 +20,17 @@ from nnopt.core.system.held import HeldFile
 from nnopt.core.system.machine import require_memory
 from nnopt.runtime.memory import allocate
 from nnopt.runtime.stored.container import HEADER_START, Container, Damaged
-from nnopt.runtime.stored.folder import SUFFIX, evict, folder, limit, made_private, mapped, note_use, writing
+from nnopt.runtime.stored.folder import (
+    SUFFIX,
+    evict,
+    folder,
+    limit,
+    made_private,
+    mapped,
+    note_use,
+    require_room,
+    writing,
+)
 
 _log = logging.getLogger("nnopt.cache")
 
@@ -106,8 +115,7 @@ def _found(path: Path, file: HeldFile) -> Container | None:
 def _made(path: Path, file: HeldFile) -> Container:
     for outdated in path.parent.glob(f"{path.name.rpartition('-')[0]}-*"):
         remove(outdated)
-    if shutil.disk_usage(path.parent).free < 2 * file.size:
-        raise OSError(errno.ENOSPC, f"it would take more than half of the space that is left for {path.parent}")
+    require_room(path.parent, file.size)
     with writing(path) as stream:
         stream.writelines(file.pieces())
     try:

@@ -4,8 +4,10 @@ Its files are mapped, so each is written under another name, renamed, and never 
 need LLVM.
 """
 
+import errno
 import mmap
 import os
+import shutil
 import time
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -21,7 +23,8 @@ from nnopt.core.system.files import DRAFT, replacing
 from nnopt.runtime.stored.container import Container, Damaged
 
 LIMIT_VARIABLE = "NNOPT_CACHE_LIMIT_MB"
-DEFAULT_LIMIT_MB = 4096
+DEFAULT_LIMIT_MB = 16384
+"""This is room for a language model of seven billion weights in 16 bits, or for three in 4 bits."""
 MAX_ENTRIES = 1000
 SUFFIX = ".nnopt"
 KERNELS = "kernels"
@@ -59,6 +62,12 @@ def made_private(path: Path) -> Path:
     if others_rights(status):
         path.chmod(status.st_mode & 0o700)
     return path
+
+
+def require_room(place: Path, nbytes: int) -> None:
+    """No file of ours may take more than half of what is left on a disk."""
+    if shutil.disk_usage(place).free < 2 * nbytes:
+        raise OSError(errno.ENOSPC, f"it would take more than half of the space that is left for {place}")
 
 
 def writing(path: Path) -> AbstractContextManager[BinaryIO]:
