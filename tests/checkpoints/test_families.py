@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import ml_dtypes
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from checkpoints import tiny
 import nnopt
 
 IDS = np.random.default_rng(1).integers(3, 100, (2, 19))
+Q8_0, Q4_1 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_1
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 GEMMA = {"tie_word_embeddings": True, "query_pre_attn_scalar": 12, "sliding_window": 5}
@@ -62,6 +64,16 @@ CASES = {
         },
     ),
     "gemma3 with a scale": (tiny.config_of("gemma3_text", **GEMMA | {"query_pre_attn_scalar": 5}), None),
+    "mixtral": (tiny.config_of("mixtral", num_local_experts=5, num_experts_per_tok=2), {}),
+    "qwen3_moe": (tiny.config_of("qwen3_moe", **EXPERTS, norm_topk_prob=True), {}),
+    "qwen3_moe with dense layers": (
+        tiny.config_of("qwen3_moe", **EXPERTS, num_hidden_layers=4, decoder_sparse_step=2, mlp_only_layers=[3]),
+        None,
+    ),
+    "qwen3_moe with a window": (
+        tiny.config_of("qwen3_moe", **EXPERTS, sliding_window=4, use_sliding_window=True),
+        None,
+    ),
 }
 
 
@@ -92,7 +104,7 @@ def test_a_family_means_what_it_does_in_transformers(case, tmp_path):
     model = in_transformers(tiny.write_folder(tmp_path / "old", config))
     expected = logits_of_transformers(model)
     assert_evaluates_to(tmp_path / "old", expected)
-    model.save_pretrained(tmp_path / "new")
+    model.save_pretrained(tmp_path / "new", save_original_format=False)
     assert "rope_parameters" in json.loads((tmp_path / "new/config.json").read_text())
     assert_evaluates_to(tmp_path / "new", expected)
     if metadata is not None:
@@ -108,6 +120,37 @@ def test_a_gguf_file_scales_its_rotation_by_a_tensor(tmp_path):
     assert_evaluates_to(file, logits_of_transformers(model))
 
 
+def test_a_gguf_file_may_hold_experts_one_by_one_or_with_gate_and_up_joined(tmp_path):
+    config, _ = CASES["mixtral"]
+    tensors = tiny.as_gguf_tensors(config, tiny.random_weights(config))
+    for product in "gate", "up", "down":
+        stack = tensors.pop(f"blk.0.ffn_{product}_exps.weight")
+        tensors |= {f"blk.0.ffn_{product}.{number}.weight": matrix for number, matrix in enumerate(stack)}
+    parts = [tensors.pop(f"blk.1.ffn_{product}_exps.weight") for product in ("gate", "up")]
+    tensors["blk.1.ffn_gate_up_exps.weight"] = np.concatenate(parts, 1)
+    expected = logits_of_transformers(in_transformers(tiny.write_folder(tmp_path, config)))
+    assert_evaluates_to(tiny.write_gguf(tmp_path / "model.gguf", config, tensors), expected)
+
+
+def test_a_quantized_file_is_the_model_of_its_decoded_weights(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "head_dim": 16, "tie_word_embeddings": True}
+    config = tiny.config_of("mixtral", **sizes, num_hidden_layers=1, num_local_experts=3, num_experts_per_tok=2)
+    weights = tiny.random_weights(config)
+    tensors = tiny.as_gguf_tensors(config, weights)
+    for name in (name for name, weight in weights.items() if weight.ndim == 2 and ".gate." not in name):
+        kind = Q8_0 if "embed" in name else Q4_1
+        weights[name] = gguf.dequantize(gguf.quantize(weights[name], kind), kind)
+    for name in (name for name, tensor in tensors.items() if tensor.ndim > 1 and "gate_inp" not in name):
+        kind = Q8_0 if "embd" in name else Q4_1
+        tensors[name] = kind.name, gguf.quantize(tensors[name], kind)
+    file = tiny.write_gguf(tmp_path / "model.gguf", config, tensors)
+    expected = logits_of_transformers(in_transformers(tiny.write_folder(tmp_path, config, weights)))[:, -1:]
+    model = nnopt.compile(file, settings=nnopt.Settings(exact_activations=True))
+    assert_close(model.stream().run({"input_ids": IDS, "attention_mask": np.ones_like(IDS)})[0], expected)
+    products = [op.operator for op in nnopt.load(file).walk() if op.name in ("nn.block_matmul", "nn.block_experts")]
+    assert len(products) == 8 and all(product.coarse for product in products)
+
+
 def test_gemma_that_also_sees_images_reads_text(tmp_path):
     text = tiny.config_of("gemma3_text", **GEMMA)
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
@@ -120,7 +163,10 @@ def test_gemma_that_also_sees_images_reads_text(tmp_path):
         assert_evaluates_to(folder, logits_of_transformers(model))
 
 
-@pytest.mark.parametrize(("case", "dtype"), [("gemma3 with options", ml_dtypes.bfloat16)])
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [("gemma3 with options", ml_dtypes.bfloat16), pytest.param("qwen3_moe", np.float16, marks=pytest.mark.slow)],
+)
 def test_a_stream_honours_padding_on_either_side(case, dtype, tmp_path):
     config, _ = CASES[case]
     expected = logits_of_transformers(

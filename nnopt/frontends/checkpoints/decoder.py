@@ -2,10 +2,11 @@
 
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.checkpoints.families import Design, Layer
+from nnopt.frontends.checkpoints.families import Design, Experts, Layer
 from nnopt.frontends.checkpoints.step import Step
 from nnopt.frontends.checkpoints.weights import Weights
-from nnopt.frontends.common import heads
+from nnopt.frontends.common import forms, heads
+from nnopt.frontends.common.experts import mixed, routed
 
 
 def decoder(design: Design, weights: Weights, step: Step, all_positions: bool) -> Expr:
@@ -22,10 +23,18 @@ def decoder(design: Design, weights: Weights, step: Step, all_positions: bool) -
             q, k = step.rotated(q, layer.rotation), step.rotated(k, layer.rotation)
         return step.attended(number, q, k, v, design.scale, layer.window)
 
-    def feed_forward(name: str, layer: Layer, x: Expr) -> Expr:
+    def feed_forward(name: str, x: Expr) -> Expr:
         gate = nn.gelu_tanh if is_gemma else nn.silu
         inner = gate(weights.linear(f"{name}.ffn_gate", x)) * weights.linear(f"{name}.ffn_up", x)
         return weights.linear(f"{name}.ffn_down", inner)
+
+    def mixture(name: str, experts: Experts, x: Expr) -> Expr:
+        scores = weights.linear(f"{name}.ffn_gate_inp", x)
+        chosen, shares = routed(scores, experts.chosen, normalize=experts.shares_add_up)
+        x = forms.unsqueeze(x, x.rank - 1)
+        gate = nn.silu(weights.of_experts(f"{name}.ffn_gate_exps", x, chosen))
+        inner = gate * weights.of_experts(f"{name}.ffn_up_exps", x, chosen)
+        return mixed(weights.of_experts(f"{name}.ffn_down_exps", inner, chosen), shares)
 
     x = weights.embedded(step.ids)
     if is_gemma:
@@ -37,7 +46,8 @@ def decoder(design: Design, weights: Weights, step: Step, all_positions: bool) -
             x, y = step.last(x), step.last(y)
         y = weights.linear(f"{name}.attn_output", y)
         x = x + (weights.normed(f"{name}.post_attention_norm", y) if is_gemma else y)
-        y = feed_forward(name, layer, weights.normed(f"{name}.ffn_norm", x))
+        y = weights.normed(f"{name}.ffn_norm", x)
+        y = feed_forward(name, y) if layer.experts is None else mixture(name, layer.experts, y)
         x = x + (weights.normed(f"{name}.post_ffw_norm", y) if is_gemma else y)
     logits = weights.logits(weights.normed("output_norm", x))
     return logits if design.logit_cap is None else nn.tanh(logits / design.logit_cap) * design.logit_cap

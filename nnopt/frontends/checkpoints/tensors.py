@@ -11,26 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nnopt.core.block_forms import BLOCK_FORMS
 from nnopt.core.errors import Error
 from nnopt.core.system.held import HeldFile
 
-BLOCKS = {
-    "F32": (1, 4),
-    "F16": (1, 2),
-    "BF16": (1, 2),
-    "Q8_0": (32, 34),
-    "Q4_0": (32, 18),
-    "Q4_1": (32, 20),
-    "Q5_0": (32, 22),
-    "Q5_1": (32, 24),
-    "Q2_K": (256, 84),
-    "Q3_K": (256, 110),
-    "Q4_K": (256, 144),
-    "Q5_K": (256, 176),
-    "Q6_K": (256, 210),
-    "IQ4_NL": (32, 18),
-    "IQ4_XS": (256, 136),
-}
+BLOCKS = {"F32": (1, 4), "F16": (1, 2), "BF16": (1, 2)}
+BLOCKS |= {name: (form.weights, form.size) for name, form in BLOCK_FORMS.items()}
 """The types that can be read, each with the numbers of weights and of bytes in one of its blocks."""
 
 

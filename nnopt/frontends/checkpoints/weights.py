@@ -19,7 +19,10 @@ _FLOATS = {"F32": F32, "F16": dtypes.F16, "BF16": dtypes.dtype_spelled("bf16")}
 
 
 class Weights:
-    """Each tensor is read when it is first used. The result of each use is named after it, for profiles and reports."""
+    """Each tensor is read when it is first used. The result of each use is named after it, for profiles and reports.
+
+    A product with quantized blocks is `coarse`: as in llama.cpp, it may round its activations to 8 bits.
+    """
 
     def __init__(self, design: Design, tensors: Mapping[str, Tensor], is_gguf: bool) -> None:
         require_memory(sum(tensor.nbytes for tensor in tensors.values()), "the weights")
@@ -54,10 +57,14 @@ class Weights:
         return result
 
     def _product(self, name: str, x: Expr) -> Expr:
+        if (type := self._tensors[name].type) not in _FLOATS:
+            return self._named(name, nn.BlockMatMul(type, coarse=True)(x, self._constant(name)))
         rows = nn.LETTERS[2 : x.rank + 1]
         return self._named(name, nn.einsum(x, self._constant(name), f"{rows}a,ba->{rows}b"))
 
     def embedded(self, ids: Expr) -> Expr:
+        if (type := self._tensors[TABLE].type) not in _FLOATS:
+            return self._named(TABLE, nn.BlockGather(type)(ids, self._constant(TABLE)))
         return self._named(TABLE, nn.gather(self._constant(TABLE), ids, 0))
 
     def logits(self, x: Expr) -> Expr:
@@ -66,6 +73,16 @@ class Weights:
     def linear(self, part: str, x: Expr) -> Expr:
         product = self._product(f"{part}.weight", x)
         return product + self._floats(bias).astype(F32) if (bias := f"{part}.bias") in self._tensors else product
+
+    def of_experts(self, part: str, x: Expr, chosen: Expr) -> Expr:
+        """The product with each chosen expert's matrix, as for `nn.ExpertMatMul`."""
+        name = f"{part}.weight"
+        tensor, matrices = self._tensors[name], self._constant(name)
+        if tensor.type in _FLOATS:
+            return self._named(name, nn.expert_matmul(x, chosen, matrices))
+        return self._named(
+            name, nn.BlockExperts(tensor.type, coarse=True, experts=tensor.shape[0])(x, chosen, matrices)
+        )
 
     def normed(self, part: str, x: Expr) -> Expr:
         gain = self._floats(name := f"{part}.weight").astype(F32)
