@@ -26,7 +26,8 @@ from nnopt.rewrite.patch import Patch
 STEPS = (nn.equal, nn.less, nn.less_equal, nn.floor, nn.ceil, nn.round_even, nn.rem)
 EDGES = (nn.log, nn.log1p, nn.asin, nn.acos, nn.acosh, nn.atanh, nn.tan)
 """The functions whose domains have an edge. Roots, powers and divisors count too, unless their operand is a length."""
-END_THE_REACH = (nn.Einsum, nn.MatMul, nn.StoredProduct, nn.ExpertMatMul, nn.Conv, nn.Attention, nn.Normalize)
+_PRODUCTS = (nn.Einsum, nn.MatMul, nn.StoredProduct, nn.ExpertMatMul, nn.Conv)
+END_THE_REACH = (*_PRODUCTS, nn.Attention, nn.RowAttention, nn.Normalize)
 
 REFUSAL = "a sensitive value"
 """What a trace lists, beside the names of a rule's guards, as the reason that the rule did not fire."""

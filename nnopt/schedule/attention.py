@@ -1,6 +1,6 @@
 """Choices for attention: in tiles for many queries, and along the keys for few."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
@@ -60,6 +60,26 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, machine: M
     work = multiplying_cycles(2 * heads * dims.round_up(queries, width) * keys * depth, machine)
     copies = typical(keys * depth) * 4 > machine.l2_bytes // 4 and typical(queries) >= FEWEST_TO_COPY
     return AttentionBlocks(width, block, panel, machine.threads > 1 and work >= PARALLEL_CYCLES, copies)
+
+
+@dataclass(frozen=True)
+class RowBlocks:
+    tiles: AttentionBlocks
+    along_keys: int
+    """The number of keys in one task of a row that has few queries."""
+
+
+def blocks_in_rows(heads: Dim, depth: Dim, page: Dim | None, machine: Machine) -> RowBlocks:
+    """The lengths of rows are always open. If their pasts lie in several pages, no block may reach across two."""
+    length = dims.symbol("length")
+    tiles = replace(attention_blocks(heads, length, length, depth, machine), parallel=machine.threads > 1)
+    if not isinstance(page, int) or page == 0:
+        return RowBlocks(tiles, KEYS_PER_TASK)
+
+    def dividing(most: int) -> int:
+        return max(size for size in range(1, most + 1) if page % size == 0)
+
+    return RowBlocks(replace(tiles, keys=dividing(tiles.keys * 3 // 2)), dividing(KEYS_PER_TASK))
 
 
 def _block_of_keys(keys: int, ideal: int, height: int) -> int:

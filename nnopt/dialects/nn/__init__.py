@@ -22,6 +22,7 @@ from nnopt.dialects.nn.narrow import *
 from nnopt.dialects.nn.normalization import *
 from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *
+from nnopt.dialects.nn.rows import *
 from nnopt.dialects.nn.sizes import *
 from nnopt.dialects.nn.trees import *
 from nnopt.dialects.nn.views import *

@@ -41,7 +41,7 @@ def legalized(operator: nn.Operator, operands: Sequence[Expr], *, staged: bool =
     if operator.has_loops and operator.computes and dtype is not None and not operator.parameters.get("widen"):
         wide = dtypes.I8 if dtype == dtypes.BOOL else dtypes.working(dtype)
         if wide != dtype:
-            result = legalized(operator, [nn.cast(x, wide) for x in operands], staged=staged)
+            result = legalized(operator, [nn.cast(x, wide) if x.dtype == dtype else x for x in operands], staged=staged)
             return nn.less(0, result) if dtype == dtypes.BOOL else nn.cast(result, dtype)
     if staged and isinstance(operator, nn.Reduce):
         over = tuple(axis for axis in operator.over if operands[0].shape[axis] != 1)

@@ -218,6 +218,13 @@ func.func @normalization(%x: tensor<2x3x5xf32>, %c: tensor<3xf32>, %k: tensor<2x
   return
 }
 
+// CHECK-LABEL: @rows
+func.func @rows(%x: tensor<2x7x5xf32>, %mask: tensor<3x1x1x4xf32>, %counts: tensor<3xi64>, %positions: tensor<7xi64>) {
+  // CHECK: nn.row_attention %x, %x, %x, %mask, %counts, %positions {scale = 0.25, causal = true, window = 3} : tensor<2x7x5xf32>
+  %0 = nn.row_attention %x, %x, %x, %mask, %counts, %positions {scale = 0.25, causal = true, window = 3} : tensor<2x7x5xf32>
+  return
+}
+
 // CHECK-LABEL: @window
 func.func @window(%x: tensor<?x4x7x9xf32, #nn.dims<n, 4, 7, 9>>, %w: tensor<6x2x3x2xf32>, %y: tensor<3x8xf32>) {
   // CHECK: nn.conv %x, %w {strides = [2, 1], dilations = [1, 3], low = [1, 0], high = [1, 2], groups = 2} : tensor<?x6x4x8xf32, #nn.dims<n, 6, 4, 8>>

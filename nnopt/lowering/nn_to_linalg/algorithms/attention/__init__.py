@@ -6,6 +6,7 @@ from nnopt.dialects import nn
 from nnopt.lowering.emit.branches import first_of
 from nnopt.lowering.nn_to_linalg.algorithms.attention.along_keys import attend_along_keys
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import Operands
+from nnopt.lowering.nn_to_linalg.algorithms.attention.rows import Rows
 from nnopt.lowering.nn_to_linalg.algorithms.attention.tiles import attend_in_tiles
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.registry import algorithm
@@ -24,3 +25,15 @@ def lower_attention(epilogue: Epilogue, attention: nn.Attention) -> None:
     alternatives = [Alternative(attend_along_keys, FEWEST_FOR_TILES - operands.queries), Alternative(attend_in_tiles)]
     for attend in first_of(epilogue.kernel.builder, alternatives, operands.results):
         attend(operands)
+
+
+def _flops_in_rows(op: nn.Apply) -> Dim:
+    """Only the data tells how long the rows are. This counts them as equal, and each past as filling its pages."""
+    q, _, _, _, counts, _, *past = op.operands
+    keys = q.shape[-2] // dims.maximum(counts.shape[0], 1) + (past[0].shape[-2] * past[2].shape[1] if past else 0)
+    return 2 * dims.product(op.shape[:-1]) * keys * (q.shape[-1] + op.shape[-1])
+
+
+@algorithm(nn.RowAttention, kind="attention", flops=_flops_in_rows, stores_tiles=True, widens=True)
+def lower_row_attention(epilogue: Epilogue, attention: nn.RowAttention) -> None:
+    Rows(epilogue, attention).lower()

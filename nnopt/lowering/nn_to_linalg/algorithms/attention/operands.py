@@ -1,6 +1,8 @@
 """What both ways of attending share: the sizes, the reading of operands that broadcast, and the end of the softmax."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from nnopt.core.dtypes import F32
 from nnopt.core.shapes import dims
@@ -8,6 +10,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
+from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Index
@@ -16,10 +19,25 @@ MOST_KEYS = 1 << 20
 """An open number of keys is taken to stay below this, which settles how far their weights are scaled down."""
 
 
+Read = Callable[[Generic, Dim, Dim], Number]
+"""It reads an element of a key or a value, given the key's number in its block and the element's."""
+Masking = Callable[[Generic, Index, Dim, Dim, Number], Number]
+"""It masks a score, given the head, the query's position, the key's number in its block, and the score."""
+
+
+class Keys(NamedTuple):
+    """A block of one head's keys and values, which is all that either way of attending knows of where they lie."""
+
+    size: Dim
+    key: Read
+    value: Read
+    masked: Masking | None
+
+
 class Operands:
-    def __init__(self, epilogue: Epilogue, attention: nn.Attention) -> None:
-        self.epilogue, self.kernel, self.attention = epilogue, epilogue.kernel, attention
-        self.q, self.k, self.v, self.mask = epilogue.anchor.operands
+    def __init__(self, epilogue: Epilogue, attention: nn.Attention, cap: float = 0.0) -> None:
+        self.epilogue, self.kernel, self.attention, self.cap = epilogue, epilogue.kernel, attention, cap
+        self.q, self.k, self.v, self.mask = epilogue.anchor.operands[:4]
         *self.heads, self.queries, self.outputs = epilogue.anchor.shape
         self.keys, self.depth = self.k.shape[-2:]
         self.results = epilogue.carried
@@ -32,10 +50,26 @@ class Operands:
 
     def read(self, g: Generic, expr: Expr, head: Index, row: Dim, column: Dim) -> Number:
         index = [*head, row, column][len(head) + 2 - expr.rank :]
-        return self.kernel.element(g, expr, [0 if dim == 1 else i for i, dim in zip(index, expr.shape)])
+        element = self.kernel.element(g, expr, [0 if dim == 1 else i for i, dim in zip(index, expr.shape)])
+        return scalars.widen(element, expr.dtype)
+
+    def block(self, head: Index, start: Dim, size: Dim) -> Keys:
+        """The keys from `start` on, under the op's own mask."""
+
+        def masked(g: Generic, at: Index, query: Dim, j: Dim, score: Number) -> Number:
+            return self.masked(score, self.read(g, self.mask, at, query, start + j))
+
+        return self.block_of(self.k, self.v, head, start, size, masked if self.is_masked else None)
+
+    def block_of(self, k: Expr, v: Expr, head: Index, start: Dim, size: Dim, masked: Masking | None) -> Keys:
+        def reader(expr: Expr) -> Read:
+            return lambda g, j, d: self.read(g, expr, head, start + j, d)
+
+        return Keys(size, reader(k), reader(v), masked)
 
     def scaled(self, product: Number) -> Number:
-        return product if self.late == 1 else product * self.late
+        score = product if self.late == 1 else product * self.late
+        return (score / self.cap).apply("math.tanh") * self.cap if self.cap else score
 
     def masked(self, score: Number, mask: Number) -> Number:
         return mask.equals(-math.inf).choose(mask, score + mask) if self.attention.hides else score + mask
