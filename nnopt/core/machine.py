@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from nnopt.core.dtypes import DType
 from nnopt.core.ways import WAYS, Way
 
 
@@ -54,8 +55,12 @@ class Machine:
 
     @property
     def word_ways(self) -> list[Way]:
-        """The ways that take several terms in each step."""
-        return [WAYS[name] for name in self.ways[1:]]
+        """The ways that take several terms in each step of a vector."""
+        return [WAYS[name] for name in self.ways[1:] if not WAYS[name].on_engine]
+
+    def engine_way(self, types: tuple[DType, DType, DType] | None) -> Way | None:
+        """The way in which its matrix engine multiplies these types, if it has one."""
+        return next((WAYS[name] for name in self.ways if WAYS[name].on_engine and WAYS[name].types == types), None)
 
     def has_masks(self, itemsize: int) -> bool:
         return 0 < self.narrowest_masked <= itemsize

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.machine import Machine
-from nnopt.core.system.calls import cache_bytes
+from nnopt.core.system.calls import cache_bytes, request_matrix_engine
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,14 @@ _AVX512 = _extended(
     l2_bytes=1024 * 1024,
 )
 _VNNI_WAYS = ("fma", "vpdpwssd", "vpdpbusd")
+_AVX512_BF16 = _extended(_AVX512, "+avx512vnni,+avx512bf16", ways=(*_VNNI_WAYS, "vdpbf16ps"))
+_AMX = _extended(
+    _AVX512_BF16,
+    "+amx-tile,+amx-int8,+amx-bf16",
+    ways=(*_AVX512_BF16.ways, "tdpbusd", "tdpbf16ps"),
+    l1_bytes=48 * 1024,
+    l2_bytes=2048 * 1024,
+)
 _NEON = Target(_ARM, "generic", "+neon", vector_bytes=16, registers=32, converts_halves=True)
 _UNKNOWN = Target("", "", "", vector_bytes=16, registers=32)
 
@@ -96,7 +104,8 @@ PRESETS = {
     "avx2-vnni": _extended(_AVX2, "+avxvnni", ways=_VNNI_WAYS),
     "avx512": _AVX512,
     "avx512-vnni": _extended(_AVX512, "+avx512vnni", ways=_VNNI_WAYS),
-    "avx512-bf16": _extended(_AVX512, "+avx512vnni,+avx512bf16", ways=(*_VNNI_WAYS, "vdpbf16ps")),
+    "avx512-bf16": _AVX512_BF16,
+    "amx": _AMX,
     "neon": _NEON,
     "neon-dot": _extended(_NEON, "+dotprod", ways=("fma", "sdot")),
     "neon-i8mm": _extended(_NEON, "+dotprod,+i8mm", ways=("fma", "sdot", "smmla")),
@@ -138,6 +147,8 @@ def _host() -> Target:
     host = replace(_UNKNOWN, triple=llvm.get_process_triple(), cpu=llvm.get_host_cpu_name(), features=features)
     if host.platform == "arm64 macos":  # LLVM lists no features there, and all of Apple's CPUs have these
         host = replace(host, features=PRESETS["neon-dot"].features)
+    if host.has("amx-tile") and not request_matrix_engine():
+        host = replace(host, features=host.features.replace("+amx-", "-amx-"))
     row = _row_for(host)
     return replace(
         row,

@@ -12,6 +12,10 @@ from nnopt.core.dtypes import DType, dtype_spelled, is_float
 
 SEVEN_BITS = 64
 """Bytes of up to this magnitude are exact in every way, so weights are known as either that small or not."""
+ENGINE_SIDE = 16
+"""One instruction of a matrix engine takes this many steps for a square of totals with this many rows and columns."""
+ENGINE_TILE = 2 * ENGINE_SIDE
+"""The engine holds this many rows and columns of totals."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Way:
     """How many registers a step needs beside its operands. A tile has that many fewer for its totals."""
     largest_pair: int | None = None
     """If it is set, the way is exact only while two neighbouring products add up to no more than this magnitude."""
+    on_engine: bool = False
+    """It belongs to a matrix engine, which takes whole matrices of words from memory and has no use for one vector."""
 
     @property
     def types(self) -> tuple[DType, DType, DType] | None:
@@ -67,6 +73,8 @@ WAYS = {
         Way("pmaddubsw", "ui8 i8 i32", terms=4, instructions=3, spare_registers=2, largest_pair=2**15 - 1),
         Way("vpdpbusd", "ui8 i8 i32", terms=4, instructions=1),
         Way("vdpbf16ps", "bf16 bf16 f32", terms=2, instructions=1),
+        Way("tdpbusd", "ui8 i8 i32", terms=4, instructions=1, on_engine=True),
+        Way("tdpbf16ps", "bf16 bf16 f32", terms=2, instructions=1, on_engine=True),
         Way("smmla", "i8 i8 i32", terms=8, instructions=1),
         Way("sdot", "i8 i8 i32", terms=4, instructions=1),
         Way("widened_bytes", "i8 i8 i32", terms=4, instructions=12, spare_registers=4),

@@ -37,6 +37,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.target import Target
 from nnopt.core.ways import WAYS, Way
+from nnopt.dialects.matrices import MATRIX_OPS
 from nnopt.dialects.nn.attributes import element_type
 from nnopt.dialects.nn.parameters import parse_parameters, print_parameters
 from nnopt.schedule.plan import Plan
@@ -168,6 +169,26 @@ class DotOp(_ByWay):
             raise VerifyException("its operands and its result must have the same lanes")
         if self.largest.value.data < 1 or not self.row.is_exact(self.largest.value.data):
             raise VerifyException("this way is not exact for products of that magnitude")
+
+
+@irdl_op_definition
+class WordOp(IRDLOperation):
+    """It puts integers side by side in a wider one, the first in the lowest bits.
+
+    They are the same lane of each operand or, if there is only one operand, neighbouring lanes of that.
+    """
+
+    name = "nn.word"
+    terms = var_operand_def()
+    result = result_def()
+
+    def verify_(self) -> None:
+        term, word = _element(self.operand_types[0]) if self.terms else None, _element(self.result.type)
+        if len(set(self.operand_types)) != 1 or not (isinstance(term, IntegerType) and isinstance(word, IntegerType)):
+            raise VerifyException("it takes integers of one type, and gives integers")
+        lanes, count, size = _lanes(self.operand_types[0]), len(self.terms), _lanes(self.result.type)
+        if lanes * count * term.bitwidth != size * word.bitwidth or (count > 1 and lanes != size):
+            raise VerifyException("its terms must fill its words")
 
 
 def _check_parts(tile: Attribute, parts: Sequence[Attribute]) -> None:
@@ -322,7 +343,8 @@ class LookupOp(IRDLOperation):
 
 
 OPS: list[type[Operation]] = [
-    *(DotOp, TileOp, UntileOp, OuterProductOp, LookupOp),
+    *(DotOp, WordOp, TileOp, UntileOp, OuterProductOp, LookupOp),
+    *MATRIX_OPS,
     *(LaneIndexOp, LaneIntegersOp, LoadLanesOp, StoreLanesOp),
     *(ThreadOp, SizeOp, ReserveOp, ResultOp),
 ]

@@ -18,7 +18,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
-from nnopt.lowering.conventions import functions, lanes, nests, require, sizes, tiles, values
+from nnopt.lowering.conventions import functions, lanes, matrices, nests, require, sizes, tiles, values
 from nnopt.lowering.emit import attributes as labels
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -58,6 +58,7 @@ _TILES = (
     _of("affine", "load store vector_load vector_store")
     | _of("memref", "alloca prefetch")
     | _of("nn", "tile.join tile.split tile.outer_product lanes.index lanes.integers lanes.load lanes.store")
+    | _of("nn.matrix", "acquire product drain release")
     | _of("vector", "load store maskedload maskedstore create_mask broadcast extract insert shuffle reduction fma")
 )
 
@@ -82,6 +83,7 @@ _ON_NESTS = (values.there_are_no_vectors, nests.generics_are_loop_nests)
 _ON_TILES = (
     values.vectors_have_fixed_lanes,
     tiles.tiles_keep_their_form,
+    matrices.engine_is_held,
     lanes.lane_indices_stay_in_vectors,
     values.allocations_are_bounded,
 )

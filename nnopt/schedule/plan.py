@@ -10,7 +10,8 @@ from nnopt.core.shapes.dims import Dim
 Loop = str
 """A loop's name, such as a letter of an einsum."""
 
-PANELS, TWO_ROWS, DOTS, IN_PLACE, LOOPS = METHODS = "panels", "two_rows", "dots", "in_place", "loops"
+METHODS = "panels", "matrices", "two_rows", "dots", "in_place", "loops"
+PANELS, MATRICES, TWO_ROWS, DOTS, IN_PLACE, LOOPS = METHODS
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Plan:
         """Whether it reads each element of the first or the second factor many times where it lies."""
         is_left = factor == (1 if self.swapped else 0)
         if is_left:
-            return self.method != DOTS
+            return self.method not in (DOTS, MATRICES)
         return not self.packs and self.method != IN_PLACE
 
     def __str__(self) -> str:

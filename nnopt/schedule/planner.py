@@ -12,10 +12,11 @@ from nnopt.core.dtypes import DType
 from nnopt.core.machine import Machine, cheapest
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
-from nnopt.core.ways import WAYS, Way, largest_magnitude
+from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE, WAYS, Way, largest_magnitude
 from nnopt.schedule.alternatives import Alternative, possible
 from nnopt.schedule.loops import Loops, typical
-from nnopt.schedule.plan import DOTS, IN_PLACE, LOOPS, PANELS, TWO_ROWS, Loop, Operand, Plan, Product
+from nnopt.schedule.matrices import fills_engine, schedule_matrices
+from nnopt.schedule.plan import DOTS, IN_PLACE, LOOPS, MATRICES, PANELS, TWO_ROWS, Loop, Operand, Plan, Product
 from nnopt.schedule.products import Tiling, schedule_inner_product, schedule_product
 from nnopt.schedule.schedule import Schedule
 from nnopt.schedule.thin_products import (
@@ -56,6 +57,8 @@ def plan_product(product: Product, machine: Machine) -> list[Alternative[Plan]]:
         return [Alternative(replace(plan, packs=True, across=sides.shared) if sides.has_weights else plan)]
     if not sides.right.can_pack or product.size(product.extents) == 0:
         return [Alternative(sides.plan(LOOPS, machine))]
+    if (on_engine := _on_engine(sides, machine)) is not None:
+        return [Alternative(on_engine)]
     return possible([*_without_panels(sides, machine), *_with_panels(sides, machine)])
 
 
@@ -67,6 +70,8 @@ def schedule_for(
         return schedule_dots(loops, machine, rows, columns)
     if plan.method == IN_PLACE:
         return schedule_unpacked(loops, machine, rows, columns, plan.most_rows)
+    if plan.method == MATRICES:
+        return schedule_matrices(loops, machine, rows, columns)
     if plan.method == TWO_ROWS:
         return schedule_two_rows(loops, machine, rows, columns, plan.panel)
     assert plan.method == PANELS, "plain loops are scheduled as any other reduction is"
@@ -166,6 +171,22 @@ def _narrow_groups(sides: _Sides, machine: Machine) -> Plan:
     lanes = width if width >= NARROWEST_VECTOR else machine.lanes(sides.product.dtype.itemsize)
     plan = sides.plan(PANELS, machine)
     return replace(plan, columns=columns, lanes=lanes, packs=True, across=columns, panel=GROUPS_PER_TILE * lanes)
+
+
+def _on_engine(sides: _Sides, machine: Machine) -> Plan | None:
+    """A matrix engine takes a layer with weights, whose data is then packed too."""
+    product, (way, words) = sides.product, _way(sides, machine)
+    engine = machine.engine_way(way.types) if words else None
+    if engine is None or not sides.has_weights or sides.shared or sides.right.panel:
+        return None
+    is_plain = words == product.summed[-1] and all(
+        x in sides.left.loops and x in sides.right.loops for x in product.summed
+    )
+    sizes = product.size(sides.rows), product.size(sides.columns), product.extents[words] // engine.terms
+    if not is_plain or not fills_engine(*sizes):
+        return None
+    plan = Plan(MATRICES, sides.rows, sides.columns, sides.swapped, engine.name, words, ENGINE_SIDE)
+    return replace(plan, packs=True, across=sides.columns, panel=ENGINE_TILE)
 
 
 def _without_panels(sides: _Sides, machine: Machine) -> Iterator[Alternative[Plan]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
+from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE
 
 MOST_IN_A_TILE = 64
 """This is the limit on a tile's lanes, vectors, rows and unrolled steps, since no CPU has use for more."""
@@ -41,6 +42,8 @@ class Schedule:
     height: int = 1
     repeats_rows: bool = False
     """A few rows are computed twice, so that all tiles have one height and share their code."""
+    on_engine: bool = False
+    """A matrix engine holds the tile, if the nest is a product whose factors are packed for that."""
 
     # The reduction inside a tile
     depth: tuple[int, ...] = ()
@@ -109,4 +112,8 @@ class Schedule:
             return "a count is out of range"
         if self.depth_block and (self.task or not self.row_block or not self.column_block):
             return "sweeps need fixed blocks of rows and columns"
+        is_engines = (self.lanes, self.lanes * self.vectors, self.height) == (ENGINE_SIDE, ENGINE_TILE, ENGINE_TILE)
+        is_simple = not (self.unrolled or self.depth_block or self.beside or self.masks) and self.streams == 1
+        if self.on_engine and not (is_engines and is_simple and self.depth):
+            return "a matrix engine takes whole tiles of its own size, through their whole depth"
         return None if self.epilogue in EPILOGUES else f"its epilogue must be one of {', '.join(EPILOGUES)}"

@@ -1,10 +1,11 @@
 """`@cpu_lacks`, with which a library refuses a CPU before it could die of an illegal instruction."""
 
+from nnopt.core.system.linux import AMX_REQUEST
 from nnopt.core.target import Target
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.shipping.texts import Texts, bytes_constant
 
-_EAX, _EBX, _ECX = range(3)
+_EAX, _EBX, _ECX, _EDX = range(4)
 _BASIC, _EXTENDED = 1, 0x80000001
 _CPUID = {
     "fma": (_BASIC, 0, _ECX, 12),
@@ -23,10 +24,13 @@ _CPUID = {
     "avx512vnni": (7, 0, _ECX, 11),
     "avxvnni": (7, 1, _EAX, 4),
     "avx512bf16": (7, 1, _EAX, 5),
+    "amx-bf16": (7, 0, _EDX, 22),
+    "amx-tile": (7, 0, _EDX, 24),
+    "amx-int8": (7, 0, _EDX, 25),
     "lzcnt": (_EXTENDED, 0, _ECX, 5),
 }
 """For each feature: the leaf and the subleaf to ask for, and the register and the bit that answer."""
-_SAVED_STATE = {"avx": 0b110, "avx512f": 0b11100110}
+_SAVED_STATE = {"avx": 0b110, "avx512f": 0b11100110, "amx-tile": 0b11 << 17}
 """The bits of XCR0 that say that the system saves these registers."""
 _ARM_CAPABILITIES = {"dotprod": (16, 1 << 20), "i8mm": (26, 1 << 13)}
 """For each feature: the entry of Linux's auxiliary vector, which is AT_HWCAP or AT_HWCAP2, and its bit there."""
@@ -41,6 +45,7 @@ _CPUID_CODE = bytes.fromhex(
     "418900"  # mov [r8], eax
     "41895804"  # mov [r8 + 4], ebx
     "41894808"  # mov [r8 + 8], ecx
+    "4189500c"  # mov [r8 + 12], edx
     "5b"  # pop rbx
     "c3"  # ret
 )
@@ -70,7 +75,7 @@ def cpu_check_ir(target: Target, texts: Texts, declarations: dict[str, None]) ->
         return code.let(f"load i32, ptr {code.address('%registers', 4 * register)}")
 
     if target.is_x86:
-        code.stack.append("%registers = alloca [3 x i32]")
+        code.stack.append("%registers = alloca [4 x i32]")
         for feature in [*target.needs, "xsave"] if target.has("avx") else []:
             leaf, subleaf, register, bit = _CPUID[feature]
             is_known = code.let(f"icmp uge i32 {ask(leaf & 0x80000000, 0, _EAX)}, u0x{leaf:X}")
@@ -78,6 +83,10 @@ def cpu_check_ir(target: Target, texts: Texts, declarations: dict[str, None]) ->
             require(feature, "i32", code.let(f"lshr i32 {word}, {bit}"), 1)
         for feature in filter(target.has, _SAVED_STATE):
             require(feature, "i64", code.let("call i64 @saved_state()"), _SAVED_STATE[feature])
+        if target.has("amx-tile") and target.system == "linux":
+            code.declarations["declare i64 @syscall(i64, ...)"] = None
+            answer = code.let(f"call i64 (i64, ...) @syscall({', '.join(f'i64 {each}' for each in AMX_REQUEST)})")
+            require("the system's leave to use AMX", "i1", code.let(f"icmp eq i64 {answer}, 0"), 1)
     elif target.system == "linux":
         for feature in filter(target.has, _ARM_CAPABILITIES):
             entry, bit = _ARM_CAPABILITIES[feature]

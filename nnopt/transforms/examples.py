@@ -195,10 +195,11 @@ def _layers_of_bytes(q: Expr, zero: Expr) -> list[Expr]:
     return [layer, conv(x - 3, _numbers(8, 4, 2, dtype=I16))]
 
 
-@bfloats.multiply_bfloat16.example(x=(F32, [1, "w", 16]))
+@bfloats.round_to_bfloat16.example(x=(F32, [1, "w", 16]))
+@bfloats.multiply_bfloat16.example(x=(bfloats.BF16, [1, "w", 16]))
 def _wide_layers(x: Expr) -> list[Expr]:
     conv = nn.Conv((1,), (1,), (1,), (0,), channels_last=True)
-    return [nn.einsum(x, _numbers(16, 8), "amk,kn->amn"), conv(x, _numbers(8, 16, 2))]
+    return [nn.einsum(x, _numbers(16, 8).astype(x.dtype), "amk,kn->amn"), conv(x, _numbers(8, 16, 2).astype(x.dtype))]
 
 
 @select.normalize_groups_by_channel.example(x=(F32, [1, 4, "w"]))

@@ -263,6 +263,16 @@ def test_an_older_cpu_gets_a_message(tool, target, cpu, lack):
     assert_as_in_python(*command, stderr=subprocess.DEVNULL)
 
 
+@pytest.mark.skipif(not target_named().is_x86, reason="links for x86")
+def test_a_library_for_amx_runs_only_where_the_cpu_has_that():
+    program = example("amx", "stripes.o", "gcc", "-lm")
+    if target_named().runs(target_named("amx")):
+        assert_as_in_python(program)
+    else:
+        done = subprocess.run(program, capture_output=True, text=True)
+        assert done.returncode == 1 and any(f"with {x}," in done.stderr for x in target_named().lacks(PRESETS["amx"]))
+
+
 @pytest.mark.slow
 def test_the_example_runs_on_windows(tool, tmp_path):
     program = example("avx2-windows", "stripes.dll", tool("x86_64-w64-mingw32-gcc"))

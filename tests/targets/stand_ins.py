@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+from targets.emulator import can_emulate_amx, emulate_amx, host_with_amx
+
 from nnopt.core.target import PRESETS, target_named
+from nnopt.core.ways import WAYS
 
 
 def is_stood_in(name):
@@ -10,12 +13,22 @@ def is_stood_in(name):
 
 
 def stand_in(name, threads):
-    """The preset if the host can run it, or else its machine with the host's instructions."""
+    """The preset if the host can run it, or else its machine with the host's instructions.
+
+    AMX's own instructions run in an emulator. A host that cannot have that takes the plans for vectors alone.
+    """
     target, host = target_named(name, threads), target_named()
     if not is_stood_in(name):
         return target
     converts_halves = target.converts_halves and host.converts_halves
-    return replace(target, triple=host.triple, cpu=host.cpu, features=host.features, converts_halves=converts_halves)
+    features, ways = host.features, target.ways
+    if target.has("amx-tile") and can_emulate_amx():
+        emulate_amx()
+        features = host_with_amx().features
+    else:
+        ways = tuple(way for way in ways if not WAYS[way].on_engine)
+    known = {"triple": host.triple, "cpu": host.cpu, "features": features}
+    return replace(target, **known, ways=ways, converts_halves=converts_halves)
 
 
 def drawn(random, threads):

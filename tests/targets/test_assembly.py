@@ -26,7 +26,7 @@ MULTIPLY_PAIRS = {
     "neon": r"sm(ull|lal)2?\s+v\d+\.4s",
 }
 for wider in PRESETS.keys() - MULTIPLY.keys():
-    base = wider.partition("-")[0]
+    base = "avx512" if wider == "amx" else wider.partition("-")[0]
     MULTIPLY[wider] = MULTIPLY[base]
     MULTIPLY_PAIRS[wider] = MULTIPLY_PAIRS[base].replace("vpmaddwd", "(vpmaddwd|vpdpwssd)")
 MULTIPLY_BYTES = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from lowering.harness import assert_close, module_of, random, tensor
+from lowering.harness import assert_close, kinds, module_of, random, tensor
 from targets.stand_ins import stand_in
 
 import nnopt
@@ -45,21 +45,41 @@ def test_so_does_a_direct_convolution():
 def test_a_layer_of_bfloat16_takes_the_same_instruction():
     x, w = random(9, 64, dtype=BF16), random(64, 80, dtype=BF16)
     y = nn.matmul(tensor(9, 64, dtype=BF16), w)
-    assert "dpbf16ps" in compile_module(module_of(y)[0], Options(PRESETS["avx512-bf16"], ASKED)).llvm_ir
-    assert_close(run(y, x), (rounded(x) @ rounded(w)).astype(BF16))
+    for preset, instruction in ("avx512-bf16", "avx512bf16.dpbf16ps"), ("amx", "tdpbf16ps"):
+        assert instruction in compile_module(module_of(y)[0], Options(PRESETS[preset])).llvm_ir
+        assert_close(run(y, x, preset=preset, settings=nnopt.Settings()), (rounded(x) @ rounded(w)).astype(BF16))
+
+
+@pytest.mark.parametrize("scale", [2.0**-130, 2.0**120])
+def test_but_not_where_a_denormal_number_could_matter(scale):
+    x, w = (
+        (random(9, 64).astype(np.float64) / scale / 2**10).astype(BF16),
+        (random(64, 80).astype(np.float64) * scale).astype(BF16),
+    )
+    y = run(nn.matmul(tensor(9, 64, dtype=BF16), w), x, settings=nnopt.Settings())
+    assert y.any()
+    assert_close(y, (rounded(x) @ rounded(w)).astype(BF16))
+
+
+def test_a_matrix_engine_takes_the_convolutions_of_winograd_too():
+    y = nn.conv(tensor(1, 64, 28, 28), random(64, 64, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1])
+    programs = [compile_module(module_of(y)[0], Options(PRESETS["amx"], s)) for s in (ASKED, nnopt.Settings())]
+    assert ["winograd" in kinds(program) for program in programs] == [False, True]
 
 
 def test_nothing_is_rounded_unasked_or_on_a_cpu_without_the_instruction():
     x, w = random(9, 64), random(64, 80)
     y = nn.matmul(tensor(9, 64), w)
     assert_close(run(y, x, settings=nnopt.Settings()), x @ w)
-    assert_close(run(y, x, preset="avx2"), x @ w)
+    with pytest.warns(UserWarning, match="changes nothing"):
+        assert_close(run(y, x, preset="avx2"), x @ w)
 
 
 def test_a_difference_stays_exact():
     w = np.eye(32, 16, dtype=F32) - np.eye(32, 16, -1, dtype=F32)
     x = 1e6 + np.arange(64, dtype=F32).reshape(2, 32)
-    np.testing.assert_array_equal(run(nn.matmul(tensor(2, 32), w), x), -np.ones((2, 16)))
+    with pytest.warns(UserWarning, match="changes nothing"):
+        np.testing.assert_array_equal(run(nn.matmul(tensor(2, 32), w), x), -np.ones((2, 16)))
 
 
 def test_a_nan_or_an_infinity_stays_in_its_row():
@@ -73,7 +93,9 @@ def test_a_nan_or_an_infinity_stays_in_its_row():
 def test_a_long_sum_of_equal_products_does_not_drift(plain):
     x, w = np.full((2, 200_000), 0.7, F32), np.broadcast_to(np.abs(random(8)), (200_000, 8)).copy()
     y = nn.matmul(tensor(2, 200_000, dtype=BF16), w.astype(BF16), widen=True)
-    np.testing.assert_allclose(run(y, x.astype(BF16), plain=plain), rounded(x) @ rounded(w), 1e-4)
+    np.testing.assert_allclose(
+        run(y, x.astype(BF16), settings=nnopt.Settings(), plain=plain), rounded(x) @ rounded(w), 1e-4
+    )
 
 
 def test_rules_round_nothing_further_in_a_product_that_widens():

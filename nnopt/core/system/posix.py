@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from nnopt.core.system.linux import AMX_REQUEST
+
 assert sys.platform != "win32"
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -67,6 +69,11 @@ def compiler_support() -> dict[str, int]:
 
 def allowed_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def request_matrix_engine() -> bool:
+    """Asks for the use of AMX, on a CPU that has it. Linux grants it to a whole process, and may refuse."""
+    return sys.platform == "linux" and libc.syscall(*map(ctypes.c_long, AMX_REQUEST)) == 0
 
 
 def cache_bytes(level: int) -> int | None:

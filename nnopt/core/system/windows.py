@@ -92,6 +92,11 @@ class _Relation(ctypes.Structure):
     )
 
 
+def request_matrix_engine() -> bool:
+    """Windows makes room for a thread's engine when that first uses it."""
+    return True
+
+
 def cache_bytes(level: int) -> int | None:
     relations = (_Relation * 1024)()
     _kernel.GetLogicalProcessorInformation(relations, byref(c_uint(sizeof(relations))))

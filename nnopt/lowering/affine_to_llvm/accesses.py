@@ -47,28 +47,28 @@ def write_access(frame: Frame, op: Operation) -> None:
         case LoadLanesOp() | StoreLanesOp():
             _by_lanes(frame, op)
         case PrefetchOp():
-            address = _element(frame, op.operands[0], indices.all(op.operands[1:]))
+            address = address_of(frame, op.operands[0], indices.all(op.operands[1:]))
             code.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
 
 
-def _element(frame: Frame, source: SSAValue, index: Sequence[Dim]) -> str:
+def address_of(frame: Frame, source: SSAValue, index: Sequence[Dim]) -> str:
     """Gives the address of one element."""
     root, offset, layout = frame.memrefs[source]
     return frame.code.address(frame.values[root], offset + layout.address(index) * itemsize_of(source))
 
 
 def _load(frame: Frame, result: SSAValue, source: SSAValue, index: Sequence[Dim]) -> None:
-    address = _element(frame, source, index)
+    address = address_of(frame, source, index)
     frame.values[result] = frame.code.let(f"load {type_text(result.type)}, ptr {address}, align {itemsize_of(source)}")
 
 
 def _store(frame: Frame, value: SSAValue, target: SSAValue, index: Sequence[Dim]) -> None:
     typed = f"{type_text(value.type)} {frame.value(value)}"
-    frame.code.do(f"store {typed}, ptr {_element(frame, target, index)}, align {itemsize_of(target)}")
+    frame.code.do(f"store {typed}, ptr {address_of(frame, target, index)}, align {itemsize_of(target)}")
 
 
 def _masked(frame: Frame, op: vector.MaskedLoadOp | vector.MaskedStoreOp) -> None:
-    place = ("ptr", _element(frame, op.base, frame.indices.all(op.indices))), ("i32", str(itemsize_of(op.base)))
+    place = ("ptr", address_of(frame, op.base, frame.indices.all(op.indices))), ("i32", str(itemsize_of(op.base)))
     mask, lanes = ((type_text(x.type), frame.value(x)) for x in op.operands[-2:])
     overload = f"{suffix_of(op.operands[-1].type)}.p0"
     if isinstance(op, vector.MaskedLoadOp):

@@ -71,6 +71,8 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
         case "dot":
             assert isinstance(op, DotOp)
             return _dot(Site(code, target), op, typed)
+        case "word":
+            return _word(code, op, typed)
         case "lookup":
             assert isinstance(op, LookupOp)
             if op.result.type == op.index.type:
@@ -104,6 +106,20 @@ def _dot(site: Site, op: DotOp, operands: Sequence[Typed]) -> str:
     pairs = list(zip(operands[::2], operands[1::2]))
     total = operands[-1] if len(operands) % 2 else None
     return TRANSLATIONS[op.way.data].dot(site, pairs, total, op.largest.value.data).value
+
+
+def _word(code: Code, op: Operation, terms: Sequence[Typed]) -> str:
+    type = type_text(op.results[0].type)
+    if len(terms) == 1:
+        return code.let(f"bitcast {terms[0].spelled} to {type}")
+    word, element = "zeroinitializer", element_of(op.results[0])
+    assert isinstance(element, IntegerType)
+    for number, term in enumerate(terms):
+        bits = str(number * element.bitwidth // len(terms))
+        shift = bits if width_of(op.results[0]) == 1 else f"splat ({type_text(element)} {bits})"
+        shifted = code.let(f"shl {type} {code.let(f'zext {term.spelled} to {type}')}, {shift}")
+        word = code.let(f"or {type} {shifted}, {word}")
+    return word
 
 
 def _on_vectors(code: Code, op: Operation, typed: Sequence[Typed]) -> str:

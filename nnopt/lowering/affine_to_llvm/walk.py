@@ -17,12 +17,14 @@ from nnopt.dialects.lowered import (
     TileOp,
     UntileOp,
 )
+from nnopt.dialects.matrices import MATRIX_OPS
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.affine_to_llvm import control, failures
 from nnopt.lowering.affine_to_llvm.accesses import ACCESSES, write_access
 from nnopt.lowering.affine_to_llvm.frames import CONTEXT, Frame, Translation, listed
 from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, translate, type_text
 from nnopt.lowering.affine_to_llvm.lanes import assembled
+from nnopt.lowering.affine_to_llvm.matrices import write_matrix_op
 from nnopt.lowering.affine_to_llvm.vectors import Typed, vector_of
 from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
 from nnopt.lowering.emit import attributes
@@ -71,6 +73,8 @@ class FunctionWalk(Frame):
         match op:
             case _ if isinstance(op, ACCESSES):
                 write_access(self, op)
+            case _ if isinstance(op, MATRIX_OPS):
+                write_matrix_op(self, op)
             case TileOp() | UntileOp() | OuterProductOp():
                 self._on_tile(op)
             case LaneIndexOp():

@@ -1,7 +1,8 @@
 """The translation of each way to multiply, for `nn.dot` and for the three ops on a register tile.
 
 A way means the same on every target. Where the target lacks its instruction at some width, the same sums are written
-in plain arithmetic, which is how any CPU can stand in for another.
+in plain arithmetic, which is how any CPU can stand in for another. That also serves the ways of a matrix engine in a
+nest that does not use the engine, whose own ops are in `matrices.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -275,6 +276,8 @@ TRANSLATIONS = {
         _Accumulating(WAYS["vpdpbusd"], _vnni("vpdpbusd")),
         _Accumulating(WAYS["sdot"], {4: [("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")]}),
         _BFloats(WAYS["vdpbf16ps"]),
+        WayTranslation(WAYS["tdpbusd"]),
+        _BFloats(WAYS["tdpbf16ps"]),
         _TwoByTwo(WAYS["smmla"]),
         WayTranslation(WAYS["widened_bytes"]),
     )

@@ -14,6 +14,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE
+from nnopt.dialects.matrices import DrainOp, ProductOp
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit.builder import itemsize_of, width_of
 from nnopt.lowering.emit.indices import ForOp, Indices, apply_map, counter
@@ -41,18 +43,17 @@ def accesses_stay_in_their_buffers(function: FuncOp) -> None:
     indices = Indices(function)
     memrefs = Memrefs(function, indices)
     for op, loops in _ops_with_loops(function.body.block, (), indices):
-        if (access := _access_of(op, indices)) is None:
-            continue
-        root, offset, layout = memrefs[access.buffer]
-        itemsize = itemsize_of(access.buffer)
-        start, length = layout.address(access.position) * itemsize, access.lanes * itemsize
-        places = [(start, _span(layout) * itemsize)]
-        if root is not access.buffer:
-            places.append((offset + start, _span(memrefs[root].layout) * itemsize_of(root)))
-        for first, size in places:
-            require(not _is_ever_positive(-first, length, loops), op, "it starts before its buffer")
-            is_past = dims.bounds(size)[1] >= 0 and _is_ever_positive(first + length - size, length, loops)
-            require(not is_past, op, "it runs past the end of its buffer")
+        for access in _accesses_of(op, indices):
+            root, offset, layout = memrefs[access.buffer]
+            itemsize = itemsize_of(access.buffer)
+            start, length = layout.address(access.position) * itemsize, access.lanes * itemsize
+            places = [(start, _span(layout) * itemsize)]
+            if root is not access.buffer:
+                places.append((offset + start, _span(memrefs[root].layout) * itemsize_of(root)))
+            for first, size in places:
+                require(not _is_ever_positive(-first, length, loops), op, "it starts before its buffer")
+                is_past = dims.bounds(size)[1] >= 0 and _is_ever_positive(first + length - size, length, loops)
+                require(not is_past, op, "it runs past the end of its buffer")
 
 
 def _span(layout: Layout) -> Dim:
@@ -78,22 +79,27 @@ def _ops_with_loops(
                 yield from _ops_with_loops(inner, (), indices)
 
 
-def _access_of(op: Operation, indices: Indices) -> _Access | None:
+def _accesses_of(op: Operation, indices: Indices) -> Iterator[_Access]:
     match op:
         case affine.LoadOp() | affine.VectorLoadOp():
-            return _Access(op.memref, apply_map(op.map, indices.all(op.indices)), width_of(op.result))
+            yield _Access(op.memref, apply_map(op.map, indices.all(op.indices)), width_of(op.result))
         case affine.StoreOp() | affine.VectorStoreOp():
-            return _Access(op.memref, apply_map(op.map, indices.all(op.indices)), width_of(op.value))
+            yield _Access(op.memref, apply_map(op.map, indices.all(op.indices)), width_of(op.value))
         case memref.LoadOp() | memref.StoreOp():
-            return _Access(op.memref, indices.all(op.indices), 1)
+            yield _Access(op.memref, indices.all(op.indices), 1)
         case vector.LoadOp():
-            return _Access(op.base, indices.all(op.indices), width_of(op.result))
+            yield _Access(op.base, indices.all(op.indices), width_of(op.result))
         case vector.StoreOp():
-            return _Access(op.base, indices.all(op.indices), width_of(op.vector))
+            yield _Access(op.base, indices.all(op.indices), width_of(op.vector))
         case vector.MaskedLoadOp() | vector.MaskedStoreOp() if isinstance(op.mask.owner, vector.CreateMaskOp):
             lanes = dims.minimum(indices[op.mask.owner.operands[0]], width_of(op.mask))
-            return _Access(op.base, indices.all(op.indices), lanes)
-    return None
+            yield _Access(op.base, indices.all(op.indices), lanes)
+        case ProductOp():
+            lengths = op.shape[0] * ENGINE_SIDE, (ENGINE_SIDE - 1) * ENGINE_TILE + op.shape[1]
+            for (buffer, position), length in zip(op.places, lengths):
+                yield _Access(buffer, indices.all(position), length)
+        case DrainOp():
+            yield _Access(op.memref, indices.all(op.indices), (op.shape[0] - 1) * ENGINE_TILE + op.shape[1])
 
 
 def _is_ever_positive(excess: Dim, length: Dim, loops: Sequence[_Loop]) -> bool:

@@ -14,6 +14,7 @@ from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.lowering.emit.branches import if_positive
 from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.linalg_to_affine.grid import Grid, Tile
+from nnopt.lowering.linalg_to_affine.matrices import MatrixReducer
 from nnopt.lowering.linalg_to_affine.nests import Evaluator
 from nnopt.lowering.linalg_to_affine.stretches import Stretch, Sweep, TileAt
 from nnopt.lowering.linalg_to_affine.sums import StoredTotals, summing_loops
@@ -25,7 +26,9 @@ def emit_nest(builder: Builder, schedule: Schedule, body: Evaluator, reduction: 
     grid = Grid(body.nest, schedule)
     if not grid.row_stretches or not grid.column_stretches:
         return
-    reducer = None if reduction is None else Reducer(builder, grid, body, reduction)
+    kind = MatrixReducer if schedule.on_engine else Reducer
+    reducer = None if reduction is None else kind(builder, grid, body, reduction)
+    uses_engine = isinstance(reducer, MatrixReducer)
     may_stray = body.may_stray or (reduction is not None and reduction.epilogue.may_stray)
     with builder.barrier():
         for _ in if_positive(builder, grid.results if may_stray else 1):
@@ -33,11 +36,15 @@ def emit_nest(builder: Builder, schedule: Schedule, body: Evaluator, reduction: 
                 if reducer is not None and schedule.depth_block:
                     _sweep(reducer, position)
                     continue
+                if uses_engine:
+                    builder.op("nn.matrix.acquire")
                 for tile in _tiles(builder, grid, position):
                     if reducer is None:
                         map_tile(body, tile)
                     else:
                         reducer.compute(tile)
+                if uses_engine:
+                    builder.op("nn.matrix.release")
 
 
 def _tiles(builder: Builder, grid: Grid, task: Sequence[Dim]) -> Iterator[Tile]:

@@ -20,6 +20,7 @@ from nnopt.lowering.emit.structured import copying_body, loop_counters, loop_nam
 from nnopt.lowering.linalg_to_affine import reductions
 from nnopt.lowering.linalg_to_affine.blocks import emit_nest
 from nnopt.lowering.linalg_to_affine.lanes import Box, Point
+from nnopt.lowering.linalg_to_affine.matrices import suits_engine
 from nnopt.lowering.linalg_to_affine.nests import Evaluator, Nest, Reference
 from nnopt.lowering.linalg_to_affine.tiles import Reduction
 from nnopt.schedule.schedule import Schedule
@@ -118,6 +119,8 @@ class _Lowering(Rebuilder):
             return
         nest, following = self._nest(op), reductions.epilogue_after(op)
         schedule = self._schedule(op) if reductions.may_reorder(op, fill, self._schedule(op)) else Schedule()
+        if schedule.on_engine and not (reductions.is_zero(fill) and suits_engine(schedule, self._evaluator(nest))):
+            schedule = Schedule()
         repeats_rows = schedule.repeats_rows_of(nest.extents)
         if following is not None and reductions.may_fuse(nest, epilogue := self._nest(following), repeats_rows):
             self.taken.add(following)

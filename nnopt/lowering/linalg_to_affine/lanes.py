@@ -156,6 +156,20 @@ class Lanes:
         key = (self, box.memref, index, point.width)
         return self.builder.shared(key, self.builder.depth, lambda: self._load_vector(box, index, point))
 
+    def load_words(self, box: Box, terms: Sequence[Shape], point: Point, type: Attribute) -> SSAValue | None:
+        """Loads a vector of the words whose terms are at these indices, or gives None unless that lies in one piece.
+
+        LLVM joins the loads of a single word by itself.
+        """
+        count, first, width = len(terms), terms[0], point.width
+        if point.last is not None or not self._varies(*first):
+            return None
+        steps = [box.layout.address(index) - box.layout.address(first) for index in terms]
+        if steps != list(range(count)) or self._offsets(box, first, width) != list(range(0, count * width, count)):
+            return None
+        span = self._adjacent(box, self.in_lane(first, 0), count * width)
+        return self.builder.pure("nn.word", [span], vector_type(type, width))
+
     def _load_vector(self, box: Box, index: Shape, point: Point) -> SSAValue:
         builder, width = self.builder, point.width
         offsets = self._offsets(box, index, width)

@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.system.forks import cached_property
+from nnopt.dialects.lowered import WordOp
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.emit.approximations import APPROXIMATIONS
 from nnopt.lowering.emit.builder import Builder, itemsize_of, width_of
@@ -108,6 +109,8 @@ class Evaluator:
                 continue
             if is_index_arithmetic(op):
                 positions[op.results[0]] = compute_index(op, list(map(position, op.operands)))
+            elif isinstance(op, WordOp) and (whole := self._whole_words(op, point)) is not None:
+                values[op.result] = whole
             elif op.name in LANEWISE:
                 values[op.results[0]] = self._lanewise(op, list(map(value, op.operands)))
             elif isinstance(op, IndexOp):
@@ -126,10 +129,39 @@ class Evaluator:
                 values[op.result] = self.outside(op.result)
         return [value(old) for old in (body.last_op.operands if only is None else [only])]
 
+    def place_of(self, value: SSAValue, point: Point) -> Reference | None:
+        """Says where a value of the body lies, if it is only loaded, from a place that follows from the loops."""
+        body, op = self.nest.body, value.owner
+        if op is body and (number := body.args.index(value)) < len(self.nest.inputs):
+            return Reference(self._operands[number].box, self._position(number, point))
+        if not isinstance(op, memref.LoadOp) or op.parent is not body:
+            return None
+        positions: dict[SSAValue, Dim] = {}
+
+        def position(old: SSAValue) -> Dim:
+            return positions[old] if old in positions else self.indices[old]
+
+        for inner in filter((_needed_for(value, body) - {op}).__contains__, body.ops):
+            if isinstance(inner, IndexOp):
+                positions[inner.result] = point.at[self.nest.loops[inner.dim.value.data]]
+            elif is_index_arithmetic(inner):
+                positions[inner.results[0]] = compute_index(inner, list(map(position, inner.operands)))
+            elif not isinstance(inner, arith.ConstantOp):
+                return None
+        box = self.box_of(op.memref)
+        return Reference(box, box.locate(list(map(position, op.indices))))
+
     def next_total(self, point: Point, total: SSAValue) -> SSAValue:
         """Gives the total of a reduction after one more step."""
         (value,) = self.evaluate(point, {self.nest.body.args[-1]: total})
         return self.builder.widen(value, point.width)
+
+    def _whole_words(self, op: WordOp, point: Point) -> SSAValue | None:
+        """Loads words in one piece, if their terms lie side by side already."""
+        places = [place for term in op.terms if (place := self.place_of(term, point)) is not None]
+        if len(places) < len(op.terms) or len({box.memref for box, _ in places}) > 1:
+            return None
+        return self._lanes.load_words(places[0].box, [position for _, position in places], point, op.result.type)
 
     def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
         if function := APPROXIMATIONS.get(op.results[0].type, {}).get(op.name):

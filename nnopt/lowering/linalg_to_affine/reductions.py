@@ -104,6 +104,10 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
     return not set(schedule.columns) & set(reduction_loops(op)) or _number_in(fill.inputs[0]) == neutral
 
 
+def is_zero(fill: FillOp) -> bool:
+    return _number_in(fill.inputs[0]) == 0
+
+
 def sum_block_for(op: GenericOp, fill: FillOp) -> int:
     """Gives the length of the blocks that a reduction asks for if it is a plain float32 sum, and otherwise 0."""
     total, combiner = op.body.block.args[-1], yielded(op.body.block)[0].owner

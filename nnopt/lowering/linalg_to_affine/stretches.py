@@ -103,6 +103,8 @@ def row_stretches(extent: Dim, schedule: Schedule) -> Sequence[Stretch]:
             several = tiles * dims.minimum(dims.maximum(extent - 1, 0), 1)  # a single row gets code of its own
             return [Stretch(0, several, 0, (1,) * schedule.height), Stretch(several, tiles, 0, (1,))]
         return _stretches((extent // schedule.height, (1,) * schedule.height), (extent % schedule.height, (1,)))
+    if schedule.on_engine:  # its rows are packed in whole tiles
+        return _stretches((extent // schedule.height, (1,) * schedule.height), (1, (1,) * (extent % schedule.height)))
     count = max(ceil_div(extent, schedule.height), 1)
     height = ceil_div(extent, count)
     if schedule.repeats_rows and extent:

@@ -91,15 +91,13 @@ class Reducer:
     def __init__(self, builder: Builder, grid: Grid, body: Evaluator, reduction: Reduction) -> None:
         self.builder, self.grid, self.body, self.reduction = builder, grid, body, reduction
         self.schedule, self.epilogue = grid.schedule, reduction.epilogue
-        self.outer_step = None if grid.is_along else _outer_step(grid, body)
+        self.outer_step = None if grid.is_along else outer_step(grid, body)
         self.prefetcher = Prefetcher(builder, grid.nest, grid.schedule, grid.row_stretches[-1].stop, grid.steps)
 
     def compute(self, tile: Tile) -> None:
         """Writes the whole reduction of a tile, and its epilogue."""
         builder, widths, total = self.builder, tile.column.stretch.parts, self.epilogue.nest.body.args[0]
-        if self.schedule.warm_epilogue:
-            for row in builder.loop(0, tile.real_rows):
-                self.epilogue.prefetch(tile.points_in(row), self.schedule.rows)
+        self.warm_up(tile)
         totals = self.reduce(tile, [builder.widen(self.reduction.start, width) for width in widths * tile.height])
         if tile.height == 1 or (self.schedule.epilogue == IN_REGISTERS and not tile.is_ragged):
             for point, value in zip(chain(*tile.points()), totals):
@@ -108,6 +106,12 @@ class Reducer:
         spill = Spill(builder, builder.allocate([tile.height * sum(widths)], total.type, on_stack=True), 0, sum(widths))
         spill.store(tile, totals)
         self.finish_by_rows(tile, spill)
+
+    def warm_up(self, tile: Tile) -> None:
+        """Fetches what the epilogue of a tile reads and writes, if the schedule asks for that."""
+        if self.schedule.warm_epilogue:
+            for row in self.builder.loop(0, tile.real_rows):
+                self.epilogue.prefetch(tile.points_in(row), self.schedule.rows)
 
     def finish_by_rows(self, tile: Tile, spill: Spill) -> None:
         """Writes the epilogue as a loop over the rows of totals in memory."""
@@ -177,7 +181,7 @@ class Reducer:
             totals.add_outer_product(rows, [self.builder.widen(x, p.width) for x, p in zip(columns, points[0])])
 
 
-def _outer_step(grid: Grid, body: Evaluator) -> OuterStep | None:
+def outer_step(grid: Grid, body: Evaluator) -> OuterStep | None:
     """Reads the body as an outer product, if one factor is the same across a row and the other down a column."""
     rows, columns = ({body.nest.loops[loop] for loop in some} for some in (grid.schedule.rows, grid.columns))
     for step in _products_in(body.nest.body):

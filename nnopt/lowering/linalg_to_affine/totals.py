@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import VectorType
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import StringAttr, VectorType
+from xdsl.ir import SSAValue
 
 from nnopt.lowering.emit.builder import Builder, Cell, assign, element_of, width_of
 
@@ -28,7 +28,7 @@ class Totals:
 class OuterStep:
     """It describes a body that adds the product of one value for each row and one for each column."""
 
-    way: Attribute
+    way: StringAttr
     row_factor: SSAValue
     column_factor: SSAValue
 

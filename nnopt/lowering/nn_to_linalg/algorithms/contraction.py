@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from nnopt.core.dtypes import DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
-from nnopt.core.shapes.regrouping import unflatten
-from nnopt.core.ways import WAYS, Way, largest_magnitude
+from nnopt.core.shapes.regrouping import flatten, unflatten
+from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE, WAYS, Way, largest_magnitude
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import PlanAttr
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.branches import first_of
-from nnopt.lowering.emit.numbers import Number, dot
+from nnopt.lowering.emit.numbers import Number, dot, word_of
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
 from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import Field, form_of_floats
@@ -25,7 +24,7 @@ from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols, stride_a
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 from nnopt.schedule.loops import Loops
-from nnopt.schedule.plan import LOOPS, Loop, Operand, Plan, Product
+from nnopt.schedule.plan import LOOPS, MATRICES, Loop, Operand, Plan, Product
 from nnopt.schedule.planner import plan_product, schedule_for
 from nnopt.schedule.schedule import Schedule
 
@@ -143,20 +142,22 @@ class _Nest:
         self.extents = dict(contraction.extents)
         if plan.words:
             self.extents[plan.words] //= self.way.terms
+        self.spare_words = 0
+        """A matrix engine takes its words in whole steps, so both factors are filled up with this many zeros."""
+        if plan.method == MATRICES:
+            self.spare_words = -dims.static([self.extents[plan.words]])[0] % ENGINE_SIDE
+            self.extents[plan.words] += self.spare_words
 
     def _counters(self, loops: Sequence[Loop], index: Index) -> dict[Loop, Dim]:
         return {**dict.fromkeys(self.extents, 0), **dict(zip(loops, index))}
 
     def _read(self, g: Generic, factor: Factor, at: Counters) -> Number:
-        """One element of a factor where it lies, or one word of them, whose loads LLVM makes into one."""
-        if not self.plan.words:
+        """One element of a factor where it lies, or one word of them."""
+        words, count = self.plan.words, self.way.terms
+        if not words:
             return self.kernel.element(g, factor.expr, factor.index(at))
-        bits, parts = 8 * factor.expr.dtype.itemsize, []
-        for term in range(self.way.terms):
-            index = factor.index({**at, self.plan.words: at[self.plan.words] * self.way.terms + term})
-            part = self.kernel.element(g, factor.expr, index).convert("extui", nn.element_type(self.way.word))
-            parts.append(part << bits * term if term else part)
-        return reduce(Number.__or__, parts)
+        places = (factor.index({**at, words: at[words] * count + term}) for term in range(count))
+        return word_of(self.way, [self.kernel.element(g, factor.expr, index) for index in places])
 
     def pack(self) -> Tensor:
         """Weights are packed at compile time, and anything else at the start of the kernel."""
@@ -173,6 +174,7 @@ class _Nest:
             width=plan.panel,
             dtype=self.way.word if plan.words else stored_type(kernel, self.right.expr),
             words=loops.index(plan.words) if plan.words else None,
+            spare_words=self.spare_words,
         )
         if self.weights is not None:
             return kernel.packed(self.weights, panels).seen_through(panels.locate)
@@ -186,13 +188,40 @@ class _Nest:
             g.store(packed[[at[loop] for loop in loops]], self._read(g, self.right, at))
         return packed
 
+    def _pack_rows(self) -> Callable[[Counters], Access]:
+        """Packs the left factor for a matrix engine, so that what one step of a tile reads lies in one piece."""
+        kernel, plan = self.kernel, self.plan
+        taps = [loop for loop in self.contraction.summed if loop != plan.words]
+        rows, sizes = ([self.extents[loop] for loop in some] for some in (plan.rows, taps))
+        count, steps = dims.product(rows), self.extents[plan.words] // ENGINE_SIDE
+        shape = [dims.ceil_div(count, ENGINE_TILE), *sizes, steps, ENGINE_TILE, ENGINE_SIDE]
+        packed = kernel.empty(shape, self.way.word)
+
+        def place(row: Dim, tap: Index, word: Dim) -> Access:
+            return packed[row // ENGINE_TILE, *tap, word // ENGINE_SIDE, row % ENGINE_TILE, word % ENGINE_SIDE]
+
+        def copy(first: Dim, steps: Dim, words: Dim, *, is_spare: bool = False) -> None:
+            if steps != 0 and words != 0:
+                with kernel.generic([count, *sizes, steps, words]) as g:
+                    row, *tap, step, offset = g.index
+                    word = first + step * ENGINE_SIDE + offset
+                    at = self._counters([*plan.rows, *taps, plan.words], [*unflatten(row, rows), *tap, word])
+                    g.store(place(row, tap, word), 0 if is_spare else self._read(g, self.left, at))
+
+        real = self.extents[plan.words] - self.spare_words
+        copy(0, real // ENGINE_SIDE, ENGINE_SIDE)
+        copy(real - real % ENGINE_SIDE, 1, real % ENGINE_SIDE)
+        copy(real, 1, self.spare_words, is_spare=True)
+        return lambda at: place(flatten([at[x] for x in plan.rows], rows), [at[x] for x in taps], at[plan.words])
+
     def reduce(self, packed: Tensor | None) -> None:
         kernel, contraction, plan, left, right = self.kernel, self.contraction, self.plan, self.left, self.right
         loops, dtype = [*contraction.parallel, *contraction.summed], contraction.epilogue.anchor.dtype
+        packed_rows = self._pack_rows() if plan.method == MATRICES else None
 
         def step(g: Generic, total: Number) -> Number:
             at = self._counters(loops, g.index)
-            a = self._read(g, left, at)
+            a = self._read(g, left, at) if packed_rows is None else g.load(packed_rows(at))
             if packed is None:
                 b = self._read(g, right, at)
             else:

@@ -29,6 +29,8 @@ class Panels:
     dtype: DType
     words: int | None = None
     """If it is set, each element is a word of neighbouring terms along this axis, whose size then counts the words."""
+    spare_words: int = 0
+    """This many of those words, at the end of the axis, are zeros that the factor does not have."""
 
     def _arrange(self, values: Sequence[Dim], panel: Sequence[Dim], columns: Sequence[Dim]) -> Shape:
         return (*(values[axis] for axis in self.outer), *panel, *(values[axis] for axis in self.depth), *columns)
@@ -53,7 +55,10 @@ class Panels:
         if self.words is None:
             return array.reshape(shape)
         after = self.words + 1
-        terms = array.reshape(*shape[:after], self.dtype.itemsize // array.dtype.itemsize, *shape[after:])
+        real, count = shape[self.words] - self.spare_words, self.dtype.itemsize // array.dtype.itemsize
+        terms = array.reshape(*shape[: self.words], real, count, *shape[after:])
+        if self.spare_words:
+            terms = np.pad(terms, [(0, self.spare_words if axis == self.words else 0) for axis in range(terms.ndim)])
         return np.ascontiguousarray(np.moveaxis(terms, after, -1)).view(self.dtype).reshape(shape)
 
     def pack(self, array: Array) -> Weight:

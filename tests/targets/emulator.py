@@ -1,0 +1,37 @@
+"""Lets this process run AMX's instructions on a CPU that lacks them, through the signal handler in amx.c."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from nnopt.core.target import target_named
+from nnopt.runtime import jit
+
+
+def can_emulate_amx():
+    has_compiler = shutil.which("gcc") is not None or "NNOPT_CI" in os.environ
+    return target_named().platform == "x86-64 linux" and has_compiler
+
+
+def host_with_amx():
+    host = target_named()
+    return replace(host, features=f"{host.features},+amx-tile,+amx-int8,+amx-bf16")
+
+
+def build_emulator(folder):
+    library, source = Path(folder, "amx.so"), Path(__file__).with_name("amx.c")
+    subprocess.run(["gcc", "-O2", "-ffp-contract=off", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
+    return library
+
+
+@cache
+def emulate_amx():
+    """Gives the number of instructions that have been emulated, as a `c_long` that goes on counting."""
+    jit.target_named = host_with_amx  # or the code would be refused
+    with tempfile.TemporaryDirectory() as folder:
+        return ctypes.c_long.in_dll(ctypes.CDLL(build_emulator(folder)), "amx_instructions")
