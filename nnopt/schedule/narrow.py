@@ -17,9 +17,11 @@ FEWEST_NARROW_WEIGHTS = 1 << 15
 """A matrix with fewer elements than this stays in a cache in any form, and is quickest in float32."""
 NARROW_STREAMS = 4
 """Neighbouring vectors of columns lie in this many distant parts of memory, which one row then reads side by side."""
+FETCHED_AHEAD = 2560
+"""Each stream is fetched this many bytes ahead. The CPU's own prefetching falls behind while codes are unpacked."""
 FEWEST_FOR_PANELS = 5
 """From this many rows on it is quicker to decode a panel once, and fewer rows each decode for themselves."""
-FEWEST_FOR_BYTE_TILES = 3
+FEWEST_FOR_BYTE_TILES = 2
 """From this many rows of bytes on, it is quicker for them to share the unpacking of each run of codes."""
 BYTE_TILE_HEIGHT = 4
 """A register tile has this many rows of bytes. A taller one is no quicker, and wastes more on a few rows."""
@@ -79,14 +81,16 @@ def steps_of_a_run(way: Way, run: int) -> int:
 
 def whole_tile(columns: int, machine: Machine) -> Schedule:
     """The loop with this number is written out as one vector of each stream."""
-    return Schedule((columns,), machine.lanes(), NARROW_STREAMS)
+    return Schedule((columns,), machine.lanes(), NARROW_STREAMS, ahead=FETCHED_AHEAD)
 
 
 def byte_tiles(way: Way, machine: Machine) -> Schedule:
     """Schedules the rows and the columns of one run. If that is one step, a vector's codes stay in registers."""
-    vectors = min(machine.registers // 2 // BYTE_TILE_HEIGHT, NARROW_STREAMS) if way.instructions == 1 else 1
-    tile = Schedule((1,), machine.lanes(), vectors, rows=(0,), height=BYTE_TILE_HEIGHT, epilogue=IN_REGISTERS)
-    return replace(tile, rows_first=way.instructions == 1)
+    tile = Schedule((1,), machine.lanes(), rows=(0,), height=BYTE_TILE_HEIGHT, epilogue=IN_REGISTERS)
+    if way.instructions > 1:
+        return replace(tile, rows_first=False)
+    vectors = min(machine.registers // 2 // BYTE_TILE_HEIGHT, NARROW_STREAMS)
+    return replace(tile, vectors=vectors, depth=(2,), depth_unroll=2)
 
 
 def decoded_panel(machine: Machine) -> int:

@@ -55,11 +55,12 @@ class Evaluator:
         indices: Indices,
         box_of: Callable[[SSAValue], Box],
         outside: Callable[[SSAValue], SSAValue],
+        ahead: int = 0,
     ) -> None:
         self.builder, self.nest = builder, nest
         self.indices, self.box_of, self.outside = indices, box_of, outside
         self._operands = [*nest.inputs, *nest.outputs]
-        self._lanes = Lanes(builder)
+        self._lanes = Lanes(builder, ahead)
         self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in self._operands]
         self._positions: dict[tuple[object, ...], Shape] = {}
         self._behind: dict[SSAValue, set[str]] = {}
