@@ -228,13 +228,6 @@ def _forest(operator, value, keys, nodes, values, walks):
     return result.opened(keys.is_open.any(1)[:, None, None])
 
 
-def _each_by_its_expert(operands):
-    x, chosen, weights = operands
-    rows = nn.LETTERS[2 : chosen.rank + 2]
-    x = nn.broadcast(x, (*chosen.shape, x.shape[-1]))
-    return nn.einsum(x, nn.gather(weights, chosen, 0), f"{rows}a,{rows}ba->{rows}b")
-
-
 class Analysis:
     """Carries the bounds through one call. `is_finite` tells afterwards whether every value was an ordinary number."""
 
@@ -324,7 +317,7 @@ class Analysis:
             case nn.Scatter():
                 return _scatter(operator, value, *operands).opened(operands[1].is_open.any())
             case nn.ExpertMatMul():
-                return self.expansion(_each_by_its_expert, operands)
+                return self.expansion(lambda arguments: operator.in_plain_ops(*arguments), operands)
             case nn.Forest():
                 return _forest(operator, value, *operands)
             case nn.ArgSort():

@@ -18,7 +18,7 @@ from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import AxisMap, check
 from nnopt.dialects.nn.contraction import LETTERS, einsum
 from nnopt.dialects.nn.indexing import Gather, gather
-from nnopt.dialects.nn.movement import reshape
+from nnopt.dialects.nn.movement import broadcast, reshape
 from nnopt.dialects.nn.operator import Apply, Expr, Operator
 
 
@@ -33,6 +33,8 @@ class ExpertMatMul(Operator):
     name = "expert_matmul"
     arity = 3
     has_loops = takes_epilogue = rereads = True
+    coarse: bool = False
+    """If its weights are codes, the model allows its kernel to round `x` to 8 bits by blocks, as for `Einsum`."""
 
     def infer(self, *operands: Type) -> Type:
         x, chosen, weights = operands
@@ -54,6 +56,12 @@ class ExpertMatMul(Operator):
         for expert in np.unique(chosen):
             result[chosen == expert] = x[chosen == expert].astype(np.float64) @ weights[expert].T
         return result
+
+    @staticmethod
+    def in_plain_ops(x: Expr, chosen: Expr, weights: Expr) -> Expr:
+        """It copies a matrix for each row, and so is no expansion for the reference to run."""
+        rows, x = LETTERS[2 : chosen.rank + 2], broadcast(x, (*chosen.shape, x.shape[-1]))
+        return einsum(x, gather(weights, chosen, 0), f"{rows}a,{rows}ba->{rows}b")
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
         return {axis: (axis, axis, *[None] * (len(operands) - 2)) for axis in range(result.rank - 2)}

@@ -28,6 +28,11 @@ def matmul(graph: Graph, operator: nn.MatMul, type: Type, a: Expr, b: Expr) -> E
     return graph.node("Gemm", type, a, b, transA=flips[0], transB=flips[1])
 
 
+@writes("expert_matmul")
+def expert_matmul(graph: Graph, operator: nn.ExpertMatMul, type: Type, *operands: Expr) -> Expr:
+    return operator.in_plain_ops(*operands)
+
+
 def _arranged(x: Expr, letters: str, groups: Sequence[str]) -> Expr:
     """`x`, whose axes are `letters`, transposed and reshaped to have one axis for each group of letters."""
     order = [letters.index(letter) for group in groups for letter in group]

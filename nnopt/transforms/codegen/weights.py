@@ -120,7 +120,7 @@ def decode_experts_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
         experts, rows, columns = dims.static(stack.shape)
         matrix = nn.reshape(stack, (experts * rows, columns))
         if _is_decoded(matrix) and _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
-            product = nn.NarrowExperts(*form[:3], experts=experts)
+            product = nn.NarrowExperts(*form[:3], coarse=op.operator.coarse, experts=experts)
             x = _filled_up(nn.Value(op.operands[0]), columns, product.run)
             yield Patch({op.results[0]: product(x, nn.Value(op.operands[1]), *form.operands)})
 
