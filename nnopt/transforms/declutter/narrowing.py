@@ -54,20 +54,29 @@ def _as_stored(value: SSAValue) -> Expr:
     return nn.Value(value.owner.operands[0] if is_widened else value)
 
 
+def _is_worth_it(matrix: Array) -> bool:
+    is_large = len(matrix) >= FEWEST_NARROW_ROWS and matrix.shape[1] >= BLOCK and matrix.size >= FEWEST_NARROW_WEIGHTS
+    return is_large and (matrix.dtype == F32 or dtypes.is_half(matrix.dtype))
+
+
 @analysis(numerics=LOSSY, setting="weights")
 def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
     """The weights of a product or a table become 16-bit floats, or codes of 8 or 4 bits with a scale for each 32."""
+    kind = trace.settings.weights or ""
     for op in nn.ops_of(block):
         operands, product = list(map(_as_stored, op.operands)), None
+        if isinstance(op.operator, nn.ExpertMatMul) and (stack := operands[2].array) is not None:
+            array = stack.reshape(-1, stack.shape[2])
+            if _is_worth_it(array) and (narrow := _narrowed(array, kind, F32)) is not None:
+                data, chosen = map(nn.Value, op.operands[:2])
+                yield Patch({op.results[0]: op.operator(data, chosen, nn.reshape(narrow, stack.shape))})
+            continue
         if isinstance(op.operator, nn.Einsum):
             product = AsMatrices.of(op.operator, operands, [x.array is not None for x in operands])
         matrix = product.matrix if product else operands[0] if op.operator == nn.Gather(0) else None
         if matrix is None or (array := matrix.array) is None or array.ndim != 2:
             continue
-        is_large = len(array) >= FEWEST_NARROW_ROWS and array.shape[1] >= BLOCK and array.size >= FEWEST_NARROW_WEIGHTS
-        is_float = array.dtype == F32 or dtypes.is_half(array.dtype)
-        kind, dtype = trace.settings.weights or "", nn.type_of(op.operands[0]).dtype
-        if is_large and is_float and (narrow := _narrowed(array, kind, dtype)) is not None:
+        if _is_worth_it(array) and (narrow := _narrowed(array, kind, nn.type_of(op.operands[0]).dtype)) is not None:
             if product is None:
                 yield Patch({op.results[0]: nn.gather(narrow, operands[1], 0)})
             else:

@@ -5,6 +5,7 @@ import pytest
 from onnx_models import Fed, agree, floats, one_node
 
 import nnopt
+from nnopt.core import dtypes
 from nnopt.dialects import nn
 
 RNG = np.random.default_rng(0)
@@ -54,7 +55,7 @@ def quantized_mixture(bits, block, has_zeros, *others, **attributes):
 
 
 @pytest.mark.parametrize(
-    ("bits", "block", "has_zeros"), [(4, 32, False), (4, 16, True), (4, 0, True), (8, 0, False), (2, 32, True)]
+    ("bits", "block", "has_zeros"), [(4, 32, False), (4, 16, True), (4, 0, True), (8, 0, False), (2, 0, True)]
 )
 def test_quantized_experts(bits, block, has_zeros):
     agree(*quantized_mixture(bits, block, has_zeros))
@@ -79,3 +80,15 @@ def test_what_the_cpu_kernels_lack_is_refused():
     weights = f(EXPERTS, INNER, HIDDEN), None, f(EXPERTS, HIDDEN, INNER), None, f(EXPERTS, INNER, HIDDEN)
     with pytest.raises(nnopt.Error, match="third layer"):
         nnopt.load(mixture("MoE", *weights, activation_type="silu")[0])
+
+
+@pytest.mark.parametrize(("kind", "stored", "distance"), [("float16", "f16", 2e-3), ("int8", "i32", 3e-2)])
+def test_float_experts_can_be_narrowed(kind, stored, distance):
+    model, feeds = mixture("MoE", f(EXPERTS, 128, HIDDEN), None, f(EXPERTS, HIDDEN, 128), activation_type="relu")
+    module, settings = nnopt.load(model), nnopt.Settings(weights=kind)
+    (exact,), (narrow,) = nnopt.evaluate(module, feeds), nnopt.compile(model, settings=settings, cache=False).run(feeds)
+    assert 0 < np.abs(narrow - exact).max() < distance * np.abs(exact).max()
+    for optimizer in nnopt.Optimizer.declutter(settings), nnopt.Optimizer.codegen(settings, "avx2"):
+        optimizer.optimize(module)
+    constants = [nn.constant_of(op.results[0]) for op in nn.ops_of(nn.entry_of(module).body.block, nn.Constant)]
+    assert {dtypes.spelling(array.dtype) for array in constants if array.size > 10_000} == {stored}

@@ -157,13 +157,13 @@ def quantized_mixture_of_experts(
     weights_prepacked: int = -1,
     accuracy_level: int = 0,
 ) -> Expr:
-    """With `router_weights`, the logits only choose the experts, and those give their shares."""
+    """The shares are the softmax of the chosen logits, whatever the attribute says, or come from `router_weights`."""
     if quant_type != "int" or weights_prepacked == 1:
         raise Unsupported("only integer weights that are not packed for a GPU are supported")
     unused = [third, third_scales, third_bias, third_zeros, *others]
     _refuse_others(unused, use_sparse_mixer, swiglu_limit_after_activation)
     act = _activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit)
-    chosen, shares = _route(logits, k, normalize_routing_weights)
+    chosen, shares = _route(logits, k, normalize=1)
     if router_weights is not None:
         shares = take_along(router_weights, chosen, 1)
         shares = shares / nn.reduce_sum(shares, [1]) if normalize_routing_weights else shares
