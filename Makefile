@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-decode bench-serving bench-compiling bench-shipping bench-libraries bench-torch clean
+.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-decode bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-scans clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -77,6 +77,9 @@ bench-libraries: .venv-libraries/installed
 
 bench-torch: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/torch_compile.py
+
+bench-scans: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/scans.py
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench .venv-libraries build dist

@@ -62,9 +62,12 @@ def evaluate_op(op: Operation, operands: list[Array], sizes: Mapping[str, int]) 
     try:
         if isinstance(op.operator, nn.Define):
             return [_checked_size(op.operator, operands[0])]
-        if not (type := nn.type_of(op.results[0])).is_static:
-            check_limits(type := type.bound(sizes))
-            require_memory(dims.evaluate(type.nbytes, {}), f"a tensor of {type}")
+        for type in map(nn.type_of, op.results):
+            if not type.is_static:
+                check_limits(bound := type.bound(sizes))
+                require_memory(dims.evaluate(bound.nbytes, {}), f"a tensor of {bound}")
+        if op.operator.is_users and op.operator.is_composite:
+            return nn.evaluate_users_op(op.operator, list(map(nn.type_of, op.operands)), operands, sizes)
         return [nn.evaluate_operator(op.operator.bound(sizes), operands)]
     except Error as error:
         names = nn.source_nodes_of(op)
@@ -74,9 +77,8 @@ def evaluate_op(op: Operation, operands: list[Array], sizes: Mapping[str, int]) 
 def _run(op: nn.Op, operands: list[Array], sizes: Mapping[str, int]) -> list[Array]:
     operator = op.operator.bound(sizes)
     assert isinstance(operator, nn.Structured)
-    results = operator.run(operands, [partial(evaluate_block, region.block, sizes=sizes) for region in op.regions])
-    stacks = [nn.type_of(result).bound(sizes) for result in op.results[len(results) :]]  # of a scan without steps
-    return [*results, *(np.empty(dims.static(shape), dtype) for shape, dtype in stacks)]
+    bodies = [partial(evaluate_block, region.block, sizes=sizes) for region in op.regions]
+    return operator.results_of(operands, bodies, [nn.type_of(result).bound(sizes) for result in op.results])
 
 
 def _checked_size(define: nn.Define, size: Array) -> Array:

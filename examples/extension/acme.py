@@ -1,4 +1,4 @@
-"""An op, an ONNX importer and two rules, all from outside nnopt."""
+"""Two ops, their ONNX importers and two rules, all from outside nnopt."""
 
 from dataclasses import dataclass, replace
 
@@ -21,6 +21,36 @@ class Swish(nn.Elementwise):
 @nnopt.onnx.op("acme.Swish")
 def swish(x: nn.Expr, *, beta: float = 1.0) -> nn.Expr:
     return Swish(beta)(x)
+
+
+@dataclass(frozen=True)
+class SelectiveScan(nn.Operator):
+    """This is the recurrence of a Mamba layer. Its results are the outputs and the last state.
+
+    `x` and `delta` are [steps, channels], `a` and `start` are [channels, states], and `b` and `c` are [steps, states].
+    No channel reads another, so the loop compiles to one parallel kernel.
+    """
+
+    name = "selective_scan"
+    arity = 6
+
+    def expand(self, x, delta, a, b, c, start):
+        def step(carried, rows):
+            (state,), (x_t, delta_t, b_t, c_t) = carried, rows
+            state = nn.exp(column(delta_t) * a) * state + column(delta_t * x_t) * b_t
+            return [state], [state @ c_t]
+
+        (last,), (y,) = nn.loop_over(step, [start], [x, delta, b, c])
+        return [y, last]
+
+
+def column(row):
+    return nn.reshape(row, (*row.shape, 1))
+
+
+@nnopt.onnx.op("acme.SelectiveScan")
+def selective_scan(x, delta, a, b, c, start):
+    return tuple(SelectiveScan()(x, delta, a, b, c, start))
 
 
 x, beta = variables("x beta")

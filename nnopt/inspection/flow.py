@@ -31,7 +31,7 @@ class Flow:
 def title_of(op: nn.Op) -> str:
     if not isinstance(op.operator, nn.Kernel):
         return op.operator.name
-    inner = [each.operator for each in op.regions[0].ops if isinstance(each, nn.Op) and each.operands]
+    inner = [each.operator for each in op.regions[0].walk() if isinstance(each, nn.Op) and each.operands]
     computing = [operator for operator in inner if not isinstance(operator, nn.VIEWS)]
     return " + ".join(operator.name for operator in computing or inner) or op.operator.name
 

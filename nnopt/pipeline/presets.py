@@ -61,7 +61,7 @@ def codegen_passes(target: Target) -> list[Pass]:
         PUSH_SPLIT_DOWN,
         WRITE_OUT,
         precision_pass(target),
-        fuse_pass(),
+        fuse_pass(target),
     ]
 
 

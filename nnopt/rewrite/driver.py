@@ -183,7 +183,7 @@ class _Run:
                     self._run_pass(one)
                     settled[index] = len(steps)
         self.session.agenda = None
-        self._keep_guards()
+        self._keep_guards(self._blocks())
         return had_dead_ops or len(steps) > first
 
     @property
@@ -206,6 +206,8 @@ class _Run:
         self.session.pass_name = one.name
         tally, start, first = self.session.passes[one.name], perf_counter(), len(self.session.steps)
         one.reset()
+        if one.waits:  # it may move a region into a kernel, where its guards are out of the driver's sight
+            self._keep_guards(list(self._blocks())[1:])
         for block in self._blocks():
             if block not in self.guards:
                 self.guards[block] = dict.fromkeys(nn.guards_in(block))
@@ -234,7 +236,8 @@ class _Run:
             self._apply(patch)
             if one.is_required:
                 self.lasting.add(one)
-                self.budget += 1 + BUDGET_PER_OP * len(patch.created or ())  # its ops count as the graph's own
+                made = sum(1 for op in patch.created or () for _ in op.walk())
+                self.budget += 1 + BUDGET_PER_OP * made  # its ops count as the graph's own
             if self._is_stopped:
                 break
         if len(self.session.steps) == first:
@@ -315,9 +318,9 @@ class _Run:
         except InvalidOp as error:
             raise self.session.error(error, rule, sources or nn.source_nodes_of(error.op)) from None
 
-    def _keep_guards(self) -> None:
+    def _keep_guards(self, blocks: Iterable[Block]) -> None:
         """Records a block's guards if its ops no longer imply them, as when the only op that needed one is gone."""
-        for block in self._blocks():
+        for block in blocks:
             if guards := self.guards.get(block):
                 present = nn.guards_in(block)
                 if not all(guard.follows_from(present) for guard in guards):

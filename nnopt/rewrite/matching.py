@@ -165,7 +165,7 @@ def _op(pattern: nn.Apply, make: _Maker) -> Matcher:
 
     def match(value: SSAValue, so_far: Match) -> Matches:
         op = value.owner
-        if not isinstance(op, nn.Op) or op.name != name:
+        if not isinstance(op, nn.Op) or op.name != name or len(op.results) > 1:
             return ()
         so_far = Match(so_far.bindings, (*so_far.ops, op), so_far.settings)
         for field, wanted in parameters:
@@ -188,7 +188,9 @@ def _family(pattern: patterns.FamilyApply, make: _Maker) -> Matcher:
 
     def match(value: SSAValue, so_far: Match) -> Matches:
         op = value.owner
-        if not isinstance(op, nn.Op) or isinstance(op.operator, nn.Structured) or op.operator not in family:
+        if not isinstance(op, nn.Op) or isinstance(op.operator, nn.Structured) or len(op.results) > 1:
+            return ()
+        if op.operator not in family:
             return ()
         bound = _bind(Match(so_far.bindings, (*so_far.ops, op), so_far.settings), family.name, op.operator)
         return operands(tuple(op.inputs), bound[0]) if bound else ()

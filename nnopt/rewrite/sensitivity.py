@@ -134,7 +134,7 @@ def _at_risk(op: Operation) -> Sequence[SSAValue]:
         arguments = [nn.Placeholder(nn.type_of(operand)) for operand in operands]
         arrays = map(nn.constant_of, operands)  # a filter is known by its weights, so the body must see those
         known = [argument if array is None else nn.constant(array) for argument, array in zip(arguments, arrays)]
-        block, _ = nn.build_block(arguments, [operator.expand(*known)])  # type: ignore[list-item]
+        block, _ = nn.build_block(arguments, operator.checked_expansion(known))
         inside = Sensitivity()
         return [operand for operand, argument in zip(operands, block.args) if argument in inside]
     match operator:

@@ -56,6 +56,8 @@ class Loops:
     """This many threads may share the nest, which is 1 inside a loop that is already parallel."""
     gathers: bool = False
     """Whether it reads at an index from data. Such an operand has a stride of 0 along the loops of that index."""
+    is_in_l1: bool = False
+    """Whether it runs many times on data that stays in L1, so that it waits for nothing but its own arithmetic."""
 
     @property
     def parallel_loops(self) -> list[int]:

@@ -19,6 +19,8 @@ CHEAP_BODY = 8
 """A body with fewer operations gains from being written out more often; a longer one hides its own latency."""
 COSTLIEST_PAIRED = 48
 """A body with more operations would run out of registers if each of its vectors took two."""
+REGISTERS_PER_CHAIN = 8
+"""Each vector that goes through a long chain beside others needs this many registers, with its share of constants."""
 COSTLIEST_TRANSPOSE = 30
 """With more operations than this, the strided loads no longer matter, and four copies of the body would."""
 TRANSPOSE_HEIGHT = 4
@@ -96,6 +98,8 @@ def _usual(loops: Loops, machine: Machine) -> Schedule:
         crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
         if crossing and loops.cost < COSTLIEST_TRANSPOSE:
             return _transpose(loops, machine, columns, crossing[:1])
+        if paired > 1 and loops.is_in_l1 and loops.size(columns) % (MOST_VECTORS * lanes) == 0:
+            paired = min(machine.registers // REGISTERS_PER_CHAIN, MOST_VECTORS) if loops.is_static(columns) else paired
         if loops.cost < CHEAP_BODY and loops.size(columns) >= LONG_ROW and loops.is_dense(columns):
             lanes = machine.vector_bytes // loops.itemsize  # a vector of short integers has more
         return _blocked(loops, machine, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)

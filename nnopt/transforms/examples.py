@@ -14,6 +14,7 @@ from nnopt.transforms.codegen import (
     layout,
     merge_products,
     rounded_rows,
+    scans,
     select,
     weights,
     windows,
@@ -221,6 +222,16 @@ def _projections(x: Expr) -> list[Expr]:
 def _convolution_block(x: Expr, w: Expr) -> Expr:
     y = nn.relu(_convolved(x, w, 1))
     return nn.reshape(nn.reduce_max(y, [2]), (*y.shape[:2], y.shape[3]))
+
+
+@scans.scan_in_one_kernel.example(x=(F32, [3, "c", 2]))
+def _decaying_sums(x: Expr) -> list[Expr]:
+    def step(carried: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+        state = carried[0] * 0.5 + rows[0]
+        return [state], [nn.reduce_sum(state, [1])]
+
+    last, stacks = nn.loop_over(step, [nn.broadcast(nn.constant(0, F32), x.shape[1:])], [x])
+    return [*last, *stacks]
 
 
 @fuse.group_kernels.example(x=(F32, ["m", "k"]), w=(F32, ["n", "k"]), b=(F32, ["n"]))

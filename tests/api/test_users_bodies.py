@@ -148,12 +148,11 @@ def test_ops_that_differ_in_any_way_are_not_merged():
 
 
 def test_what_a_body_cannot_hold_is_named():
-    def branch(x):
-        argument = nn.Placeholder(x.type)
-        return nn.Apply(nn.If(), [nn.constant(True), x], [nn.build_region([argument], [argument]) for _ in range(2)])
+    def sized(x):
+        return nn.branch(True, lambda: [nn.define(nn.constant(2), "size")], lambda: [3])
 
-    with pytest.raises(nnopt.Error, match=r"nn\.mine cannot hold a branch"):
-        nnopt.build(lambda x: composite(branch)(x), x=OPEN)
+    with pytest.raises(nnopt.Error, match=r"nn\.mine cannot hold a computed size"):
+        nnopt.build(lambda x: composite(sized)(x), x=OPEN)
     with pytest.raises(nnopt.Error, match=r"nn\.closure uses a value from outside"):
         nnopt.build(lambda x: composite(lambda y: x + y, "closure")(-x), x=OPEN)
 

@@ -244,6 +244,10 @@ class Analysis:
             operator, operands = op.operator.bound(self.sizes), [values[operand] for operand in op.operands]
             if isinstance(operator, nn.Define):
                 self.sizes[operator.symbol], values[op.results[0]] = int(operands[0].value), operands[0]
+            elif operator.is_users:  # its body is built for the open sizes, as a branch in it may need
+                arguments = [nn.Placeholder(nn.type_of(operand)) for operand in op.operands]
+                body = nn.build_region(arguments, op.operator.checked_expansion(arguments))
+                values.update(zip(op.results, self.block(body.block, operands)))
             elif op.regions:
                 values.update(
                     zip(op.results, self.control(operator, operands, [region.block for region in op.regions]))
@@ -342,7 +346,7 @@ def _last_step(op, values, sizes):
     ]
     last = nn.Apply(op.operator.bound(sizes), operands)
     while last.operator.is_users:
-        last = last.operator.expand(*last.operands)
+        last = nn.expand(last.operator, last.operands)
     return last, [nn.evaluate_expression(x, leaves) for x in last.operands]
 
 

@@ -38,7 +38,7 @@ class Case:
         """The placeholders that the graph uses, and those that give a size to one of its open dimensions."""
         exprs = set(self.exprs)
         used = [x for x in self.feeds if x in exprs]
-        wanted = {name for x in exprs for name in _symbols_in(x)}
+        wanted = {name for x in exprs for name in symbols_in(x)}
         for x in [*used, *self.feeds]:
             if names := wanted & {dims.symbol_name(dim) for dim in x.shape}:
                 used, wanted = used if x in used else [*used, x], wanted - names
@@ -54,9 +54,7 @@ class Case:
         copies = {old: new}
         for x in self.exprs:
             if x is not old and any(operand in copies for operand in x.operands):
-                operands = [copies.get(operand, operand) for operand in x.operands]
-                is_result = isinstance(x, nn.Result)
-                copies[x] = nn.Result(*operands, x.index) if is_result else nn.Apply(x.operator, operands, x.regions)
+                copies[x] = nn.rebuilt(x, [copies.get(operand, operand) for operand in x.operands])
         return replace(self, outputs=tuple(copies.get(y, y) for y in self.outputs))
 
     def calls(self):
@@ -65,10 +63,12 @@ class Case:
         return [[self.feeds[x][call] for x in inputs] for call in range(count)]
 
 
-def _symbols_in(x):
+def symbols_in(x):
+    """The open dimensions that an expression needs, in its regions too, but for those that they compute."""
     parameters = x.operator.parameters.values() if isinstance(x, nn.Apply) else ()
-    parts = [part for value in parameters for part in (value if isinstance(value, tuple) else [value])]
-    return dims.symbols_of(*x.shape, *(part for part in parts if isinstance(part, dims.Symbolic)))
+    inner = [op for region in getattr(x, "regions", ()) for op in region.walk() if isinstance(op, nn.Op)]
+    used = dims.symbols_of(*x.shape, *dims.open_in(parameters)).union(*map(nn.symbols_used_by, inner))
+    return used - set(map(nn.symbol_defined_by, inner))
 
 
 def _work(x):

@@ -327,6 +327,58 @@ def control(g, x):
     return g.choice(op.results[-2:])
 
 
+def _scan_step(g, values):
+    """One more value of a step, from the last of those that it has so far."""
+    x, y = values[-1] if g.chance(0.7) else g.choice(values), g.choice(values)
+    kind = "f" if is_float(x.dtype) else "b" if x.dtype == BOOL else "i"
+    choice = g.random()
+    if choice < 0.45:
+        return swapped(g, g.choice([nn.maximum] if kind == "b" else [nn.add, nn.mul, nn.sub, nn.maximum]), x, y)
+    if choice < 0.6:
+        f = g.choice([f for f in FUNCTIONS if kind in f.accepts and not f.predicate])
+        return f(*g.shuffled([x, *(g.partner(x) for _ in range(f.arity - 1))]))
+    if choice < 0.75 or not x.rank:
+        return g.choice(REDUCTIONS if kind != "b" else [nn.reduce_max])(x, g.axes(x)) if x.rank else x
+    axis, letters = g.axis(x), "abcdef"[: x.rank]
+    if choice < 0.85:
+        equation = f"{letters},{letters[axis]}->{letters.replace(letters[axis], '')}"
+        product = nn.einsum(x, g.operand([x.shape[axis]], x.dtype), equation)
+        return nn.reshape(product, nn.with_dim(x.shape, axis, 1))
+    if choice < 0.9:
+        return normalize(g, x)
+    if choice < 0.94:
+        return nn.gather(x, g.indices([x.shape[axis]], x.shape[axis]), axis)
+    perm = g.shuffled(range(x.rank))
+    if choice < 0.97 and tuple(x.shape[axis] for axis in perm) == x.shape:
+        return nn.transpose(x, perm)
+    return nn.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+@motif(3, ranks=(0, 1, 1, 2, 2, 2, 2, 3, 3))
+def recurrence(g, x):
+    """A scan over sequences, whose steps mostly keep its channels apart, and whose states may have different shapes."""
+    length = g.choice([1, 2, 3, 8, 9, *g.symbols])
+    shapes = [x.shape if g.chance(0.3) else g.narrowed(x.shape) for _ in range(g.randint(0, 3))]
+    sequences = [g.operand((length, *shape), x.dtype) for shape in shapes]
+    carried = [x, *(g.partner(x) for _ in range(g.choice([0, 0, 1, 2])))]
+    outside = [g.partner(x) for _ in range(g.randint(0, 2))]
+
+    def step(state, rows):
+        values = [*outside, *rows, *state[::-1]]
+        for _ in range(g.randint(1, 7)):
+            values.append(_scan_step(g, values))
+
+        def following(now):
+            fitting = [y for y in values if nn.broadcast_shapes(now.shape, y.shape) == now.shape]
+            return nn.stretched(fitting[-1] if g.chance(0.6) else g.choice(fitting), now)
+
+        return list(map(following, state)), [g.choice(values[-3:]) for _ in range(g.randint(0, 2))]
+
+    last, stacks = nn.loop_over(step, carried, sequences, length=length, reverse=g.chance(0.2))
+    g.values += last
+    return g.choice([*last, *stacks, *stacks])
+
+
 @motif(2)
 def computed_size(g, x):
     """Inside a branch, an axis is cut to a length that comes from data, worked on, and padded back."""

@@ -23,7 +23,7 @@ def _as_input(case, x):
 
 def _simpler(case):
     """Simpler cases to try, the boldest first. An exact case keeps its last op, which makes the others exact."""
-    ops = [x for x in case.exprs if x.operands and not getattr(x, "regions", ())]
+    ops = [x for x in case.exprs if x.operands and not getattr(x, "regions", ()) and len(x.types) == 1]
     for x in ops:
         if case.outputs != (x,) and not case.is_exact:
             yield replace(case, outputs=(x,))
@@ -42,8 +42,8 @@ def _simpler(case):
         if same and not (case.is_exact and x is case.outputs[-1]):
             yield case.substituted(x, same[0])
     for x in ops:
-        if isinstance(x, nn.Apply) and x.operator.is_users:
-            yield case.substituted(x, x.operator.expand(*x.operands))
+        if isinstance(x, nn.Apply) and x.operator.is_users and len(x.types) == 1:
+            yield case.substituted(x, nn.expand(x.operator, x.operands))
     if len(case.calls()) > 1:
         for call in range(len(case.bindings)):
             feeds = {x: arrays[call : call + 1] for x, arrays in case.feeds.items()}

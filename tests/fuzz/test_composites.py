@@ -33,10 +33,12 @@ def test_wrapping_changes_no_value_of_the_reference():
         inline = graphs.generate(seed)
         case = with_composites(inline, seed)
         bodies += [x.operator.text for x in case.exprs if isinstance(x.operator, Wrapped)]
-        for got, expected in zip(results_of(case), results_of(inline), strict=True):
+        wanted = results_of(inline)
+        for got, expected in zip(results_of(case)[: len(wanted)], wanted, strict=True):
             assert got.dtype == expected.dtype
             np.testing.assert_equal(got.tolist(), expected.tolist(), f"seed {seed}")
-    for part in "dense<[", "nn.conv", "nn.concat", "nn.pad", "nn.gather", "nn.wrapped", "#nn.dims", "xf16":
+    ops = "nn.conv", "nn.concat", "nn.pad", "nn.gather", "nn.wrapped", "nn.scan"
+    for part in *ops, "dense<[", "#nn.dims", "xf16", '"y1"':
         assert any(part in body for body in bodies), f"no body holds {part}"
 
 

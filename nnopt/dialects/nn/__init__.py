@@ -15,6 +15,7 @@ from nnopt.dialects.nn.emission import *
 from nnopt.dialects.nn.expansion import *
 from nnopt.dialects.nn.indexing import *
 from nnopt.dialects.nn.ir import *
+from nnopt.dialects.nn.looping import *
 from nnopt.dialects.nn.matrices import *
 from nnopt.dialects.nn.module import *
 from nnopt.dialects.nn.movement import *
@@ -46,6 +47,8 @@ __all__ = [  # noqa: RUF022
     "dim_value", "einsum", "gather", "iota", "layer_norm", "log_softmax", "matmul", "max_pool", "pad", "reduce_max",
     "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reshape", "rms_norm", "scatter", "select", "slice_axis",
     "softmax", "sum_pool", "transpose",
+    # Loops and branches
+    "branch", "loop_over", "loop_while",
     # Views that are left out where they change nothing
     "reshaped", "sliced", "stretched", "transposed",
     # Scalar functions, which are both

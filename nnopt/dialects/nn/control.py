@@ -111,10 +111,11 @@ class Kernel(Structured):
 
     Its region holds at most one op that has loops of its own or is a norm, with the views and the elementwise work
     before it and the *epilogue* after it. The rules leave the inside alone. Kernels that compute the same from operands
-    of the same layouts share one function.
+    of the same layouts share one function. The region may instead hold a whole scan, and nothing else.
     """
 
     name = "kernel"
+    fits_in_a_body = False
 
     def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
         _check_types(bodies[0].arguments, operands, "the region's arguments")
@@ -130,6 +131,7 @@ class Opaque(Structured):
 
     name = "opaque"
     regions = 0
+    fits_in_a_body = False
     kind: str
     payload: str
     """The node, in an encoding that its importer and exporter agree on."""

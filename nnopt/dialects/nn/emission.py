@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
 from nnopt.core.dtypes import Array
 from nnopt.dialects.nn.attributes import type_of
-from nnopt.dialects.nn.ir import Op, constant_of, source_nodes_of
+from nnopt.dialects.nn.ir import Op, constant_of, source_nodes_of, yielded
 from nnopt.dialects.nn.operator import Apply, Expr, Operator, Result
 
 
@@ -33,6 +33,27 @@ def copy_of(op: Op, operands: Sequence[Expr]) -> Apply:
     copy = Apply(op.operator, operands, op.regions)
     copy.source_nodes = source_nodes_of(op)
     return copy
+
+
+def rebuilt(expr: Expr, operands: Sequence[Expr]) -> Expr:
+    """Gives the same op, or the same result of an op, on other operands."""
+    if isinstance(expr, Result):
+        (owner,) = operands
+        assert isinstance(owner, Apply)
+        return Result(owner, expr.index)
+    assert isinstance(expr, Apply)
+    copy = Apply(expr.operator, operands, expr.regions)
+    copy.source_nodes = expr.source_nodes
+    return copy
+
+
+def inlined(region: Region, arguments: Sequence[Expr]) -> list[Expr]:
+    """Gives what a region yields as expressions of these arguments. It must define no size."""
+    values: dict[SSAValue, Expr] = dict(zip(region.block.args, arguments))
+    for op in ops_of(region.block):
+        copy = copy_of(op, [values[operand] for operand in op.operands])
+        values.update(zip(op.results, copy.results if len(op.results) > 1 else [copy]))
+    return [values[result] for result in yielded(region.block)]
 
 
 def ops_of(block: Block, kind: type[Operator] = Operator) -> list[Op]:

@@ -1,25 +1,31 @@
 """Writing composites out in simpler ops, and evaluating expressions in NumPy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from xdsl.ir import Region
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
+from nnopt.core.shapes.guards import collecting_guards
 from nnopt.core.shapes.types import Type
+from nnopt.dialects.nn.attributes import type_of
 from nnopt.dialects.nn.elementwise import cast
-from nnopt.dialects.nn.emission import post_order
-from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder, constant
+from nnopt.dialects.nn.emission import inlined, post_order
+from nnopt.dialects.nn.ir import Structured
+from nnopt.dialects.nn.operator import Apply, Expr, Operator, Placeholder, Result, constant
 
 
 def expand(operator: Operator, operands: Sequence[Expr]) -> Expr | None:
-    """One step of expansion.
+    """Takes one step of expansion, and gives the first result.
 
     On 16-bit floats, a composite of nnopt's own works in float32 and rounds once. A user's is just its body.
     """
     if not operator.is_composite:
         return None
-    if operator.is_users or not operands or not dtypes.is_half(dtype := operands[0].dtype):
+    if operator.is_users:
+        return operator.checked_expansion(operands)[0]
+    if not operands or not dtypes.is_half(dtype := operands[0].dtype):
         return operator.expand(*operands)
     wide = operator.expand(*(cast(x, dtypes.F32) if x.dtype == dtype else x for x in operands))
     wanted = operator.infer(*(x.type for x in operands)).dtype
@@ -42,11 +48,51 @@ def evaluate_operator(operator: Operator, operands: Sequence[Array]) -> Array:
 
 
 def evaluate_expression(root: Expr, leaves: Mapping[Expr, Array], sizes: Mapping[str, int] | None = None) -> Array:
-    values = dict(leaves)
-    for expr in post_order([root], leaves):
-        assert isinstance(expr, Apply), "every leaf needs a value"
-        values[expr] = evaluate_operator(expr.operator.bound(sizes or {}), [values[x] for x in expr.operands])
-    return values[root]
+    return evaluate_expressions([root], leaves, sizes)[0]
+
+
+def evaluate_expressions(
+    roots: Sequence[Expr], leaves: Mapping[Expr, Array], sizes: Mapping[str, int] | None = None
+) -> list[Array]:
+    results = {leaf: [array] for leaf, array in leaves.items()}
+    for expr in post_order(roots, leaves):
+        if isinstance(expr, Result):
+            results[expr] = [results[expr.operands[0]][expr.index]]
+        else:
+            assert isinstance(expr, Apply), "every leaf needs a value"
+            results[expr] = _results_of(expr, [results[x][0] for x in expr.operands], sizes or {})
+    return [results[root][0] for root in roots]
+
+
+def evaluate_users_op(
+    operator: Operator, types: Sequence[Type], operands: Sequence[Array], sizes: Mapping[str, int]
+) -> list[Array]:
+    """Gives all the results of a user's composite, whose operands have these types.
+
+    Its body is built for the open sizes, as it is when it is compiled, since a branch that is not taken need not make
+    sense for the actual ones.
+    """
+    arguments: list[Expr] = [Placeholder(type) for type in types]
+    with collecting_guards():
+        results = operator.checked_expansion(arguments)
+    return evaluate_expressions(results, dict(zip(arguments, operands)), sizes)
+
+
+def _results_of(op: Apply, operands: list[Array], sizes: Mapping[str, int]) -> list[Array]:
+    if op.operator.is_users and op.operator.is_composite:
+        return evaluate_users_op(op.operator, [x.type for x in op.operands], operands, sizes)
+    operator = op.operator.bound(sizes)
+    if not isinstance(operator, Structured):
+        return [evaluate_operator(operator, operands)]
+    bodies = [_as_function(region, sizes) for region in op.regions]
+    return operator.results_of(operands, bodies, [type.bound(sizes) for type in op.types or ()])
+
+
+def _as_function(region: Region, sizes: Mapping[str, int]) -> Callable[[list[Array]], list[Array]]:
+    arguments: list[Expr] = [Placeholder(type_of(argument)) for argument in region.block.args]
+    with collecting_guards():
+        results = inlined(region, arguments)
+    return lambda arrays: evaluate_expressions(results, dict(zip(arguments, arrays)), sizes)
 
 
 def folded(expr: Expr) -> Expr:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from xdsl.dialects.builtin import (
     ArrayAttr,
     FileLineColLoc,
@@ -31,6 +32,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import ShapeError
+from nnopt.core.shapes.dims import static
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import per_attribute, tensor_type, type_of
 from nnopt.dialects.nn.axes import check
@@ -52,7 +54,6 @@ class Structured(Operator):
     """An operator with any number of results, and regions that see nothing but their arguments."""
 
     arity = None
-    fits_in_a_body = False
     regions: ClassVar[int] = 1
 
     def infer_all(self, operands: tuple[Type, ...], bodies: Sequence[Body]) -> tuple[Type, ...]:
@@ -60,6 +61,13 @@ class Structured(Operator):
 
     def run(self, operands: list[Array], bodies: Sequence[Callable[[list[Array]], list[Array]]]) -> list[Array]:
         raise NotImplementedError
+
+    def results_of(
+        self, operands: list[Array], bodies: Sequence[Callable[[list[Array]], list[Array]]], types: Sequence[Type]
+    ) -> list[Array]:
+        """Runs it, given the types of its results, which alone tell the shapes of what a scan without steps stacks."""
+        results = self.run(operands, bodies)
+        return [*results, *(np.empty(static(shape), dtype) for shape, dtype in types[len(results) :])]
 
     def result_types(self, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
         check(len(regions) == self.regions, f"expected {self.regions} regions")

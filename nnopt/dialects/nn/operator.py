@@ -7,6 +7,7 @@ is typed as it is built, unless it holds a variable, which makes it a pattern.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -32,6 +33,11 @@ BUILT_IN: set[str] = set()
 """The names of nnopt's own operators, once all are defined."""
 _RESERVED = ("yield", "thread", "size", "reserve", "result", "dot", "lookup")
 """These ops of the dialect have no operator: they end a region, or belong to the lowered stages."""
+_OF_ONE_RESULT = ("infer", "axes", "permuted")
+"""These methods of an operator make sense only if it has a single result."""
+
+next_serial = itertools.count().__next__
+"""Each op that is built takes the next number, by which a loop tells the ops of its body from those before it."""
 
 
 def register(name: str, operator: Operator | type[Operator]) -> None:
@@ -76,15 +82,16 @@ class Operator:
             cls.__eq__, cls.__hash__ = have_equal_state, hash_of_state  # type: ignore[method-assign, assignment]
 
     def __call__(self, *operands: Operand) -> Expr:
-        """This operator on operands, as an expression."""
-        return apply(self, *operands)
+        """Gives this operator on operands as an expression, or as a list of them if it has several results."""
+        op = Apply(self, lift(*operands))
+        return op.results if op.types is not None and len(op.types) > 1 else op  # type: ignore[return-value]
 
     def infer(self, *operands: Type) -> Type:
         """The result's type, or a ShapeError. It gives both the builder and the verifier.
 
         A composite may leave it to its expansion.
         """
-        return self.checked_expansion([Placeholder(type) for type in operands]).type
+        return self.checked_expansion([Placeholder(type) for type in operands])[0].type
 
     def result_types(self, operands: Sequence[Type], regions: Sequence[Region] = ()) -> tuple[Type, ...]:
         if self.arity is not None and len(operands) != self.arity:
@@ -102,9 +109,12 @@ class Operator:
     def _checked_types(self, operands: Sequence[Type]) -> tuple[Type, ...]:
         if self.is_users and self.is_composite:  # the ops of its body check the operands
             stated = None if type(self).infer is Operator.infer else self.infer(*operands)
-            body = self.checked_expansion([Placeholder(type) for type in operands])
-            self.check_expansion(body, stated or body.type)
-            return (body.type,)
+            results = self.checked_expansion([Placeholder(type) for type in operands])
+            self.check_expansion(results[0], stated or results[0].type)
+            if len(results) > 1:
+                overrides = (getattr(type(self), name) is not getattr(Operator, name) for name in _OF_ONE_RESULT)
+                check(not any(overrides), "an op with several results must be a plain nn.Operator with only `expand`")
+            return tuple(result.type for result in results)
         for operand in () if self.takes_narrow else operands:
             check(not is_narrow(operand.dtype), "a type that is only stored can be moved, but not computed with")
         return (self.infer(*operands),)
@@ -119,25 +129,28 @@ class Operator:
         """Whether its expansion is its meaning."""
         return type(self).expand is not Operator.expand
 
-    def checked_expansion(self, arguments: Sequence[Expr]) -> Expr:
-        """A composite's expansion, which must be an expression of these arguments and of nothing else."""
+    def checked_expansion(self, arguments: Sequence[Expr]) -> list[Expr]:
+        """Gives a composite's results, which must be expressions of these arguments and of nothing else."""
         try:
-            expansion = self.expand(*arguments)
+            expansion: object = self.expand(*arguments)
         except RecursionError:
             raise Error(f"the expansion of nn.{self.name} never ends") from None
-        if not isinstance(expansion, Expr):
-            raise Error(f"the expansion of nn.{self.name} must give an expression, not {type(expansion).__name__}")
-        seen, pending = set(arguments), [expansion]
+        results = list(expansion) if isinstance(expansion, list | tuple) and expansion else [expansion]
+        for result in results:
+            if not isinstance(result, Expr):
+                wanted = "must give an expression or a list of them"
+                raise Error(f"the expansion of nn.{self.name} {wanted}, not {type(result).__name__}")
+        seen, pending = set(arguments), results.copy()
         while pending:
             if (part := pending.pop()) in seen:
                 continue
-            if isinstance(part, Result) or (isinstance(part, Apply) and not part.operator.fits_in_a_body):
-                raise Error(f"the expansion of nn.{self.name} cannot hold a branch, a loop or a computed size")
-            if not isinstance(part, Apply):
+            if not isinstance(part, Apply | Result):
                 raise Error(f"the expansion of nn.{self.name} uses a value from outside; make that an operand")
+            if isinstance(part, Apply) and not part.fits_in_a_body:
+                raise Error(f"the expansion of nn.{self.name} cannot hold a computed size or a kernel")
             seen.add(part)
             pending += part.operands
-        return expansion
+        return results
 
     def check_expansion(self, expansion: Expr, result: Type) -> None:
         """Refuses a user's op whose expansion does not keep what the op promises."""
@@ -148,7 +161,10 @@ class Operator:
         raise NotImplementedError
 
     def expand(self, *operands: Expr) -> Expr | None:
-        """A composite gives itself in simpler ops, and needs neither `evaluate` nor a lowering."""
+        """A composite gives itself in simpler ops, and needs neither `evaluate` nor a lowering.
+
+        A user's own may give a list of results, so code that can meet one calls `checked_expansion`.
+        """
         return None
 
     def axes(self, result: Type, *operands: Type) -> AxisMap:
@@ -364,11 +380,13 @@ class Apply(Expr):
     """An operator on operands. As an expression it is the first result; see `results` for the others."""
 
     operator: Operator
+    serial = -1
 
     def __init__(self, operator: Operator, operands: Sequence[Expr], regions: Sequence[Region] = ()) -> None:
         self.operator = operator
         self.operands = tuple(operands)
         self.regions = tuple(regions)
+        self.serial = next_serial()
         self.source_nodes: tuple[str, ...] = ()
         """The names of the source nodes that this came from."""
         for name in _parameter_names(type(operator)):
@@ -386,7 +404,14 @@ class Apply(Expr):
         """For a caller who knows the type already, so that the operands need not be checked again."""
         op = Apply.__new__(Apply)
         op.operator, op.operands, op.regions, op.source_nodes, op.types = operator, tuple(operands), (), (), (type,)
+        op.serial = next_serial()
         return op
+
+    @property
+    def fits_in_a_body(self) -> bool:
+        """Whether a composite's expansion may hold it, together with all the ops in its regions."""
+        inner = (getattr(op, "kind", Operator) for region in self.regions for op in region.walk())
+        return self.operator.fits_in_a_body and all(kind.fits_in_a_body for kind in inner)
 
     @property
     def results(self) -> list[Expr]:

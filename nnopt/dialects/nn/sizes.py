@@ -31,6 +31,7 @@ class Define(Structured):
 
     name = "define"
     regions = 0
+    fits_in_a_body = False
     symbol: str
     fault: str = ""
     """What a negative value means, if not a negative size."""
@@ -73,17 +74,18 @@ def record_guards(block: Block, guards: Iterable[Guard]) -> None:
         _holder(block).attributes[GUARDS] = GuardsAttr(guards)
 
 
-def plain_ops(block: Block) -> Iterator[Op]:
-    """The ops that run whenever the block does: its own, and those inside its kernels."""
+def plain_ops(block: Block, *, in_kernel: bool = False) -> Iterator[Op]:
+    """Yields the ops that are checked whenever the block runs: its own, and all those inside its kernels."""
     for op in ops_of(block):
         yield op
-        if op.name == "nn.kernel":
-            yield from plain_ops(op.regions[0].block)
+        for region in op.regions if in_kernel or op.name == "nn.kernel" else ():
+            yield from plain_ops(region.block, in_kernel=True)
 
 
 def guards_in(block: Block) -> dict[Guard, Op | None]:
     """What must hold whenever the block runs, each with the first op that needs it; None if it is only recorded."""
     found: dict[Guard, Op | None] = {}
+    recorded = list(recorded_guards(block))
     with collecting_guards() as guards:
         for op in plain_ops(block):
             if not isinstance(op.operator, Constant):
@@ -91,6 +93,8 @@ def guards_in(block: Block) -> dict[Guard, Op | None]:
                 for guard in guards:
                     found.setdefault(guard, op)
                 guards.clear()
-    for guard in recorded_guards(block):
+            if op.regions and op.parent is not block:  # it is the scan of a kernel
+                recorded += recorded_guards(op.regions[0].block)
+    for guard in recorded:
         found.setdefault(guard, None)
     return found

@@ -10,6 +10,7 @@ from nnopt.dialects.nn.elementwise import erf
 from nnopt.dialects.nn.emission import post_order
 from nnopt.dialects.nn.expansion import expand
 from nnopt.dialects.nn.indexing import ArgSort
+from nnopt.dialects.nn.ir import Structured
 from nnopt.dialects.nn.movement import Broadcast, Slice, Transpose
 from nnopt.dialects.nn.operator import Apply, Constant, Expr, Operator, Placeholder
 from nnopt.dialects.nn.trees import Forest
@@ -22,6 +23,8 @@ _SLOW_ELEMENT = 32
 _WINDOW_TAP = 2048
 """The fixed work for each position in a window, and each step of a tree's walk: a step of a loop in Python."""
 _NEGLIGIBLE = 4096
+_ENDLESS = 1 << 62
+"""A loop or a branch counts as this much work, so that it is never folded: it need not end."""
 
 
 @dataclass
@@ -49,6 +52,8 @@ def work_to_fold(expr: Expr) -> int:
 
 def work_to_evaluate(operator: Operator, operands: Sequence[Type]) -> int:
     """What it costs to evaluate an operator in NumPy. Neither it nor its operands may hold symbols."""
+    if isinstance(operator, Structured):
+        return _ENDLESS
     if operator.is_composite:
         expansion = expand(operator, list(map(Placeholder, operands)))
         return 0 if expansion is None else work_to_fold(expansion)

@@ -102,6 +102,8 @@ def _of_indices(ops: Iterable[nn.Op]) -> Iterator[tuple[Guard, nn.Op]]:
         if isinstance(op.operator, nn.Gather | nn.Scatter):
             size = nn.type_of(op.operands[0]).shape[op.operator.axis]
             moved = nn.type_of(op.results[0] if isinstance(op.operator, nn.Gather) else op.operands[2]).size
+            if isinstance(loop := op.parent_op(), nn.Op) and isinstance(loop.operator, nn.Scan):
+                moved *= loop.operator.length  # a scan that is one kernel is checked even if it takes no step
             if not isinstance(size, int) and not dims.is_at_least(size, least := dims.minimum(moved, 1)):
                 yield Guard(size - least, ">=", Reason(size, least, "an index is out of range for an axis of {0}")), op
 

@@ -6,8 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from nnopt.core.dtypes import Array, is_float, is_integer
 from nnopt.core.errors import Error
@@ -16,6 +17,7 @@ from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr, Placeholder
+from nnopt.dialects.nn.channels import as_expressions
 from nnopt.lowering.nn_to_linalg.legalize import legalized
 
 _LARGEST_PLAIN = 8
@@ -67,25 +69,29 @@ class Computation:
         if not isinstance(op.operator, nn.Kernel):
             computation.results = [computation._lower(op.operator, operands)]
         else:
-            block = op.regions[0].block
-            values: dict[SSAValue, Expr] = dict(zip(block.args, operands))
-            for inner in nn.ops_of(block):
-                if isinstance(inner.operator, nn.Constant):  # an array is passed to the kernel, wherever it stands
-                    values[inner.results[0]] = computation._operand(inner.results[0], _users_of(inner.results[0]))
-                    continue
-                values[inner.results[0]] = computation._lower(inner.operator, [values[x] for x in inner.operands])
-                if isinstance(
-                    inner.operator, nn.Gather | nn.StoredGather | nn.StoredExperts | nn.ExpertMatMul | nn.Scatter
-                ):
-                    own = nn.source_nodes_of(inner)
-                    position = next((i for i, name in enumerate(nn.source_nodes_of(op)) if name in own), 0)
-                    computation.nodes[values[inner.results[0]]] = position
-            computation.results = [values[value] for value in nn.yielded(block)]
+            computation.results = computation._inside(op.regions[0].block, operands, nn.source_nodes_of(op))
         used = set(nn.post_order(computation.results))
         computation.operands = {
             operand: argument for operand, argument in computation.operands.items() if argument in used
         }
         return computation
+
+    def _inside(self, block: Block, arguments: Sequence[Expr], source_nodes: Sequence[str]) -> list[Expr]:
+        """Gives what the region of a kernel yields, or that of the scan in it. The source nodes are the kernel's."""
+        values: dict[SSAValue, Expr] = dict(zip(block.args, arguments))
+        for op in nn.ops_of(block):
+            operands = [values[x] for x in op.operands]
+            if isinstance(op.operator, nn.Constant):  # an array is passed to the kernel, wherever it stands
+                values[op.results[0]] = self._operand(op.results[0], _users_of(op.results[0]))
+            elif isinstance(op.operator, nn.Scan) and _is_whole_kernel(op):
+                body = partial(self._inside, op.regions[0].block, source_nodes=source_nodes)
+                values.update(zip(op.results, as_expressions(op.operator, operands, body)))
+            else:
+                values[op.results[0]] = self._lower(op.operator, operands)
+            if isinstance(op.operator, nn.Gather | nn.StoredGather | nn.StoredExperts | nn.ExpertMatMul | nn.Scatter):
+                own = nn.source_nodes_of(op)
+                self.nodes[values[op.results[0]]] = next((i for i, name in enumerate(source_nodes) if name in own), 0)
+        return [values[value] for value in nn.yielded(block)]
 
     @property
     def constants(self) -> dict[Expr, Array]:
@@ -132,6 +138,14 @@ class Computation:
         self.insides[padded] = low, x.shape
         zeros = (0,) * len(operator.low)
         return replace(operator, low=zeros, high=zeros), [padded, *operands[1:]]
+
+
+def _is_whole_kernel(scan: nn.Op) -> bool:
+    """Whether a scan is the only op of a kernel, which gives just its results."""
+    kernel, block = scan.parent_op(), scan.parent
+    assert isinstance(kernel, nn.Op) and block is not None
+    is_alone = isinstance(kernel.operator, nn.Kernel) and nn.ops_of(block) == [scan]
+    return is_alone and list(nn.yielded(block)) == list(scan.results)
 
 
 def _is_one_number(array: Array) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
+from nnopt.dialects.nn.channels import OfScan
 from nnopt.lowering.nn_to_linalg.registry import algorithm_for
 
 
@@ -27,10 +28,16 @@ def flops_of(results: Sequence[Expr]) -> Dim:
             return algorithm_for(op.operator).flops(op)
         return op.type.size if isinstance(op.operator, nn.Elementwise) else 0
 
-    return sum((flops(expr) for expr in nn.post_order(results) if isinstance(expr, nn.Apply)), 0)
+    return _steps(results) * sum((flops(expr) for expr in nn.post_order(results) if isinstance(expr, nn.Apply)), 0)
 
 
 def traffic_of(operands: Iterable[Expr], results: Sequence[Expr]) -> Dim:
     """Counts the bytes that a kernel reads and writes. Of a table, only the gathered part counts."""
-    read = {expr.operands[0]: expr for expr in nn.post_order(results) if isinstance(expr.operator, nn.Gather)}
-    return sum((read.get(expr, expr).type.nbytes for expr in (*operands, *results)), 0)
+    gathers = [expr for expr in nn.post_order(results) if isinstance(expr.operator, nn.Gather)]
+    read = {gather.operands[0]: _steps(results) * gather.type.nbytes for gather in gathers}
+    return sum((read.get(expr, expr.type.nbytes) for expr in (*operands, *results)), 0)
+
+
+def _steps(results: Sequence[Expr]) -> Dim:
+    """Counts the times that a kernel computes its expressions, which is once unless it is a scan."""
+    return results[0].operator.length if isinstance(results[0].operator, OfScan) else 1

@@ -9,9 +9,10 @@ from typing import Protocol
 from nnopt.core.dtypes import F32, Array, DType, is_half
 from nnopt.core.errors import Error
 from nnopt.core.program import Weight
-from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
+from nnopt.dialects.nn.channels import StepNumber
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
@@ -61,6 +62,8 @@ class KernelBuilder(FunctionBuilder):
         self.inputs: list[Input] = []
         self.stored: dict[Expr, Tensor] = {}
         """These values are in memory."""
+        self.positions: dict[Expr, Dim] = {}
+        """In a scan, this gives the step's number, and the row that a gather reads if that needs no check."""
         self._numbers = dict(zip(values, range(count)))
         self._packed: dict[tuple[Expr, Packing], Tensor] = {}
         results = zip(description.layouts, self.results, strict=True)
@@ -137,6 +140,10 @@ class KernelBuilder(FunctionBuilder):
                 return g.integer(index[0])
             case nn.DimValue(dim):
                 return scalars.compute(nn.Cast(expr.dtype), [g.integer(dim)], nn.iota(1).dtype, expr.dtype)
+            case StepNumber():
+                return g.integer(self.positions[expr])
+            case nn.Gather(axis) if expr in self.positions:
+                return self.element(g, expr.operands[0], [*index[:axis], self.positions[expr], *index[axis:]])
             case nn.Gather(axis):
                 data, indices = expr.operands
                 end = axis + indices.rank

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.linalg.ops import FillOp
@@ -42,12 +43,15 @@ def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = 
 
 @contextmanager
 def generic(
-    builder: Builder, machine: Machine, extents: Sequence[Dim], own: Schedule | None = None
+    builder: Builder, machine: Machine, extents: Sequence[Dim], own: Schedule | None = None, *, is_in_l1: bool = False
 ) -> Iterator[Generic]:
     """Writes a nest that has only parallel loops. The caller may have a schedule of its `own` for it."""
     with _body(builder, extents) as g:
         yield g
-    alternatives = [Alternative(own)] if own else schedule_loops(_describe(g, machine), machine)
+    if own:
+        alternatives = [Alternative(own)]
+    else:
+        alternatives = schedule_loops(replace(_describe(g, machine), is_in_l1=is_in_l1), machine)
     g.close()
     for schedule in first_of(builder, alternatives, g.written):
         g.emit({SCHEDULE: ScheduleAttr(schedule)})

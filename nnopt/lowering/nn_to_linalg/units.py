@@ -7,6 +7,7 @@ from typing import Protocol
 from xdsl.dialects.builtin import StringAttr
 
 from nnopt.dialects import nn
+from nnopt.dialects.nn.channels import OfScan
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.callees import Callee
 from nnopt.lowering.nn_to_linalg.borders import fill_border
@@ -15,6 +16,7 @@ from nnopt.lowering.nn_to_linalg.costs import flops_of, kind_of, traffic_of
 from nnopt.lowering.nn_to_linalg.description import Description
 from nnopt.lowering.nn_to_linalg.functions import Unit
 from nnopt.lowering.nn_to_linalg.kernel import Input, KernelBuilder
+from nnopt.lowering.nn_to_linalg.scans import lower_scan
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ class KernelsInUnit:
 def build_kernel(description: Description, unit: Unit) -> Kernel:
     """Adds the function to the unit, after any routines that it needs. Only its name depends on what the unit holds."""
     kernel = KernelBuilder(description, unit)
-    if description.border is None:
+    if isinstance(kernel.results[0].operator, OfScan):
+        lower_scan(kernel)
+        kind = "scan"
+    elif description.border is None:
         lower_computation(kernel, kernel.results)
         kind = kind_of(kernel.results)
     else:

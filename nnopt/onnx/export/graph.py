@@ -68,6 +68,13 @@ def _has(kind: str, opset: int, operands: tuple[DType, ...], result: DType | Non
     return all(f"tensor({name})" in formal.types for (formal, _), name in zip(pairs, names))
 
 
+def _is_written(x: Expr) -> bool:
+    """Whether it is a node, an input, or a result of a node that is carried along."""
+    if isinstance(x, nn.Result):
+        return isinstance(x.operands[0].operator, nn.Opaque)
+    return not isinstance(x, nn.Apply)
+
+
 class Graph:
     """Turns `nn` expressions into nodes. Equal nodes are made once."""
 
@@ -123,12 +130,24 @@ class Graph:
 
     def write(self, root: Expr, leaves: Mapping[Expr, Expr] | None = None) -> Expr:
         """The same value, made of nodes and constants. `leaves` gives parts of it that are written already."""
+        return self.write_all([root], leaves)[0]
+
+    def write_all(self, roots: Sequence[Expr], leaves: Mapping[Expr, Expr] | None = None) -> list[Expr]:
         written = dict(leaves or {})
-        done = Matching(lambda expr: expr in written or not isinstance(expr, nn.Apply))
-        for expr in nn.post_order([root], done):
+        several: dict[Expr, list[Expr]] = {}
+        for expr in nn.post_order(roots, Matching(lambda expr: expr in written or _is_written(expr))):
+            if isinstance(expr, nn.Result):
+                owner = expr.operands[0]
+                written[expr] = several[owner][expr.index] if owner in several else written[owner]
+                continue
             assert isinstance(expr, nn.Apply)
-            written[expr] = self.apply(expr.operator, expr.type, [written.get(x, x) for x in expr.operands])
-        return written.get(root, root)
+            operands = [written.get(x, x) for x in expr.operands]
+            if expr.operator.is_users and expr.operator.is_composite:
+                several[expr] = self.write_all(expr.operator.checked_expansion(operands))
+                written[expr] = several[expr][0]
+            else:
+                written[expr] = self.apply(expr.operator, expr.type, operands)
+        return [written.get(root, root) for root in roots]
 
     def apply(self, operator: nn.Operator, type: Type, operands: Sequence[Expr]) -> Expr:
         """Write one op, by its registered writer or else by its expansion."""
@@ -139,6 +158,7 @@ class Graph:
             return self.write(nn.constant(operator.evaluate(array)))
         if (writer := _WRITERS.get(operator.name)) is not None:
             return self.write(writer(self, operator, type, *operands))
-        if (expansion := operator.expand(*operands)) is None:
+        expansion = nn.expand(operator, operands) if operator.is_users else operator.expand(*operands)
+        if expansion is None:
             raise Inexpressible(f"nn.{operator.name} cannot be written in ONNX")
         return self.write(expansion)

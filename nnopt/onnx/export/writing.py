@@ -55,11 +55,11 @@ def _written(module: ModuleOp, opset: int, keeps_dense_layers: bool) -> tuple[li
                 graph.measure(values[result])
         elif op.regions:
             raise Inexpressible(f"{op.name} cannot be written in ONNX")
+        elif len(op.results) > 1:
+            values.update(zip(op.results, graph.write_all(op.operator.checked_expansion(operands))))
         else:
-            (result,) = op.results
-            values[result] = graph.apply(op.operator, nn.type_of(result), operands)
-            if result.has_more_than_one_use():
-                graph.shared.add(values[result])
+            values[op.results[0]] = graph.apply(op.operator, nn.type_of(op.results[0]), operands)
+        graph.shared.update(values[result] for result in op.results if result.has_more_than_one_use())
     return inputs, [values[value] for value in nn.yielded(block)]
 
 

@@ -13,9 +13,11 @@ from xdsl.ir import Block, Operation, SSAValue, Use
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.regrouping import Regrouping
+from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.rewrite import Pass, Patch, RulePass, analysis
 from nnopt.schedule.graphs import MOST_FUSED_OPS, MOST_PICKS
+from nnopt.transforms.codegen.scans import scan_in_one_kernel
 
 _POINTWISE = (nn.Elementwise, nn.BatchNorm)
 _VIEWS = (nn.Transpose, nn.Broadcast)
@@ -168,5 +170,5 @@ def group_kernels(block: Block) -> Iterator[Patch]:
         yield _outline(cluster, position)
 
 
-def fuse_pass() -> Pass:
-    return RulePass("nn-fuse", [group_kernels], waits=True)
+def fuse_pass(target: Target) -> Pass:
+    return RulePass("nn-fuse", [scan_in_one_kernel.given(machine=target), group_kernels], waits=True)

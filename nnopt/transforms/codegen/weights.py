@@ -31,7 +31,7 @@ def _readers_of_weights(block: Block) -> Iterator[tuple[nn.Op, Fixed]]:
     """Each product and gather that depends on the inputs, with the expressions of its operands that do not."""
     fixed: set[SSAValue] = set()
     for op in nn.ops_of(block):
-        if op.parent is None or issubclass(op.kind, (nn.Structured, nn.Scatter)):
+        if op.parent is None or issubclass(op.kind, (nn.Structured, nn.Scatter)) or len(op.results) > 1:
             continue
         if fixed.issuperset(op.inputs) and op.operator.is_static:
             fixed.add(op.results[0])

@@ -1,8 +1,8 @@
 """nn-fold-constants: computes at compile time whatever does not depend on the inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
@@ -51,13 +51,6 @@ def fold_constants(f: nn.Operator, c: list[Array]) -> Array | None:
         return None
 
 
-def _inlined(region: Region, arguments: Sequence[SSAValue]) -> list[nn.Expr]:
-    values: dict[SSAValue, nn.Expr] = dict(zip(region.block.args, map(nn.Value, arguments)))
-    for op in nn.ops_of(region.block):
-        values.update(zip(op.results, nn.copy_of(op, [values[operand] for operand in op.operands]).results))
-    return [values[result] for result in nn.yielded(region.block)]
-
-
 @analysis()
 def take_known_branch(block: Block) -> Iterator[Patch]:
     """An `if` on a constant becomes the ops of the branch that it takes."""
@@ -65,7 +58,7 @@ def take_known_branch(block: Block) -> Iterator[Patch]:
         if op.parent is not None and (condition := nn.constant_of(op.operands[0])) is not None:
             branch = op.regions[0 if condition else 1]
             if not nn.recorded_guards(branch.block) and not nn.ops_of(branch.block, nn.Define):  # which would be lost
-                yield Patch(dict(zip(op.results, _inlined(branch, op.operands[1:]))))
+                yield Patch(dict(zip(op.results, nn.inlined(branch, list(map(nn.Value, op.operands[1:]))))))
 
 
 FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, take_known_branch, share_equal_constants], priority=200)
