@@ -118,6 +118,11 @@ def test_a_result_that_nothing_uses_is_not_computed():
     assert "nn.exp" not in format_module(module)
 
 
+def test_a_known_branch_may_have_a_result_that_nothing_uses():
+    module = nnopt.build(lambda x: nn.branch(True, lambda: [nn.exp(x), -x], lambda: [x, x])[1], x=OPEN)
+    assert_equal(nnopt.compile(module)(X), [-X])
+
+
 def test_the_sequences_must_be_equally_long():
     def products(x, y):
         return nn.loop_over(lambda carried, rows: ([], [rows[0] * rows[1]]), [], [x, y])[1]

@@ -196,7 +196,7 @@ class Channels:
 
     def _classes_of_axes(self) -> tuple[dict[_Axis, _Axis], set[_Axis]]:
         """Gives each axis the one that stands for all that run with it, and says which of those are mixed."""
-        leaders = {(x, axis): (x, axis) for x in self.computed for axis in _long_axes(x)}
+        leaders: dict[_Axis, _Axis] = {(x, axis): (x, axis) for x in self.computed for axis in _long_axes(x)}
 
         def leader(axis: _Axis) -> _Axis:
             while leaders[axis] != axis:

@@ -135,7 +135,7 @@ class Operator:
             expansion: object = self.expand(*arguments)
         except RecursionError:
             raise Error(f"the expansion of nn.{self.name} never ends") from None
-        results = list(expansion) if isinstance(expansion, list | tuple) and expansion else [expansion]
+        results: list[Any] = list(expansion) if isinstance(expansion, list | tuple) and expansion else [expansion]
         for result in results:
             if not isinstance(result, Expr):
                 wanted = "must give an expression or a list of them"

@@ -185,11 +185,12 @@ def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Ex
             is_repeated = x in reread or (x not in channels.varying and not channels.varying.isdisjoint(homes[x]))
             if x in channels.given:  # its copy is dense along the vectors, whatever the strides of the operand
                 is_in_memory = x.operator is None or (x.operands and not isinstance(x.operator, nn.Broadcast))
-                is_stored = is_repeated and is_in_memory and channels.of.get(x)
+                is_stored = bool(is_repeated and is_in_memory and channels.of.get(x))
             else:
                 is_shared = x.type.size != 1 and (is_repeated or len(homes[x]) > 1)
                 is_stored = (is_shared and not isinstance(x.operator, nn.VIEWS)) or depths[x] >= MOST_FUSED_OPS
-            chosen.update([x] if is_stored else [])
+            if is_stored:
+                chosen.add(x)
         is_row = x in channels.given and isinstance(x.operator, nn.Gather)
         for operand in x.operands[:1] if is_row else _read_by(x):
             homes[operand] |= {x} if x in chosen else homes[x]

@@ -58,7 +58,8 @@ def take_known_branch(block: Block) -> Iterator[Patch]:
         if op.parent is not None and (condition := nn.constant_of(op.operands[0])) is not None:
             branch = op.regions[0 if condition else 1]
             if not nn.recorded_guards(branch.block) and not nn.ops_of(branch.block, nn.Define):  # which would be lost
-                yield Patch(dict(zip(op.results, nn.inlined(branch, list(map(nn.Value, op.operands[1:]))))))
+                results = nn.inlined(branch, list(map(nn.Value, op.operands[1:])))
+                yield Patch({old: new for old, new in zip(op.results, results) if old.first_use})
 
 
 FOLD_CONSTANTS = RulePass("nn-fold-constants", [fold_constants, take_known_branch, share_equal_constants], priority=200)

@@ -102,7 +102,9 @@ def test_a_matrix_for_each_head_is_multiplied_in_the_kernel():
     ids=["reduction", "transpose", "product"],
 )
 def test_a_large_state_whose_positions_mix_keeps_its_kernels(mix):
-    assert "scan" not in kinds(check(scan(lambda carried, rows: ([mix(carried[0])], []), [tensor(90, 90)], [], length=2)))
+    assert "scan" not in kinds(
+        check(scan(lambda carried, rows: ([mix(carried[0])], []), [tensor(90, 90)], [], length=2))
+    )
 
 
 def test_an_index_from_the_data_is_checked():
