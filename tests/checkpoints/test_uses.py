@@ -59,10 +59,14 @@ def test_the_logits_of_all_positions_can_be_asked_for(tmp_path):
 
 
 def test_weights_of_16_bits_can_be_narrowed(tmp_path):
-    config = CONFIG | {"hidden_size": 192, "intermediate_size": 200, "vocab_size": 300, "tie_word_embeddings": True}
+    config = CONFIG | {"model_type": "mixtral", "num_local_experts": 3, "num_experts_per_tok": 3}
+    config |= {"hidden_size": 192, "intermediate_size": 200, "vocab_size": 300, "tie_word_embeddings": True}
     tiny.write_folder(tmp_path, config, tiny.random_weights(config, ml_dtypes.bfloat16))
     exact = tiny.evaluated(tmp_path, IDS)
-    narrow = tiny.evaluated(nnopt.optimize(tmp_path, nnopt.Settings(weights="int8")), IDS)
+    module = nnopt.optimize(tmp_path, nnopt.Settings(weights="int8"))
+    constants = [op.operator.value.array for op in module.walk() if op.name == "nn.constant"]
+    assert {array.dtype for array in constants if array.size >= 300 * 192} == {np.dtype(np.int8)}
+    narrow = tiny.evaluated(module, IDS)
     assert 1e-4 < np.abs(narrow - exact).max() / np.abs(exact).max() < 0.03
 
 
