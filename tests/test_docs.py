@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUN_ELSEWHERE = ROOT / "docs" / "pytorch.md"
 """tests/pytorch/test_manual.py runs its examples, since some of them download models."""
-DOWNLOADING = ROOT / "README.md", ROOT / "docs" / "chat.md"
+DOWNLOADING = ROOT / "README.md", ROOT / "docs" / "chat.md", ROOT / "docs" / "checkpoints.md"
 PAGES = [
     *(pytest.param(page, marks=pytest.mark.download) for page in DOWNLOADING),
     *(

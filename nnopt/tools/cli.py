@@ -69,7 +69,7 @@ def _count(text: str) -> int:
 
 
 def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
-    parser.add_argument("model", type=Path, help="an ONNX or MLIR file, or - for standard input")
+    parser.add_argument("model", type=Path, help="an ONNX or MLIR file, a checkpoint, or - for standard input")
     group = parser.add_argument_group("inputs")
     purpose = _EXAMPLE_USES.get(verb, "(default: random ones)")
     help = f"arrays by input name, or one in a .npy {purpose}"
