@@ -57,7 +57,7 @@ def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use
         packed = in_background(lambda: store.pack(weights, min(options.target.threads, available_cpus())))
         report_progress("compiling: the entry function")
         program = to_program(to_last_stage([entry], stages.LINALG, options), options.target)
-        code = *kernels.objects(), emit_object(program.llvm_ir, options.target)
+        code = *kernels.objects(), emit_object(program.llvm_ir, options.target, quickly=True)
         return Image(replace(program, llvm_ir=""), code, packed())
 
 

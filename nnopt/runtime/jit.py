@@ -33,7 +33,7 @@ def _initialize() -> None:
 
 
 @lru_cache(maxsize=8)
-def _machine(target: Target, for_old_loader: bool) -> tuple[llvm.TargetMachine, str]:
+def _machine(target: Target, for_old_loader: bool, quickly: bool) -> tuple[llvm.TargetMachine, str]:
     """Gives LLVM's machine for a target, and the lines that a module for it starts with."""
     _initialize()
     features = target.features
@@ -44,7 +44,8 @@ def _machine(target: Target, for_old_loader: bool) -> tuple[llvm.TargetMachine, 
     else:
         triple, reloc, size = target.triple, "pic", "small"
     architecture = llvm.Target.from_triple(triple)
-    machine = architecture.create_target_machine(target.cpu, features, opt=2, reloc=reloc, codemodel=size)
+    level = 0 if quickly else 2
+    machine = architecture.create_target_machine(target.cpu, features, opt=level, reloc=reloc, codemodel=size)
     return machine, f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"\n'
 
 
@@ -64,9 +65,9 @@ def _without_strength_reduction() -> Iterator[None]:
 
 @contextmanager
 def _prepared(
-    parts: Sequence[str], target: Target, *, for_old_loader: bool = False
+    parts: Sequence[str], target: Target, *, for_old_loader: bool = False, quickly: bool = False
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
-    machine, head = _machine(target, for_old_loader)
+    machine, head = _machine(target, for_old_loader, quickly)
     # The module gets a context of its own, because LLVM keeps every constant and type until the context goes.
     with llvm.create_context() as context, llvm.parse_assembly(head + parts[0], context) as module:
         for part in parts[1:]:
@@ -76,9 +77,13 @@ def _prepared(
             yield module, machine
 
 
-def emit_object(llvm_ir: str, target: Target) -> bytes:
-    """Compiles LLVM IR to an object that a `Library` can load."""
-    with _prepared([llvm_ir], target, for_old_loader=target.system == "windows") as (module, machine):
+def emit_object(llvm_ir: str, target: Target, *, quickly: bool = False) -> bytes:
+    """Compiles LLVM IR to an object that a `Library` can load.
+
+    `quickly` is for an entry function. It is only calls, so good registers gain it nothing, and the search for them
+    grows faster than the model does.
+    """
+    with _prepared([llvm_ir], target, for_old_loader=target.system == "windows", quickly=quickly) as (module, machine):
         return machine.emit_object(module)
 
 
