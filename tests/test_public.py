@@ -15,7 +15,7 @@ from nnopt.tools.passes import PASSES, options_of
 MODULES = ("nnopt", "nnopt.backend", "nnopt.onnx", "nnopt.ort", "nnopt.rewrite", "nnopt.dialects.nn", "nnopt.text")
 MEMBERS = {
     "Model": "__call__ inputs metadata outputs prepare run stream threads versions",
-    "Stream": "inputs length outputs reset run select state truncate",
+    "Stream": "inputs length lengths outputs reset run select state truncate",
     "LanguageModel": "__init__ chat decode encode generate",
     "Optimizer": "__init__ add_pass checking codegen declutter optimize prop_consts session stopping_at",
     "Settings": "__init__",

@@ -8,7 +8,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
-from nnopt.core.shapes import dims
+from nnopt.core.shapes import dims, paging
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
@@ -33,13 +33,13 @@ def inputs_for(
 
 def step_sizes(signature: Signature, past: int) -> dict[str, int]:
     """The open sizes of a decoder's step, which takes one new token after `past` earlier ones."""
-    if not signature.growths:
+    if not (signature.growths or signature.has_pages):
         raise Error("no output of this model continues an input, so it has no past")
     lengths: list[tuple[Dim, int]] = [
         (signature.inputs[each.input].shape[each.axis], past) for each in signature.growths
     ]
     for port in signature.inputs:
-        if dtypes.is_integer(port.dtype) and port.shape and "encoder" not in port.name:
+        if dtypes.is_integer(port.dtype) and port.shape and "encoder" not in port.name and port.name not in paging.HELD:
             lengths.append((port.shape[-1], past + 1 if "mask" in port.name else 1))
     return {name: size for dim, size in lengths[::-1] if (name := dims.symbol_name(dim))}
 
@@ -57,11 +57,31 @@ def sizes_for(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
             if (name := dims.symbol_name(dim)) is not None and name not in given:
                 is_image = len(port.shape) == 4 and any(port.shape[a] in (1, 3) for a in (1, 3))
                 usual.setdefault(name, BATCH if axis == 0 and len(port.shape) > 1 else SIDE if is_image else LENGTH)
+    if signature.has_pages:
+        usual |= _sizes_of_cache(signature, usual, given)
     for sizes in itertools.islice(_candidates(usual), _ATTEMPTS):
         if all(guard.holds({**sizes, **given}) for guard in (*signature.guards, *signature.branch_guards)):
             return {**sizes, **given}
     guards = " and ".join(map(str, signature.guards))
     raise Error(f"found no sizes for which {guards}; give some with --shape or --inputs")
+
+
+def _sizes_of_cache(signature: Signature, usual: Mapping[str, int], given: Mapping[str, int]) -> dict[str, int]:
+    """The sizes that are not given of a cache in pages, which holds just the past that the mask speaks of."""
+    shapes, sizes = {port.name: port.shape for port in signature.inputs}, {**usual, **given}
+    mask, columns = _mask_and_columns(signature)
+    chosen = {str(mask): dims.evaluate(columns, sizes)} if str(mask) in usual else {}
+    past = max(dims.evaluate(mask - columns, sizes | chosen), 0)
+    (rows, in_row), (pages, *_, page, _) = shapes[paging.TABLE], shapes[paging.POOL]
+    count = dims.evaluate(dims.ceil_div(past, page), {})
+    chosen |= {str(in_row): count, str(pages): count * dims.evaluate(rows, sizes)}
+    return {name: size for name, size in chosen.items() if name in usual}
+
+
+def _mask_and_columns(signature: Signature) -> tuple[Dim, Dim]:
+    """For a model with a cache in pages: the width of its mask, and that of a step's new tokens."""
+    columns = next(port.shape[1] for port in signature.outputs if port.name == paging.REAL)
+    return next((port.shape[-1] for port in signature.inputs if "mask" in port.name and port.shape), columns), columns
 
 
 def _candidates(usual: Mapping[str, int]) -> Iterator[dict[str, int]]:
@@ -92,4 +112,9 @@ def draw(signature: Signature, sizes: Mapping[str, int], limits: Mapping[str, in
             return random.integers(0, min(max(limits[port.name], 1), high + 1), shape)
         return random.integers(low, high + 1, shape) if port.dtype.itemsize == 1 else random.integers(1, 5, shape)
 
-    return {port.name: np.asarray(one(port)).astype(port.dtype) for port in signature.inputs}
+    feeds = {port.name: np.asarray(one(port)).astype(port.dtype) for port in signature.inputs}
+    if signature.has_pages:
+        (mask, columns), table = _mask_and_columns(signature), feeds[paging.TABLE]
+        table[...] = np.arange(table.size).reshape(table.shape) % max(len(feeds[paging.POOL]), 1)
+        feeds[paging.LENGTHS][...] = dims.evaluate(mask - columns, sizes)
+    return feeds

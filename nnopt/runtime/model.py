@@ -16,8 +16,11 @@ from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.caller import apart_from_caller
 from nnopt.core.system.calls import at_fork
+from nnopt.runtime.carried_stream import CarriedStream
+from nnopt.runtime.carrying import Links
 from nnopt.runtime.executable import Call, Executable
 from nnopt.runtime.image import Image
+from nnopt.runtime.paged_stream import PagedStream
 from nnopt.runtime.stream import Stream
 from nnopt.runtime.weights import WeightStore
 
@@ -137,9 +140,12 @@ class Model:
     def stream(self, carry: Mapping[str, str] | None = None) -> Stream:
         """A new sequence of calls, in which each input in `carry` gets what the output beside it last gave.
 
-        By default each output `present.X` is carried to the input `past_key_values.X`.
+        By default each output `present.X` is carried to the input `past_key_values.X`. A model whose cache lies in
+        pages needs no pairs.
         """
-        return Stream(self, carry)
+        if carry is None and self._start().has_pages:
+            return PagedStream(self)
+        return CarriedStream(self, Links.of(self._start(), carry))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._compiler.reduce()

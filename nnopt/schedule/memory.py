@@ -8,6 +8,10 @@ SPARE_BYTES = 4096
 """A slot may be larger by this much in any case, so that all tiny buffers can share."""
 LEAST_CAPACITY = 64
 """A stream's buffers start with room for this many positions, so that its first steps do not each move them."""
+POSITIONS_IN_PAGE = 96
+"""A page of a cache is long enough to repay a softmax of its own, and all heights of register tiles divide it."""
+MOST_RESERVED_PAGES = 1024
+"""A pool starts with addresses for at most this many pages, since a step that takes a page looks through all."""
 
 
 def suits_slot(needed: int, slot: int) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import nnopt
-from nnopt.dialects import nn
 
 SIZES = {
     "vocab_size": 100,
@@ -155,8 +154,4 @@ def write_gguf(path, config, tensors=None, metadata=None, **writer_options):
 
 def evaluated(source, ids):
     """The logits after a prompt, worked out in NumPy, which takes far less time than a compile."""
-    module = nnopt.load(source)
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-    for port in nn.signature_of(nn.entry_of(module)).inputs[len(feeds) :]:
-        feeds[port.name] = np.zeros((len(ids), port.shape[1], 0, port.shape[3]), np.float32)
-    return nnopt.evaluate(module, feeds)[0]
+    return nnopt.evaluate(nnopt.load(source), {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnopt.core.dtypes import F32, I64, Array
 from nnopt.core.errors import Error, suggestion
+from nnopt.core.shapes import paging
 from nnopt.core.shapes.dims import Dim, Shape, evaluate, substitute, symbols_of
 from nnopt.core.shapes.growth import Growth, Room
 from nnopt.core.shapes.guards import Guard
@@ -101,6 +102,11 @@ class Signature:
         return tuple(sorted(set(range(len(self.outputs))) - set(self.late)))
 
     @cached_property
+    def has_pages(self) -> bool:
+        """Whether the model reads a cache that lies in pages; see `nnopt.core.shapes.paging`."""
+        return paging.has_pages(self.inputs, self.outputs)
+
+    @cached_property
     def wrapped_inputs(self) -> tuple[Port, ...]:
         """The inputs as callers give them."""
         return tuple(replace(port, dtype=np.dtype(object)) if port.kind == "strings" else port for port in self.inputs)
@@ -130,6 +136,9 @@ class Signature:
             raise Error(f"expected a mapping from input names to arrays, got {type(feeds).__name__}")
         self.check_names(feeds := self.interface.flattened(feeds))
         ready = ready or {}
+        if self.has_pages and {*feeds, *ready}.isdisjoint(paging.HELD):  # a call with no cache begins its texts
+            given = {port.name: port.accept(feeds[port.name]) for port in self.inputs if port.name in feeds}
+            ready = {**given, **ready, **paging.empty_cache(self.inputs, paging.rows_in(self.inputs, given))}
         if missing := [str(port) for port in self.inputs if port.name not in feeds and port.name not in ready]:
             raise Error(f"missing input {', '.join(missing)}; given {list(feeds)}")
         return [ready[port.name] if port.name in ready else port.accept(feeds[port.name]) for port in self.inputs]

@@ -116,6 +116,10 @@ def limit_memory(size: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
+FREE_TO_RESERVE = 4 << 30
+"""So many bytes of `private_pages` cost nothing until they are written."""
+
+
 def private_pages(length: int) -> mmap.mmap:
     """Zeroed memory that no other process shares."""
     return mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)

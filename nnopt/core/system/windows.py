@@ -124,6 +124,10 @@ def limit_memory(size: int) -> None:
     _kernel.AssignProcessToJobObject(job, _THIS_PROCESS)
 
 
+FREE_TO_RESERVE = 64 << 20
+"""Windows counts pages against its limit as soon as they are mapped."""
+
+
 def private_pages(length: int) -> mmap.mmap:
     return mmap.mmap(-1, length)
 

@@ -5,23 +5,28 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.checkpoints.families import Design, Experts, Layer
 from nnopt.frontends.checkpoints.step import Step
 from nnopt.frontends.checkpoints.weights import Weights
-from nnopt.frontends.common import forms, heads
+from nnopt.frontends.common import forms
 from nnopt.frontends.common.experts import mixed, routed
 
 
+def _by_head(x: Expr, heads: int) -> Expr:
+    tokens, width = x.shape
+    return nn.reshape(x, (tokens, heads, width // heads))
+
+
 def decoder(design: Design, weights: Weights, step: Step, all_positions: bool) -> Expr:
-    """The logits that follow each new token, or only each row's last."""
+    """The logits that follow each real token, packed, or only each row's last."""
     is_gemma = design.family.is_gemma
 
     def attention(name: str, number: int, layer: Layer, x: Expr) -> Expr:
-        q = heads.unmerged(weights.linear(f"{name}.attn_q", x), design.heads)
-        k = heads.unmerged(weights.linear(f"{name}.attn_k", x), design.key_heads)
-        v = heads.unmerged(weights.linear(f"{name}.attn_v", x), design.key_heads)
+        q = _by_head(weights.linear(f"{name}.attn_q", x), design.heads)
+        k = _by_head(weights.linear(f"{name}.attn_k", x), design.key_heads)
+        v = _by_head(weights.linear(f"{name}.attn_v", x), design.key_heads)
         if design.family.norms_heads:
             q, k = weights.normed(f"{name}.attn_q_norm", q), weights.normed(f"{name}.attn_k_norm", k)
         if layer.rotation is not None:
             q, k = step.rotated(q, layer.rotation), step.rotated(k, layer.rotation)
-        return step.attended(number, q, k, v, design.scale, layer.window)
+        return step.cache.attended(number, q, k, v, design.scale, layer.window or 0)
 
     def feed_forward(name: str, x: Expr) -> Expr:
         gate = nn.gelu_tanh if is_gemma else nn.silu
@@ -43,7 +48,7 @@ def decoder(design: Design, weights: Weights, step: Step, all_positions: bool) -
         name = f"blk.{number}"
         y = attention(name, number, layer, weights.normed(f"{name}.attn_norm", x))
         if number == len(design.layers) - 1 and not all_positions:  # from here on, no token reads another
-            x, y = step.last(x), step.last(y)
+            x, y = step.cache.last(x), step.cache.last(y)
         y = weights.linear(f"{name}.attn_output", y)
         x = x + (weights.normed(f"{name}.post_attention_norm", y) if is_gemma else y)
         y = weights.normed(f"{name}.ffn_norm", x)

@@ -35,10 +35,14 @@ def import_checkpoint(checkpoint: Checkpoint, outputs: Sequence[str] | None) -> 
         weights = Weights(design, tensors, checkpoint.is_gguf)
         wanted, step = list(outputs or [LOGITS]), Step(design)
         logits = decoder(design, weights, step, all_positions=ALL_LOGITS in wanted)
-        known = {LOGITS: step.last(logits) if ALL_LOGITS in wanted else logits, ALL_LOGITS: logits, **step.presents}
+        cache, known = step.cache, {LOGITS: logits}
+        if ALL_LOGITS in wanted:
+            known = {LOGITS: cache.last(logits), ALL_LOGITS: cache.packing.unpack(logits)}
+        known |= cache.outputs
         for name in wanted:
             if name not in known:
                 choices = f"'{LOGITS}', '{ALL_LOGITS}' and the caches"
-                raise Error(f"there is no output {name!r}, but only {choices}{suggestion(name, known)}")
-        wanted += [name for name in step.presents if name not in wanted]
-        return nn.build_module(list(step.inputs.items()), [(name, known[name]) for name in wanted])
+                raise Error(f"there is no output {name!r}, but only {choices}{suggestion(name, [*known, ALL_LOGITS])}")
+        wanted += [name for name in cache.outputs if name not in wanted]
+        results = [(name, known[name]) for name in wanted]
+        return nn.build_module(list(step.inputs.items()), results, definitions=cache.definitions)
