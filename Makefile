@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-decode bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-scans clean
+.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-decode bench-checkpoints bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-scans clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -48,6 +48,11 @@ bench-architectures: .venv-bench/installed
 
 bench-published: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/published.py build/published
+
+bench-checkpoints: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/checkpoint_files.py build/checkpoints
+	.venv-bench/bin/python benchmarks/checkpoints.py build/checkpoints
+	.venv-bench/bin/python benchmarks/checkpoints.py build/checkpoints smollm-Q8_0 --text docs/numerics.md
 
 bench-decode: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/published.py build/published smollm_int4 smollm_fp32
