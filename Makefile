@@ -52,6 +52,7 @@ bench-published: .venv-bench/installed
 bench-checkpoints: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/checkpoint_files.py build/checkpoints
 	.venv-bench/bin/python benchmarks/checkpoints.py build/checkpoints
+	.venv-bench/bin/python benchmarks/loading.py build/checkpoints/*.gguf --llama-bench build/checkpoints/llama.cpp/build/bin/llama-bench
 	.venv-bench/bin/python benchmarks/checkpoints.py build/checkpoints smollm-Q8_0 --text docs/numerics.md
 
 bench-decode: .venv-bench/installed

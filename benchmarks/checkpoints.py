@@ -1,22 +1,19 @@
 """Race nnopt against llama.cpp on the same GGUF files.
 
-    python benchmarks/checkpoints.py FOLDER [NAME ...] [--threads 2] [--rounds 5] [--only speed|start]
+    python benchmarks/checkpoints.py FOLDER [NAME ...] [--threads 2] [--rounds 5]
     python benchmarks/checkpoints.py FOLDER NAME --text FILE.txt
 
 FOLDER is what checkpoint_files.py wrote, and a NAME is a file in it, such as smollm-Q8_0. The engines take turns, each
-in a process of its own, and the figures are medians. A start is a new process that reads a short prompt and ends.
+in a process of its own, and the figures are medians. loading.py measures the start and the memory.
 
 With --text, nothing is timed. Each engine gives its perplexity over the second halves of the text's pieces.
 """
 
 import argparse
 import json
-import os
 import re
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
@@ -26,15 +23,8 @@ import numpy as np
 from checkpoint_files import TYPES
 from race import SETTLE_SECONDS, spawn
 
-PROMPT, TOKENS, SHORT_PROMPT, CONVERSATIONS, PIECE = 256, 24, 16, 8, 512
+PROMPT, TOKENS, CONVERSATIONS, PIECE = 256, 24, 8, 512
 Figures = dict[str, float]
-
-FIRST_TOKEN = f"""
-import sys, numpy as np, nnopt
-ids = np.arange(100, 100 + {SHORT_PROMPT})[None]
-stream = nnopt.compile(sys.argv[1], threads=int(sys.argv[2])).stream()
-stream.run({{"input_ids": ids, "attention_mask": np.ones_like(ids)}})
-"""
 
 
 def peer(file: Path, tool: str, threads: int, *options: object) -> list[str]:
@@ -89,29 +79,6 @@ def race_speed(file: Path, threads: int, rounds: int) -> list[float]:
     return [ours[name] / theirs[name] for name in theirs]
 
 
-def start(command: list[str], **environment: str) -> Figures:
-    """Runs a process to its end. Its peak counts the pages of files that it has mapped."""
-    begin = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    if status:
-        sys.exit(f"{command[0]} failed")
-    return {"s": time.perf_counter() - begin, "MB": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)}
-
-
-def race_start(file: Path, threads: int, rounds: int) -> None:
-    ours = [sys.executable, "-c", FIRST_TOKEN, str(file), str(threads)]
-    theirs = peer(file, "llama-bench", threads, "-p", SHORT_PROMPT, "-n", 0, "-r", 1, "--no-warmup")
-    with tempfile.TemporaryDirectory(dir=file.parent) as cache:
-        cold = start(ours, XDG_CACHE_HOME=cache)
-        turns = [(start(ours, XDG_CACHE_HOME=cache), start(theirs)) for _ in range(rounds)]
-    warm, other = map(medians, zip(*turns))
-    for name, figures in ("with no cache", cold), ("from the cache", warm):
-        both = (f"{figures[unit]:.4g} {unit}, {figures[unit] / other[unit]:.2f} of llama.cpp's" for unit in other)
-        print(f"  first token {name}: {'; '.join(both)}")
-
-
 def compare_perplexity(file: Path, text: Path, threads: int) -> None:
     import nnopt
     from nnopt.text import LanguageModel
@@ -137,7 +104,6 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(map("-".join, TYPES.items())))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=["speed", "start"])
     parser.add_argument("--text", type=Path, metavar="FILE.txt")
     args, ratios = parser.parse_args(), []
     for name in args.names:
@@ -145,11 +111,8 @@ def main() -> None:
         print(f"{name}, {file.stat().st_size / 2**20:.0f} MB", flush=True)
         if args.text:
             compare_perplexity(file, args.text, args.threads)
-            continue
-        if args.only != "start":
+        else:
             ratios += race_speed(file, args.threads, args.rounds)
-        if args.only != "speed":
-            race_start(file, args.threads, args.rounds)
     if ratios:
         print(f"prompts and tokens take {statistics.geometric_mean(ratios):.2f} of llama.cpp's time")
 
