@@ -29,9 +29,10 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
     from nnopt.frontends.aten.program import TracedProgram
+    from nnopt.frontends.checkpoints.opening import Checkpoint
 
 Opened: TypeAlias = "Bundle | ModelProto | ModuleOp | TracedProgram"
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Opened"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Checkpoint | Opened"
 
 
 @dataclass(frozen=True, eq=False)

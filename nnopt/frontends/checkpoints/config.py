@@ -43,6 +43,7 @@ _HARMLESS = re.compile(
 _NEUTRAL = {
     "attention_bias": False,
     "mlp_bias": False,
+    "qkv_bias": False,
     "use_sliding_window": False,
     "use_bidirectional_attention": False,
     "is_causal": True,
@@ -91,7 +92,7 @@ def design_in_config(config: Mapping[str, Any]) -> Design:
         is_tied=whole.flag("tie_word_embeddings", options.flag("tie_word_embeddings")),
         logit_cap=options.number_or_off("final_logit_softcapping") if family.is_gemma else None,
     )
-    if refusals := whole.refusals(_HARMLESS, _NEUTRAL):
+    if refusals := whole.refusals(_HARMLESS, _NEUTRAL | {"use_qk_norm": family.norms_heads}):
         raise Refused(refusals)
     return design
 

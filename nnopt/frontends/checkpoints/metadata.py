@@ -25,7 +25,8 @@ from nnopt.frontends.common.refusals import Refusal, Refused
 DIVISORS = "rope_freqs.weight"
 """This tensor has a divisor for each frequency of the rotation, which is how the converter writes Llama 3's scaling."""
 
-_HARMLESS = re.compile(r"vocab_size|rope\.scaling\.finetuned")
+_HARMLESS = re.compile(r"vocab_size|rope\.scaling\.finetuned|(vision|mm)\..*")
+"""The last two describe an encoder of images, which lies in a file of its own."""
 _NEUTRAL = {
     "attention.causal": True,
     "attention.sliding_window": 0,
@@ -87,9 +88,8 @@ def _layers(family: Family, options: Options, depth: int, tensors: Mapping[str, 
         window = options.count("attention.sliding_window", 0, least=0)
         near = Rotation.plain(options.number("rope.freq_base_swa", family.options["rope_local_base_freq"]), depth)
         other = replace(usual, rotation=near, window=window) if window else usual
-        slides = _all_but_each(
-            options, "attention.sliding_window_pattern", count, family.options["sliding_window_pattern"]
-        )
+        period = family.options["sliding_window_pattern"]
+        slides = _all_but_each(options, "attention.sliding_window_pattern", count, period)
         return tuple(other if does else usual for does in slides)
     if "no_rope_layers" in family.options:
         rotates = _all_but_each(options, "attention.rope_pattern", count, family.options["no_rope_layer_interval"])
@@ -113,19 +113,15 @@ def _experts(options: Options) -> Experts | None:
 
 
 def _rotation(options: Options, depth: int, divisors: Tensor | None) -> Rotation:
-    base, kind = (
-        options.number("rope.freq_base", 1e4),
-        options.choice("rope.scaling.type", "linear", "none", "linear", "yarn"),
-    )
+    base, context = options.number("rope.freq_base", 1e4), options.count("context_length")
+    kind = options.choice("rope.scaling.type", "linear", "none", "linear", "yarn")
     older = options.number_or_off("rope.scale_linear")
     factor = options.number_or_off("rope.scaling.factor") or older or 1.0
-    trained = options.count("rope.scaling.original_context_length", 0, least=0) or options.count("context_length")
-    options.count("context_length")
+    trained = options.count("rope.scaling.original_context_length", 0, least=0) or context
     if kind == "yarn":
         turns = options.number("rope.scaling.yarn_beta_slow", 1), options.number("rope.scaling.yarn_beta_fast", 32)
-        rotation = rotations.yarn(
-            base, depth, factor, trained, *turns, options.flag("rope.scaling.yarn_truncate", True)
-        )
+        truncates = options.flag("rope.scaling.yarn_truncate", True)
+        rotation = rotations.yarn(base, depth, factor, trained, *turns, truncates)
         rotation = replace(rotation, gain=rotations.yarn_gain(factor))
     else:
         rotation = Rotation.plain(base, depth).slowed(factor if kind == "linear" else 1.0)

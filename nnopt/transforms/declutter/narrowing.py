@@ -50,8 +50,9 @@ def _narrowed(matrix: Array, kind: str, dtype: DType) -> Expr | None:
 
 def _as_stored(value: SSAValue) -> Expr:
     """Weights of 16 bits that the model widens, as a checkpoint's are, count as the constant that they come from."""
-    is_widened = isinstance(value.owner, nn.Op) and nn.is_widened_constant(value)
-    return nn.Value(value.owner.operands[0] if is_widened else value)
+    if isinstance(value.owner, nn.Op) and nn.is_widened_constant(value):
+        return nn.Value(value.owner.operands[0])
+    return nn.Value(value)
 
 
 def _is_worth_it(matrix: Array) -> bool:
@@ -66,8 +67,8 @@ def narrow_weights(block: Block, trace: Trace) -> Iterator[Patch]:
     for op in nn.ops_of(block):
         operands, product = list(map(_as_stored, op.operands)), None
         if isinstance(op.operator, nn.ExpertMatMul) and (stack := operands[2].array) is not None:
-            array = stack.reshape(-1, stack.shape[2])
-            if _is_worth_it(array) and (narrow := _narrowed(array, kind, F32)) is not None:
+            merged = stack.reshape(-1, stack.shape[2])
+            if _is_worth_it(merged) and (narrow := _narrowed(merged, kind, F32)) is not None:
                 data, chosen = map(nn.Value, op.operands[:2])
                 yield Patch({op.results[0]: op.operator(data, chosen, nn.reshape(narrow, stack.shape))})
             continue
