@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnregisteredOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
@@ -15,6 +15,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn.attributes import per_attribute
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 
+NOT_OF_THE_DIALECT = "only ops of the nn dialect may stand here, unless the module has an nn.stage"
+
 
 def verify_module(module: ModuleOp) -> None:
     """Raises InvalidOp. A lowered module is checked only op by op; its stage has a verifier for the rest."""
@@ -25,6 +27,17 @@ def verify_module(module: ModuleOp) -> None:
             elif op.name != "pdl.pattern":  # for the pass apply-pdl
                 raise InvalidOp(op, "a module holds only functions")
     verify(module)
+
+
+def verify_function(function: FuncOp) -> None:
+    """Checks one function of a module at the nn stage."""
+    _verify_function(function)
+    verify(function)
+
+
+def is_unregistered(op: Operation) -> bool:
+    """Whether it is of a dialect that is not known, which only `--allow-unregistered-dialect` lets in."""
+    return isinstance(op, UnregisteredOp)
 
 
 def verify_outline(function: FuncOp) -> None:
@@ -69,8 +82,15 @@ def _verify_op(op: Operation, known: set[str], depth: int) -> None:
         return
     if isinstance(op, nn.Yield | ReturnOp):
         raise InvalidOp(op, f"it can only end a {'region' if isinstance(op, nn.Yield) else 'function'}")
+    if is_unregistered(op):  # no pass touches it, and its results are like inputs
+        if depth or op.regions:
+            raise InvalidOp(op, "an op of an unknown dialect can neither have a region nor stand in one")
+        shapes = [_checked_type(op, result.type).shape for result in op.results]
+        known.update(name for shape in shapes for dim in shape if (name := dims.symbol_name(dim)))
+        _verify_symbols(op, tuple(shapes), known)
+        return
     if not isinstance(op, nn.Op):
-        raise InvalidOp(op, "only ops of the nn dialect may stand here, unless the module has an nn.stage")
+        raise InvalidOp(op, NOT_OF_THE_DIALECT)
     if op.regions and depth >= MAX_NESTING:
         raise InvalidOp(op, f"regions are nested more than {MAX_NESTING} deep")
     if set(op.properties) != {"operator"} or not isinstance(op.properties["operator"], nn.OperatorAttr):

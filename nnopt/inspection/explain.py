@@ -148,7 +148,7 @@ class _SpanPrinter(ExactPrinter):
 
     def __init__(self, module: ModuleOp) -> None:
         self.text, self.spans = _LineCounter(), list[Span]()
-        super().__init__(self.text, elide=True)
+        super().__init__(self.text, largest_shown=nn.LARGEST_INLINE)
         self.calls: dict[str, list[Operation]] = defaultdict(list)
         for op in module.walk():
             if isinstance(op, CallOp):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -108,14 +108,19 @@ def optimizers_of(options: Options) -> dict[str, Optimizer]:
     return {phase.gives.name: phase.optimizer(options) for phase in PIPELINE if isinstance(phase, Optimization)}
 
 
-def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer | None = None) -> None:
-    """In place, from wherever the module is up to `stage`."""
+def phases_up_to(stage: str, module: ModuleOp) -> Sequence[Optimization | Conversion]:
+    """Gives the phases that take a module from wherever it is to a stage."""
     names, current = [phase.gives.name for phase in PIPELINE], stages.stage_of(module)
     if names.index(current.name) > names.index(stage):
         raise Error(f"this module is at the {current.name} stage, and cannot go back to the {stage} stage")
-    first = names.index(current.name) + 1 if current.is_lowered else 0
+    return PIPELINE[names.index(current.name) + 1 if current.is_lowered else 0 : names.index(stage) + 1]
+
+
+def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer | None = None) -> None:
+    """In place, from wherever the module is up to `stage`."""
+    current = stages.stage_of(module)
     with paused_gc(), blaming_input(current):
-        for phase in PIPELINE[first : names.index(stage) + 1]:
+        for phase in phases_up_to(stage, module):
             report_progress(f"compiling: {phase.name}")
             phase.run(module, options)
             if current.is_lowered:  # it came from outside, and may hold what only a later stage refuses

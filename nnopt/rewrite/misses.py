@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from nnopt.core.errors import printable
 from nnopt.core.settings import Settings
 from nnopt.dialects import nn
+from nnopt.dialects.text.places import Origins, Place
 from nnopt.rewrite import patterns
 from nnopt.rewrite.driver import Witness
 from nnopt.rewrite.equations import spell
@@ -98,8 +100,13 @@ def _place(op: Operation) -> str:
     return f"{op.name} at {', '.join(names)}" if names else op.name
 
 
+class _Where(NamedTuple):
+    op: str
+    in_text: Place | None
+
+
 class _Finding(NamedTuple):
-    place: str
+    place: _Where
     reason: str
     is_final: bool
     """Whether the match is gone, so that no later finding at the same place may replace this one."""
@@ -108,14 +115,15 @@ class _Finding(NamedTuple):
 class WhyNot(Witness):
     """Watches drivers at work, and then reports on one rule."""
 
-    def __init__(self, rule: Rewrite) -> None:
-        self.rule = rule
+    def __init__(self, rule: Rewrite, origins: Origins | None = None) -> None:
+        """With the `origins` of a module that was read from text, each finding has a file and a line."""
+        self.rule, self._origins = rule, origins
         self._mismatches = _Mismatches(rule.pattern) if isinstance(rule, Rule) else None
         self._settings: Settings | None = None
         """The settings of the last driver that held the rule."""
         self._is_held = False
         self._findings: dict[object, _Finding] = {}
-        self._ready: list[tuple[nn.Op, object, str, Step]] = []
+        self._ready: list[tuple[nn.Op, object, _Where, Step]] = []
         """Where the rule could have fired before the last patch."""
         self._hits = 0
 
@@ -128,7 +136,7 @@ class WhyNot(Witness):
             self.rule, self._settings = held[0], trace.settings
             for op in nn.ops_of(block):
                 if isinstance(verdict := self._try(op), Refusal):
-                    self._note(_key(op), _Finding(_place(op), verdict.reason, False))
+                    self._note(_key(op), _Finding(self._where(op), verdict.reason, False))
 
     def before(self, step: Step, patch: Patch) -> None:
         self._settle()
@@ -139,24 +147,28 @@ class WhyNot(Witness):
                 self._findings.pop(_key(op), None)
         elif self._is_held:
             ready = (op for op in _and_users(replaced) if isinstance(self._try(op), nn.Expr))
-            self._ready = [(op, _key(op), _place(op), step) for op in ready]
+            self._ready = [(op, _key(op), self._where(op), step) for op in ready]
 
     def skipped(self, patch: Patch, reason: str) -> None:
         op = next(iter(patch.replacements)).owner
         if patch.rule == self.rule.name and isinstance(op, nn.Op):
-            self._note(_key(op), _Finding(_place(op), f"the driver skipped its patch, as {reason}", True))
+            self._note(_key(op), _Finding(self._where(op), f"the driver skipped its patch, as {reason}", True))
 
     def report(self) -> Iterator[str]:
         self._settle()
         name = self.rule.name
-        for place, reason, _ in self._findings.values():
-            yield f"{name} did not fire on {place}: {reason}"
+        for (op, in_text), reason, _ in self._findings.values():
+            finding = printable(f"{name} did not fire on {op}: {reason}")
+            yield finding if in_text is None else in_text.saying("remark", finding)
         if self._settings is None:
             yield f"{name} is in none of the passes that ran"
         elif self._hits:
             yield f"{name} fired {'once' if self._hits == 1 else f'{self._hits} times'}"
         elif not self._findings:
             yield f"{name} did not fire: {self.rule.why_disabled(self._settings) or 'nothing came near to matching it'}"
+
+    def _where(self, op: nn.Op) -> _Where:
+        return _Where(_place(op), None if self._origins is None else self._origins.place_of(op))
 
     def _note(self, key: object, finding: _Finding) -> None:
         if key not in self._findings or not self._findings[key].is_final:

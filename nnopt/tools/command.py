@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 STANDARD_INPUT = Path("-")
 SEPARATOR = "// -----"
 """The line between the parts of a file of tests."""
-OK, FAILED, MISMATCH, INTERRUPTED, CLOSED_PIPE = 0, 1, 3, 130, 141
+OK, FAILED, BAD_ARGUMENTS, MISMATCH, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 3, 130, 141
 
 
 def new_parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:

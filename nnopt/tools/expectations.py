@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from nnopt.core.errors import Error
-from nnopt.dialects.text.modules import TextError
+from nnopt.dialects.text.places import TextError
 
 _MARK = re.compile(r"//.*?\bexpected-error\b")
 _COMMENT = re.compile(r"expected-error(-re)?\s*(?:@([+-]\d+|above|below))?\s*\{\{(.*)\}\}\s*$")

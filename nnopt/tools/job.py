@@ -12,29 +12,34 @@ import re
 import sys
 import time
 from collections import defaultdict
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import IO, TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 import nnopt
-from nnopt.core.errors import Error, printable
+from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
 from nnopt.core.system.files import atomic_text, sparing
 from nnopt.core.system.forks import import_whole
 from nnopt.core.target import target_named
-from nnopt.dialects.text.modules import context, decode, parse_module, write_module
+from nnopt.dialects.text.modules import context, decode, format_module, is_empty, parse_with_positions, write_module
+from nnopt.dialects.text.places import Origins
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
+from nnopt.frontends.common.request import Request
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.optimizer_passes import OptimizerPass
 from nnopt.rewrite.misses import WhyNot
 from nnopt.sources.kinds import MLIR_TEXT, ONNX, kind_of
-from nnopt.sources.mlir import verify_at_any_stage
+from nnopt.sources.mlir import as_requested, verify_at_any_stage
 from nnopt.tools import command
 from nnopt.tools.command import SEPARATOR
+from nnopt.tools.dumps import Dumps
 from nnopt.tools.expectations import complaints, read_expectations
 from nnopt.tools.extensions import Extensions
 from nnopt.tools.passes import is_conversion, options_of, parse_passes
@@ -50,7 +55,11 @@ class Job:
 
     def __init__(self, options: argparse.Namespace, extensions: Extensions) -> None:
         self.options, self.extensions = options, extensions
-        self.passes = parse_passes(options.pass_pipeline, extensions.pipeline_names)
+        known = extensions.pipeline_names
+        self.passes = [step for pipeline in options.pass_pipeline for step in parse_passes(pipeline, known)]
+        self.dumps = Dumps(options, known)
+        self.waiting: list[str] = []
+        """These are the names of the pass that is running, and of the phases that `--emit` will run after it."""
         self.why_not = None if options.why_not is None else extensions.rule(options.why_not)
         self.seconds: dict[str, float] = defaultdict(float)
         self.since = time.perf_counter()
@@ -61,37 +70,66 @@ class Job:
         self.seconds[name] += now - self.since
         self.since = now
 
+    @contextmanager
+    def running(self, names: list[str], module: ModuleOp) -> Iterator[None]:
+        """Surrounds the run of these passes, each of which must call `after_pass`."""
+        self.waiting = names
+        self.before_next_pass(module)
+        try:
+            yield
+        except Error:
+            if self.waiting:
+                self.dumps.after_failure(self.waiting[0], module)
+            raise
+
+    def before_next_pass(self, module: ModuleOp) -> None:
+        if self.waiting:
+            self.dumps.before(self.waiting[0], module)
+            self.lap("(print)")
+
     def after_pass(self, name: str, module: ModuleOp) -> None:
         self.lap(name)
-        if self.options.print_after_all:
-            print(f"{SEPARATOR}// IR Dump After {name} //----- //", file=sys.stderr)
-            write_module(module, sys.stderr, elide=True, locations=self.options.print_locations)
-            self.lap("(print)")
+        self.dumps.after(name, module)
+        self.lap("(print)")
         try:
             verify_at_any_stage(module)
         except InvalidOp as error:
             raise Error(f"the IR is invalid after {name}: {error}") from None
         self.lap("(verify)")
+        self.waiting.pop(0)
+        self.before_next_pass(module)
 
-    def process(self, module: ModuleOp, out: IO[str]) -> None:
+    def process(self, module: ModuleOp, out: IO[str], origins: Origins | None = None) -> None:
         self.lap("(read)")
-        witness = None if self.why_not is None else WhyNot(self.why_not)
+        options, witness = self.options, None if self.why_not is None else WhyNot(self.why_not, origins)
         for step in self.passes:
-            self.apply(step, module, witness)
-            self.after_pass(step.name, module)
-        options = self.options
+            with self.running([step.name], module):
+                self.apply(step, module, witness)
+                self.after_pass(step.name, module)
+        if options.emit not in (None, "dot"):
+            compiler, stage = _compiler(), "affine" if options.emit in ("llvm", "asm") else options.emit
+            with self.running([phase.name for phase in compiler.phases_up_to(stage, module)], module):
+                compiler.lower(module, stage, self.compiling(witness), self.after_pass)
+        if options.verify_roundtrip:
+            self.verify_round_trip(module)
         if options.emit == "dot":
             out.write(import_whole("nnopt.tools.dot").format_dot(module))
         elif options.emit in ("llvm", "asm"):
-            out.write(self.translate(module, witness))
+            out.write(self.translate(module))
         else:
-            if options.emit:
-                _compiler().lower(module, options.emit, self.compiling(witness), self.after_pass)
             style = {"generic": options.print_generic, "locations": options.print_locations}
-            write_module(module, out, elide=options.elide_constants, **style)
+            write_module(module, out, elide=options.elide_constants, largest_shown=options.largest_shown, **style)
         for line in witness.report() if witness else ():
-            print(printable(line), file=sys.stderr)
+            print(line, file=sys.stderr)
         self.lap("(print)")
+
+    def verify_round_trip(self, module: ModuleOp) -> None:
+        for syntax in "custom", "generic":
+            text = format_module(module, generic=syntax == "generic")
+            again, _ = self.parse(text, f"<the result in {syntax} syntax>", 1)
+            if format_module(again, generic=syntax == "generic") != text:
+                raise Error(f"the result changes when its {syntax} syntax is read again")
+        self.lap("(verify)")
 
     def compiling(self, witness: WhyNot | None) -> Options:
         target = target_named(self.options.target, self.options.threads)
@@ -114,20 +152,26 @@ class Job:
                 if tally.hits:
                     print(f"{tally.hits:6} {tally.seconds:9.4f}  {name}", file=sys.stderr)
 
-    def translate(self, module: ModuleOp, witness: WhyNot | None) -> str:
+    def translate(self, module: ModuleOp) -> str:
         from nnopt.runtime.jit import emit_assembly
 
-        program = _compiler().compile_module(module, self.compiling(witness), self.after_pass)
+        program = _compiler().compile_module(module, self.compiling(None))
         text = program.llvm_ir if self.options.emit == "llvm" else emit_assembly(program.llvm_ir, program.target)
         self.lap(f"(to {self.options.emit})")
         return text
+
+    def parse(self, text: str, file: str, first_line: int) -> tuple[ModuleOp, Mapping[Operation, int]]:
+        allowed = self.options.allow_unregistered_dialect
+        return parse_with_positions(text, file, first_line, verify_at_any_stage, allow_unregistered=allowed)
 
     def process_text(self, text: str, file: str, first_line: int, out: IO[str]) -> list[Error]:
         """Processes one module's text, and gives the errors to report."""
         expected = read_expectations(text, file, first_line) if self.options.verify_diagnostics else []
         try:
-            module = parse_module(text, file, first_line, verify_at_any_stage)
-            self.process(nnopt.load(module, shapes=dict(self.options.shape)) if self.options.shape else module, out)
+            module, positions = self.parse(text, file, first_line)
+            if self.options.shape:
+                as_requested(module, Request(shapes=dict(self.options.shape)))
+            self.process(module, out, None if self.why_not is None else Origins(text, file, first_line, positions))
         except Error as error:
             return complaints(expected, error, file)
         return complaints(expected, None, file)
@@ -141,7 +185,8 @@ class Job:
         errors, line = [], 1
         for i, part in enumerate(_SPLIT.split(text) if self.options.split_input_file else [text]):
             out.write(f"{SEPARATOR}\n" if i else "")
-            errors += self.process_text(part, file, line, out)
+            is_blank = self.options.split_input_file and is_empty(part) and "expected-error" not in part
+            errors += self.process_text("builtin.module {}" if is_blank else part, file, line, out)
             line += part.count("\n")
         return errors
 
@@ -166,7 +211,8 @@ def _is_text(model: Bundle) -> bool:
 def _keeps_the_model(job: Job, model: Bundle) -> bool:
     """Whether the output is all of the model, and in the format of the input."""
     options = job.options
-    is_partial = options.elide_constants or options.shape or options.verify_diagnostics
+    is_partial = options.elide_constants or options.largest_shown is not None
+    is_partial = is_partial or options.shape or options.verify_diagnostics
     lowers = options.emit not in (None, "nn") or any(map(is_conversion, job.passes))
     return kind_of(model) is MLIR_TEXT and not is_partial and not lowers
 
@@ -193,14 +239,16 @@ def _list_passes(extensions: Extensions) -> None:
         print(f"{name}{{{options}}}" if options else name)
 
 
-def run(options: argparse.Namespace) -> int:
-    extensions = Extensions(options.rules)
+def run(options: argparse.Namespace, extensions: Extensions) -> int:
     if options.prove_rules is not None:
         from nnopt.tools.rules import prove_rules
 
         return prove_rules(options.prove_rules, extensions)
     if options.list_passes:
         _list_passes(extensions)
+        return command.OK
+    if options.show_dialects:
+        print(f"Available Dialects: {','.join(sorted(context().registered_dialect_names))}")
         return command.OK
     if options.list_rules:
         from nnopt.tools.rules import list_rules
@@ -211,6 +259,8 @@ def run(options: argparse.Namespace) -> int:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("nnopt.rewrite").setLevel(logging.DEBUG)
     job, model = Job(options, extensions), command.open_model(options.file)
+    if options.dump_pass_pipeline:
+        print(f"builtin.module({','.join(str(step.spec()) for step in job.passes)})", file=sys.stderr)
     with sparing(_files_to_spare(job, model)), _output(options.output) as out:
         if errors := job.process_file(model, out):
             for error in errors[:-1]:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 from xdsl.transforms.canonicalize import CanonicalizePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
@@ -37,11 +39,54 @@ class ApplyPdl(ModulePass):
             raise Error(f"apply-pdl: {str(error).strip() or 'xDSL cannot run this pattern'}") from None
 
 
+@dataclass(frozen=True)
+class Inline(ModulePass):
+    """It has nothing left to do, since calls are written out as the text is read."""
+
+    name = "inline"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class SymbolDce(ModulePass):
+    """It removes the private functions that no public one calls, directly or through others."""
+
+    name = "symbol-dce"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        functions = {each.sym_name.data: each for each in op.ops if isinstance(each, FuncOp)}
+        unused = {name for name, each in functions.items() if each.sym_visibility == StringAttr("private")}
+        pending = [name for name in functions if name not in unused]
+        while pending:
+            calls = (inner for inner in functions[pending.pop()].walk() if isinstance(inner, CallOp))
+            called = unused & {call.callee.root_reference.data for call in calls}
+            unused -= called
+            pending += called
+        for name in unused:
+            Rewriter.erase_op(functions[name])
+
+
+@dataclass(frozen=True)
+class StripDebuginfo(ModulePass):
+    """It makes every op forget its source nodes."""
+
+    name = "strip-debuginfo"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for inner in op.walk():
+            inner.location = UnknownLoc()
+
+
 _NN_PASSES: dict[str, type[ModulePass]] = {
     "apply-pdl": ApplyPdl,
     "canonicalize": CanonicalizePass,
     "cse": CommonSubexpressionElimination,
     "dce": DeadCodeElimination,
+    "inline": Inline,
+    "strip-debuginfo": StripDebuginfo,
+    "symbol-dce": SymbolDce,
     **optimizer_passes.PASSES,
 }
 

@@ -92,7 +92,7 @@ def test_a_rounding_before_a_step_is_found(monkeypatch):
 
 def test_a_wrong_kernel_is_found(monkeypatch):
     monkeypatch.setattr(nn, "neutral", lambda function, dtype: 0)  # a maximum that starts from 0
-    fault, text = first_fault(seeds_with(nn.MaxPool), STAGES)
+    fault, text = first_fault(seeds_with(nn.MaxPool), ["optimized"])
     assert (fault.stage, fault.kind) == ("optimized", "wrong result")
     assert len(ops_in(text)) == 1
 

@@ -19,6 +19,11 @@ def nnopt_opt(*arguments):
     return call(*arguments, main=opt.main)
 
 
+def errors_in(result):
+    """The first line of each error, without the line of text and the caret that may follow it."""
+    return [line for line in result.err.splitlines() if ": error: " in line]
+
+
 @pytest.fixture
 def model(tmp_path):
     return saved(network(), tmp_path / "m.onnx")
@@ -116,14 +121,14 @@ def test_diagnostics_are_verified(comment, complaints, tmp_path):
     (file := tmp_path / "t.mlir").write_text(WRONG.replace("{}", comment))
     result = nnopt_opt(file, "--verify-diagnostics")
     assert result.code == bool(complaints)
-    assert all(complaint in line for complaint, line in zip(complaints, result.err.splitlines(), strict=True))
+    assert all(complaint in line for complaint, line in zip(complaints, errors_in(result), strict=True))
 
 
 def test_every_part_reports_its_own_line_and_the_old_output_stays(tmp_path):
     (file := tmp_path / "t.mlir").write_text("// -----\n".join([WRONG.replace("{}", "")] * 2))
     (output := tmp_path / "out.mlir").write_text("precious")
     result = nnopt_opt(file, "--split-input-file", "-o", output)
-    assert [line.split(": ")[0] for line in result.err.splitlines()] == [f"{file}:3:3", f"{file}:9:3"]
+    assert [line.split(": ")[0] for line in errors_in(result)] == [f"{file}:3:3", f"{file}:9:3"]
     assert result.code == 1 and output.read_text() == "precious"
 
 

@@ -14,7 +14,7 @@ func.func @spelt_out(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // CHECK-LABEL: @steep(
 // CHECK-NOT: nn.swish
-// WHY: recognize_swish did not fire on nn.mul at %step: the guard is_moderate said no
+// WHY: recognize.mlir:22:3: remark: recognize_swish did not fire on nn.mul at %step: the guard is_moderate said no
 func.func @steep(%x: tensor<4xf32>) -> tensor<4xf32> {
   %beta = nn.constant dense<500.0> : tensor<f32>
   %scaled = nn.mul %x, %beta : tensor<4xf32>

@@ -1,4 +1,4 @@
-// RUN: %acme-opt %s -p nn-declutter | filecheck %s --check-prefix=PORTABLE
+// RUN: %acme-opt %s --nn-declutter | filecheck %s --check-prefix=PORTABLE
 // RUN: %acme-opt %s --emit=linalg | filecheck %s
 
 // The op stays whole through the portable passes.

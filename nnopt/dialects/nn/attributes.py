@@ -134,7 +134,8 @@ class WeightsAttr(BuiltinAttribute, Data[Any]):
     def print_builtin(self, printer: Printer) -> None:
         """Our own printer has `name_resource`. Any other writes large weights only if it prints the file's metadata."""
         is_splat = isinstance(self.data, np.ndarray) and is_broadcast_scalar(self.data)
-        if is_splat or dims.evaluate(self.type.size, {}) <= LARGEST_INLINE:
+        is_elided = hasattr(printer, "elides") and printer.elides(self)
+        if is_splat or (dims.evaluate(self.type.size, {}) <= LARGEST_INLINE and not is_elided):
             printer.print_string(format_dense(self.array))
         elif hasattr(printer, "name_resource"):
             printer.print_string(f"dense_resource<{printer.name_resource(self)}>")

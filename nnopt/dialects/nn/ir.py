@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABCMeta
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
@@ -38,7 +39,13 @@ from nnopt.dialects.nn.attributes import per_attribute, tensor_type, type_of
 from nnopt.dialects.nn.axes import check
 from nnopt.dialects.nn.dense import parse_weights
 from nnopt.dialects.nn.operator import OPERATORS, Constant, Operator
-from nnopt.dialects.nn.parameters import as_attribute, from_attributes, parse_parameters, print_parameters
+from nnopt.dialects.nn.parameters import (
+    as_attribute,
+    from_attributes,
+    is_discardable,
+    parse_parameters,
+    print_parameters,
+)
 
 
 @dataclass(frozen=True)
@@ -88,15 +95,10 @@ def yielded(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands
 
 
-def _parse_operator(parser: AttrParser, name: str) -> Operator:
+def _parse_operator(parser: AttrParser, name: str, attributes: dict[str, Attribute] | None = None) -> Operator:
     if (known := OPERATORS.get(name)) is None:
         parser.raise_error(f"unknown operator '{name}'")
-    if not isinstance(known, Operator):
-        return parse_parameters(parser, known)
-    start = parser.pos
-    if parser.parse_optional_punctuation("{"):
-        parser.raise_error(f"nn.{name} has no parameters", start)
-    return known
+    return parse_parameters(parser, known, attributes)
 
 
 @irdl_attr_definition
@@ -157,9 +159,10 @@ class Op(Operation, metaclass=_Concrete):
 
     @classmethod
     def create(cls, **parts: Any) -> Self:
-        """A PDL pattern gives an op no properties, but attributes: its whole `operator`, or each of its parameters."""
-        if not parts.get("properties"):
-            given: Mapping[str, Attribute] = parts.pop("attributes", {})
+        """The generic syntax and PDL may give each parameter apart, as a property or as an attribute."""
+        if "operator" not in (parts.get("properties") or ()):
+            given: dict[str, Attribute] = {**(parts.get("attributes") or {}), **(parts.get("properties") or {})}
+            parts["attributes"] = {name: given.pop(name) for name in list(given) if is_discardable(name)}
             known = OPERATORS[cls.name.removeprefix("nn.")]
             parts["properties"] = {"operator": given.get("operator") or OperatorAttr(from_attributes(known, given))}
         return super().create(**parts)
@@ -192,12 +195,13 @@ class Op(Operation, metaclass=_Concrete):
 
     def print(self, printer: Printer) -> None:
         if isinstance(self.operator, Constant):
+            printer.print_op_attributes({name: x for name, x in self.attributes.items() if is_discardable(name)})
             printer.print_string(" ")
             printer.print_attribute(self.operator.value)
             return
         printer.print_string(" " if self.operands else "")
         printer.print_list(self.operands, printer.print_ssa_value)
-        print_parameters(printer, self.operator)
+        print_parameters(printer, self.operator, self.attributes)
         printer.print_regions(self.regions)
         printer.print_string(" : ")
         printer.print_list(self.result_types, printer.print_attribute)
@@ -205,23 +209,64 @@ class Op(Operation, metaclass=_Concrete):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name = cls.name.removeprefix("nn.")
-        operands: list[SSAValue] = []
-        regions: list[Region] = []
         if name == Constant.name:
-            weights = parse_weights(parser)
-            operator: Operator = Constant(weights)
-            types: Sequence[Attribute] = [tensor_type(weights.type)]
-        else:
-            operands = _parse_operands(parser)
-            operator = _parse_operator(parser, name)
-            regions = parser.parse_region_list()
-            parser.parse_punctuation(":", " before the result type")
-            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-        properties = {"operator": OperatorAttr(operator)}
-        return cls.create(operands=operands, result_types=types, properties=properties, regions=regions)
+            return cls._parse_constant(parser)
+        operands, attributes = _parse_operands(parser), dict[str, Attribute]()
+        properties = {"operator": OperatorAttr(_parse_operator(parser, name, attributes))}
+        regions = parser.parse_region_list()
+        attributes |= _parse_discardable(parser)
+        types = _parse_types(parser, operands)
+        return cls.create(
+            operands=operands, result_types=types, properties=properties, attributes=attributes, regions=regions
+        )
+
+    @classmethod
+    def _parse_constant(cls, parser: Parser) -> Self:
+        attributes, weights = _parse_discardable(parser), parse_weights(parser)
+        properties = {"operator": OperatorAttr(Constant(weights))}
+        attributes |= _parse_discardable(parser)
+        return cls.create(result_types=[tensor_type(weights.type)], properties=properties, attributes=attributes)
+
+
+def _parse_discardable(parser: Parser) -> dict[str, Attribute]:
+    start, attributes = parser.pos, parser.parse_optional_attr_dict()
+    for name in attributes:
+        if not is_discardable(name):
+            parser.raise_error(f"'{name}' cannot stand here: only attributes with a prefix, as in 'my.tag', can", start)
+    return attributes
+
+
+def _parse_types(parser: Parser, operands: Sequence[SSAValue]) -> Sequence[Attribute]:
+    """Gives the types of an op's results. Those of its operands may come first, as in `(a, b) -> c` or `a to b`."""
+
+    def listed() -> Sequence[Attribute]:
+        in_parentheses = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
+        if in_parentheses is not None:
+            return in_parentheses
+        return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+
+    parser.parse_punctuation(":", " before the result type")
+    start, types = parser.pos, listed()
+    if not (parser.parse_optional_punctuation("->") or parser.parse_optional_keyword("to")):
+        return types
+    _check_operand_types(parser, operands, types, start)
+    return listed()
+
+
+def _check_operand_types(
+    parser: Parser, operands: Sequence[SSAValue], written: Sequence[Attribute], start: int
+) -> None:
+    if list(written) != (actual := [operand.type for operand in operands]):
+        have, said = (", ".join(map(str, types)) for types in (actual, written))
+        parser.raise_error(f"the operands are ({have}), not ({said})", start)
+
+
+_OPEN_OPERANDS = re.compile(r"\(\s*[%)]")
 
 
 def _parse_operands(parser: Parser) -> list[SSAValue]:
+    """The operands may stand in parentheses, which otherwise start an op's regions."""
+    in_parentheses = _OPEN_OPERANDS.match(parser.lexer.input.content, parser.pos) and parser.parse_punctuation("(")
     operands: list[SSAValue] = []
     name = parser.parse_optional_unresolved_operand()
     while name is not None:
@@ -230,6 +275,8 @@ def _parse_operands(parser: Parser) -> list[SSAValue]:
         values = parser.ssa_values[name.operand_name]
         operands.append(parser.resolve_operand(name, values[min(name.index, len(values) - 1)].type))
         name = parser.parse_unresolved_operand() if parser.parse_optional_punctuation(",") else None
+    if in_parentheses:
+        parser.parse_punctuation(")")
     return operands
 
 
@@ -256,7 +303,12 @@ class Yield(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls.create(operands=_parse_operands(parser), attributes=parser.parse_optional_attr_dict())
+        operands, attributes = _parse_operands(parser), parser.parse_optional_attr_dict()
+        if parser.parse_optional_punctuation(":"):
+            start = parser.pos
+            written = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+            _check_operand_types(parser, operands, written, start)
+        return cls.create(operands=operands, attributes=attributes)
 
 
 def operator_of(value: SSAValue) -> Operator | None:

@@ -10,7 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error, suggestion
-from nnopt.core.shapes.dims import substitute, symbols_of
+from nnopt.core.shapes.dims import Dim, substitute, symbols_of
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.interface import Interface, Wrapping
 from nnopt.core.shapes.ports import Port
@@ -164,7 +164,7 @@ def keep_outputs(function: FuncOp, names: Sequence[str]) -> None:
         function.attributes |= interface_labels(replace(interface, outputs=tuple(known[name][0] for name in names)))
 
 
-def bind_symbols(function: FuncOp, sizes: Mapping[str, int]) -> None:
+def bind_symbols(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
     """Gives these sizes to a function's symbols, in place: in its types, its ops' parameters and its guards."""
     for op in function.walk():
         arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]

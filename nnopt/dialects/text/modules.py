@@ -20,6 +20,9 @@ from nnopt.core.system.files import decoded
 from nnopt.core.system.forks import import_whole
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ATTRIBUTES, OPS
+from nnopt.dialects.nn.attributes import LARGEST_INLINE
+from nnopt.dialects.text.places import TextError
+from nnopt.dialects.text.shorthand import write_out_shorthand
 from nnopt.dialects.text.weights import ExactParser, ExactPrinter
 from nnopt.dialects.validity import verify_module, verify_outline
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
@@ -37,26 +40,15 @@ _FOREIGN = re.compile(r'^[ \t]*+(?:%[^=\n]*+=\s*+)?"?(linalg|affine|tosa|stableh
 LOWERED_DIALECTS = ("affine", "arith", "cf", "linalg", "math", "memref", "scf", "tensor", "vector")
 
 
-class TextError(Error):
-    """A fault in MLIR text, with its place."""
-
-    def __init__(self, file: str, line: int, column: int, message: str) -> None:
-        super().__init__(f"{file}:{line}:{column}: error: {message}")
-        self.file, self.line, self.column, self.message = file, line, column, message
-
-    def __reduce__(self) -> tuple[type, tuple[str, int, int, str]]:
-        return TextError, (self.file, self.line, self.column, self.message)
-
-
 def nn_dialect() -> Dialect:
     """The `nn` dialect, with the ops that users have defined so far."""
     ops: list[type[Operation]] = [*map(nn.op_class, list(nn.OPERATORS)), nn.Yield, *OPS]
     return Dialect("nn", ops, [nn.DimsAttr, nn.GuardsAttr, nn.OperatorAttr, *ATTRIBUTES], [nn.PrintedWeights()])
 
 
-def context() -> Context:
+def context(*, allow_unregistered: bool = False) -> Context:
     """All the dialects that nnopt reads. PDL and those of the lowered stages load on first use."""
-    result = Context()
+    result = Context(allow_unregistered)
     for dialect in Builtin, Func, nn_dialect():
         result.load_dialect(dialect)
     result.register_dialect("pdl", lambda: import_whole("xdsl.dialects.pdl").PDL)
@@ -79,6 +71,11 @@ def decode(data: bytes, file: str) -> str:
         raise TextError(file, line, column, "this is not UTF-8 text") from None
 
 
+def is_empty(text: str) -> bool:
+    """Whether a text holds nothing but blanks and comments."""
+    return _BLANK.fullmatch(text) is not None
+
+
 def parse_module(
     text: str, file: str = "<text>", first_line: int = 1, verify: Callable[[ModuleOp], None] = verify_module
 ) -> ModuleOp:
@@ -86,20 +83,26 @@ def parse_module(
 
     A lowered module meets the conventions of its stage only if `verify` checks them, as `stages.verify` does.
     """
+    return parse_with_positions(text, file, first_line, verify)[0]
+
+
+def parse_with_positions(
+    text: str, file: str, first_line: int, verify: Callable[[ModuleOp], None], *, allow_unregistered: bool = False
+) -> tuple[ModuleOp, Mapping[Operation, int]]:
+    """Does what `parse_module` does, and also gives the position of each op in the text."""
 
     def error_at(position: int, message: str) -> TextError:
-        column = position - text.rfind("\n", 0, position)
-        return TextError(file, first_line + text.count("\n", 0, position), column, message)
+        return TextError.at(text, position, file, message, first_line)
 
     if (version := _FORMAT.match(text)) and int(version[1]) > FORMAT_VERSION:
         raise error_at(version.start(1), f"this file has format {version[1]}, which needs a newer nnopt")
-    if _BLANK.fullmatch(text):
+    if is_empty(text):
         raise error_at(0, "the file is empty: expected a module or a function")
     if text.count("=") > MAX_OPS and (excess := next(islice(_DEFINITION.finditer(text), MAX_OPS, None), None)):
         raise error_at(excess.start(), f"the file has more than {MAX_OPS:,} ops")
     try:
         with paused_gc():
-            parser = ExactParser(context(), text, file)
+            parser = ExactParser(context(allow_unregistered=allow_unregistered), text, file)
             try:
                 module = parser.parse_module()
             except (Error, NotImplementedError, ValueError, VerifyException) as error:  # from an alias, outside any op
@@ -107,6 +110,7 @@ def parse_module(
             if not nn.is_lowered(module):
                 for op in module.walk():
                     _name(op, parser.argument_names)
+                write_out_shorthand(module, parser.lexer.input.content, parser.positions)
             verify(module)
     except (ParseError, InvalidOp) as error:
         if nn.STAGE not in text and (foreign := _FOREIGN.search(text)):
@@ -117,7 +121,7 @@ def parse_module(
         raise error_at(parser.positions.get(error.op, 0), str(error)) from None
     except RecursionError:
         raise error_at(0, "the text is nested too deeply") from None
-    return module
+    return module, parser.positions
 
 
 def _name(op: Operation, names: Mapping[SSAValue, str]) -> None:
@@ -151,11 +155,21 @@ def adopt(module: ModuleOp) -> None:
 
 
 def write_module(
-    module: ModuleOp, stream: IO[str], *, elide: bool = False, generic: bool = False, locations: bool = False
+    module: ModuleOp,
+    stream: IO[str],
+    *,
+    elide: bool = False,
+    largest_shown: int | None = None,
+    generic: bool = False,
+    locations: bool = False,
 ) -> None:
-    """`elide` leaves large weights out; `locations` adds each op's source nodes."""
+    """`elide` leaves out the weights that are not printed inline, and `largest_shown` those with more elements.
+
+    `locations` adds each op's source nodes.
+    """
+    largest = LARGEST_INLINE if elide and largest_shown is None else largest_shown
     with paused_gc():
-        ExactPrinter(stream, elide=elide, generic=generic, locations=locations).print_file(module)
+        ExactPrinter(stream, largest_shown=largest, generic=generic, locations=locations).print_file(module)
 
 
 def format_module(module: ModuleOp, *, elide: bool = False, generic: bool = False, locations: bool = False) -> str:

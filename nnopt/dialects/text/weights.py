@@ -1,13 +1,17 @@
 """Weights in text: small ones as `dense<...>`, large ones as upstream's `dialect_resources` after the module."""
 
+import math
 from typing import IO, Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.printer import Printer
 
+from nnopt.core.system.forks import cached_property
 from nnopt.dialects.nn.attributes import RESOURCE_HEADER, WeightsAttr
 from nnopt.dialects.nn.dense import Resources, parse_dense, parse_resource
+from nnopt.dialects.nn.module import STAGE
 from nnopt.dialects.xdsl_compat.fixes import TrackingParser
 
 
@@ -17,6 +21,16 @@ class ExactParser(TrackingParser):
     def __init__(self, context: Context, text: str, name: str) -> None:
         self.resources = Resources(text)
         super().__init__(context, text[: self.resources.start], name)
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        """At the nn stage, an `arith.constant` of a tensor is another spelling of `nn.constant`."""
+        if name == "arith.constant" and self._current_token.text.startswith("dense") and not self._is_lowered:
+            name = "nn.constant"
+        return super()._get_op_by_name(name)
+
+    @cached_property
+    def _is_lowered(self) -> bool:
+        return STAGE in self.lexer.input.content
 
     def _parse_builtin_dense_attr(self) -> Any:
         return parse_dense(self)
@@ -28,14 +42,19 @@ class ExactParser(TrackingParser):
 class ExactPrinter(Printer):
     """Writes large weights after the module, as upstream's `dialect_resources`."""
 
-    def __init__(self, stream: IO[str], *, elide: bool = False, generic: bool = False, locations: bool = False) -> None:
+    def __init__(
+        self, stream: IO[str], *, largest_shown: int | None = None, generic: bool = False, locations: bool = False
+    ) -> None:
         super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
         self.output = stream
-        self.elide = elide
+        self.largest_shown = largest_shown
         self.named: dict[int, tuple[str, WeightsAttr]] = {}
 
+    def elides(self, weights: WeightsAttr) -> bool:
+        return self.largest_shown is not None and math.prod(weights.data.shape) > self.largest_shown
+
     def name_resource(self, weights: WeightsAttr) -> str:
-        if self.elide:
+        if self.elides(weights):
             return "__elided__"
         return self.named.setdefault(id(weights), (f"weights{len(self.named)}", weights))[0]
 

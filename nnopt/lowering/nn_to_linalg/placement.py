@@ -19,6 +19,7 @@ from nnopt.core.shapes.dims import Shape
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn.module import entry_among
+from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.checks import Checks
 from nnopt.lowering.nn_to_linalg.computations import Argument, Computation, Padding
@@ -78,7 +79,7 @@ class _BlockLowering:
         needed = []
         for op in reversed(self.ops):
             if not isinstance(op, nn.Op):
-                raise Error(f"{op.name} is not an op of the nn dialect")
+                raise InvalidOp(op, "it is not an op of the nn dialect, and so cannot be compiled")
             if not live.isdisjoint(op.results) or isinstance(op.operator, nn.Define):
                 live.update(op.operands)
                 needed.append(op)

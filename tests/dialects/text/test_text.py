@@ -13,7 +13,8 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
-from nnopt.dialects.text.modules import TextError, decode, format_module, parse_module
+from nnopt.dialects.text.modules import decode, format_module, parse_module
+from nnopt.dialects.text.places import TextError
 from nnopt.reference import evaluate
 
 DTYPES = [dtypes.dtype_spelled(spelling) for spelling in dtypes.NUMPY_NAMES]

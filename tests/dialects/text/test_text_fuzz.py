@@ -13,7 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
-from nnopt.dialects.text.modules import TextError, format_module, parse_module
+from nnopt.dialects.text.modules import format_module, parse_module
+from nnopt.dialects.text.places import TextError
 from nnopt.reference import evaluate
 
 TOKEN = re.compile(r'"[^"\n]*"|[%@#^]?[\w.]+|\s+|.')

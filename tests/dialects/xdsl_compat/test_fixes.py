@@ -108,6 +108,32 @@ def test_an_op_parser_that_raises_gets_a_position():
     assert caught.value.span.start == 1
 
 
+@pytest.mark.parametrize(
+    ("location", "names"),
+    [("#later", ("a",)), ('"f.py":1:2 to 3:4', ("f.py:1:2",)), ('fused<"why">["b", #later]', ("b", "a"))],
+)
+def test_upstreams_locations_are_read(location, names):
+    text = f'builtin.module {{\n}} loc({location})\n#later = loc("a")\n'
+    with pytest.raises(ParseError):
+        stock(text).parse_module()
+    assert nn.source_nodes_of(ours(text).parse_module()) == names
+
+
+def test_what_an_op_lacks_is_blamed_on_its_own_line():
+    text = "func.func @f(%x: f32) {\n  %y = arith.addf %x, %x\n  func.return\n}"
+    for parser, line in (stock, 3), (ours, 2):
+        with pytest.raises(ParseError) as caught:
+            parser(text).parse_module()
+        assert text.count("\n", 0, caught.value.span.start) + 1 == line
+
+
+def test_a_stray_token_in_a_block_gets_a_whole_message():
+    for parser, message in (stock, " in block definition"), (ours, "expected an op, or '}'"):
+        with pytest.raises(ParseError) as caught:
+            parser("func.func @f() {\n  func.return\n  ]\n}").parse_module()
+        assert caught.value.msg == message
+
+
 def test_an_unclosed_string_is_refused_at_once():
     assert r"\v\f]+|" in inspect.getsource(MLIRLexer), "the stock pattern no longer repeats a repetition"
     with pytest.raises(ParseError, match="closing string"):

@@ -17,7 +17,7 @@ func.func @main(%s: tensor<f32>, %v: tensor<3xf32>) {
 // -----
 
 func.func @main(%x: tensor<2x3xf32>, %v: tensor<3xf32>) {
-  // expected-error @+1 {{only int16 operands and bytes can widen}}
+  // expected-error @+1 {{only int16, bytes and bfloat16 can widen}}
   %0 = nn.matmul %x, %v {widen = true} : tensor<2xf32>
   return
 }

@@ -54,7 +54,7 @@ func.func @main(%x: f32) {
 // -----
 
 // expected-error @below {{must name its open dimensions}}
-func.func @main(%x: tensor<?x3xf32>) {
+func.func @main(%x: tensor<?x3xf32, "other">) {
   return
 }
 
