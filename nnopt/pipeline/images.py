@@ -35,6 +35,8 @@ FEWEST_LAYERS_FOR_A_WORKER = 12
 OPS_PER_WORKER = 1500
 """A worker takes about 60 MB, which should stay a small share of what a compile of that many ops takes in any case."""
 MOST_WORKERS = 7
+WORTH_A_FULL_COLLECTION = 128 << 20
+"""Some old IR escapes a quick collection of garbage. From this many bytes of weights on, its memory matters."""
 
 
 def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use_cache: bool) -> Image:
@@ -53,7 +55,8 @@ def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use
             cached.finish()
         weights = attributes.take_weights(entry)
         stages.enter(module, stages.LINALG, options.target, [])
-        gc.collect(1)  # the IR of earlier stages is full of cycles, which hold the weights' sources
+        # The IR of earlier stages is full of cycles, which hold the weights' sources.
+        gc.collect(2 if sum(weight.nbytes for weight in weights) >= WORTH_A_FULL_COLLECTION else 1)
         packed = in_background(lambda: store.pack(weights, min(options.target.threads, available_cpus())))
         report_progress("compiling: the entry function")
         program = to_program(to_last_stage([entry], stages.LINALG, options), options.target)
