@@ -95,6 +95,7 @@ def first_values(
     for port in (port for port in declared.inputs if port.name in carry and port.name not in given):
         old, new = ports[port.name].shape, outputs[carry[port.name]].shape
         shape, empty = list[int](), list[int]()
+        computed = [axis for axis, dim in enumerate(new) if not dims.symbols_of(dim) <= set(compiled.symbols)]
         for axis, dim in enumerate(old):
             size = dims.substitute(dim, sizes)
             changes = new[axis : axis + 1] != (dim,)
@@ -103,9 +104,9 @@ def first_values(
             is_time = axis == growing.get(port.name) or _slides(compiled, carry, port.name, axis)
             if is_time or (changes and (is_from_example or not isinstance(size, int))):
                 size, empty = 0, [*empty, axis]
-            # If the data decides the next size, a name that the axis shares with another input's settles nothing.
-            is_computed = not dims.symbols_of(*new[axis : axis + 1]) <= set(compiled.symbols)
-            is_guess = is_computed and axis not in empty and not isinstance(dim, int)
+            # If the data decides the length of a window, a name that it shares with another input's settles nothing.
+            # Several such axes are no window, but a branch that gives an empty stand-in, as merged decoders have.
+            is_guess = computed == [axis] and axis not in empty and not isinstance(dim, int)
             if not isinstance(size, int) or len(empty) > 1 or is_guess:
                 unknown = f"the model does not tell the first size of '{port.name}' along axis {axis}"
                 raise Error(f"{unknown}, so give its first value to reset")
