@@ -31,6 +31,8 @@ class Settings:
     """Let products round their operands to one of PRECISIONS."""
     exact_activations: bool = False
     """Never round activations to 8 bits for narrow weights, even where the file allows it."""
+    skip_padding: bool = False
+    """Do no work on the positions that an attention mask hides, and give zeros there."""
     disabled_rules: Iterable[str] = ()
     """Names of rules that must not fire."""
 

@@ -31,6 +31,7 @@ from nnopt.transforms.declutter.recognize import RECOGNIZE
 from nnopt.transforms.declutter.scaled_weights import FUSE_AFFINE
 from nnopt.transforms.declutter.simplify import SIMPLIFY
 from nnopt.transforms.declutter.slices import PUSH_SLICE_UP
+from nnopt.transforms.padding.rules import SKIP_PADDING
 
 
 def declutter_passes() -> list[Pass]:
@@ -47,6 +48,7 @@ def declutter_passes() -> list[Pass]:
         CHANGE_AXES,
         MERGE_LAYERS,
         NARROW_WEIGHTS,
+        SKIP_PADDING,
     ]
 
 

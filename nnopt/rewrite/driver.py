@@ -274,6 +274,8 @@ class _Run:
             for expr in exprs:
                 if isinstance(expr, nn.Apply):
                     expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
+        if patch.definitions:
+            needed = {guard: None for guard in needed if not guard.symbols & patch.new_symbols}
         known, block = set[Guard](), patch.position.parent
         while needed and block in self.guards:
             if needed.keys() <= self.guards[block].keys():
@@ -297,6 +299,8 @@ class _Run:
             self.checker.before(patch)
         self.agenda.reopen_around(use.operation for old in patch.replacements for use in old.uses)
         values, sources = patch.apply()
+        if patch.definitions:
+            self._note_definitions(patch)
         if any(map(_holds_blocks, patch.created or ())):
             self.owners.clear()
         self.sensitivity.follow(patch, values)
@@ -311,6 +315,15 @@ class _Run:
         session.seen.add(patch.key)
         session.rules[patch.rule].hits += 1
         session.rules[patch.rule].seconds += perf_counter() - start
+
+    def _note_definitions(self, patch: Patch) -> None:
+        block = patch.created[0].parent if patch.created else None
+        assert patch.created and block is not None
+        self.definitions |= patch.new_symbols
+        self.is_static = False
+        self.guards[block] |= dict.fromkeys(nn.guards_in(block))
+        self.budget += BUDGET_PER_OP * len(patch.created)
+        self.checker = self.checker and Checker(self.function)
 
     def _verify(self, rule: str = "", sources: tuple[str, ...] = ()) -> None:
         try:

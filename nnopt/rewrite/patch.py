@@ -45,6 +45,10 @@ class Patch:
     key: Hashable = None
     """A patch whose key the session has seen before is skipped."""
     numerics: Numerics = Numerics.ROUNDING
+    definitions: Sequence[nn.Expr] = field(default=(), kw_only=True)
+    """The `nn.define` of each symbol that the patch brings in. These go first, and may get guards of their own."""
+    only_there: bool = field(default=False, kw_only=True)
+    """Replace the values only as operands of the op `before`, and leave them to their other users."""
     created: list[nn.Op] | None = field(default=None, init=False)
     """The new ops in order, once the driver has applied the patch; None if it was skipped."""
 
@@ -58,6 +62,10 @@ class Patch:
         return self.numerics not in (Numerics.EXACT, Numerics.LOSSY) and not settings.fast_math
 
     @property
+    def new_symbols(self) -> set[str]:
+        return {each.operator.symbol for each in self.definitions if isinstance(each.operator, nn.Define)}
+
+    @property
     def position(self) -> Operation:
         owner = next(iter(self.replacements)).owner
         position = self.before or (owner.next_op if isinstance(owner, Operation) else owner.first_op)
@@ -68,8 +76,8 @@ class Patch:
         """For the driver to call. Gives the new values, and the source nodes of the ops that they made needless."""
         position, created = self.position, list[nn.Op]()
         assert position.parent is not None
-        uses = [list(old.uses) for old in self.replacements]
-        values = nn.emit(list(self.replacements.values()), created.append)
+        uses = [[use for use in old.uses if use.operation is position or not self.only_there] for old in self.replacements]
+        values = nn.emit([*self.definitions, *self.replacements.values()], created.append)[len(self.definitions) :]
         position.parent.insert_ops_before(created, position)
         for old, new, users in zip(self.replacements, values, uses):
             for use in users:

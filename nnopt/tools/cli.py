@@ -36,6 +36,7 @@ SETTINGS_HELP = {
     "div_to_mul": "keep divisions by constants",
     "fast_math": "also apply the rules that assume finite values",
     "winograd": "do not use Winograd convolution",
+    "skip_padding": "do no work on the positions that an attention mask hides, and give zeros there",
     "exact_activations": "never round activations to 8 bits, even where the file allows it",
 }
 

@@ -1,0 +1,1 @@
+"""nn-skip-padding, which finds the positions that a mask hides, and computes only those that matter."""
