@@ -14,7 +14,7 @@ from nnopt.core.errors import Error, suggestion
 from nnopt.core.progress import report_progress
 from nnopt.dialects import nn
 from nnopt.inspection.causes import Cause, find_cause
-from nnopt.inspection.differences import TOLERANCE, Difference, compare
+from nnopt.inspection.differences import TOLERANCE, Difference, compare, without_padding
 from nnopt.inspection.excerpts import Case
 from nnopt.inspection.leeway import compare_outputs, reference_outputs
 from nnopt.inspection.subject import Feeds, Subject
@@ -56,8 +56,11 @@ def check(
     if expected is None and (exact := _at_full_precision(subject, whole.module)):
         verdict = check(exact, feeds, tolerance=tolerance, find_nan=find_nan)
         report_progress("compiling with less precision")
-        pairs = zip(tensors_of(subject.compile(), feeds), reference_outputs(whole.module, feeds))
-        return replace(verdict, costs=[compare(name, got, wanted, tolerance) for (name, got), wanted in pairs])
+        costs = []
+        for (name, result), wanted in zip(tensors_of(subject.compile(), feeds), reference_outputs(whole.module, feeds)):
+            wanted = without_padding(wanted, result) if subject.settings.skip_padding else wanted
+            costs.append(compare(name, result, wanted, tolerance))
+        return replace(verdict, costs=costs)
     report_progress("compiling")
     model = subject.compile()
     named = tensors_of(model, feeds)
@@ -83,13 +86,15 @@ def check(
 
 
 def _at_full_precision(subject: Subject, module: ModuleOp) -> Subject | None:
-    """The subject without narrowed weights and rounded activations, or None if it has neither."""
+    """The subject without narrowed weights, rounded activations and skipped padding, or None if it has none."""
     settings = subject.settings
     is_coarse = any(
         op.operator.coarse for op in module.walk() if isinstance(op, nn.Op) and isinstance(op.operator, nn.Einsum)
     )
-    is_lossy = settings.optimize and (settings.lossy or (is_coarse and not settings.exact_activations))
-    exact = replace(settings, weights=None, precision=None, exact_activations=True)
+    is_lossy = settings.optimize and (
+        settings.lossy or settings.skip_padding or (is_coarse and not settings.exact_activations)
+    )
+    exact = replace(settings, weights=None, precision=None, exact_activations=True, skip_padding=False)
     return replace(subject, settings=exact) if is_lossy else None
 
 

@@ -14,6 +14,7 @@ from nnopt.core.errors import Error
 from nnopt.core.progress import report_progress
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.leeway import compare_outputs, reference_outputs
+from nnopt.inspection.differences import without_padding
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.export.reading import Original, read_for_export
 from nnopt.onnx.export.restraint import Restraint
@@ -62,6 +63,8 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
 
 def simplify_for_export(subject: Subject, module: ModuleOp, original: Original) -> None:
     """Applies the rewrites that can be written back as ONNX, and that serve any engine."""
+    if subject.settings.skip_padding:
+        raise Error("ONNX cannot say that padding is skipped; give skip_padding where the model is compiled")
     report_progress("optimizing")
     settings = replace(subject.settings, disabled_rules=(*subject.settings.disabled_rules, *_FOR_OUR_KERNELS))
     optimizer = declutter_with(subject.passes, settings)
@@ -88,6 +91,8 @@ def _agreement(subject: Subject, optimized: Source, feeds: Feeds) -> float:
     report_progress("running the reference")
     module = subject.module(feeds)
     after, before = (reference_outputs(read_for_call(source, feeds), feeds) for source in (optimized, module))
+    if subject.settings.skip_padding:
+        before = list(map(without_padding, before, after))
     differences = compare_outputs(module, feeds, after, before)
     for difference in () if subject.settings.weights else differences:  # narrower weights were asked for
         if not difference.agrees:

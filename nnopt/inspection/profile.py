@@ -24,6 +24,7 @@ from nnopt.runtime.carrying import growing_axes
 from nnopt.runtime.executable import Call, Executable
 from nnopt.runtime.growing import Growing, Wiring
 from nnopt.schedule.memory import capacity_for
+from nnopt.transforms.padding.rules import TOKENS
 
 _MOST_SAMPLES = 2000
 
@@ -42,6 +43,8 @@ class KernelTime:
     gbytes: float
     """Gigabytes per second, counting each operand and result once."""
     sources: tuple[str, ...]
+    skips_padding: bool = False
+    """Whether it works on the tokens that `skip_padding` has packed."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Profile:
     kernels: list[KernelTime]
     """Those that ran, which leaves out the kernels of a branch that was not taken."""
     kinds: list[KindTime]
+    packed_tokens: list[int]
+    """How many tokens were computed of each text whose padding is skipped."""
     peak_gflops: float | None = None
     """The best that a float32 product in cache reached, on as many threads."""
 
@@ -112,10 +117,12 @@ def measure(
         time = sum(times[i] for i in indices)
         return (time, time / total, sum(flops[i] for i in indices) / time / 1e9) if time else (0.0, 0.0, 0.0)
 
+    packed = {name: size for name, size in sizes.items() if name.startswith(TOKENS)}
     kernels, by_kind = [], defaultdict(list)
     for i, step in ran.items():
         gbytes = dims.evaluate(step.nbytes, sizes) / times[i] / 1e9 if times[i] else 0.0
-        kernels.append(KernelTime(i, step.kernel, step.kind, *rates([i]), gbytes, step.sources))
+        is_packed = not dims.symbols_of(step.nbytes).isdisjoint(packed)
+        kernels.append(KernelTime(i, step.kernel, step.kind, *rates([i]), gbytes, step.sources, is_packed))
         by_kind[step.kind].append(i)
     kinds = [KindTime(kind, len(indices), *rates(indices)) for kind, indices in by_kind.items()]
     return Profile(
@@ -127,6 +134,7 @@ def measure(
         arena_bytes=dims.evaluate(program.arena_bytes + (executable.threads - 1) * program.thread_bytes, sizes),
         kernels=kernels,
         kinds=sorted(kinds, key=lambda kind: -kind.seconds),
+        packed_tokens=list(packed.values()),
     )
 
 

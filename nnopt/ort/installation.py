@@ -4,18 +4,31 @@ In this process that is a matter of `sys.modules`. Other processes find a small 
 shadow/, which does the same on being imported. Workers inherit the folder through `sys.path` or PYTHONPATH.
 """
 
+import json
 import logging
 import os
 import sys
+from dataclasses import asdict
 from types import ModuleType
 
+from nnopt import api
+from nnopt.core.errors import Error
+from nnopt.core.settings import Settings
 from nnopt.ort.real import SHADOW, displaced, real_folder, real_spec
 
 _log = logging.getLogger("nnopt")
 
+_SETTINGS = "NNOPT_ORT_SETTINGS"
+"""This variable of the environment holds the settings that were installed, as JSON, so that workers inherit them."""
 
-def install() -> None:
-    """Make `import onnxruntime` give `nnopt.ort`, here and in the processes that are started from here."""
+
+def install(settings: Settings | None = None) -> None:
+    """Make `import onnxruntime` give `nnopt.ort`, here and in the processes that are started from here.
+
+    All sessions that are made afterwards are compiled with `settings`. Without any, those of an earlier call stay.
+    """
+    if settings is not None:
+        os.environ[_SETTINGS] = json.dumps(asdict(api._settings(settings)))
     ours, capi = sys.modules["nnopt.ort"], sys.modules["nnopt.ort.capi"]
     if (old := sys.modules.get("onnxruntime")) is ours:
         return
@@ -38,6 +51,14 @@ def install() -> None:
     sys.path[:] = dict.fromkeys([*shadows, *sys.path])
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*shadows, *inherited]))
+
+
+def installed_settings() -> Settings:
+    is_installed = sys.modules.get("onnxruntime") is sys.modules["nnopt.ort"]
+    try:
+        return Settings(**json.loads(os.environ.get(_SETTINGS, "{}"))) if is_installed else Settings()
+    except (TypeError, ValueError) as error:
+        raise Error(f"the variable {_SETTINGS} is not as nnopt.ort.install sets it: {error}") from None
 
 
 def _holders_of(real: ModuleType | None) -> list[str]:

@@ -1,6 +1,7 @@
 """From what a session is given to a compiled model, with ONNX Runtime's errors."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from nnopt import api
@@ -14,6 +15,7 @@ from nnopt.onnx.format.bundle import Bundle
 from nnopt.onnx.format.header import Header, header_of
 from nnopt.ort import errors
 from nnopt.ort.declarations import NodeArg
+from nnopt.ort.installation import installed_settings
 from nnopt.ort.options import DATA_FOLDER, GraphOptimizationLevel, SessionOptions, refuse
 from nnopt.runtime.model import Model
 
@@ -41,13 +43,17 @@ def opened(source: str | bytes, options: SessionOptions) -> tuple[Bundle, Header
 def compiled(bundle: Bundle, inputs: list[NodeArg], options: SessionOptions) -> Model:
     if beyond_us := options._beyond_us():
         refuse(beyond_us[0])
-    settings = Settings(optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL)
+    optimizes, installed = (
+        options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+        installed_settings(),
+    )
+    settings = replace(installed, optimize=optimizes and installed.optimize)
     pinned = {x.name: x.shape for x in inputs if x._is_pinned and all(isinstance(dim, int) for dim in x.shape)}
     threads = min(options.intra_op_num_threads, api.MAX_THREADS) if options.intra_op_num_threads > 0 else None
     try:
         model = api.compile(bundle, shapes=pinned, threads=threads, settings=settings)  # type: ignore[arg-type]
         if options.optimized_model_filepath:
-            _save_optimized(bundle, settings, Path(options.optimized_model_filepath))
+            _save_optimized(bundle, Settings(optimize=optimizes), Path(options.optimized_model_filepath))
     except Unsupported as error:
         raise _Refused(str(error)) from None
     except Error as error:

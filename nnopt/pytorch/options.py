@@ -34,6 +34,8 @@ class Options:
             api._passes(given.get("passes", ())),
             api._flag("cache", given.get("cache", True)),
         )
+        if options.settings.skip_padding:  # its zeros could reach the other parts of a model that is cut into graphs
+            raise Error("the setting skip_padding needs the whole model; give nnopt.compile a program of torch.export")
         for name in _NEED_CONSTANTS:
             if options.settings.has(name) and not options.freeze:
                 raise Error(f'the setting {name} needs the weights as constants; add the option "freeze": True')

@@ -76,7 +76,9 @@ class Patch:
         """For the driver to call. Gives the new values, and the source nodes of the ops that they made needless."""
         position, created = self.position, list[nn.Op]()
         assert position.parent is not None
-        uses = [[use for use in old.uses if use.operation is position or not self.only_there] for old in self.replacements]
+        uses = [
+            [use for use in old.uses if use.operation is position or not self.only_there] for old in self.replacements
+        ]
         values = nn.emit([*self.definitions, *self.replacements.values()], created.append)[len(self.definitions) :]
         position.parent.insert_ops_before(created, position)
         for old, new, users in zip(self.replacements, values, uses):

@@ -56,7 +56,7 @@ class FolderVocabulary(Vocabulary):
         # A word that nobody can guess stands in for each control token, so that a text is still encoded as a whole.
         self._stand_in = f"<{secrets.token_hex(16)}>"
         tokenizer.add_tokens([AddedToken(self._stand_in, normalized=False)])
-        self._stand_in_token = tokenizer.token_to_id(self._stand_in)
+        (self._stand_in_token,) = tokenizer.encode(self._stand_in, add_special_tokens=False).ids
         framed = tokenizer.encode(self._stand_in).ids
         self.start = framed[: framed.index(self._stand_in_token)]
         self.adds_space = b"".join(map(self.bytes_of, self.encode(["a"]))).startswith(b" ")
@@ -72,9 +72,10 @@ class FolderVocabulary(Vocabulary):
         encoding = self._tokenizer.encode(text := "".join(texts), add_special_tokens=False)
         tokens = []
         for place, token in enumerate(encoding.ids):
+            start, end = encoding.token_to_chars(place) or (0, 0)
             if token == self._stand_in_token:
                 tokens.append(next(controls))
-            elif self._is_control(token) and self._added[token].content in text[slice(*encoding.token_to_chars(place))]:
+            elif self._is_control(token) and self._added[token].content in text[start:end]:
                 # The vocabulary's own joins have made a control token of words.
                 for letter in self._added[token].content:
                     tokens += [piece.id for piece in self._tokenizer.model.tokenize(letter)]

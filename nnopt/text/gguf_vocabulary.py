@@ -169,7 +169,7 @@ class _SentencePiece(_InFile):
         self._scores = _per_token(metadata, "scores", self.size, 0.0).tolist()
 
     def _encode_words(self, text: str) -> list[int]:
-        tokens = []
+        tokens: list[int] = []
         for piece in joined((" " + text if self.adds_space else text).replace(" ", SPACE_MARK), self._rank):
             spellings = [piece] if piece in self._numbers else [f"<0x{byte:02X}>" for byte in piece.encode()]
             is_known = all(spelling in self._numbers for spelling in spellings)

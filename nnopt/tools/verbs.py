@@ -171,6 +171,13 @@ def profile(options: Namespace, subject: Subject) -> int:
     print_table(["kind", ">calls", ">time", ">share", ">GFLOP/s"], rows)
     say()
     say(f"total {duration(result.seconds)}, {result.flops / 1e9:.3g} GFLOP, threads {result.threads}")
+    if options.skip_padding:
+        packed = [k for k in result.kernels if k.skips_padding]
+        tokens = " and ".join(map(str, result.packed_tokens))
+        work = (
+            f"{len(packed)} of these {len(result.kernels)} kernels, with {sum(k.share for k in packed):.0%} of the time"
+        )
+        say(f"padding is skipped by {work}; they work on {tokens} tokens" if tokens else "no padding is skipped")
     say(f"peak {result.peak_gflops:.0f} GFLOP/s, measured on a product in cache")
     parameters = "" if result.parameters is None else f"parameters {result.parameters:,}, "
     say(f"{parameters}packed weights {size(result.weight_bytes)}, arena {size(result.arena_bytes)}")
@@ -210,6 +217,7 @@ def _print_verdict(options: Namespace, verdict: "Verdict") -> None:
     if verdict.costs:
         losses = [f"{options.weights} weights"] if options.weights else []
         losses += [f"{options.precision} precision"] if options.precision else []
+        losses += ["skipped padding, apart from its zeros"] if options.skip_padding else []
         loss = " and ".join(losses) or "8-bit activations"
         say()
         say(f"That is at full precision. With {loss}:")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnopt.core.dtypes import F16, F32, I8, I16, U8, Array, DType
+from nnopt.core.dtypes import BOOL, F16, F32, I8, I16, U8, Array, DType
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.transforms.codegen import (
@@ -32,6 +32,7 @@ from nnopt.transforms.declutter import (
     slices,
     transposes,
 )
+from nnopt.transforms.padding import rules as padding
 
 
 def _numbers(*shape: int, dtype: DType = F32) -> Array:
@@ -237,3 +238,13 @@ def _decaying_sums(x: Expr) -> list[Expr]:
 @fuse.group_kernels.example(x=(F32, ["m", "k"]), w=(F32, ["n", "k"]), b=(F32, ["n"]))
 def _layer(x: Expr, w: Expr, b: Expr) -> Expr:
     return nn.relu(nn.einsum(x, nn.transpose(w, [1, 0]), "mk,kn->mn") + b)
+
+
+@padding.zero_padding.example(x=(F32, ["b", "n", 2]), mask=(BOOL, ["b", "n"]))
+@padding.pack_tokens.example(x=(F32, ["b", "n", 2]), mask=(BOOL, ["b", "n"]))
+def _encoder(x: Expr, mask: Expr) -> Expr:
+    """Its output has zeros for the padding already, so that both rules must leave it as it is."""
+    rows, n = mask.shape
+    h = nn.einsum(x, _numbers(2, 3), "amk,kn->amn")
+    y = nn.attention(h, h, h, nn.select(nn.reshape(mask, (rows, 1, n)), nn.constant(0, F32), -1e9), 0.5)
+    return nn.select(nn.reshape(mask, (rows, n, 1)), y, 0)

@@ -75,6 +75,16 @@ def drop_idle_choice(x: Expr, result: Expr) -> Expr:
     return stretched(x, result)
 
 
+def is_not_positive(c: np.generic) -> bool:
+    return int(c) <= 0  # type: ignore[call-overload]
+
+
+@rule(nn.less_equal(scalar(c), either(nn.iota(_), nn.reshape(nn.iota(_), _))), when=is_not_positive, shared=True)
+def drop_sign_test_of_positions(result: Expr) -> Expr:
+    """transformers spells "every query" so, which would give a mask of keys an axis for the queries too."""
+    return stretched(nn.constant(True), result)
+
+
 LOGIC_RULES = [
     drop_second_application,
     drop_rounding_of_integer,
@@ -84,4 +94,5 @@ LOGIC_RULES = [
     swap_branches,
     choose_branch,
     drop_idle_choice,
+    drop_sign_test_of_positions,
 ]

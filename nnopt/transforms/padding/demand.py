@@ -212,7 +212,9 @@ def _known_at_hidden(ops: Sequence[nn.Op], maskings: Sequence[Masking]) -> dict[
     results = ((each.op.results[0], each.key) for each in maskings if each.masked)
     known = {value: (key, np.zeros((), nn.type_of(value).dtype)) for value, key in results}
     for op in ops:
-        if known.keys().isdisjoint(op.inputs) or not isinstance(op.operator, nn.Elementwise | nn.Reshape | nn.Transpose):
+        if known.keys().isdisjoint(op.inputs) or not isinstance(
+            op.operator, nn.Elementwise | nn.Reshape | nn.Transpose
+        ):
             continue
         places = {in_result(op, operand, known[x][0]) for operand, x in enumerate(op.inputs) if x in known}
         numbers = [known[x][1] if x in known else nn.constant_of(x) for x in op.inputs]

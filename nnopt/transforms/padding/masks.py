@@ -111,7 +111,9 @@ def _maskings_of(op: nn.Op, indices: Indices) -> Iterator[Masking]:
         (scores_value,), (axis,) = op.inputs, op.operator.over
         if isinstance(before := scores_value.owner, nn.Op) and not nn.Value(scores_value).is_shared:
             for mask, operand, shows in _ways_to_mask(before):
-                if before.inputs[operand] in indices.late and shape_of(before.inputs[operand]) == shape_of(scores_value):
+                if before.inputs[operand] in indices.late and shape_of(before.inputs[operand]) == shape_of(
+                    scores_value
+                ):
                     own = list(indices.of(scores_value))
                     yield from _masking(op, indices, shape_of(scores_value), own, axis, mask, shows, (before, operand))
 

@@ -136,16 +136,23 @@ class Indices:
                     self.late.update(op.results)
 
     def _inherited(self, op: nn.Op) -> dict[Place, int]:
+        """A mask may serve two texts that are equally long. So it links no indices once it meets a product's result."""
         numbers: dict[Place, int] = {}
-        for operand, value in enumerate(op.inputs):
+        operands = list(enumerate(op.inputs[:3] if isinstance(op.operator, nn.Attention) else op.inputs))
+        late = [(operand, value) for operand, value in operands if value in self.late]
+        for operand, value in dict.fromkeys([*late, *operands]):
             for place, number in self.of(value):
-                if (own := in_result(op, operand, place)) and self._least(numbers.setdefault(own, number)) != number:
-                    self._equals[self._least(number)] = self._least(numbers[own])
+                if own := in_result(op, operand, place):
+                    first = self._least(numbers.setdefault(own, number))
+                    if value in self.late or not late:
+                        self._equals[self._least(number)] = first
         return numbers
 
     def _note(self, value: SSAValue, numbers: dict[Place, int]) -> None:
         known = {place.axis for place in numbers}
-        new = (Place(axis, size) for axis, size in enumerate(shape_of(value)) if axis not in known and size not in (0, 1))
+        new = (
+            Place(axis, size) for axis, size in enumerate(shape_of(value)) if axis not in known and size not in (0, 1)
+        )
         self._numbers[value] = numbers | dict(zip(new, self._fresh))
 
     def _least(self, number: int) -> int:

@@ -85,7 +85,10 @@ def pack_tokens(block: Block, trace: Trace) -> Iterator[Patch]:
                 return
             reports[-1] = "the model's open sizes do not allow packing, so nothing is skipped"
     if isinstance(block.parent_op(), FuncOp) and not trace.rules[pack_tokens.name].hits:
-        _log.info("skip_padding: %s", "; ".join(reports) or "no attention has a mask from the inputs, so nothing is skipped")
+        _log.info(
+            "skip_padding: %s",
+            "; ".join(dict.fromkeys(reports)) or "no attention has a mask from the inputs, so nothing is skipped",
+        )
 
 
 def _worth_packing(ops: Sequence[nn.Op]) -> set[nn.Op]:
@@ -114,6 +117,8 @@ def _new_symbol(block: Block) -> str:
 
 
 def _report(products: Sequence[nn.Op], chosen: set[nn.Op], demands: Demands) -> str:
+    if not products:
+        return "the positions that a mask hides cannot be followed through this model, so nothing is skipped"
     report = f"{sum(op in chosen for op in products)} of {len(products)} products skip the padding"
     reasons = Counter(demands.reasons[op.results[0]] for op in products if op.results[0] in demands.reasons)
     if not reasons:

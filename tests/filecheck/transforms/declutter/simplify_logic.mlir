@@ -95,3 +95,17 @@ func.func @idle_choice(%c: tensor<2x5xi1>, %x: tensor<5xf32>) -> tensor<2x5xf32>
   %0 = nn.select %c, %x, %x : tensor<2x5xf32>
   return %0 : tensor<2x5xf32>
 }
+
+// No position is negative, but one is below 1.
+// CHECK-LABEL: @positions(
+// CHECK: %[[ALL:.*]] = nn.broadcast
+// CHECK: %[[SOME:.*]] = nn.le
+// CHECK-NEXT: return %[[ALL]], %[[SOME]]
+func.func @positions() -> (tensor<5xi1>, tensor<5xi1>) {
+  %0 = nn.iota {size = 5} : tensor<5xi64>
+  %1 = nn.constant dense<0> : tensor<i64>
+  %2 = nn.le %1, %0 : tensor<5xi1>
+  %3 = nn.constant dense<1> : tensor<i64>
+  %4 = nn.le %3, %0 : tensor<5xi1>
+  return %2, %4 : tensor<5xi1>, tensor<5xi1>
+}
