@@ -12,9 +12,9 @@ from nnopt import api
 from nnopt.core.dice import loaded_dice
 from nnopt.core.errors import Error
 from nnopt.core.progress import report_progress
+from nnopt.inspection.differences import without_padding
 from nnopt.inspection.excerpts import computing_ops
 from nnopt.inspection.leeway import compare_outputs, reference_outputs
-from nnopt.inspection.differences import without_padding
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.export.reading import Original, read_for_export
 from nnopt.onnx.export.restraint import Restraint

@@ -30,7 +30,7 @@ class Sample:
         self.random = np.random.default_rng(seed)
         self.integers, self.special = integers, special
         signature = nn.signature_of(function)
-        self.definitions = {name: op.results[0] for op in function.walk() if (name := nn.symbol_defined_by(op))}
+        self.definitions = _definitions_in(function)
         self.values: dict[SSAValue, Array] = {
             argument: signature.fixed[port.name]
             for argument, port in zip(function.args, signature.inputs)
@@ -97,6 +97,10 @@ class Sample:
         return array.astype(dtype)
 
 
+def _definitions_in(function: FuncOp) -> dict[str, SSAValue]:
+    return {name: op.results[0] for op in function.walk() if (name := nn.symbol_defined_by(op))}
+
+
 class Checker:
     """Call `before` and `after` around each patch to one function."""
 
@@ -110,6 +114,11 @@ class Checker:
             Numerics.ROUNDING: with_nan,
             Numerics.EXACT: [*with_nan, Sample(function, 4, range(2), [np.inf, -np.inf])],
         }
+
+    def note_definitions(self, function: FuncOp) -> None:
+        """Call it when a patch has brought in a symbol."""
+        for sample in self.samples[Numerics.EXACT]:
+            sample.definitions = _definitions_in(function)
 
     def before(self, patch: Patch) -> None:
         self.expected = [sample.evaluate(patch.replacements) for sample in self.samples[patch.numerics]]

@@ -323,7 +323,8 @@ class _Run:
         self.is_static = False
         self.guards[block] |= dict.fromkeys(nn.guards_in(block))
         self.budget += BUDGET_PER_OP * len(patch.created)
-        self.checker = self.checker and Checker(self.function)
+        if self.checker:
+            self.checker.note_definitions(self.function)
 
     def _verify(self, rule: str = "", sources: tuple[str, ...] = ()) -> None:
         try:

@@ -1,14 +1,12 @@
 """The texts that a model has read, each in a row of its own, and the rows that wait for a conversation's next turn."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from nnopt.core.dtypes import Array
 from nnopt.runtime.model import Model
-from nnopt.runtime.stream import Stream
 
 MOST_KEPT_ROWS, MOST_KEPT_TOKENS = 16, 16384
 """The conversations that wait for another turn hold memory, so the oldest go beyond these. The newest always stays."""
@@ -18,7 +16,6 @@ TEMPLATE_TAIL = 8
 
 @dataclass(eq=False)
 class Row:
-    stream: Stream
     tokens: list[int] = field(default_factory=list)
     """Those whose keys and values the row holds."""
     prompt_length: int = 0
@@ -29,11 +26,18 @@ class Row:
 
 class Rows:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._stream = model.stream()
+        self._all: list[Row] = []
+        """The rows of the stream, in its order."""
         self._kept: list[Row] = []
 
     def new(self, prompt: Sequence[int]) -> Row:
-        return Row(self._model.stream(), prompt_length=len(prompt))
+        return self._added(Row(prompt_length=len(prompt)), None)
+
+    def _added(self, row: Row, original: Row | None) -> Row:
+        self._stream.select([*range(len(self._all)), self._all.index(original) if original else None])
+        self._all.append(row)
+        return row
 
     def resumed(self, prompt: Sequence[int]) -> Row:
         """A row that holds as much of the start of this prompt as any that was kept, but never its last token."""
@@ -47,9 +51,9 @@ class Rows:
         if lengths[best] >= best.prompt_length - TEMPLATE_TAIL:
             self._kept.remove(row := best)
         else:  # another conversation, which only starts alike
-            row = Row(copy(best.stream))
-        row.stream.truncate(length)
+            row = self._added(Row(), best)
         row.tokens, row.prompt_length = best.tokens[:length], len(prompt)
+        self._stream.truncate([len(each.tokens) for each in self._all])
         return row
 
     def keep(self, row: Row) -> None:
@@ -58,24 +62,22 @@ class Rows:
             self.drop(self._kept.pop(0))
 
     def drop(self, row: Row) -> None:
-        row.stream.reset()
+        self._stream.select([place for place, other in enumerate(self._all) if other is not row])
+        self._all.remove(row)
 
-    def read(self, parts: Mapping[Row, Sequence[int]]) -> list[Array]:
+    def read(self, parts: Mapping[Row, Sequence[int]]) -> Array:
         """One step, which gives the logits after each row's new tokens. If it fails, the rows are as they were."""
-        logits = []
-        try:
-            for row, part in parts.items():
-                mask = np.ones((1, len(row.tokens) + len(part)), np.int64)
-                logits.append(row.stream.run({"input_ids": [part], "attention_mask": mask})[0][0, 0])
-        except Exception:
-            for row in list(parts)[: len(logits)]:
-                row.stream.truncate(len(row.tokens))
-            raise
+        counts = np.array([len(part) for part in parts.values()])
+        mask = np.arange(counts.max()) < counts[:, None]
+        ids = np.zeros(mask.shape, np.int64)
+        ids[mask] = [token for part in parts.values() for token in part]
+        feeds = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+        (logits,) = self._stream.run(feeds, rows=list(map(self._all.index, parts)))
         for row, part in parts.items():
             if len(row.tokens) < row.prompt_length:
                 row.last_part = len(row.tokens)
             row.tokens += part
-        return logits
+        return logits[:, 0]
 
 
 def _shared_length(a: Sequence[int], b: Sequence[int]) -> int:

@@ -24,6 +24,7 @@ from nnopt.transforms.declutter import (
     clamps,
     constants,
     duplicates,
+    logic,
     narrowing,
     powers,
     products,
@@ -238,6 +239,11 @@ def _decaying_sums(x: Expr) -> list[Expr]:
 @fuse.group_kernels.example(x=(F32, ["m", "k"]), w=(F32, ["n", "k"]), b=(F32, ["n"]))
 def _layer(x: Expr, w: Expr, b: Expr) -> Expr:
     return nn.relu(nn.einsum(x, nn.transpose(w, [1, 0]), "mk,kn->mn") + b)
+
+
+@logic.drop_sign_test_of_positions.example(mask=(BOOL, ["n"]))
+def _mask_for_every_query(mask: Expr) -> Expr:
+    return nn.bit_and(nn.less_equal(0, nn.reshape(nn.iota(mask.shape[0]), (mask.shape[0], 1))), mask)
 
 
 @padding.zero_padding.example(x=(F32, ["b", "n", 2]), mask=(BOOL, ["b", "n"]))

@@ -1,4 +1,4 @@
-"""Random encoders with ragged batches, for `skip_padding`. Their sizes are often equal, so that no axis is known by one."""
+"""Random encoders with ragged batches, for `skip_padding`. Their sizes are often equal, and so tell no axis."""
 
 from random import Random
 

@@ -57,6 +57,31 @@ def test_it_takes_the_place_here_and_in_workers(tmp_path, prologue):
     run(tmp_path, script, prologue)
 
 
+def test_its_settings_reach_the_sessions_here_and_in_workers(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(model("(float[2] x) => (float[2] y) { y = Relu(x) }"))
+    script = """
+        import subprocess, sys
+        import nnopt, nnopt.api, nnopt.ort
+
+        def settings():
+            import onnxruntime
+            nnopt.api.compile = lambda *_, settings, **__: settings
+            return onnxruntime.InferenceSession("model.onnx")._compiled
+
+        WANTED = nnopt.Settings(skip_padding=True, precision="int8", disabled_rules=["use_relu"])
+        if __name__ == "__main__":
+            nnopt.ort.install()
+            assert settings() == nnopt.Settings()
+            nnopt.ort.install(settings=WANTED)
+            nnopt.ort.install()
+            assert settings() == WANTED
+            subprocess.run([sys.executable, "-c", "from script import *; assert settings() == WANTED"], check=True)
+    """
+    run(tmp_path, script)
+    with pytest.raises(nnopt.Error, match=r"must be an nnopt\.Settings"):
+        ort.install(settings={"skip_padding": True})
+
+
 @pytest.mark.parametrize("prologue", ["", "import onnxruntime\n"], ids=["first", "after the real one"])
 def test_the_real_tools_stay_importable(tmp_path, prologue):
     script = """

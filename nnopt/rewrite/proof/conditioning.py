@@ -59,6 +59,7 @@ class Evaluation:
             op = side.op
             assert isinstance(op, nn.Op)
             operands = list(map(self.of, op.operands))
+            self._compute_sizes(op)
             if isinstance(op.operator, nn.Structured):
                 self.used.add(op.operator.name)
                 results = reference.evaluate_op(op, operands, self.sizes)
@@ -69,6 +70,14 @@ class Evaluation:
             assert isinstance(side, SSAValue)
             self.known[side] = self._rounded(self.feeds[side])
         return self.known[side]
+
+    def _compute_sizes(self, op: nn.Op) -> None:
+        """Gives values to the symbols of an op that its block defines."""
+        if op.parent is not None and (unknown := nn.symbols_used_by(op) - self.sizes.keys()):
+            for definition in nn.ops_of(op.parent, nn.Define):
+                if (name := nn.symbol_defined_by(definition)) in unknown:
+                    size = int(self.of(definition.results[0]))
+                    self.sizes = {**self.sizes, name: size}
 
     @property
     def floats(self) -> list[Array]:

@@ -76,7 +76,7 @@ def drop_idle_choice(x: Expr, result: Expr) -> Expr:
 
 
 def is_not_positive(c: np.generic) -> bool:
-    return int(c) <= 0  # type: ignore[call-overload]
+    return bool(c <= 0)  # type: ignore[operator]
 
 
 @rule(nn.less_equal(scalar(c), either(nn.iota(_), nn.reshape(nn.iota(_), _))), when=is_not_positive, shared=True)

@@ -1,9 +1,9 @@
 """Which values matter only at some positions of a text, and which positions those are.
 
-This goes backwards from the outputs, which matter everywhere. A few ops read only some positions of an operand: attention
-those that its mask shows, a product with a mask those where that is not zero, a slice or a gather those that it takes.
-All such positions together are the *needed* ones. An op that works on each position alone passes this on to its operands,
-and any other needs its operands whole. So leaving out the other positions changes no output.
+This goes backwards from the outputs, which matter everywhere. A few ops read only some positions of an operand.
+Attention reads those that its mask shows, a product with a mask those where that is not zero, and a slice or a gather
+those that it takes. All such positions together are the *needed* ones. An op that works on each position alone passes
+this on to its operands, and any other needs its operands whole. So leaving out the other positions changes no output.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -139,15 +139,16 @@ def _masking(
     shows: bool = True,
     masked: tuple[nn.Op, int] | None = None,
 ) -> Iterator[Masking]:
-    """The masking, if the mask comes from the inputs and varies along the keys, which are on this axis of the scores."""
+    """The masking, if the mask comes from the inputs and varies along the keys, which are on this axis."""
     key = Place(axis, scores[axis])
     position = dict(numbers).get(key)
     if position is None or not indices.is_early(mask) or aligned(key, scores, shape_of(mask)) is None:
         return
     queries = [place for place, number in numbers if number == position and place != key]
-    # The rows are the slowest index of the first axis, if the mask differs between them.
+    # The rows are the slowest index of the first axis, if the mask differs between them and they are not the heads.
     firsts = [(place, number) for place, number in numbers if place.axis == 0 and number != position]
     rows = [(place, number) for place, number in firsts if place.size * place.stride == scores[0]]
+    rows = [(place, number) for place, number in rows if indices.is_of_an_input(number)]
     row, number = rows[0] if rows and aligned(rows[0][0], scores, shape_of(mask)) else (None, None)
     query = queries[0] if len(queries) == 1 else None
     yield Masking(op, Text(number, position), scores, row, key, query, mask, shows, masked)

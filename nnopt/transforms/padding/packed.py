@@ -47,7 +47,7 @@ class Layout:
 def rebuilt(
     ops: Sequence[nn.Op], chosen: Collection[nn.Op], demands: Demands, packing: nn.Packing
 ) -> dict[SSAValue, Expr]:
-    """New expressions for the results of the chosen ops, which work on packed tokens, and of all ops that follow them."""
+    """New expressions for the results of the chosen ops, which work on packed tokens, and of all that follow them."""
     whole: dict[SSAValue, Expr] = {}
     packed: dict[tuple[SSAValue, Place | None, Place], Expr] = {}
 

@@ -75,6 +75,13 @@ def in_result(op: nn.Op, operand: int, place: Place) -> Place | None:
     return None if axis is None else place.moved(old, new, axis)
 
 
+def _outlasting(op: nn.Op, operand: int, place: Place) -> Place | None:
+    """An op that mixes the positions of a text may still give a result for each, as a padded convolution does."""
+    old, new = shape_of(op.inputs[operand]), shape_of(op.results[0])
+    mixes = isinstance(op.operator, nn.Windowed | nn.Cumulative | nn.AlongAxes)
+    return place if mixes and operand == 0 and old[place.axis] == new[place.axis] else None
+
+
 def aligned(place: Place | None, old: Shape, new: Shape) -> Place | None:
     """The same index in a tensor that broadcasts against this one."""
     if place is None or (axis := place.axis + len(new) - len(old)) < 0:
@@ -116,14 +123,14 @@ class Digits:
 class Indices:
     """Which indices run together, in all the values of a block that depend on its arguments.
 
-    Each index has a number. Two get the same number where an op runs along both, as the sum of two tensors does. So the
-    positions of a text have one number throughout a model, whatever the sizes are, and those of another text have another.
+    Each index has a number. Two get the same number where an op runs along both, as the sum of two tensors does. So
+    the positions of a text have one number throughout a model, and those of an equally long text have another.
     """
 
     def __init__(self, block: Block) -> None:
         self._numbers: dict[SSAValue, dict[Place, int]] = {}
         self._equals: dict[int, int] = {}
-        self._fresh = count()
+        self._fresh, self._arguments = count(), block.args
         self.late: set[SSAValue] = set()
         """The values that depend on a product. The others, such as masks, are cheap, and can be had before any."""
         for argument in block.args:
@@ -142,7 +149,7 @@ class Indices:
         late = [(operand, value) for operand, value in operands if value in self.late]
         for operand, value in dict.fromkeys([*late, *operands]):
             for place, number in self.of(value):
-                if own := in_result(op, operand, place):
+                if own := in_result(op, operand, place) or _outlasting(op, operand, place):
                     first = self._least(numbers.setdefault(own, number))
                     if value in self.late or not late:
                         self._equals[self._least(number)] = first
@@ -162,6 +169,9 @@ class Indices:
 
     def depends_on_inputs(self, value: SSAValue) -> bool:
         return value in self._numbers
+
+    def is_of_an_input(self, number: int) -> bool:
+        return any(self.find(argument, number) for argument in self._arguments)
 
     def is_early(self, value: SSAValue) -> bool:
         """Whether it depends on the inputs, but on no product."""
