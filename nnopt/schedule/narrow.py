@@ -17,7 +17,7 @@ FEWEST_NARROW_WEIGHTS = 1 << 15
 """A matrix with fewer elements than this stays in a cache in any form, and is quickest in float32."""
 NARROW_STREAMS = 4
 """Neighbouring vectors of columns lie in this many distant parts of memory, which one row then reads side by side."""
-FETCHED_AHEAD = 2560
+FETCHED_AHEAD = 1024
 """Each stream is fetched this many bytes ahead. The CPU's own prefetching falls behind while codes are unpacked."""
 FEWEST_FOR_PANELS = 5
 """From this many rows on it is quicker to decode a panel once, and fewer rows each decode for themselves."""
@@ -79,9 +79,10 @@ def steps_of_a_run(way: Way, run: int) -> int:
     return run // way.terms if way.instructions == 1 else 1
 
 
-def whole_tile(columns: int, machine: Machine) -> Schedule:
-    """The loop with this number is written out as one vector of each stream."""
-    return Schedule((columns,), machine.lanes(), NARROW_STREAMS, ahead=FETCHED_AHEAD)
+def whole_tile(fetched: int, span: int, machine: Machine) -> Schedule:
+    """The first loop is written out as one vector of each stream. A step reads within `span` bytes of each lane."""
+    ahead = FETCHED_AHEAD + span * machine.lanes()
+    return Schedule((0,), machine.lanes(), NARROW_STREAMS, fetched=fetched, ahead=ahead)
 
 
 def byte_tiles(way: Way, machine: Machine) -> Schedule:

@@ -55,8 +55,9 @@ class Schedule:
     """A tile fetches a share of the next panel of the last input, which is packed, while it works on this one."""
     streams: int = 1
     """A tile of one row waits on memory, so it cuts its reduction into this many parts and reads them side by side."""
+    fetched: int = 0
+    """For this many of the first inputs, each step fetches what lies `ahead` bytes beyond them."""
     ahead: int = 0
-    """If it is not 0, each load of a vector also fetches the memory that lies this many bytes further on."""
     warm_epilogue: bool = False
     """A tile fetches what its epilogue reads and writes before its reduction starts."""
     epilogue: str = BY_ROWS

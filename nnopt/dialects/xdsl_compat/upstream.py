@@ -134,20 +134,31 @@ class PrefetchOp(Operation):
     name = "memref.prefetch"
     traits = traits_def()
 
+    @property
+    def locality(self) -> int:
+        """It is 3 for the nearest cache, and 2 for the next."""
+        hint = self.properties.get("localityHint")
+        return hint.value.data if isinstance(hint, IntegerAttr) else 2
+
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_ssa_value(self.operands[0])
         with printer.in_square_brackets():
             printer.print_list(self.operands[1:], printer.print_ssa_value)
-        printer.print_string(f", read, locality<2>, data : {self.operands[0].type}")
+        printer.print_string(f", read, locality<{self.locality}>, data : {self.operands[0].type}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name = parser.parse_unresolved_operand()
         indices = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parser.parse_operand(IndexType()))
-        for word in ",", "read", ",", "locality", "<", "2", ">", ",", "data", ":":
+        for word in ",", "read", ",", "locality", "<":
             parser.parse_characters(word)
-        return cls.create(operands=[parser.resolve_operand(name, parser.parse_type()), *indices])
+        if (locality := parser.parse_integer()) not in range(4):
+            parser.raise_error("a locality is from 0 to 3")
+        for word in ">", ",", "data", ":":
+            parser.parse_characters(word)
+        operands = [parser.resolve_operand(name, parser.parse_type()), *indices]
+        return cls.create(operands=operands, properties={"localityHint": IntegerAttr(locality, 32)})
 
 
 class _Generic(GenericOp):

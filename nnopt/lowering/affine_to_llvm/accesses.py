@@ -48,7 +48,9 @@ def write_access(frame: Frame, op: Operation) -> None:
             _by_lanes(frame, op)
         case PrefetchOp():
             address = address_of(frame, op.operands[0], indices.all(op.operands[1:]))
-            code.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+            code.call(
+                "void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", str(op.locality)), ("i32", "1")
+            )
 
 
 def address_of(frame: Frame, source: SSAValue, index: Sequence[Dim]) -> str:

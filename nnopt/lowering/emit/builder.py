@@ -304,9 +304,10 @@ class Builder:
         properties = {"alignment": _ALIGNED, **segments(sizes, [])}
         return self.op("memref.alloca" if on_stack else "memref.alloc", sizes, [type], properties).results[0]
 
-    def prefetch(self, memref: SSAValue, index: Sequence[Dim]) -> None:
-        """The index may lie anywhere."""
-        self.op("memref.prefetch", [memref, *map(self.index, index)])
+    def prefetch(self, memref: SSAValue, index: Sequence[Dim], *, is_due: bool = False) -> None:
+        """The index may lie anywhere. What `is_due` to be read soon goes to L1, and anything else to L2."""
+        hint = {"localityHint": IntegerAttr(3 if is_due else 2, i32)}
+        self.op("memref.prefetch", [memref, *map(self.index, index)], properties=hint)
 
     def load(self, memref: SSAValue, index: Sequence[Dim], width: int = 1, depth: int | None = None) -> SSAValue:
         types = [vector_type(element_of(memref), width)]

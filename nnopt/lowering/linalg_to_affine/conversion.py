@@ -89,8 +89,8 @@ class _Lowering(Rebuilder):
         sizes, count = tuple(extents[counter] for counter in counters), len(op.inputs)
         return Nest(loop_names(op), sizes, len(reduction_loops(op)), operands[:count], operands[count:], op.body.block)
 
-    def _evaluator(self, nest: Nest, ahead: int = 0) -> Evaluator:
-        return Evaluator(self.builder, nest, self.indices, self._box, self.value, ahead)
+    def _evaluator(self, nest: Nest) -> Evaluator:
+        return Evaluator(self.builder, nest, self.indices, self._box, self.value)
 
     def _schedule(self, op: GenericOp) -> Schedule:
         """Gives a nest's schedule.
@@ -102,7 +102,7 @@ class _Lowering(Rebuilder):
 
     def _generic(self, op: GenericOp) -> None:
         """A reduction comes here only if its totals cannot stay in registers. It then runs one step after another."""
-        body = self._evaluator(self._nest(op), self._schedule(op).ahead)
+        body = self._evaluator(self._nest(op))
         if not body.nest.reductions:
             emit_nest(self.builder, self._schedule(op), body)
             return
@@ -131,4 +131,4 @@ class _Lowering(Rebuilder):
             )
         self.taken.add(op)
         reduction = Reduction(start, self._evaluator(epilogue), reductions.sum_block_for(op, fill))
-        emit_nest(self.builder, schedule, self._evaluator(nest, schedule.ahead), reduction)
+        emit_nest(self.builder, schedule, self._evaluator(nest), reduction)

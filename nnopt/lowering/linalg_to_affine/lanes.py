@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
-from nnopt.lowering.emit.builder import INDEX, Builder, element_of, itemsize_of, vector_type, width_of
+from nnopt.lowering.emit.builder import INDEX, Builder, element_of, vector_type, width_of
 from nnopt.lowering.emit.indices import Slicing
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.schedule.loops import WIDEST_SPAN
@@ -81,8 +81,8 @@ def lanes_inside(builder: Builder, point: Point) -> SSAValue:
 class Lanes:
     """Turns indices that vary along a vector into loads and stores: whole ones where memory is dense."""
 
-    def __init__(self, builder: Builder, ahead: int = 0) -> None:
-        self.builder, self.ahead = builder, ahead
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
         self._from_data: dict[str, SSAValue] = {}
         """For each symbol that stands for an index from data, its integer in each lane."""
 
@@ -174,9 +174,6 @@ class Lanes:
         builder, width = self.builder, point.width
         offsets = self._offsets(box, index, width)
         is_dense = offsets == list(range(width))
-        if is_dense and self.ahead:
-            *outer, last = self.in_lane(index, 0)
-            builder.prefetch(box.memref, [*outer, last + self.ahead // itemsize_of(box.memref)])
         if is_dense and point.last is not None:
             copies = builder.widen(self._adjacent(box, self.in_lane(index, width - 1, point.last), 1), width)
             operands = [box.memref, *map(builder.index, self.in_lane(index, 0)), lanes_inside(builder, point), copies]

@@ -22,6 +22,7 @@ from nnopt.lowering.emit.indices import Indices, compute_index, is_index_arithme
 from nnopt.lowering.emit.numbers import LANEWISE, Number
 from nnopt.lowering.linalg_to_affine.lanes import Box, Lanes, Point, reduce_lanes
 from nnopt.schedule.loops import SHORTEST_CACHE_LINE
+from nnopt.schedule.schedule import Schedule
 
 _MEANINGFUL = ("predicate", "table", "way", "largest")
 """These properties say what a lanewise op computes. Any others are flags, which the lowering may ignore."""
@@ -55,12 +56,11 @@ class Evaluator:
         indices: Indices,
         box_of: Callable[[SSAValue], Box],
         outside: Callable[[SSAValue], SSAValue],
-        ahead: int = 0,
     ) -> None:
         self.builder, self.nest = builder, nest
         self.indices, self.box_of, self.outside = indices, box_of, outside
         self._operands = [*nest.inputs, *nest.outputs]
-        self._lanes = Lanes(builder, ahead)
+        self._lanes = Lanes(builder)
         self._loops_of = [sorted(dims.symbols_of(*operand.position) & set(nest.loops)) for operand in self._operands]
         self._positions: dict[tuple[object, ...], Shape] = {}
         self._behind: dict[SSAValue, set[str]] = {}
@@ -207,6 +207,12 @@ class Evaluator:
             for point in points[::vectors_per_line]:
                 index = tuple(dims.substitute(each, point.at) for each in position)
                 self.builder.prefetch(box.memref, self._lanes.in_lane(index, 0))
+
+    def fetch_ahead(self, point: Point, schedule: Schedule) -> None:
+        for number, (box, _) in enumerate(self.nest.inputs[: schedule.fetched]):
+            if index := self._lanes.in_lane(self._position(number, point), 0):
+                beyond = index[-1] + schedule.ahead // itemsize_of(box.memref)
+                self.builder.prefetch(box.memref, [*index[:-1], beyond], is_due=True)
 
     def store_results(self, point: Point, given: Mapping[SSAValue, SSAValue]) -> None:
         for (box, position), value in zip(self.nest.outputs, self.evaluate(point, given)):

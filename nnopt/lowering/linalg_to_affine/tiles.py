@@ -42,6 +42,7 @@ def map_tile(body: Evaluator, tile: Tile) -> None:
         for column in zip(*points):
             body.load_transposed(column)
     for point in chain(*points):
+        body.fetch_ahead(point, tile.grid.schedule)
         body.store_results(point, {})
 
 
@@ -168,6 +169,8 @@ class Reducer:
     def _step(self, totals: Totals, points: Sequence[Sequence[Point]], counters: dict[str, Dim]) -> None:
         body, grid = self.body, self.grid
         taps = [{**counters, **grid.named(self.schedule.unrolled, tap)} for tap in grid.taps]
+        for point in points[0] if self.schedule.fetched else ():
+            body.fetch_ahead(point.with_loops(taps[0]), self.schedule)
         if not isinstance(totals, TileTotals):
             for total, point in zip(totals.cells, chain(*points)):
                 for at in taps:

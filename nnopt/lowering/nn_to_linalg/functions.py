@@ -81,10 +81,8 @@ class FunctionBuilder:
     def empty(self, shape: Sequence[Dim], dtype: DType) -> Tensor:
         return Tensor.empty(self.builder, shape, dtype)
 
-    def generic(
-        self, extents: Sequence[Dim], schedule: Schedule | None = None, *, is_in_l1: bool = False
-    ) -> AbstractContextManager[Generic]:
-        return nests.generic(self.builder, self.target, extents, schedule, is_in_l1=is_in_l1)
+    def generic(self, extents: Sequence[Dim], *, is_in_l1: bool = False) -> AbstractContextManager[Generic]:
+        return nests.generic(self.builder, self.target, extents, is_in_l1=is_in_l1)
 
     def reduction(
         self,

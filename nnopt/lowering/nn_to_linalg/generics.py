@@ -33,6 +33,7 @@ from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.emit.structured import iterators
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor, roots
+from nnopt.schedule.schedule import Schedule
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Generic:
     outputs: list[tuple[Access, Number]] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
     memo: dict[Any, Number] = field(default_factory=dict)
+    schedule: Schedule | None = None
+    """The writer of the body may set this, and otherwise a scheduler chooses."""
     _counters: dict[str, Dim] = field(default_factory=dict)
     _operands: list[tuple[Tensor, list[Dim]]] = field(default_factory=list)
 
@@ -162,8 +165,9 @@ class Generic:
         # linalg reads the loops' extents off the operands, so a window's size needs a tensor to stand for it.
         if unsized := [loop for loop in self.loops if not any(loop in index for _, index in self._operands)]:
             shape = [self.extents[self.index.index(loop)] for loop in unsized]
-            self._operands.insert(0, (Tensor.empty(self.builder, shape, dtypes.I8), [*unsized]))
-            self.block.insert_arg(nn.element_type(dtypes.I8), 0)
+            place = self.schedule.fetched if self.schedule else 0  # the schedule counts on its first inputs
+            self._operands.insert(place, (Tensor.empty(self.builder, shape, dtypes.I8), [*unsized]))
+            self.block.insert_arg(nn.element_type(dtypes.I8), place)
 
     def emit(self, labels: Labels | None = None) -> None:
         """Writes the op. Each alternative of a nest is written in a branch of its own, with a copy of the body."""

@@ -42,14 +42,12 @@ def _body(builder: Builder, parallel: Sequence[Dim], reduction: Sequence[Dim] = 
 
 
 @contextmanager
-def generic(
-    builder: Builder, machine: Machine, extents: Sequence[Dim], own: Schedule | None = None, *, is_in_l1: bool = False
-) -> Iterator[Generic]:
-    """Writes a nest that has only parallel loops. The caller may have a schedule of its `own` for it."""
+def generic(builder: Builder, machine: Machine, extents: Sequence[Dim], *, is_in_l1: bool = False) -> Iterator[Generic]:
+    """Writes a nest that has only parallel loops."""
     with _body(builder, extents) as g:
         yield g
-    if own:
-        alternatives = [Alternative(own)]
+    if g.schedule:
+        alternatives = [Alternative(g.schedule)]
     else:
         alternatives = schedule_loops(replace(_describe(g, machine), is_in_l1=is_in_l1), machine)
     g.close()
@@ -83,7 +81,8 @@ def reduction(
         yield epilogue, epilogue.load(here)
     epilogue.close()
     loops = _describe(g, machine, epilogue)
-    alternatives = [Alternative(plan(g, loops))] if plan else schedule_loops(loops, machine)
+    own = plan(g, loops) if plan else g.schedule
+    alternatives = [Alternative(own)] if own else schedule_loops(loops, machine)
     for schedule in first_of(builder, alternatives, epilogue.written):
         # Totals stay in registers only if nothing else uses their tensor, so each branch needs its own.
         empty = totals if len(alternatives) == 1 else Tensor.empty(builder, totals.shape, dtype)

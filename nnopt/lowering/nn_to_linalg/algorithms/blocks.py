@@ -56,7 +56,8 @@ class BlockDecoder(CodeDecoder):
     multiplies_as_bytes = is_in_order = True
 
     def __init__(self, kernel: KernelBuilder, form: BlockForm, data: Expr, experts: int) -> None:
-        self.kernel, self.form, self.data, self.experts = kernel, form, data, experts
+        super().__init__(kernel)
+        self.form, self.data, self.experts, self.span = form, data, experts, form.size
         rows, size = dims.static(data.shape)
         self.rows, self.run, self.parts = rows // experts, form.run, form.run // 4
         self.loops, self.places = [size // form.size, form.weights // form.run], (self.parts, 4)
@@ -70,7 +71,7 @@ class BlockDecoder(CodeDecoder):
         kernel, size, count = self.kernel, self.form.size, len(taken) // dtype.itemsize
         if self.data in kernel.constants:
             shape = self.experts, self.rows, self.loops[0] * count, kernel.target.lanes()
-            return BlockStreams(*shape, dtype, size, taken).reader(kernel, self.data)
+            return self.packed(self.data, BlockStreams(*shape, dtype, size, taken))
 
         def from_bytes(g: Generic, row: Row, column: Dim) -> Number:
             first = column // count * size + taken.start + column % count * dtype.itemsize

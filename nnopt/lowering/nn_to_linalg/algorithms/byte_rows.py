@@ -22,7 +22,7 @@ from nnopt.lowering.nn_to_linalg.algorithms.groups import Group
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
-from nnopt.schedule.narrow import BYTE_TILE_HEIGHT, byte_tiles, steps_of_a_run, way_for_codes, whole_tile
+from nnopt.schedule.narrow import BYTE_TILE_HEIGHT, byte_tiles, steps_of_a_run, way_for_codes
 
 _LARGEST_BYTE = 127
 """The largest element of each run of a row is rounded to this."""
@@ -35,6 +35,8 @@ _EACH_BYTE = 0x01010101
 
 class ByteRows(StagedRows):
     """The same run of all rows lies together. After the last row come a few with a scale of 0, to fill a tile."""
+
+    decoder: CodeDecoder
 
     def __init__(self, kernel: KernelBuilder, decoder: CodeDecoder, slots: Dim, tile: int) -> None:
         self.kernel, self.decoder, self.tile = kernel, decoder, tile
@@ -154,8 +156,9 @@ class ByteRows(StagedRows):
             g.store(totals[g.index], 0)
         for at in kernel.builder.loops(decoder.loops, roots(totals, codes, numbers)):
             run = flatten(at, decoder.loops)
-            with kernel.generic([self.tile], whole_tile(0, kernel.target)) as g:
+            with kernel.generic([self.tile]) as g:
                 row = Row(first.expert, first.number + g.index[0])
+                g.schedule = decoder.fetching(g, row, run, decoder.runs)
                 for tensor, values in (codes, self._codes(g, way, row, run)), (numbers, self._of_codes(g, row, run)):
                     for number, value in enumerate(values):
                         g.store(tensor[number, *g.index], value)

@@ -21,7 +21,8 @@ class NarrowDecoder(CodeDecoder):
     is_in_order = False
 
     def __init__(self, kernel: KernelBuilder, layout: nn.Narrow, stored: tuple[Expr, ...], experts: int) -> None:
-        self.kernel, self.layout, self.experts = kernel, layout, experts
+        super().__init__(kernel)
+        self.layout, self.experts = layout, experts
         self.codes, self.scales, self.zeros = stored
         rows, columns = layout.matrix_shape(*(x.type for x in stored))
         self.rows, self.run, self.loops = rows // experts, layout.run, [columns // layout.run]
@@ -39,7 +40,7 @@ class NarrowDecoder(CodeDecoder):
         if x not in kernel.constants or not x.rank:
             return lambda g, row, column: kernel.element(g, x, [self.in_stack(row), column][: x.rank])
         _, columns = dims.static(x.shape)
-        return Streams(self.experts, self.rows, columns, kernel.target.lanes(), x.dtype).reader(kernel, x)
+        return self.packed(x, Streams(self.experts, self.rows, columns, kernel.target.lanes(), x.dtype))
 
     def _of_run(self, g: Generic, x: Expr, row: Row, run: Dim) -> Number:
         stored = self._readers[x](g, row, run * self.run // self.layout.block)

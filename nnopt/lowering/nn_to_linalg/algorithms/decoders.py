@@ -19,7 +19,9 @@ from nnopt.lowering.nn_to_linalg.algorithms.contraction import stored_type, wide
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Index
-from nnopt.schedule.narrow import NARROW_STREAMS
+from nnopt.schedule.loops import SHORTEST_CACHE_LINE
+from nnopt.schedule.narrow import NARROW_STREAMS, whole_tile
+from nnopt.schedule.schedule import Schedule
 
 
 class Row(NamedTuple):
@@ -74,10 +76,6 @@ class Streams:
 
         return Weight(self.shape, self.dtype, write)
 
-    def reader(self, kernel: KernelBuilder, constant: Expr) -> Reader:
-        packed = kernel.packed(constant, self).seen_through(self.locate)
-        return lambda g, row, column: g.load(packed[*row, column])
-
 
 class Decoder:
     """Reads a stored matrix inside a `linalg.generic`. Rows may be asked for up to the end of the last tile.
@@ -96,6 +94,28 @@ class Decoder:
     """The places in a run are written in digits of these sizes, of which one is the number of the part."""
     bits: float
     """Memory holds about this many bits for each weight."""
+    span: int = 0
+    """The bytes of a row that one run reads may lie this far apart."""
+
+    def __init__(self, kernel: KernelBuilder) -> None:
+        self.kernel = kernel
+        self._streams: list[tuple[Streams, Reader]] = []
+
+    def packed(self, constant: Expr, packing: Streams) -> Reader:
+        tensor = self.kernel.packed(constant, packing).seen_through(packing.locate)
+        self._streams.append((packing, lambda g, row, column: g.load(tensor[*row, column])))
+        return self._streams[-1][1]
+
+    def fetching(self, g: Generic, row: Row, step: Dim, steps: int) -> Schedule:
+        """Starts the body of a nest over a tile, and gives its schedule, for one of so many steps along the rows.
+
+        The step's share of each cache line becomes a first input, which the schedule then fetches ahead of.
+        """
+        for packing, read in self._streams:
+            per_line = max(SHORTEST_CACHE_LINE // (packing.lanes * packing.dtype.itemsize), 1)
+            for column in range(0, dims.ceil_div(packing.columns, steps), per_line):
+                read(g, row, step * packing.columns // steps + column)
+        return whole_tile(len(g.inputs), self.span, self.kernel.target)
 
     @property
     def runs(self) -> int:
@@ -158,11 +178,12 @@ class FloatDecoder(Decoder):
 
     def __init__(self, kernel: KernelBuilder, stack: Expr) -> None:
         experts, self.rows, columns = dims.static(stack.shape)
-        self.kernel, self.stack, self.loops = kernel, stack, [columns]
+        super().__init__(kernel)
+        self.stack, self.loops = stack, [columns]
         self.stored, constant = stored_type(kernel, stack), kernel.constant_behind(stack)
         self.bits = 8 * self.stored.itemsize
         packing = Streams(experts, self.rows, columns, kernel.target.lanes(), self.stored)
-        self._packed = None if constant is None else packing.reader(kernel, constant)
+        self._packed = None if constant is None else self.packed(constant, packing)
 
     def terms(self, g: Generic, row: Row, run: Dim, part: Dim) -> list[tuple[Dim, Number]]:
         if self._packed is None:

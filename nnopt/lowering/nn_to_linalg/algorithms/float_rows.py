@@ -1,7 +1,8 @@
 """Rows of float32 times one tile of a stored matrix's rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import prod
 
 from nnopt.core.dtypes import F32
 from nnopt.core.shapes.dims import Dim
@@ -15,7 +16,7 @@ from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Index, Tensor, roots
 from nnopt.schedule.loops import Loops
-from nnopt.schedule.narrow import decoded_panel, decoded_tiles, whole_tile
+from nnopt.schedule.narrow import decoded_panel, decoded_tiles
 from nnopt.schedule.schedule import Schedule
 
 Step = Callable[[Generic, Row, Index, Number], Number]
@@ -26,6 +27,7 @@ class StagedRows:
     """It holds the rows of the data in the order of their slots, and in the form in which they are multiplied."""
 
     kernel: KernelBuilder
+    decoder: Decoder
     tile: int
     """This many rows of the matrix are multiplied at a time."""
     carried: list[Cell]
@@ -41,14 +43,15 @@ class StagedRows:
     def multiply_many(self, group: Group, first: Row, totals: Tensor) -> None:
         raise NotImplementedError
 
-    def _stream(self, first: Row, depth: Index, step: Step, totals: Tensor) -> None:
+    def _stream(self, first: Row, depth: Sequence[int], step: Step, totals: Tensor) -> None:
         """Writes a sum whose totals stay in registers while the tile's weights pass."""
 
         def add(g: Generic, total: Number) -> Number:
-            return step(g, Row(first.expert, first.number + g.index[0]), g.index[1:], total)
+            row, at = Row(first.expert, first.number + g.index[0]), g.index[1:]
+            g.schedule = self.decoder.fetching(g, row, flatten(at, depth), prod(depth))
+            return step(g, row, at, total)
 
-        schedule = whole_tile(0, self.kernel.target)
-        with self.kernel.reduction([self.tile], depth, (0, F32), add, lambda g, loops: schedule) as (g, total):
+        with self.kernel.reduction([self.tile], depth, (0, F32), add) as (g, total):
             g.store(totals[0, *g.index], total)
 
 
