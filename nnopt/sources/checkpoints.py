@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nnopt.core.system.forks import import_whole
-from nnopt.frontends.checkpoints.opening import CONFIG, SUFFIX, Checkpoint, open_checkpoint, starts_as_gguf
+from nnopt.frontends.checkpoints.opening import CONFIG, SUFFIX, Checkpoint, is_gguf, open_checkpoint
 from nnopt.frontends.common.request import Request
 from nnopt.onnx.format.bundle import Bundle
 
@@ -21,11 +21,11 @@ def as_bundle(given: object) -> Bundle | None:
     return Bundle(given.main, given.others) if isinstance(given, Checkpoint) else None
 
 
-def is_gguf(source: object) -> bool:
-    return isinstance(source, Bundle) and starts_as_gguf(source.main)
+def holds_gguf(source: object) -> bool:
+    return isinstance(source, Bundle) and is_gguf(source.main)
 
 
-def is_folder(source: object) -> bool:
+def holds_folder(source: object) -> bool:
     """An ONNX model may keep its weights in safetensors too, so the main file must also be config.json."""
     if not isinstance(source, Bundle) or not any(name.endswith(SUFFIX) for name in source.external):
         return False

@@ -113,9 +113,9 @@ PYTORCH = Kind(
     opens=_open_pytorch,
 )
 
-GGUF = Kind(holds=checkpoints.is_gguf, read=checkpoints.read, opens=checkpoints.as_bundle, follows_example=False)
+GGUF = Kind(holds=checkpoints.holds_gguf, read=checkpoints.read, opens=checkpoints.as_bundle, follows_example=False)
 
-SAFETENSORS = replace(GGUF, holds=checkpoints.is_folder)
+SAFETENSORS = replace(GGUF, holds=checkpoints.holds_folder)
 """A folder with config.json and safetensors."""
 
 ONNX = Kind(

@@ -128,6 +128,15 @@ def test_a_file_that_is_cut_short_says_so(file, folder):
                 nnopt.compile(source)
 
 
+@pytest.mark.parametrize(
+    ("content", "error"), [(b"", "cut short"), (bytes(99), "may be unfinished"), (b"<html>", "this is a web page")]
+)
+def test_a_download_that_failed_is_not_taken_for_onnx(content, error, file):
+    file.write_bytes(content)
+    with pytest.raises(nnopt.Error, match=error):
+        nnopt.compile(file)
+
+
 def _string(text):
     return struct.pack("<Q", len(text)) + text
 

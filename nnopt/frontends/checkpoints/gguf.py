@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from nnopt.core.errors import Error
+from nnopt.core.mistaken import mistaken_file
 from nnopt.core.system.held import HeldFile
 from nnopt.frontends.checkpoints.tensors import Tensor, require_apart
 
@@ -44,7 +45,7 @@ def read_header(file: HeldFile) -> tuple[dict[str, Any], list[Tensor]]:
     """The key-values and the tensors. An array of numbers is a NumPy array, and one of strings a list."""
     header = _Header(file)
     if header.take(len(MAGIC)) != MAGIC:
-        raise Error("this is not a GGUF file")
+        raise Error(mistaken_file(file.read(512)) or "it does not start as a GGUF file does, and may be unfinished")
     if (version := header.number("I")) not in _VERSIONS:
         if int.from_bytes(version.to_bytes(4, "little"), "big") in _VERSIONS:
             raise Error("this GGUF file is big-endian, which is not supported")

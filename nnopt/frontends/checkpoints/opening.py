@@ -37,7 +37,7 @@ class Checkpoint:
 
     @cached_property
     def is_gguf(self) -> bool:
-        return starts_as_gguf(self.main)
+        return is_gguf(self.main)
 
     @property
     def path(self) -> Path | None:
@@ -103,8 +103,9 @@ def _naming(file: object) -> Iterator[None]:
         raise
 
 
-def starts_as_gguf(file: HeldFile) -> bool:
-    return file.read(len(gguf.MAGIC)) == gguf.MAGIC
+def is_gguf(file: HeldFile) -> bool:
+    """Its name counts too, so that a download that has failed is not taken for another format."""
+    return (file.path is not None and file.path.suffix.lower() == ".gguf") or file.read(len(gguf.MAGIC)) == gguf.MAGIC
 
 
 def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint | None:
@@ -112,7 +113,7 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint | None:
     path = Path(os.fsdecode(path))
     if os.path.isdir(path):
         return _open_folder(path)
-    if not os.path.isfile(path) or not _is_gguf(path):  # a pipe can be read only once
+    if not os.path.isfile(path) or not _leads_to_gguf(path):  # a pipe can be read only once
         return None
     if (shard := _SHARD.fullmatch(path.name)) is None or not int(shard["count"]):
         return Checkpoint(HeldFile(path), {})
@@ -120,10 +121,11 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint | None:
     return Checkpoint(_open_in(path.parent, first), {name: _open_in(path.parent, name) for name in others})
 
 
-def _is_gguf(path: Path) -> bool:
+def _leads_to_gguf(path: Path) -> bool:
+    """Like `is_gguf`, but it spares the copy of a small file of another format."""
     try:
         with open(path, "rb") as stream:
-            return stream.read(len(gguf.MAGIC)) == gguf.MAGIC
+            return path.suffix.lower() == ".gguf" or stream.read(len(gguf.MAGIC)) == gguf.MAGIC
     except OSError:
         return False
 
