@@ -38,7 +38,8 @@ def random_inputs(subject: Subject, seed: int = 0) -> dict[str, Array]:
     limits = {name: limit for name, (limit, _) in found.items() if limit is not None}
     vocabulary = signature.interface.vocabulary
     limits |= {port.name: len(vocabulary) for port in signature.inputs if port.kind == "strings"}
-    if not vocabulary and all(is_exact for _, is_exact in found.values()):
+    # The mask and the pages of a checkpoint are drawn to fit, and its run in NumPy would take minutes.
+    if signature.has_pages or (not vocabulary and all(is_exact for _, is_exact in found.values())):
         return draw(signature, sizes, limits, seed)
     for most in (2**62, 2, 1):  # only a run can tell whether computed indices and sizes are valid
         feeds = draw(signature, sizes, {name: min(limit, most) for name, limit in limits.items()}, seed)
@@ -89,6 +90,15 @@ def _module_of(subject: Subject, seed: int) -> ModuleOp:
     return module
 
 
+def _indexed_by(op: nn.Op, operand: int) -> dims.Dim | None:
+    """The size of the axis that this operand has indices into, if it has any."""
+    if isinstance(op.operator, nn.Gather | nn.Scatter) and operand == 1:
+        return nn.type_of(op.operands[0]).shape[op.operator.axis]
+    if isinstance(op.operator, nn.StoredGather) and operand == 0:
+        return op.operator.matrix_shape(*map(nn.type_of, op.operands[1:]))[0]
+    return None
+
+
 def _index_limit(argument: SSAValue, sizes: Mapping[str, int]) -> tuple[int | None, bool]:
     """The shortest axis that an input indexes, if any, and whether its values get there unchanged."""
     limits, is_exact = [], True
@@ -99,8 +109,8 @@ def _index_limit(argument: SSAValue, sizes: Mapping[str, int]) -> tuple[int | No
         for use in value.uses:
             if not isinstance(op := use.operation, nn.Op):
                 continue
-            if isinstance(op.operator, nn.Gather | nn.Scatter) and use.index == 1:
-                size = dims.substitute(nn.type_of(op.operands[0]).shape[op.operator.axis], sizes)
+            if (axis := _indexed_by(op, use.index)) is not None:
+                size = dims.substitute(axis, sizes)
                 limits += [size] if isinstance(size, int) else []
                 is_exact = is_exact and is_same and isinstance(size, int)
                 continue

@@ -11,6 +11,9 @@ import pytest
 from checkpoints import tiny
 
 import nnopt
+from nnopt import reference
+from nnopt.inspection.inputs import random_inputs
+from nnopt.inspection.subject import Subject
 from nnopt.tools.cli import main
 
 CONFIG = tiny.config_of(num_hidden_layers=1)
@@ -56,6 +59,23 @@ def test_the_logits_of_all_positions_can_be_asked_for(tmp_path):
     expected = np.concatenate([tiny.evaluated(tmp_path, IDS[:, :count]) for count in range(1, 5)], 1)
     np.testing.assert_allclose(every, expected, atol=1e-4)
     np.testing.assert_allclose(last, expected[:, -1:], atol=1e-4)
+
+
+def test_only_padding_may_lie_outside_the_vocabulary(tmp_path):
+    model = nnopt.compile(tiny.write_folder(tmp_path, CONFIG))
+    for token in -1, 100:
+        with pytest.raises(nnopt.Error, match="input_ids must be from 0 to 99"):
+            model.stream().run({"input_ids": [[5, token]], "attention_mask": [[1, 1]]})
+        (logits,) = model.stream().run({"input_ids": [[5, token]], "attention_mask": [[1, 0]]})
+        np.testing.assert_allclose(logits, tiny.evaluated(tmp_path, IDS[:, :1]), atol=1e-4)
+
+
+def test_random_tokens_come_from_the_whole_of_a_quantized_table(tmp_path, monkeypatch):
+    tensors = tiny.as_gguf_tensors(config := CONFIG | {"hidden_size": 32}, tiny.random_weights(config))
+    tensors["token_embd.weight"] = "Q8_0", np.zeros((100, 34), np.uint8)
+    monkeypatch.delattr(reference, "evaluate")
+    ids = random_inputs(Subject(tiny.write_gguf(tmp_path / "model.gguf", config, tensors)))["input_ids"]
+    assert 0 <= ids.min() < 10 and 90 < ids.max() < 100
 
 
 def test_weights_of_16_bits_can_be_narrowed(tmp_path):

@@ -45,4 +45,4 @@ def import_checkpoint(checkpoint: Checkpoint, outputs: Sequence[str] | None) -> 
                 raise Error(f"there is no output {name!r}, but only {choices}{suggestion(name, [*known, ALL_LOGITS])}")
         wanted += [name for name in cache.outputs if name not in wanted]
         results = [(name, known[name]) for name in wanted]
-        return nn.build_module(list(step.inputs.items()), results, definitions=cache.definitions)
+        return nn.build_module(list(step.inputs.items()), results, definitions=step.definitions)

@@ -7,7 +7,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.checkpoints.families import Design
 from nnopt.frontends.checkpoints.rotations import Rotation
-from nnopt.frontends.common import heads
+from nnopt.frontends.common import forms, heads
 from nnopt.frontends.common.cache import PagedCache
 
 
@@ -20,6 +20,11 @@ class Step:
         self.cache = PagedCache(mask, length, len(design.layers), design.key_heads, design.depth)
         self.inputs = {"input_ids": ids, "attention_mask": mask, **self.cache.inputs}
         self.ids = self.cache.packing.pack(ids)
+        is_unknown = nn.bit_or(nn.less(self.ids, 0), nn.less_equal(design.vocabulary, self.ids))
+        unknown = forms.scalar(nn.reduce_sum(nn.cast(is_unknown, I64), [0]))
+        fault = f"each real token in input_ids must be from 0 to {design.vocabulary - 1}"
+        self.definitions = [*self.cache.definitions, nn.define(-unknown, "unknown", fault)]
+        """The module must be built with these. A lookup alone would count a negative id from the table's end."""
         self._turns: dict[Rotation, tuple[Expr, Expr]] = {}
 
     def rotated(self, x: Expr, rotation: Rotation) -> Expr:
