@@ -31,6 +31,7 @@ are done. The runtime chooses how many threads there are. They run best on conse
 The third is called only by code built for profiling: with -1 at the start, and with a launch's index after it.
 The fourth is called at each step of a loop of the graph, and tells whether to stop.
 
+`nnopt.core.tables` gives the place of each thing in `shapes`, `sizes` and `buffers`.
 Built files hold code that follows this convention, so a change to it is a change to their format.
 """
 
@@ -54,6 +55,8 @@ PARALLEL = "nnopt_parallel"
 MARK = "nnopt_mark"
 POLL = "nnopt_poll"
 STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
+BEYOND_64_BITS = "the sizes of this call need more memory than 64 bits can count"
+"""This is what a caller says for TOO_LARGE."""
 ALIGNMENT = 64
 BUILT_MAGIC = b"\x89NNOPT\r\n"
 """The first bytes of a built file."""
@@ -128,13 +131,6 @@ class Program:
     """What each further thread adds to the first region."""
     most_threads: int | None = None
     """The number of threads that a fenced arena was planned for; None for any other, which serves any number."""
-
-    @property
-    def buffer_words(self) -> int:
-        """How many words long the entry function's table `buffers` is, with the part that the code writes."""
-        signature = self.signature
-        shapes = sum(len(signature.outputs[position].shape) for position in signature.late)
-        return len(signature.arguments) + len(signature.outputs) + shapes + len(self.computed)
 
     def describe_failure(self, number: int, value: int, limit: int, launch: int) -> str:
         names = [f"node {name!r}" for name in self.launches[launch].sources] if launch >= 0 else []

@@ -2,8 +2,7 @@
 
 import ctypes
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice
+from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,11 +11,12 @@ import numpy as np
 from nnopt.core.dice import Dice
 from nnopt.core.dtypes import Array, DType
 from nnopt.core.errors import BadIndex, Error, Transient
-from nnopt.core.program import ENTRY, MISFIT, NO_MEMORY, PLAN, STOPPED, TOO_LARGE, Program
+from nnopt.core.program import BEYOND_64_BITS, ENTRY, MISFIT, NO_MEMORY, PLAN, STOPPED, TOO_LARGE, Program
 from nnopt.core.shapes.dims import evaluate
 from nnopt.core.system.caller import out_of_memory
 from nnopt.core.system.calls import allowed_cpus
 from nnopt.core.system.machine import require_memory
+from nnopt.core.tables import Tables
 from nnopt.runtime import fences, pool
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import Library, check_runs_here
@@ -25,7 +25,6 @@ from nnopt.runtime.weights import WeightStore
 from nnopt.runtime.workspace import Workspace, table
 
 _Plan = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-_BEYOND_64_BITS = "the sizes of this call need more memory than 64 bits can count"
 
 
 class Placed(NamedTuple):
@@ -54,20 +53,19 @@ class Executable:
         self.outputs = OutputPool()
         self.workspaces: deque[Workspace] = deque(maxlen=4 * allowed_cpus())
         self.early = [signature.outputs[position] for position in signature.early]
-        self.late = [(position, signature.outputs[position]) for position in signature.late]
-        self.is_tidy = not self.late and all(room.grown == room.bound for room in signature.members)
+        self.tables = tables = Tables(signature, self.program.computed)
+        self.is_tidy = not signature.late and all(room.grown == room.bound for room in signature.members)
         """Whether each output is just the buffer that a call with no stream makes for it."""
         self.is_plain = not (signature.interface.outputs or signature.branch_guards)
         """Whether a call's outputs are its tensors as they are, and no other version could succeed where it fails."""
-        starts = accumulate((len(port.shape) for port in self.early), initial=len(signature.symbols) + 2)
         self.planned_shapes = [
-            (i, slice(start, start + len(port.shape)), port.dtype)
-            for i, start, port in zip(signature.early, starts, self.early)
+            (position, slice(words.start, words.stop), signature.outputs[position].dtype)
+            for position, words in tables.early_shapes.items()
         ]
         """Where a plan gives the shape of each output that is not late."""
         self._plan = _Plan(self.library.address_of(PLAN))
         self._ranks = [len(port.shape) for port in signature.inputs]
-        self._planned = ctypes.c_int64 * (len(signature.symbols) + 2 + sum(len(port.shape) for port in self.early))
+        self._planned = ctypes.c_int64 * tables.size_words
 
     @staticmethod
     def from_program(program: Program, *, fenced: bool = False) -> "Executable":
@@ -78,14 +76,15 @@ class Executable:
         program, entry = self.program, self.library.address_of(ENTRY)
         arena = program.arena_bytes + (self.threads - 1) * program.thread_bytes
         known = arena if isinstance(arena, int) else 0
-        weights, words = ctypes.addressof(self.weights), program.buffer_words
+        weights, words = ctypes.addressof(self.weights), self.tables.buffer_words
         return Workspace(entry, weights, self.threads, words=words, regions=program.regions, known=known)
 
     def plan(self, arrays: Sequence[Array]) -> "Call | None":
         """The call for arrays of these shapes, if this code can take them."""
         if [array.ndim for array in arrays] != self._ranks or self.signature.unfixed(arrays):
             return None
-        shapes = table([*(size for array in arrays for size in array.shape), *[0, 0, 0] * len(self.signature.members)])
+        given = [size for array in arrays for size in array.shape]
+        shapes = table(given + [0] * (self.tables.shape_words - len(given)))
         return self.plan_for(ctypes.addressof(shapes), None)
 
     def plan_for(self, shapes: int, placed: Placed | None) -> "Call | None":
@@ -93,7 +92,7 @@ class Executable:
         sizes = self._planned()
         status = self._plan(shapes, sizes)
         if status == TOO_LARGE:
-            raise Error(_BEYOND_64_BITS)
+            raise Error(BEYOND_64_BITS)
         return None if status == MISFIT else Call(self, sizes, placed)
 
     def bind(self, arrays: Sequence[Array]) -> "Call":
@@ -110,8 +109,7 @@ class Executable:
 
     def computed_in(self, workspace: Workspace) -> dict[str, int]:
         """The value that each computed symbol last had."""
-        names = self.program.computed
-        return dict(zip(names, workspace.buffers[len(workspace.buffers) - len(names) :]))
+        return {name: workspace.buffers[word] for name, word in self.tables.computed.items()}
 
     def _accept(self, values: Sequence[object]) -> list[Array]:
         if len(values) != len(self.signature.inputs):
@@ -127,8 +125,8 @@ class Call:
     def __init__(self, executable: Executable, sizes: "ctypes.Array[ctypes.c_int64]", placed: Placed | None) -> None:
         """`sizes` is what the code's plan gave."""
         self.executable, self._sizes, self._address, self._placed = executable, sizes, ctypes.addressof(sizes), placed
-        at = len(executable.signature.symbols)
-        self.arena_bytes: int = sizes[at] + (executable.threads - 1) * sizes[at + 1]
+        tables = executable.tables
+        self.arena_bytes: int = sizes[tables.arena_bytes] + (executable.threads - 1) * sizes[tables.thread_bytes]
         skipped = placed.outputs if placed else ()
         self._outputs = [(tuple(sizes[s]), dtype) for i, s, dtype in executable.planned_shapes if i not in skipped]
         output_bytes = sum(prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
@@ -224,7 +222,7 @@ class Call:
             require_memory(asked, "this call")
             raise Transient(f"cannot allocate {frame.failure[1] / 2**20:,.0f} MiB")
         if status == TOO_LARGE:
-            raise Error(_BEYOND_64_BITS)
+            raise Error(BEYOND_64_BITS)
         program = self.executable.program
         kind = BadIndex if program.failures[frame.failure[0] - 1].is_bad_index else Error
         raise kind(program.describe_failure(*frame.failure))
@@ -234,10 +232,9 @@ class Call:
         executable, signature = self.executable, self.executable.signature
         skipped = self._placed.outputs if self._placed else frozenset()
         outputs = dict(zip((position for position in signature.early if position not in skipped), early))
-        words: Iterator[int] = iter(workspace.buffers[len(signature.arguments) + len(signature.early) :])
-        for position, port in executable.late:
-            start, shape = next(words), tuple(islice(words, len(port.shape)))
-            outputs[position] = _copy_of(start, shape, port.dtype, executable.outputs)
+        for position, (address, sizes) in executable.tables.late.items():
+            start, shape = workspace.buffers[address], tuple(workspace.buffers[word] for word in sizes)
+            outputs[position] = _copy_of(start, shape, signature.outputs[position].dtype, executable.outputs)
         for room, growths in signature.members.items():
             if growths[0].output not in skipped:
                 length = evaluate(room.grown, self.sizes | executable.computed_in(workspace))

@@ -14,8 +14,8 @@ from nnopt.core.dtypes import Array
 from nnopt.core.program import ALIGNMENT
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.growth import Growth, Room
-from nnopt.core.shapes.signature import Signature
 from nnopt.core.system.machine import require_memory
+from nnopt.core.tables import Tables
 from nnopt.runtime.carrying import growing_axes
 from nnopt.runtime.executable import Call, Executable, Placed
 from nnopt.runtime.memory import address_of, allocate, release, start_of
@@ -85,13 +85,12 @@ class _Places(NamedTuple):
     """The words of the inputs' and the outputs' addresses in the table of buffers."""
 
 
-def _places_of(growths: Sequence[Growth], signature: Signature, offsets: Sequence[int]) -> _Places:
-    """`offsets` says where each input's shape starts in the table of shapes."""
+def _places_of(growths: Sequence[Growth], tables: Tables) -> _Places:
     return _Places(
-        np.array([offsets[g.input] + axis for g in growths for axis in range(len(signature.inputs[g.input].shape))]),
-        np.array([offsets[g.input] + g.axis for g in growths]),
-        np.array([g.input for g in growths]),
-        np.array([len(signature.arguments) + signature.early.index(g.output) for g in growths]),
+        np.array([word for growth in growths for word in tables.input_shapes[growth.input]]),
+        np.array([tables.input_shapes[growth.input][growth.axis] for growth in growths]),
+        np.array([tables.arguments[growth.input] for growth in growths]),
+        np.array([tables.early[growth.output] for growth in growths]),
     )
 
 
@@ -110,11 +109,11 @@ class Wiring:
         self.rooms: dict[Names, Room] = {}
         """The rooms in which the stream carries every tensor. Only those grow in place."""
         self._places: dict[Names, _Places] = {}
-        *offsets, self._words = accumulate((len(port.shape) for port in signature.inputs), initial=0)
+        offsets = [words.start for words in version.tables.input_shapes]
         for room, growths in signature.members.items():
             names = tuple(signature.inputs[growth.input].name for growth in growths)
             if all(carry.get(name) == signature.outputs[growth.output].name for name, growth in zip(names, growths)):
-                self.rooms[names], self._places[names] = room, _places_of(growths, signature, offsets)
+                self.rooms[names], self._places[names] = room, _places_of(growths, version.tables)
         placed = {growth for room in self.rooms.values() for growth in signature.members[room]}
         inputs, self._placed = {growth.input for growth in placed}, frozenset(growth.output for growth in placed)
         self.inputs = [
@@ -124,8 +123,7 @@ class Wiring:
         self.outputs = [position for position in range(len(signature.outputs)) if position not in self._placed]
         """The positions of the outputs that do not grow in place."""
         taken = {int(word) for places in self._places.values() for word in chain(places.inputs, places.outputs)}
-        self._pointers = len(signature.arguments) + len(signature.early)
-        self._free = [word for word in range(self._pointers) if word not in taken]
+        self._free = [word for word in range(version.tables.given_words) if word not in taken]
 
     def plan(self, arrays: Sequence[Array], old: Mapping[Names, Growing], new: Mapping[Names, Growing]) -> Call | None:
         """The call that reads the `old` groups and writes the `new`, or None if the version does not admit it.
@@ -133,9 +131,8 @@ class Wiring:
         The `arrays` are the inputs that do not grow in place. Where a group is in both, only its new positions are
         written.
         """
-        signature = self.version.signature
-        shapes = np.zeros(self._words + 3 * len(signature.members), np.int64)  # each room's three symbols come last
-        pointers = np.zeros(self._pointers, np.int64)
+        signature, tables = self.version.signature, self.version.tables
+        shapes, pointers = np.zeros(tables.shape_words, np.int64), np.zeros(tables.given_words, np.int64)
         for (port, offset), array in zip(self.inputs, arrays):
             fixed = signature.fixed.get(port.name)
             if array.ndim != len(port.shape) or (fixed is not None and fixed.tobytes() != array.tobytes()):
@@ -145,6 +142,6 @@ class Wiring:
             (places, lengths, inputs, outputs), past, present = self._places[names], old[names], new[names]
             shapes[places], shapes[lengths] = past.dims, past.length
             pointers[inputs], pointers[outputs] = past.addresses, present.addresses
-            start = self._words + 3 * room.number
-            shapes[start : start + 3] = past.capacity, present.capacity, past.length if present is past else 0
+            words = tables.rooms[room]
+            shapes[words.start : words.stop] = past.capacity, present.capacity, past.length if present is past else 0
         return self.version.plan_for(address_of(shapes), Placed(self._placed, pointers.tolist(), self._free))

@@ -3,29 +3,29 @@
 It checks the inputs, asks the code's plan for the sizes, makes the outputs, runs the code and collects what is late.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from collections.abc import Sequence
 
-from nnopt.core.program import MISFIT, PLAN, TOO_LARGE, Program
+from nnopt.core.program import BEYOND_64_BITS, MISFIT, PLAN, TOO_LARGE, Program
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.ports import Port
+from nnopt.core.tables import Tables
 from nnopt.lowering.affine_to_llvm.code import CheckedCode
 from nnopt.shipping.header import Status
 from nnopt.shipping.texts import Texts, bytes_constant, shown, value_field
 
 _DATA, _RANK, _SHAPE = range(3)
-_TOO_LARGE = "the sizes of this call need more memory than 64 bits can count"
 
 
 class CallWriter:
     def __init__(self, program: Program, texts: Texts, declarations: dict[str, None]) -> None:
         self.program, self.signature, self.texts = program, program.signature, texts
+        self.tables = Tables(program.signature, program.computed)
         self.code, self.constants = CheckedCode(declarations), list[str]()
 
     def write(self) -> str:
         code, signature = self.code, self.signature
-        code.stack += ["%failure = alloca i64", f"%buffers = alloca i64, i64 {self.program.buffer_words}"]
+        code.stack += ["%failure = alloca i64", f"%buffers = alloca i64, i64 {self.tables.buffer_words}"]
         code.do("store i64 0, ptr %failure")
         if signature.inputs:
             self._require(code.let("icmp ne ptr %inputs, null"), Status.BAD_ARGUMENT, "a pointer is NULL")
@@ -36,8 +36,11 @@ class CallWriter:
             self._pass_input(position, port)
         if signature.draws:
             code.stack.append("%draws = alloca [2 x i64]")
-            code.do("call void @throw(ptr %model, ptr %draws)", f"store ptr %draws, ptr {self._word(len(shapes))}")
-        for word, position in enumerate(signature.early, len(signature.arguments)):
+            code.do(
+                "call void @throw(ptr %model, ptr %draws)",
+                f"store ptr %draws, ptr {self._word(self.tables.arguments[-1])}",
+            )
+        for position, word in self.tables.early.items():
             data = self._allocate(position, signature.buffer_shapes[1][position])
             code.do(f"store ptr {data}, ptr {self._word(word)}")
         status = code.let(f"call i32 @launch(ptr %model, ptr %regions, ptr %buffers, ptr {sizes}, ptr %message)")
@@ -115,14 +118,14 @@ class CallWriter:
 
     def _plan(self, shapes: Sequence[str]) -> str:
         """Call the code's plan, bind the symbols that it works out, and give its table of sizes."""
-        code, signature = self.code, self.signature
-        words = len(signature.symbols) + 2 + sum(len(signature.outputs[i].shape) for i in signature.early)
-        given, sizes = self._table([*shapes, *["0"] * 3 * len(signature.members)]), self._table(["0"] * words)
+        code, tables = self.code, self.tables
+        given = self._table([*shapes, *["0"] * (tables.shape_words - len(shapes))])
+        sizes = self._table(["0"] * tables.size_words)
         status = code.call("i64", PLAN, ("ptr", given), ("ptr", sizes))
         misfit = "the inputs' shapes are not among those that the model was built for"
         self._require(code.let(f"icmp ne i64 {status}, {MISFIT}"), Status.BAD_ARGUMENT, misfit)
-        self._require(code.let(f"icmp ne i64 {status}, {TOO_LARGE}"), Status.NO_MEMORY, _TOO_LARGE)
-        for number, name in enumerate(signature.symbols):
+        self._require(code.let(f"icmp ne i64 {status}, {TOO_LARGE}"), Status.NO_MEMORY, BEYOND_64_BITS)
+        for name, number in tables.symbols.items():
             code.bind(name, code.let(f"load i64, ptr {code.address(sizes, 8 * number)}"))
         return sizes
 
@@ -144,7 +147,9 @@ class CallWriter:
 
     def _allocate(self, position: int, shape: Sequence[Dim]) -> str:
         code, nbytes = self.code, self._bytes(position, shape)
-        self._require(code.let(f"icmp eq i64 {code.let('load i64, ptr %failure')}, 0"), Status.NO_MEMORY, _TOO_LARGE)
+        self._require(
+            code.let(f"icmp eq i64 {code.let('load i64, ptr %failure')}, 0"), Status.NO_MEMORY, BEYOND_64_BITS
+        )
         data = code.let(f"call ptr @malloc(i64 {code.call('i64', 'llvm.smax.i64', ('i64', nbytes), ('i64', '1'))})")
         text = f"cannot allocate {value_field(0)} bytes for an output"
         self._require(code.let(f"icmp ne ptr {data}, null"), Status.NO_MEMORY, text, [nbytes])
@@ -155,15 +160,14 @@ class CallWriter:
         """Late outputs are copied from the working memory, and those that grew are cut to their lengths."""
         code, signature = self.code, self.signature
         shapes = [list(shape) for shape in signature.buffer_shapes[1]]
-        words: Iterator[str] = map(self._word, count(len(signature.arguments) + len(signature.early)))
-        for position in signature.late:
-            source = code.let(f"load ptr, ptr {next(words)}")
-            sizes = [code.let(f"load i64, ptr {word}") for word in islice(words, len(shapes[position]))]
+        for position, (address, words) in self.tables.late.items():
+            source = code.let(f"load ptr, ptr {self._word(address)}")
+            sizes = [code.let(f"load i64, ptr {self._word(word)}") for word in words]
             shapes[position] = shape = list(map(self._symbol, sizes))
             data, nbytes = self._allocate(position, shape), self._bytes(position, shape)
             code.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {data}, ptr {source}, i64 {nbytes}, i1 false)")
-        for name, word in zip(self.program.computed, words):
-            code.bind(name, code.let(f"load i64, ptr {word}"))
+        for name, word in self.tables.computed.items():
+            code.bind(name, code.let(f"load i64, ptr {self._word(word)}"))
         for growth, room in signature.in_place.items():
             position, axis, shape = growth.output, growth.axis, shapes[growth.output]
             if room.grown != room.bound:

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 from nnopt.core.program import ENTRY, MARK
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.tables import Tables
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp
 from nnopt.lowering.affine_to_llvm import failures
@@ -30,10 +31,7 @@ class EntryWalk(FunctionWalk):
         self.regions = 1
         self.arena: tuple[Dim, Dim] = 0, 0
         """These are the bytes of the first region of memory on one thread, and what each further thread adds."""
-        late = [signature.outputs[position] for position in signature.late]
-        first = len(signature.arguments) + len(signature.outputs) - len(late)
-        self._result_words = count(first)
-        self._size_words = dict(zip(self.computed, count(first + sum(1 + len(port.shape) for port in late))))
+        self._tables = Tables(signature, self.computed)
 
     def _new_code(self) -> Code:
         return CheckedCode(self.translation.declarations)
@@ -71,7 +69,7 @@ class EntryWalk(FunctionWalk):
         match op:
             case SizeOp():
                 code.bind(op.symbol.data, self.value(op.value))
-                self._report(self._size_words[op.symbol.data], f"i64 {self.value(op.value)}")
+                self._report(self._tables.computed[op.symbol.data], f"i64 {self.value(op.value)}")
             case ReserveOp():
                 region, sizes = op.region.value.data, (self.indices[op.nbytes], self.indices[op.per_thread])
                 self.regions = max(self.regions, region + 1)
@@ -80,9 +78,10 @@ class EntryWalk(FunctionWalk):
                 self.values[op.memref] = failures.reserve_or_return(code, region, *map(code.index, sizes))
                 code.settle(self.values[op.memref])
             case ResultOp():
-                self._report(next(self._result_words), f"ptr {self.value(op.value)}")
-                for dim in nn.type_of(op.attributes[attributes.TYPE]).shape:
-                    self._report(next(self._result_words), f"i64 {code.index(dim)}")
+                address, words = self._tables.late[op.position.value.data]
+                self._report(address, f"ptr {self.value(op.value)}")
+                for word, dim in zip(words, nn.type_of(op.attributes[attributes.TYPE]).shape):
+                    self._report(word, f"i64 {code.index(dim)}")
             case _:
                 super()._op(op)
 

@@ -5,11 +5,12 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.signature import Signature
+from nnopt.core.tables import Tables
 from nnopt.lowering.affine_to_llvm.code import CheckedCode
 
 
 def plan_function(signature: Signature, arena: tuple[Dim, Dim], declarations: dict[str, None]) -> str:
-    code = CheckedCode(declarations)
+    code, tables = CheckedCode(declarations), Tables(signature)
     code.stack.append("%failure = alloca i64")
     code.do("store i64 0, ptr %failure")
     guards = list(signature.guards)
@@ -20,16 +21,18 @@ def plan_function(signature: Signature, arena: tuple[Dim, Dim], declarations: di
             guards.append(Guard(dims.symbol(name) - dim, "=="))
         code.bind(name, code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}"))
     for room in signature.members:
-        first = len(given) + len(room.names) * room.number
-        for number, (name, least) in enumerate(zip(room.names, (room.length, room.bound, 0)), first):
+        for number, name, least in zip(tables.rooms[room], room.names, (room.length, room.bound, 0)):
             size = code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}")
             code.bind(name, code.call("i64", "llvm.smax.i64", ("i64", size), ("i64", code.index(least))))
     fits = "true"
     for guard in guards:
         holds = code.let(f"icmp {'eq' if guard.relation == '==' else 'sge'} i64 {code.index(guard.value)}, 0")
         fits = code.let(f"and i1 {fits}, {holds}")
-    shapes = [dim for position in signature.early for dim in signature.buffer_shapes[1][position]]
-    for number, dim in enumerate([*map(dims.symbol, signature.symbols), *arena, *shapes]):
+    sizes: dict[int, Dim] = {number: dims.symbol(name) for name, number in tables.symbols.items()}
+    sizes[tables.arena_bytes], sizes[tables.thread_bytes] = arena
+    for position, words in tables.early_shapes.items():
+        sizes.update(zip(words, signature.buffer_shapes[1][position]))
+    for number, dim in sizes.items():
         code.do(f"store i64 {code.index(dim)}, ptr {code.address('%sizes', 8 * number)}")
     is_exact = code.let(f"icmp ne i64 {code.let('load i64, ptr %failure')}, {TOO_LARGE}")
     status = code.let(f"select i1 {is_exact}, i64 0, i64 {TOO_LARGE}")
