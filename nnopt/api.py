@@ -28,7 +28,7 @@ MAX_THREADS = 1024
 
 @contextmanager
 def _with_modules(*names: str) -> Iterator[None]:
-    """For a function that reads modules, and needs these other parts of nnopt."""
+    """Decorates a function that reads modules, and needs these other parts of nnopt."""
     with apart_from_caller():
         for name in "nnopt.sources.loading", *names:
             import_whole(name)

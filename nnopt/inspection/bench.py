@@ -60,7 +60,7 @@ class Benchmark:
 
 
 def repeat(call: Callable[[], object], seconds: float, fewest: int = FEWEST_RUNS) -> list[float]:
-    """Calls a function for about so many seconds, at least `fewest` times, and gives the time of each call."""
+    """Calls a function for about `seconds`, at least `fewest` times, and gives the time of each call."""
     times: list[float] = []
     now = perf_counter()
     end = now + seconds

@@ -72,7 +72,7 @@ class _Search:
         return self.wrong_rule(steps) if self.is_wrong(optimized) else self.wrong_kernel(optimized)
 
     def after(self, count: int | None, observe: Callable[[Step, Patch], None] | None = None) -> tuple[Case, list[Step]]:
-        """The graph after so many patches, or after all of them."""
+        """Gives the graph after the first `count` patches, or after all of them if that is None."""
         module, optimizers = self.whole.module.clone(), optimizers_of(self.subject.options)
         session = optimizers["nn"].session()
         session.observers += [observe] if observe else []

@@ -33,7 +33,7 @@ class Verdict:
     outputs: list[Difference]
     cause: Cause | None
     first_nan: FirstNan | None
-    """Where the reference first meets a NaN. It is looked for on request, or if an output holds one."""
+    """This is where the reference first meets a NaN. It is looked for on request, or if an output holds one."""
     costs: Sequence[Difference] = ()
     """What narrow weights or 8-bit activations do to each output. `outputs` is then judged at full precision."""
 

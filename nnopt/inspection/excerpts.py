@@ -39,7 +39,7 @@ def outermost(value: SSAValue) -> Sequence[SSAValue]:
 
 
 def ancestors(values: Iterable[SSAValue], depth: int) -> set[nn.Op]:
-    """The ops that are at most so many steps before these values."""
+    """Gives the ops that are at most `depth` steps before these values."""
     found: set[nn.Op] = set()
     for _ in range(depth):
         ops = {value.owner for value in values if isinstance(value.owner, nn.Op)} - found

@@ -59,7 +59,7 @@ class Explanation:
     passes: list[Pass]
     steps: list[Step]
     examples: dict[str, str]
-    """For each rule that fired, its first patch as text."""
+    """This holds the first patch of each rule that fired, as text."""
     fates: list[Fate]
     listings: list[Listing]
     profile: Profile

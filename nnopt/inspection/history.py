@@ -35,7 +35,7 @@ class History:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.examples: dict[str, str] = {}
-        """For each rule, its first patch as text."""
+        """This holds the first patch of each rule, as text."""
         self._last_steps: dict[str, int] = {}
         self._merging_steps: dict[str, int] = {}
         self._pending: Patch | None = None

@@ -6,6 +6,6 @@ UNROLLED = 1024
 UNROLLED_NODES = 1 << 17
 """How many nodes all such loops together may add to a model."""
 EXPORT_GROWTH, EXPORT_MARGIN = 0.1, 64_000
-"""An exported file exceeds its source by at most that share and so many bytes."""
+"""An exported file may exceed its source by the growth, which is a share of it, plus the margin, in bytes."""
 SMALL_CONSTANT = 4096
 """The most bytes that one rewrite may add to an exported file."""

@@ -171,5 +171,5 @@ def create_and_register_allocator(memory_info: OrtMemoryInfo, arena: OrtArenaCfg
 def create_and_register_allocator_v2(
     provider: str, memory_info: OrtMemoryInfo, options: Mapping[str, str], arena: OrtArenaCfg | None, /
 ) -> None:
-    """As `create_and_register_allocator`."""
+    """Does what `create_and_register_allocator` does."""
     require_cpu(memory_info._device)

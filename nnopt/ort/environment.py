@@ -46,7 +46,7 @@ def set_default_logger_severity(level: int, /) -> None:
 
 
 def set_default_logger_verbosity(level: int, /) -> None:
-    """As `set_default_logger_severity`."""
+    """Does what `set_default_logger_severity` does."""
 
 
 def disable_telemetry_events() -> None:

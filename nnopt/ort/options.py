@@ -130,7 +130,7 @@ class SessionOptions(_Options):
         self._foreign_calls += (("add_external_initializers_from_files_in_memory", (names, data, sizes)),)
 
     def _beyond_us(self) -> list[str]:
-        """In words, all that these options ask for and nnopt cannot give."""
+        """Lists in words all that these options ask for and nnopt cannot give."""
         asked = [_FOREIGN_METHODS[method] for method, _ in self._foreign_calls]
         asked += [f"the entry {key} = {value}" for key, value in _BEYOND_US.items() if self._entries.get(key) == value]
         if self.optimized_model_filepath.lower().endswith(".ort"):

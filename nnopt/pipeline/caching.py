@@ -24,12 +24,12 @@ _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")
 
 @cache
 def compiler_fingerprint() -> str:
-    """Of nnopt's source and of its libraries' versions."""
+    """Gives a text that changes with nnopt's source and with its libraries' versions."""
     return repr((source_digest(), llvm.llvm_version_info, _installed_versions()))
 
 
 def _installed_versions() -> list[str]:
-    """From the names of the metadata folders, because importlib.metadata would add a tenth to a warm start."""
+    """Reads the names of the metadata folders, because importlib.metadata would add a tenth to a warm start."""
     sites = {Path(spec.origin).parent.parent for name in _LIBRARIES if (spec := find_spec(name)) and spec.origin}
     return sorted(path.name for site in sites for path in site.glob("*-info") if path.name.split("-")[0] in _LIBRARIES)
 

@@ -25,13 +25,13 @@ class OptimizerPass(ModulePass, Settings):
 
     passes: ClassVar[Callable[[Target], list[Pass]]]
     takes_users_passes: ClassVar[bool]
-    """If not, it takes only those of a user's rules that join it."""
+    """Unless this is set, it takes only those of a user's rules that join it."""
 
     disabled_rules: tuple[str, ...] = ()
     steps: int | None = None
-    """Stop after so many patches."""
+    """If it is set, this is the number of patches after which the pass stops."""
     check: bool = False
-    """Evaluate both sides of each patch on random inputs."""
+    """If it is set, both sides of each patch are evaluated on random inputs."""
     target: str = "host"
     threads: int = 1
 

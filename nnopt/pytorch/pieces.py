@@ -40,7 +40,7 @@ class _Variants:
 
     def __init__(self) -> None:
         self.models: dict[Hashable, tuple[Model, str]] = {}
-        """By the number of threads and the orders of the inputs' axes. Each comes with its program's digest."""
+        """A key is the number of threads and the orders of the inputs' axes. A model has its program's digest."""
         self.callers: dict[Hashable, Caller] = {}
 
 

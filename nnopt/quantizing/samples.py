@@ -12,7 +12,7 @@ from nnopt.inspection.subject import Feeds
 from nnopt.runtime.model import Model, tensors_of
 
 HELD_BACK_EVERY = 4
-"""One sample in so many is held back. They are spread over the file, since that may be sorted by class."""
+"""This is the distance between two samples that are held back. They are spread, since a file may be sorted by class."""
 FEWEST_TO_HOLD_BACK = 8
 """With fewer samples than this, calibration needs them all."""
 _ROUNDING = 1e-3
@@ -22,7 +22,7 @@ _ROUNDING = 1e-3
 @dataclass(frozen=True)
 class Samples:
     stacks: Mapping[str, Array]
-    """For each input, an array whose first axis counts the samples. A stack of one serves every sample."""
+    """Each input has an array whose first axis counts the samples. A stack of one serves every sample."""
     numbers: Sequence[int]
     """Which of the file's samples these are."""
 
@@ -34,7 +34,7 @@ class Samples:
             yield {name: stack[number if len(stack) > 1 else 0, ...] for name, stack in self.stacks.items()}
 
     def at_most(self, count: int) -> "Samples":
-        """Gives so many samples, evenly spread."""
+        """Gives up to `count` samples, evenly spread."""
         count = min(count, len(self))
         return replace(self, numbers=[self.numbers[i * len(self) // count] for i in range(count)])
 

@@ -51,13 +51,13 @@ class Checks(IntEnum):
 
 
 class Witness:
-    """Is shown what a driver does, and changes nothing."""
+    """A witness is shown what a driver does, and changes nothing."""
 
     def look(self, block: Block, passes: Sequence[Pass], trace: Trace) -> None:
-        """Before the first of all the passes, and after each one."""
+        """This is called before the first of all the passes, and after each one."""
 
     def before(self, step: Step, patch: Patch) -> None:
-        """Just before a patch is applied."""
+        """This is called just before a patch is applied."""
 
     def skipped(self, patch: Patch, reason: str) -> None:
         pass
@@ -94,7 +94,7 @@ class Driver:
         self.passes.insert(index, new)
 
     def stopping_at(self, steps: int | None) -> Self:
-        """A copy that stops, with a valid graph, once its session has applied so many patches."""
+        """Gives a copy that stops, with a valid graph, once its session has applied `steps` patches."""
         if steps is not None and steps < 0:
             raise Error(f"the number of steps cannot be negative, got {steps}")
         other = self._copy()

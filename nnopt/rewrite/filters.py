@@ -99,7 +99,7 @@ class Filter:
         return bool(next(self._in_parts()).cancels.any())
 
     def _in_parts(self) -> Iterator[Census]:
-        """Each part takes every so many outputs, and so is a fair sample of the layer."""
+        """Each part takes outputs that lie evenly apart, and so is a fair sample of the layer."""
         w = self.weights
         longest = max(
             (axis for axis in range(w.ndim) if axis not in self.summed), key=w.shape.__getitem__, default=None

@@ -73,7 +73,7 @@ class Patch:
         return position
 
     def apply(self) -> tuple[list[SSAValue], tuple[str, ...]]:
-        """For the driver to call. Gives the new values, and the source nodes of the ops that they made needless."""
+        """Gives the new values, and the source nodes of the ops that they made needless. Only the driver calls it."""
         position, created = self.position, list[nn.Op]()
         assert position.parent is not None
         uses = [

@@ -42,7 +42,7 @@ class Compiler(Protocol):
         """The inputs that are constants unless they are fed."""
 
     def feeding(self, fed: Counts) -> "Compiler":
-        """A compiler for the calls that feed these defaults, sequences and optionals, each with so many tensors."""
+        """Gives a compiler for the calls that feed these defaults, sequences and optionals, with these lengths."""
 
     def first(self, store: WeightStore) -> Image | Signature:
         """The version for the declared shapes, or only those shapes if it takes a call to tell more."""

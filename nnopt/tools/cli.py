@@ -105,7 +105,7 @@ def _add_chat(verbs: Any) -> None:
     add("--system", metavar="TEXT", help="instructions that come before the first turn")
     add("--max-tokens", type=command.positive, metavar="N", help="the most in one answer (default: no limit)")
     add("--temperature", type=_amount, metavar="T", help="0 takes the likeliest token (default: 0.7)")
-    add("--top-k", type=_count, metavar="K", help="choose among so many of the likeliest tokens (default: all)")
+    add("--top-k", type=_count, metavar="K", help="choose among the K likeliest tokens (default: all)")
     add(
         "--top-p", type=_share, metavar="P", help="choose among the likeliest with this probability in all (default: 1)"
     )
@@ -138,7 +138,7 @@ def build_parser() -> argparse.ArgumentParser:
             own.usage = f"nnopt {name} MODEL{output} [options]"
             _add_model_options(own, name)
         if name in ("bench", "profile"):
-            help = "measure a decoder's step: one token after so many, in a stream"
+            help = "measure a decoder's step: one token after N, in a stream"
             own.add_argument("--past", type=_count, metavar="N", help=help)
         return own
 

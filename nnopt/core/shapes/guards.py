@@ -108,7 +108,7 @@ def require_at_least(a: Dim, b: Dim, message: str) -> None:
 
 
 def require_equal(a: Dim, b: Dim, message: str) -> Dim:
-    """As `require_at_least`, for `a == b`. It gives the simpler spelling of the two, whichever order they come in."""
+    """Requires `a == b`, as `require_at_least` would, and gives the simpler spelling of the two in either order."""
     if a == b:
         return a
     if is_at_least(a, b + 1) or is_at_least(b, a + 1):

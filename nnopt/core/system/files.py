@@ -88,7 +88,7 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_text(path: Path) -> Iterator[TextIO]:
-    """As `atomic_output`, for UTF-8 text."""
+    """Does what `atomic_output` does, for UTF-8 text."""
     with atomic_output(path) as stream:
         text = io.TextIOWrapper(stream, "utf-8", newline="\n", write_through=True)
         yield text

@@ -111,13 +111,13 @@ def peak_memory() -> int:
 
 
 def limit_memory(size: int) -> None:
-    """From now on, this process gets a MemoryError beyond so many bytes. macOS refuses the limit or ignores it."""
+    """From now on, this process gets a MemoryError beyond `size` bytes. macOS refuses the limit or ignores it."""
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
 FREE_TO_RESERVE = 4 << 30
-"""So many bytes of `private_pages` cost nothing until they are written."""
+"""Up to this size in bytes, `private_pages` cost nothing until they are written."""
 
 
 def private_pages(length: int) -> mmap.mmap:

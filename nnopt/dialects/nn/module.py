@@ -73,7 +73,7 @@ def require_nn_stage(module: ModuleOp, action: str) -> None:
 
 
 def functions_of(module: ModuleOp) -> list[FuncOp]:
-    """In a lowered module, the kernels and last the entry function."""
+    """Gives the functions that have bodies. In a lowered module they are the kernels, and last the entry function."""
     return [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
 
 

@@ -28,7 +28,7 @@ from nnopt.dialects.nn.axes import Axes, AxisMap, ShapeStandIn, check
 from nnopt.dialects.nn.fingerprints import hash_of_state, have_equal_state
 
 OPERATORS: dict[str, Operator | type[Operator]] = {}
-"""By name: the class of an operator with parameters, or the one instance of a scalar function."""
+"""This maps a name to the class of an operator with parameters, or to the one instance of a scalar function."""
 BUILT_IN: set[str] = set()
 """The names of nnopt's own operators, once all are defined."""
 _RESERVED = ("yield", "thread", "size", "reserve", "result", "dot", "lookup")
@@ -58,7 +58,7 @@ class Operator:
 
     name: ClassVar[str]
     arity: ClassVar[int | None] = 1
-    """None for any number of operands."""
+    """This is the number of its operands, or None if it takes any number."""
     commutative: ClassVar[bool] = False
     computes: ClassVar[bool] = False
     """Whether it does arithmetic on its operands, and so works in float32 on 16-bit floats."""
@@ -363,7 +363,7 @@ class Expr:
 
 
 class Var(Expr):
-    """In a pattern, stands for any operand or any parameter."""
+    """In a pattern, a variable stands for any operand or any parameter."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -401,7 +401,7 @@ class Apply(Expr):
 
     @staticmethod
     def of_type(type: Type, operator: Operator, operands: Sequence[Expr]) -> Apply:
-        """For a caller who knows the type already, so that the operands need not be checked again."""
+        """Builds an op whose type the caller knows already, so that the operands need not be checked again."""
         op = Apply.__new__(Apply)
         op.operator, op.operands, op.regions, op.source_nodes, op.types = operator, tuple(operands), (), (), (type,)
         op.serial = next_serial()

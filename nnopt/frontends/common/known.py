@@ -73,7 +73,7 @@ class Known:
         """The symbols in the shapes of the inputs."""
         self.enclosure = Enclosure()
         self._homes: dict[Expr, Enclosure] = {}
-        """Where each varying expression was first seen."""
+        """This says where each varying expression was first seen."""
         self.draws = nn.Placeholder(DRAWS.type)
         self.draws_made = Counter[str]()
         for expr in (*inputs, self.draws):

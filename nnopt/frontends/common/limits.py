@@ -5,6 +5,6 @@ FIXED_ELEMENTS = 64
 KNOWN_ELEMENTS = 1 << 20
 """No tensor that is evaluated on the way to a shape may have more elements than this."""
 FORMULA_PARTS = 256
-"""The formula of a size holds at most so many products and functions. Past that it is a number, or computed as data."""
+"""This limits the products and functions in a size's formula. Past it the size is a number, or is computed as data."""
 COMPUTED_ELEMENTS = 1024
-"""A tensor of sizes that come from data, such as the parts of a split, has at most so many elements."""
+"""This limits the elements of a tensor of sizes that come from data, such as the parts of a split."""

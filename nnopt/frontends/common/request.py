@@ -9,7 +9,7 @@ from nnopt.core.shapes.interface import Counts
 
 @dataclass(frozen=True)
 class Request:
-    """Which module to make of a model. By default its open dimensions stay symbols, and it gives its own outputs."""
+    """It says which module to make of a model. By default it keeps its open dimensions and its own outputs."""
 
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The shapes to pin, by the name of the input."""

@@ -132,7 +132,7 @@ def _amounts(site: Site, size: Dim, before: Entry, after: Entry, mode: str) -> t
 
 
 def padded(site: Site, x: Expr, amounts: Mapping[int, tuple[Entry, Entry]], mode: str, value: nn.Operand = 0) -> Expr:
-    """Add so many elements before and after each axis in `amounts`. Negative amounts crop, before anything is added.
+    """Adds elements before and after each axis, as `amounts` says. Negative amounts crop, before anything is added.
 
     The mode is "constant", which adds `value`, or "reflect", "edge" or "wrap", as in NumPy.
     """

@@ -90,7 +90,7 @@ class Subgraph:
         self._walker.check_visits()
 
     def expect_calls(self, count: int) -> None:
-        """Refuse at once if so many more calls like the last would pass the limit."""
+        """Refuses at once if `count` more calls like the last would pass the limit."""
         self._walker.check_visits(count * self._last_visits)
 
 

@@ -37,7 +37,7 @@ class Box(NamedTuple):
         return self.window.sizes
 
     def locate(self, index: Sequence[Dim]) -> Shape:
-        """Where one of its elements lies in the whole memref."""
+        """Gives where one of its elements lies in the whole memref."""
         return tuple(start + i * step for start, i, step in zip(self.window.starts, index, self.window.steps))
 
     def sliced(self, window: Slicing) -> Box:

@@ -134,7 +134,7 @@ class _NoisyEvaluation(Evaluation):
 
 
 def _may_overflow(operator: nn.Operator, operands: Sequence[Array], result: Array) -> Array:
-    """Where an op makes an infinity of its own, and does not pass one on.
+    """Tells where an op makes an infinity of its own, and does not pass one on.
 
     A pole counts, and so does a sum that would overflow in some order of its terms.
     """

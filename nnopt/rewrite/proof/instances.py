@@ -53,7 +53,7 @@ class Twist(NamedTuple):
 
 
 class Style(NamedTuple):
-    """Which kind of graphs to build."""
+    """A style says which kind of graphs to build."""
 
     scalar: bool = False
     """All tensors have no axes, and every choice is free: the graphs for a proof."""

@@ -21,7 +21,7 @@ from nnopt.transforms.codegen.scans import scan_in_one_kernel
 
 _POINTWISE = (nn.Elementwise, nn.BatchNorm)
 _VIEWS = (nn.Transpose, nn.Broadcast)
-"""Those that need a kernel to read through them. A reshape or a slice is only another name for the memory."""
+"""These views need a kernel to read through them. A reshape or a slice is only another name for the memory."""
 
 
 @dataclass(eq=False)
@@ -30,9 +30,9 @@ class Cluster:
 
     members: list[nn.Op]
     is_open: bool = True
-    """Until something outside uses one of its values; the kernel stands where its last member does."""
+    """It can grow until something outside uses one of its values, since it stands where its last member does."""
     views: list[nn.Op] = field(default_factory=list)
-    """Borrowed: other clusters may read through them too."""
+    """These are only borrowed, so other clusters may read through them too."""
 
     @property
     def is_pointwise(self) -> bool:
@@ -48,7 +48,7 @@ def _is(op: Operation, kinds: tuple[type[nn.Operator], ...]) -> bool:
 
 
 def _reads_views_for_nothing(op: Operation) -> bool:
-    """As a product does, which packs or tiles its operands whatever their strides."""
+    """Whether it is like a product, which packs or tiles its operands whatever their strides."""
     return isinstance(op, nn.Op) and op.operator.takes_epilogue and op.operator.rereads and op.operator.reads_views
 
 

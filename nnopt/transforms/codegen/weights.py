@@ -85,13 +85,13 @@ def _is_decoded(matrix: Expr) -> bool:
 
 
 def _filled_up(x: Expr, columns: dims.Dim, run: int) -> Expr:
-    """Rows of so many columns get zeros up to the end of their last run."""
+    """Adds zeros to rows whose length is `columns`, up to the end of their last run."""
     spare = -columns % run
     return nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), spare]) if spare else x
 
 
 def _narrowly(op: nn.Op, product: AsMatrices | None, form: NarrowOperands, columns: dims.Dim) -> Patch:
-    """The same product or gather, on the stored form of a matrix with so many columns."""
+    """Gives the same product or gather on the stored form of a matrix, whose true width is `columns`."""
     dtype = nn.type_of(op.results[0]).dtype
     if product is None:
         rows = nn.NarrowGather(*form[:3])(nn.Value(op.operands[1]), *form.operands)

@@ -54,7 +54,7 @@ def drop_taps_in_padding(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -
 
 
 def _separated(pool: nn.Pool) -> tuple[nn.Pool, nn.Pool]:
-    """Along the first axis that the window spans, and along the others."""
+    """Gives a pool along the first axis that the window spans, and one along the others."""
     axis = next((axis for axis, taps in enumerate(pool.window) if taps > 1), 0)
 
     def part(is_own: Callable[[int], bool]) -> nn.Pool:

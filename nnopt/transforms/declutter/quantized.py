@@ -18,7 +18,7 @@ from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule,
 from nnopt.transforms.declutter.floats import is_normal, is_normal_product
 
 LONGEST_EXACT_SUM = (2**31 - 1) // 255**2
-"""So many products of differences of 8-bit integers always fit in int32."""
+"""This is the longest sum of products of differences of 8-bit integers that always fits in int32."""
 
 x, w, q, zero, scale, a, b, codes, _ = variables("x w q zero scale a b codes _")
 product = one_of("product", nn.MatMul, nn.Einsum, nn.Conv)

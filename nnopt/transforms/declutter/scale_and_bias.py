@@ -121,7 +121,7 @@ CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean),
 
 @affine.case(CONSTANT_BATCH_NORM)
 def _normalize(x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float) -> Affine | None:
-    """A batch norm as an `Affine`, unless its mean is so many deviations large that it must be subtracted first."""
+    """Gives a batch norm as an `Affine`, unless its mean dwarfs its deviation, and must be subtracted first."""
     gain, b, mean, variance = (v.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for v in (gain, b, mean, variance))
     scale = gain / np.sqrt(variance + epsilon)
     keeps_precision = (np.abs(mean * scale) <= largest_cancellation(x.dtype) * (np.abs(gain) + np.abs(b))).all()

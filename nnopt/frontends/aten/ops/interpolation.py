@@ -47,7 +47,7 @@ class _Axis:
         return converted(nn.iota(self.new), dtype)
 
     def centres(self, dtype: DType, aligns_corners: bool = False) -> Expr:
-        """Where each new pixel lies among the old. Eager mode rounds once here, with a fused multiply and add."""
+        """Gives where each new pixel lies among the old. Eager mode rounds once here, with a fused multiply and add."""
         step = self.step(dtype, aligns_corners)
         if aligns_corners:
             return self.pixels(dtype) * step
@@ -132,7 +132,7 @@ class _Taps(NamedTuple):
     pixels: Expr
     weights: Expr
     is_read: Expr | None = None
-    """Which taps count, if not all do. The others must not spread a NaN or an infinity."""
+    """This says which taps count, if not all do. The others must not spread a NaN or an infinity."""
 
 
 def _plain_taps(axis: _Axis, kernel: _Filter, dtype: DType, aligns_corners: bool, copies_same_size: bool) -> _Taps:

@@ -80,7 +80,7 @@ def cat(call: Call, parts: Sequence[Expr], axis: int) -> Expr:
 
 
 def _start(index: Entry | None, size: Dim) -> Entry:
-    """Where a slice starts, counted from the start of the axis. A negative `index` counts from its end."""
+    """Gives a slice's start, counted from the start of the axis. A negative `index` counts from its end."""
     if isinstance(index, Expr) or (
         index is not None and sizes.is_computed(index, size) and not dims.is_at_least(index, 0)
     ):
@@ -92,7 +92,7 @@ def _start(index: Entry | None, size: Dim) -> Entry:
 
 
 def _start_and_step(call: Call, x: Expr, axis: int, start: Entry | None, count: Dim, step: Entry) -> tuple[Dim, int]:
-    """Where a slice of `count` elements starts, and its step."""
+    """Gives the start and the step of a slice of `count` elements."""
     first = _start(start, x.shape[axis]) if count != 0 else 0
     return call.computed.size(first), sizes.number(call.computed.size(step))
 

@@ -69,7 +69,7 @@ class _Axis:
         return False, self.index if dims.bounds(self.new)[1] > _MOST_CHANNELS else math.inf
 
     def coordinates(self, transform: str, region: tuple[Expr, Expr] | None) -> Expr:
-        """Where each new element lies among the old."""
+        """Gives where each new element lies among the old."""
         y, (top, bottom) = nn.cast(nn.iota(self.new), dtypes.F64), self.scale
         if transform in ("align_corners", _CROP):
             start, end = region or nn.lift(nn.constant(0.0), 1)

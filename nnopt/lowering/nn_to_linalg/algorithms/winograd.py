@@ -187,7 +187,7 @@ def _by_tiles(epilogue: Epilogue, conv: nn.Conv, sides: Index, blocks: WinogradB
     assert image is not None
 
     def transformed(count: Dim, depth: int) -> Tensor:
-        """By tile, row and column in the tile, and channel."""
+        """Makes a tensor whose axes are the tile, the row and the column in the tile, and the channel."""
         return kernel.empty([count, side, side, winograd_row(depth)], F32).along(3, 0, depth)
 
     def patch_of(number: Dim) -> Tensor:

@@ -26,7 +26,7 @@ _CODE_BOOKS = np.array([[*_FP4, *-_FP4], _NF4], F32)
 
 
 def unpacked(x: Expr, bits: int, *, high_first: bool = False) -> Expr:
-    """Split each byte into its fields of so many bits, which follow each other along the last axis."""
+    """Splits each byte into fields that are `bits` wide, which follow each other along the last axis."""
     nn.check(x.dtype == U8 and bits in (2, 4, 8), "it needs bytes that hold fields of 2, 4 or 8 bits")
     if bits == 8:
         return x

@@ -52,7 +52,7 @@ def svm_regressor(
 
 
 def _duel_weights(coefficients: Array, counts: Ints) -> Array:
-    """For each pair of classes, the weight of every vector. A vector has one for each class but its own."""
+    """Gives the weight of every vector for each pair of classes. A vector has one for each class but its own."""
     starts, pairs = np.cumsum([0, *counts]), list(itertools.combinations(range(len(counts)), 2))
     weights = np.zeros((len(pairs), starts[-1]), F32)
     for row, (a, b) in zip(weights, pairs):
