@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-decode bench-checkpoints bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-scans clean
+.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-conversations bench-decode bench-checkpoints bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-scans clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -54,6 +54,10 @@ bench-checkpoints: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/checkpoints.py build/checkpoints
 	.venv-bench/bin/python benchmarks/loading.py build/checkpoints/*.gguf --llama-bench build/checkpoints/llama.cpp/build/bin/llama-bench
 	.venv-bench/bin/python benchmarks/checkpoints.py build/checkpoints smollm-Q8_0 --text docs/numerics.md
+
+bench-conversations: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/checkpoint_files.py build/checkpoints llama_1b
+	.venv-bench/bin/python benchmarks/conversations.py build/checkpoints/llama_1b-Q4_K_M.gguf --peer build/checkpoints/llama.cpp/build/bin/llama-batched-bench
 
 bench-decode: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/published.py build/published smollm_int4 smollm_fp32

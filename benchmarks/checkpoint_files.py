@@ -17,7 +17,7 @@ from typing import Any
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEER_PACKAGE = "llama-cpp-python==0.3.38"
-PEER_TOOLS = "llama-bench", "llama-quantize", "llama-perplexity"
+PEER_TOOLS = "llama-bench", "llama-quantize", "llama-perplexity", "llama-batched-bench"
 TYPES = {"llama_1b": "Q4_K_M", "qwen3_moe": "Q4_K_M", "smollm": "Q8_0"}
 LLAMA_ROTATION = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "original_max_position_embeddings": 8192}
 SIZES: dict[str, dict[str, Any]] = {

@@ -5,10 +5,14 @@
 FOLDER keeps the models that Optimum exports. Each engine lives in a process of its own and they take turns. A time is
 the median of a whole job once it is warm, with the library's own work and its own choice of threads. It exits with 1
 if the results differ. With `--rounds 0` it only compares them.
+
+The jobs whose names end in `_unsorted` take 32 texts of natural lengths, for which nnopt gets `skip_padding=True`.
 """
 
 import argparse
 import os
+import random
+import re
 import statistics
 import subprocess
 import sys
@@ -32,6 +36,7 @@ SENTENCES = [
     "Please send the invoice before the end of the month.",
 ]
 ENCODER, DECODER = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def rapidocr(folder: Path) -> Job:
@@ -49,7 +54,7 @@ def rapidocr(folder: Path) -> Job:
     return job
 
 
-def fastembed(folder: Path) -> Job:
+def _embedder(folder: Path):
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
     from huggingface_hub import snapshot_download
@@ -57,8 +62,56 @@ def fastembed(folder: Path) -> Job:
     name = "Xenova/all-MiniLM-L6-v2"
     files = snapshot_download(name, allow_patterns=["onnx/model.onnx", "*.json"])
     TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384, "onnx/model.onnx")
-    model = TextEmbedding(name, specific_model_path=files, cache_dir=str(folder))
+    return TextEmbedding(name, specific_model_path=files, cache_dir=str(folder))
+
+
+def fastembed(folder: Path) -> Job:
+    model = _embedder(folder)
     return lambda: [np.array(list(model.embed(SENTENCES * 8)))]
+
+
+def _natural_sentences() -> list[str]:
+    prose = (Path(__file__).parent.parent / "docs" / "numerics.md").read_text("utf-8")
+    prose = re.sub(r"^```.*?^```|^[|#][^\n]*", "", prose, flags=re.DOTALL | re.MULTILINE)
+    return random.Random(0).sample(re.split(r"(?<=\.) ", " ".join(prose.split())), 32)
+
+
+def _with_share(job: Job, encodings: list) -> Job:
+    """Notes on a job what share of its batch are real tokens."""
+    job.real_share = np.mean([encoding.attention_mask for encoding in encodings])
+    return job
+
+
+def embed_unsorted(folder: Path) -> Job:
+    model, texts = _embedder(folder), _natural_sentences()
+    model.model.tokenizer.enable_padding()  # to the longest text, where this file's tokenizer would pad to 128
+    return _with_share(lambda: [np.array(list(model.embed(texts)))], model.model.tokenizer.encode_batch(texts))
+
+
+def _export_reranker(folder: Path) -> None:
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    net, tokenizer = (kind.from_pretrained(RERANKER) for kind in (AutoModelForSequenceClassification, AutoTokenizer))
+    net.config.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    example = dict(tokenizer(SENTENCES, SENTENCES, padding=True, return_tensors="pt"))
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    options = {"input_names": names, "dynamic_axes": {name: {0: "batch", 1: "length"} for name in names}}
+    torch.onnx.export(net, (), folder / "model.onnx", kwargs=example, dynamo=False, **options)
+
+
+def rerank_unsorted(folder: Path) -> Job:
+    from fastembed.common.model_description import ModelSource
+    from fastembed.rerank.cross_encoder import TextCrossEncoder
+
+    if not (own := folder / RERANKER.replace("/", "_")).joinpath("model.onnx").exists():
+        _export_reranker(own)
+    TextCrossEncoder.add_custom_model(RERANKER, ModelSource(hf=RERANKER), "model.onnx")
+    model = TextCrossEncoder(RERANKER, specific_model_path=str(own), cache_dir=str(folder))
+    query, texts = "How are long sums rounded?", _natural_sentences()
+    encodings = model.model.tokenizer.encode_batch([(query, text) for text in texts])
+    return _with_share(lambda: [np.array(list(model.rerank(query, texts)))], encodings)
 
 
 def silero(folder: Path) -> Job:
@@ -119,6 +172,7 @@ def optimum_generate(folder: Path) -> Job:
 
 
 LIBRARIES = {f.__name__: f for f in (rapidocr, fastembed, silero, magika, piper, optimum_features, optimum_generate)}
+LIBRARIES |= {f.__name__: f for f in (embed_unsorted, rerank_unsorted)}
 
 
 def serve(pipe: Connection, name: str, folder: Path, is_switched: bool) -> None:
@@ -126,11 +180,11 @@ def serve(pipe: Connection, name: str, folder: Path, is_switched: bool) -> None:
     if is_switched:
         import nnopt.ort
 
-        nnopt.ort.install()
+        nnopt.ort.install(settings=nnopt.Settings(skip_padding=name.endswith("_unsorted")))
     job = LIBRARIES[name](folder)
     results = job()
     assert (sys.modules["onnxruntime"].__name__ == "nnopt.ort") == is_switched
-    pipe.send(results)
+    pipe.send((results, getattr(job, "real_share", None)))
     while pipe.recv():
         job()
         start = time.perf_counter()
@@ -147,12 +201,13 @@ def agree(ours: list, theirs: list) -> bool:
     return len(ours) == len(theirs) > 0 and all(map(same, ours, theirs))
 
 
-def race(name: str, folder: Path, rounds: int) -> tuple[bool, list[float]]:
-    """Whether the results agree, and the seconds on ONNX Runtime and on nnopt."""
+def race(name: str, folder: Path, rounds: int) -> tuple[bool, list[float], float | None]:
+    """Whether the results agree, the seconds on ONNX Runtime and on nnopt, and the job's share of real tokens."""
     pipes, results = [], []
     for is_switched in False, True:
         pipes.append(spawn(serve, name, folder, is_switched))
-        results.append(pipes[-1].recv())
+        result, share = pipes[-1].recv()
+        results.append(result)
     times: list[list[float]] = [[], []]
     for _ in range(rounds):
         for pipe, own in zip(pipes, times):
@@ -161,7 +216,7 @@ def race(name: str, folder: Path, rounds: int) -> tuple[bool, list[float]]:
             own.append(pipe.recv())
     for pipe in pipes:
         pipe.send(False)
-    return agree(results[1], results[0]), [statistics.median(own) for own in times if own]
+    return agree(results[1], results[0]), [statistics.median(own) for own in times if own], share
 
 
 def main() -> None:
@@ -173,16 +228,19 @@ def main() -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     ratios, all_agree = [], True
     for name in args.names or LIBRARIES:
-        agrees, seconds = race(name, args.folder, args.rounds)
+        agrees, seconds, share = race(name, args.folder, args.rounds)
         all_agree &= agrees
         speed = ""
         if seconds:
             theirs, ours = seconds
-            ratios.append(ours / theirs)
             speed = f", ort {1e3 * theirs:.0f} ms, nnopt {1e3 * ours:.0f} ms, ratio {ours / theirs:.2f}"
+            if share is None:
+                ratios.append(ours / theirs)
+            else:
+                speed += f"; {share:.0%} of the tokens are real, and the ratio over that is {ours / theirs / share:.2f}"
         print(f"{name}: the results {'agree' if agrees else 'DIFFER'}{speed}", flush=True)
     if ratios:
-        print(f"mean ratio: {statistics.mean(ratios):.3f}")
+        print(f"mean ratio without skipping: {statistics.mean(ratios):.3f}")
     sys.exit(not all_agree)
 
 
