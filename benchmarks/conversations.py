@@ -3,8 +3,8 @@
     python benchmarks/conversations.py FILE.gguf [--peer PATH/llama-batched-bench] [--threads 2] [--rounds 3]
 
 A time is that of one more token for every conversation, through `LanguageModel.generate`: the difference between a call
-that writes many tokens and one that writes only the first. The peer's rows are equally long, so they get the mean of our
-lengths, and it does not choose tokens. The engines take turns, and the figures are medians.
+that writes many tokens and one that writes only the first. The peer's rows are equally long, so they get the mean of
+our lengths, and it does not choose tokens. The engines take turns, and the figures are medians.
 """
 
 import argparse

@@ -84,7 +84,6 @@ def _with_share(job: Job, encodings: list) -> Job:
 
 def embed_unsorted(folder: Path) -> Job:
     model, texts = _embedder(folder), _natural_sentences()
-    model.model.tokenizer.enable_padding()  # to the longest text, where this file's tokenizer would pad to 128
     return _with_share(lambda: [np.array(list(model.embed(texts)))], model.model.tokenizer.encode_batch(texts))
 
 

@@ -2,14 +2,19 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from nnopt.core.errors import Error
+from nnopt.core.system.held import HeldFile
+from nnopt.frontends.checkpoints.families import family_in_config
+from nnopt.frontends.checkpoints.opening import CONFIG
+from nnopt.frontends.checkpoints.safetensors import read_object
 from nnopt.text import folder_vocabulary
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(/(?P<file>[\w./-]+\.gguf))?", re.ASCII)
 _SHARD = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf$)")
-_FILES = ("config.json", "model*.safetensors", "model.safetensors.index.json", *folder_vocabulary.FILES)
+_FILES = (CONFIG, "model*.safetensors", "model.safetensors.index.json", *folder_vocabulary.FILES)
 
 
 def located(source: str | os.PathLike[str]) -> Path:
@@ -22,17 +27,25 @@ def located(source: str | os.PathLike[str]) -> Path:
     if name is None or name["repository"].lower().endswith(".gguf") or os.path.isdir(path.parent):
         raise Error(f"there is no file or folder {path}")
 
+    repository, file = name["repository"], name["file"]
+    if file:
+        if not (path := _downloaded(repository, [_SHARD.sub("-*", file)]) / file).exists():
+            raise Error(f"{repository} on the hub has no file {file}")
+        return path
+    # The configuration comes first, so that a family which is refused costs no download of its weights.
+    if (config := _downloaded(repository, [CONFIG]) / CONFIG).exists():
+        family_in_config(read_object(HeldFile(config), CONFIG))
+    if not any((folder := _downloaded(repository, _FILES)).glob("*.safetensors")):
+        raise Error(f"{source} on the hub has no safetensors; name a GGUF file in it as {source}/FILE.gguf")
+    return folder
+
+
+def _downloaded(repository: str, patterns: Sequence[str]) -> Path:
+    """The folder in the hub's cache that holds those of these files which the repository has."""
     from huggingface_hub import snapshot_download  # it is slow to import
 
-    file = name["file"]
-    patterns = [_SHARD.sub("-*", file)] if file else list(_FILES)
     try:
-        folder = Path(snapshot_download(name["repository"], allow_patterns=patterns))
+        return Path(snapshot_download(repository, allow_patterns=list(patterns)))
     except Exception as error:  # each version of the library lets those of another HTTP client through
         reason = " ".join(str(error).split())
-        raise Error(f"{source} is no file or folder, and cannot be downloaded from the hub: {reason}") from None
-    if file and not (folder / file).exists():
-        raise Error(f"{name['repository']} on the hub has no file {file}")
-    if not file and not any(folder.glob("*.safetensors")):
-        raise Error(f"{source} on the hub has no safetensors; name a GGUF file in it as {source}/FILE.gguf")
-    return folder / file if file else folder
+        raise Error(f"{repository} is no file or folder, and cannot be downloaded from the hub: {reason}") from None

@@ -247,6 +247,10 @@ def test_a_name_on_the_hub(tmp_path, monkeypatch):
     for source, cause in ("owner/name", "no safetensors"), ("owner/name/a.gguf", "no file"), ("a/b", "404 not found"):
         with pytest.raises(nnopt.Error, match=cause):
             hub.located(source)
+    (tmp_path / "config.json").write_text('{"model_type": "mamba"}')
+    with pytest.raises(nnopt.Error, match="mamba"):
+        hub.located("owner/name")
+    assert asked[-1] == ["config.json"]
 
 
 def test_without_the_extra_the_error_says_what_to_install():
