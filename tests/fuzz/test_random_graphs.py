@@ -5,6 +5,7 @@ from fuzz import edges
 from fuzz.graphs import generate
 from fuzz.shrinking import repro, shrink
 from fuzz.trial import STAGES, Court
+from targets.stand_ins import stand_in
 
 from nnopt.core.shapes import dims
 from nnopt.core.target import PRESETS
@@ -69,7 +70,7 @@ def test_the_graphs_hold_every_op_and_dtype():
 @pytest.mark.parametrize("generate", [generate, edges.generate], ids=["graphs", "edges"])
 def test_the_graphs_are_for_every_preset(generate):
     drawn = {(case.target.vector_bytes, case.target.ways) for case in map(generate, range(3 * BATCH))}
-    assert drawn == {(preset.vector_bytes, preset.ways) for preset in PRESETS.values()}
+    assert drawn == {(preset.vector_bytes, preset.ways) for preset in (stand_in(name, 1) for name in PRESETS)}
 
 
 def test_a_seed_decides_the_graph_and_its_inputs():

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from fuzz import exports
 from fuzz.bounds import analyse, as_written
+from targets.stand_ins import prepare_for
 
 from nnopt import reference
 from nnopt.core.dtypes import is_float
@@ -69,6 +70,7 @@ def compare(results, expected, where):
 class Trial:
     def __init__(self, text, calls, settings, target, is_exact):
         self.text, self.calls, self.settings, self.target, self.is_exact = text, calls, settings, target, is_exact
+        prepare_for(target)
         self.counts = Counter()
 
     def reference(self):

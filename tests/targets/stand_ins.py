@@ -31,6 +31,12 @@ def stand_in(name, threads):
     return replace(target, **known, ways=ways, converts_halves=converts_halves)
 
 
+def prepare_for(target):
+    """A process that is sent a stand-in may have been forked before the emulator was loaded."""
+    if target.has("amx-tile") and is_stood_in("amx"):
+        emulate_amx()
+
+
 def drawn(random, threads):
     """Any preset, as the fuzzers want one. AVX2 is the commonest CPU, so it comes up most often."""
     return stand_in(random.choice(["avx2", "avx2", *PRESETS]), threads)
