@@ -31,6 +31,7 @@ bench: .venv-bench/installed
 bench-precision: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/zoo.py build/zoo minilm128 vit distilgpt2 whisper_encoder resnet50
 	.venv-bench/bin/python benchmarks/precision.py build/zoo --json build/precision.json
+	.venv-bench/bin/python benchmarks/precision_chart.py build/precision.json build/precision.svg
 
 bench-shapes: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/odd_shapes.py build/odd_shapes

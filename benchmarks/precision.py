@@ -1,10 +1,11 @@
-"""Race nnopt's float32 against its lower precisions, on NAME.onnx with the inputs in NAME.npz.
+"""Race nnopt's float32 against its lower precisions and its peers, on NAME.onnx with the inputs in NAME.npz.
 
-    python benchmarks/precision.py ZOO_DIR [NAME ...] [--precisions int8,bfloat16] [--threads 2] [--target avx2]
+    python benchmarks/precision.py ZOO_DIR [NAME ...] [--precisions int8,bfloat16] [--threads 2] [--no-peers]
 
 The builds of a model take turns in one process, so a machine whose speed drifts slows all of them alike. A time is the
 median over all timed calls, and `ratio` is that over float32's. `distance` is the length of the difference from the
-float32 output, over that output's length. A build that its setting leaves as it was is marked as unchanged.
+output of ONNX Runtime with its optimizer off, over that output's length. A build that its setting leaves as it was is
+marked as unchanged. ONNX Runtime keeps float32 as it comes, and OpenVINO only when it is told to.
 
 The zoo's inputs are random, so a MiniLM is also given real text: the paragraphs of the manual. `tokens` is the distance
 of its output, which has an embedding for each token, and `sentences` is that of their means.
@@ -18,10 +19,11 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from race import SETTLE_SECONDS, Feeds, read_feeds
+from race import SETTLE_SECONDS, Feeds, Runner, openvino, ort, read_feeds
 
 import nnopt
 
@@ -29,6 +31,7 @@ FLOAT32 = "float32"
 MODELS = ["minilm128", "vit", "distilgpt2", "whisper_encoder", "resnet50"]
 MANUAL = Path(__file__).parent.parent / "docs"
 PARAGRAPHS = 64
+PEERS = {"ONNX Runtime": ort, "OpenVINO in float32": openvino, "OpenVINO as it comes": partial(openvino, float32=False)}
 
 
 def compiled(path: Path, feeds: Feeds, precision: str, threads: int, target: str) -> tuple[nnopt.Model, bool]:
@@ -73,14 +76,14 @@ def embeddings(model: nnopt.Model, texts: list[Feeds]) -> dict[str, np.ndarray]:
     return {"tokens": np.concatenate(tokens), "sentences": np.stack([each.mean(0) for each in tokens])}
 
 
-def timed(model: nnopt.Model, feeds: Feeds, seconds: float) -> list[float]:
+def timed(run: Runner, seconds: float) -> list[float]:
     time.sleep(SETTLE_SECONDS)
-    model.run(feeds)
+    run()
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:
         start = time.perf_counter()
-        model.run(feeds)
+        run()
         times.append(time.perf_counter() - start)
     return times
 
@@ -90,27 +93,32 @@ def race(path: Path, precisions: list[str], args: argparse.Namespace) -> dict[st
     for precision in (FLOAT32, *precisions):
         models[precision], is_changed = compiled(path, feeds, precision, args.threads, args.target)
         results[precision] = {"changed": is_changed}
-    times: dict[str, list[float]] = {precision: [] for precision in models}
+    runners: dict[str, Runner] = {precision: partial(model.run, feeds) for precision, model in models.items()}
+    runners |= {} if args.no_peers else {name: start(path, feeds, args.threads) for name, start in PEERS.items()}
+    times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(args.rounds):
-        for precision, model in models.items():
-            times[precision] += timed(model, feeds, args.seconds)
+        for name, run in runners.items():
+            times[name] += timed(run, args.seconds)
 
-    texts = real_text(feeds["input_ids"].shape[1]) if path.stem.startswith("minilm") else []
-    expected, of_text = models[FLOAT32].run(feeds), embeddings(models[FLOAT32], texts) if texts else {}
-    for precision, model in models.items():
-        result = results[precision]
-        result["ms"] = 1e3 * statistics.median(times[precision])
+    expected = ort(path, feeds, args.threads, optimize=False)()
+    for name, run in runners.items():
+        result = results.setdefault(name, {"changed": True})
+        result["ms"] = 1e3 * statistics.median(times[name])
         result["ratio"] = result["ms"] / results[FLOAT32]["ms"]
-        result["distance"] = distance(model.run(feeds), expected)
-        if texts:
-            result |= {kind: distance([found], [of_text[kind]]) for kind, found in embeddings(model, texts).items()}
+        result["distance"] = distance(run(), expected)
+    if path.stem.startswith("minilm"):
+        texts = real_text(feeds["input_ids"].shape[1])
+        of_text = embeddings(models[FLOAT32], texts)
+        for precision in precisions:
+            found = embeddings(models[precision], texts)
+            results[precision] |= {kind: distance([found[kind]], [of_text[kind]]) for kind in found}
     return results
 
 
 def describe(precision: str, result: dict) -> str:
     if precision == FLOAT32:
         return f"{precision} {result['ms']:.4g} ms"
-    details = [f"{key} {result[key]:.3f}" for key in ("ratio", "distance", "tokens", "sentences") if key in result]
+    details = [f"{key} {result[key]:.2g}" for key in ("ratio", "distance", "tokens", "sentences") if key in result]
     return f"{precision} {result['ms']:.4g} ms ({', '.join(details)}{'' if result['changed'] else ', unchanged'})"
 
 
@@ -123,6 +131,7 @@ def main() -> None:
     parser.add_argument("--target", default="host", help="as for nnopt build; this CPU must be able to run it")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="timed per build and round")
+    parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     precisions, table = args.precisions.split(","), {}
