@@ -26,3 +26,5 @@ LARGEST_SCANNED = 1 << 16
 """A constant with more elements than this is not read for its range, which would take too long."""
 MOST_CROSSED_VIEWS = 8
 """A scale folds into a product across at most this many views. A transposed convolution has up to six."""
+MOST_HANDED_ON = 4
+"""A kernel leaves up to this many ops to its reader, if it can then store bytes. Dequantizing them takes four."""

@@ -10,6 +10,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.transforms.codegen import (
     bfloats,
     byte_products,
+    codes,
     fuse,
     layout,
     merge_products,
@@ -45,13 +46,23 @@ def _convolved(x: Expr, w: nn.Operand, margin: int = 0) -> Expr:
     return nn.conv(x, w, [1, 1], [1, 1], [margin] * 2, [margin] * 2)
 
 
-def _dequantized(codes: Expr, zero: int, scale: Array) -> Expr:
-    return nn.cast(nn.cast(codes, I16) - nn.cast(nn.constant(zero, codes.dtype), I16), F32) * scale
+def _dequantized(q: Expr, zero: int, scale: Array) -> Expr:
+    return nn.cast(nn.cast(q, I16) - nn.cast(nn.constant(zero, q.dtype), I16), F32) * scale
 
 
 @quantized.sum_in_integers.example(x=(U8, ["m", 3]), w=(I8, [3, 2]))
 def _product_of_bytes(x: Expr, w: Expr) -> Expr:
     return _dequantized(x, 128, np.array(0.5, F32)) @ _dequantized(w, 0, _numbers(2))
+
+
+@codes.centre_in_float.example(q=(I8, ["n", 7]))
+def _centred(q: Expr) -> Expr:
+    return nn.cast(nn.cast(q, I16) - 17, F32)
+
+
+@codes.pool_codes.example(q=(I8, ["n", 7]))
+def _pooled(q: Expr) -> Expr:
+    return nn.max_pool(_centred(q) * 0.3, [1, 3], [1, 2], [1, 1], [0, 1], [0, 1])
 
 
 @quantized.drop_requantization.example(q=(U8, [256]))

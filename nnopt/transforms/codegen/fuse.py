@@ -1,7 +1,8 @@
 """nn-fuse: groups ops into kernels, so that values pass from one to the next in registers.
 
 A cluster grows forwards from an op that has loops of its own, taking the elementwise work on its result as an epilogue.
-It then takes in the views that feed it, and the elementwise work that only it uses and reads just once.
+It then takes in the views that feed it, and the elementwise work that only it uses and reads just once. Where
+an epilogue ends by widening bytes, the one kernel that reads the result does that instead, and memory holds the bytes.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from nnopt.core.shapes.regrouping import Regrouping
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.rewrite import Pass, Patch, RulePass, analysis
-from nnopt.schedule.graphs import MOST_FUSED_OPS, MOST_PICKS
+from nnopt.schedule.graphs import MOST_FUSED_OPS, MOST_HANDED_ON, MOST_PICKS
+from nnopt.transforms.codegen.codes import centre_in_float
 from nnopt.transforms.codegen.scans import scan_in_one_kernel
 
 _POINTWISE = (nn.Elementwise, nn.BatchNorm)
@@ -113,6 +115,35 @@ def _absorb_producers(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> N
             clusters.update(dict.fromkeys(cluster.members, reader))
 
 
+def _hand_widenings_on(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> None:
+    for op in ops:
+        readers = {clusters.get(user) for user in _users(op)}
+        if (cluster := clusters.get(op)) is None or len(readers) != 1 or (reader := readers.pop()) in (None, cluster):
+            continue
+        assert reader is not None
+        chain = _widening(op, cluster)
+        is_read_once = all(_reads_once(user, op.results[0]) for user in _users(op))
+        if chain and is_read_once and len(reader.members + chain) <= MOST_FUSED_OPS:
+            cluster.members = [member for member in cluster.members if member not in chain]
+            reader.members = [*chain, *reader.members]
+            clusters.update(dict.fromkeys(chain, reader))
+
+
+def _widening(last: nn.Op, cluster: Cluster) -> list[nn.Op]:
+    """The few ops that widen a value of the cluster, which is bytes or is needed anyway, with single numbers."""
+    chain, op = list[nn.Op](), last
+    while _is(op, (nn.Elementwise,)) and len(chain) < MOST_HANDED_ON:
+        chain.insert(0, op)
+        first, *others = op.operands
+        if first.owner not in cluster.members or any(nn.type_of(other).rank for other in others):
+            return []
+        if nn.type_of(first).dtype.itemsize == 1 or not first.has_one_use():
+            return chain if nn.type_of(first).dtype.itemsize < nn.type_of(last.results[0]).dtype.itemsize else []
+        assert isinstance(first.owner, nn.Op)
+        op = first.owner
+    return []
+
+
 def _can_all_read_through(view: nn.Op, clusters: dict[Operation, Cluster]) -> bool:
     return all(user in clusters and isinstance(user, nn.Op) and user.operator.reads_views for user in _users(view))
 
@@ -165,10 +196,11 @@ def group_kernels(block: Block) -> Iterator[Patch]:
     ops = nn.ops_of(block)
     clusters = _grow_epilogues(ops)
     _absorb_producers(ops, clusters)
+    _hand_widenings_on(ops, clusters)
     position = {op: number for number, op in enumerate(ops)}
     for cluster in sorted(set(clusters.values()), key=lambda cluster: position[cluster.members[-1]]):
         yield _outline(cluster, position)
 
 
 def fuse_pass(target: Target) -> Pass:
-    return RulePass("nn-fuse", [scan_in_one_kernel.given(machine=target), group_kernels], waits=True)
+    return RulePass("nn-fuse", [centre_in_float, scan_in_one_kernel.given(machine=target), group_kernels], waits=True)

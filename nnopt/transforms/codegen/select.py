@@ -17,6 +17,7 @@ from nnopt.rewrite import ROUNDING, Pass, RulePass, either, one_of, rule, variab
 from nnopt.schedule.loops import FEWEST_SHARED_ROWS, LONG_REDUCTION, typical
 from nnopt.schedule.winograd import TYPICAL_SIDE, winograd_tile
 from nnopt.transforms.codegen.byte_products import multiply_bytes
+from nnopt.transforms.codegen.codes import pool_codes
 from nnopt.transforms.codegen.layout import keep_channels_last
 from nnopt.transforms.codegen.merge_products import merge_products
 from nnopt.transforms.codegen.windows import drop_taps_in_padding, pool_one_axis_at_a_time
@@ -115,6 +116,6 @@ def normalize_groups_by_channel(x: nn.Expr, grouped: Shape, epsilon: float, f: n
 
 def select_pass(target: Target) -> Pass:
     convolutions = [drop_taps_in_padding, use_winograd.given(target=target), convolve_directly]
-    integers = [multiply_bytes.given(target=target), pair_up_channels]
+    integers = [multiply_bytes.given(target=target), pair_up_channels, pool_codes]
     rules = [*convolutions, *integers, pool_one_axis_at_a_time, normalize_groups_by_channel, reduce_in_stages]
     return RulePass("nn-select", [*rules, merge_products, keep_channels_last])

@@ -53,3 +53,27 @@ func.func @no_cycle(%x: tensor<3x5xf32>, %w: tensor<5x5xf32>) -> tensor<3x5xf32>
   %2 = nn.add %0, %1 : tensor<3x5xf32>
   return %2 : tensor<3x5xf32>
 }
+
+// Memory holds the bytes of a quantized residual, and the kernel that adds it makes floats of them.
+// CHECK-LABEL: @quantized_residual(
+// CHECK: nn.einsum
+// CHECK-NEXT: nn.cast {{.*}} {dtype = i8}
+// CHECK-NEXT: nn.yield
+// CHECK: nn.kernel
+// CHECK-NOT: i16
+// CHECK: nn.cast {{.*}} {dtype = f32}
+// CHECK: nn.einsum
+// CHECK-NEXT: nn.add
+func.func @quantized_residual(%x: tensor<4x4xf32>, %w: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %zero = nn.constant dense<-3> : tensor<i16>
+  %scale = nn.constant dense<0.3> : tensor<f32>
+  %0 = nn.einsum %x, %x {equation = "mk,kn->mn"} : tensor<4x4xf32>
+  %1 = nn.cast %0 {dtype = i8} : tensor<4x4xi8>
+  %2 = nn.cast %1 {dtype = i16} : tensor<4x4xi16>
+  %3 = nn.sub %2, %zero : tensor<4x4xi16>
+  %4 = nn.cast %3 {dtype = f32} : tensor<4x4xf32>
+  %5 = nn.mul %4, %scale : tensor<4x4xf32>
+  %6 = nn.einsum %x, %w {equation = "mk,kn->mn"} : tensor<4x4xf32>
+  %7 = nn.add %5, %6 : tensor<4x4xf32>
+  return %7 : tensor<4x4xf32>
+}

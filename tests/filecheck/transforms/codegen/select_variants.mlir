@@ -62,3 +62,19 @@ func.func @many_long_rows(%x: tensor<300x50x60xf32>) -> tensor<300x1x1xf32> {
   %0 = nn.reduce_mean %x {over = [1, 2]} : tensor<300x1x1xf32>
   return %0 : tensor<300x1x1xf32>
 }
+
+// The largest code is that of the largest value, unless the scale is negative.
+// CHECK-LABEL: @pooled_codes(
+// CHECK: nn.max_pool %q {{.*}} : tensor<2x3xi8>
+// CHECK: nn.max_pool {{.*}} : tensor<2x3xf32>
+func.func @pooled_codes(%q: tensor<2x6xi8>, %r: tensor<2x6xi8>) -> (tensor<2x3xf32>, tensor<2x3xf32>) {
+  %up = nn.constant dense<0.25> : tensor<f32>
+  %down = nn.constant dense<-0.25> : tensor<f32>
+  %0 = nn.cast %q {dtype = f32} : tensor<2x6xf32>
+  %1 = nn.mul %0, %up : tensor<2x6xf32>
+  %2 = nn.max_pool %1 {window = [1, 3], strides = [1, 2], dilations = [1, 1], low = [0, 1], high = [0, 1]} : tensor<2x3xf32>
+  %3 = nn.cast %r {dtype = f32} : tensor<2x6xf32>
+  %4 = nn.mul %3, %down : tensor<2x6xf32>
+  %5 = nn.max_pool %4 {window = [1, 3], strides = [1, 2], dilations = [1, 1], low = [0, 1], high = [0, 1]} : tensor<2x3xf32>
+  return %2, %5 : tensor<2x3xf32>, tensor<2x3xf32>
+}
