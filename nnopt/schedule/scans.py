@@ -13,6 +13,8 @@ STATE_COPIES = 6
 """L1 holds a block's state this many times, which leaves room for its factors, its temporaries and the passing rows."""
 MOST_STEP_OPS = 160
 """A step with more ops than this would make one kernel that is slow to compile, out of many that can be shared."""
+MOST_STEPS_WITHOUT_ROWS = 1024
+"""A scan that neither reads nor stacks rows is one kernel up to this many steps. A longer one stays interruptible."""
 FEWEST_STEPS_TO_TURN = 8
 """With fewer steps than this, moving the channels to the last axis and back takes longer than it saves."""
 VECTOR_CYCLES = 8

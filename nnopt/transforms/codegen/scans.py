@@ -10,9 +10,9 @@ from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
 from nnopt.core.target import PRESETS
 from nnopt.dialects import nn
-from nnopt.dialects.nn.channels import Channels, as_expressions
+from nnopt.dialects.nn.channels import Channels, as_expressions, row_position
 from nnopt.rewrite import Patch, analysis
-from nnopt.schedule.scans import MOST_STEP_OPS, fits_in_cache
+from nnopt.schedule.scans import MOST_STEP_OPS, MOST_STEPS_WITHOUT_ROWS, fits_in_cache
 
 _IN_A_STEP = (nn.Elementwise, *nn.VIEWS, nn.AlongAxes, nn.BatchNorm, nn.Gather, nn.Constant, nn.DimValue, nn.Iota)
 
@@ -29,7 +29,8 @@ def scan_in_one_kernel(block: Block, machine: Machine = PRESETS["avx2"]) -> Iter
         steps = nn.ops_of(op.regions[0].block)
         if len(steps) <= MOST_STEP_OPS and all(map(_suits_a_step, steps)) and _can_be_checked_ahead(op):
             channels = Channels(_as_expressions(op))
-            if fits_in_cache(channels.elements_per_channel() * channels.itemsize(), machine):
+            channel_bytes = channels.elements_per_channel() * channels.itemsize()
+            if fits_in_cache(channel_bytes, machine) and _ends_soon(op, channels):
                 yield _outline(op)
 
 
@@ -53,6 +54,17 @@ def _can_be_checked_ahead(scan: nn.Op) -> bool:
         function = function.parent_op()
     always = nn.guards_of(function) if function is not None else ()
     return all(guard.follows_from(always) for guard in guards)
+
+
+def _ends_soon(scan: nn.Op, channels: Channels) -> bool:
+    """Whether it has few steps, or reads or writes a row in each, so that its time is bounded by the memory.
+
+    A kernel cannot be interrupted, as a loop of the graph can be between two steps.
+    """
+    assert isinstance(scan.operator, nn.Scan)
+    is_stacking = any(result.first_use for result in scan.results[scan.operator.carried :])
+    is_reading = any(row_position(x, 0) != row_position(x, 1) for x in channels.order)
+    return is_stacking or is_reading or dims.is_at_least(MOST_STEPS_WITHOUT_ROWS, scan.operator.length)
 
 
 def _as_expressions(op: nn.Op) -> list[nn.Expr]:

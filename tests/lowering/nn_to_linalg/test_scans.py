@@ -7,6 +7,7 @@ from targets.stand_ins import stand_in
 
 import nnopt
 from nnopt.core.errors import Error
+from nnopt.core.shapes import dims
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.dialects.nn.channels import Channels, as_expressions
@@ -105,6 +106,11 @@ def test_a_large_state_whose_positions_mix_keeps_its_kernels(mix):
     assert "scan" not in kinds(
         check(scan(lambda carried, rows: ([mix(carried[0])], []), [tensor(90, 90)], [], length=2))
     )
+
+
+def test_a_scan_that_may_take_any_time_stays_a_loop_that_can_be_interrupted():
+    results = scan(lambda carried, rows: ([-carried[0]], []), [tensor("n")], [], length=dims.symbol("n"))
+    assert "scan" not in kinds(check(results, {"n": 3}))
 
 
 def test_an_index_from_the_data_is_checked():
