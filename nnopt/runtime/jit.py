@@ -123,7 +123,8 @@ class Library:
             builder.export_symbol(name)
         for name, address in {**compiler_support(), **(imports or {})}.items():
             builder.import_symbol(name, address)
-        _initialize()
+        llvm.initialize_native_target()  # all the others would add 9 MB to a warm start
+        llvm.initialize_native_asmprinter()
         with ExitStack() as stack:
             # A JIT never forgets a library, so each gets its own. JITLink keeps the sections close together,
             # as the small code model needs.
