@@ -12,8 +12,9 @@ of working memory, and then the shapes of the buffers for the outputs that are n
 
 The second is one inference. `buffers` is a table of pointers to the arguments and then to the outputs that are not
 late, all dense, row-major and apart from each other, but for one that grows in place. After them the code itself
-writes, for each late output, a pointer into its working memory and the shape, and last the value of each computed
-symbol. `weights` is a table of pointers to the weights, which should be aligned to 64 bytes. The result is 0, or
+writes, for each late output, a pointer into its working memory and the shape, then the same for the positions that each
+row keeps if the signature `reports_rows`, and last the value of each computed symbol.
+`weights` is a table of pointers to the weights, which should be aligned to 64 bytes. The result is 0, or
 STOPPED, TOO_LARGE or NO_MEMORY, or the number of a check that failed, from 1. `failure` then holds four i64: that
 number, the two values that were compared, and the launch.
 

@@ -6,6 +6,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from nnopt.core.shapes.growth import ROWS_REPORT
 from nnopt.core.shapes.signature import Signature
 
 _Key = TypeVar("_Key")
@@ -48,5 +49,9 @@ class Tables:
         self.given_words = buffers.count
         self.late = {position: (buffers.take(1).start, buffers.take(ranks[position])) for position in signature.late}
         """Each late output has a word for its address, and then those for its shape."""
+        self.results = dict(self.late)
+        """These are the same, with the report of what each row keeps."""
+        if signature.reports_rows:
+            self.results[ROWS_REPORT] = buffers.take(1).start, buffers.take(1)
         self.computed = buffers.one_each(computed)
         self.buffer_words = buffers.count

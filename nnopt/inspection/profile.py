@@ -146,7 +146,7 @@ def _in_place(executable: Executable, arrays: list[Array]) -> tuple[Call, list[A
     tensors = {port.name: array for port, array in zip(signature.inputs, arrays)}
     for names, room in wiring.rooms.items():
         own = {name: tensors.pop(name) for name in names}
-        groups[names] = Growing(own, axes, capacity_for(dims.evaluate(room.capacity, sizes))).fill(own)
+        groups[names] = Growing(own, axes, capacity_for(dims.evaluate(room.needed, sizes))).fill(own)
     call = wiring.plan(others := list(tensors.values()), groups, groups)
     assert call is not None
     return call, others, groups

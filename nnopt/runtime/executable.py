@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from nnopt.core.dice import Dice
-from nnopt.core.dtypes import Array, DType
+from nnopt.core.dtypes import I64, Array, DType
 from nnopt.core.errors import BadIndex, Error, Transient
 from nnopt.core.program import BEYOND_64_BITS, ENTRY, MISFIT, NO_MEMORY, PLAN, STOPPED, TOO_LARGE, Program
 from nnopt.core.shapes.dims import evaluate
+from nnopt.core.shapes.growth import ROWS_REPORT
 from nnopt.core.system.caller import out_of_memory
 from nnopt.core.system.calls import allowed_cpus
 from nnopt.core.system.machine import require_memory
@@ -25,6 +26,7 @@ from nnopt.runtime.weights import WeightStore
 from nnopt.runtime.workspace import Workspace, table
 
 _Plan = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+KEPT_BY_ROWS = "(kept by rows)"
 
 
 class Placed(NamedTuple):
@@ -111,6 +113,11 @@ class Executable:
         """The value that each computed symbol last had."""
         return {name: workspace.buffers[word] for name, word in self.tables.computed.items()}
 
+    def kept_by_rows_in(self, workspace: Workspace) -> Array:
+        """The positions that each row kept in the last call, for a signature that `reports_rows`."""
+        address, (rows,) = self.tables.results[ROWS_REPORT]
+        return _copy_of(workspace.buffers[address], (workspace.buffers[rows],), I64, self.outputs)
+
     def _accept(self, values: Sequence[object]) -> list[Array]:
         if len(values) != len(self.signature.inputs):
             raise Error(f"expected {len(self.signature.inputs)} inputs, got {len(values)}")
@@ -143,11 +150,12 @@ class Call:
         """Those of the outputs for which the caller makes the buffers."""
         return [shape for shape, _ in self._outputs]
 
-    def run(self, inputs: list[Array], times: int = 0, computed: dict[str, int] | None = None) -> list[Array]:
+    def run(self, inputs: list[Array], times: int = 0, computed: dict[str, Any] | None = None) -> list[Array]:
         """The hot path, which is why it spells out its loops.
 
         The inputs must be as `Port.accept` leaves them. Those that are placed are left out, and so are such outputs.
         Code built for profiling adds to the table at `times`, and `computed` gets the sizes that the code computes.
+        What the code reports of its rows is among those, as KEPT_BY_ROWS.
         """
         executable = self.executable
         try:
@@ -165,6 +173,8 @@ class Call:
                 outputs = self._collected(workspace, outputs)
             if computed is not None:
                 computed.update(executable.computed_in(workspace))
+                if self._placed and executable.signature.reports_rows:
+                    computed[KEPT_BY_ROWS] = executable.kept_by_rows_in(workspace)
         except MemoryError as error:
             raise out_of_memory(error) from None
         finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
 from math import prod
 from typing import NamedTuple
 
@@ -45,6 +45,13 @@ class Growing:
         }
         self.addresses = np.array(list(map(address_of, self.buffers.values())), np.int64)
         self.dims = np.fromiter(chain(*shapes), np.int64)
+        self.stacks = []
+        """The same buffers, with neighbours of one shape and dtype joined along a new first axis."""
+        for _, alike in groupby(self.buffers.values(), lambda buffer: (buffer.shape, buffer.dtype)):
+            first, *others = alike
+            strides = dims.evaluate(dims.round_up(first.nbytes, ALIGNMENT), {}), *first.strides
+            offset, shape = address_of(first) - address_of(self._region), (1 + len(others), *first.shape)
+            self.stacks.append(np.ndarray(shape, first.dtype, self._region, offset if first.size else 0, strides))
 
     @property
     def tensors(self) -> dict[str, Array]:

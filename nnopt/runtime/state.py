@@ -32,6 +32,12 @@ class Shared(NamedTuple):
     positions: Array
     """For each two rows, how many first positions are equal, or -1 if even what does not grow may differ."""
 
+    def within(self, kept: Array) -> Shared | None:
+        """What is left when each row keeps only so many positions."""
+        if len(kept) != len(self.positions) or any(self.batch_axes.values()):
+            return None
+        return Shared(self.batch_axes, np.minimum(self.positions, np.minimum.outer(kept, kept)))
+
 
 @dataclass(frozen=True)
 class State:
@@ -53,8 +59,10 @@ class State:
     rewritten: frozenset[str] = frozenset()
     """The inputs that a step has replaced or cut, so that `truncate` cannot bring their earlier values back."""
     shared: Shared | None = None
+    ends: Mapping[Names, Array] = field(default_factory=dict)
+    """For groups whose rows keep unequal parts: in each row, a position from which all that is in use is zero."""
     writes: tuple[Write, ...] = ()
-    """What a `select` has yet to write. Whoever next uses the tensors does that first."""
+    """What a step or a `select` has yet to write. Whoever next uses the tensors does that first."""
 
     @property
     def tensors(self) -> dict[str, Array]:
@@ -99,6 +107,11 @@ class State:
 
     def selected(self, rows: Array, count: int, batch_axes: Mapping[str, int]) -> State:
         """The state with these of its `count` rows. If they are as many, the tensors stay where they are."""
+        by_rows = [names for names in self.ends if all(batch_axes.get(name) == 0 for name in names)]
+        ends = {names: self.ends[names][rows] for names in by_rows}
+        return replace(self._selected(rows, count, batch_axes), ends=ends)
+
+    def _selected(self, rows: Array, count: int, batch_axes: Mapping[str, int]) -> State:
         if max(count, len(rows)) > _MOST_COMPARED_ROWS:
             return replace(self._taken(rows, batch_axes), shared=None)
         common = np.full((count, count), -1)
@@ -119,6 +132,25 @@ class State:
             name: x.take(rows, batch_axes[name]) if name in batch_axes else x.copy() for name, x in self.tensors.items()
         }
         return replace(self, arrays=arrays, groups={}, wiring=None)
+
+
+def appending(group: Growing, added: int, length: int, kept: Array, ends: Array | None) -> list[Write]:
+    """The writes that finish a step which has put so many new positions just after those of the group.
+
+    In each row they belong after the positions that it has `kept`, and zeros must follow them up to `length`.
+    """
+    past, writes = group.length, []
+    for row, count in enumerate(kept.tolist()):
+        if not 0 <= count <= min(past, length - added):
+            raise Error(f"a row cannot keep {count} of {past} positions, and add {added} in a length of {length}")
+        end, old_end = count + added, past if ends is None else min(ends[row], past)
+        for buffers in (stack[:, row] for stack in group.stacks):
+            if count != past:
+                writes.append(Write(buffers[..., count:end, :], buffers[..., past : past + added, :].copy()))
+            for start, stop in (end, old_end), (max(end, past), length):
+                if start < stop:
+                    writes.append(Write(buffers[..., start:stop, :], np.zeros((), buffers.dtype)))
+    return writes
 
 
 def _moves(tensor: Array, batch_axis: int, growing_axis: int | None, sources: Array, common: Array) -> list[Write]:

@@ -13,9 +13,9 @@ from nnopt.core.errors import Error, Transient
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.signature import Signature
 from nnopt.runtime import carrying, roles
-from nnopt.runtime.executable import Call
+from nnopt.runtime.executable import KEPT_BY_ROWS, Call
 from nnopt.runtime.growing import Growing, Names, Wiring
-from nnopt.runtime.state import State
+from nnopt.runtime.state import State, Write, appending
 from nnopt.schedule.memory import capacity_for
 
 _KEEPS_LESS = "positions that are in place"
@@ -117,7 +117,7 @@ class Stepper:
         axes, groups = {**state.growing_axes, **wiring.growing_axes}, {}
         for names, room in wiring.rooms.items():
             own = {name: tensors.pop(name) for name in names}
-            length = max(dims.evaluate(size, call.sizes) for size in (room.capacity, room.held))
+            length = max(dims.evaluate(size, call.sizes) for size in (room.capacity, room.held, room.needed))
             groups[names] = state.groups.get(names) or self._empty(own, axes, length).fill(own)
         others = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
         compiled = call.executable.signature
@@ -150,7 +150,7 @@ class Stepper:
         """
         state, sizes = plan.state, plan.call.sizes
         for names, room in plan.wiring.rooms.items():
-            group, needed = state.groups[names], dims.evaluate(room.capacity, sizes)
+            group, needed = state.groups[names], dims.evaluate(room.needed, sizes)
             if needed <= group.capacity:
                 continue
             tensors, others = group.tensors, {key: each for key, each in state.groups.items() if key != names}
@@ -179,14 +179,20 @@ class Stepper:
         sizes = call.sizes
         return self._outcome(plan, call.run(plan.inputs, computed=sizes), sizes, groups)
 
-    def _outcome(self, plan: _Plan, outputs: list[Array], sizes: Mapping[str, int], written: Groups) -> Outcome:
+    def _outcome(self, plan: _Plan, outputs: list[Array], sizes: Mapping[str, Any], written: Groups) -> Outcome:
         """Keeps the carried outputs of a call that wrote into these groups, and gives the others."""
         state, wiring, signature = plan.state, plan.wiring, plan.wiring.version.signature
         arrays, groups, rewritten = dict(state.arrays), {}, state.rewritten
         unused = {} if written is state.groups else state.groups
         shared = None if unused else state.shared
+        ends, writes = {}, list[Write]()
         for names, room in wiring.rooms.items():
-            groups[names] = written[names].with_length(dims.evaluate(room.grown, sizes))
+            groups[names] = written[names].with_length(length := dims.evaluate(room.grown, sizes))
+            if room.added is not None:
+                added, kept = dims.evaluate(room.added, sizes), sizes[KEPT_BY_ROWS]
+                ends[names], shared = kept + added, shared and shared.within(kept)
+                if dims.evaluate(room.resident, sizes):
+                    writes += appending(state.groups[names], added, length, kept, state.ends.get(names))
             took_shorter_branch = room.grown != room.bound and groups[names].length < dims.evaluate(room.bound, sizes)
             was_cut = bool(unused) and not dims.is_at_least(room.bound, room.length)
             if took_shorter_branch or was_cut:
@@ -206,7 +212,9 @@ class Stepper:
                 arrays[name] = new.copy() if number else new
         results = zip(signature.wrapped_outputs, signature.interface.wrapped(tensors))
         return Outcome(
-            replace(state, arrays=arrays, groups=groups, rewritten=rewritten, shared=shared),
+            replace(
+                state, arrays=arrays, groups=groups, rewritten=rewritten, shared=shared, ends=ends, writes=(*writes,)
+            ),
             [result for port, result in results if port.name not in self._links.receivers],
             unused,
         )

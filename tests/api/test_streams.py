@@ -249,6 +249,50 @@ def test_an_interrupt_while_the_buffers_grow_loses_nothing(monkeypatch):
     twins.assert_same_state()
 
 
+@pytest.mark.parametrize("model", ["grouped"], indirect=True)
+def test_rows_of_unequal_length_walk_at_random_and_no_step_copies_their_cache(model):
+    """The mask gives each row its length, so it can pad a prompt, cut a row back, and start one anew."""
+    twins, generator = Twins(model, batch=3), np.random.default_rng(4)
+    twins.step(20, padding=11)
+    for _ in range(150):
+        move, rows, length = generator.integers(8), len(twins.mask), twins.stream.length
+        if move == 0:
+            twins.select(generator.integers(0, rows, generator.choice([rows, 2, 4])).tolist())
+        elif move == 1:
+            twins.truncate(max(length - generator.integers(9), 1))
+        elif move == 2:
+            twins.mask[generator.integers(rows), generator.integers(length) :] = 0
+        elif move == 3:
+            feeds = twins.feeds(2)[1]
+            feeds["mask"][:, : length // 2], feeds["ids"][-1] = 0, 50
+            with pytest.raises(nnopt.Error, match="out of range"):
+                twins.stream.run(feeds)
+        else:
+            groups, count = twins.stream._state.groups.values(), int(generator.choice([1, 1, 3, 9]))
+            twins.step(count)
+            for old, new in zip(groups, twins.stream._state.groups.values()):
+                assert new.buffers is old.buffers or length + count > old.capacity
+            (held,) = twins.stream._state.ends.values()
+            written = sum(write.place.size for write in twins.stream._state.writes if write.values.ndim)
+            assert written <= 2 * rows * 16 * count and held.tolist() == twins.mask.sum(1).tolist()
+        if generator.random() < 0.3:
+            twins.assert_same_state()
+
+
+@pytest.mark.parametrize("model", ["grouped"], indirect=True)
+def test_a_cache_with_spare_room_of_its_own_stays_in_place(model):
+    twins = Twins(model)
+    twins.past = {name: floats(RNG, 2, 2, 30, 8) for name in twins.past}
+    twins.stream.reset(twins.past)
+    for mask in [[1, 1, 1], [1, 0, 0]], [[1, 1, 1, 1], [1, 1, 0, 0]]:
+        feeds = {"ids": [[3], [4]], "mask": mask}
+        expected, *presents = model.run(feeds | twins.past)
+        twins.past = dict(zip(twins.past, presents))
+        np.testing.assert_array_equal(twins.stream.run(feeds)[0], expected)
+        twins.assert_same_state()
+    assert not twins.stream._stepper.spare
+
+
 def test_a_cache_of_float16_stays_in_place():
     graph = (
         GRAPHS["grouped"]

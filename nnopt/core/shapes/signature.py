@@ -71,12 +71,17 @@ class Signature:
     @cached_property
     def members(self) -> dict[Room, list[Growth]]:
         """The growths that can be in place, by their rooms."""
-        alike: dict[tuple[Dim, Dim, Dim], list[Growth]] = {}
+        alike: dict[tuple[Dim, Dim, Dim, Dim | None], list[Growth]] = {}
         for growth in self.growths:
             if growth.bound is not None:
                 old, new = self.inputs[growth.input].shape, self.outputs[growth.output].shape
-                alike.setdefault((old[growth.axis], new[growth.axis], growth.bound), []).append(growth)
+                alike.setdefault((old[growth.axis], new[growth.axis], growth.bound, growth.added), []).append(growth)
         return {Room(*key, number): growths for number, (key, growths) in enumerate(alike.items())}
+
+    @cached_property
+    def reports_rows(self) -> bool:
+        """Whether the code says how many positions each row keeps, which all such rooms have in common."""
+        return any(room.added is not None for room in self.members)
 
     @cached_property
     def in_place(self) -> dict[Growth, Room]:

@@ -157,6 +157,39 @@ def _past_of_row(pool: Array, pages: Array, length: int) -> Array:
     return own.reshape(*own.shape[:-3], own.shape[-3] * size, own.shape[-1])[..., :length, :]
 
 
+@dataclass(frozen=True)
+class AppendRows(Operator):
+    """The next cache of rows that have unequal lengths: each row's past, then what is new, then zeros up to `length`.
+
+    The operands are the past and the new positions, as `[rows, ..., positions, depth]`, and how many positions each
+    row keeps of its past. A stream makes this result in the place of the past; see `nnopt.core.shapes.growth`.
+    """
+
+    name = "append_rows"
+    arity = 3
+    has_loops = True
+    length: Dim
+
+    def infer(self, *operands: Type) -> Type:
+        past, new, kept = operands
+        check_same_dtype(past, new)
+        check(past.rank == new.rank >= 3, "the past and the new positions need one rank, at least 3")
+        _check_list(kept, "lengths")
+        require_equal(past.shape[0], kept.shape[0], "the past has {0} rows, but there are {1} lengths")
+        for a, b in zip((*past.shape[:-2], past.shape[-1]), (*new.shape[:-2], new.shape[-1])):
+            require_equal(a, b, "the past has a dimension of {0} where {1} is needed")
+        require_at_least(self.length, new.shape[-2], "a length of {0} cannot hold {1} new positions")
+        return Type((*past.shape[:-2], self.length, past.shape[-1]), past.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        past, new, kept = operands
+        length, added = dims.evaluate(self.length, {}), new.shape[-2]
+        result = np.zeros((*past.shape[:-2], length, past.shape[-1]), past.dtype)
+        for row, count in enumerate(_within(kept, min(past.shape[-2], length - added) + 1)):
+            result[row, ..., : count + added, :] = np.concatenate([past[row, ..., :count, :], new[row]], -2)
+        return result
+
+
 class Packing:
     """The tokens that a boolean mask `[rows, n]` calls real, packed in their order. Their number is a computed size."""
 

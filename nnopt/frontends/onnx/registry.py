@@ -16,7 +16,7 @@ A first parameter named `node` receives the `Node`. A tuple is returned for seve
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin
@@ -54,6 +54,8 @@ class Node(Site):
 
     opset: int
     outputs: tuple[str, ...]
+    final: Container[str] = ()
+    """The outputs of the model that no node reads."""
 
     @property
     def noise_name(self) -> str:

@@ -104,6 +104,7 @@ class Walker:
         self.reader, self.functions, self.known = reader, functions, known
         self.computed = Computed(known)
         self._named: set[Expr] = set()
+        self._final: set[str] = set()
         self.visits = 0
         self._most_visits = min(_VISITS_PER_NODE * nodes + limits.UNROLLED_NODES, MAX_OPS)
 
@@ -119,7 +120,10 @@ class Walker:
         `problems` are the causes of the values in `scope` that are lost already.
         """
         scope.initializers = structure.initializers_of(graph)
-        return self._nodes(graph.node, list(wanted or (output.name for output in graph.output)), scope, list(problems))
+        outputs = list(wanted or (output.name for output in graph.output))
+        if scope.depth == 0:
+            self._final = set(outputs).difference(*(node.input for node in structure.nodes_in(graph.node)))
+        return self._nodes(graph.node, outputs, scope, list(problems))
 
     def _nodes(
         self, nodes: Sequence[NodeProto], outputs: list[str], scope: Scope, problems: list[Error]
@@ -201,11 +205,12 @@ class Walker:
         attributes = schema.completed(node, attributes)
         if schema.converter is not None:
             decoded = {name: self._decoded(attribute, scope) for name, attribute in attributes.items()}
+            final = self._final if scope.depth == 0 else ()
             while inputs and inputs[-1] is None:
                 inputs.pop()
             try:
                 return schema.converter(
-                    Node(scope.name_of(node), operands, self.known, self.computed, opset, tuple(node.output)),
+                    Node(scope.name_of(node), operands, self.known, self.computed, opset, tuple(node.output), final),
                     inputs,
                     decoded,
                 )

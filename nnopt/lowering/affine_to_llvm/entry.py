@@ -78,7 +78,7 @@ class EntryWalk(FunctionWalk):
                 self.values[op.memref] = failures.reserve_or_return(code, region, *map(code.index, sizes))
                 code.settle(self.values[op.memref])
             case ResultOp():
-                address, words = self._tables.late[op.position.value.data]
+                address, words = self._tables.results[op.position.value.data]
                 self._report(address, f"ptr {self.value(op.value)}")
                 for word, dim in zip(words, nn.type_of(op.attributes[attributes.TYPE]).shape):
                     self._report(word, f"i64 {code.index(dim)}")

@@ -94,7 +94,7 @@ def _has_sound_growths(entry: FuncOp) -> bool:
     known = dims.symbols_of(*(dim for port in signature.inputs for dim in port.shape))
     return all(
         0 <= min(each.input, each.output, each.axis) <= each.axis < len(old.shape) == len(new.shape)
-        and dims.symbols_of(each.bound or 0) <= known
+        and dims.symbols_of(each.bound or 0, each.added or 0) <= known
         for old, new, each in ends
     )
 

@@ -5,8 +5,10 @@ from collections.abc import Set
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block
 
+from nnopt.core.dtypes import I64
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.growth import ROWS_REPORT
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp
 from nnopt.lowering.conventions import require
@@ -39,13 +41,17 @@ def sizes_are_defined_once(function: FuncOp) -> None:
 
     check(function.body.block, set(attributes.symbols_of(function).values()))
     if function.sym_name.data == attributes.ENTRY:
-        signature, results = attributes.signature_of(function), attributes.results_of(function)
-        positions = tuple(op.position.value.data for op in results)
+        signature = attributes.signature_of(function)
+        positions = tuple(op.position.value.data for op in _all_results(function))
         require(
-            positions == signature.late,
+            positions == (*signature.late, *[ROWS_REPORT] * signature.reports_rows),
             function,
             "just the outputs with computed sizes need an nn.result, in their order",
         )
+
+
+def _all_results(function: FuncOp) -> list[ResultOp]:
+    return [op for op in function.body.block.ops if isinstance(op, ResultOp)]
 
 
 def _is_of_its_type(op: ResultOp, known: Set[str]) -> bool:
@@ -55,13 +61,15 @@ def _is_of_its_type(op: ResultOp, known: Set[str]) -> bool:
         return False
     if not hasattr(op.value.type, "get_shape"):
         return False
+    if op.position.value.data == ROWS_REPORT and (len(shape), dtype) != (1, I64):
+        return False
     spelled = list(shape_of(op.value)), element_of(op.value)
     return dims.symbols_of(*shape) <= known and spelled == (nn.question_marks(shape), nn.element_type(storage(dtype)))
 
 
 def results_are_dense(function: FuncOp) -> None:
     memrefs = Memrefs(function, Indices(function))
-    for op in attributes.results_of(function):
+    for op in _all_results(function):
         layout = memrefs[op.value].layout
         fits = layout.is_dense and layout.shape == nn.type_of(op.attributes[attributes.TYPE]).shape
         require(fits, op, f"its operand must be dense, with the sizes of its {attributes.TYPE}")

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
 from nnopt.core.program import Weight
 from nnopt.core.shapes.dims import Shape, static
-from nnopt.core.shapes.growth import Growth
+from nnopt.core.shapes.growth import ROWS_REPORT, Growth
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
@@ -104,12 +104,12 @@ def take_weights(entry: FuncOp) -> list[Weight]:
 
 
 def growths_of(entry: FuncOp) -> tuple[Growth, ...]:
-    """Reads the outputs that continue an input. Each is stored as its four fields, with -1 for no bound."""
+    """Reads the outputs that continue an input. Each is stored as its five fields, with -1 for None."""
     fields, growths = dims_in(entry.attributes, GROWTHS) or (), []
-    for start in range(0, len(fields) - 3, 4):
+    for start in range(0, len(fields) - 4, 5):
         input, output, axis = static(fields[start : start + 3])
-        bound = fields[start + 3]
-        growths.append(Growth(input, output, axis, None if bound == -1 else bound))
+        bound, added = (None if field == -1 else field for field in fields[start + 3 : start + 5])
+        growths.append(Growth(input, output, axis, bound, added))
     return tuple(growths)
 
 
@@ -124,7 +124,8 @@ def signature_labels(signature: Signature) -> Labels:
 
 
 def results_of(entry: FuncOp) -> list[ResultOp]:
-    return [op for op in entry.body.block.ops if isinstance(op, ResultOp)]
+    """Gives the ops that hand over late outputs, which leaves out the report of what each row keeps."""
+    return [op for op in entry.body.block.ops if isinstance(op, ResultOp) and op.position.value.data != ROWS_REPORT]
 
 
 def layout_labels(layout: Layout) -> dict[str, Attribute]:

@@ -12,6 +12,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from nnopt.core.dtypes import Array
 from nnopt.core.program import Weight
 from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.growth import ROWS_REPORT
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.shapes.types import Type
@@ -58,13 +59,17 @@ class Entry(FunctionBuilder):
             labels[nn.FIXED] = nn.WeightsAttr.of(self.signature.fixed[port.name])
         return Tensor.argument(self.builder, Layout.dense(shape), port.dtype, labels)
 
-    def finish(self, outputs: Sequence[Tensor]) -> list[FuncOp]:
+    def finish(self, outputs: Sequence[Tensor], kept_by_rows: Tensor | None = None) -> list[FuncOp]:
         """Gives the kernels that are in the unit, and last the entry function. `outputs` holds every output, dense."""
         self._finish_calls()
         for position, (port, tensor) in enumerate(zip(self.signature.outputs, outputs)):
             if position in self.signature.late:
                 labels = {"position": IntegerAttr(position, i64), **_labels(attributes.OUTPUT, port)}
                 self.builder.add(ResultOp.create(operands=[tensor.read()], attributes=labels))
+        if kept_by_rows is not None:
+            type = nn.tensor_type(Type(kept_by_rows.shape, kept_by_rows.dtype))
+            labels = {"position": IntegerAttr(ROWS_REPORT, i64), attributes.TYPE: type}
+            self.builder.add(ResultOp.create(operands=[kept_by_rows.read()], attributes=labels))
         self.define(attributes.ENTRY, list(self.outputs.values()), attributes.signature_labels(self.signature))
         return list(self.unit.functions.values())
 

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
@@ -108,6 +109,10 @@ class Generic:
         message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
         self.builder.op("cf.assert", [is_valid.value], [], {"msg": message}).attributes[KIND] = BAD_INDEX
         return self.position(is_valid.choose(index, 0))
+
+    def below(self, value: Number, size: Dim, node: int) -> Number:
+        """Checks that an int64 from data lies from 0 to below `size`. A bad one fails the call, and counts as 0."""
+        return self.integer(self.checked(value, np.dtype(np.uint64), size, node))
 
     def within(self, index: Number, size: Dim) -> Number:
         """Turns a signed integer into an int64 index below `size`. One that is out of range becomes the last."""

@@ -59,6 +59,33 @@ def _origins(value: SSAValue, block: Block) -> Iterator[_Origin]:
         yield from _origins(nn.yielded(region.block)[op.results.index(value)], region.block)
 
 
+def appends_in(function: FuncOp) -> dict[int, nn.Op]:
+    """Gives the `append_rows` that lead from an input straight to an output, by the output's position.
+
+    Nothing else may read such a result, since in a stream it is finished only after the call. The code reports one list
+    of the rows' lengths, so all that are given keep the same.
+    """
+    found: dict[int, nn.Op] = {}
+    for position, value in enumerate(nn.yielded(function.body.block)):
+        if isinstance(op := value.owner, nn.Op) and isinstance(op.operator, nn.AppendRows) and value.has_one_use():
+            past, kept = _renamed(op.operands[0]), op.operands[2]
+            is_alike = all(other.operands[2] is kept for other in found.values())
+            if isinstance(past, BlockArgument) and is_alike:
+                found[position] = op
+    return found
+
+
+def _by_rows(signature: Signature, position: int, op: nn.Op) -> Growth | None:
+    past, (*leading, added, _) = _renamed(op.operands[0]), nn.type_of(op.operands[1]).shape
+    assert isinstance(past, BlockArgument)
+    axis, shape = len(leading), signature.outputs[position].shape
+    if past.index >= len(signature.inputs) or dims.symbol_name(signature.inputs[past.index].shape[axis]) is None:
+        return None
+    if not dims.symbols_of(*shape, added).issubset(signature.symbols):
+        return Growth(past.index, position, axis, None)
+    return Growth(past.index, position, axis, shape[axis], added)
+
+
 def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]:
     """Gives the signature with its growing outputs, and each block's guards that it keeps the positions in place."""
     signature, body = nn.signature_of(function), function.body.block
@@ -77,10 +104,15 @@ def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]
             bound = dims.maximum(*(nn.type_of(origin.value).shape[axis] for origin in origins))
             is_early = dims.symbols_of(*nn.with_dim(port.shape, axis, bound)).issubset(signature.symbols)
             found.setdefault(input, (Growth(input, position, axis, bound if is_early else None), origins))
+    for position, op in appends_in(function).items():
+        if (growth := _by_rows(signature, position, op)) is not None:
+            found.setdefault(growth.input, (growth, []))
     signature = replace(signature, growths=tuple(growth for growth, _ in found.values()))
     guards: dict[Block, list[Guard]] = defaultdict(list)
     for growth, room in signature.in_place.items():
         guards[body].append(Guard(room.capacity - room.grown, ">="))
+        if room.added is not None:
+            guards[body].append(Guard(room.capacity - room.needed * dims.minimum(room.resident, 1), ">="))
         for origin in found[growth.input][1]:
             start = origin.start()
             kept = start[2] if start is not None and start[:2] == (growth.input, growth.axis) else 0

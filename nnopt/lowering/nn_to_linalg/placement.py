@@ -16,16 +16,18 @@ from xdsl.ir import Block, SSAValue
 
 from nnopt.core.errors import Error
 from nnopt.core.shapes.dims import Shape
+from nnopt.core.shapes.growth import Growth
 from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.nn.module import entry_among
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
+from nnopt.lowering.emit.branches import branch
 from nnopt.lowering.nn_to_linalg import control
 from nnopt.lowering.nn_to_linalg.checks import Checks
 from nnopt.lowering.nn_to_linalg.computations import Argument, Computation, Padding
 from nnopt.lowering.nn_to_linalg.entry import Entry
-from nnopt.lowering.nn_to_linalg.growths import with_growths
-from nnopt.lowering.nn_to_linalg.tensors import Tensor
+from nnopt.lowering.nn_to_linalg.growths import appends_in, with_growths
+from nnopt.lowering.nn_to_linalg.tensors import Tensor, roots
 from nnopt.lowering.nn_to_linalg.units import KernelSource
 from nnopt.schedule.memory import DEEPEST_VIEW
 
@@ -44,8 +46,10 @@ def to_linalg(functions: Iterable[FuncOp], target: Target, kernels: KernelSource
     checks = Checks(entry.builder, signature.symbols, signature.guards, (), guards)
     inputs = [_start_of(buffer, port.shape) for buffer, port in zip(entry.inputs, signature.arguments)]
     destinations = [entry.outputs.get(position) for position in range(len(signature.outputs))]
-    outputs = _BlockLowering(entry, checks, function.body.block, inputs).lower(destinations)
-    return entry.finish(outputs)
+    lowering, appends = _BlockLowering(entry, checks, function.body.block, inputs), appends_in(function)
+    lowering.in_place = {appends[each.output]: each for each in signature.in_place if each.added is not None}
+    outputs = lowering.lower(destinations)
+    return entry.finish(outputs, lowering.kept_by_rows())
 
 
 class _BlockLowering:
@@ -59,6 +63,8 @@ class _BlockLowering:
         self.padded: dict[Argument, Place] = {}
         self.filled: set[Argument] = set()
         self.computations: dict[nn.Op, Computation] = {}
+        self.in_place: dict[nn.Op, Growth] = {}
+        """These `append_rows` give outputs that a stream keeps in the place of their inputs."""
 
     def lower(self, destinations: Sequence[Tensor | None]) -> list[Tensor]:
         """Puts each result in its destination, and makes those that are None once their sizes are known.
@@ -94,6 +100,10 @@ class _BlockLowering:
             self._put(value, destination)
         self.entry.source_nodes = enclosing
         return tensors
+
+    def kept_by_rows(self) -> Tensor | None:
+        """Gives the positions that each row keeps, if a stream needs to know them."""
+        return self._dense_copy(next(iter(self.in_place)).operands[2]) if self.in_place else None
 
     def _lower_region(self, block: Block, arguments: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
         _BlockLowering(self.entry, self.checks, block, arguments).lower(destinations)
@@ -232,10 +242,23 @@ class _BlockLowering:
                 places = list(map(self._destination if isinstance(op.operator, nn.If) else self._fresh, op.results))
                 control.lower_control(self.entry, op, operands, places, self._lower_region)
                 self.tensors.update(zip(op.results, places))
+            case nn.AppendRows() if op in self.in_place:
+                self._append_rows(op, self.in_place[op])
             case _:
                 computation = self.computations.pop(op)
                 inputs = [self._operand(operand) for operand in computation.operands]
                 self.entry.call(computation, inputs, [self._destination(value) for value in op.results])
+
+    def _append_rows(self, op: nn.Op, growth: Growth) -> None:
+        """If the past is in place, the new positions are only written after it, for the stream to move."""
+        entry, computation = self.entry, self.computations.pop(op)
+        room, buffer = entry.signature.in_place[growth], entry.outputs[growth.output]
+        new, inputs = self._tensor(op.operands[1]), [self._operand(operand) for operand in computation.operands]
+        for is_in_place in branch(entry.builder, room.resident, roots(buffer)):
+            if is_in_place:
+                entry.copy(new, _start_of(buffer.along(growth.axis, room.length, new.shape[growth.axis]), new.shape))
+            else:
+                entry.call(computation, inputs, [self._destination(op.results[0])])
 
 
 def _view_of(whole: Place, view: Callable[[Tensor], Tensor | None]) -> Place:

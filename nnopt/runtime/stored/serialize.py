@@ -30,7 +30,9 @@ def write_signature(signature: Signature) -> dict[str, Any]:
         "draws": signature.draws,
         "interface": signature.interface.to_json(),
         "growths": [
-            [g.input, g.output, g.axis, None if g.bound is None else to_data(g.bound)] for g in signature.growths
+            [g.input, g.output, g.axis, None if g.bound is None else to_data(g.bound)]
+            + ([] if g.added is None else [to_data(g.added)])
+            for g in signature.growths
         ],
         "fixed": {name: [spelling(v.dtype), v.shape, v.tobytes().hex()] for name, v in signature.fixed.items()},
     }
@@ -58,8 +60,8 @@ def read_signature(data: dict[str, Any]) -> Signature:
         data["draws"],
         Interface.from_json(data["interface"]),
         tuple(
-            Growth(input, output, axis, None if bound is None else dim(bound))
-            for input, output, axis, bound in data["growths"]
+            Growth(input, output, axis, None if bound is None else dim(bound), *map(dim, added))
+            for input, output, axis, bound, *added in data["growths"]
         ),
     )
 

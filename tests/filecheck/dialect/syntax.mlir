@@ -222,6 +222,8 @@ func.func @normalization(%x: tensor<2x3x5xf32>, %c: tensor<3xf32>, %k: tensor<2x
 func.func @rows(%x: tensor<2x7x5xf32>, %mask: tensor<3x1x1x4xf32>, %counts: tensor<3xi64>, %positions: tensor<7xi64>) {
   // CHECK: nn.row_attention %x, %x, %x, %mask, %counts, %positions {scale = 0.25, causal = true, window = 3} : tensor<2x7x5xf32>
   %0 = nn.row_attention %x, %x, %x, %mask, %counts, %positions {scale = 0.25, causal = true, window = 3} : tensor<2x7x5xf32>
+  // CHECK: nn.append_rows %mask, %mask, %counts {length = 2} : tensor<3x1x2x4xf32>
+  %1 = nn.append_rows %mask, %mask, %counts {length = 2} : tensor<3x1x2x4xf32>
   return
 }
 

@@ -5,6 +5,7 @@ Each row of the batch has its own length. A cache either grows with each step, o
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from nnopt.core import dtypes
@@ -14,7 +15,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.common import forms
+from nnopt.frontends.common import forms, heads
 from nnopt.frontends.common.computed import scalar_of
 from nnopt.frontends.onnx.ops.contrib.blocks import unpacked
 from nnopt.frontends.onnx.ops.narrow import widened
@@ -88,6 +89,38 @@ def appended(node: Node, past: Expr, new: Expr, lengths: Lengths, total: Dim) ->
     kept, sources = node.computed.remembered(("appended", lengths, cached, steps, length), plan)
     table = _zeros_after(nn.sliced(past, 2, kept, cached - kept), new)
     return nn.concat([nn.sliced(past, 2, 0, kept), rows_at(table, sources)], 2)
+
+
+def attended_by_rows(
+    attention: nn.RowAttention,
+    q: Expr,
+    k: Expr,
+    v: Expr,
+    past_key: Expr,
+    past_value: Expr,
+    lengths: Lengths,
+    total: Dim,
+) -> tuple[Expr, Expr, Expr]:
+    """Attention as heads, and both next caches, for `[batch, steps, heads, depth]`. Each row's past is its one page."""
+    (batch, steps, count, _), key_heads = q.shape, k.shape[2]
+    before = nn.reshape(lengths.before, (batch,))
+    operands, pasts, presents = [q], [], []
+    for new, past in (k, past_key), (v, past_value):
+        new = storage_of(past, F32, "NONE", None, 0).encoded(new)
+        past = shaped_like(past, heads.swapped(new))
+        operands.append(forms.cast(new, F32))
+        pasts.append(forms.unsqueeze(past, 2))
+        presents.append(nn.AppendRows(dims.maximum(total, past.shape[2]))(past, heads.swapped(new), before))
+    grouped = (nn.reshape(x, (batch * steps, key_heads, x.shape[2] // key_heads, x.shape[3])) for x in operands)
+    # Only a first prompt has padding. A row that is nothing else sees its first key, as ONNX Runtime has it.
+    is_real = nn.less(lengths.before + nn.iota(steps), nn.maximum(lengths.after, 1))
+    mask = nn.reshape(nn.select(is_real, nn.constant(0, F32), -math.inf), (batch, 1, 1, 1, steps))
+    counts = nn.stretched(scalar_of(steps), (batch,))
+    positions = nn.reshape(nn.stretched(nn.iota(steps), (batch, steps)), (batch * steps,))
+    table = nn.reshape(nn.iota(batch), (batch, 1))
+    y = attention(*(nn.transpose(x, [1, 2, 0, 3]) for x in grouped), mask, counts, positions, *pasts, table, before)
+    y = nn.reshape(nn.transpose(y, [2, 0, 1, 3]), (batch, steps, count, y.shape[3]))
+    return heads.swapped(y), presents[0], presents[1]
 
 
 def first_seen(node: Node, lengths: Lengths, window: int, total: Dim) -> Dim:

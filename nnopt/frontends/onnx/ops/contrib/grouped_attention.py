@@ -113,6 +113,24 @@ def group_query_attention(
         is_padding = nn.reshape(nn.less_equal(lengths.after, own), (batch, steps, 1, 1))
         k, v = heads.tamed(k, is_padding), heads.tamed(v, is_padding)
 
+    def finished(y: Expr) -> Expr:
+        """A query of padding, whose window holds nothing but padding, gets zeros."""
+        if local_window_size > 0:
+            oldest = nn.reshape(own - (local_window_size - 1), (batch, 1, steps, 1))
+            y = nn.select(nn.less(oldest, forms.along(lengths.after, 0, 4)), y, 0)
+        return forms.cast(heads.merged(y), query.dtype)
+
+    scale = scale or heads.usual_scale(q.shape[3])
+    sink = nn.constant([0], F32) if head_sink is None and smooth_softmax == 1 else head_sink
+    # The usual case reads each row's past where it lies, so that a stream copies nothing however its rows differ.
+    has_extras = any(x is not None for x in (attention_bias, sink, query_seqlens)) or qk_output or sliding_window_cache
+    is_plain_cache = k_quant_type == v_quant_type == "NONE" and all(name in node.final for name in node.outputs[1:3])
+    if past_key is not None and past_value is not None and is_plain_cache and not (has_extras or borrows):
+        window = local_window_size if 0 < local_window_size < 2**31 else 0
+        attention = nn.RowAttention(float(scale), hides=True, causal=bool(causal), window=window, cap=max(softcap, 0.0))
+        y, key_cache, value_cache = caches.attended_by_rows(attention, q, k, v, past_key, past_value, lengths, total)
+        return finished(y), key_cache, value_cache
+
     first = 0 if sliding_window_cache or qk_output else caches.first_seen(node, lengths, local_window_size, total)
     positions = nn.iota(total - first) + first if first != 0 else nn.iota(total)
     presents, seen = [], []
@@ -130,22 +148,15 @@ def group_query_attention(
         seen.append(visible if storage.scale is None else storage.decoded(visible))
 
     keys = nn.reshaped(positions, (positions.shape[0], 1, 1, positions.shape[1])) if positions.rank > 1 else positions
-    own, after = nn.reshape(own, (batch, 1, steps, 1)), forms.along(lengths.after, 0, 4)
-    allowed = _allowed(keys, own, after, causal, local_window_size)
+    queries, after = nn.reshape(own, (batch, 1, steps, 1)), forms.along(lengths.after, 0, 4)
+    allowed = _allowed(keys, queries, after, causal, local_window_size)
     if sliding_window_cache:
         seen = [heads.tamed(x, nn.reshape(nn.less(positions, 0), (batch, 1, x.shape[2], 1))) for x in seen]
-
-    def finished(y: Expr) -> Expr:
-        """A query of padding, whose window holds nothing but padding, gets zeros."""
-        if local_window_size > 0:
-            y = nn.select(nn.less(own - (local_window_size - 1), after), y, 0)
-        return forms.cast(heads.merged(y), query.dtype)
 
     bias = (
         nn.constant(0, F32) if attention_bias is None else _columns(forms.cast(attention_bias, F32), positions, first)
     )
-    q, scale = heads.swapped(q), scale or heads.usual_scale(q.shape[3])
-    sink = nn.constant([0], F32) if head_sink is None and smooth_softmax == 1 else head_sink
+    q = heads.swapped(q)
     if not (softcap > 0 or sink is not None or qk_output):
         real = seen[0].dtype if seen[0].dtype == seen[1].dtype else F32  # a cache of 16-bit floats is read as it is
         q, k, v, bias = (forms.cast(x, real) for x in (q, *seen, bias))

@@ -5,6 +5,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.lowering.emit.branches import first_of
 from nnopt.lowering.nn_to_linalg.algorithms.attention.along_keys import attend_along_keys
+from nnopt.lowering.nn_to_linalg.algorithms.attention.caches import append_rows
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import Operands
 from nnopt.lowering.nn_to_linalg.algorithms.attention.rows import Rows
 from nnopt.lowering.nn_to_linalg.algorithms.attention.tiles import attend_in_tiles
@@ -37,3 +38,8 @@ def _flops_in_rows(op: nn.Apply) -> Dim:
 @algorithm(nn.RowAttention, kind="attention", flops=_flops_in_rows, stores_tiles=True, widens=True)
 def lower_row_attention(epilogue: Epilogue, attention: nn.RowAttention) -> None:
     Rows(epilogue, attention).lower()
+
+
+@algorithm(nn.AppendRows, kind="copy")
+def lower_append_rows(epilogue: Epilogue, append: nn.AppendRows) -> None:
+    append_rows(epilogue)

@@ -6,8 +6,6 @@ One pass over the rows checks their sizes and lists the tasks of both ways, so t
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from nnopt.core.dtypes import F32, I32, I64
 from nnopt.core.errors import Unsupported
 from nnopt.core.shapes import dims
@@ -23,8 +21,6 @@ from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.tensors import Index, roots
 from nnopt.schedule.attention import FEWEST_FOR_TILES, blocks_in_rows
-
-_UNSIGNED = np.dtype(np.uint64)
 
 
 class Row(NamedTuple):
@@ -96,16 +92,12 @@ class Rows:
         self._attend_in_tiles(tiles)
         self._attend_along_keys(blocks)
 
-    def _checked(self, g: Generic, value: Number, size: Dim) -> Number:
-        """A value that is negative, or not below `size`, fails the call and counts as 0."""
-        return g.integer(g.checked(value, _UNSIGNED, size, self.node))
-
     def _list(self, tiles: Tasks, blocks: Tasks) -> None:
         x, kernel = self.x, self.kernel
         if (size := nn.mask_size(x.mask.shape)) != 1:
             with kernel.generic([x.queries]) as g:
                 position = kernel.element(g, self.given_positions, g.index)
-                g.store(self.positions[g.index], self._checked(g, position, size))
+                g.store(self.positions[g.index], g.below(position, size, self.node))
         with kernel.generic([]) as g:
             g.store(self.starts[0,], 0)
         written = [self.starts, tiles.owners, tiles.firsts, blocks.owners, blocks.firsts]
@@ -113,7 +105,7 @@ class Rows:
         for number in self.builder.loop(0, self.rows, roots(*written)):
             start = self.starts.index_at([number])
             with kernel.generic([]) as g:
-                count = self._checked(g, kernel.element(g, self.counts, [number]), x.queries - start + 1)
+                count = g.below(kernel.element(g, self.counts, [number]), x.queries - start + 1, self.node)
                 g.store(self.starts[number + 1,], count + g.integer(start))
             if self.past:
                 self._check_past(number)
@@ -125,17 +117,17 @@ class Rows:
             blocks.add(number, has_few * (dims.ceil_div(row.past, size) - self._oldest(row, 0) // size + 1))
         left_over = x.queries - self.starts.index_at([self.rows])
         with kernel.generic([]) as g:
-            g.store(self.starts[0,], self._checked(g, g.integer(left_over), 1))
+            g.store(self.starts[0,], g.below(g.integer(left_over), 1, self.node))
 
     def _check_past(self, number: Dim) -> None:
         kernel, (keys, _, table, lengths) = self.kernel, self.past
         room = self.columns * self.page * dims.minimum(keys.shape[0], 1)
         with kernel.generic([]) as g:
-            g.store(self.lengths[number,], self._checked(g, kernel.element(g, lengths, [number]), room + 1))
+            g.store(self.lengths[number,], g.below(kernel.element(g, lengths, [number]), room + 1, self.node))
         length = self.lengths.index_at([number])
         with kernel.generic([dims.minimum(length, 1) if self.columns == 1 else self._pages_for(length)]) as g:
             page = kernel.element(g, table, [number, *g.index])
-            g.store(self.pages[number, *g.index], self._checked(g, page, keys.shape[0]))
+            g.store(self.pages[number, *g.index], g.below(page, keys.shape[0], self.node))
 
     def _pages_for(self, length: Dim) -> Dim:
         return dims.ceil_div(length, dims.maximum(self.page, 1))
