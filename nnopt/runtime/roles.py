@@ -81,11 +81,23 @@ def _sizes_in(signature: Signature, given: Mapping[str, Array]) -> dict[str, int
     return sizes
 
 
+def _required_sizes(signature: Signature) -> dict[str, int]:
+    """The symbols that a guard equates with a number, such as a depth that the file leaves open."""
+    sizes = {}
+    for guard in signature.guards:
+        if guard.relation == "==" and len(guard.symbols) == 1:
+            (name,) = guard.symbols
+            for size in dims.symbol(name) - guard.value, dims.symbol(name) + guard.value:
+                if isinstance(size, int) and size >= 0:
+                    sizes[name] = size
+    return sizes
+
+
 def first_values(
     declared: Signature, compiled: Signature, carry: Mapping[str, str], given: Mapping[str, Array]
 ) -> dict[str, Array]:
     """Values for the carried inputs that are not given: empty along an axis that changes, and otherwise zeros."""
-    sizes = _sizes_in(compiled, given)
+    sizes = _required_sizes(compiled) | _sizes_in(compiled, given)
     for name, size in _ties(compiled, given).items():
         if dims.symbols_of(size) <= sizes.keys():
             sizes.setdefault(name, dims.evaluate(size, sizes))

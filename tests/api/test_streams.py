@@ -293,6 +293,12 @@ def test_a_cache_with_spare_room_of_its_own_stays_in_place(model):
     assert not twins.stream._stepper.spare
 
 
+def test_a_depth_that_the_file_leaves_open_is_the_one_that_the_model_needs():
+    twins = Twins(nnopt.compile(proto_of(GRAPHS["grouped"].replace("past, 8]", "past, depth]"))))
+    twins.step(3)
+    twins.assert_same_state()
+
+
 def test_a_cache_of_float16_stays_in_place():
     graph = (
         GRAPHS["grouped"]
