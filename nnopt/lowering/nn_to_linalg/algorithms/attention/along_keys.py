@@ -27,16 +27,16 @@ def attend_along_keys(x: Operands) -> None:
     softmaxes = Softmaxes(x, blocks, queries, block)
     for *head, number in builder.loops([*softmaxes.key_heads, blocks], softmaxes.carried, parallel=parallel):
         size = block if x.keys % block == 0 else dims.minimum(block, x.keys - number * block)
-        softmaxes.compute(number, head, x.block(head, number * block, size), 0, queries)
+        softmaxes.compute(number, head, x.block(head, number * block, size), 0)
     with builder.alone():
-        softmaxes.merge(0, blocks, 0, queries)
+        softmaxes.merge(0, blocks, 0, blocks)
 
 
 class Softmaxes:
     """For each block of keys and each query: the largest score, the sum of the weights, and the weighted values."""
 
     def __init__(self, x: Operands, blocks: Dim, queries: Dim, block: int) -> None:
-        self.x, self.block, kernel = x, block, x.kernel
+        self.x, self.queries, self.block, kernel = x, queries, block, x.kernel
         is_shared = [k == v == 1 for k, v in zip(x.k.shape, x.v.shape[:-2])]
         self.key_heads = [1 if shared else dim for dim, shared in zip(x.heads, is_shared)]
         self.sharing = [dim if shared else 1 for dim, shared in zip(x.heads, is_shared)]
@@ -45,18 +45,19 @@ class Softmaxes:
         self.totals = kernel.empty([blocks, *x.heads, queries, x.outputs], F32)
         self.carried = roots(self.tops, self.sums, self.totals)
 
-    def compute(self, number: Dim, head: Index, keys: Keys, first: Dim, queries: Dim, place: Dim = 0) -> None:
-        """Computes block `number` for so many queries from position `first` on, and keeps them from `place` on."""
+    def compute(self, number: Dim, head: Index, keys: Keys, first: Dim) -> None:
+        """Computes block `number` for the queries from position `first` on."""
         x, kernel, count = self.x, self.x.kernel, keys.size
-        together = [*self.sharing, queries]
+        together = [*self.sharing, self.queries]
         rank = len(together)
         scaled, scores = kernel.empty([*together, x.depth], F32), kernel.empty([*together, self.block], F32)
+        top = kernel.empty(together, F32)  # other threads write beside the place where it is kept
 
         def heads(g: Generic) -> list[Dim]:
             return [a + b for a, b in zip(head, g.index)]
 
         def kept(g: Generic) -> list[Dim]:
-            return [number, *heads(g), place + g.index[rank - 1]]
+            return [number, *heads(g), g.index[rank - 1]]
 
         def score(g: Generic, total: Number) -> Number:
             j, d = g.index[rank:]
@@ -85,22 +86,23 @@ class Softmaxes:
                     value = keys.masked(g, heads(g), first + g.index[-2], g.index[-1], value)
                 g.store(scores[g.index], value)
         with kernel.reduction(together, [count], (-math.inf, F32), _joining("arith.maximumf", scores)) as (g, total):
-            g.store(self.tops[kept(g)], total)
+            g.store(top[g.index], total)
         with kernel.generic([*together, count]) as g:
-            g.store(scores[g.index], softmax_weight(g.load(scores[g.index]) - g.load(self.tops[kept(g)]), x.headroom))
+            g.store(scores[g.index], softmax_weight(g.load(scores[g.index]) - g.load(top[g.index[:-1]]), x.headroom))
         with kernel.reduction(together, [count], (0, F32), _joining("arith.addf", scores)) as (g, total):
+            g.store(self.tops[kept(g)], g.load(top[g.index]))
             g.store(self.sums[kept(g)], total)
         with kernel.reduction([*together, x.outputs], [count], (0, F32), weigh, plan_values) as (g, total):
             g.store(self.totals[*kept(g), g.index[-1]], total)
 
-    def merge(self, start: Dim, blocks: Dim, first: Dim, queries: Dim, most_blocks: Dim | None = None) -> None:
+    def merge(self, start: Dim, blocks: Dim, first: Dim, most_blocks: Dim) -> None:
         """Merges so many blocks from number `start` on, and stores the results of the queries from `first` on.
 
         Each block fades by how far its largest score lies below the largest of all.
         """
-        x, kernel, rows = self.x, self.x.kernel, [*self.x.heads, queries]
+        x, kernel, rows = self.x, self.x.kernel, [*self.x.heads, self.queries]
         largest, factors = (kernel.empty(self.tops.shape[1:], F32) for _ in range(2))
-        fading = kernel.empty([blocks if most_blocks is None else most_blocks, *self.tops.shape[1:]], F32)
+        fading = kernel.empty([most_blocks, *self.tops.shape[1:]], F32)
 
         def own(g: Generic) -> list[Dim]:
             return [g.index[-1], *g.index[: len(rows)]]
@@ -117,6 +119,9 @@ class Softmaxes:
         def add_totals(g: Generic, total: Number) -> Number:
             return g.load(fading[own(g)]).fma(g.load(self.totals[*kept(g), g.index[-2]]), total)
 
+        def plan_totals(g: Generic, loops: Loops) -> Schedule:
+            return values_by_rows(loops, [], g.numbers(g.index[-2:-1]), kernel.target)
+
         with kernel.reduction(rows, [blocks], (-math.inf, F32), maximum) as (g, total):
             g.store(largest[g.index], total)
         with kernel.generic([blocks, *rows]) as g:
@@ -124,7 +129,7 @@ class Softmaxes:
             g.store(fading[g.index], softmax_weight(top - g.load(largest[g.index[1:]])))
         with kernel.reduction(rows, [blocks], (0, F32), add_sums) as (g, total):
             g.store(factors[g.index], x.reciprocal(g, g.load(largest[g.index]), total))
-        with kernel.reduction([*rows, x.outputs], [blocks], (0, F32), add_totals) as (g, total):
+        with kernel.reduction([*rows, x.outputs], [blocks], (0, F32), add_totals, plan_totals) as (g, total):
             *head, query, d = g.index
             x.epilogue.store(g, [*head, first + query, d], total * g.load(factors[g.index[:-1]]))
 

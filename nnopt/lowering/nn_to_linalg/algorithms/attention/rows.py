@@ -12,7 +12,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.dialects import nn
-from nnopt.lowering.emit.branches import branch, if_positive
+from nnopt.lowering.emit.branches import branch
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg.algorithms.attention.along_keys import Softmaxes
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import MOST_KEYS, Keys, Operands
@@ -150,7 +150,7 @@ class Rows:
     def _past_keys(self, row: Row, head: Index, block: Dim, size: int, oldest: Dim, *, hides: bool) -> Keys:
         """The block of this number and size, from position `oldest` on. It `hides` what a query's window leaves out."""
         start = dims.maximum(block * size, oldest)
-        count = dims.maximum(dims.minimum(block * size + size, row.past) - start, 0)
+        count = self._up_to(size, dims.maximum(dims.minimum(block * size + size, row.past) - start, 0))
         column = 0 if self.columns == 1 else block * size // dims.maximum(self.page, 1)
         page = self.pages.index_at([row.number, column])
 
@@ -193,7 +193,8 @@ class Rows:
             order, tiles = (task - first_task) * heads + part, dims.maximum(tiles, 1)
             head = unflatten(self._named(order // tiles), x.heads)
             first = self._named(order % tiles) * blocks.queries
-            tile = Tile(x, blocks, head, row.start + first, row.start + row.tokens)
+            queries = self._up_to(blocks.queries, dims.minimum(blocks.queries, row.tokens - first))
+            tile = Tile(x, blocks, head, row.start + first, row.start + first + queries)
             if self.past:
                 oldest = self._oldest(row, first)
                 for block in builder.loop(oldest // blocks.keys, dims.ceil_div(row.past, blocks.keys), tile.carried):
@@ -201,24 +202,29 @@ class Rows:
             begin, end = self._own_span(row, first, tile.count)
             for block in builder.loop(0, dims.ceil_div(end - begin, blocks.keys), tile.carried):
                 start = begin + block * blocks.keys
-                tile.add(self._own_keys(row, head, start, dims.minimum(blocks.keys, end - start), hides=True))
+                count = self._up_to(blocks.keys, dims.minimum(blocks.keys, end - start))
+                tile.add(self._own_keys(row, head, start, count, hides=True))
             tile.finish()
 
     def _named(self, index: Dim) -> Dim:
         """A symbol for an index that is not negative, which keeps its formula out of those that use it."""
         return self.builder.name(self.builder.index(index))
 
+    def _up_to(self, most: int, count: Dim) -> Dim:
+        """The count, spelled as what it lacks of `most`. Schedules take any index for 0, and so suit a full block."""
+        return most - self._named(most - count)
+
     def _attend_along_keys(self, tasks: Tasks) -> None:
         """Each query is taken by itself, with just the keys that it sees. So nothing needs hiding."""
         x, builder, size = self.x, self.builder, self.blocks.along_keys
-        few = FEWEST_FOR_TILES - 1
-        softmaxes = Softmaxes(x, self.rows * self.most_blocks, dims.minimum(x.queries, few), max(size, few))
-        parallel = self.blocks.tiles.parallel
-        for task, *head in builder.loops([tasks.total(), *softmaxes.key_heads], softmaxes.carried, parallel=parallel):
+        few, parallel = dims.minimum(x.queries, FEWEST_FOR_TILES - 1), self.blocks.tiles.parallel
+        softmaxes = Softmaxes(x, self.rows * self.most_blocks * few, 1, max(size, FEWEST_FOR_TILES - 1))
+        for *head, task in builder.loops([*softmaxes.key_heads, tasks.total()], softmaxes.carried, parallel=parallel):
             row = self._row(tasks.owners.index_at([task]))
             first_task, count = tasks.of_row(row.number)
             from_end = first_task + count - 1 - task
             for query in builder.loop(0, row.tokens, softmaxes.carried):
+                number = self._named(first_task * few + query * count + task - first_task)
                 for is_past in branch(builder, from_end if self.past else 0, softmaxes.carried):
                     if is_past:
                         block = self._named(dims.ceil_div(row.past, size) - from_end)
@@ -226,10 +232,10 @@ class Rows:
                     else:
                         begin, end = self._own_span(row, query, 1)
                         keys = self._own_keys(row, head, begin, end - begin, hides=False)
-                    softmaxes.compute(task, head, keys, row.start + query, 1, query)
+                    softmaxes.compute(number, head, keys, row.start + query)
         for number in builder.loop(0, self.rows, x.results, parallel=parallel):
-            first_task, count = tasks.of_row(number)
+            row, (first_task, count) = self._row(number), tasks.of_row(number)
             with builder.alone():
-                for _ in if_positive(builder, count, x.results):
-                    row = self._row(number)
-                    softmaxes.merge(first_task, count, row.start, row.tokens, self.most_blocks)
+                for query in builder.loop(0, row.tokens * dims.minimum(count, 1), x.results):
+                    start = self._named(first_task * few + query * count)
+                    softmaxes.merge(start, count, row.start + query, self.most_blocks)
