@@ -73,6 +73,7 @@ def link(tmp_path_factory, tool):
     [
         *((name, NEON) for name in WORKLOADS),
         ("narrow_products", WITH_DOT),
+        ("experts_in_blocks", WITH_MATRICES),
         *(("byte_products", target) for target in (WITH_DOT, WITH_MATRICES)),
     ],
 )

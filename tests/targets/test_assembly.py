@@ -90,6 +90,10 @@ def test_a_coarse_product_uses_the_dot_product_of_bytes_that_the_cpu_has(preset)
     assert re.search(MULTIPLY_BYTES[preset], assembly(WORKLOADS["narrow_products"].build(), preset))
 
 
+def test_many_coarse_rows_are_multiplied_two_by_two_where_the_cpu_can():
+    assert "smmla" in assembly(WORKLOADS["experts_in_blocks"].build(), "neon-i8mm")
+
+
 @pytest.mark.parametrize("preset", MULTIPLY_BYTES)
 def test_a_quantized_layer_does_too_and_loads_whole_words(preset):
     text = assembly(nn.matmul(centred_codes(240, 128), random(128, 384, dtype=np.int16) // 2, widen=True), preset)

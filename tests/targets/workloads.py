@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from lowering.harness import narrow_weights, random, tensor
+from lowering.harness import block_weights, narrow_weights, random, tensor
 
 from nnopt.core import dtypes
 from nnopt.dialects import nn
@@ -111,12 +111,23 @@ def functions():
     return [nn.exp(x), nn.tanh(x), nn.erf(x), nn.log(x), nn.round_even(x * 4), nn.sin(x), nn.maximum(nn.sqrt(x), 0.5)]
 
 
+def _whole_bytes(*shape):
+    """Bytes hold these rows exactly, so the integer path is exact too."""
+    columns = nn.iota(shape[-1])
+    return nn.select(nn.equal(columns / 16 * 16, columns), 127, nn.cast(tensor(*shape, dtype=np.int8), dtypes.F32))
+
+
+@workload("experts", rows=9)
+def experts_in_blocks():
+    """The last expert gets a single row, and the others several."""
+    x = _whole_bytes("rows", 1, 64)
+    chosen = nn.reshape(nn.iota(x.shape[0]) / 4, (x.shape[0], 1))
+    return [nn.BlockExperts("IQ4_NL", coarse=True, experts=3)(x, chosen, block_weights("IQ4_NL", 3 * 75, 64))]
+
+
 @workload("matmul", rows=9)
 def narrow_products():
-    """Bytes hold these rows exactly, so the integer path is exact too."""
-    x = nn.select(
-        nn.equal(nn.iota(64) / 16 * 16, nn.iota(64)), 127, nn.cast(tensor("rows", 64, dtype=np.int8), dtypes.F32)
-    )
+    x = _whole_bytes("rows", 64)
     forms = [nn.NarrowMatMul(4, 32, coarse=True), nn.NarrowMatMul(8, 32), nn.NarrowMatMul(4, 16, tuple(range(16)))]
     products = [form(x, *narrow_weights(form, 75, 64, 2)) for form in forms]
     return [*products, nn.matmul(x, nn.cast(nn.constant(random(64, 600, dtype=np.float16)), dtypes.F32))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
@@ -32,10 +33,21 @@ def flops_of(results: Sequence[Expr]) -> Dim:
 
 
 def traffic_of(operands: Iterable[Expr], results: Sequence[Expr]) -> Dim:
-    """Counts the bytes that a kernel reads and writes. Of a table, only the gathered part counts."""
+    """Counts the bytes that a kernel reads and writes. Of a table or of experts, only what may be chosen counts."""
     gathers = [expr for expr in nn.post_order(results) if isinstance(expr.operator, nn.Gather)]
     read = {gather.operands[0]: _steps(results) * gather.type.nbytes for gather in gathers}
+    for op in nn.post_order(results):
+        if isinstance(op.operator, nn.StoredGather | nn.StoredExperts | nn.ExpertMatMul):
+            read |= _chosen_bytes(op)
     return sum((read.get(expr, expr.type.nbytes) for expr in (*operands, *results)), 0)
+
+
+def _chosen_bytes(op: Expr) -> dict[Expr, Dim]:
+    """Gives the most that a lookup or a mixture reads of each operand that holds its weights."""
+    first = op.operator.first_stored if isinstance(op.operator, nn.Stored) else 2
+    weights = [x.operands[0] if isinstance(x.operator, nn.Cast) else x for x in op.operands[first:] if x.rank]
+    (parts,) = dims.static([op.operator.experts] if isinstance(op.operator, nn.StoredExperts) else weights[0].shape[:1])
+    return {x: x.type.nbytes // parts * dims.minimum(op.operands[first - 1].type.size, parts) for x in weights}
 
 
 def _steps(results: Sequence[Expr]) -> Dim:

@@ -9,6 +9,7 @@ from targets.stand_ins import stand_in
 import nnopt
 from nnopt.core.block_forms import BLOCK_FORMS
 from nnopt.dialects import nn
+from nnopt.pipeline.compiler import Options, compile_module
 
 
 def whole_bytes(*shape):
@@ -40,6 +41,7 @@ def test_every_form(name, exact):
     check_form(name, USUAL, exact=exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["x86-64", "avx512-vnni", "neon-dot", "neon-i8mm"])
 @pytest.mark.parametrize("name", ["Q4_K", "Q6_K", "IQ4_NL"])
 def test_every_way_to_multiply_bytes(name, preset):
@@ -88,3 +90,30 @@ def test_an_expert_that_is_not_chosen_is_not_read_and_a_bad_choice_is_an_error()
     assert np.isfinite(model(random(12, 1, 32), np.arange(12)[:, None] % 2 * 2)).all()
     with pytest.raises(nnopt.Error, match="index 3 is out of range"):
         model(random(2, 1, 32), [[0], [3]])
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_exact_activations_decline_the_rounding(optimize):
+    module, _ = module_of(nn.BlockMatMul("Q8_0", coarse=True)(tensor(1, 64), block_weights("Q8_0", 9, 64)))
+    (exact,) = nnopt.evaluate(module, {"x0": random(1, 64)})
+    for declines in True, False:
+        model = nnopt.compile(module, settings=nnopt.Settings(exact_activations=declines, optimize=optimize))
+        assert np.allclose(model(random(1, 64)), exact, rtol=0, atol=1e-5 * np.abs(exact).max()) == declines
+
+
+def test_a_tied_table_is_held_once_and_at_its_own_size():
+    table = block_weights("Q6_K", 128, 256)
+    logits = nn.BlockMatMul("Q6_K", coarse=True)(nn.BlockGather("Q6_K")(tensor(1, dtype=np.int64), table), table)
+    program = compile_module(module_of(logits)[0], Options(USUAL))
+    assert sum(weight.nbytes for weight in program.weights) == table.array.nbytes
+
+
+def test_a_row_that_is_not_finite_spoils_no_other():
+    x, chosen = tensor("n", 1, 256), tensor("n", 2, dtype=np.int64)
+    model = nnopt.compile(module_of(experts_in("Q4_K", x, chosen))[0])
+    rows, choices = random(11, 1, 256), np.arange(22).reshape(11, 2) % 5
+    clean = model(rows, choices)
+    rows[4, 0, 7], rows[9, 0, 100] = np.nan, np.inf
+    spoiled, is_bad = model(rows, choices), np.isin(np.arange(11), [4, 9])
+    assert not np.isfinite(spoiled[is_bad]).any()
+    np.testing.assert_array_equal(spoiled[~is_bad], clean[~is_bad])
