@@ -20,6 +20,7 @@ from nnopt.core.mistaken import mistaken_file
 from nnopt.core.program import BUILT_MAGIC
 from nnopt.core.system.forks import import_whole
 from nnopt.frontends.common.request import Request
+from nnopt.frontends.stablehlo import sources as stablehlo
 from nnopt.onnx.format.bundle import Bundle, naming_file
 from nnopt.sources import checkpoints, snapshot
 from nnopt.sources.snapshot import Snapshot
@@ -96,6 +97,29 @@ def _is_mlir_text(source: object) -> bool:
 MLIR_TEXT = Kind(holds=_is_mlir_text, read=_imported_late("nnopt.sources.mlir", "read_text"), follows_example=False)
 
 
+def _open_jax(given: object) -> Bundle | None:
+    if _is_instance(given, "jax", "Lowered"):
+        return Bundle.of(stablehlo.text_of_lowered(given))
+    if _is_instance(given, "jax", "Exported"):
+        return Bundle.of(stablehlo.text_of_exported(given))
+    if type(given).__module__.startswith(("jax.", "jaxlib.")) and hasattr(given, "lower"):
+        raise Error("lower a JAX function for its arguments first, as in jax.jit(f).lower(x)")
+    return None
+
+
+def _read_stablehlo(source: Bundle, request: Request) -> ModuleOp:
+    with naming_file(source):
+        reader = import_whole("nnopt.frontends.stablehlo.model")
+        return reader.import_text(source.main.read(), str(source.main.path or "<bytes>"), request)
+
+
+STABLEHLO = Kind(
+    holds=lambda source: _is_mlir_text(source) and stablehlo.is_stablehlo(source.main.read),
+    read=_read_stablehlo,
+    opens=_open_jax,
+)
+
+
 def _open_pytorch(given: object) -> object:
     if _is_instance(given, "torch", "ExportedProgram"):
         return import_whole("nnopt.frontends.aten.program").exported(given)
@@ -126,7 +150,7 @@ ONNX = Kind(
     defaults=_imported_late("nnopt.frontends.onnx.model", "defaults_of"),
 )
 
-KINDS = [BUILT, MODULE, GGUF, SAFETENSORS, MLIR_TEXT, PYTORCH, ONNX]
+KINDS = [BUILT, MODULE, GGUF, SAFETENSORS, STABLEHLO, MLIR_TEXT, PYTORCH, ONNX]
 """A source is of the first kind that holds it. An ONNX file has no mark of its own, so that kind comes last."""
 
 

@@ -25,6 +25,7 @@ from nnopt.dialects.nn.operator import *
 from nnopt.dialects.nn.reduction import *
 from nnopt.dialects.nn.rows import *
 from nnopt.dialects.nn.sizes import *
+from nnopt.dialects.nn.tails import *
 from nnopt.dialects.nn.trees import *
 from nnopt.dialects.nn.views import *
 from nnopt.dialects.nn.window import *
@@ -53,8 +54,8 @@ __all__ = [  # noqa: RUF022
     "reshaped", "sliced", "stretched", "transposed",
     # Scalar functions, which are both
     "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "bit_and", "bit_not", "bit_or", "bit_xor",
-    "ceil", "clamp", "cos", "cosh", "div", "elu", "equal", "erf", "exp", "expm1", "floor", "gelu", "gelu_tanh",
-    "hard_swish", "is_nan", "leaky_relu", "less", "less_equal", "log", "log1p", "maximum", "minimum", "mul", "neg",
-    "power", "relu", "rem", "round_even", "rsqrt", "shift_left", "shift_right", "sigmoid", "silu", "sin", "sinh",
-    "softplus", "sqrt", "square", "sub", "tan", "tanh",
+    "ceil", "clamp", "cos", "cosh", "div", "elu", "equal", "erf", "erfc", "exp", "expm1", "floor", "gelu",
+    "gelu_tanh", "hard_swish", "is_nan", "leaky_relu", "less", "less_equal", "log", "log1p", "maximum", "minimum",
+    "mul", "neg", "power", "relu", "rem", "round_even", "rsqrt", "shift_left", "shift_right", "sigmoid", "silu", "sin",
+    "sinh", "softplus", "sqrt", "square", "sub", "tan", "tanh",
 ]  # fmt: skip

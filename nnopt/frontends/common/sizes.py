@@ -84,6 +84,11 @@ def on_trial() -> AbstractContextManager[Attempt]:
     return attempting(replace(_attempt(), example=None, may_assume=False, answers=[]))
 
 
+def example() -> Mapping[str, int]:
+    """The sizes in the call that the module is for, which a message may quote. It is empty if there is no call."""
+    return _attempt().example or {}
+
+
 def may_guess() -> bool:
     return _attempt().may_guess
 

@@ -76,7 +76,7 @@ class Meanings:
         result, values = operator.infer(*types), list(map(self.of, operands))
         _checked_size(result)
         sort = self.algebra.sort_of(result.dtype)
-        if operator.is_composite:
+        if operator.is_composite and operator is not nn.erfc:  # Its expansion is only a fit.
             self.known.update(zip(arguments := list(map(nn.Placeholder, types)), values))
             return self.of(nn.expand(operator, arguments))  # type: ignore[arg-type]
         if not operands:
@@ -258,6 +258,8 @@ def _in_the_reals(name: str, x: Term, y: Any = None) -> Term | None:
             return algebra.number(False, BOOL)
         case "exp":
             return reduce(Term.__mul__, (_exp(x, *part) for part in x.snapped().parts.items()), x.like(1))
+        case "erfc":
+            return scalar("erf", x) * -1 + 1
         case "expm1":
             return scalar("exp", x) - 1
         case "log1p":

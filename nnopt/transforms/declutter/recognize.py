@@ -2,12 +2,15 @@
 
 import math
 
+from nnopt.core import dtypes
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import (
     Axes,
     Expr,
     clamp,
     erf,
+    erfc,
     exp,
     less,
     less_equal,
@@ -40,7 +43,7 @@ from nnopt.rewrite import (
 )
 from nnopt.transforms.declutter.attention import ATTENTION_RULES
 
-x, y, shifted, over, epsilon = variables("x y shifted over epsilon")
+x, y, shifted, over, epsilon, count, gain = variables("x y shifted over epsilon count gain")
 
 
 @shorthand
@@ -71,6 +74,16 @@ def divided(x: Expr, y: Expr) -> Expr:
 @shorthand
 def clipped(x: Expr, top: float) -> Expr:
     return either(clamp(x, 0, top), minimum(either(relu(x), maximum(x, 0)), top), maximum(minimum(x, top), 0))
+
+
+def counts_the_terms(x: Expr, over: Axes, count: float) -> bool:
+    """A mean of integers or of 16-bit floats is taken in a wider type than their sum."""
+    return x.dtype in (dtypes.F32, dtypes.F64) and dims.product(x.shape[axis] for axis in over) == float(count)
+
+
+@rule(reduce_sum(x, over) / scalar(count), when=counts_the_terms)
+def recognize_mean(x: Expr, over: Axes) -> Expr:
+    return reduce_mean(x, over)
 
 
 @shorthand
@@ -106,12 +119,66 @@ def recognize_rms_norm(x: Expr, over: Axes, epsilon: float) -> Expr:
 
 
 @shorthand
+def inverse_root(x: Expr, epsilon: nn.Var) -> Expr:
+    return either(rsqrt(x + scalar(epsilon)), 1 / sqrt(x + scalar(epsilon)))
+
+
+@shorthand
+def variance_from_moments(x: Expr, over: Axes) -> Expr:
+    """Flax takes the variance so, and keeps it from rounding to below 0."""
+    difference = reduce_mean(squared(x), over) - squared(reduce_mean(x, over))
+    return either(maximum(difference, 0), relu(difference), difference)
+
+
+@shorthand
+def variance_of(x: Expr, over: Axes) -> Expr:
+    return either(reduce_mean(squared(centred(x, over)), over), variance_from_moments(x, over))
+
+
+@rule(
+    either(
+        centred(x, over) * inverse_root(variance_from_moments(x, over), epsilon),
+        centred(x, over) / sqrt(variance_from_moments(x, over) + scalar(epsilon)),
+    ),
+    when=is_finite,
+    numerics=ROUNDING,
+    setting="fuse_layernorm",
+)
+def recognize_layer_norm_from_moments(x: Expr, over: Axes, epsilon: float) -> Expr:
+    return nn.layer_norm(x, over, epsilon)
+
+
+@rule(
+    centred(x, over) * (inverse_root(variance_of(x, over), epsilon) * gain),
+    when=is_finite,
+    numerics=ROUNDING,
+    setting="fuse_layernorm",
+)
+def recognize_layer_norm_with_gain(x: Expr, over: Axes, epsilon: float, gain: Expr) -> Expr:
+    return nn.layer_norm(x, over, epsilon) * gain
+
+
+@rule(
+    named(x, other_than(centred(y, over))) * (inverse_root(reduce_mean(squared(x), over), epsilon) * gain),
+    when=is_finite,
+    numerics=ROUNDING,
+)
+def recognize_rms_norm_with_gain(x: Expr, over: Axes, epsilon: float, gain: Expr) -> Expr:
+    return nn.rms_norm(x, over, epsilon) * gain
+
+
+@shorthand
 def half_gated(x: Expr, y: Expr) -> Expr:
     return either(product(x, y + 1, 0.5), x * (times(y, 0.5) + 0.5))
 
 
 @rule(half_gated(x, erf(times(x, math.sqrt(0.5)))), numerics=ROUNDING)
 def recognize_gelu(x: Expr) -> Expr:
+    return nn.gelu(x)
+
+
+@rule(product(x, erfc(either(times(-x, math.sqrt(0.5)), times(x, -math.sqrt(0.5)))), 0.5), numerics=ROUNDING)
+def recognize_gelu_from_erfc(x: Expr) -> Expr:
     return nn.gelu(x)
 
 
@@ -147,7 +214,13 @@ def share_of_sum(x: Expr, over: Axes) -> Expr:
     return divided(x, reduce_sum(x, over))
 
 
-@rule(share_of_sum(exp(x - reduce_max(x, over)), over), numerics=ROUNDING)
+@shorthand
+def below_peak(x: Expr, over: Axes) -> Expr:
+    """JAX starts the maximum from minus infinity."""
+    return x - either(reduce_max(x, over), maximum(reduce_max(x, over), -math.inf))
+
+
+@rule(share_of_sum(exp(below_peak(x, over)), over), numerics=ROUNDING)
 def recognize_softmax(x: Expr, over: Axes) -> Expr:
     return nn.softmax(x, over)
 
@@ -157,7 +230,7 @@ def recognize_unshifted_softmax(x: Expr, over: Axes) -> Expr:
     return nn.softmax(x, over)
 
 
-@rule(shifted - log(reduce_sum(exp(named(shifted, x - reduce_max(x, over))), over)), numerics=ROUNDING)
+@rule(shifted - log(reduce_sum(exp(named(shifted, below_peak(x, over))), over)), numerics=ROUNDING)
 def recognize_log_of_softmax_sum(x: Expr, over: Axes) -> Expr:
     return nn.log_softmax(x, over)
 
@@ -170,9 +243,14 @@ def recognize_leaky_relu(x: Expr, y: Expr) -> Expr:
 RECOGNIZE = RulePass(
     "nn-recognize",
     [
+        recognize_mean,
         recognize_layer_norm,
+        recognize_layer_norm_from_moments,
+        recognize_layer_norm_with_gain,
         recognize_rms_norm,
+        recognize_rms_norm_with_gain,
         recognize_gelu,
+        recognize_gelu_from_erfc,
         recognize_gelu_tanh,
         recognize_sigmoid,
         recognize_silu,

@@ -43,6 +43,8 @@ func.func @elementwise(%x: tensor<2x3xf32>, %row: tensor<3xf32>, %i: tensor<2x3x
   %17 = nn.log1p %x : tensor<2x3xf32>
   // CHECK: nn.erf %x : tensor<2x3xf32>
   %18 = nn.erf %x : tensor<2x3xf32>
+  // CHECK: nn.erfc %x : tensor<2x3xf32>
+  %tail = nn.erfc %x : tensor<2x3xf32>
   // CHECK: nn.sin %x : tensor<2x3xf32>
   %19 = nn.sin %x : tensor<2x3xf32>
   // CHECK: nn.cos %x : tensor<2x3xf32>

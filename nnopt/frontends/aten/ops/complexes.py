@@ -7,10 +7,11 @@ from nnopt.core.dtypes import F64
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.frontends.aten.ops.pointwise import atan2, factor, promoted
+from nnopt.frontends.aten.ops.pointwise import factor, promoted
 from nnopt.frontends.aten.ops.special import length, safe_scale
 from nnopt.frontends.aten.registry import Call, Complex, op
 from nnopt.frontends.common import forms
+from nnopt.frontends.common.angles import atan2
 from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.common.fourier import dft
 

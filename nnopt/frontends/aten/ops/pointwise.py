@@ -1,6 +1,5 @@
 """Arithmetic, comparisons, logic and activations, with PyTorch's promotion of types."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from nnopt.frontends.aten.casts import converted
 from nnopt.frontends.aten.registry import Call, as_tensor, op, widened
 from nnopt.frontends.aten.tensors import dtype_of
 from nnopt.frontends.common import forms
+from nnopt.frontends.common.angles import atan2, is_negative
 
 
 def _both(name: str) -> str:
@@ -51,18 +51,6 @@ def _truncated(x: Expr) -> Expr:
 
 def _sign(x: Expr) -> Expr:
     return nn.cast(x > 0, x.dtype) - nn.cast(x < 0, x.dtype)
-
-
-def _is_negative(x: Expr) -> Expr:
-    """Whether a float's sign bit is set, as it also is for -0.0."""
-    return nn.bitcast(x, np.dtype(f"i{x.dtype.itemsize}")) < 0
-
-
-def atan2(y: Expr, x: Expr) -> Expr:
-    is_tie = nn.equal(abs(y), abs(x))  # whose quotient may be NaN
-    angle = nn.atan(nn.select(is_tie, nn.cast(abs(x) > 0, x.dtype), abs(y / x)))
-    angle = nn.select(_is_negative(x), math.pi - angle, angle)
-    return nn.select(_is_negative(y), -angle, angle)
 
 
 def _clamped(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
@@ -223,7 +211,7 @@ def is_inf(x: Expr) -> Expr:
 
 @op("signbit")
 def sign_bit(x: Expr) -> Expr:
-    return _is_negative(x) if dtypes.is_float(x.dtype) else x < 0
+    return is_negative(x) if dtypes.is_float(x.dtype) else x < 0
 
 
 @op("where.self")
