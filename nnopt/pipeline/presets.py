@@ -23,6 +23,7 @@ from nnopt.transforms.declutter.arithmetic import DIV_TO_MUL
 from nnopt.transforms.declutter.axes import CHANGE_AXES
 from nnopt.transforms.declutter.constants import FOLD_CONSTANTS
 from nnopt.transforms.declutter.duplicates import PUSH_SPLIT_DOWN
+from nnopt.transforms.declutter.hoisting import HOIST
 from nnopt.transforms.declutter.layers import MERGE_LAYERS
 from nnopt.transforms.declutter.narrowing import NARROW_WEIGHTS
 from nnopt.transforms.declutter.products import CONCAT_THEN_EINSUM
@@ -45,6 +46,7 @@ def declutter_passes() -> list[Pass]:
         PUSH_SLICE_UP,
         PUSH_SPLIT_DOWN,
         CONCAT_THEN_EINSUM,
+        HOIST,
         CHANGE_AXES,
         MERGE_LAYERS,
         NARROW_WEIGHTS,

@@ -28,3 +28,5 @@ MOST_CROSSED_VIEWS = 8
 """A scale folds into a product across at most this many views. A transposed convolution has up to six."""
 MOST_HANDED_ON = 4
 """A kernel leaves up to this many ops to its reader, if it can then store bytes. Dequantizing them takes four."""
+WIDEST_HOISTED_ROW = 1 << 14
+"""A product with more columns than this stays in its scan, since its results for all steps would take much memory."""

@@ -26,13 +26,16 @@ from nnopt.transforms.declutter import (
     constants,
     duplicates,
     logic,
+    hoisting,
     narrowing,
     powers,
     products,
     quantized,
+    recognize,
     scaled_weights,
     slices,
     transposes,
+    turned_attention,
 )
 from nnopt.transforms.padding import rules as padding
 
@@ -78,6 +81,30 @@ def _known_branches(x: Expr) -> list[Expr]:
         return nn.Apply(nn.If(), [nn.constant(condition), x], regions)
 
     return [branch(True), branch(False)]
+
+
+@hoisting.hoist_invariants.example(x=(F32, ["n", 3]), y=(F32, [3]))
+def _invariant_decay(x: Expr, y: Expr) -> list[Expr]:
+    return nn.loop_over(lambda state, rows: ([state[0] * nn.tanh(y) + rows[0]], []), [y], [x])[0]
+
+
+@hoisting.hoist_products_of_rows.example(x=(F32, ["n", 2, 3]), y=(F32, [2, 4]))
+def _recurrent_layer(x: Expr, y: Expr) -> list[Expr]:
+    def step(state: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+        return [nn.tanh(nn.einsum(rows[0], _numbers(3, 4), "mk,kn->mn") + state[0])], []
+
+    return nn.loop_over(step, [y], [x])[0]
+
+
+@recognize.recognize_mean.example(x=(F32, ["n", 3, 5]))
+def _sum_over_count(x: Expr) -> Expr:
+    return nn.reduce_sum(x, [1, 2]) / 15
+
+
+@turned_attention.recognize_turned_attention.example(q=(F32, [3, 2, 2]), k=(F32, [2, 2]), v=(F32, [2, 2]))
+def _grouped_as_in_jax(q: Expr, k: Expr, v: Expr) -> Expr:
+    scores = nn.transpose(nn.einsum(q, k, "qgd,kd->qgk") * 0.5, [1, 0, 2])
+    return nn.einsum(v, nn.softmax(scores, [2]), "kd,gqk->dgq")
 
 
 @duplicates.share_equal_constants.example(x=(F32, ["n"]))

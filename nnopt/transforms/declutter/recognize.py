@@ -27,6 +27,7 @@ from nnopt.dialects.nn import (
     sqrt,
     square,
     tanh,
+    transpose,
 )
 from nnopt.rewrite import (
     ASSUMES_FINITE,
@@ -42,8 +43,10 @@ from nnopt.rewrite import (
     variables,
 )
 from nnopt.transforms.declutter.attention import ATTENTION_RULES
+from nnopt.transforms.declutter.turned_attention import Origins, recognize_turned_attention, through, turned
 
-x, y, shifted, over, epsilon, count, gain = variables("x y shifted over epsilon count gain")
+x, y, shifted, over, epsilon, count, factor, gain = variables("x y shifted over epsilon count factor gain")
+perm, own, inner, outer = variables("perm own inner outer")
 
 
 @shorthand
@@ -130,11 +133,6 @@ def variance_from_moments(x: Expr, over: Axes) -> Expr:
     return either(maximum(difference, 0), relu(difference), difference)
 
 
-@shorthand
-def variance_of(x: Expr, over: Axes) -> Expr:
-    return either(reduce_mean(squared(centred(x, over)), over), variance_from_moments(x, over))
-
-
 @rule(
     either(
         centred(x, over) * inverse_root(variance_from_moments(x, over), epsilon),
@@ -149,22 +147,15 @@ def recognize_layer_norm_from_moments(x: Expr, over: Axes, epsilon: float) -> Ex
 
 
 @rule(
-    centred(x, over) * (inverse_root(variance_of(x, over), epsilon) * gain),
-    when=is_finite,
-    numerics=ROUNDING,
-    setting="fuse_layernorm",
-)
-def recognize_layer_norm_with_gain(x: Expr, over: Axes, epsilon: float, gain: Expr) -> Expr:
-    return nn.layer_norm(x, over, epsilon) * gain
-
-
-@rule(
-    named(x, other_than(centred(y, over))) * (inverse_root(reduce_mean(squared(x), over), epsilon) * gain),
-    when=is_finite,
+    either(
+        named(y, centred(x, over)) * (named(factor, inverse_root(variance_from_moments(x, over), epsilon)) * gain),
+        y * (named(factor, inverse_root(reduce_mean(squared(y), over), epsilon)) * gain),
+    ),
     numerics=ROUNDING,
 )
-def recognize_rms_norm_with_gain(x: Expr, over: Axes, epsilon: float, gain: Expr) -> Expr:
-    return nn.rms_norm(x, over, epsilon) * gain
+def apply_gain_after_norm(y: Expr, factor: Expr, gain: Expr) -> Expr:
+    """Flax multiplies the gain into the inverse root, where it would hide the norm."""
+    return y * factor * gain
 
 
 @shorthand
@@ -215,12 +206,24 @@ def share_of_sum(x: Expr, over: Axes) -> Expr:
 
 
 @shorthand
-def below_peak(x: Expr, over: Axes) -> Expr:
+def peak(x: Expr, over: Axes) -> Expr:
     """JAX starts the maximum from minus infinity."""
-    return x - either(reduce_max(x, over), maximum(reduce_max(x, over), -math.inf))
+    return either(reduce_max(x, over), maximum(reduce_max(x, over), -math.inf))
 
 
-@rule(share_of_sum(exp(below_peak(x, over)), over), numerics=ROUNDING)
+def lines_up(y: Expr, over: Axes, perm: Axes, inner: Origins, outer: Origins) -> bool:
+    """Each maximum meets the row that it was taken of."""
+    kept = [None if axis in over or size == 1 else axis for axis, size in zip(perm, y.shape)]
+    return through(outer, inner) == kept
+
+
+@rule(named(y, transpose(x, perm)) - turned(turned(peak(x, over), inner), outer), when=lines_up)
+def take_peak_after_transpose(y: Expr, over: Axes, perm: Axes) -> Expr:
+    """Under `vmap`, JAX moves an axis in the middle of a softmax."""
+    return y - reduce_max(y, nn.moved(over, perm))
+
+
+@rule(share_of_sum(exp(x - peak(x, over)), over), numerics=ROUNDING)
 def recognize_softmax(x: Expr, over: Axes) -> Expr:
     return nn.softmax(x, over)
 
@@ -230,7 +233,7 @@ def recognize_unshifted_softmax(x: Expr, over: Axes) -> Expr:
     return nn.softmax(x, over)
 
 
-@rule(shifted - log(reduce_sum(exp(named(shifted, below_peak(x, over))), over)), numerics=ROUNDING)
+@rule(shifted - log(reduce_sum(exp(named(shifted, x - peak(x, over))), over)), numerics=ROUNDING)
 def recognize_log_of_softmax_sum(x: Expr, over: Axes) -> Expr:
     return nn.log_softmax(x, over)
 
@@ -246,9 +249,8 @@ RECOGNIZE = RulePass(
         recognize_mean,
         recognize_layer_norm,
         recognize_layer_norm_from_moments,
-        recognize_layer_norm_with_gain,
         recognize_rms_norm,
-        recognize_rms_norm_with_gain,
+        apply_gain_after_norm,
         recognize_gelu,
         recognize_gelu_from_erfc,
         recognize_gelu_tanh,
@@ -256,9 +258,11 @@ RECOGNIZE = RulePass(
         recognize_silu,
         recognize_hard_swish,
         recognize_leaky_relu,
+        take_peak_after_transpose,
         recognize_softmax,
         recognize_unshifted_softmax,
         recognize_log_of_softmax_sum,
         *ATTENTION_RULES,
+        recognize_turned_attention,
     ],
 )
