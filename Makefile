@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 DEV := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-conversations bench-decode bench-checkpoints bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-scans clean
+.PHONY: demo test lint bench bench-precision bench-shapes bench-architectures bench-published bench-conversations bench-decode bench-checkpoints bench-serving bench-compiling bench-shipping bench-libraries bench-torch bench-jax bench-scans clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -91,6 +91,10 @@ bench-torch: .venv-bench/installed
 
 bench-scans: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/scans.py
+
+bench-jax: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/from_jax.py
+	.venv-bench/bin/python benchmarks/from_jax.py --threads 1
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench .venv-libraries build dist

@@ -74,7 +74,9 @@ def main() -> None:
         of_onnx.append(times["nnopt"] / times["onnx"])
         of_jax.append(times["nnopt"] / min(times["jax constants"], times["jax arguments"]))
         figures = " | ".join(f"{engine} {ms:.3g} ms" for engine, ms in times.items())
-        print(f"{name}: {figures} | error {error:.0e} | of ONNX {of_onnx[-1]:.2f} | of JAX {of_jax[-1]:.2f}", flush=True)
+        print(
+            f"{name}: {figures} | error {error:.0e} | of ONNX {of_onnx[-1]:.2f} | of JAX {of_jax[-1]:.2f}", flush=True
+        )
     print(f"largest share of the time from ONNX: {max(of_onnx):.2f} (at most {MOST_OF_ONNX} is the aim)")
     print(f"geometric mean share of jax.jit's time: {statistics.geometric_mean(of_jax):.2f} (at most {MOST_OF_JAX})")
 

@@ -1,6 +1,7 @@
-"""Three networks, each in plain JAX and as the ONNX that an exporter would write for it, with the same random weights."""
+"""Three networks, each in plain JAX and as the ONNX that an exporter would write for it, with the same weights."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -66,9 +67,7 @@ def residual(side: int = 224, width: int = 64) -> Network:
         return filters, draws.gains(outputs), bias, draws.normal(outputs, scale=0.1), draws.gains(outputs)
 
     channels = [width, *(width << stage for stage in range(4) for _ in range(2))]
-    blocks = [
-        [layer(3, a, b), layer(3, b, b), *([layer(1, a, b)] if a != b else [])] for a, b in zip(channels, channels[1:])
-    ]
+    blocks = [[layer(3, a, b), layer(3, b, b), *([layer(1, a, b)] if a != b else [])] for a, b in pairwise(channels)]
     weights = {"stem": layer(7, 3, width), "blocks": blocks, "head": draws.dense(channels[-1], 1000)}
 
     def in_jax(weights: Any, x: Any) -> Any:

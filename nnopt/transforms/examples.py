@@ -83,12 +83,12 @@ def _known_branches(x: Expr) -> list[Expr]:
     return [branch(True), branch(False)]
 
 
-@hoisting.hoist_invariants.example(x=(F32, ["n", 3]), y=(F32, [3]))
+@hoisting.hoist_invariants.example(x=(F32, [5, 3]), y=(F32, [3]))
 def _invariant_decay(x: Expr, y: Expr) -> list[Expr]:
     return nn.loop_over(lambda state, rows: ([state[0] * nn.tanh(y) + rows[0]], []), [y], [x])[0]
 
 
-@hoisting.hoist_products_of_rows.example(x=(F32, ["n", 2, 3]), y=(F32, [2, 4]))
+@hoisting.hoist_products_of_rows.example(x=(F32, [5, 2, 3]), y=(F32, [2, 4]))
 def _recurrent_layer(x: Expr, y: Expr) -> list[Expr]:
     def step(state: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
         return [nn.tanh(nn.einsum(rows[0], _numbers(3, 4), "mk,kn->mn") + state[0])], []
@@ -99,6 +99,12 @@ def _recurrent_layer(x: Expr, y: Expr) -> list[Expr]:
 @recognize.recognize_mean.example(x=(F32, ["n", 3, 5]))
 def _sum_over_count(x: Expr) -> Expr:
     return nn.reduce_sum(x, [1, 2]) / 15
+
+
+@recognize.take_peak_after_transpose.example(x=(F32, [2, 3, 4]))
+def _softmax_under_vmap(x: Expr) -> Expr:
+    peaks = nn.transpose(nn.reshape(nn.reduce_max(x, [2]), [2, 3]), [1, 0])
+    return nn.transpose(x, [1, 0, 2]) - nn.reshape(peaks, [3, 2, 1])
 
 
 @turned_attention.recognize_turned_attention.example(q=(F32, [3, 2, 2]), k=(F32, [2, 2]), v=(F32, [2, 2]))

@@ -134,6 +134,10 @@ def winograd_block(g, x):
 @motif(1.2)
 def spelled_norm(g, x):
     over = g.axes(x)
+    if is_float(x.dtype) and g.chance(0.2):
+        average = nn.reduce_sum(x, over) / g.slip(dims.product(x.shape[axis] for axis in over), 3)
+        variance = nn.maximum(nn.reduce_mean(x * x, g.slip(over, g.axes(x))) - average * average, 0)
+        return (x - average) * (nn.rsqrt(variance + 1) * g.partner(x))
     if g.chance(0.6):
         x = x - nn.reduce_mean(x, g.slip(over, g.axes(x)))
     mean = g.slip(nn.reduce_mean, nn.reduce_sum)(g.choice([x * x, x**2]), g.slip(over, g.axes(x)))
@@ -161,6 +165,7 @@ def spelled_activation(g, x):
     options = [
         lambda: x * about(0.5) * (nn.erf(y / about(math.sqrt(2))) + about(1)),
         lambda: x * (nn.tanh((y + y**3 * about(0.044715)) * about(math.sqrt(2 / math.pi))) + 1) * about(0.5),
+        lambda: x * about(0.5) * nn.erfc(-y * about(math.sqrt(0.5))),
         lambda: x * nn.sigmoid(y),
         lambda: g.choice([1, x]) / (nn.exp(-y) + about(1)),
         lambda: x * nn.clamp(y + about(3), 0, about(6)) / about(6),
@@ -191,6 +196,8 @@ def attention(g, q):
     weights = nn.softmax(g.choice([scores, scores + mask, nn.select(keep, scores, low)]), [g.slip(last, last - 1)])
     weights = nn.select(nn.is_nan(weights), g.slip(0, 1), weights) if zero_nan else weights
     result = "".join(g.shuffled(f"{heads}qx"))
+    if by_einsum and g.chance(0.5):
+        return nn.einsum(v, weights, f"{heads}kx,{heads}qk->{result}")
     return nn.einsum(weights, v, f"{heads}qk,{heads}kx->{result}") if by_einsum else nn.matmul(weights, v)
 
 

@@ -46,7 +46,7 @@ from nnopt.transforms.declutter.attention import ATTENTION_RULES
 from nnopt.transforms.declutter.turned_attention import Origins, recognize_turned_attention, through, turned
 
 x, y, shifted, over, epsilon, count, factor, gain = variables("x y shifted over epsilon count factor gain")
-perm, own, inner, outer = variables("perm own inner outer")
+perm, inner, middle, outer = variables("perm inner middle outer")
 
 
 @shorthand
@@ -211,13 +211,13 @@ def peak(x: Expr, over: Axes) -> Expr:
     return either(reduce_max(x, over), maximum(reduce_max(x, over), -math.inf))
 
 
-def lines_up(y: Expr, over: Axes, perm: Axes, inner: Origins, outer: Origins) -> bool:
+def lines_up(y: Expr, over: Axes, perm: Axes, inner: Origins, middle: Origins, outer: Origins) -> bool:
     """Each maximum meets the row that it was taken of."""
     kept = [None if axis in over or size == 1 else axis for axis, size in zip(perm, y.shape)]
-    return through(outer, inner) == kept
+    return through(outer, through(middle, inner)) == kept
 
 
-@rule(named(y, transpose(x, perm)) - turned(turned(peak(x, over), inner), outer), when=lines_up)
+@rule(named(y, transpose(x, perm)) - turned(turned(turned(peak(x, over), inner), middle), outer), when=lines_up)
 def take_peak_after_transpose(y: Expr, over: Axes, perm: Axes) -> Expr:
     """Under `vmap`, JAX moves an axis in the middle of a softmax."""
     return y - reduce_max(y, nn.moved(over, perm))

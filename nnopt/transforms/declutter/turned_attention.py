@@ -55,7 +55,7 @@ def _arranged(x: Expr, own: Labels, wanted: Labels) -> Expr:
 
 
 class _Roles(NamedTuple):
-    """The labels of the operands, the scores and the result. The axes of the scores go by the first product's letters."""
+    """The labels of the operands, the scores and the result. Most are the letters of the first product."""
 
     left: Labels
     right: Labels

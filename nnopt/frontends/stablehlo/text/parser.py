@@ -73,6 +73,7 @@ class _Parser(AttributeParser):
     def __init__(self, text: str, file: str, readable: Container[str]) -> None:
         super().__init__(text, file)
         self.module, self._readable = Module(aliases=self.aliases), readable
+        self._results = 0
         self._values: dict[str, list[Value]] = {}
         """The values in scope, in the order of their definitions."""
 
@@ -211,7 +212,8 @@ class _Parser(AttributeParser):
             names = self.separated(lambda: self.require(_RESULT, "a result"))
             self.expect("=")
         counts = [int(name[2] or 1) for name in names]
-        if sum(counts) > len(self.text) - start:
+        self._results += sum(counts)
+        if self._results > len(self.text):  # Each result has a type somewhere in the text.
             self.fail("this op cannot have so many results", start)
         if self.at('"'):
             op = Op(self.string(), line)

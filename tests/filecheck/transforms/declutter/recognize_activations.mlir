@@ -262,3 +262,72 @@ func.func @gelu_with_a_short_constant(%x: tensor<3x5xf64>) -> tensor<3x5xf64> {
   %7 = nn.mul %5, %6 : tensor<3x5xf64>
   return %7 : tensor<3x5xf64>
 }
+
+// CHECK-LABEL: @gelu_from_erfc(
+// CHECK-NEXT: nn.gelu %x
+// CHECK-NEXT: return
+func.func @gelu_from_erfc(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.constant dense<0.5> : tensor<f32>
+  %1 = nn.mul %x, %0 : tensor<3x5xf32>
+  %2 = nn.neg %x : tensor<3x5xf32>
+  %3 = nn.constant dense<0.70710677> : tensor<f32>
+  %4 = nn.mul %2, %3 : tensor<3x5xf32>
+  %5 = nn.erfc %4 : tensor<3x5xf32>
+  %6 = nn.mul %1, %5 : tensor<3x5xf32>
+  return %6 : tensor<3x5xf32>
+}
+
+// CHECK-LABEL: @erfc_of_the_other_sign(
+// CHECK-NOT: nn.gelu
+// CHECK: return
+func.func @erfc_of_the_other_sign(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.constant dense<0.5> : tensor<f32>
+  %1 = nn.mul %x, %0 : tensor<3x5xf32>
+  %2 = nn.constant dense<0.70710677> : tensor<f32>
+  %3 = nn.mul %x, %2 : tensor<3x5xf32>
+  %4 = nn.erfc %3 : tensor<3x5xf32>
+  %5 = nn.mul %1, %4 : tensor<3x5xf32>
+  return %5 : tensor<3x5xf32>
+}
+
+// CHECK-LABEL: @softmax_from_minus_infinity(
+// CHECK-NEXT: nn.softmax %x {over = [1]}
+// CHECK-NEXT: return
+func.func @softmax_from_minus_infinity(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.constant dense<0xFF800000> : tensor<f32>
+  %1 = nn.reduce_max %x {over = [1]} : tensor<3x1xf32>
+  %2 = nn.max %0, %1 : tensor<3x1xf32>
+  %3 = nn.sub %x, %2 : tensor<3x5xf32>
+  %4 = nn.exp %3 : tensor<3x5xf32>
+  %5 = nn.reduce_sum %4 {over = [1]} : tensor<3x1xf32>
+  %6 = nn.div %4, %5 : tensor<3x5xf32>
+  return %6 : tensor<3x5xf32>
+}
+
+// CHECK-LABEL: @softmax_under_vmap(
+// CHECK-NEXT: nn.transpose %x
+// CHECK-NEXT: nn.softmax {{.*}} {over = [2]}
+// CHECK-NEXT: return
+func.func @softmax_under_vmap(%x: tensor<2x3x4xf32>) -> tensor<3x2x4xf32> {
+  %0 = nn.transpose %x {perm = [1, 0, 2]} : tensor<3x2x4xf32>
+  %1 = nn.reduce_max %x {over = [2]} : tensor<2x3x1xf32>
+  %2 = nn.transpose %1 {perm = [1, 0, 2]} : tensor<3x2x1xf32>
+  %3 = nn.sub %0, %2 : tensor<3x2x4xf32>
+  %4 = nn.exp %3 : tensor<3x2x4xf32>
+  %5 = nn.reduce_sum %4 {over = [2]} : tensor<3x2x1xf32>
+  %6 = nn.div %4, %5 : tensor<3x2x4xf32>
+  return %6 : tensor<3x2x4xf32>
+}
+
+// CHECK-LABEL: @peaks_of_other_rows(
+// CHECK-NOT: nn.softmax
+// CHECK: return
+func.func @peaks_of_other_rows(%x: tensor<3x3x4xf32>) -> tensor<3x3x4xf32> {
+  %0 = nn.transpose %x {perm = [1, 0, 2]} : tensor<3x3x4xf32>
+  %1 = nn.reduce_max %x {over = [2]} : tensor<3x3x1xf32>
+  %2 = nn.sub %0, %1 : tensor<3x3x4xf32>
+  %3 = nn.exp %2 : tensor<3x3x4xf32>
+  %4 = nn.reduce_sum %3 {over = [2]} : tensor<3x3x1xf32>
+  %5 = nn.div %3, %4 : tensor<3x3x4xf32>
+  return %5 : tensor<3x3x4xf32>
+}

@@ -222,3 +222,28 @@ func.func @a_rebuilt_attention_still_hides(%q: tensor<6x3x4xf32>, %k: tensor<2x1
   %5 = nn.attention %q, %1, %3, %4 {scale = 0.5, hides = true} : tensor<6x3x4xf32>
   return %5 : tensor<6x3x4xf32>
 }
+
+// CHECK-LABEL: @operands_swapped(
+// CHECK: nn.attention {{.*}} {scale = 0.5} : tensor<2x3x6xf32>
+// CHECK-NEXT: nn.transpose
+// CHECK-NEXT: return
+func.func @operands_swapped(%q: tensor<3x2x4xf32>, %k: tensor<5x2x4xf32>, %v: tensor<5x2x6xf32>, %m: tensor<3x5xf32>) -> tensor<2x6x3xf32> {
+  %0 = nn.einsum %k, %q {equation = "khd,qhd->hkq"} : tensor<2x5x3xf32>
+  %1 = nn.transpose %0 {perm = [0, 2, 1]} : tensor<2x3x5xf32>
+  %2 = nn.constant dense<0.5> : tensor<f32>
+  %3 = nn.mul %1, %2 : tensor<2x3x5xf32>
+  %4 = nn.add %3, %m : tensor<2x3x5xf32>
+  %5 = nn.softmax %4 {over = [2]} : tensor<2x3x5xf32>
+  %6 = nn.einsum %v, %5 {equation = "khd,hqk->hdq"} : tensor<2x6x3xf32>
+  return %6 : tensor<2x6x3xf32>
+}
+
+// CHECK-LABEL: @values_summed_over_the_queries(
+// CHECK-NOT: nn.attention
+// CHECK: return
+func.func @values_summed_over_the_queries(%q: tensor<3x4xf32>, %k: tensor<3x4xf32>, %v: tensor<3x6xf32>) -> tensor<6x3xf32> {
+  %0 = nn.einsum %q, %k {equation = "qd,kd->qk"} : tensor<3x3xf32>
+  %1 = nn.softmax %0 {over = [1]} : tensor<3x3xf32>
+  %2 = nn.einsum %v, %1 {equation = "qd,qk->dk"} : tensor<6x3xf32>
+  return %2 : tensor<6x3xf32>
+}

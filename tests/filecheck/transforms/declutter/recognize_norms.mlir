@@ -259,3 +259,79 @@ func.func @log_softmax(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
   %5 = nn.sub %1, %4 : tensor<3x5xf32>
   return %5 : tensor<3x5xf32>
 }
+
+// CHECK-LABEL: @mean(
+// CHECK-NEXT: nn.reduce_mean %x {over = [1]}
+// CHECK-NEXT: return
+func.func @mean(%x: tensor<3x5xf32>) -> tensor<3x1xf32> {
+  %0 = nn.reduce_sum %x {over = [1]} : tensor<3x1xf32>
+  %1 = nn.constant dense<5.0> : tensor<f32>
+  %2 = nn.div %0, %1 : tensor<3x1xf32>
+  return %2 : tensor<3x1xf32>
+}
+
+// CHECK-LABEL: @sum_over_another_count(
+// CHECK-NEXT: nn.reduce_sum
+// CHECK-NEXT: nn.div
+// CHECK-NEXT: return
+func.func @sum_over_another_count(%x: tensor<3x5xf32>) -> tensor<3x1xf32> {
+  %0 = nn.reduce_sum %x {over = [1]} : tensor<3x1xf32>
+  %1 = nn.constant dense<4.0> : tensor<f32>
+  %2 = nn.div %0, %1 : tensor<3x1xf32>
+  return %2 : tensor<3x1xf32>
+}
+
+// CHECK-LABEL: @layer_norm_from_moments(
+// CHECK-NEXT: nn.layer_norm %x {over = [1], epsilon = 0.25}
+// CHECK-NEXT: nn.mul {{.*}}, %g
+// CHECK-NEXT: return
+func.func @layer_norm_from_moments(%x: tensor<3x5xf32>, %g: tensor<5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.reduce_mean %x {over = [1]} : tensor<3x1xf32>
+  %1 = nn.sub %x, %0 : tensor<3x5xf32>
+  %2 = nn.square %x : tensor<3x5xf32>
+  %3 = nn.reduce_mean %2 {over = [1]} : tensor<3x1xf32>
+  %4 = nn.reduce_mean %x {over = [1]} : tensor<3x1xf32>
+  %5 = nn.square %4 : tensor<3x1xf32>
+  %6 = nn.sub %3, %5 : tensor<3x1xf32>
+  %7 = nn.constant dense<0.0> : tensor<f32>
+  %8 = nn.max %6, %7 : tensor<3x1xf32>
+  %9 = nn.constant dense<0.25> : tensor<f32>
+  %10 = nn.add %8, %9 : tensor<3x1xf32>
+  %11 = nn.rsqrt %10 : tensor<3x1xf32>
+  %12 = nn.mul %11, %g : tensor<3x5xf32>
+  %13 = nn.mul %1, %12 : tensor<3x5xf32>
+  return %13 : tensor<3x5xf32>
+}
+
+// CHECK-LABEL: @moments_with_infinite_epsilon(
+// CHECK-NOT: nn.layer_norm
+// CHECK: return
+func.func @moments_with_infinite_epsilon(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.reduce_mean %x {over = [1]} : tensor<3x1xf32>
+  %1 = nn.sub %x, %0 : tensor<3x5xf32>
+  %2 = nn.square %x : tensor<3x5xf32>
+  %3 = nn.reduce_mean %2 {over = [1]} : tensor<3x1xf32>
+  %4 = nn.reduce_mean %x {over = [1]} : tensor<3x1xf32>
+  %5 = nn.square %4 : tensor<3x1xf32>
+  %6 = nn.sub %3, %5 : tensor<3x1xf32>
+  %7 = nn.constant dense<0x7F800000> : tensor<f32>
+  %8 = nn.add %6, %7 : tensor<3x1xf32>
+  %9 = nn.rsqrt %8 : tensor<3x1xf32>
+  %10 = nn.mul %1, %9 : tensor<3x5xf32>
+  return %10 : tensor<3x5xf32>
+}
+
+// CHECK-LABEL: @rms_norm_with_gain_in_its_root(
+// CHECK-NEXT: nn.rms_norm %x {over = [1], epsilon = 0.25}
+// CHECK-NEXT: nn.mul {{.*}}, %g
+// CHECK-NEXT: return
+func.func @rms_norm_with_gain_in_its_root(%x: tensor<3x5xf32>, %g: tensor<5xf32>) -> tensor<3x5xf32> {
+  %0 = nn.square %x : tensor<3x5xf32>
+  %1 = nn.reduce_mean %0 {over = [1]} : tensor<3x1xf32>
+  %2 = nn.constant dense<0.25> : tensor<f32>
+  %3 = nn.add %1, %2 : tensor<3x1xf32>
+  %4 = nn.rsqrt %3 : tensor<3x1xf32>
+  %5 = nn.mul %4, %g : tensor<3x5xf32>
+  %6 = nn.mul %x, %5 : tensor<3x5xf32>
+  return %6 : tensor<3x5xf32>
+}
