@@ -50,7 +50,8 @@ def compile(
 
     Args:
         source: The path of an ONNX, MLIR or built file, its bytes, a binary file object, an `onnx.ModelProto`,
-            a module, a program that PyTorch has exported, or a checkpoint: a GGUF file or a folder of safetensors.
+            a module, a program that PyTorch has exported, a function that JAX has lowered or exported, or a
+            checkpoint: a GGUF file or a folder of safetensors.
         outputs: The values to give, in this order. In an ONNX graph any named value will do.
         shapes: Shapes to pin, by input name. Dimensions that stay open are served by the same code at any size.
         threads: The most threads that one call uses; by default, as many as this process has CPUs.

@@ -35,7 +35,7 @@ from nnopt.frontends.common.request import Request
 from nnopt.onnx.format.bundle import Bundle
 from nnopt.pipeline.optimizer_passes import OptimizerPass
 from nnopt.rewrite.misses import WhyNot
-from nnopt.sources.kinds import MLIR_TEXT, ONNX, kind_of
+from nnopt.sources.kinds import MLIR_TEXT, ONNX, STABLEHLO, kind_of
 from nnopt.sources.mlir import as_requested, verify_at_any_stage
 from nnopt.tools import command
 from nnopt.tools.command import SEPARATOR
@@ -161,6 +161,10 @@ class Job:
         return text
 
     def parse(self, text: str, file: str, first_line: int) -> tuple[ModuleOp, Mapping[Operation, int]]:
+        if kind_of(source := Bundle.of(text.encode())) is STABLEHLO:
+            placed = b"\n" * (first_line - 1) + source.main.read()
+            request = Request(shapes=dict(self.options.shape))
+            return import_whole("nnopt.frontends.stablehlo.model").import_text(placed, file, request), {}
         allowed = self.options.allow_unregistered_dialect
         return parse_with_positions(text, file, first_line, verify_at_any_stage, allow_unregistered=allowed)
 
@@ -204,7 +208,7 @@ def _compiler() -> ModuleType:
 def _is_text(model: Bundle) -> bool:
     """On standard input, what is plain text is MLIR unless it starts as a text form of ONNX does."""
     if (kind := kind_of(model)) is not ONNX or model.main.path is not None:
-        return kind is MLIR_TEXT
+        return kind in (MLIR_TEXT, STABLEHLO)
     return not re.search(rb"[\0-\x08]", model.main.read(4096)) and model.text_form is None
 
 

@@ -114,7 +114,7 @@ def parse_with_positions(
             verify(module)
     except (ParseError, InvalidOp) as error:
         if nn.STAGE not in text and (foreign := _FOREIGN.search(text)):
-            advice = "nnopt compiles ONNX and its nn dialect, and only the lowered text that it wrote itself"
+            advice = "nnopt compiles ONNX, pure StableHLO and its nn dialect, and only its own lowered text"
             raise error_at(foreign.start(1), f"this is {foreign[1]} from another compiler; {advice}") from None
         if isinstance(error, ParseError):
             raise error_at(error.span.start, error.msg) from None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nnopt.core import dtypes
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common.known import Known
@@ -19,7 +20,7 @@ class Step(nn.Placeholder):
     """The number of the step of a loop that has `length` steps."""
 
     def __init__(self, length: Dim) -> None:
-        super().__init__(nn.Type((), dtypes.I64))
+        super().__init__(Type((), dtypes.I64))
         self.length = length
 
 

@@ -20,7 +20,7 @@ class _Hoisted(NamedTuple):
     """What takes the place of a value in the loop: all of a tensor from outside, or its row at an index."""
 
     outer: Expr
-    index: SSAValue | None = None
+    row: SSAValue | None = None
 
 
 def _scans_in(block: Block) -> Iterator[nn.Op]:
@@ -51,7 +51,7 @@ def _with_hoisted(scan: nn.Op, hoisted: Mapping[SSAValue, _Hoisted]) -> Patch:
     for op in nn.ops_of(body):
         if (new := hoisted.get(op.results[0])) is not None:
             given[argument := nn.Placeholder(new.outer.type)] = new.outer
-            values[op.results[0]] = argument if new.index is None else nn.gather(argument, values[new.index], 0)
+            values[op.results[0]] = argument if new.row is None else nn.gather(argument, values[new.row], 0)
         else:
             copy = nn.copy_of(op, [values[operand] for operand in op.operands])
             values.update(zip(op.results, copy.results if len(op.results) > 1 else [copy]))

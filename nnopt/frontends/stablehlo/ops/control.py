@@ -14,6 +14,7 @@ from nnopt.core import dtypes
 from nnopt.core.errors import Unsupported
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import forms
@@ -48,7 +49,7 @@ def if_(node: Node, condition: Expr) -> list[Expr]:
 def case(node: Node, index: Expr) -> Sequence[Expr]:
     """An index that is out of range takes the last branch. The branches are halved until one is left."""
     count = len(node.op.regions)
-    nn.check(count > 0 and index.type == nn.Type((), dtypes.I32), "it takes an int32 scalar, and at least one region")
+    nn.check(count > 0 and index.type == Type((), dtypes.I32), "it takes an int32 scalar, and at least one region")
     chosen = nn.select(index < 0, count - 1, index)
     node.known.varies(chosen)
 
@@ -80,8 +81,9 @@ class _Loop:
             return None
         source = owner.operands[owner.operands[0] is argument].owner
         gain = source.attributes.get("value") if source is not None and _is(source, "constant", 0) else None
-        is_counter = isinstance(gain, np.ndarray) and not gain.shape and gain.dtype in (dtypes.I32, dtypes.I64)
-        return int(gain) if is_counter and gain.dtype == self.starts[position].dtype else None
+        if not isinstance(gain, np.ndarray) or gain.shape or gain.dtype not in (dtypes.I32, dtypes.I64):
+            return None
+        return int(gain) if self.starts[position].type == Type((), gain.dtype) else None
 
     def _changing_in_condition(self) -> set[Value]:
         found = {self.condition.arguments[position] for position in self.changing}

@@ -228,9 +228,9 @@ class _Parser(AttributeParser):
         results = iter(op.results)
         for name, count in zip(names, counts):
             self._define(name[1], list(islice(results, count)), start)
-        for name in _RECORDS:
-            if isinstance(op.attributes.get(name), dict):
-                self._add(op, op.attributes.pop(name))
+        for record in _RECORDS:
+            if isinstance(op.attributes.get(record), dict):
+                self._add(op, op.attributes.pop(record))
         op.location = self.location()
         return op
 
@@ -303,8 +303,8 @@ class _Parser(AttributeParser):
                 value = self.attribute()
                 if isinstance(value, str) and self.take("="):
                     self._add(op, self._named_attributes(op, value))
-                elif name := next(nameless, None):
-                    self._add(op, {name: value})
+                elif implied := next(nameless, None):
+                    self._add(op, {implied: value})
                 else:
                     self.fail(f"expected an operand, an attribute or the types of {op.name}", start)
 

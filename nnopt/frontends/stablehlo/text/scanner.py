@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NoReturn, TypeVar
 
 from nnopt.core.limits import MAX_NESTING
-from nnopt.dialects.text.modules import TextError
+from nnopt.dialects.text.places import TextError
 
 T = TypeVar("T")
 
@@ -52,8 +52,7 @@ class Scanner:
         return self.position == len(self.text)
 
     def fail(self, message: str, position: int | None = None) -> NoReturn:
-        at = self.position if position is None else position
-        raise TextError(self.file, self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at), message)
+        raise TextError.at(self.text, self.position if position is None else position, self.file, message)
 
     def fail_for_want_of(self, wanted: str) -> NoReturn:
         found = self.text[self.position : self.position + 20].partition("\n")[0]
