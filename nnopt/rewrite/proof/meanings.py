@@ -26,6 +26,7 @@ from nnopt.rewrite.proof.terms import Algebra, Term, Undecided, name_of
 MOST_TERMS = 1024
 """The most elements in a tensor of terms."""
 _LARGEST_EXPONENT = 16
+_MOST_STEPS = 8
 _COMMUTATIVE = ("add", "mul", "eq", "and", "or", "xor")
 _ROUNDINGS = ("floor", "ceil", "round")
 _RUN_ON_TERMS = (*nn.VIEWS, nn.Concat, nn.Pad, nn.Conv)
@@ -62,8 +63,20 @@ class Meanings:
         if isinstance(op.operator, nn.If | nn.Kernel):
             bodies = [partial(self.of_block, region.block) for region in op.regions]
             self.known.update(zip(op.results, op.operator.run(list(map(self.of, op.operands)), bodies)))
+        elif isinstance(op.operator, nn.Scan):
+            self.known.update(zip(op.results, self._unrolled(op)))
         else:
             self.known[op.results[0]] = self._apply(op.operator, list(map(nn.type_of, op.operands)), op.operands)
+
+    def _unrolled(self, scan: Any) -> list[Array]:
+        """The results of a short scan, whose steps are taken one after another."""
+        if not 0 < dims.evaluate(scan.operator.length, {}) <= _MOST_STEPS:
+            raise Undecided("a scan is empty, or too long for formulas")
+
+        def step(arguments: list[Array]) -> list[Array]:
+            return self.of_block(scan.regions[0].block, [self.of(nn.constant(arguments[0])), *arguments[1:]])
+
+        return scan.operator.run(list(map(self.of, scan.operands)), [step])
 
     def _fresh(self, type: Type) -> Array:
         sort, first = self.algebra.sort_of(type.dtype), len(self.algebra.atoms)
