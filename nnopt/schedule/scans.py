@@ -25,7 +25,7 @@ class ScanPlan(NamedTuple):
     blocks: tuple[int, ...]
     """A block has this many positions along each of the channel axes."""
     channels_last: bool
-    """If it is set, a block's values are stored with their channel axes last, so that vectors run along those."""
+    """If it is set, a block's values are stored with the last channel axis last, so that vectors run along it."""
     parallel: bool
 
 
@@ -66,5 +66,5 @@ def plan_scan(
             blocks.insert(0, max(min(units * unit, size), 1))
         else:
             blocks.insert(0, units * unit)
-        room = room // blocks[0] if blocks[0] == size else 1
+        room = room // blocks[0] if blocks[0] == size and not (channels_last and each > 1) else 1
     return ScanPlan(tuple(blocks), channels_last, parallel)

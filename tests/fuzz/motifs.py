@@ -340,6 +340,10 @@ def _scan_step(g, values):
     if choice < 0.75 or not x.rank:
         return g.choice(REDUCTIONS if kind != "b" else [nn.reduce_max])(x, g.axes(x)) if x.rank else x
     axis, letters = g.axis(x), "abcdef"[: x.rank]
+    if choice < 0.78:
+        rest = g.operand(nn.with_dim(x.shape, axis), x.dtype)
+        along = nn.reshape(nn.reduce_max(x, [a for a in range(x.rank) if a != axis]), [x.shape[axis]])
+        return nn.einsum(along, rest, f"{letters[axis]},{letters.replace(letters[axis], '')}->{letters}")
     if choice < 0.85:
         equation = f"{letters},{letters[axis]}->{letters.replace(letters[axis], '')}"
         product = nn.einsum(x, g.operand([x.shape[axis]], x.dtype), equation)

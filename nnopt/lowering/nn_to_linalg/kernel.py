@@ -140,6 +140,11 @@ class KernelBuilder(FunctionBuilder):
                 return g.integer(index[0])
             case nn.DimValue(dim):
                 return scalars.compute(nn.Cast(expr.dtype), [g.integer(dim)], nn.iota(1).dtype, expr.dtype)
+            case nn.Einsum() as einsum:  # only an outer product in a scan comes here, since any other is stored
+                *inputs, output = einsum.terms
+                at = dict(zip(output, index))
+                a, b = (self.element(g, x, [at[letter] for letter in term]) for x, term in zip(expr.operands, inputs))
+                return a * b
             case StepNumber():
                 return g.integer(self.positions[expr])
             case nn.Gather(axis) if expr in self.positions:

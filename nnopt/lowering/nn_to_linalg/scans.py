@@ -117,7 +117,8 @@ class _Block:
 
     def _scratch(self, x: Expr) -> Tensor:
         rows, own = self._rows(x), self.channels.of[x]
-        order = sorted(range(x.rank), key=lambda axis: own.get(axis, -1)) if self.plan.channels_last else range(x.rank)
+        turned = len(self.channels.sizes) - 1 if self.plan.channels_last else -1
+        order = sorted(range(x.rank), key=lambda axis: own.get(axis) == turned)
 
         def locate(index: Index) -> Index:
             inside = rows.in_box(index)
@@ -127,7 +128,7 @@ class _Block:
 
     def _compute(self, x: Expr, tensor: Tensor) -> None:
         """Writes the nest of a value, which later nests then load."""
-        if isinstance(x, Apply) and x.operator.has_loops:
+        if isinstance(x, Apply) and _is_sum(x):
             _lower_sum(Epilogue(self.kernel, x, [(x, tensor)], self._rows(x)))
         else:
             self._map(x, tensor, self._rows(x))
@@ -177,7 +178,7 @@ def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Ex
     reread: set[Expr] = set()
     depths = dict.fromkeys(channels.order, 0)
     for x in reversed(channels.order):
-        if x in updates or isinstance(x.operator, Stacked) or (x.operator is not None and x.operator.has_loops):
+        if x in updates or isinstance(x.operator, Stacked) or _is_sum(x):
             chosen.add(x)
         elif isinstance(x.operator, OfScan) or not homes[x]:
             continue
@@ -185,7 +186,9 @@ def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Ex
             is_repeated = x in reread or (x not in channels.varying and not channels.varying.isdisjoint(homes[x]))
             if x in channels.given:  # its copy is dense along the vectors, whatever the strides of the operand
                 is_in_memory = x.operator is None or (x.operands and not isinstance(x.operator, nn.Broadcast))
-                is_stored = bool(is_repeated and is_in_memory and channels.of.get(x))
+                is_stored = (
+                    bool(is_repeated and is_in_memory) and len(channels.sizes) - 1 in channels.of.get(x, {}).values()
+                )
             else:
                 is_shared = x.type.size != 1 and (is_repeated or len(homes[x]) > 1)
                 is_stored = (is_shared and not isinstance(x.operator, nn.VIEWS)) or depths[x] >= MOST_FUSED_OPS
@@ -198,6 +201,14 @@ def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Ex
             if _rereads(x, operand) or (x in reread and x not in chosen):
                 reread.add(operand)
     return {x: None for x in channels.order if x in chosen}
+
+
+def _is_sum(x: Expr) -> bool:
+    """Whether a value needs loops of its own. An outer product sums nothing, and is computed where it is used."""
+    if isinstance(x.operator, nn.Einsum) and not x.operator.widen:
+        left, right, result = x.operator.terms
+        return not set(left + right) <= set(result)
+    return x.operator is not None and x.operator.has_loops
 
 
 def _rereads(x: Expr, operand: Expr) -> bool:
