@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from lowering.harness import check, kinds, module_of, random, tensor
 from targets.stand_ins import stand_in
+from tools.command_line import model_of
 
 import nnopt
 from nnopt.core.errors import Error
@@ -12,7 +13,7 @@ from nnopt.core.target import target_named
 from nnopt.dialects import nn
 from nnopt.dialects.nn.channels import Channels, as_expressions
 from nnopt.dialects.text.modules import format_module
-from nnopt.pipeline.compiler import Options, lower
+from nnopt.pipeline.compiler import Options, compile_module, lower
 from nnopt.schedule.scans import plan_scan
 
 
@@ -45,6 +46,21 @@ def channel_sizes(results):
 @pytest.mark.parametrize("name", ["avx2", "avx512"])
 def test_a_selective_scan_is_one_kernel(name):
     assert kinds(check(selective(9, 2, 389), target=stand_in(name, 3))) == ["scan"]
+
+
+def test_a_scan_from_onnx_is_one_kernel_whatever_its_axes_and_directions():
+    model = model_of("""g (float[70] h, float[70, n] x, float[m, 70] a) => (last, all) {
+        last, all = Scan<num_scan_inputs = 2, scan_input_axes = [1, 0], scan_input_directions = [1, 0],
+            body = b (float[70] s, float[70] u, float[70] v) => (float[70] t, float[70] y) {
+                kept = Mul(s, v)  t = Add(kept, u)  y = Tanh(t) }>(h, x, a) }""")
+    feeds = {"h": random(70), "x": random(70, 9), "a": random(9, 70)}
+    states = [feeds["h"]]
+    for u, v in zip(feeds["x"].T[::-1], feeds["a"]):
+        states.append(states[-1] * v + u)
+    for got, wanted in zip(nnopt.compile(model).run(feeds), [states[-1], np.tanh(states[1:])], strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)
+    program = compile_module(nnopt.load(model), Options(stand_in("avx2", 3)))
+    assert kinds(program) == ["scan"] and not any(failure.is_bad_index for failure in program.failures)
 
 
 def test_open_sizes_may_be_small_large_or_zero():

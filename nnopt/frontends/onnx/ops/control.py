@@ -119,6 +119,8 @@ def scan(
     length = sequences[0].shape[axes[0]]
     for x, axis in zip(sequences, axes):
         require_equal(length, x.shape[axis], "it scans axes of both {0} and {1}")
+    # With one spelling of the length, each row is plainly in range, and a kernel can read it without a check.
+    sequences = tuple(nn.reshaped(x, nn.with_dim(x.shape, axis, length)) for x, axis in zip(sequences, axes))
 
     def step(number: Expr, *state: Expr) -> list[Expr]:
         plan = zip(sequences, axes, scan_input_directions or [0] * len(sequences), strict=True)
