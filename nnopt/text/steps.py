@@ -82,7 +82,8 @@ class Steps:
                             self._thread = None
                             return
                     self._join()
-                    self._step(self._parts())
+                    if parts := self._parts():
+                        self._step(parts)
                 except Exception as error:  # no one request is to blame, and none may be left waiting
                     with self._lock:
                         for request in *self._waiting, *self._active:
@@ -126,7 +127,7 @@ class Steps:
 
     def _step(self, parts: Mapping[Request, list[int]]) -> None:
         try:
-            results = self._rows.read({self._active[request]: part for request, part in parts.items()}) if parts else []
+            results = self._rows.read({self._active[request]: part for request, part in parts.items()})
         except Exception as error:
             if len(parts) == 1:
                 next(iter(parts)).end(error)

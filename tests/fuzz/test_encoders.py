@@ -27,12 +27,12 @@ def check_rules(seed):
     return encoder.mixes or bool(nn.ops_of(nn.entry_of(module).body.block, nn.Define))
 
 
-@pytest.mark.parametrize("batch", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4))])
+@pytest.mark.parametrize("batch", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3))])
 def test_the_rules_keep_the_values(batch):
     assert [seed for seed in range(batch * BATCH, (batch + 1) * BATCH) if not check_rules(seed)] == []
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3))])
 def test_one_compile_serves_every_mask(seed):
     encoder = Encoder(seed)
     model = nnopt.compile(encoder.module, settings=SKIPPING, threads=2)

@@ -134,38 +134,30 @@ class Demands:
             return False
         if isinstance(op.operator, nn.Slice | nn.Gather):
             return operand == 0 and self._takes_some(op, op.operator, row, place)
+        if isinstance(op.operator, nn.Select):
+            return operand != 0 and self._weighs_some(op, operand, 0, row, place)
+        is_weighted = op.operator == nn.mul or isinstance(op.operator, nn.Einsum)
+        return is_weighted and self._weighs_some(op, operand, 1 - operand, row, place)
 
-        if isinstance(op.operator, nn.Einsum) and len(set(term := op.operator.terms[operand])) == len(term):
-            other, letters = op.inputs[1 - operand], op.operator.terms[1 - operand]
-
-            def partner(own: Place | None) -> Place | None:
-                if own is None or letters.count(term[own.axis]) != 1:
-                    return None
-                return own.moved(shape_of(value), shape_of(other), letters.index(term[own.axis]))
-
-        elif op.operator == nn.mul or (isinstance(op.operator, nn.Select) and operand):
-            other = op.inputs[1 - operand if op.operator == nn.mul else 0]
-
-            def partner(own: Place | None) -> Place | None:
-                return aligned(own, shape_of(value), shape_of(other))
-
-        else:
+    def _weighs_some(self, op: nn.Op, operand: int, other: int, row: Place | None, place: Place) -> bool:
+        """The same for an op whose `other` operand holds weights, or a condition, for the elements of this one."""
+        weights, (own_row, position) = op.inputs[other], (_partner(op, operand, other, x) for x in (row, place))
+        if (known := self._known_at_hidden.get(weights)) and not isinstance(op.operator, nn.Select):
+            same_rows = self._indices.find(weights, self._text.row) == ([own_row] if own_row else [])
+            return bool(known[1] == 0) and known[0] == position and same_rows
+        if not self._indices.is_early(weights) or position is None:
             return False
-        if (known := self._known_at_hidden.get(other)) and not isinstance(op.operator, nn.Select):
-            same_rows = [partner(row)] == (self._indices.find(other, self._text.row) or [None])
-            return bool(known[1] == 0) and known[0] == partner(place) and same_rows
-        if not self._indices.is_early(other) or partner(place) is None:
-            return False
+        is_else = operand == 2
 
         def mark() -> Expr:
-            weights = nn.Value(other)
-            is_read = nn.bit_not(weights) if operand == 2 else nn.cast(weights, BOOL)
-            return anywhere(is_read, partner(row), partner(place))
+            is_read = nn.bit_not(nn.Value(weights)) if is_else else nn.cast(nn.Value(weights), BOOL)
+            return anywhere(is_read, own_row, position)
 
-        self._marks[other, operand == 2, partner(row), partner(place)] = mark
+        self._marks[weights, is_else, own_row, position] = mark
         return True
 
     def _takes_some(self, op: nn.Op, operator: nn.Slice | nn.Gather, row: Place | None, place: Place) -> bool:
+        """The same for an op that takes a few positions. One that takes about all of them marks none."""
         size = shape_of(op.inputs[0])[operator.axis]
         if place.axis != operator.axis:
             return False
@@ -186,6 +178,16 @@ class Demands:
 
         self._marks[operator, *op.inputs[1:], row, place] = mark
         return True
+
+
+def _partner(op: nn.Op, operand: int, other: int, place: Place | None) -> Place | None:
+    """Where an index of one operand of an einsum or of an elementwise op lies in another, if that varies along it."""
+    old, new = shape_of(op.inputs[operand]), shape_of(op.inputs[other])
+    if place is None or not isinstance(op.operator, nn.Einsum):
+        return aligned(place, old, new)
+    own, letters = op.operator.terms[operand], op.operator.terms[other]
+    letter = own[place.axis]
+    return place.moved(old, new, letters.index(letter)) if own.count(letter) == letters.count(letter) == 1 else None
 
 
 def may_not_be_finite(op: nn.Op) -> bool:
@@ -210,6 +212,7 @@ def _known_at_hidden(ops: Sequence[nn.Op], maskings: Sequence[Masking]) -> dict[
     A masked softmax holds 0 there, and so does what a quantized model makes of it.
     """
     results = ((each.op.results[0], each.key) for each in maskings if each.masked)
+    known: dict[SSAValue, tuple[Place, Array]]
     known = {value: (key, np.zeros((), nn.type_of(value).dtype)) for value, key in results}
     for op in ops:
         if known.keys().isdisjoint(op.inputs) or not isinstance(

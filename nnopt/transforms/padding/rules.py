@@ -110,7 +110,7 @@ def _worth_packing(ops: Sequence[nn.Op]) -> set[nn.Op]:
 
 
 def _new_symbol(block: Block) -> str:
-    ops = [op for op in block.get_toplevel_object().walk() if isinstance(op, nn.Op)]  # type: ignore[union-attr]
+    ops = [op for op in block.get_toplevel_object().walk() if isinstance(op, nn.Op)]
     sizes = (size for op in ops for value in op.inputs for size in shape_of(value))
     taken = {*map(nn.symbol_defined_by, ops), *dims.symbols_of(*sizes)}
     return next(name for number in count() if (name := f"{TOKENS}{number}") not in taken)
