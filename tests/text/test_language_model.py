@@ -127,7 +127,7 @@ def test_one_requests_error_touches_no_other(llm):
     good, bad = (request.Request(ids, llm._call(6, None, sampling, is_chat=False)) for ids in ([50, 60], [50, 9999]))
     pieces = llm._steps.pieces([good, bad])
     assert next(pieces)[1] == llm.generate(llm.decode([50, 60]), **GREEDY)
-    with pytest.raises(nnopt.Error, match="out of range"):
+    with pytest.raises(nnopt.Error, match="from 0 to 303"):
         next(pieces)
 
 
