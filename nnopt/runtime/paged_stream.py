@@ -33,6 +33,7 @@ class PagedStream(Stream):
         pool = next(port for port in signature.inputs if port.name == paging.POOL)
         self._model, self._state = model, Pages.empty(Pool(0, dims.static(pool.shape[1:]), pool.dtype))
         self._fed = {port.name: port for port in self.inputs}
+        self._good_shapes: dict[str, tuple[int, ...]] = {}
 
     @property
     def length(self) -> int:
@@ -64,7 +65,9 @@ class PagedStream(Stream):
         state, signature = self._state, self._signature
         signature.check_names(feeds)
         arrays = {name: self._fed[name].accept(value) for name, value in feeds.items()}
-        signature.sizes_in({name: array.shape for name, array in arrays.items()})
+        if (shapes := {name: array.shape for name, array in arrays.items()}) != self._good_shapes:
+            signature.sizes_in(shapes)  # the model would try to compile a version for shapes that do not fit
+            self._good_shapes = shapes
         count = paging.rows_in(signature.inputs, arrays)
         if rows is None:
             state = state if len(state.lengths) else Pages.empty(state.pool, count)
@@ -75,7 +78,7 @@ class PagedStream(Stream):
             raise Error(f"the step is for {len(chosen)} of the stream's rows, but its inputs have {count}")
         outputs = self._model.run(arrays | state.inputs(chosen))
         named = {port.name: output for port, output in zip(signature.wrapped_outputs, outputs)}
-        self._state = state.extended(chosen, named.pop(paging.REAL), named.pop(paging.NEW))
+        self._state = state.extended(chosen.tolist(), named.pop(paging.REAL), named.pop(paging.NEW))
         return list(named.values())
 
     def _truncate(self, length: int | Sequence[int]) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -82,7 +83,7 @@ class Pages:
             own = np.moveaxis(pages[table[row, is_used[row]]], 0, -3)
             tokens = own.reshape(*own.shape[:-3], own.shape[-3] * like.page_size, own.shape[-1])[..., :length, :]
             is_real = np.arange(longest)[None] >= longest - length
-            state = replace(state, length=0).extended(np.array([row]), is_real, tokens)
+            state = replace(state, length=0).extended([row], is_real, tokens)
         return state
 
     def inputs(self, rows: Array) -> dict[str, Array]:
@@ -114,34 +115,36 @@ class Pages:
         """For each page of the pool, how many rows hold it."""
         return np.bincount(self.table[self.table != NO_PAGE], minlength=len(self.pool.pages))
 
-    def extended(self, rows: Array, is_real: Array, new: Array) -> Pages:
+    def extended(self, rows: Sequence[int], is_real: Array, new: Array) -> Pages:
         """The cache after a step of these rows. `is_real` and `new` are its outputs."""
-        size, before = self.pool.page_size, self.lengths[rows]
-        counts = is_real.sum(1)
-        state = self._with_room(rows, before, before + counts)
-        owners, columns = is_real.nonzero()
-        positions = np.arange(len(owners)) + (before - (counts.cumsum() - counts))[owners]
-        pages, places = state.table[rows[owners], positions // size], positions % size
-        state.pool.pages[pages, ..., places, :] = np.moveaxis(new, -2, 0)
-        state.pool.columns[pages, places] = self.length + columns
-        lengths = self.lengths.copy()
-        lengths[rows] += counts
-        return Pages(state.pool, state.table, lengths, self.length + is_real.shape[1])
+        columns, lengths, size = [own.nonzero()[0] for own in is_real], self.lengths.tolist(), self.pool.page_size
+        spans = [(row, lengths[row], lengths[row] + len(own)) for row, own in zip(rows, columns)]
+        state, token = self._with_room(spans), 0
+        for (row, start, end), own in zip(spans, columns):
+            while lengths[row] < end:
+                column, place = divmod(lengths[row], size)
+                page, count = state.table[row, column], min(size - place, end - lengths[row])
+                state.pool.pages[page, ..., place : place + count, :] = new[..., token : token + count, :]
+                state.pool.columns[page, place : place + count] = self.length + own[lengths[row] - start :][:count]
+                lengths[row], token = lengths[row] + count, token + count
+        return Pages(state.pool, state.table, np.array(lengths, I64), self.length + is_real.shape[1])
 
-    def _with_room(self, rows: Array, before: Array, after: Array) -> Pages:
-        """The same cache, in which each of these rows has pages of its own for its new positions."""
-        size, users = self.pool.page_size, self._users()
-        wanted = []
-        for row, start, end in zip(rows.tolist(), before.tolist(), after.tolist()):
+    def _with_room(self, spans: Sequence[tuple[int, int, int]]) -> Pages:
+        """The same cache, in which each of these rows has pages of its own from a start to an end."""
+        size, wanted = self.pool.page_size, []
+        held = Counter(self.table.ravel().tolist())
+        for row, start, end in spans:
             if end > start:
-                goes_on = start % size != 0 and users[self.table[row, start // size]] == 1
-                wanted += [(row, column) for column in range(start // size + int(goes_on), -(-end // size))]
+                goes_on = start % size != 0 and held[self.table.item(row, start // size)] == 1
+                wanted += [(row, column) for column in range(start // size + goes_on, -(-end // size))]
         if not wanted:
             return self
-        free = np.flatnonzero(users == 0)
+        free = np.flatnonzero(self._users() == 0)
         if len(free) < len(wanted):
-            return self.copied(len(wanted))._with_room(rows, before, after)
-        require_memory((len(users) - len(free) + len(wanted)) * self.pool.page_bytes, "the state of this stream")
+            return self.copied(len(wanted))._with_room(spans)
+        require_memory(
+            (len(self.pool.pages) - len(free) + len(wanted)) * self.pool.page_bytes, "the state of this stream"
+        )
         wider = max(max(column for _, column in wanted) + 1 - self.table.shape[1], 0)
         table = np.pad(self.table, [(0, 0), (0, wider)], constant_values=NO_PAGE)
         for (row, column), page in zip(wanted, free):

@@ -300,6 +300,27 @@ class Analysis:
             values[expr] = self.operator(expr.operator, [values[x] for x in expr.operands])
         return values[root]
 
+    def row_attention(self, operator, value, operands):
+        """Each row is attention in plain ops. A value that is not finite may reach a query that does not see it."""
+
+        def plain(arguments):
+            q, k, v, bias, is_hidden = arguments
+            scores = operator.within_row.scores(q, k)
+            scores = nn.tanh(scores / operator.cap) * operator.cap if operator.cap else scores
+            scores = nn.select(nn.equal(bias, -np.inf), bias, scores + bias) if operator.hides else scores + bias
+            weights = nn.softmax(nn.select(is_hidden, -np.inf, scores), [q.rank - 1])
+            return nn.matmul(nn.select(nn.is_nan(weights), 0, weights) if operator.zero_nan else weights, v)
+
+        values = [x.value.astype(dtypes.working(x.value.dtype)) for x in operands]
+        radii = [x.radius if is_float(x.value.dtype) else x.value for x in operands]
+        radius = np.zeros(value.shape)
+        for (own, *arrays), (_, *spreads) in zip(operator.rows_of(*values), operator.rows_of(*radii)):
+            balls, is_hidden = list(map(Ball, arrays, spreads)), operator.hidden(*arrays[3].shape[-2:])
+            row = self.expansion(plain, [*balls, Ball.exact(is_hidden)])
+            is_wild = (~np.isfinite(balls[2].wide + balls[2].radius)).any(-2, keepdims=True) & is_hidden.any()
+            radius[..., own, :] = row.opened(is_wild).radius
+        return _rounded(value, radius, Ball(value, radius).size, 1)
+
     def primitive(self, operator, value, operands):
         match operator:
             case nn.Select():
@@ -322,6 +343,10 @@ class Analysis:
                 return _scatter(operator, value, *operands).opened(operands[1].is_open.any())
             case nn.ExpertMatMul():
                 return self.expansion(lambda arguments: operator.in_plain_ops(*arguments), operands)
+            case nn.RowAttention():
+                return self.row_attention(operator, value, operands)
+            case nn.AppendRows():
+                return Ball(value, _apply(operator, operands[0].radius, operands[1].radius, operands[2].value))
             case nn.Forest():
                 return _forest(operator, value, *operands)
             case nn.ArgSort():

@@ -76,7 +76,7 @@ def _work(x):
         return dims.product(x.operator.sizes(*(operand.type for operand in x.operands)).values())
     if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Conv):
         return x.type.size * dims.product(x.operands[1].shape[1:])
-    if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Attention):
+    if isinstance(x, nn.Apply) and isinstance(x.operator, nn.Attention | nn.RowAttention):
         return dims.product(x.shape[:-1]) * x.operands[1].shape[-2] * MOST_PRODUCTS // 2
     return 0
 

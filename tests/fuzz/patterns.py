@@ -201,6 +201,53 @@ def attention(g, q):
     return nn.einsum(weights, v, f"{heads}qk,{heads}kx->{result}") if by_einsum else nn.matmul(weights, v)
 
 
+def _lengths(g, rows, most):
+    """An input with a length for each row, up to the least of `most`. The ends of that range come up often."""
+
+    def make(shape, sizes):
+        limit = min(dims.evaluate(size, sizes) for size in most)
+        return g.numbers.integers(-limit // 4, limit + limit // 4 + 1, shape).clip(0, limit)
+
+    return g.fed([rows], dtypes.I64, make)
+
+
+@motif(1.5, ranks=(2, 3, 3, 4))
+def ragged_attention(g, q):
+    """The positions are cut into rows at random. Half of the time those have pasts, in pages that they may share."""
+    need(q.rank >= 2 and is_float(q.dtype) and q.dtype != dtypes.F64)
+    *heads, tokens, depth = q.shape
+    rows, key_heads, n = g.randint(1, 5), [g.choice([dim, dim, 1]) for dim in heads], g.randint(1, 9)
+    k, v = (g.operand((*key_heads, tokens, size), q.dtype, constant=0.1) for size in (depth, g.dim()))
+
+    def cut(shape, sizes):
+        count = dims.evaluate(tokens, sizes)
+        return np.diff([0, *np.sort(g.numbers.integers(0, count + 1, rows - 1)), count])
+
+    def below(shape, limit):
+        return g.fed(shape, dtypes.I64, lambda shape, _: g.numbers.integers(0, limit, shape))
+
+    keep = g.operand([g.choice([dim, 1]) for dim in (rows, *heads, n, n)], BOOL)
+    hidden = nn.select(keep, nn.constant(0, q.dtype), -np.inf)
+    mask = g.choice([nn.constant(0, q.dtype), hidden, g.operand(keep.shape, q.dtype)])
+    operands = [q, k, v, mask, g.fed([rows], dtypes.I64, cut), below([tokens], n)]
+    if g.chance(0.5):
+        pages, page, columns = g.randint(1, 4), g.choice([1, 4, 9, 50]), g.randint(1, 4)
+        dtype = g.choice([q.dtype, q.dtype, dtypes.F16]) if q.dtype == dtypes.F32 else q.dtype
+        operands += [g.operand((pages, *key_heads, page, x.shape[-1]), dtype) for x in (k, v)]
+        operands += [below([rows, columns], pages), _lengths(g, rows, [columns * page])]
+    options = {"causal": g.chance(0.5), "window": g.choice([0, 0, 1, 3, 20]), "cap": g.choice([0.0, 0.0, 2.0])}
+    return nn.RowAttention(g.choice([1, 0.375, -0.5]), g.chance(0.3), g.chance(0.3), **options)(*operands)
+
+
+@motif(0.4, ranks=(3, 4))
+def ragged_cache(g, past):
+    need(past.rank >= 3)
+    held, added = past.shape[-2], g.dim()
+    new = g.operand(nn.with_dim(past.shape, past.rank - 2, added), past.dtype)
+    length = g.choice([held + added, dims.maximum(held, added), added + 2])
+    return nn.AppendRows(length)(past, new, _lengths(g, past.shape[0], [held, length - added]))
+
+
 @motif(1)
 def twins(g, x):
     """Two ops that are equal, or that differ in one parameter or in the order of their operands."""

@@ -1,6 +1,7 @@
 """Rows of unequal length, whose real tokens lie packed together: packing them, and attention within each row."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,8 @@ class RowAttention(Operator):
     Four more operands give each row a past, which comes before its tokens and is not masked. Past keys and values are
     `[pages, ..., positions in a page, depth]`, and may be floats of 16 bits. A `table` lists the pages of each row in
     order, and `lengths` says how many positions each row has. Nothing beyond those is read.
+
+    A value that is not finite may reach any query of its own row, even one that does not see it, but no other row.
     """
 
     name = "row_attention"
@@ -77,11 +80,19 @@ class RowAttention(Operator):
         return result
 
     def evaluate(self, *operands: Array) -> Array:
+        q, k, v = operands[:3]
+        heads = np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+        result = np.empty((*heads, q.shape[-2], v.shape[-1]), q.dtype)
+        for own, *arrays in self.rows_of(*operands):
+            result[..., own, :] = self._attend(*arrays)
+        return result
+
+    @staticmethod
+    def rows_of(*operands: Array) -> Iterator[tuple[slice, Array, Array, Array, Array]]:
+        """For each row that has tokens: where they lie, its queries, all its keys and values, and their mask."""
         q, k, v, mask, counts, positions, *past = operands
-        tokens, heads = q.shape[-2], np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
-        if sum(_within(counts, tokens + 1).tolist()) != tokens:
-            raise Error(f"the counts of the rows add up to {counts.sum()}, but there are {tokens} tokens")
-        result = np.empty((*heads, tokens, v.shape[-1]), q.dtype)
+        if sum(_within(counts, len(positions) + 1).tolist()) != len(positions):
+            raise Error(f"the counts of the rows add up to {counts.sum()}, but there are {len(positions)} tokens")
         for row, (count, end) in enumerate(zip(counts, np.cumsum(counts))):
             own = slice(end - count, end)
             keys, values, bias = k[..., own, :], v[..., own, :], _mask_of_row(mask, row, positions[own])
@@ -91,21 +102,21 @@ class RowAttention(Operator):
                 values = np.concatenate([_past_of_row(past_values, table[row], lengths[row]), values], -2)
                 bias = np.pad(bias, [*[(0, 0)] * (bias.ndim - 1), (lengths[row], 0)])
             if count:
-                result[..., own, :] = self._attend(q[..., own, :], keys, values, bias)
-        return result
+                yield own, q[..., own, :], keys, values, bias
+
+    def hidden(self, queries: int, keys: int) -> Array:
+        """Which keys of a row each query does not see. The queries belong to the last keys."""
+        behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+        return (behind < 0) & self.causal | (behind >= (self.window or keys))
 
     def _attend(self, q: Array, k: Array, v: Array, bias: Array) -> Array:
-        """Attention for one row, whose queries belong to its last keys."""
         real = q.dtype.type
         early, late = (self.scale, 1) if self.within_row.scales_first else (1, self.scale)
         scores = (q * real(early)) @ k.swapaxes(-1, -2) * real(late)
         if self.cap:
             scores = np.tanh(scores / real(self.cap)) * real(self.cap)
         scores = np.where(bias == -np.inf, bias, scores + bias) if self.hides else scores + bias
-        queries, keys = scores.shape[-2:]
-        behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
-        is_hidden = (behind < 0) & self.causal | (behind >= (self.window or keys))
-        scores = np.where(is_hidden, real(-np.inf), scores)
+        scores = np.where(self.hidden(*scores.shape[-2:]), real(-np.inf), scores)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         weights /= weights.sum(-1, keepdims=True)
         return (np.where(np.isnan(weights), real(0), weights) if self.zero_nan else weights) @ v
