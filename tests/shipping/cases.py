@@ -50,7 +50,21 @@ def growing():
     return model_of(text)
 
 
+def ragged():
+    """The code reports the lengths of the rows, which only a stream wants."""
+    text = """g (float[b, 1, 48] x, float[b, 1, past, 16] k, float[b, 1, past, 16] v, int32[b] last) => (y, k2, v2)
+        <int32 total = {9}> {
+        y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(x, , , k, v, last, total) }"""
+    model = model_of(text)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
 CASES = {
+    "ragged": (
+        ragged,
+        [{"x": floats(2, 1, 48), "k": floats(2, 1, 8, 16), "v": floats(2, 1, 8, 16), "last": np.int32([8, 2])}],
+    ),
     "products": (products, [{"x": floats(b, n, 70), "u": floats(b, 70, 90)} for b, n in [(1, 1), (37, 50), (2, 0)]]),
     "picture": (picture, [{"x": floats(1, 32, h, v)} for h, v in [(3, 4), (61, 50)]]),
     "lookup": (lookup, [{"ids": np.int64([3, -1, 10, 0])}]),
