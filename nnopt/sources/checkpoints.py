@@ -10,6 +10,7 @@ from nnopt.core.system.forks import import_whole
 from nnopt.frontends.checkpoints.opening import CONFIG, SUFFIX, Checkpoint, is_gguf, open_checkpoint
 from nnopt.frontends.common.request import Request
 from nnopt.onnx.format.bundle import Bundle
+from nnopt.sources.snapshot import OfFiles, Snapshot
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -30,6 +31,15 @@ def holds_folder(source: object) -> bool:
     if not isinstance(source, Bundle) or not any(name.endswith(SUFFIX) for name in source.external):
         return False
     return source.main.path.name == CONFIG if source.main.path else source.text_form == "json"
+
+
+def snapshot_of_folder(source: Bundle) -> Snapshot:
+    """It is named for its folder, or for its repository in the hub's cache, since each has a config.json."""
+    snapshot = OfFiles(source)
+    if source.main.path is not None:
+        folder = source.main.path.absolute().parent
+        snapshot.name = (folder.parent.parent if folder.parent.name == "snapshots" else folder).name
+    return snapshot
 
 
 def read(source: Bundle, request: Request) -> ModuleOp:

@@ -139,7 +139,7 @@ PYTORCH = Kind(
 
 GGUF = Kind(holds=checkpoints.holds_gguf, read=checkpoints.read, opens=checkpoints.as_bundle, follows_example=False)
 
-SAFETENSORS = replace(GGUF, holds=checkpoints.holds_folder)
+SAFETENSORS = replace(GGUF, holds=checkpoints.holds_folder, snapshot=checkpoints.snapshot_of_folder)
 """A folder with config.json and safetensors."""
 
 ONNX = Kind(

@@ -14,6 +14,7 @@ import nnopt
 from nnopt import reference
 from nnopt.inspection.inputs import random_inputs
 from nnopt.inspection.subject import Subject
+from nnopt.runtime import cache
 from nnopt.tools.cli import main
 
 CONFIG = tiny.config_of(num_hidden_layers=1)
@@ -41,6 +42,7 @@ def test_the_cache_serves_it_without_the_compiler_and_nothing_needs_pytorch(sour
     code = "import sys, nnopt; nnopt.load(sys.argv[1]) if sys.argv[2:] else nnopt.compile(sys.argv[1])"
     code += "; print(*sorted({'xdsl', 'torch', 'transformers', 'gguf', 'safetensors'} & set(sys.modules)))"
     nnopt.compile(source)
+    assert source.name in [entry.name for entry in cache.entries()]
     assert subprocess.check_output([sys.executable, "-c", code, source], text=True) == "\n"
     assert subprocess.check_output([sys.executable, "-c", code, source, "load"], text=True) == "xdsl\n"
 
