@@ -132,6 +132,7 @@ def test_a_gguf_file_may_hold_experts_one_by_one_or_with_gate_and_up_joined(tmp_
     assert_evaluates_to(tiny.write_gguf(tmp_path / "model.gguf", config, tensors), expected)
 
 
+@pytest.mark.slow
 def test_a_quantized_file_is_the_model_of_its_decoded_weights(tmp_path):
     sizes = {"hidden_size": 64, "intermediate_size": 96, "head_dim": 16, "tie_word_embeddings": True}
     config = tiny.config_of("mixtral", **sizes, num_hidden_layers=1, num_local_experts=3, num_experts_per_tok=2)

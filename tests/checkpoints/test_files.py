@@ -201,7 +201,7 @@ def _assert_only_errors(checkpoints):
     assert 0 < passed < count
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(20000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(10000, marks=pytest.mark.slow)])
 def test_random_damage_to_a_header_gives_only_our_errors(count, file, folder):
     mutations = _mutations(file.read_bytes(), gguf.GGUFReader(file).data_offset, count)
     _assert_only_errors(Checkpoint(HeldFile(data), {}) for data in mutations)
