@@ -1,9 +1,8 @@
 """Loops and branches of a user's own, inline and inside an op, against loops in NumPy."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
+from api.test_users_bodies import composite
 from fuzz.exports import exported
 
 import nnopt
@@ -17,17 +16,6 @@ X = np.float32([[10, -20, 30], [1, 2, -3], [7, 0, 9], [-4, 5, 6]])
 W = np.float32([[1, 0, 2], [0, -1, 1], [1, 1, 0]])
 OPEN = "float32", ["n", 3]
 ZEROS = np.zeros(3, np.float32)
-
-
-def composite(body, count=1, spelling="mine"):
-    @dataclass(frozen=True)
-    class Mine(nn.Operator):
-        name, arity = spelling, count
-
-        def expand(self, *operands):
-            return body(*operands)
-
-    return Mine()
 
 
 def running_sums(x, reverse=False):
@@ -137,7 +125,7 @@ def test_a_branch_that_is_not_taken_requires_nothing():
     def body(x, flag):
         return nn.branch(flag, lambda: [nn.slice_axis(x, 0, 5, 1)], lambda: [nn.reduce_sum(x, [0])])
 
-    mine = composite(body, 2)
+    mine = composite(body, count=2)
     module = nnopt.build(lambda x, flag: mine(x, flag), x=OPEN, flag=("bool", []))
     model, total = nnopt.compile(module), [X.sum(0, keepdims=True)]
     assert_equal(nnopt.evaluate(module, {"x": X, "flag": False}), total)
@@ -147,7 +135,7 @@ def test_a_branch_that_is_not_taken_requires_nothing():
 
 
 def test_weights_that_are_operands_of_an_op_move_into_its_loop():
-    mine = composite(lambda x, w: nn.loop_over(lambda carried, rows: ([carried[0] @ w], []), [x], length=3)[0], 2)
+    mine = composite(lambda x, w: nn.loop_over(lambda carried, rows: ([carried[0] @ w], []), [x], length=3)[0], count=2)
     module = nnopt.build(lambda x: mine(x, W), x=OPEN)
     Optimizer.codegen(target="avx2").optimize(module)
     (scan,) = nn.ops_of(nn.entry_of(module).body.block, nn.Scan)

@@ -42,10 +42,15 @@ def transformer(length):
 
 
 def oddities(length):
+    def shift(carried, rows):
+        return [nn.concat([nn.sliced(carried[0], 0, 10, 10), rows[0]], 0)], carried
+
     x, whole = tensor(length, 10), tensor(5, 10, dtype=np.int16)
     step, state, rows = tensor(dtype=np.int64), tensor(10), tensor(length, 10)
     following = nn.rem(state + nn.gather(rows, step, 0), 100)
     scan = nn.Apply(nn.Scan(x.shape[0], 1), [tensor(10), x], [nn.build_region([step, state, rows], [following] * 2)])
+    # That scan is one kernel. A step that joins tensors stays a loop in the entry function.
+    _, shifted = nn.loop_over(shift, [tensor(20)], [x])
     go, count = tensor(dtype=bool), tensor(dtype=np.int32)
     branches = [nn.build_region([n], [n + k]) for k in (1, 2) for n in [tensor(dtype=np.int32)]]
     more = nn.Apply(nn.If(), [nn.less(count, 0), count], branches)
@@ -54,6 +59,7 @@ def oddities(length):
     order = nn.arg_sort(x, 1, 3)
     return [
         *scan.results,
+        *shifted,
         loop.results[1],
         nn.scatter(tensor(10), order, nn.slice_axis(x, 1, 9, 3, -2), 0, "add"),
         nn.cast(nn.cumulative(nn.sin(x), 0), dtypes.F16),
