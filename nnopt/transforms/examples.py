@@ -109,7 +109,7 @@ def _softmax_under_vmap(x: Expr) -> Expr:
 
 @turned_attention.recognize_turned_attention.example(q=(F32, [3, 2, 2]), k=(F32, [2, 2]), v=(F32, [2, 2]))
 def _grouped_as_in_jax(q: Expr, k: Expr, v: Expr) -> Expr:
-    scores = nn.transpose(nn.einsum(q, k, "qgd,kd->qgk") * 0.5, [1, 0, 2])
+    scores = nn.transpose(nn.einsum(q, k, "qgd,kd->qgk"), [1, 0, 2])
     return nn.einsum(v, nn.softmax(scores, [2]), "kd,gqk->dgq")
 
 
