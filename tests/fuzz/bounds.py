@@ -285,6 +285,9 @@ class Analysis:
 
     def composite(self, operator, operands):
         result = self.expansion(partial(nn.expand, operator), operands)
+        if operator is nn.erfc:  # It may become part of a GELU, whose promise is that of 1 + erf(x).
+            as_erf = self.expansion(lambda arguments: 1 - nn.erf(*arguments), operands)
+            return Ball(result.value, np.maximum(result.radius, as_erf.radius))
         if not dtypes.is_half(result.value.dtype):
             return result
         if isinstance(operator, nn.BatchNorm | nn.MatMul):

@@ -24,7 +24,8 @@ def test_a_network_has_the_layers_that_it_has_from_onnx(name):
     lowered = jax.jit(partial(function, weights)).lower(x)
     ours, theirs = (Counter(op for op in ops_in(source) if op in LAYERS) for source in (lowered, onnx))
     assert ours == theirs
-    assert_agrees(run(nnopt.compile(lowered, threads=1), x), lowered.compile()(x), 1e-4)
+    nnopt.Optimizer.declutter().optimize(module := nnopt.load(lowered))
+    assert_agrees(evaluated(module, x), lowered.compile()(x), 1e-4)
 
 
 @pytest.mark.slow

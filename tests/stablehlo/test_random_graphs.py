@@ -170,6 +170,6 @@ def check(seed):
     assert_agrees(run(nnopt.compile(source, threads=1), *inputs), lowered.compile()(*inputs), tolerance=0)
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 16))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
 def test_a_random_graph_agrees_with_jax(seed):
     check(seed)

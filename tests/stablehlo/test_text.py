@@ -1,5 +1,6 @@
 """StableHLO as text, with no JAX: what only the specification decides, and text that is wrong."""
 
+import math
 import random
 import re
 import subprocess
@@ -210,3 +211,10 @@ def test_the_manual_lists_the_ops():
     table = (Path(__file__).parents[2] / "docs" / "jax.md").read_text("utf-8").partition("## Ops")[2].split("\n\n")[1]
     imported = {re.split("[.@]", name)[-1] for name in OPS}
     assert set(re.findall(r"`(\w+)`", table)) == imported | {"call", "composite"}
+
+
+def test_erfc_keeps_its_digits_in_the_tail():
+    x = np.linspace(-6, 9, 4001, dtype=np.float32)
+    text = function(f"%y = chlo.erfc %x : {V} -> {V}").replace(V, "tensor<4001xf32>")
+    found = nnopt.compile(text.encode(), threads=1)(x)
+    np.testing.assert_array_max_ulp(found, np.float32([math.erfc(each) for each in x.tolist()]), 1)
