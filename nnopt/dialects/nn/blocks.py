@@ -64,7 +64,7 @@ def _half(blocks: Expr, byte: int) -> Expr:
 def _integers(blocks: Expr, integers: Integers) -> Expr:
     whole, below = None, 0
     for part in integers.parts:
-        places, shifts = np.divmod([part.position(number) for number in range(part.count)], 8)
+        places, shifts = np.divmod(dims.static(map(part.position, range(part.count))), 8)
         bits = bit_and(shift_right(gather(blocks, constant(places), 1), shifts), 2**part.width - 1)
         whole = bits if whole is None else bit_or(whole, shift_left(bits, below))
         below += part.width

@@ -157,7 +157,7 @@ def round_rows_to_bytes(block: Block, target: Machine = PRESETS["avx2-vnni"]) ->
 
 @analysis(numerics=LOSSY, setting="precision=int8")
 def round_blocks_to_bytes(block: Block) -> Iterator[Patch]:
-    """A product with codes of 4 or 2 bits may round its data to bytes by blocks, as if the file had allowed that."""
+    """A product with GGUF blocks or codes of 4 or 2 bits may round its data to bytes, as if the file allowed that."""
     sensitive = Sensitivity()
     for op in nn.ops_of(block, nn.StoredProduct):
         product, result = op.operator, op.results[0]

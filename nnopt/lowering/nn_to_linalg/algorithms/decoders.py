@@ -109,7 +109,7 @@ class Decoder:
     def fetching(self, g: Generic, row: Row, step: Dim, steps: int) -> Schedule:
         """Starts the body of a nest over a tile, and gives its schedule, for one of so many steps along the rows.
 
-        The step's share of each cache line becomes a first input, which the schedule then fetches ahead of.
+        One element in each cache line of the step's share becomes a first input, which the schedule fetches ahead of.
         """
         for packing, read in self._streams:
             per_line = max(SHORTEST_CACHE_LINE // (packing.lanes * packing.dtype.itemsize), 1)

@@ -1,4 +1,7 @@
-"""The forms in which weights lie in memory, as one table. Every kernel that reads weights decodes them by its row."""
+"""The forms in which weights lie in memory, as one table. Every kernel that reads weights decodes them by its row.
+
+The blocks of GGUF files have their table in `core/block_forms.py`, since the reference and the readers need it too.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
