@@ -29,6 +29,8 @@ KEYS_PER_TASK = 192
 """Along the keys, a task takes this many, which repays a softmax of its own."""
 KEYS_TOGETHER = 4
 """Along the keys, this many scores are summed at once, to hide each other's latency."""
+SENTENCE = 32
+"""Rows with no past are mostly sentences, which would leave much of a tile empty if it had more queries than this."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,11 @@ class RowBlocks:
     """The number of keys in one task of a row that has few queries."""
 
 
-def blocks_in_rows(heads: Dim, depth: Dim, page: Dim | None, machine: Machine) -> RowBlocks:
+def blocks_in_rows(heads: Dim, depth: Dim, has_past: bool, page: Dim | None, machine: Machine) -> RowBlocks:
     """The lengths of rows are always open. If their pasts lie in several pages, no block may reach across two."""
     length = dims.symbol("length")
-    tiles = replace(attention_blocks(heads, length, length, depth, machine), parallel=machine.threads > 1)
+    queries = length if has_past or usual_panel(machine) <= SENTENCE else SENTENCE
+    tiles = replace(attention_blocks(heads, queries, length, depth, machine), parallel=machine.threads > 1)
     if not isinstance(page, int) or page == 0:
         return RowBlocks(tiles, KEYS_PER_TASK)
 

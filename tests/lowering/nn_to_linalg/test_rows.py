@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from lowering.harness import USUAL, assert_close, random, tensor
+from targets.stand_ins import stand_in
 
 import nnopt
 from nnopt import reference
@@ -14,8 +15,8 @@ KEY_HEADS, SHARING, DEPTH, OUTPUTS, PAGE = 2, 3, 20, 12, 24
 COUNTS = [[1, 0, 70, 3, 7, 6, 1], [1], [0, 0], [], [130, 2]]
 
 
-def compiled(module):
-    return Executable.from_program(compile_module(module.clone(), Options(USUAL, fenced=True)), fenced=True)
+def compiled(module, target=USUAL):
+    return Executable.from_program(compile_module(module.clone(), Options(target, fenced=True)), fenced=True)
 
 
 def evaluated(module, arrays):
@@ -72,7 +73,7 @@ CASES = {
 def test_attention_within_rows(case):
     operator, mask_shape, past = CASES[case]
     module, operands = attention_module(operator, mask_shape, **past)
-    executable = compiled(module)
+    executable = compiled(module, stand_in("avx512", 2) if case in ("keys are masked", "pages") else USUAL)
     for counts in COUNTS:
         arrays = arrays_for(operands, counts, *((410, 1) if "columns" in past else ()))
         (got,), (expected,) = executable.run(arrays), evaluated(module, arrays)

@@ -75,7 +75,7 @@ class Rows:
             self.page, self.columns = self.past[0].shape[-2], self.past[2].shape[1]
             x.headroom = (MOST_KEYS - 1).bit_length()
         shared_page = self.page if self.past and self.columns != 1 else None
-        self.blocks = blocks_in_rows(dims.product(x.heads), x.depth, shared_page, x.kernel.target)
+        self.blocks = blocks_in_rows(dims.product(x.heads), x.depth, bool(self.past), shared_page, x.kernel.target)
         self.most_blocks = dims.ceil_div(self.columns * self.page, self.blocks.along_keys) + 1
         """A row with few queries has at most so many blocks of keys: those of its past, and one for its own tokens."""
         self.starts, self.lengths = x.kernel.empty([self.rows + 1], I64), x.kernel.empty([self.rows], I64)
