@@ -98,7 +98,7 @@ class Pages:
 
     def copied(self, more: int = 0) -> Pages:
         """The same cache in a pool of its own, with room for so many `more` pages."""
-        return self._moved_to(self.pool.with_room_for(np.count_nonzero(self._users()) + more))
+        return self._moved_to(self.pool.with_room_for(int(np.count_nonzero(self._users())) + more))
 
     def _moved_to(self, pool: Pool) -> Pages:
         size, is_used = pool.page_size, self.table != NO_PAGE
@@ -147,7 +147,7 @@ class Pages:
         )
         wider = max(max(column for _, column in wanted) + 1 - self.table.shape[1], 0)
         table = np.pad(self.table, [(0, 0), (0, wider)], constant_values=NO_PAGE)
-        for (row, column), page in zip(wanted, free):
+        for (row, column), page in zip(wanted, free.tolist()):
             if table[row, column] != NO_PAGE:
                 self.pool.copy_page(page, self.pool, table[row, column], self.lengths[row] % size)
             table[row, column] = page

@@ -77,7 +77,7 @@ def test_a_random_walk_gives_what_plain_calls_of_single_rows_give(model, seed, m
             state, stream = stream.state, model.stream()
             stream.reset(state)
         else:
-            with pytest.raises(nnopt.Error, match="out of range"):
+            with pytest.raises(nnopt.Error, match="from 0 to 99"):
                 stream.run(feeds_for([[1, 2, 100]] * len(texts)))
         assert stream.lengths == tuple(map(len, texts))
     assert model.versions == 1
