@@ -91,7 +91,7 @@ _AVX512_BF16 = _extended(_AVX512, "+avx512vnni,+avx512bf16", ways=(*_VNNI_WAYS, 
 _AMX = _extended(
     _AVX512_BF16,
     "+amx-tile,+amx-int8,+amx-bf16",
-    ways=(*_AVX512_BF16.ways, "tdpbusd", "tdpbf16ps"),
+    ways=(*_AVX512_BF16.ways, "tdpbusd", "tdpbsud", "tdpbf16ps"),
     l1_bytes=48 * 1024,
     l2_bytes=2048 * 1024,
 )

@@ -74,6 +74,7 @@ WAYS = {
         Way("vpdpbusd", "ui8 i8 i32", terms=4, instructions=1),
         Way("vdpbf16ps", "bf16 bf16 f32", terms=2, instructions=1),
         Way("tdpbusd", "ui8 i8 i32", terms=4, instructions=1, on_engine=True),
+        Way("tdpbsud", "i8 ui8 i32", terms=4, instructions=1, on_engine=True),
         Way("tdpbf16ps", "bf16 bf16 f32", terms=2, instructions=1, on_engine=True),
         Way("smmla", "i8 i8 i32", terms=8, instructions=1),
         Way("sdot", "i8 i8 i32", terms=4, instructions=1),

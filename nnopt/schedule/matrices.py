@@ -5,6 +5,7 @@ each square of an operand serves two products. A block of packed rows stays in L
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nnopt.core.machine import Machine
 from nnopt.core.shapes.dims import Dim, ceil_div
@@ -41,6 +42,17 @@ def schedule_matrices(loops: Loops, machine: Machine, rows: Sequence[int], colum
         row_block = min(row_block, ceil_div(per_task, across))
     if loops.is_static(rows):
         row_block = even_block(down, row_block)
+    return replace(
+        matrix_tile(loops, rows, columns),
+        prefetch=row_block > 1 and not weights_stay,
+        row_block=row_block,
+        column_block=even_block(across, ceil_div(per_task, row_block)) if threads > 1 else 0,
+        parallel=threads > 1,
+    )
+
+
+def matrix_tile(loops: Loops, rows: Sequence[int], columns: Sequence[int]) -> Schedule:
+    """The engine's tile and its reduction, with no blocks."""
     is_wide = loops.epilogue_cost >= LONG_CHAIN and loops.has_dense_epilogue(columns)
     return Schedule(
         tuple(columns),
@@ -51,10 +63,6 @@ def schedule_matrices(loops: Loops, machine: Machine, rows: Sequence[int], colum
         repeats_rows=not loops.is_static(rows),
         on_engine=True,
         depth=(loops.reduction_loops[-1],),
-        prefetch=row_block > 1 and not weights_stay,
         epilogue=BY_WIDE_ROWS if is_wide else BY_ROWS,
-        row_block=row_block,
-        column_block=even_block(across, ceil_div(per_task, row_block)) if threads > 1 else 0,
         rows_first=False,
-        parallel=threads > 1,
     )

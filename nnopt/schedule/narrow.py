@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from nnopt.core.dtypes import I8
+from nnopt.core.dtypes import I8, I32, U8
 from nnopt.core.machine import Machine, cheapest
 from nnopt.core.shapes.dims import Dim, ceil_div
-from nnopt.core.ways import Way
+from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE, Way
 from nnopt.schedule.loops import PARALLEL_CYCLES, Loops, typical
+from nnopt.schedule.matrices import FEWEST_USED
 from nnopt.schedule.products import Tiling, schedule_inner_product
 from nnopt.schedule.schedule import IN_REGISTERS, Schedule
 from nnopt.schedule.tiles import usual_panel
@@ -23,6 +24,8 @@ FEWEST_FOR_PANELS = 5
 """From this many rows on it is quicker to decode a panel once, and fewer rows each decode for themselves."""
 FEWEST_FOR_BYTE_TILES = 2
 """From this many rows of bytes on, it is quicker for them to share the unpacking of each run of codes."""
+FEWEST_FOR_ENGINE = ENGINE_TILE
+"""A matrix engine is acquired anew for each run, which fewer rows than this would not repay."""
 BYTE_TILE_HEIGHT = 4
 """A register tile has this many rows of bytes. A taller one is no quicker, and wastes more on a few rows."""
 FLOAT_GROUP = 384
@@ -69,9 +72,15 @@ def plan_narrow(rows: Dim, columns: int, depth: int, bits: float, machine: Machi
 
 
 def way_for_codes(machine: Machine, terms: int = 4) -> Way:
-    """Gives the cheapest way to multiply bytes of which a whole number of steps take so many terms."""
+    """Gives the cheapest way to multiply bytes whose step divides this number of terms."""
     fitting = (way for way in machine.word_ways if terms % way.terms == 0)
     return cheapest(way for way in fitting if way.types is not None and way.types[1] == I8)
+
+
+def engine_for_codes(machine: Machine, run: int) -> Way | None:
+    """Gives the way in which a matrix engine multiplies bytes of data by codes, if a run fills enough of its step."""
+    way = machine.engine_way((I8, U8, I32))
+    return way if way is not None and FEWEST_USED <= run // way.terms <= ENGINE_SIDE else None
 
 
 def steps_of_a_run(way: Way, run: int) -> int:

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from lowering.harness import check, module_of, random, tensor
+from lowering.harness import block_weights, check, module_of, narrow_weights, random, tensor
 from targets.emulator import can_emulate_amx, emulate_amx
 from targets.stand_ins import is_stood_in, stand_in
-from targets.workloads import centred_codes
+from targets.workloads import centred_codes, whole_bytes
 
 import nnopt
 from nnopt.core import target as targets
@@ -93,6 +93,22 @@ def test_every_plan_for_the_engine_uses_it(data):
     lower(module := module_of(y)[0], "linalg", Options(PRESETS["amx"], nnopt.Settings(optimize=False)))
     program = check(y, extents, target=stand_in("amx", 2), optimize=False)
     assert ("llvm.x86.tdpb" in program.llvm_ir) == ('method = "matrices"' in format_module(module, elide=True))
+
+
+@runs_amx
+@pytest.mark.parametrize("form", ["Q8_0", "Q4_K", nn.NarrowMatMul(4, 64, coarse=True)], ids=["Q8_0", "Q4_K", "int4"])
+def test_a_prompt_against_stored_codes(form):
+    x, sizes = whole_bytes("rows", 256), [{"rows": rows} for rows in (1, 31, 32, 45, 141)]
+    if isinstance(form, str):
+        check_on_engine(nn.BlockMatMul(form, coarse=True)(x, block_weights(form, 75, 256)), *sizes)
+    else:
+        check_on_engine(form(x, *narrow_weights(form, 75, 256, np.float32)), *sizes)
+
+
+@runs_amx
+def test_experts_that_have_many_rows_and_few():
+    x, chosen = whole_bytes(75, 1, 64), nn.reshape(nn.iota(75) / 35, (75, 1))
+    check_on_engine(nn.BlockExperts("Q4_0", coarse=True, experts=3)(x, chosen, block_weights("Q4_0", 3 * 75, 64)))
 
 
 @runs_amx

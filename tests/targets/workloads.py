@@ -111,7 +111,7 @@ def functions():
     return [nn.exp(x), nn.tanh(x), nn.erf(x), nn.log(x), nn.round_even(x * 4), nn.sin(x), nn.maximum(nn.sqrt(x), 0.5)]
 
 
-def _whole_bytes(*shape):
+def whole_bytes(*shape):
     """Bytes hold these rows exactly, so the integer path is exact too."""
     columns = nn.iota(shape[-1])
     return nn.select(nn.equal(columns / 16 * 16, columns), 127, nn.cast(tensor(*shape, dtype=np.int8), dtypes.F32))
@@ -120,14 +120,14 @@ def _whole_bytes(*shape):
 @workload("experts", rows=9)
 def experts_in_blocks():
     """The last expert gets a single row, and the others several."""
-    x = _whole_bytes("rows", 1, 64)
+    x = whole_bytes("rows", 1, 64)
     chosen = nn.reshape(nn.iota(x.shape[0]) / 4, (x.shape[0], 1))
     return [nn.BlockExperts("IQ4_NL", coarse=True, experts=3)(x, chosen, block_weights("IQ4_NL", 3 * 75, 64))]
 
 
 @workload("matmul", rows=9)
 def narrow_products():
-    x = _whole_bytes("rows", 64)
+    x = whole_bytes("rows", 64)
     forms = [nn.NarrowMatMul(4, 32, coarse=True), nn.NarrowMatMul(8, 32), nn.NarrowMatMul(4, 16, tuple(range(16)))]
     products = [form(x, *narrow_weights(form, 75, 64, 2)) for form in forms]
     return [*products, nn.matmul(x, nn.cast(nn.constant(random(64, 600, dtype=np.float16)), dtypes.F32))]

@@ -15,7 +15,7 @@ from nnopt.lowering.affine_to_llvm.accesses import address_of
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.frames import Frame
 
-_FEATURES = {"tdpbusd": "amx-int8", "tdpbf16ps": "amx-bf16"}
+_FEATURES = {"tdpbusd": "amx-int8", "tdpbsud": "amx-int8", "tdpbf16ps": "amx-bf16"}
 """Each of these ways has the name of its instruction, which needs this feature."""
 _REGISTERS, _FIRST_LEFT, _FIRST_RIGHT = 8, 4, 6
 _WORD_BYTES = 4

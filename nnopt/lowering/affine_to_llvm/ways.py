@@ -277,6 +277,7 @@ TRANSLATIONS = {
         _Accumulating(WAYS["sdot"], {4: [("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")]}),
         _BFloats(WAYS["vdpbf16ps"]),
         WayTranslation(WAYS["tdpbusd"]),
+        WayTranslation(WAYS["tdpbsud"]),
         _BFloats(WAYS["tdpbf16ps"]),
         _TwoByTwo(WAYS["smmla"]),
         WayTranslation(WAYS["widened_bytes"]),

@@ -13,9 +13,8 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import flatten
 from nnopt.core.ways import Way
-from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.lowering.emit.numbers import Number, dot
+from nnopt.lowering.emit.numbers import Number, dot, word_of
 from nnopt.lowering.nn_to_linalg.algorithms.decoders import CodeDecoder, Row
 from nnopt.lowering.nn_to_linalg.algorithms.float_rows import StagedRows
 from nnopt.lowering.nn_to_linalg.algorithms.groups import Group
@@ -44,6 +43,7 @@ class ByteRows(StagedRows):
         is_too_large = decoder.largest_code > _LARGEST_BYTE and not _takes_unsigned(self.one_way)
         self.lowered_by = 128 if is_too_large else 0
         """Codes count from this much further on, so that they fit a signed byte."""
+        self.largest_product = (self.lowered_by or decoder.largest_code) * (_LARGEST_BYTE + 1)
         runs = [decoder.runs, slots + BYTE_TILE_HEIGHT - 1]
         self.has_float_sums = decoder.has_offsets or decoder.zero is None
         self.scales, self.sums = kernel.empty(runs, F32), kernel.empty(runs, F32 if self.has_float_sums else I32)
@@ -94,8 +94,8 @@ class ByteRows(StagedRows):
     def _whole_zero(self) -> int:
         return (self.decoder.zero or 0) - self.lowered_by
 
-    def _word(self, g: Generic, way: Way, run: Dim, slot: Dim, number: Dim) -> Number:
-        """Reads the bytes of one step of a way. LLVM makes one load of the parts."""
+    def word_of_data(self, g: Generic, way: Way, run: Dim, slot: Dim, number: Dim) -> Number:
+        """Reads the bytes of one step of a way."""
         count = way.terms // self.bytes.dtype.itemsize
         return _word_of([g.load(self.bytes[run, slot, number * count + i]) for i in range(count)], way)
 
@@ -108,7 +108,7 @@ class ByteRows(StagedRows):
 
     def _products(self, way: Way, pairs: Sequence[tuple[Number, Number]], total: Number | None = None) -> Number:
         """Each pair is a word of the data and one of codes. Codes that could saturate the way go in two halves."""
-        largest = (self.lowered_by or self.decoder.largest_code) * (_LARGEST_BYTE + 1)
+        largest = self.largest_product
         if not _takes_unsigned(way):
             return dot(way, largest, pairs, total)
         if way.is_exact(largest):
@@ -140,7 +140,8 @@ class ByteRows(StagedRows):
 
         def step(g: Generic, row: Row, at: Index, total: Number) -> Number:
             run = flatten(at, self.decoder.loops)
-            pairs = [(self._word(g, way, run, slot, i), codes) for i, codes in enumerate(self._codes(g, way, row, run))]
+            words = self._codes(g, way, row, run)
+            pairs = [(self.word_of_data(g, way, run, slot, i), codes) for i, codes in enumerate(words)]
             return self._add_run(g, [run, slot], self._products(way, pairs), self._of_codes(g, row, run), total)
 
         self._stream(first, self.decoder.loops, step, totals)
@@ -156,24 +157,34 @@ class ByteRows(StagedRows):
             g.store(totals[g.index], 0)
         for at in kernel.builder.loops(decoder.loops, roots(totals, codes, numbers)):
             run = flatten(at, decoder.loops)
-            with kernel.generic([self.tile]) as g:
-                row = Row(first.expert, first.number + g.index[0])
-                g.schedule = decoder.fetching(g, row, run, decoder.runs)
-                for tensor, values in (codes, self._codes(g, way, row, run)), (numbers, self._of_codes(g, row, run)):
-                    for number, value in enumerate(values):
-                        g.store(tensor[number, *g.index], value)
+            self.unpack_run(way, first, run, codes, numbers)
 
             def add(g: Generic, total: Number, run: Dim = run) -> Number:
                 row, column, step = g.index
                 some = [step * together + i for i in range(together)]
-                pairs = [(self._word(g, way, run, group.start + row, i), g.load(codes[i, column])) for i in some]
+                pairs = [(self.word_of_data(g, way, run, group.start + row, i), g.load(codes[i, column])) for i in some]
                 return self._products(way, pairs, total)
 
             schedule = byte_tiles(way, kernel.target)
             with kernel.reduction([rows, self.tile], [steps], (0, I32), add, lambda *_, s=schedule: s) as (g, products):
-                of_codes = [g.load(numbers[i, g.index[1]]) for i in range(1 + self.has_float_sums)]
-                total = self._add_run(g, [run, group.start + g.index[0]], products, of_codes, g.load(totals[g.index]))
-                g.store(totals[g.index], total)
+                self.add_to_totals(g, run, group, products, numbers, totals)
+
+    def unpack_run(self, way: Way, first: Row, run: Dim, codes: Tensor, numbers: Tensor) -> None:
+        """Stores one run of a tile as words of codes, and as the numbers that scale it. Both have a column for each."""
+        with self.kernel.generic([self.tile]) as g:
+            row = Row(first.expert, first.number + g.index[0])
+            g.schedule = self.decoder.fetching(g, row, run, self.decoder.runs)
+            for tensor, values in (codes, self._codes(g, way, row, run)), (numbers, self._of_codes(g, row, run)):
+                for number, value in enumerate(values):
+                    g.store(tensor[number, *g.index], value)
+
+    def add_to_totals(
+        self, g: Generic, run: Dim, group: Group, products: Number, numbers: Tensor, totals: Tensor
+    ) -> None:
+        """Writes the epilogue of one run, in a nest over the rows of a group and the columns of a tile."""
+        of_codes = [g.load(numbers[i, g.index[1]]) for i in range(1 + self.has_float_sums)]
+        total = self._add_run(g, [run, group.start + g.index[0]], products, of_codes, g.load(totals[g.index]))
+        g.store(totals[g.index], total)
 
 
 def _takes_unsigned(way: Way) -> bool:
@@ -182,8 +193,4 @@ def _takes_unsigned(way: Way) -> bool:
 
 
 def _word_of(parts: Sequence[Number], way: Way) -> Number:
-    if len(parts) == 1:
-        return parts[0]
-    word, bits = nn.element_type(way.word), 8 * way.terms // len(parts)
-    wide = [part.convert("extui", word) for part in parts]
-    return reduce(Number.__or__, (part << bits * i if i else part for i, part in enumerate(wide)))
+    return parts[0] if len(parts) == 1 else word_of(way, parts)

@@ -15,12 +15,13 @@ from nnopt.lowering.nn_to_linalg.algorithms.blocks import BlockDecoder
 from nnopt.lowering.nn_to_linalg.algorithms.byte_rows import ByteRows
 from nnopt.lowering.nn_to_linalg.algorithms.codes import NarrowDecoder
 from nnopt.lowering.nn_to_linalg.algorithms.decoders import CodeDecoder, Decoder, FloatDecoder, Row
+from nnopt.lowering.nn_to_linalg.algorithms.engine_rows import EngineRows
 from nnopt.lowering.nn_to_linalg.algorithms.float_rows import FloatRows, StagedRows
 from nnopt.lowering.nn_to_linalg.algorithms.groups import ExpertGroups, Groups
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import roots
-from nnopt.schedule.narrow import plan_narrow
+from nnopt.schedule.narrow import engine_for_codes, plan_narrow
 
 
 def _are_codes(operator: nn.Stored) -> bool:
@@ -75,7 +76,8 @@ def _multiply(epilogue: Epilogue, decoder: Decoder, experts: int | None = None, 
     groups = Groups(op, plan.group) if experts is None else ExpertGroups(kernel, op, plan.group, experts)
     rows: StagedRows
     if in_bytes and isinstance(decoder, CodeDecoder):
-        rows = ByteRows(kernel, decoder, groups.slots, plan.tile)
+        kind = ByteRows if engine_for_codes(kernel.target, decoder.run) is None else EngineRows
+        rows = kind(kernel, decoder, groups.slots, plan.tile)
     else:
         rows = FloatRows(kernel, decoder, groups.slots, plan.tile)
 
