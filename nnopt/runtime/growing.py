@@ -63,7 +63,7 @@ class Growing:
         return self.capacity >= length and list(ours) == list(theirs)
 
     def with_length(self, length: int) -> Growing:
-        """The same buffers, with so many positions in use."""
+        """The same buffers, with `length` positions in use."""
         other = copy(self)
         other.length = length
         return other

@@ -21,7 +21,7 @@ NO_PAGE = -1
 
 
 class Pool:
-    """Room for so many pages. A page takes memory only once it is written."""
+    """It has room for a fixed number of pages. A page takes memory only once it is written."""
 
     def __init__(self, count: int, page: tuple[int, ...], dtype: DType) -> None:
         self.page_bytes, self.page_size = prod(page) * dtype.itemsize, page[-2]
@@ -97,7 +97,7 @@ class Pages:
         return moved.inputs(np.arange(len(self.lengths)))
 
     def copied(self, more: int = 0) -> Pages:
-        """The same cache in a pool of its own, with room for so many `more` pages."""
+        """The same cache in a pool of its own, with room for `more` pages."""
         return self._moved_to(self.pool.with_room_for(int(np.count_nonzero(self._users())) + more))
 
     def _moved_to(self, pool: Pool) -> Pages:
@@ -160,7 +160,7 @@ class Pages:
         return replace(self, table=table, lengths=lengths, length=self.length if rows.size else 0).cut(lengths)
 
     def cut(self, lengths: Array) -> Pages:
-        """The cache with the first so many positions of each row."""
+        """Gives the cache with each row cut to its entry of `lengths`."""
         counts = -(-lengths // self.pool.page_size)
         table = self.table[:, : counts.max(initial=0)]
         table = np.where(np.arange(table.shape[1]) < counts[:, None], table, NO_PAGE)

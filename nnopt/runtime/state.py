@@ -33,7 +33,7 @@ class Shared(NamedTuple):
     """For each two rows, how many first positions are equal, or -1 if even what does not grow may differ."""
 
     def within(self, kept: Array) -> Shared | None:
-        """What is left when each row keeps only so many positions."""
+        """What is left when each row keeps only its `kept` positions."""
         if len(kept) != len(self.positions) or any(self.batch_axes.values()):
             return None
         return Shared(self.batch_axes, np.minimum(self.positions, np.minimum.outer(kept, kept)))
@@ -135,7 +135,7 @@ class State:
 
 
 def appending(group: Growing, added: int, length: int, kept: Array, ends: Array | None) -> list[Write]:
-    """The writes that finish a step which has put so many new positions just after those of the group.
+    """The writes that finish a step which has put `added` new positions just after those of the group.
 
     In each row they belong after the positions that it has `kept`, and zeros must follow them up to `length`.
     """

@@ -96,7 +96,7 @@ class Stream(ABC):
         return self._changing(self._run, feeds, rows)
 
     def truncate(self, length: int | Sequence[int]) -> None:
-        """Go back to when the stream held so many positions. A cache in pages also takes a length for each row."""
+        """Go back to when the stream held `length` positions. A cache in pages also takes a length for each row."""
         self._changing(self._truncate, length)
 
     def select(self, rows: Sequence[int | None], axis: int | Mapping[str, int] | None = None) -> None:

@@ -268,7 +268,7 @@ done:
   ret i32 0
 }
 
-; Keeps the first `kept` bytes of each of so many rows, and closes the gaps.
+; Keeps the first `kept` bytes of each row, and closes the gaps.
 define internal void @shorten_rows(ptr %data, i64 %rows, i64 %stride, i64 %kept) nounwind {
 start:
   br label %each

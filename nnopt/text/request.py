@@ -13,7 +13,7 @@ from nnopt.text.sampling import Sampling
 from nnopt.text.vocabulary import Vocabulary
 
 MOST_UNREAD = 8
-"""An answer rests while so many of its pieces wait for a caller who may never come back."""
+"""An answer rests while this many of its pieces wait for a caller who may never come back."""
 
 
 @dataclass(frozen=True, eq=False)

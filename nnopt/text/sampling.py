@@ -17,7 +17,7 @@ class Sampling:
     temperature: float
     """The logits are divided by it, and 0 takes the likeliest token."""
     top_k: int | None
-    """Only so many of the likeliest tokens stay."""
+    """This is the number of the likeliest tokens that stay."""
     top_p: float
     """Only the fewest of the likeliest tokens stay that together have this probability."""
     min_p: float

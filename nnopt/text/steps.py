@@ -16,11 +16,11 @@ from nnopt.text.request import Request
 from nnopt.text.rows import Row, Rows
 
 PROMPT_TOKENS = 256
-"""A step reads about so many tokens of prompts, which is enough for its products to run at full speed."""
+"""A step reads about this many tokens of prompts, which is enough for its products to run at full speed."""
 PROMPT_TOKENS_BESIDE_ANSWERS = 64
-"""It reads only so many while another caller waits for the next token."""
+"""A step reads only this many tokens of prompts while another caller waits for the next token."""
 FEWEST_PROMPT_TOKENS = 8
-"""Each prompt moves on by at least so many, however many others there are."""
+"""Each prompt moves on by at least this many tokens, however many others there are."""
 ROWS_OF_A_CALL = 32
 """The further prompts of a list wait for their turn, since more rows would take more memory and gain no speed."""
 

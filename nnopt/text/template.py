@@ -25,7 +25,7 @@ from nnopt.text.vocabulary import Vocabulary, any_of, checked_text
 SECONDS = 5
 MEMORY = 512 << 20
 GROWTH, OWN_TEXT = 4, 200_000
-"""A template may write a few times the characters of the messages, and so many of its own."""
+"""A template may write GROWTH times the characters of the messages, and OWN_TEXT characters more."""
 
 _FIRST_STAND_IN = 0xA000
 """From here on come characters that are printable and have no case, so a template's filters leave them as they are."""

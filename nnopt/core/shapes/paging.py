@@ -45,7 +45,7 @@ def rows_in(inputs: Sequence[Port], arrays: Mapping[str, Array]) -> int:
 
 
 def empty_cache(inputs: Sequence[Port], rows: int) -> dict[str, Array]:
-    """The inputs for so many rows that hold nothing yet."""
+    """Gives the inputs for a number of `rows` that hold nothing yet."""
     pool = next(port for port in inputs if port.name == POOL)
     pages = np.empty((0, *pool.shape[1:]), pool.dtype)  # type: ignore[type-var]
     return {POOL: pages, TABLE: np.empty((rows, 0), I64), LENGTHS: np.zeros(rows, I64)}

@@ -24,7 +24,7 @@ _LABELS = (b"jax", b"mhlo")
 
 
 def is_stablehlo(read: Callable[[int], bytes]) -> bool:
-    """Whether MLIR text is StableHLO. `read` gives so many of its first bytes, and no more are read than it takes.
+    """Whether MLIR text is StableHLO. `read(n)` gives its first n bytes, and no more are read than it takes.
 
     The first op decides. A function that only returns its arguments has none, but has JAX's attributes.
     """

@@ -11,7 +11,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.common.known import Known
 
 _LONGEST_FORMULA = 8
-"""An index is followed back through at most so many ops."""
+"""An index is followed back through at most this many ops."""
 _LARGEST = 2**31 - 1
 """Up to this size, no index of 32 bits has wrapped around."""
 

@@ -59,7 +59,7 @@ class Node(Site):
         return self.walker.block(self.op.regions[region], arguments)
 
     def formula(self, arguments: int, results: int) -> Formula:
-        """Its first region, which must be a function of so many scalars."""
+        """Its first region, which must be a function with these numbers of scalar arguments and results."""
         block = self.op.regions[0]
         scalars: list[Expr] = [nn.Placeholder(Type((), _dtype_of(value.type))) for value in block.arguments]
         nn.check(len(scalars) == arguments, f"its region must take {arguments} arguments")
@@ -70,7 +70,7 @@ class Node(Site):
         return Formula(scalars, found, self.walker.made[before:])
 
     def sizes_in(self, x: Expr, count: int) -> tuple[Dim, ...]:
-        """The elements of an operand that holds so many sizes."""
+        """The elements of an operand that holds `count` sizes."""
         nn.check(x.type.size == count, f"expected an operand of {count} sizes, not {x.type}")
         return self.computed.dims(x)
 

@@ -118,7 +118,7 @@ class _Loop:
         return [values.get(position, start) for position, start in enumerate(self.starts)]
 
     def counted(self, steps: Expr) -> dict[int, Expr]:
-        """The values of the counters after so many steps."""
+        """The values of the counters after that number of `steps`."""
         values = {}
         for position, gain in self.counters.items():
             start, taken = self.starts[position], forms.cast(steps, self.starts[position].dtype)

@@ -139,7 +139,7 @@ def slice_(node: Node, x: Expr, *, start_indices: Ints, limit_indices: Ints, str
 
 
 def _spaced(x: Expr, value: Expr, axis: int, gap: Dim) -> Expr:
-    """`x` with so many copies of a value between any two of its elements along an axis."""
+    """`x` with `gap` copies of a value between any two of its elements along an axis."""
     size = x.shape[axis]
     if gap == 0 or not sizes.at_least(size, 1):
         return x

@@ -9,7 +9,7 @@ from nnopt.frontends.stablehlo.text.syntax import Block, Function, Module, Op, V
 _DEEPEST_CALLS = 4 * MAX_NESTING
 """JAX writes a function for each `jit` inside another, so calls may nest deeper than regions."""
 _OPERANDS_PER_OP = 8
-"""So many operands and results take as long to copy as an op does."""
+"""This many operands and results take as long to copy as an op does."""
 
 
 def inlined(module: Module, entry: Function, known: Container[str]) -> Block:

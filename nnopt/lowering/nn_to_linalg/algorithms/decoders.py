@@ -107,7 +107,7 @@ class Decoder:
         return self._streams[-1][1]
 
     def fetching(self, g: Generic, row: Row, step: Dim, steps: int) -> Schedule:
-        """Starts the body of a nest over a tile, and gives its schedule, for one of so many steps along the rows.
+        """Starts the body of a nest over a tile, and gives its schedule, for one of the `steps` along the rows.
 
         One element in each cache line of the step's share becomes a first input, which the schedule fetches ahead of.
         """

@@ -96,7 +96,7 @@ class Softmaxes:
             g.store(self.totals[*kept(g), g.index[-1]], total)
 
     def merge(self, start: Dim, blocks: Dim, first: Dim, most_blocks: Dim) -> None:
-        """Merges so many blocks from number `start` on, and stores the results of the queries from `first` on.
+        """Merges the `blocks` from number `start` on, and stores the results of the queries from `first` on.
 
         Each block fades by how far its largest score lies below the largest of all.
         """
