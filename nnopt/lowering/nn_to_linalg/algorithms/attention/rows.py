@@ -77,7 +77,7 @@ class Rows:
         shared_page = self.page if self.past and self.columns != 1 else None
         self.blocks = blocks_in_rows(dims.product(x.heads), x.depth, bool(self.past), shared_page, x.kernel.target)
         self.most_blocks = dims.ceil_div(self.columns * self.page, self.blocks.along_keys) + 1
-        """A row with few queries has at most this many blocks of keys: those of its past, and one for its own tokens."""
+        """A row with few queries has at most this many blocks of keys: those of its past, and one for the rest."""
         self.starts, self.lengths = x.kernel.empty([self.rows + 1], I64), x.kernel.empty([self.rows], I64)
         self.pages = x.kernel.empty([self.rows, self.columns], I64)
         self.positions = x.kernel.empty([x.queries], I64)
