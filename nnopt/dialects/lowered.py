@@ -178,7 +178,7 @@ class WordOp(IRDLOperation):
     They are the same lane of each operand or, if there is only one operand, neighbouring lanes of that.
     """
 
-    name = "nn.word"
+    name = "nn.lanes.word"
     terms = var_operand_def()
     result = result_def()
 

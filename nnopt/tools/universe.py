@@ -14,7 +14,7 @@ PASS_NAMES = """
     nn-prop-consts nn-declutter nn-codegen
     nn-use-integers nn-fold-constants nn-recognize nn-simplify nn-fuse-affine nn-div-to-mul nn-push-slice-up
     nn-push-split-down nn-concat-then-einsum nn-hoist nn-change-axes nn-merge-layers nn-narrow-weights
-    nn-prepare-weights nn-keep-exact nn-expand-dims nn-select nn-write-out nn-lower-precision nn-fuse
+    nn-skip-padding nn-prepare-weights nn-keep-exact nn-expand-dims nn-select nn-write-out nn-lower-precision nn-fuse
     nn-to-linalg nn-bufferize nn-linalg-to-affine nn-plan-arena
 """
 

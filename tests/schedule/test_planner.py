@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from nnopt.core.block_forms import BLOCK_FORMS
 from nnopt.core.dtypes import F32, F64, I8, I16, I32, U8
 from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
@@ -154,7 +155,7 @@ def names_in(record):
 DESCRIBED = {
     "A machine": names_in(Machine),
     "The ways to multiply": set(WAYS),
-    "The stored forms": {form.name for form in FORMS},
+    "The stored forms": {*(form.name for form in FORMS), *BLOCK_FORMS},
     "A plan": {*names_in(Plan), *METHODS},
     "A schedule": {*names_in(Schedule), *EPILOGUES},
 }

@@ -71,7 +71,7 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
         case "dot":
             assert isinstance(op, DotOp)
             return _dot(Site(code, target), op, typed)
-        case "word":
+        case "lanes.word":
             return _word(code, op, typed)
         case "lookup":
             assert isinstance(op, LookupOp)

@@ -23,7 +23,7 @@ _ARITH = """addf subf mulf divf remf negf maximumf minimumf cmpf select bitcast
 _MATH = """fma absf copysign floor ceil roundeven sqrt exp expm1 log log1p powf erf
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 LANEWISE = frozenset([*(f"arith.{name}" for name in _ARITH.split()), *(f"math.{name}" for name in _MATH.split())])
-LANEWISE |= {"nn.dot", "nn.word", "nn.lookup"}
+LANEWISE |= {"nn.dot", "nn.lanes.word", "nn.lookup"}
 """These ops compute a scalar from scalars, or each lane of a vector from the same lane of others."""
 
 
@@ -148,7 +148,7 @@ def dot(way: Way, largest: int, pairs: Sequence[tuple[Number, Number]], total: N
 
 def word_of(way: Way, terms: Sequence[Number]) -> Number:
     builder = terms[0].builder
-    return Number(builder, builder.lanewise("nn.word", [term.value for term in terms], element_type(way.word)))
+    return Number(builder, builder.lanewise("nn.lanes.word", [term.value for term in terms], element_type(way.word)))
 
 
 @cache

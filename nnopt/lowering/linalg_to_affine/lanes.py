@@ -168,7 +168,7 @@ class Lanes:
         if steps != list(range(count)) or self._offsets(box, first, width) != list(range(0, count * width, count)):
             return None
         span = self._adjacent(box, self.in_lane(first, 0), count * width)
-        return self.builder.pure("nn.word", [span], vector_type(type, width))
+        return self.builder.pure("nn.lanes.word", [span], vector_type(type, width))
 
     def _load_vector(self, box: Box, index: Shape, point: Point) -> SSAValue:
         builder, width = self.builder, point.width

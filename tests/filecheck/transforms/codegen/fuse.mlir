@@ -77,3 +77,20 @@ func.func @quantized_residual(%x: tensor<4x4xf32>, %w: tensor<4x4xf32>) -> tenso
   %7 = nn.add %5, %6 : tensor<4x4xf32>
   return %7 : tensor<4x4xf32>
 }
+
+// No channel reads another, so the whole loop is one kernel.
+// CHECK-LABEL: @independent_channels(
+// CHECK-NOT: nn.scan
+// CHECK: nn.kernel
+// CHECK-NOT: nn.kernel
+// CHECK: return
+func.func @independent_channels(%start: tensor<5x2xf32>, %x: tensor<3x5x2xf32>) -> (tensor<5x2xf32>, tensor<3x5x1xf32>) {
+  %last, %sums = nn.scan %start, %x {length = 3, carried = 1} ({
+  ^bb0(%step: tensor<i64>, %state: tensor<5x2xf32>, %rows: tensor<3x5x2xf32>):
+    %0 = nn.gather %rows, %step {axis = 0} : tensor<5x2xf32>
+    %1 = nn.add %state, %0 : tensor<5x2xf32>
+    %2 = nn.reduce_sum %1 {over = [1]} : tensor<5x1xf32>
+    nn.yield %1, %2
+  }) : tensor<5x2xf32>, tensor<3x5x1xf32>
+  return %last, %sums : tensor<5x2xf32>, tensor<3x5x1xf32>
+}

@@ -49,3 +49,16 @@ func.func @tied_halves(%ids: tensor<3xi64>) -> tensor<3x4096xf16> {
   %2 = nn.einsum %1, %0 {equation = "mk,nk->mn"} : tensor<3x4096xf16>
   return %2 : tensor<3x4096xf16>
 }
+
+// CHECK-LABEL: @experts(
+// CHECK-NOT: nn.mul
+// CHECK: nn.narrow_experts {{.*}} {bits = 4, block = {{[0-9]+}}, experts = 2}
+func.func @experts(%x: tensor<3x1x128xf32>) -> tensor<3x1x256xf32> {
+  %0 = nn.constant dense<-7> : tensor<2x256x128xi8>
+  %1 = nn.cast %0 {dtype = f32} : tensor<2x256x128xf32>
+  %2 = nn.constant dense<0.5> : tensor<2x256x1xf32>
+  %3 = nn.mul %1, %2 : tensor<2x256x128xf32>
+  %chosen = nn.constant dense<[[1], [0], [1]]> : tensor<3x1xi64>
+  %4 = nn.expert_matmul %x, %chosen, %3 : tensor<3x1x256xf32>
+  return %4 : tensor<3x1x256xf32>
+}
