@@ -75,8 +75,13 @@ def test_scaling():
 
 
 @pytest.mark.slow
-def test_precision(zoo):
-    assert "mean ratio of int8" in run("precision", zoo, "tiny", "--precisions", "int8", *BRIEFLY)
+def test_precision(zoo, tmp_path):
+    table, chart = tmp_path / "table.json", tmp_path / "chart.svg"
+    options = ["--precisions", "int8", "--json", table, *BRIEFLY]
+    only_one_peer = "m.PEERS = {'ONNX Runtime': m.ort}"
+    assert "mean ratio of int8" in run("precision", zoo, "tiny", *options, changing=only_one_peer)
+    run("precision_chart", table, chart)
+    assert ">ONNX Runtime as it comes<" in chart.read_text() and "OpenVINO" not in chart.read_text()
 
 
 @pytest.mark.slow

@@ -100,13 +100,11 @@ def test_int8_needs_freezing_and_bfloat16_does_not():
         torch.testing.assert_close(compiled(torch.tanh, settings=nnopt.Settings(precision="bfloat16"))(x), x.tanh())
 
 
-def test_a_setting_is_judged_over_all_the_pieces_of_a_graph(recwarn):
+def test_a_setting_is_judged_over_all_the_pieces_of_a_graph(recwarn, caplog):
     class Cut(nn.Linear):
         def forward(self, x):
             return torch.special.bessel_j0(super().forward(x)).tanh()
 
     compiled(Cut(256, 256), settings=nnopt.Settings(weights="int8"), **FROZEN)(torch.randn(3, 256))
-    (warning,) = [
-        str(each.message) for each in recwarn if "nnopt" in str(each.message) or "setting" in str(each.message)
-    ]
-    assert "bessel_j0" in warning
+    assert "bessel_j0" in caplog.text, "the graph is cut, and its second piece has no weights"
+    assert not [each for each in recwarn if "changes nothing" in str(each.message)]
