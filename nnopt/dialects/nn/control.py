@@ -13,7 +13,7 @@ from nnopt.core.shapes.guards import Guard, require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import tensor_type
 from nnopt.dialects.nn.axes import check
-from nnopt.dialects.nn.emission import emit
+from nnopt.dialects.nn.emission import emit, post_order
 from nnopt.dialects.nn.ir import Body, Structured, Yield
 from nnopt.dialects.nn.operator import Expr
 from nnopt.dialects.nn.sizes import record_guards
@@ -154,7 +154,19 @@ def build_block(
     `definitions` are those of its symbols, each after any whose symbol it needs.
     """
     block = Block(arg_types=[tensor_type(argument.type) for argument in arguments])
-    return block, emit([*definitions, *results], block.add_op, dict(zip(arguments, block.args)))[len(definitions) :]
+    values: dict[Expr, SSAValue] = dict(zip(arguments, block.args))
+    emit([*definitions, *_shallowest_first(results)], block.add_op, values)
+    return block, [values[result] for result in results]
+
+
+def _shallowest_first(results: Sequence[Expr]) -> Sequence[Expr]:
+    """In this order each layer of a decoder finishes its own outputs, and need not keep their parts until the end."""
+    if len(results) < 2:
+        return results
+    depths: dict[Expr, int] = {}
+    for expr in post_order(results):
+        depths[expr] = 1 + max((depths[operand] for operand in expr.operands), default=0)
+    return sorted(results, key=depths.__getitem__)
 
 
 def build_region(

@@ -182,6 +182,18 @@ def scratch_bytes(y, target=USUAL):
     return dims.evaluate(compile_module(module_of(y)[0], Options(target)).arena_bytes, {"rows": 1})
 
 
+def test_a_layer_finishes_its_own_outputs_before_the_next_one_starts():
+    def arena_bytes(layers):
+        x, kept = tensor(40, 64), []
+        for _ in range(layers):
+            x = nn.tanh(nn.matmul(x, nn.constant(random(64, 64))))
+            kept.append(nn.reduce_sum(x, [1]))
+        last = nn.reduce_max(nn.matmul(x, nn.constant(random(64, 64))), [0])
+        return compile_module(module_of([last, *kept])[0], Options(USUAL)).arena_bytes
+
+    assert arena_bytes(12) == arena_bytes(3)
+
+
 @pytest.mark.parametrize("equation", ["mk,nk->mn", "mk,kn->mn"])
 @pytest.mark.parametrize("rows", [77, "rows"])
 @pytest.mark.parametrize("preset", ["avx2", "avx512"])
