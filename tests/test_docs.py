@@ -1,5 +1,6 @@
 """The Python examples in the README and the manual run as they stand."""
 
+import os
 import re
 import runpy
 import shutil
@@ -36,11 +37,34 @@ def test_the_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_rule_in_the_readme_passes_its_test(tmp_path):
+    text = (ROOT / "README.md").read_text("utf-8")
+    (rule,) = (block for block in BLOCK.findall(text) if "@rule" in block)
+    (test,) = re.findall(r"^```mlir\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    (tmp_path / "rules.py").write_text(rule, "utf-8")
+    (tmp_path / "test.mlir").write_text(test, "utf-8")
+    command = test.splitlines()[0].removeprefix("// RUN: ").replace("%s", "test.mlir")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(["bash", "-o", "pipefail", "-c", command], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+
+
+def sections_of(page):
+    """The names by which a link leads to each heading, as GitHub makes them."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose):
+        name, _, section = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (section and section not in sections_of(target)):
+            broken.append(link)
+    assert broken == []
 
 
 def test_the_architecture_page_shows_the_real_ir():

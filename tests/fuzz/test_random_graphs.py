@@ -1,10 +1,10 @@
 """A fixed sample of random graphs, and faults planted to show that such graphs find them."""
 
 import pytest
-from fuzz import edges
+from fuzz import edges, lossy
 from fuzz.graphs import generate
 from fuzz.shrinking import repro, shrink
-from fuzz.trial import STAGES, Court
+from fuzz.trial import LOSSY_STAGES, STAGES, Court
 from targets.stand_ins import stand_in
 
 from nnopt.core.shapes import dims
@@ -57,6 +57,12 @@ def test_the_rules_agree_with_the_reference_on_more_graphs():
 @pytest.mark.parametrize("batch", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 15))])
 def test_steps_and_edges_see_the_values_that_the_graph_wrote(batch):
     found = first_fault(range(batch * BATCH, (batch + 1) * BATCH), STAGES, edges.generate)
+    assert found is None, found[1]
+
+
+@pytest.mark.parametrize("batch", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3))])
+def test_a_lossy_setting_costs_no_more_than_it_may(batch):
+    found = first_fault(range(batch * BATCH, (batch + 1) * BATCH), LOSSY_STAGES, lossy.generate)
     assert found is None, found[1]
 
 

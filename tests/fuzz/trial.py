@@ -6,6 +6,7 @@ import multiprocessing
 import re
 import signal
 import traceback
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from fuzz import exports
-from fuzz.bounds import analyse, as_written
+from fuzz.bounds import Ball, analyse, as_written
 from targets.stand_ins import prepare_for
 
 from nnopt import reference
@@ -28,6 +29,8 @@ CPU_SECONDS, WALL_SECONDS = 60, 900
 """A trial counts as hung after this much CPU time, if it loops, or this much real time, if it sleeps."""
 STAGES = ("rewritten", "optimized", "unoptimized", "exported")
 """The methods of `Trial` that can follow `reference`. The first needs no native code, and blames the rules alone."""
+LOSSY_STAGES = ("rewritten", "optimized")
+"""A lossy setting changes nothing in the other two."""
 
 
 @dataclass(frozen=True)
@@ -124,13 +127,47 @@ class Trial:
             self._check(lambda feeds: executable.run(list(feeds.values())), f"on {executable.threads} threads")
 
 
+class LossyTrial(Trial):
+    """The rules may cost what the settings allow, and the code must then compute the graph that the rules have left.
+
+    Each bound is a share of an output's largest magnitude.
+    """
+
+    COSTS = {"float16": 2e-3, "bfloat16": 2e-2, "int8": 0.1, "int4": 0.5}  # noqa: RUF012
+    SLACK = {None: 1e-4, "bfloat16": 5e-3, "int8": 3e-2}  # noqa: RUF012
+    """After a sum in another order, the next layer may round an operand to the neighbouring value."""
+
+    def reference(self):
+        warnings.filterwarnings("ignore", "the setting")  # a setting that changes nothing is no fault
+        self.module = parse_module(self.text)
+        self.lowered = self.module.clone()
+        lower(self.lowered, "kernels", Options(self.target, self.settings))
+
+    def rewritten(self):
+        self._expect(self.module, sum(self.COSTS[value] for value in self.settings.lossy.values()))
+        self._evaluate(self.lowered)
+
+    def optimized(self):
+        self._expect(self.lowered, self.SLACK[self.settings.precision])
+        self._build(self.settings)
+
+    def _expect(self, module, share):
+        def around(value):
+            self.counts.update(outputs=1, tight=share <= 0.05)
+            return Ball(value, np.full(value.shape, share * Ball.exact(value).size.max(initial=0)))
+
+        feeds = [{f"x{i}": array for i, array in enumerate(arrays)} for arrays in self.calls]
+        self.expected = [list(map(around, reference.evaluate(module, each))) for each in feeds]
+
+
 def _serve(connection, parents_end):
     parents_end.close()  # or this process would outlive a parent that is killed
     faulthandler.disable()  # the parent reports a crash
     gc.freeze()
     while job := connection.recv():
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        stages, trial, fault = job[0], Trial(*job[1:]), None
+        stages, text, calls, settings, target, is_exact = job
+        trial, fault = (LossyTrial if settings.lossy else Trial)(text, calls, settings, target, is_exact), None
         try:
             for stage in ("reference", *stages):
                 connection.send(stage)
