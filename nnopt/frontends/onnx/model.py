@@ -59,9 +59,11 @@ class _Import:
         self.fixing: set[str] = set()
 
     def run(self) -> ModuleOp:
-        """Try until an attempt succeeds. Each further one has fewer symbols, so they end.
+        """Try until an attempt succeeds. Most models take one attempt, or two if sizes must be equal.
 
-        Most models take one attempt, or two if sizes must be equal.
+        An attempt may learn that an input's size is a number or equals other sizes, or that an input's values are
+        needed. That changes the type of everything built so far, so the next one starts afresh. Each has fewer symbols
+        or more fixed inputs than the last, so they end.
         """
         while True:
             with collecting_guards() as guards, sizes.attempting(sizes.Attempt(self.inputs.sizes)) as attempt:
@@ -113,16 +115,17 @@ class _Import:
         return known.module_giving(outputs, guards, self._interface(wrappings))
 
     def _given(self, tensors: Mapping[str, nn.Expr]) -> dict[str, Value | Lost | None]:
-        """The value of each input."""
-        lost = {name: Lost(isinstance(error, Unsupported)) for name, error in self.inputs.unusable.items()}
-        values: dict[str, Value | Lost | None] = {**lost, **tensors}
+        """Gives each input its value, from the placeholders of the `tensors` that it consists of."""
+        values: dict[str, Value | Lost | None] = {**dict.fromkeys(self.inputs.unusable, Lost()), **tensors}
         for name in tensors.keys() & self.inputs.strings:
             values[name] = Strings(tensors[name], self.vocabulary, frozenset([name]))
         for each in self.inputs.wrappings:
-            if missing := [lost[name] for name in each.names if name in lost]:
-                values[each.name] = missing[0]
-            elif each.count is None or each.is_sequence:
-                values[each.name] = Nothing() if each.count is None else [tensors[name] for name in each.names]
+            if any(name in self.inputs.unusable for name in each.names):
+                values[each.name] = Lost()
+            elif each.count is None:
+                values[each.name] = Nothing()
+            elif each.is_sequence:
+                values[each.name] = [tensors[name] for name in each.names]
         return values
 
     def _problems_of_ports(self) -> list[Error]:

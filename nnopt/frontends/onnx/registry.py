@@ -186,9 +186,6 @@ def _argument(value: Value, kind: Any, node: Node) -> Any:
 CONVERTERS: dict[str, list[Converter]] = {}
 """The converters of each op, the newest first. An op's name starts with its domain and a dot, if it has one."""
 
-REFUSALS: dict[str, str] = {}
-"""The standard ops that cannot be compiled, with the reason."""
-
 
 def op(
     *names: str,

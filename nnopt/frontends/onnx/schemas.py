@@ -10,19 +10,18 @@ from nnopt.core.errors import Error, Unsupported
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import sizes
 from nnopt.frontends.common.forms import Ints
-from nnopt.frontends.onnx.registry import (
-    CONVERTERS,
-    ORT,
-    REFUSALS,
-    Converter,
-    Floats,
-    Texts,
-    converter_for,
-    required,
-)
+from nnopt.frontends.onnx.registry import CONVERTERS, ML, ORT, Converter, Floats, Texts, converter_for, required
 from nnopt.frontends.onnx.values import Value
 from nnopt.onnx import limits
 from nnopt.onnx.format.tensors import type_proto
+
+_ON_TEXT = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer")
+REFUSALS = {
+    "ImageDecoder": "it decodes files",
+    **dict.fromkeys(_ON_TEXT, "it works on text"),
+    **dict.fromkeys((f"{ML}.CastMap", f"{ML}.DictVectorizer"), "it takes maps"),
+}
+"""The standard ops that are refused by design, each with the reason."""
 
 _ALSO_STANDARD = ("LayerNormalization", "SimplifiedLayerNormalization")
 """ONNX Runtime writes these in the standard domain, even at opsets that have no such op."""

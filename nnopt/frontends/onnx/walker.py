@@ -19,7 +19,7 @@ from nnopt.frontends.common.computed import Computed
 from nnopt.frontends.common.known import Known
 from nnopt.frontends.common.refusals import Refusal, Refused
 from nnopt.frontends.onnx import structure
-from nnopt.frontends.onnx.registry import REFUSALS, Node, UseFunctionBody
+from nnopt.frontends.onnx.registry import Node, UseFunctionBody
 from nnopt.frontends.onnx.schemas import qualified, schema_of
 from nnopt.frontends.onnx.strings import FREE_TEXT
 from nnopt.frontends.onnx.structure import FunctionKey
@@ -31,12 +31,8 @@ _VISITS_PER_NODE = 8
 """The body of a loop is read up to three times, and those of loops inside it more often."""
 
 
-@dataclass(frozen=True)
 class Lost:
-    """Stands for a value that could not be imported, so that the walk can go on to find every other cause."""
-
-    is_refused: bool
-    """Whether the cause is a refusal. Otherwise the value only needs an example."""
+    """A value that could not be imported. It stands in for one, so that the walk can go on to find the other causes."""
 
 
 @dataclass
@@ -136,7 +132,7 @@ class Walker:
             except (Unsupported, NeedsExample) as error:
                 problems += self._read_as_text(node, scope) if isinstance(error, Unsupported) else []
                 problems.append(_located(error, node, scope))
-                results = [Lost(isinstance(error, Unsupported))] * len(node.output)
+                results = [Lost()] * len(node.output)
             except Error as error:
                 raise _located(error, node, scope) from error.__cause__
             scope.values.update(zip(node.output, results))
@@ -177,12 +173,9 @@ class Walker:
         self.check_visits()
         inputs = [self.look_up(name, scope) if name else None for name in node.input]
         captured = [self.look_up(name, scope) for name in structure.captured_names(node)]
-        if lost := [value for value in (*inputs, *captured) if isinstance(value, Lost)]:
+        if any(isinstance(value, Lost) for value in (*inputs, *captured)):
             self._survey(node, scope)
-            is_refused = any(value.is_refused for value in lost)
-            if is_refused and node.op_type in REFUSALS and not structure.domain_of(node):
-                raise Unsupported(REFUSALS[node.op_type])
-            return [Lost(is_refused)] * len(node.output)
+            return [Lost()] * len(node.output)
         operands = tuple(x for value in (*inputs, *captured) for x in tensors_in(value))
         definitions = self.known.enclosure.definitions
         defined, self.computed.stem = len(definitions), node.op_type.lower()

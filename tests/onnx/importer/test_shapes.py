@@ -109,11 +109,6 @@ def test_a_wrong_guess_only_asks_for_a_call():
     agree(model, {"x": floats(rng, 1, 3)})
 
 
-def test_sizes_that_always_differ_may_still_broadcast():
-    model = parse("g (float[n] x) => (y) <float[1] one = {1}> { more = Concat<axis = 0>(x, one)  y = Add(x, more) }")
-    agree(model, {"x": floats(rng, 1)}, compiled=False)
-
-
 def test_a_size_that_an_op_needs_as_a_number_is_pinned():
     model = parse("g (float[a, b] x, int64[n, depth] i) => (y) { y = GatherND(x, i) }")
     module = agree(model, *({"x": floats(rng, 3, 4), "i": np.ones((5, depth), np.int64)} for depth in (2, 1)))

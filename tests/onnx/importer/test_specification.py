@@ -6,8 +6,8 @@ import pytest
 from onnx import defs, helper
 
 from nnopt.core.errors import Unsupported
-from nnopt.frontends.onnx.registry import CONVERTERS, REFUSALS
-from nnopt.frontends.onnx.schemas import schema_of
+from nnopt.frontends.onnx.registry import CONVERTERS
+from nnopt.frontends.onnx.schemas import REFUSALS, schema_of
 from nnopt.onnx import support
 
 

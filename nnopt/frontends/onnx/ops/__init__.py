@@ -20,7 +20,6 @@ from nnopt.frontends.onnx.ops import (  # noqa: F401
     quantization,
     recurrent,
     reduction,
-    refused,
     resize,
     sampling,
     selection,

@@ -225,9 +225,7 @@ def resize(
     antialias: int = 0,
     axes: Ints | None = None,
     keep_aspect_ratio_policy: str = "stretch",
-    scaled_sizes: Dims = (),
 ) -> Expr:
-    """`scaled_sizes` is no attribute. It is for a caller who rounds the sizes that `scales` give in another way."""
     transform, dtype = coordinate_transformation_mode, x.dtype
     others = ("align_corners", "asymmetric", "tf_half_pixel_for_nn", _CROP)
     forms.one_of("coordinate_transformation_mode", transform, *_CENTRED, *others)
@@ -236,9 +234,7 @@ def resize(
     nn.check(bool(factors) != bool(sizes), "it needs either scales or sizes")
     axes = forms.axes_in(range(x.rank) if axes is None else axes, x.rank)
     old = [x.shape[axis] for axis in axes]
-    if factors and scaled_sizes:
-        plan = [_Axis(i, a, b, (scale, 1)) for i, a, b, scale in zip(axes, old, scaled_sizes, factors, strict=True)]
-    elif factors:
+    if factors:
         plan = [_by_scale(node, *axis) for axis in zip(axes, old, factors, strict=True)]
     else:
         plan = _by_sizes(node, axes, old, sizes, keep_aspect_ratio_policy)

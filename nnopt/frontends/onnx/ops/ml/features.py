@@ -15,10 +15,8 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import forms
 from nnopt.frontends.common.forms import Ints
-from nnopt.frontends.onnx.registry import ML, REFUSALS, Floats, Naturals, Node, Texts, op
+from nnopt.frontends.onnx.registry import ML, Floats, Naturals, Node, Texts, op
 from nnopt.frontends.onnx.values import Labels, Maps, Strings, Value
-
-REFUSALS.update(dict.fromkeys([f"{ML}.CastMap", f"{ML}.DictVectorizer"], "it takes maps"))
 
 
 def _by_feature(values: Sequence[float], x: Expr) -> Expr:
