@@ -73,7 +73,7 @@ class Known:
         """The symbols in the shapes of the inputs."""
         self.enclosure = Enclosure()
         self._homes: dict[Expr, Enclosure] = {}
-        """This says where each varying expression was first seen."""
+        """The block in which each varying expression was first seen."""
         self.draws = nn.Placeholder(DRAWS.type)
         self.draws_made = Counter[str]()
         for expr in (*inputs, self.draws):
@@ -121,10 +121,13 @@ class Known:
         return Matching(lambda expr: self._homes.get(expr) in around)
 
     def varies(self, root: Expr) -> bool:
-        """Whether it depends on the values of inputs, or on the step of a loop."""
+        """Whether it depends on the values of inputs, or on the step of a loop.
+
+        Asking also makes the current block the home of each varying part that is new. A region takes as arguments the
+        values whose home is outside it, so a front end asks about those before it enters the region.
+        """
         for expr in nn.post_order([root], self._varying):
-            simple = isinstance(expr, nn.Apply) and not isinstance(expr.operator, nn.Structured)
-            self._varying[expr] = not simple or any(self._varying[operand] for operand in expr.operands)
+            self._varying[expr] = _is_leaf(expr) or any(self._varying[operand] for operand in expr.operands)
             is_dim = isinstance(expr.operator, nn.DimValue)
             if self._varying[expr]:
                 self._homes[expr] = self.enclosure
@@ -135,7 +138,7 @@ class Known:
     def origins(self, root: Expr) -> frozenset[str] | None:
         """The inputs whose values decide it, if they are short enough to be fixed and nothing else has a say."""
         for expr in nn.post_order([root], self._origins):
-            if isinstance(expr, nn.Apply) and not isinstance(expr.operator, nn.Structured):
+            if isinstance(expr, nn.Apply) and not _is_leaf(expr):
                 symbols = dims.symbols_of(*dims.open_in(expr.operator.parameters.values()))
                 parts = [sizes.inputs_behind(symbols), *(self._origins[operand] for operand in expr.operands)]
                 self._origins[expr] = None if None in parts else frozenset().union(*filter(None, parts))
@@ -160,9 +163,9 @@ class Known:
     def decided(self, expr: Expr) -> Array | None:
         """The value, unless it is to be left to the compiled code."""
         if self.varies(expr):
-            if not (self._fixing or self.fixed) or (origins := self.origins(expr)) is None:
-                return None
-            if not origins <= {*self._fixing, *self.fixed}:
+            fixed = {*self._fixing, *self.fixed}
+            origins = self.origins(expr) if fixed else None
+            if origins is None or not origins <= fixed:
                 return None
         try:
             return self.value(expr)
@@ -213,7 +216,7 @@ class Known:
         return simple
 
     def _fix(self, order: list[Expr]) -> None:
-        leaves = [expr for expr in order if not isinstance(expr, nn.Apply) or isinstance(expr.operator, nn.Structured)]
+        leaves = list(filter(_is_leaf, order))
         if not all(leaf in self._inputs and _is_short(leaf) for leaf in leaves):
             raise Unsupported("a number that the code depends on, such as an axis, comes from the data")
         for leaf in leaves:
@@ -236,6 +239,11 @@ class Known:
                 values[expr] = _apply(expr, [values[operand] for operand in expr.operands], self._allowance)
 
 
+def _is_leaf(expr: Expr) -> bool:
+    """Whether evaluation stops at it, as it does at an argument and at an op with regions."""
+    return not isinstance(expr, nn.Apply) or isinstance(expr.operator, nn.Structured)
+
+
 def _is_short(leaf: Expr) -> bool:
     return leaf.rank <= 1 and sizes.at_least(limits.FIXED_ELEMENTS, leaf.type.size)
 
@@ -244,9 +252,8 @@ def _apply(expr: nn.Apply, operands: list[Array], allowance: nn.Allowance) -> Ar
     sizes.numbers([*expr.shape, *dims.open_in(expr.operator.parameters.values())])
     if dims.evaluate(expr.type.size, {}) > limits.KNOWN_ELEMENTS:
         raise Unsupported(f"a size or an axis comes from a tensor of more than {limits.KNOWN_ELEMENTS} elements")
-    if not allowance.spend(
-        nn.work_to_evaluate(expr.operator, [Type(x.shape, y.dtype) for x, y in zip(operands, expr.operands)])
-    ):
+    types = [Type(value.shape, operand.dtype) for value, operand in zip(operands, expr.operands)]
+    if not allowance.spend(nn.work_to_evaluate(expr.operator, types)):
         raise Unsupported("a size or an axis takes too long to compute")
     if any(operand.dtype == object for operand in operands):
         return evaluate_symbolic(expr, operands)

@@ -27,10 +27,11 @@ def _pool(slide: Callable[..., Expr], reduce: Callable[[Expr, Ints], Expr], x: E
     x = reduce(x, over) if over else x
     if len(over) == len(axes):
         return x
-    axes = [
-        Window(size, 1, 1, 1, 0, 0) if i < 2 or i in over else axes[i - 2].trimmed() for i, size in enumerate(x.shape)
-    ]
-    return slide(x, [w.taps for w in axes], *geometry(axes))
+    windows = [Window(size, taps=1, stride=1, dilation=1, low=0, high=0) for size in x.shape]
+    for axis, w in enumerate(axes, 2):
+        if axis not in over:
+            windows[axis] = w.trimmed()
+    return slide(x, [w.taps for w in windows], *geometry(windows))
 
 
 def maxima(x: Expr, axes: list[Window]) -> Expr:

@@ -9,7 +9,7 @@ from nnopt.core.shapes.interface import Counts
 
 @dataclass(frozen=True)
 class Request:
-    """It says which module to make of a model. By default it keeps its open dimensions and its own outputs."""
+    """Which module is to be made of a model. By default it keeps its open dimensions and its own outputs."""
 
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The shapes to pin, by the name of the input."""
@@ -20,7 +20,7 @@ class Request:
     the assumptions are recorded as guards.
     """
     fed: Counts | None = None
-    """It names the inputs whose defaults the calls override, and counts the tensors in sequences and optionals."""
+    """The inputs whose defaults the calls override, and the number of tensors in each sequence and optional."""
     outputs: Sequence[str] | None = None
     """The names of the values to give in place of the model's own outputs."""
 

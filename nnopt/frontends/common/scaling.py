@@ -13,6 +13,7 @@ from nnopt.frontends.common import sizes
 _DIGITS = 24
 """The bits in the significand of a float32."""
 _TRIED = 1 << 17
+"""The largest size for which a simple fraction is compared with the scale, and for which it may then stand in."""
 
 
 def scaled_size(size: Dim, scale: float) -> Dim:

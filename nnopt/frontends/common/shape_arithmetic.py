@@ -24,7 +24,7 @@ class Ratio:
     numerator: Dim
     denominator: int = 1
     is_floor: bool = False
-    """It stands for a rounded product, of which only the floor is known."""
+    """Whether it stands for a rounded product, of which only the floor is known."""
 
 
 class _Inexpressible(Exception):
@@ -41,6 +41,8 @@ def exact_ratio(x: Any) -> Ratio | None:
 
 
 def _on_ratios(function: Callable[[Dim, int, Dim, int], Ratio | bool]) -> Callable[[Any, Any], Ratio | bool]:
+    """Make an operation on the exact floats `a / b` and `c / d` from a function of those four numbers."""
+
     def checked(a: Any, b: Any) -> Ratio | bool:
         if (a := exact_ratio(a)) is None or (b := exact_ratio(b)) is None:
             raise _Inexpressible

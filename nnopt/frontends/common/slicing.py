@@ -26,7 +26,7 @@ def _has_known_sign(entry: Entry) -> bool:
     return not is_computed(entry) or dims.is_at_least(entry, 0) or dims.is_at_least(-1, entry)
 
 
-def _at_least(dim: Dim, limit: Dim, likely: bool = True) -> Dim:
+def _larger(dim: Dim, limit: Dim, likely: bool = True) -> Dim:
     """The larger of the two; `likely` is whether that is `dim`."""
     if is_computed(dim - limit):
         return -at_most(-dim, -limit)
@@ -39,7 +39,7 @@ def _position(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
     if not at_least(index, 0, likely=not dims.is_at_least(0, index)):
         if dims.is_at_least(index + size, high):
             return high
-        index = _at_least(index + size, low, likely=not is_far)
+        index = _larger(index + size, low, likely=not is_far)
     return at_most(index, high, likely=not is_far)
 
 
@@ -51,7 +51,7 @@ def _sliced(x: Expr, axis: int, start: Dim, end: Dim, step: int) -> Expr:
         start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
     span = end - start if step > 0 else start - end
     if may_guess() and abs(step) <= _FAR:
-        span = _at_least(span, 0)
+        span = _larger(span, 0)
         return nn.sliced(x, axis, start if span != 0 else 0, dims.ceil_div(span, abs(step)), step if span != 0 else 1)
     if not (step == 1 and dims.is_at_least(span, 0)) and not at_least(span, 1):  # in an export, either way it is one op
         return nn.sliced(x, axis, 0, 0)
@@ -117,7 +117,7 @@ def _pad_from_itself(x: Expr, axis: int, low: Dim, high: Dim, mode: str) -> Expr
 def _amounts(site: Site, size: Dim, before: Entry, after: Entry, mode: str) -> tuple[Dim, Dim, Dim, Dim]:
     """Where the part that stays starts, its size, and what is added on either side of it."""
     if not isinstance(before, Expr) and not isinstance(after, Expr):
-        low, high = _at_least(before, 0), _at_least(after, 0)
+        low, high = _larger(before, 0), _larger(after, 0)
         start, kept = low - before, size + before - low + after - high
         if not is_computed(kept) or dims.is_at_least(kept, 0):
             is_gone = mode == "constant" and not at_least(kept, 0)  # the crop reaches into the other side's padding

@@ -145,16 +145,7 @@ class Converter:
             coded = list(inputs)
             coded[self.moves], decoded = strings.in_one_code(inputs[self.moves])
             return list(map(decoded, self(node, coded, attributes)))
-        arguments: list[Any] = []
-        for position, value in enumerate(inputs):
-            parameter, kind = self.inputs[min(position, len(self.inputs) - 1)]
-            has_default = parameter.default is not parameter.empty
-            if value is None and not has_default and NoneType not in get_args(parameter.annotation):
-                raise Error(f"input {position} is missing")
-            default = parameter.default if has_default else None
-            arguments.append(default if value is None else _argument(value, kind, node))
-            if kind == Naturals and isinstance(value, Expr):
-                node.computed.require_not_negative(value, parameter.name)
+        arguments = [self._argument(node, position, value) for position, value in enumerate(inputs)]
         if self.broadcasts and all(isinstance(x, Expr) for x in arguments):
             arguments = node.computed.aligned(arguments)
         half = next((x.dtype for x in arguments if _is_half(x)), None) if self.widens else None
@@ -166,12 +157,25 @@ class Converter:
         results = results if isinstance(results, tuple) else (results,)
         return results if half is None else [nn.cast(x, half) if x.dtype == dtypes.F32 else x for x in results]
 
+    def _argument(self, node: Node, position: int, value: Value | None) -> Any:
+        """What the function receives for one input. Its last parameter takes all further inputs."""
+        parameter, kind = self.inputs[min(position, len(self.inputs) - 1)]
+        if value is None:
+            if parameter.default is not parameter.empty:
+                return parameter.default
+            if NoneType not in get_args(parameter.annotation):
+                raise Error(f"input {position} is missing")
+            return None
+        if kind == Naturals and isinstance(value, Expr):
+            node.computed.require_not_negative(value, parameter.name)
+        return _read_as(kind, value, node)
+
 
 def _is_half(x: object) -> bool:
     return isinstance(x, Expr) and dtypes.is_half(x.dtype)
 
 
-def _argument(value: Value, kind: Any, node: Node) -> Any:
+def _read_as(kind: Any, value: Value, node: Node) -> Any:
     if (isinstance(value, Expr) and kind is Expr) or kind == Value:
         return value
     if isinstance(value, Labels | Strings | Maps):

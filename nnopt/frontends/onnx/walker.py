@@ -28,7 +28,7 @@ from nnopt.onnx import limits
 from nnopt.onnx.format.tensors import TensorReader, computable
 
 _VISITS_PER_NODE = 8
-"""The body of a loop is read up to three times, and those of loops inside it more often."""
+"""How often a node may be read on average, since a loop's body is read up to three times, and an inner one more."""
 
 
 class Lost:
@@ -100,7 +100,9 @@ class Walker:
         self.reader, self.functions, self.known = reader, functions, known
         self.computed = Computed(known)
         self._named: set[Expr] = set()
+        """The expressions that `_finished` has dealt with."""
         self._final: set[str] = set()
+        """The outputs of the model that no node reads."""
         self.visits = 0
         self._most_visits = min(_VISITS_PER_NODE * nodes + limits.UNROLLED_NODES, MAX_OPS)
 
@@ -130,7 +132,8 @@ class Walker:
             try:
                 results = self.visit(node, scope)
             except (Unsupported, NeedsExample) as error:
-                problems += self._read_as_text(node, scope) if isinstance(error, Unsupported) else []
+                if isinstance(error, Unsupported):
+                    problems += self._read_as_text(node, scope)
                 problems.append(_located(error, node, scope))
                 results = [Lost()] * len(node.output)
             except Error as error:
@@ -201,12 +204,9 @@ class Walker:
             final = self._final if scope.depth == 0 else ()
             while inputs and inputs[-1] is None:
                 inputs.pop()
+            site = Node(scope.name_of(node), operands, self.known, self.computed, opset, tuple(node.output), final)
             try:
-                return schema.converter(
-                    Node(scope.name_of(node), operands, self.known, self.computed, opset, tuple(node.output), final),
-                    inputs,
-                    decoded,
-                )
+                return schema.converter(site, inputs, decoded)
             except UseFunctionBody as request:
                 inputs = [request.replaced.get(position, x) for position, x in enumerate(inputs)]
                 inputs += [None] * (len(node.input) - len(inputs))

@@ -21,7 +21,7 @@ def _reduce(graph: Graph, kind: str, x: Expr, over: tuple[int, ...]) -> Expr:
     if not over:  # which ONNX would take for all axes
         return x
     type = Type(tuple(1 if axis in over else dim for axis, dim in enumerate(x.shape)), x.dtype)
-    axes = [axis - x.rank * (graph.opset >= 11) for axis in over]
+    axes = [axis - x.rank if graph.opset >= 11 else axis for axis in over]
     if graph.opset >= (13 if kind == "ReduceSum" else 18):
         return graph.node(kind, type, x, int64s(axes), keepdims=1)
     return graph.node(kind, type, x, axes=axes, keepdims=1)

@@ -53,11 +53,13 @@ FREE_INITIALIZERS = 4
 _QUANTIZING = {"DequantizeLinear", "QuantizeLinear"}
 """Engines look for these, even on constants, to choose their integer kernels."""
 _NOT_BROADCASTING = {"BatchNormalization", "Concat", "Conv", "Reshape", "Split", "Squeeze"}
+"""These ops never stretch a size of 1, so a guard that two of their sizes are equal assumes nothing."""
 _NEEDING_ROOM = {"ArgMax", "ArgMin", "Conv", "Split"}
 """These ops require the same least sizes as the `nn` ops that they become, so such a guard assumes nothing."""
 _SMOOTH = {"Add", "Concat", "Expand", "Gather", "MatMul", "Mul", "Reshape", "Slice", "Squeeze", "Sub", "Where"}
 """The ops that open sizes often leave undecided, and whose operands may still be rounded differently."""
 _SIZES_TRIED = range(1, 1025)
+"""The values of a symbol that are tried, to see whether a size of 1 could broadcast where a guard is broken."""
 
 
 @dataclass(frozen=True)
@@ -107,10 +109,9 @@ def _inputs_of(model: ModelProto, shapes: Mapping[str, Sequence[int]]) -> Inputs
     if not shapes:
         return inputs
     for name, type in inputs.types.items():
-        if name in defaults and any(
-            isinstance(dim, int) and dim != n for dim, n in zip(type.shape, defaults[name].dims)
-        ):
-            raise Error(f"input {name!r} is pinned to {list(type.shape)}, but its default has {defaults[name].dims}")
+        default_shape = defaults[name].dims if name in defaults else ()
+        if any(isinstance(dim, int) and dim != size for dim, size in zip(type.shape, default_shape)):
+            raise Error(f"input {name!r} is pinned to {list(type.shape)}, but its default has {default_shape}")
     return inputs
 
 

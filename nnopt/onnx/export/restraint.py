@@ -64,4 +64,4 @@ def _growth(patch: Patch) -> int:
             pending += [operand.op for operand in op.operands if isinstance(operand, OpResult)]
     made = [x.array for x in exprs if isinstance(x, nn.Apply)]
     freed = [nn.constant_of(op.results[0]) for op in gone]
-    return sum(sign * x.nbytes for sign, arrays in ((1, made), (-1, freed)) for x in arrays if x is not None)
+    return sum(x.nbytes for x in made if x is not None) - sum(x.nbytes for x in freed if x is not None)

@@ -91,7 +91,7 @@ def _emptied(source: ModelProto) -> ModelProto:
 
 
 class Export:
-    """It writes a module as an ONNX model, with all that the original said beside its nodes."""
+    """A module, written as an ONNX model, with all that the original said beside its nodes."""
 
     def __init__(
         self, module: ModuleOp, original: Original, *, is_terse: bool = False, keeps_dense_layers: bool = False

@@ -109,13 +109,17 @@ def clip(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
     low, high = (forms.scalar(bound) if isinstance(bound, Expr) else bound for bound in (min, max))
     if low is not None and high is not None:
         return nn.clamp(x, low, high)
-    return nn.maximum(x, low) if low is not None else nn.minimum(x, high) if high is not None else x
+    if low is not None:
+        return nn.maximum(x, low)
+    return x if high is None else nn.minimum(x, high)
 
 
 def _cast(node: Node, x: Expr, dtype: DType, saturate: int, round_mode: str) -> Expr:
-    if not dtypes.is_narrow(dtype) or x.dtype == dtype:
-        return x if x.dtype == dtype else forms.cast(widened(x), dtype)
+    if x.dtype == dtype:
+        return x
     x = widened(x)
+    if not dtypes.is_narrow(dtype):
+        return forms.cast(x, dtype)
     if node.opset < 24 and "fnuz" in dtype.name and dtypes.is_float(x.dtype):  # an infinity did not yet saturate
         x = nn.select(nn.equal(nn.absolute(x), np.inf), np.nan, x)
     return narrowed(x, dtype, saturate=bool(saturate), round_mode=round_mode)

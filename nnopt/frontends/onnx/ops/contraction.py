@@ -18,12 +18,19 @@ def matmul(node: Node, a: Expr, b: Expr) -> Expr:
     return nn.matmul(a, b)
 
 
+def _gemm_equation(rank: int, transposes_left: int, transposes_right: int) -> str:
+    """The left operand has this rank. It may be a vector, or have batch axes."""
+    right = "nk" if transposes_right else "kn"
+    if rank < 2:
+        return f"k,{right}->n"
+    batch = "".join(letter for letter in nn.LETTERS if letter not in "kmn")[: rank - 2]
+    return f"{batch}{'km' if transposes_left else 'mk'},{right}->{batch}mn"
+
+
 @op("Gemm", widens=True)
 def gemm(a: Expr, b: Expr, c: Expr | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Expr:
     """As in BLAS, `c` is not read if `beta` is 0."""
-    rows = "".join(letter for letter in nn.LETTERS if letter not in "kmn")[: max(a.rank - 2, 0)] + "m" * (a.rank > 1)
-    equation = f"{rows[:-1] + 'km' if transA and rows else rows + 'k'},{'nk' if transB else 'kn'}->{rows}n"
-    y = nn.einsum(a, b, equation)
+    y = nn.einsum(a, b, _gemm_equation(a.rank, transA, transB))
     exact = dtypes.is_float(a.dtype) or (alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0)
     dtype = a.dtype if exact else dtypes.F64
     y = forms.cast(y, dtype) if alpha == 1 else forms.cast(y, dtype) * alpha
@@ -75,14 +82,22 @@ def _without(x: Expr, letters: str, dropped: list[int]) -> Term:
     return forms.squeeze(x, dropped), "".join(letter for axis, letter in enumerate(letters) if axis not in dropped)
 
 
+def _without_stretching_axes(terms: list[Term]) -> list[Term]:
+    """Drop each axis of size 1 whose letter has another size elsewhere, since `nn.einsum` does not broadcast."""
+    wide = {letter for x, letters in terms for letter, dim in zip(letters, x.shape) if dim != 1}
+    result = []
+    for x, letters in terms:
+        stretching = [axis for axis, letter in enumerate(letters) if x.shape[axis] == 1 and letter in wide]
+        result.append(_without(x, letters, stretching))
+    return result
+
+
 @op("Einsum")
 def einsum(*operands: Expr, equation: str) -> Expr:
     """Contracts from left to right, a pair at a time."""
     spelled, result = _spelled_out(equation, operands)
     terms = [_diagonal(x, letters) for x, letters in zip(operands, spelled)]
-    wide = {letter for x, letters in terms for letter, dim in zip(letters, x.shape) if dim != 1}
-    terms = [_without(x, s, [i for i, c in enumerate(s) if x.shape[i] == 1 and c in wide]) for x, s in terms]
-    (x, letters), *rest = terms
+    (x, letters), *rest = _without_stretching_axes(terms)
     if not rest:
         over = [axis for axis, letter in enumerate(letters) if letter not in result]
         x, letters = _without(nn.reduce_sum(x, over) if over else x, letters, over)

@@ -30,32 +30,38 @@ def _is_positive(entry: Entry, *, may_ask: bool) -> bool:
     return at_least(entry, 1) if may_ask and not is_computed(entry) else dims.is_at_least(entry, 1)
 
 
-def _fill(entries: Entries, x: Expr, axis: int) -> bool:
-    """Whether these entries of a shape hold as many elements as all axes of x but one."""
+def _hold_other_axes(entries: Entries, x: Expr, axis: int) -> bool:
+    """Whether these entries of a shape hold as many elements as all the axes of x but this one."""
     sizes = [entry for entry in entries if not isinstance(entry, Expr)]
     return len(sizes) == len(entries) and dims.product(sizes) == dims.product(nn.with_dim(x.shape, axis, 1))
 
 
-def _copies(node: Node, x: Expr, shape: Entries, axis: int) -> Entry:
-    """The entry of a shape, where a 0 stands for the operand's own size."""
-    entry = shape[axis]
+def _own_if_zero(x: Expr, axis: int, entry: Expr) -> Expr:
+    return entry if axis >= x.rank else nn.select(nn.equal(entry, 0), scalar_of(x.shape[axis]), entry)
+
+
+def _with_zero_copied(node: Node, x: Expr, shape: Entries, axis: int) -> Entry:
+    """One entry of a Reshape's shape, in which a 0 stands for the operand's own size along that axis.
+
+    An open entry may be 0 too. To ask whether it is would give empty calls a version of their own, so the question is
+    left out wherever a copied size could not make another valid shape.
+    """
+    entry, others = shape[axis], (*shape[:axis], *shape[axis + 1 :])
     if isinstance(entry, Expr):
-        return entry if axis >= x.rank else nn.select(nn.equal(entry, 0), scalar_of(x.shape[axis]), entry)
-    if (entry,) == x.shape[axis : axis + 1]:
+        return _own_if_zero(x, axis, entry)
+    if axis < x.rank and entry == x.shape[axis]:
         return entry
     if not isinstance(entry, int) and may_guess():
-        # If copying a size cannot give a valid shape that differs, an empty call needs no version of its own.
-        others = (*shape[:axis], *shape[axis + 1 :])
         if axis >= x.rank:
             return entry
-        could_copy = is_computed(entry) and not is_computed(x.shape[axis]) and _fill(others, x, axis)
+        could_copy = is_computed(entry) and not is_computed(x.shape[axis]) and _hold_other_axes(others, x, axis)
         if not could_copy and all(_is_positive(other, may_ask=is_computed(entry)) for other in others):
             return entry
         if is_computed(entry) and not dims.is_at_least(entry, 1):
             if dims.exact_quotient(x.shape[axis], entry) is not None:  # a 0 would copy a 0
                 return entry
             if not any(not isinstance(other, Expr) and other == -1 for other in others):
-                return _copies(node, x, [*shape[:axis], scalar_of(entry)], axis)
+                return _own_if_zero(x, axis, scalar_of(entry))
             # To allow for the copy, the -1 would have to be computed too, and no later op would know that size.
             node.computed.require(nn.bit_not(nn.equal(scalar_of(entry), 0)), _ZERO_BESIDE_INFERRED)
             return entry
@@ -73,9 +79,13 @@ def _inferred(node: Node, x: Expr, entries: Entries) -> list[Entry]:
     if len(are_open) > 1:
         count = reduce(nn.add, (nn.cast(flag, dtypes.I64) for flag in are_open))
         node.computed.require(nn.less(count, 2), "the shape has more than one -1")
-    return [
-        nn.select(nn.equal(e, -1), missing, e) if isinstance(e, Expr) else missing if e == -1 else e for e in entries
-    ]
+
+    def resolved(entry: Entry) -> Entry:
+        if isinstance(entry, Expr):
+            return nn.select(nn.equal(entry, -1), missing, entry)
+        return missing if entry == -1 else entry
+
+    return list(map(resolved, entries))
 
 
 @op("Reshape", moves=True)
@@ -83,7 +93,7 @@ def reshape(node: Node, x: Expr, shape: Entries, *, allowzero: int = 0) -> Expr:
     entries = list(shape)
     if not allowzero:
         for axis in range(len(shape)):
-            entries[axis] = _copies(node, x, entries, axis)
+            entries[axis] = _with_zero_copied(node, x, entries, axis)
     if any(isinstance(entry, Expr) for entry in entries):
         entries = _inferred(node, x, entries)
     result = [node.computed.size(entry) for entry in entries]

@@ -63,7 +63,8 @@ def quantize_linear(
 ) -> Expr:
     dtype = dtype_coded(output_dtype or TensorProto.UINT8) if zero_point is None else zero_point.dtype
     scale = widened(scale)
-    real = dtype_coded(precision) if precision else scale.dtype if dtypes.is_float(scale.dtype) else dtypes.F64
+    usual = scale.dtype if dtypes.is_float(scale.dtype) else dtypes.F64
+    real = dtype_coded(precision) if precision else usual
     ratio = forms.cast(x, real) / forms.cast(spread(scale, x.shape, axis, block_size), real)
     zero = None if zero_point is None else spread(widened(zero_point), x.shape, axis, block_size)
     return quantized(ratio, zero, dtype, bool(saturate))

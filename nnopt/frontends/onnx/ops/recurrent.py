@@ -20,6 +20,8 @@ Activation = Callable[[Expr], Expr]
 Multiply = Callable[[Expr, Expr, int], Expr]
 """Takes rows, the weights of one direction as `[outputs, inputs]`, and the number of that direction."""
 
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+"""For each direction that a node runs in, this says whether it is backwards."""
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "relu": (nn.relu, {}),
     "tanh": (nn.tanh, {}),
@@ -118,7 +120,9 @@ def _run(
         node.computed.require(fit, "sequence_lens must lie between 0 and the number of steps")
 
     def turned(x: Expr) -> Expr:
-        return x if not backwards else forms.flip(x, 0) if lengths is None else reversed_up_to(x, lengths)
+        if not backwards:
+            return x
+        return forms.flip(x, 0) if lengths is None else reversed_up_to(x, lengths)
 
     ordered = turned(inputs)
 
@@ -173,7 +177,8 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> Calla
         multiplies: tuple[Multiply, Multiply] = (_in_floats, _in_floats),
         **options: int,
     ) -> tuple[Expr, ...]:
-        senses = forms.chosen("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
+        """`multiplies` is no attribute. A quantized op gives its own products there, for the input and the state."""
+        senses = forms.chosen("direction", direction, _DIRECTIONS)
         x, hidden = forms.move_axis(x, layout, 0), r.shape[2]
         expected = (len(senses), len(senses), gates * hidden, gates * hidden, hidden)
         for size, needed in zip((w.shape[0], r.shape[0], w.shape[1], r.shape[1], hidden_size or hidden), expected):
@@ -193,7 +198,7 @@ def _declare(name: str, gates: int, usual: list[str], step: Recurrence) -> Calla
             zeros = forms.full((x.shape[1], hidden), 0, x.dtype)
             given = (initial_h, initial_c)[: 2 if name == "LSTM" else 1]
             initial = [zeros if h is None else nn.stretched(forms.item(h, layout, d), zeros.shape) for h in given]
-            runs.append(_run(node, partial(step, cell, **options), inputs, initial, lengths, bool(backwards)))
+            runs.append(_run(node, partial(step, cell, **options), inputs, initial, lengths, backwards))
         *states, outputs = zip(*runs)
         y = forms.move_axis(forms.stack(outputs, 1), 2, 0 if layout else 2)
         return y, *(forms.stack(state, layout) for state in states)

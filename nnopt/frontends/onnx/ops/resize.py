@@ -30,6 +30,7 @@ _TOWARDS_PREFERRED = {"round_prefer_floor": -1e-6, "round_prefer_ceil": 1e-6}
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _CROP = "tf_crop_and_resize"
 _MOST_CHANNELS = 4
+"""An axis of at most this size is taken to hold an image's channels."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Axis:
         return whole if isinstance(whole, int) and whole * bottom == top else None
 
     @property
-    def turn(self) -> tuple[bool, float]:
+    def order(self) -> tuple[bool, float]:
         """The key by which axes are put in order. The last axis costs most per element, so it goes where x is smallest.
 
         That is after the other axes that may shrink, and before those that grow. A short one is seldom resized at all.
@@ -242,7 +243,7 @@ def resize(
         needs_doubles = dtype.itemsize > 2 and dtype != dtypes.F32
         x = forms.cast(x, dtypes.F64 if needs_doubles else dtypes.F32)
     is_outside: list[Expr] = []
-    for i, axis in sorted(enumerate(plan), key=lambda pair: pair[1].turn):
+    for i, axis in sorted(enumerate(plan), key=lambda pair: pair[1].order):
         region = None
         if transform == _CROP and roi is not None and roi.type.size != 0:
             start, end = (forms.cast(forms.item(roi, 0, at), dtypes.F64) for at in (i, len(plan) + i))

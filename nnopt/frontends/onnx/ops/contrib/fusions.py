@@ -128,8 +128,11 @@ def quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
 
 
 def _activated(y: Expr, name: str, parameters: Floats) -> Expr:
-    if name in ("", "Clip"):
-        return nn.clamp(y, *parameters) if name else y
+    """The activation takes the parameters in order, whatever it calls them."""
+    if not name:
+        return y
+    if name == "Clip":
+        return nn.clamp(y, *parameters)
     return activation_named(name, dict.fromkeys(("alpha", "beta", "gamma"), iter(parameters)))(y)
 
 

@@ -24,6 +24,19 @@ def _softmax(scores: Expr, sink: Expr | None) -> Expr:
     return nn.sliced(nn.softmax(nn.concat([scores, column], 3), [3]), 3, 0, scores.shape[3])
 
 
+def _unpacked(packed: Expr, query_heads: int, key_heads: int) -> tuple[Expr, Expr, Expr]:
+    """The query, the key and the value, which follow each other along the last axis of one tensor."""
+    depth = packed.shape[2] // (query_heads + 2 * key_heads)
+    key, value = (nn.sliced(packed, 2, (query_heads + i * key_heads) * depth, key_heads * depth) for i in (0, 1))
+    return nn.sliced(packed, 2, 0, query_heads * depth), key, value
+
+
+def _counted_in_first_prompt(position_ids: Expr, steps: Dim, total: Dim) -> Expr:
+    """The positions of the new tokens. In a first prompt only the first id is read, and all rows count on from it."""
+    counted = forms.item(forms.merge_axes(position_ids, 0, 2), 0, 0) + nn.iota(steps)
+    return nn.select(nn.equal(scalar_of(steps), scalar_of(total)), counted, position_ids)
+
+
 def _borrows_cache(steps: Dim, new_keys: Dim) -> bool:
     """Whether the node brings no keys, as in a layer that attends over the cache that an earlier one has filled."""
     if new_keys != 0 and sizes.same(new_keys, steps):
@@ -80,9 +93,7 @@ def group_query_attention(
 ) -> tuple[Expr, ...]:
     nn.check(kv_num_heads > 0 and num_heads % kv_num_heads == 0, "num_heads must be a multiple of kv_num_heads")
     if key is None or value is None:
-        depth = query.shape[2] // (num_heads + 2 * kv_num_heads)
-        key, value = (nn.sliced(query, 2, (num_heads + i * kv_num_heads) * depth, kv_num_heads * depth) for i in (0, 1))
-        query = nn.sliced(query, 2, 0, num_heads * depth)
+        query, key, value = _unpacked(query, num_heads, kv_num_heads)
     q = heads.unmerged(forms.cast(query, F32), num_heads)
     k, v = (heads.unmerged(forms.cast(x, F32), kv_num_heads) for x in (key, value))
     if q_norm_weight is not None and k_norm_weight is not None:
@@ -94,17 +105,17 @@ def group_query_attention(
     require_equal(seqlens_k.type.size, batch, "seqlens_k has {0} lengths for a batch of {1}")
     lengths = caches.lengths_of(node, seqlens_k, query_seqlens, steps, total, total if sliding_window_cache else cached)
     own = lengths.before + nn.iota(steps)  # the position of each new token
-    if borrows := _borrows_cache(steps, k.shape[1]):
+    borrows = _borrows_cache(steps, k.shape[1])
+    if borrows:
         nn.check(not sliding_window_cache and query_seqlens is None, "with these options it needs new keys")
         holds_all = nn.less_equal(scalar_of(total), scalar_of(cached))
         node.computed.require(holds_all, "without new keys, the past must hold the total length")
     if do_rotary:
         nn.check(cos is not None and sin is not None, "do_rotary needs cos_cache and sin_cache")
         assert cos is not None and sin is not None
-        if position_ids is not None:  # a first prompt counts on from the first
-            counted = forms.item(forms.merge_axes(position_ids, 0, 2), 0, 0) + nn.iota(steps)
-            is_first = nn.equal(scalar_of(steps), scalar_of(total))
-            position_ids = position_ids if query_seqlens is not None else nn.select(is_first, counted, position_ids)
+        if position_ids is not None:
+            if query_seqlens is None:
+                position_ids = _counted_in_first_prompt(position_ids, steps, total)
             node.computed.require_not_negative(position_ids, "position_ids")
         angles = angles_at(forms.given_or(position_ids, own), cos, sin)
         q = heads.rotated(q, *angles, bool(rotary_interleaved))
@@ -122,6 +133,7 @@ def group_query_attention(
 
     scale = scale or heads.usual_scale(q.shape[3])
     sink = nn.constant([0], F32) if head_sink is None and smooth_softmax == 1 else head_sink
+
     # The usual case reads each row's past where it lies, so that a stream copies nothing however its rows differ.
     has_extras = any(x is not None for x in (attention_bias, sink, query_seqlens)) or qk_output or sliding_window_cache
     is_plain_cache = k_quant_type == v_quant_type == "NONE" and all(name in node.final for name in node.outputs[1:3])
@@ -131,6 +143,7 @@ def group_query_attention(
         y, key_cache, value_cache = caches.attended_by_rows(attention, q, k, v, past_key, past_value, lengths, total)
         return finished(y), key_cache, value_cache
 
+    # Any other case makes the next caches first, and attends over the part of them that a query may see.
     first = 0 if sliding_window_cache or qk_output else caches.first_seen(node, lengths, local_window_size, total)
     positions = nn.iota(total - first) + first if first != 0 else nn.iota(total)
     presents, seen = [], []
@@ -153,9 +166,9 @@ def group_query_attention(
     if sliding_window_cache:
         seen = [heads.tamed(x, nn.reshape(nn.less(positions, 0), (batch, 1, x.shape[2], 1))) for x in seen]
 
-    bias = (
-        nn.constant(0, F32) if attention_bias is None else _columns(forms.cast(attention_bias, F32), positions, first)
-    )
+    bias = nn.constant(0, F32)
+    if attention_bias is not None:
+        bias = _columns(forms.cast(attention_bias, F32), positions, first)
     q = heads.swapped(q)
     if not (softcap > 0 or sink is not None or qk_output):
         real = seen[0].dtype if seen[0].dtype == seen[1].dtype else F32  # a cache of 16-bit floats is read as it is

@@ -100,7 +100,8 @@ def _position_among(keys: Sequence[Any] | Array, x: Value) -> Expr:
     table, found, left = nn.constant(ranked[order]), forms.full(x.shape, 0, I64), len(keys)
     while left > 1:  # a binary search
         further = found + left // 2
-        found, left = nn.select(nn.less_equal(nn.gather(table, further, 0), wanted), further, found), left - left // 2
+        found = nn.select(nn.less_equal(nn.gather(table, further, 0), wanted), further, found)
+        left -= left // 2
     return nn.select(nn.equal(nn.gather(table, found, 0), wanted), nn.gather(nn.constant(order), found, 0), len(keys))
 
 
@@ -118,14 +119,25 @@ def _listed(tensor: Array | Labels) -> Sequence[Any] | Array:
 
 @op(f"{ML}.LabelEncoder", since=2)
 def label_encoder(x: Value, **given: Any) -> Value:
-    """Keys, values and the default each have an attribute for every type."""
-    keys, values = ([name for name in given if name.startswith(kind)] for kind in ("keys_", "values_"))
-    nn.check(len(keys) == len(values) == 1, "it needs one list of keys and one of values")
-    found, mapped = (_listed(given[name]) if name.endswith("tensor") else given[name] for name in (*keys, *values))
-    dtype = {"values_floats": F32, "values_int64s": I64}.get(values[0], getattr(mapped, "dtype", None))
-    default = given["default_string" if dtype is None else "default_float" if dtype.kind == "f" else "default_int64"]
-    default = _listed(given["default_tensor"])[0] if "default_tensor" in given else default
-    return _mapped(x, found, mapped, default if dtype is None else dtype.type(default))
+    """Keys, values and the default each have an attribute for every type, and one that is a tensor."""
+
+    def only_list(prefix: str) -> tuple[str, Sequence[Any] | Array]:
+        names = [name for name in given if name.startswith(prefix)]
+        nn.check(len(names) == 1, "it needs one list of keys and one of values")
+        return names[0], _listed(given[names[0]]) if names[0].endswith("tensor") else given[names[0]]
+
+    (_, keys), (attribute, values) = only_list("keys_"), only_list("values_")
+    if isinstance(values, np.ndarray):
+        dtype = values.dtype
+    else:
+        dtype = {"values_floats": F32, "values_int64s": I64}.get(attribute)  # strings have none
+    if "default_tensor" in given:
+        default = _listed(given["default_tensor"])[0]
+    elif dtype is None:
+        default = given["default_string"]
+    else:
+        default = given["default_float" if dtype.kind == "f" else "default_int64"]
+    return _mapped(x, keys, values, default if dtype is None else dtype.type(default))
 
 
 @op(f"{ML}.CategoryMapper")

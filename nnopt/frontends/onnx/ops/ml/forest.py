@@ -22,6 +22,7 @@ from nnopt.frontends.onnx.ops.ml.scores import rows_of
 
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
 """The kinds of test, in the order of the numbers that TreeEnsemble gives them."""
+_BELOW, _ABOVE = ("BRANCH_LEQ", "BRANCH_LT"), ("BRANCH_GTE", "BRANCH_GT")
 
 
 class Test(NamedTuple):
@@ -106,9 +107,9 @@ class _Table:
         true, false = self.node(test.if_true), self.node(test.if_false)
         missing = true if test.missing_is_true or test.mode == "BRANCH_NEQ" else false
         keys = sorted({self.keys[i] for i in test.values} - {self.nan})
-        if test.mode in MODES[:4] and keys:
-            cuts = [keys[0] - (test.mode in ("BRANCH_LT", "BRANCH_GTE"))]
-            outcomes = [true, false] if test.mode in MODES[:2] else [false, true]
+        if test.mode in _BELOW + _ABOVE and keys:
+            cuts = [keys[0] - 1 if test.mode in ("BRANCH_LT", "BRANCH_GTE") else keys[0]]
+            outcomes = [true, false] if test.mode in _BELOW else [false, true]
         else:
             inside, outside = (false, true) if test.mode == "BRANCH_NEQ" else (true, false)
             cuts, outcomes = [cut for key in keys for cut in (key - 1, key)], [outside, *[inside, outside] * len(keys)]
@@ -143,7 +144,7 @@ def scores_of(x: Expr, trees: Trees, targets: int, aggregate: str) -> Expr:
     real = F64 if F64 in (x.dtype, trees.thresholds.dtype) else F32
     table, votes = _Table(trees, trees.thresholds.astype(real)), trees.votes
     nn.check(targets > 0 and np.all((votes.targets >= 0) & (votes.targets < targets)), "a leaf votes for no target")
-    silent = int(votes.leaves.max(initial=-1)) + 1
+    silent = int(votes.leaves.max(initial=-1)) + 1  # a further leaf, which casts no vote
     roots = np.array([table.add_tree(root) for root in (*trees.roots, ~silent)])
     columns, thresholds, children, depths = np.array(table.nodes, np.int64).T
     leaves = np.where(children < 0, np.minimum(~children, silent), silent)
@@ -154,7 +155,8 @@ def scores_of(x: Expr, trees: Trees, targets: int, aggregate: str) -> Expr:
     if own is None:
         groups, width, places = roots[None, :-1], targets, votes.targets
     else:
-        groups, width, places = np.full((targets, np.bincount(own).max(initial=0)), roots[-1]), 1, 0 * votes.targets
+        groups = np.full((targets, np.bincount(own).max(initial=0)), roots[-1])  # the silent leaf fills a short group
+        width, places = 1, np.zeros_like(votes.targets)
         for target in np.unique(own):
             groups[target, : np.sum(own == target)] = roots[:-1][own == target]
     function = nn.COMBINERS[combine]
