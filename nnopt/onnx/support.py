@@ -1,5 +1,6 @@
-"""The table of supported operators, from the importer itself. As a program, it prints docs/operators.md."""
+"""The list of supported operators, from the importer itself. As a program, it prints docs/operators.md."""
 
+import textwrap
 from collections import defaultdict
 
 from onnx import defs
@@ -10,17 +11,36 @@ from nnopt.frontends.onnx.registry import CONVERTERS
 from nnopt.frontends.onnx.schemas import Schema, qualified, schema_of
 from nnopt.onnx import limits
 
-_HEADER = """\
+_PAGE = """\
 # Operators
 
-The ONNX operators that nnopt compiles, in opsets {oldest} to {newest}. [ONNX models](onnx.md) explains the terms.
-This page is the output of `python -m nnopt.onnx.support`.
+nnopt compiles these ONNX operators, each in all its versions from opset {oldest} to {newest}.
+[ONNX models](onnx.md) says how. This page is the output of `python -m nnopt.onnx.support`.
 
-A *known* input decides a shape or an axis, so it is a constant, comes from shapes, or is a short input of the model.
+{domains}
 
-| Operator | From opset | Known inputs | Notes |
-|---|---|---|---|
+## Through ONNX's function bodies
+
+These are written out as the operators that ONNX defines them by.
+
+{composites}
+
+## Conditions
+
+A *known* input decides a rank, an axis or a stride. It must be a constant, come from shapes, or be a short input
+of the model.
+
+| Operators | Condition |
+|---|---|
+{conditions}
+
+## Refused
+
+| Operators | Reason |
+|---|---|
+{refused}
 """
+_WIDTH = 140
 
 
 def versions() -> dict[tuple[str, str], list[int]]:
@@ -35,25 +55,50 @@ def versions() -> dict[tuple[str, str], list[int]]:
     return {key: sorted(opsets) for key, opsets in sorted(found.items())}
 
 
-def _row(name: str, first: int, schemas: list[Schema]) -> str:
+def _condition(schemas: list[Schema]) -> str:
+    """What limits an op, given its schemas from the oldest to the newest. It is empty if nothing does."""
+    notes = [schema.converter.note for schema in schemas if schema.converter and schema.converter.note]
     newest = schemas[-1]
-    if newest.converter is None:
-        return f"| {name} | {first} | | by ONNX's function body |\n"
-    known = [f"`{x.name}`" for i, x in enumerate(newest.definition.inputs) if newest.converter.needs_values(i)]
-    notes = dict.fromkeys(schema.converter.note for schema in schemas if schema.converter and schema.converter.note)
-    return " ".join(f"| {name} | {first} | {', '.join(known)} | {'; '.join(notes)} |".split()) + "\n"
+    if newest.converter is not None:
+        inputs = enumerate(newest.definition.inputs)
+        notes += [f"`{x.name}` must be known." for position, x in inputs if newest.converter.needs_values(position)]
+    return " ".join(dict.fromkeys(notes))
+
+
+def _paragraph(names: list[str]) -> str:
+    return textwrap.fill(", ".join(names), _WIDTH)
+
+
+def _rows(names_by_text: dict[str, list[str]]) -> str:
+    return "\n".join(f"| {', '.join(names)} | {text} |" for text, names in names_by_text.items())
 
 
 def page() -> str:
-    text = _HEADER.format(oldest=limits.OLDEST_OPSET, newest=limits.NEWEST_OPSET)
+    domains: dict[str, list[str]] = defaultdict(list)
+    conditions: dict[str, list[str]] = defaultdict(list)
     refused: dict[str, list[str]] = defaultdict(list)
+    composites = []
     for (domain, op_type), opsets in versions().items():
+        name = qualified(domain, op_type)
         try:
-            text += _row(qualified(domain, op_type), opsets[0], [schema_of(domain, op_type, v) for v in opsets])
+            schemas = [schema_of(domain, op_type, opset) for opset in opsets]
         except Unsupported as reason:
-            refused[str(reason)].append(f"{domain}.*" if domain else op_type)
-    text += "\n## Refused\n\n| Because | Operators |\n|---|---|\n"
-    return text + "".join(f"| {reason} | {', '.join(dict.fromkeys(names))} |\n" for reason, names in refused.items())
+            refused[f"{str(reason).capitalize()}."].append(name)
+            continue
+        if schemas[-1].converter is None:
+            composites.append(name)
+        else:
+            domains[f"`{domain}`" if domain else "The standard domain"].append(op_type)
+        if condition := _condition(schemas):
+            conditions[condition].append(name)
+    return _PAGE.format(
+        oldest=limits.OLDEST_OPSET,
+        newest=limits.NEWEST_OPSET,
+        domains="\n\n".join(f"## {title}\n\n{_paragraph(names)}" for title, names in domains.items()),
+        composites=_paragraph(composites),
+        conditions=_rows(conditions),
+        refused=_rows(refused),
+    )
 
 
 if __name__ == "__main__":

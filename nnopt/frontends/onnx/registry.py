@@ -116,7 +116,7 @@ class Converter:
     moves: slice | None = None
     """The inputs whose elements the op only rearranges or chooses among, which may therefore be strings."""
     note: str = ""
-    """What the function does not cover, for the table of operators."""
+    """A sentence on what the function does not cover, for the list of operators."""
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:

@@ -65,6 +65,6 @@ def test_every_name_is_an_op(names):
     }
 
 
-def test_the_table_of_operators_is_current():
+def test_the_list_of_operators_is_current():
     page = Path(__file__).parents[3] / "docs" / "operators.md"
     assert page.read_text("utf-8") == support.page(), "python -m nnopt.onnx.support > docs/operators.md"

@@ -46,7 +46,7 @@ op("Mean", widens=True, broadcasts=True)(lambda *xs: reduce(nn.add, xs) / len(xs
 op("Where", broadcasts=True, moves=slice(1, 3))(lambda condition, a, b: nn.select(condition, a, b))
 
 
-@op("Equal", broadcasts=True, note="of strings, only with constants")
+@op("Equal", broadcasts=True, note="Strings can be compared only with constants.")
 def equal(node: Node, a: Value, b: Value) -> Expr:
     if isinstance(a, Expr) and isinstance(b, Expr):
         return nn.equal(a, b)
@@ -125,7 +125,7 @@ def _cast(node: Node, x: Expr, dtype: DType, saturate: int, round_mode: str) -> 
     return narrowed(x, dtype, saturate=bool(saturate), round_mode=round_mode)
 
 
-@op("Cast", note="of strings, only to strings")
+@op("Cast", note="Strings can be cast only to strings, and nothing else can.")
 def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     if isinstance(x, Labels | Strings) and to == TensorProto.STRING:
         return x

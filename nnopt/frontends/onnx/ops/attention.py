@@ -86,7 +86,7 @@ def attention(
     return y if query.rank == 4 else heads.merged(y), k, v
 
 
-@op("RotaryEmbedding", ignores=("interleaved",), note="by ONNX's function body")
+@op("RotaryEmbedding", ignores=("interleaved",))
 def rotary_embedding(
     x: Expr, cos: Expr, sin: Expr, positions: Naturals | None = None, *, rotary_embedding_dim: int, num_heads: int = 0
 ) -> Expr:

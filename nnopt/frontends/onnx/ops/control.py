@@ -77,7 +77,7 @@ def _is_flag(condition: Expr) -> bool:
     return all(x.dtype == dtypes.BOOL for x in nn.post_order([condition]))
 
 
-@op("If", note="both branches give tensors of the same ranks, or the condition is known")
+@op("If", note="Both branches must give tensors of the same ranks, unless the condition is known.")
 def if_(node: Node, condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
     condition = forms.scalar(condition)
 
@@ -134,7 +134,7 @@ def scan(
     return tuple(results)
 
 
-@op("Scan", note="without sequence_lens in opset 8")
+@op("Scan", note="The `sequence_lens` of opset 8 is refused.")
 def batched_scan(
     node: Node, lengths: Expr | None = None, *inputs: Expr, body: Subgraph, num_scan_inputs: int, directions: Ints = ()
 ) -> tuple[Expr, ...]:

@@ -153,7 +153,7 @@ def _unrolled(
     return [*state, *(forms.stack(column, 0) for column in zip(*steps))]
 
 
-@op("Loop", note="shapes stay fixed, or the number of steps is known")
+@op("Loop", note="The shapes must stay fixed, unless the number of steps is known.")
 def loop(
     node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:

@@ -26,7 +26,7 @@ def _per_channel(x: Expr, scale: Expr, bias: Expr) -> Expr:
     return x * forms.along(scale, 1, x.rank) + forms.along(bias, 1, x.rank)
 
 
-@op("BatchNormalization", note="training outputs from opset 14")
+@op("BatchNormalization", note="The outputs for training need opset 14.")
 def batch_normalization(
     node: Node,
     x: Expr,

@@ -14,7 +14,7 @@ from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.onnx.ops.contrib.dynamic import matmul_integer_to_float
 from nnopt.frontends.onnx.registry import ORT, Naturals, Node, op
 
-_NO_SHARED_BUFFER = "no buffer shared by past and present"
+_NO_SHARED_BUFFER = "The past and the present cannot share a buffer."
 
 
 def _visible(mask: Expr, batch: Dim, queries: Dim, keys: Dim) -> Expr:
@@ -92,7 +92,7 @@ def _refuse(**is_used: object) -> None:
             raise Unsupported(f"{name} is not supported")
 
 
-@op(f"{ORT}.Attention", widens=True, note=f"no `do_rotary`, and {_NO_SHARED_BUFFER}")
+@op(f"{ORT}.Attention", widens=True, note=f"{_NO_SHARED_BUFFER} `do_rotary` is refused.")
 def attention(
     x: Expr,
     weights: Expr,
@@ -118,7 +118,7 @@ def attention(
     )
 
 
-@op(f"{ORT}.QAttention", widens=True, note=f"no `do_rotary`, and {_NO_SHARED_BUFFER}")
+@op(f"{ORT}.QAttention", widens=True, note=f"{_NO_SHARED_BUFFER} `do_rotary` is refused.")
 def quantized_attention(
     x: Expr,
     weights: Expr,

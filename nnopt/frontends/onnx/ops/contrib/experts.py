@@ -24,7 +24,7 @@ _PLAIN: dict[str, Callable[[Expr], Expr]] = {
     "silu": nn.silu,
     "identity": lambda x: x,
 }
-_NOTE = "As on ONNX Runtime's CPU: no third layer or sparse mixer, and SwiGLU only interleaved."
+_NOTE = "As on ONNX Runtime's CPU, there is no third layer or sparse mixer, and SwiGLU must be interleaved."
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _decoded(packed: Expr, scales: Expr, zero_points: Expr | None, bits: int, bl
     return (codes - by_weight(nn.cast(zeros, F32))) * by_weight(scales)
 
 
-@op(f"{ORT}.QMoE", widens=True, note=f"{_NOTE} The weights are integers of 2, 4 or 8 bits.")
+@op(f"{ORT}.QMoE", widens=True, note=f"{_NOTE} The weights must be integers of 2, 4 or 8 bits.")
 def quantized_mixture_of_experts(
     x: Expr,
     logits: Expr,

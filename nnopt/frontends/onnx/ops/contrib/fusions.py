@@ -13,7 +13,7 @@ from nnopt.frontends.onnx.ops.quantization import dequantize_linear
 from nnopt.frontends.onnx.ops.recurrent import activation_named
 from nnopt.frontends.onnx.registry import ORT, Floats, Naturals, Node, op
 
-_STANDARD_DOMAIN = "also in the standard domain, at any opset"
+_STANDARD_DOMAIN = "It may also be in the standard domain, at any opset."
 
 
 @op(f"{ORT}.LayerNormalization", note=_STANDARD_DOMAIN)

@@ -163,7 +163,7 @@ def one_hot_encoder(node: Node, x: Value, *, zeros: int, cats_int64s: Ints = (),
     return nn.cast(nn.equal(forms.unsqueeze(positions, positions.rank), nn.iota(len(categories))), F32)
 
 
-@op(f"{ML}.ZipMap", note="as an output of the model")
+@op(f"{ML}.ZipMap", note="Its result must be an output of the model.")
 def zip_map(x: Expr, *, classlabels_int64s: Ints = (), classlabels_strings: Texts = ()) -> Maps:
     keys: tuple[int | str, ...] = (*classlabels_int64s, *classlabels_strings)
     require_equal(x.shape[-1], len(keys), "there are {0} scores for {1} labels")
