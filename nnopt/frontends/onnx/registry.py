@@ -73,6 +73,13 @@ class UseFunctionBody(Exception):
         """What the definition gets in the place of some inputs, by their positions."""
 
 
+def require_together(**inputs: Expr | None) -> None:
+    """Check that these optional inputs, which are named as in the op's schema, are all given or all left out."""
+    missing = [name for name, x in inputs.items() if x is None]
+    if 0 < len(missing) < len(inputs):
+        raise Error(f"{' and '.join(inputs)} must be given together, but {missing[0]} is missing")
+
+
 def _single(values: Sequence[Any]) -> Any:
     if len(values) != 1:
         raise Error(f"expected one number, got {len(values)}")
@@ -148,8 +155,8 @@ class Converter:
         arguments = [self._argument(node, position, value) for position, value in enumerate(inputs)]
         if self.broadcasts and all(isinstance(x, Expr) for x in arguments):
             arguments = node.computed.aligned(arguments)
-        half = next((x.dtype for x in arguments if _is_half(x)), None) if self.widens else None
-        if half is not None:
+        half = _half_type_of(arguments) if self.widens else None
+        if self.widens:
             arguments = [nn.cast(x, dtypes.F32) if _is_half(x) else x for x in arguments]
         if "node" in self.parameters:
             arguments.insert(0, node)
@@ -173,6 +180,12 @@ class Converter:
 
 def _is_half(x: object) -> bool:
     return isinstance(x, Expr) and dtypes.is_half(x.dtype)
+
+
+def _half_type_of(arguments: Sequence[Any]) -> DType | None:
+    """The type of the first tensor of floats, which is that of the results too, if it has 16 bits."""
+    first = next((x for x in arguments if isinstance(x, Expr) and dtypes.is_float(x.dtype)), None)
+    return first.dtype if first is not None and _is_half(first) else None
 
 
 def _read_as(kind: Any, value: Value, node: Node) -> Any:

@@ -108,7 +108,9 @@ class TensorReader:
         _checked(Type(tuple(tensor.dims), values.dtype), tensor.values.name)
         try:
             dense = np.zeros(tuple(tensor.dims), values.dtype)
-            dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+            # Unlike a subscript, `ravel_multi_index` refuses a negative index.
+            coordinates, shape = ([indices], (dense.size,)) if indices.ndim == 1 else (indices.T, dense.shape)
+            dense.reshape(-1)[np.ravel_multi_index(tuple(coordinates), shape)] = values
         except (ValueError, TypeError, IndexError):
             raise Error(f"the sparse tensor {tensor.values.name!r} does not fit its shape") from None
         return dense

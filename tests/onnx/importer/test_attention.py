@@ -130,3 +130,23 @@ def test_a_rotary_cache_with_room_for_whole_heads():
     ):
         with pytest.raises(nnopt.Error, match=r"a cache has \d angles"):
             nnopt.evaluate(*refused)
+
+
+def one_of_a_pair():
+    """Nodes that each have one of two inputs that belong together, by the name of the other."""
+    q, past, lengths = f(1, 1, 16), f(1, 1, 2, 16), [np.int32([2]), np.int32(3)]
+    heads = {"domain": "com.microsoft", "outputs": 3, "num_heads": 1}
+    for missing, inputs in {
+        "value": [f(1, 1, 48), q, None, past, past, *lengths],
+        "past_key": [q, q, q, None, past, *lengths],
+        "k_norm_weight": [q, q, q, past, past, *lengths, *[None] * 7, f(16)],
+    }.items():
+        yield missing, one_node("GroupQueryAttention", inputs, kv_num_heads=1, **heads)
+    yield "past_value", one_node("MultiHeadAttention", [q, q, q, None, None, None, past], **heads)
+    yield "past_value", one_node("Attention", [past, past, past, None, past], opset=23, softcap=1.0)
+
+
+def test_an_input_is_not_ignored_because_its_partner_is_missing():
+    for missing, (model, _) in one_of_a_pair():
+        with pytest.raises(nnopt.Error, match=f"must be given together, but {missing} is missing"):
+            nnopt.load(model)

@@ -266,6 +266,20 @@ def test_embeddings():
     check("QEmbedLayerNormalization", words, segments, *tables, mask, *parameters, outputs=2)
 
 
+def test_tokens_without_segment_ids_are_in_the_first_segment():
+    words, tables = Fed(np.int32([[8, 0, 3]])), (f(9, 6), f(5, 6))
+    check("EmbedLayerNormalization", words, None, *tables, f(2, 6), f(6), f(6), outputs=2)
+    with pytest.raises(nnopt.Error, match="segment_ids, but no segment_embedding"):
+        nnopt.load(one_node("EmbedLayerNormalization", [words, words, *tables, None, f(6), f(6)], "com.microsoft")[0])
+
+
+def test_a_result_has_the_type_of_the_data_and_not_of_narrower_scales():
+    x, codes, scales = Fed(f(3, 32)), octets(8, 2, 8), f(8, 2).astype(np.float16)
+    options = {"domain": "com.microsoft", "K": 32, "N": 8, "block_size": 16}
+    expected = peer(*one_node("MatMulNBits", [x, codes, scales.astype(np.float32)], **options))
+    agree(*one_node("MatMulNBits", [x, codes, scales], **options), compiled=False, oracle=lambda *_: expected)
+
+
 def test_activations():
     x = Fed(f(3, 9) * 3)
     for op, *bias in ["Gelu"], ["BiasGelu", f(9)], ["FastGelu"], ["FastGelu", f(9)], ["QuickGelu"]:

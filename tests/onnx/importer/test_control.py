@@ -114,6 +114,13 @@ def test_a_loop_that_builds_a_sequence_is_unrolled():
     assert structured(agree(model, {"x": floats(rng, 3, 2)})) == []
 
 
+def test_the_sequences_of_a_map_must_have_one_length():
+    model = parse("""g (float[2] x) => (y) { one = SequenceConstruct(x)  two = SequenceConstruct(x, x)
+        y = SequenceMap(one, two) <body = b (float[2] p, float[2] q) => (float[2] r) { r = Add(p, q) }> }""")
+    with pytest.raises(nnopt.Error, match="its sequences differ in length"):
+        nnopt.load(model)
+
+
 def test_scan_along_other_axes_and_backwards():
     model = parse("""g (float[2] h, float[2, n] x, float[n] z) => (y, all) {
         y, all = Scan(h, x, z) <num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],

@@ -190,6 +190,9 @@ def test_a_sparse_initializer():
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 3]))
     (y,) = nnopt.evaluate(import_model(model), {"x": np.zeros((2, 3), np.float32)})
     assert y.tolist() == [[0, 5, 0], [0, 0, 7]]
+    model.graph.sparse_initializer[0].indices.int64_data[0] = -2
+    with pytest.raises(nnopt.Error, match="sparse tensor 'w' does not fit"):
+        import_model(model)
 
 
 def test_the_backend_interface():

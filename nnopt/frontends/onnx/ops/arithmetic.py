@@ -131,6 +131,8 @@ def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
         return x
     if not isinstance(x, Expr):
         raise Unsupported("only tensors of numbers can be cast")
+    if to == TensorProto.STRING:
+        raise Unsupported("numbers cannot be cast to strings")
     return _cast(node, x, dtype_coded(to), saturate, round_mode)
 
 

@@ -13,7 +13,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import forms, heads, sizes
 from nnopt.frontends.common.computed import scalar_of
-from nnopt.frontends.onnx.registry import Naturals, Node, UseFunctionBody, op
+from nnopt.frontends.onnx.registry import Naturals, Node, UseFunctionBody, op, require_together
 
 
 def _bias(mask: Expr | None, allowed: list[Expr], keys: Dim, dtype: DType) -> Expr:
@@ -53,7 +53,9 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> tuple[Expr, ...]:
+    require_together(past_key=past_key, past_value=past_value)
     if key_counts is not None:
+        nn.check(past_key is None, "it cannot have both a past and nonpad_kv_seqlen")
         fits = nn.equal(nn.clamp(key_counts, 0, scalar_of(key.shape[-2])), key_counts)
         node.computed.require(fits, "nonpad_kv_seqlen must lie between 0 and the number of keys")
         key, value = _tamed(key, key_counts), _tamed(value, key_counts)
@@ -63,10 +65,7 @@ def attention(
     q, k, v = (heads.split(x, n or 0) for x, n in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads)))
     queries, depth = q.shape[2:]
     position = forms.positions(queries, 0, 2)
-    if past_key is not None or past_value is not None:
-        are_given = past_key is not None and past_value is not None and key_counts is None
-        nn.check(are_given, "it needs both pasts, and no nonpad_kv_seqlen with them")
-        assert past_key is not None and past_value is not None
+    if past_key is not None and past_value is not None:
         k, v, position = nn.concat([past_key, k], 2), nn.concat([past_value, v], 2), position + past_key.shape[2]
     keys, allowed = nn.iota(k.shape[2]), []
     if key_counts is not None:

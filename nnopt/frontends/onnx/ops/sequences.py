@@ -51,6 +51,7 @@ def sequence_erase(parts: list[Expr], position: int = -1) -> list[Expr]:
 
 @op("SequenceMap")
 def sequence_map(node: Node, first: list[Expr], *others: Value, body: Subgraph) -> tuple[list[Expr], ...]:
+    nn.check(all(len(x) == len(first) for x in others if isinstance(x, list)), "its sequences differ in length")
     rows = [tensors(body(x, *(v[i] if isinstance(v, list) else v for v in others))) for i, x in enumerate(first)]
     return tuple([row[index] for row in rows] for index in range(len(node.outputs)))
 

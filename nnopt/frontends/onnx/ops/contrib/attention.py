@@ -12,7 +12,7 @@ from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import forms, heads, sizes
 from nnopt.frontends.common.forms import Ints
 from nnopt.frontends.onnx.ops.contrib.dynamic import matmul_integer_to_float
-from nnopt.frontends.onnx.registry import ORT, Naturals, Node, op
+from nnopt.frontends.onnx.registry import ORT, Naturals, Node, op, require_together
 
 _NO_SHARED_BUFFER = "The past and the present cannot share a buffer."
 
@@ -163,6 +163,7 @@ def multi_head_attention(
 ) -> tuple[Expr, ...]:
     """Keys and values that come split into heads are an encoder's, which have their bias already and no past."""
     _refuse(past_sequence_length=past_sequence_length is not None, cache_indirection=cache_indirection is not None)
+    require_together(past_key=past_key, past_value=past_value)
     parts = [x for x in (query, key, value) if x is not None]
     if (packed := parts[-1]).rank == 5:
         parts[-1:] = [forms.merge_axes(forms.item(packed, 3, i), 2, 4) for i in range(sizes.number(packed.shape[3]))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import F32, I32
+from nnopt.core.errors import Error
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import forms
@@ -83,15 +84,16 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Expr, ...]:
-    """Its second output counts the ones of each row of the mask."""
+    """Without segment ids, all tokens are in the first segment. The second output counts the mask's ones by row."""
+    nn.check(segments is None or segment_table is not None, "it has segment_ids, but no segment_embedding")
     placed = (
         nn.sliced(position_table, 0, 0, words.shape[1])
         if positions is None
         else nn.gather(position_table, positions, 0)
     )
     total = nn.gather(word_table, words, 0) + placed
-    if segments is not None and segment_table is not None:
-        total = total + nn.gather(segment_table, segments, 0)
+    if segment_table is not None:
+        total = total + nn.gather(segment_table, forms.given_or(segments, nn.constant(0, I32)), 0)
     counts = forms.full(words.shape[:1], 0, I32)
     if mask is not None:
         counts = forms.squeeze(nn.reduce_sum(nn.cast(nn.equal(mask, 1), I32), [1]), [1])
@@ -108,7 +110,7 @@ def quantized_embed_layer_norm(
         for codes, step, zero in zip(rest[:5], rest[6:11], rest[11:], strict=True)
     )
     if word is None or position is None or scale is None or shift is None:
-        raise ValueError("a table or its scale is missing")
+        raise Error("a table or its scale is missing")
     return embed_layer_norm(words, segments, word, position, segment, scale, shift, rest[5], epsilon=epsilon)[:2]
 
 

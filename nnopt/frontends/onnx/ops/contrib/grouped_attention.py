@@ -13,7 +13,7 @@ from nnopt.frontends.common import forms, heads, sizes
 from nnopt.frontends.common.computed import scalar_of
 from nnopt.frontends.onnx.ops.contrib import caches
 from nnopt.frontends.onnx.ops.contrib.attention import angles_at
-from nnopt.frontends.onnx.registry import ORT, Node, op
+from nnopt.frontends.onnx.registry import ORT, Node, op, require_together
 
 
 def _softmax(scores: Expr, sink: Expr | None) -> Expr:
@@ -92,6 +92,9 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
 ) -> tuple[Expr, ...]:
     nn.check(kv_num_heads > 0 and num_heads % kv_num_heads == 0, "num_heads must be a multiple of kv_num_heads")
+    require_together(key=key, value=value)
+    require_together(past_key=past_key, past_value=past_value)
+    require_together(q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
     if key is None or value is None:
         query, key, value = _unpacked(query, num_heads, kv_num_heads)
     q = heads.unmerged(forms.cast(query, F32), num_heads)
