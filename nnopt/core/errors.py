@@ -22,6 +22,10 @@ class BadIndex(Error):
     """An index that came from data is out of range."""
 
 
+class DropsPositions(Error):
+    """A step would not keep all the positions that lie in place. Its stream takes it again, with other buffers."""
+
+
 class Transient(Error):
     """The system failed a request that may well succeed later, as when memory is short."""
 

@@ -58,6 +58,10 @@ POLL = "nnopt_poll"
 STOPPED, TOO_LARGE, NO_MEMORY, MISFIT = -1, -2, -3, -4
 BEYOND_64_BITS = "the sizes of this call need more memory than 64 bits can count"
 """This is what a caller says for TOO_LARGE."""
+BAD_INDEX = "index"
+"""A failure of this kind means that an index which came from data is out of range."""
+DROPS_POSITIONS = "positions"
+"""A failure of this kind means that a step would not keep all the positions that its stream has in place."""
 ALIGNMENT = 64
 BUILT_MAGIC = b"\x89NNOPT\r\n"
 """The first bytes of a built file."""
@@ -110,7 +114,8 @@ class Failure(NamedTuple):
 
     Any other opening brace is doubled.
     """
-    is_bad_index: bool = False
+    kind: str = ""
+    """It is BAD_INDEX, DROPS_POSITIONS, or empty for a failure that no caller needs to tell from the others."""
 
 
 @dataclass(frozen=True)

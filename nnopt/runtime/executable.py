@@ -1,8 +1,13 @@
-"""One compiled version of a model, loaded and ready to call."""
+"""One compiled version of a model, loaded and ready to call.
+
+`nnopt.shipping.calling` takes the same steps in LLVM IR, for a library that has no Python. Both leave the sizes to the
+code's own plan, and find each word of its tables through `nnopt.core.tables`.
+"""
 
 import ctypes
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,8 +15,19 @@ import numpy as np
 
 from nnopt.core.dice import Dice
 from nnopt.core.dtypes import I64, Array, DType
-from nnopt.core.errors import BadIndex, Error, Transient
-from nnopt.core.program import BEYOND_64_BITS, ENTRY, MISFIT, NO_MEMORY, PLAN, STOPPED, TOO_LARGE, Program
+from nnopt.core.errors import BadIndex, DropsPositions, Error, Transient
+from nnopt.core.program import (
+    BAD_INDEX,
+    BEYOND_64_BITS,
+    DROPS_POSITIONS,
+    ENTRY,
+    MISFIT,
+    NO_MEMORY,
+    PLAN,
+    STOPPED,
+    TOO_LARGE,
+    Program,
+)
 from nnopt.core.shapes.dims import evaluate
 from nnopt.core.shapes.growth import ROWS_REPORT
 from nnopt.core.system.caller import out_of_memory
@@ -26,7 +42,8 @@ from nnopt.runtime.weights import WeightStore
 from nnopt.runtime.workspace import Workspace, table
 
 _Plan = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-KEPT_BY_ROWS = "(kept by rows)"
+_ERRORS: dict[str, type[Error]] = {BAD_INDEX: BadIndex, DROPS_POSITIONS: DropsPositions}
+"""These kinds of failure have an exception of their own."""
 
 
 class Placed(NamedTuple):
@@ -39,8 +56,18 @@ class Placed(NamedTuple):
     """The places in that table of all the other arrays."""
 
 
+@dataclass
+class Findings:
+    """A call adds to this what only running it can tell."""
+
+    sizes: dict[str, int]
+    """It gets the value of each computed symbol."""
+    kept_by_rows: Array | None = None
+    """It gets the number of positions that each row kept, in a stream's step whose signature `reports_rows`."""
+
+
 class Executable:
-    """Safe to call from many threads: each call in flight has a workspace of its own."""
+    """It is safe to call from many threads, since each call in flight has a workspace of its own."""
 
     def __init__(
         self, image: Image, *, threads: int | None = None, fenced: bool = False, dice: Dice | None = None
@@ -98,7 +125,7 @@ class Executable:
         return None if status == MISFIT else Call(self, sizes, placed)
 
     def bind(self, arrays: Sequence[Array]) -> "Call":
-        """The same, with an error that says why not."""
+        """Does what `plan` does, but raises an error that says why if the code cannot take the arrays."""
         if (call := self.plan(arrays)) is None:
             self.signature.bind(arrays)
             raise AssertionError("the code refuses arrays that its signature admits")
@@ -147,15 +174,14 @@ class Call:
 
     @property
     def output_shapes(self) -> list[tuple[int, ...]]:
-        """Those of the outputs for which the caller makes the buffers."""
+        """The shapes of the outputs for which the caller makes the buffers."""
         return [shape for shape, _ in self._outputs]
 
-    def run(self, inputs: list[Array], times: int = 0, computed: dict[str, Any] | None = None) -> list[Array]:
-        """The hot path, which is why it spells out its loops.
+    def run(self, inputs: list[Array], times: int = 0, findings: Findings | None = None) -> list[Array]:
+        """This is the hot path, which is why it spells out its loops.
 
         The inputs must be as `Port.accept` leaves them. Those that are placed are left out, and so are such outputs.
-        Code built for profiling adds to the table at `times`, and `computed` gets the sizes that the code computes.
-        What the code reports of its rows is among those, as KEPT_BY_ROWS.
+        Code built for profiling adds to the table at `times`.
         """
         executable = self.executable
         try:
@@ -171,10 +197,10 @@ class Call:
             self._launch(workspace, inputs + outputs, times)
             if not executable.is_tidy:
                 outputs = self._collected(workspace, outputs)
-            if computed is not None:
-                computed.update(executable.computed_in(workspace))
+            if findings is not None:
+                findings.sizes.update(executable.computed_in(workspace))
                 if self._placed and executable.signature.reports_rows:
-                    computed[KEPT_BY_ROWS] = executable.kept_by_rows_in(workspace)
+                    findings.kept_by_rows = executable.kept_by_rows_in(workspace)
         except MemoryError as error:
             raise out_of_memory(error) from None
         finally:
@@ -202,9 +228,12 @@ class Call:
             executable.workspaces.append(workspace)
 
     def profile(self, inputs: list[Array], computed: dict[str, int] | None = None) -> list[float]:
-        """Run code that was built for profiling, and give the seconds that each of the program's launches took."""
+        """Run code that was built for profiling, and give the seconds that each of the program's launches took.
+
+        `computed` gets the sizes that the code computes.
+        """
         times = table([0] * len(self.executable.program.launches))
-        self.run(inputs, ctypes.addressof(times), computed)
+        self.run(inputs, ctypes.addressof(times), None if computed is None else Findings(computed))
         return [nanoseconds / 1e9 for nanoseconds in times]
 
     def _launch(self, workspace: Workspace, arrays: list[Array], times: int = 0) -> None:
@@ -234,8 +263,8 @@ class Call:
         if status == TOO_LARGE:
             raise Error(BEYOND_64_BITS)
         program = self.executable.program
-        kind = BadIndex if program.failures[frame.failure[0] - 1].is_bad_index else Error
-        raise kind(program.describe_failure(*frame.failure))
+        kind = program.failures[frame.failure[0] - 1].kind
+        raise _ERRORS.get(kind, Error)(program.describe_failure(*frame.failure))
 
     def _collected(self, workspace: Workspace, early: list[Array]) -> list[Array]:
         """All the outputs: the late ones copied from the working memory, and those that grew cut to their lengths."""
@@ -253,12 +282,15 @@ class Call:
         return [outputs[position] for position in sorted(outputs)]
 
     def run_fenced(self, inputs: list[Array]) -> list[Array]:
-        """Runs once to learn the regions' sizes, and then twice, since a buffer can touch only one guard page."""
+        """Runs twice, since a buffer can touch only one of its guard pages at a time.
+
+        If the code computes the sizes of some regions, a run before those two finds them out.
+        """
         executable = self.executable
         gaps = [evaluate(offset, self.sizes) for offset in executable.program.fences]
         inputs = [*inputs, executable.dice.throw()] if executable.signature.draws else inputs
         asked: list[int] = []
-        for at_end in (False, False, True)[executable.program.regions == 1 :]:
+        for at_end in (False, True) if executable.program.regions == 1 else (False, False, True):
             weights = [fences.copy_weight(weight, at_end) for weight in executable.image.weights]
             pointers, workspace = table([address_of(weight) for weight in weights]), executable.new_workspace()
             workspace.frame.weights = ctypes.addressof(pointers)

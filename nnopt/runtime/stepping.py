@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error, Transient
+from nnopt.core.errors import DropsPositions, Error, Transient
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.signature import Signature
 from nnopt.runtime import carrying, roles
-from nnopt.runtime.executable import KEPT_BY_ROWS, Call
+from nnopt.runtime.executable import Call, Findings
 from nnopt.runtime.growing import Growing, Names, Wiring
-from nnopt.runtime.state import State, Write, appending
+from nnopt.runtime.state import State, appending
 from nnopt.schedule.memory import capacity_for
-
-_KEEPS_LESS = "positions that are in place"
-"""How the code's message ends when a step would drop some of the positions that it was told to leave where they are."""
 
 Groups = Mapping[Names, Growing]
 
@@ -46,7 +44,7 @@ class _Plan(NamedTuple):
     wiring: Wiring
     call: Call
     inputs: list[Array]
-    """Those that do not grow in place."""
+    """The inputs that do not grow in place."""
 
 
 class Outcome(NamedTuple):
@@ -76,7 +74,8 @@ class Stepper:
         while True:
             plan = None if in_every_branch else self._plan(state, feeds)
             plan = plan or self._rewire(state, feeds, in_every_branch)
-            if (roomier := self._with_room(plan, keep)) is not plan.state:
+            roomier = self._with_room(plan, keep)
+            if roomier is not plan.state:
                 state = roomier
                 plan = self._plan(state, feeds)
                 assert plan is not None, "more room changes nothing else"
@@ -88,7 +87,7 @@ class Stepper:
             in_every_branch = True
 
     def _plan(self, state: State, feeds: Mapping[str, object]) -> _Plan | None:
-        """None unless the state is wired for a version that admits the step."""
+        """Gives None unless the state is wired for a version that admits the step."""
         if (wiring := state.wiring) is None:
             return None
         given = {**state.arrays, **wiring.version.signature.interface.flattened(feeds)}
@@ -160,64 +159,75 @@ class Stepper:
                 tensors[name] = place
                 keep(replace(state, arrays={**state.arrays, **tensors}, groups=others, wiring=None))
                 group.release_before(name)
-            keep(state := replace(state, groups={**others, names: larger}))
+            state = replace(state, groups={**others, names: larger})
+            keep(state)
         return state
 
     def _run(self, plan: _Plan) -> Outcome:
-        state, sizes = plan.state, plan.call.sizes
-        try:
-            return self._outcome(plan, plan.call.run(plan.inputs, computed=sizes), sizes, state.groups)
-        except Error as error:
-            if not str(error).endswith(_KEEPS_LESS):
-                raise
-        groups = {}
+        """Runs the step in place, or else into other buffers."""
+        old = plan.state.groups
+        with suppress(DropsPositions):
+            return self._run_into(old, plan, plan.call)
+        new = {}
         for names, room in plan.wiring.rooms.items():
-            old = state.groups[names]
-            groups[names] = self._empty(old.tensors, old.axes, dims.evaluate(room.bound, sizes))
-        call = plan.wiring.plan(plan.inputs, state.groups, groups)
+            new[names] = self._empty(old[names].tensors, old[names].axes, dims.evaluate(room.bound, plan.call.sizes))
+        call = plan.wiring.plan(plan.inputs, old, new)
         assert call is not None, "other buffers change nothing else"
-        sizes = call.sizes
-        return self._outcome(plan, call.run(plan.inputs, computed=sizes), sizes, groups)
+        return self._run_into(new, plan, call)
 
-    def _outcome(self, plan: _Plan, outputs: list[Array], sizes: Mapping[str, Any], written: Groups) -> Outcome:
-        """Keeps the carried outputs of a call that wrote into these groups, and gives the others."""
-        state, wiring, signature = plan.state, plan.wiring, plan.wiring.version.signature
-        arrays, groups, rewritten = dict(state.arrays), {}, state.rewritten
-        unused = {} if written is state.groups else state.groups
-        shared = None if unused else state.shared
-        ends, writes = {}, list[Write]()
-        for names, room in wiring.rooms.items():
-            groups[names] = written[names].with_length(length := dims.evaluate(room.grown, sizes))
-            if room.added is not None:
-                added, kept = dims.evaluate(room.added, sizes), sizes[KEPT_BY_ROWS]
-                ends[names], shared = kept + added, shared and shared.within(kept)
-                if dims.evaluate(room.resident, sizes):
-                    writes += appending(state.groups[names], added, length, kept, state.ends.get(names))
-            took_shorter_branch = room.grown != room.bound and groups[names].length < dims.evaluate(room.bound, sizes)
-            was_cut = bool(unused) and not dims.is_at_least(room.bound, room.length)
-            if took_shorter_branch or was_cut:
-                rewritten = rewritten.union(names)
-        tensors: list[Any] = [None] * len(signature.outputs)
-        for position, new in zip(wiring.outputs, outputs):
-            port, tensors[position] = signature.outputs[position], new
-            for number, name in enumerate(self._links.receivers.get(port.name, ())):
+    def _run_into(self, groups: Groups, plan: _Plan, call: Call) -> Outcome:
+        """Runs a call that writes into these groups, keeps its carried outputs, and gives the others."""
+        signature, findings = plan.wiring.version.signature, Findings(call.sizes)
+        outputs = dict(zip(plan.wiring.outputs, call.run(plan.inputs, findings=findings)))
+        state = self._carrying(_grown(plan, groups, findings), plan.wiring, outputs)
+        tensors: list[Any] = [outputs.get(position) for position in range(len(signature.outputs))]
+        results = zip(signature.wrapped_outputs, signature.interface.wrapped(tensors))
+        given = [result for port, result in results if port.name not in self._links.receivers]
+        return Outcome(state, given, {} if groups is plan.state.groups else plan.state.groups)
+
+    def _carrying(self, state: State, wiring: Wiring, outputs: Mapping[int, Array]) -> State:
+        """The state with the next values of the inputs that do not grow in place. The outputs go by position."""
+        ports, receivers = wiring.version.signature.outputs, self._links.receivers
+        carried = [(position, new) for position, new in outputs.items() if ports[position].name in receivers]
+        if not carried:
+            return state
+        arrays, rewritten, shared = dict(state.arrays), state.rewritten, state.shared
+        for position, new in carried:
+            for number, name in enumerate(receivers[ports[position].name]):
                 # A merged decoder gives an encoder's keys in its first step, and later a tensor with no rows instead.
-                if name in self._links.batched and new.shape[:1] == (0,) and len(arrays[name]) != 0:
+                is_batched = name in self._links.batched
+                if is_batched and new.shape[:1] == (0,) and len(arrays[name]) != 0:
                     continue
-                is_given_once = position in wiring.with_computed_rows and name in self._links.batched
+                is_given_once = is_batched and position in wiring.with_computed_rows
                 if name in wiring.growing_axes or (is_given_once and arrays[name].size == 0):
                     shared = None
                 else:
                     rewritten = rewritten | {name}
                 arrays[name] = new.copy() if number else new
-        results = zip(signature.wrapped_outputs, signature.interface.wrapped(tensors))
-        return Outcome(
-            replace(
-                state, arrays=arrays, groups=groups, rewritten=rewritten, shared=shared, ends=ends, writes=(*writes,)
-            ),
-            [result for port, result in results if port.name not in self._links.receivers],
-            unused,
-        )
+        return replace(state, arrays=arrays, rewritten=rewritten, shared=shared)
+
+
+def _grown(plan: _Plan, written: Groups, findings: Findings) -> State:
+    """The plan's state with the groups that its call has written, each at its new length."""
+    state, sizes, kept = plan.state, findings.sizes, findings.kept_by_rows
+    has_moved = written is not state.groups
+    rewritten, shared = state.rewritten, None if has_moved else state.shared
+    groups, ends, writes = {}, {}, []
+    for names, room in plan.wiring.rooms.items():
+        length = dims.evaluate(room.grown, sizes)
+        groups[names] = written[names].with_length(length)
+        if room.added is not None:
+            assert kept is not None, "the code reports the rows of such a room"
+            added = dims.evaluate(room.added, sizes)
+            ends[names] = kept + added
+            shared = None if shared is None else shared.within(kept)
+            if dims.evaluate(room.resident, sizes):
+                writes += appending(state.groups[names], added, length, kept, state.ends.get(names))
+        took_shorter_branch = room.grown != room.bound and length < dims.evaluate(room.bound, sizes)
+        was_cut = has_moved and not dims.is_at_least(room.bound, room.length)
+        if took_shorter_branch or was_cut:
+            rewritten = rewritten.union(names)
+    return replace(state, groups=groups, rewritten=rewritten, shared=shared, ends=ends, writes=tuple(writes))
 
 
 def _call_for(model: Versions, arrays: list[Array], first: Mapping[str, Array], in_every_branch: bool) -> Call:

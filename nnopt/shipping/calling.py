@@ -140,7 +140,7 @@ class CallWriter:
             order = code.let(f"call i32 @memcmp(ptr {data}, ptr @fixed{position}, i64 {fixed.nbytes})")
             text = f"input '{shown(port.name)}' must be {fixed.tolist()}, which the model was built for"
             self._require(code.let(f"icmp eq i32 {order}, 0"), Status.BAD_ARGUMENT, text)
-        code.do(f"store ptr {data}, ptr {self._word(position)}")
+        code.do(f"store ptr {data}, ptr {self._word(self.tables.arguments[position])}")
 
     def _bytes(self, position: int, shape: Sequence[Dim]) -> str:
         return self.code.index(dims.product(shape) * self.signature.outputs[position].dtype.itemsize)

@@ -26,6 +26,8 @@ class Reason(NamedTuple):
     left: Dim
     right: Dim
     message: str
+    kind: str = ""
+    """If the code checks the guard, this becomes the kind of its `Failure`."""
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,9 @@ def assume(guard: Guard) -> None:
 
 
 def _without_division(value: Dim) -> Dim:
-    """The value of a guard `value >= 0` without its division: `height - 32` for `height
+    """Rewrites the value of a guard `value >= 0`, so that `height // 32 - 1` becomes `height - 32`.
 
-    32 - 1`.
-
-    The two mean the same, and the first says more to a user.
+    The two guards mean the same, and the second says more to a user.
     """
     offset = terms_of(value).get((), 0)
     varying = value - offset

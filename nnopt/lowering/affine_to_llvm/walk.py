@@ -140,7 +140,7 @@ class FunctionWalk(Frame):
         return self._places[added]
 
     def _assert(self, op: cf.AssertOp) -> None:
-        failure = Failure(op.msg.data, op.attributes.get(attributes.KIND) == attributes.BAD_INDEX)
+        failure = Failure(op.msg.data, attributes.text_in(op.attributes, attributes.KIND) or "")
         failures.check(self.code, op.arg, self._earlier((failure,)) + 1, self.value)
 
     def _call(self, op: CallOp) -> None:

@@ -34,9 +34,6 @@ INPUT, OUTPUT, TYPE, WEIGHT, ARENA = "nn.input", "nn.output", "nn.type", "nn.wei
 # On linalg ops and loops
 SCHEDULE, PLAN, SUM_BLOCK, PARALLEL = "nn.schedule", "nn.plan", "nn.sum_block", "nn.parallel"
 
-BAD_INDEX = StringAttr("index")
-"""This is the KIND of a `cf.assert` that checks an index from data."""
-
 Labels = Mapping[str, Attribute]
 
 

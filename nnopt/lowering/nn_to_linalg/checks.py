@@ -14,6 +14,7 @@ from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.guards import Guard, Reason
 from nnopt.dialects import nn
+from nnopt.lowering.emit.attributes import KIND
 from nnopt.lowering.emit.builder import Builder
 from nnopt.lowering.emit.numbers import Number
 
@@ -70,16 +71,17 @@ class Checks:
             self.made.add(guard)
             spelled = _literal(str(guard)).replace("{", "{{").replace("}", "}}")
             reason = guard.reason if guard.reason and self.knows(guard.reason[:2]) else None
-            left, right, message = reason or Reason(guard.value, 0, f"the model requires {spelled}, but that is {{0}}")
+            reason = reason or Reason(guard.value, 0, f"the model requires {spelled}, but that is {{0}}")
             predicate = "eq" if guard.relation == "==" else "sge"
-            self._assert(self._integer(left).compare(predicate, self._integer(right)), op, message)
+            holds = self._integer(reason.left).compare(predicate, self._integer(reason.right))
+            self._assert(holds, op, reason.message, reason.kind)
 
     def _integer(self, dim: Dim) -> Number:
         if isinstance(dim, int):
             return Number(self.builder, self.builder.constant(dim, i64))
         return Number(self.builder, self.builder.index(dim)).convert("index_cast", i64)
 
-    def _assert(self, condition: Number, op: nn.Op | None, message: str) -> None:
+    def _assert(self, condition: Number, op: nn.Op | None, message: str, kind: str = "") -> None:
         names = nn.source_nodes_of(op) if op else ()
         if names:
             place = _literal(f"node {names[0]!r}: ")
@@ -88,7 +90,9 @@ class Checks:
         else:
             place = ""
         text = StringAttr(place + message.format("{value}", "{limit}"))
-        self.builder.op("cf.assert", [condition.value], [], {"msg": text})
+        check = self.builder.op("cf.assert", [condition.value], [], {"msg": text})
+        if kind:
+            check.attributes[KIND] = StringAttr(kind)
 
 
 def _literal(text: str) -> str:

@@ -20,13 +20,14 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import DType
+from nnopt.core.program import BAD_INDEX
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.system.forks import cached_property
 from nnopt.dialects import nn
 from nnopt.dialects.xdsl_compat.upstream import op_named
 from nnopt.lowering.emit.affine_maps import affine_map
-from nnopt.lowering.emit.attributes import BAD_INDEX, KIND, Labels
+from nnopt.lowering.emit.attributes import KIND, Labels
 from nnopt.lowering.emit.builder import INDEX, Builder, Cell, segments
 from nnopt.lowering.emit.indices import counter, terms_with
 from nnopt.lowering.emit.layouts import storage
@@ -107,7 +108,7 @@ class Generic:
             index = (from_end := index + limit).compare("ult", limit).choose(from_end, index)
         is_valid = index.compare("ult", limit)
         message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
-        self.builder.op("cf.assert", [is_valid.value], [], {"msg": message}).attributes[KIND] = BAD_INDEX
+        self.builder.op("cf.assert", [is_valid.value], [], {"msg": message}).attributes[KIND] = StringAttr(BAD_INDEX)
         return self.position(is_valid.choose(index, 0))
 
     def below(self, value: Number, size: Dim, node: int) -> Number:

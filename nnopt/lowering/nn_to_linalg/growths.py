@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, SSAValue
 
+from nnopt.core.program import DROPS_POSITIONS
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.growth import Growth
@@ -116,6 +117,7 @@ def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]
         for origin in found[growth.input][1]:
             start = origin.start()
             kept = start[2] if start is not None and start[:2] == (growth.input, growth.axis) else 0
-            reason = Reason(kept, room.resident, "the step keeps {0} of the {1} positions that are in place")
+            message = "the step keeps {0} of the {1} positions that are in place"
+            reason = Reason(kept, room.resident, message, DROPS_POSITIONS)
             guards[origin.block].append(Guard(kept - room.resident, ">=", reason))
     return signature, guards

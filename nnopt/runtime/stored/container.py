@@ -18,7 +18,8 @@ from nnopt.core.errors import Error
 from nnopt.core.program import ALIGNMENT, BUILT_MAGIC
 from nnopt.core.shapes.dims import round_up
 
-FORMAT = 1
+FORMAT = 2
+"""Files are written in this format, and every earlier one can be read."""
 
 _START = struct.Struct("<8sQQ")
 HEADER_START = _START.size + 16

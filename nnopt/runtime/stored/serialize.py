@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnopt.core.dtypes import dtype_spelled, spelling
-from nnopt.core.program import Failure, Launch, Program
+from nnopt.core.program import BAD_INDEX, DROPS_POSITIONS, Failure, Launch, Program
 from nnopt.core.shapes.dims import Dim, from_data, to_data
 from nnopt.core.shapes.growth import Growth
 from nnopt.core.shapes.guards import Guard
@@ -22,6 +22,10 @@ def write_signature(signature: Signature) -> dict[str, Any]:
     def port(port: Port) -> list[object]:
         return [port.name, spelling(port.dtype), [to_data(dim) for dim in port.shape], port.ranked, port.kind]
 
+    def growth(growth: Growth) -> list[object]:
+        sizes = [None if size is None else to_data(size) for size in (growth.bound, growth.added)]
+        return [growth.input, growth.output, growth.axis, *sizes]
+
     return {
         "inputs": [port(input) for input in signature.inputs],
         "outputs": [port(output) for output in signature.outputs],
@@ -29,11 +33,7 @@ def write_signature(signature: Signature) -> dict[str, Any]:
         "branch_guards": [[to_data(guard.value), guard.relation] for guard in signature.branch_guards],
         "draws": signature.draws,
         "interface": signature.interface.to_json(),
-        "growths": [
-            [g.input, g.output, g.axis, None if g.bound is None else to_data(g.bound)]
-            + ([] if g.added is None else [to_data(g.added)])
-            for g in signature.growths
-        ],
+        "growths": [growth(each) for each in signature.growths],
         "fixed": {name: [spelling(v.dtype), v.shape, v.tobytes().hex()] for name, v in signature.fixed.items()},
     }
 
@@ -43,10 +43,17 @@ def read_signature(data: dict[str, Any]) -> Signature:
 
     def dim(data: object) -> Dim:
         """Each formula is read only once, since a decoder has the same few in each of its layers."""
-        return known[key] if (key := repr(data)) in known else known.setdefault(key, from_data(data))
+        key = repr(data)
+        if key not in known:
+            known[key] = from_data(data)
+        return known[key]
 
     def port(name: str, dtype: str, shape: list[object], ranked: bool, kind: str) -> Port:
         return Port(name, dtype_spelled(dtype), tuple(map(dim, shape)), ranked, kind)
+
+    def growth(input: int, output: int, axis: int, bound: object, added: object = None) -> Growth:
+        """Format 1 has no `added`."""
+        return Growth(input, output, axis, *(None if size is None else dim(size) for size in (bound, added)))
 
     return Signature(
         tuple(port(*input) for input in data["inputs"]),
@@ -59,10 +66,7 @@ def read_signature(data: dict[str, Any]) -> Signature:
         tuple(Guard(dim(value), relation) for value, relation in data["branch_guards"]),
         data["draws"],
         Interface.from_json(data["interface"]),
-        tuple(
-            Growth(input, output, axis, None if bound is None else dim(bound), *map(dim, added))
-            for input, output, axis, bound, *added in data["growths"]
-        ),
+        tuple(growth(*each) for each in data["growths"]),
     )
 
 
@@ -75,8 +79,7 @@ def write_program(program: Program) -> dict[str, Any]:
         "most_threads": program.most_threads,
         "regions": program.regions,
         "computed": program.computed,
-        "failures": [failure.message for failure in program.failures],
-        "bad_indices": [failure.is_bad_index for failure in program.failures],
+        "failures": program.failures,
         "launches": [launch.sources if program.failures else () for launch in program.launches],
     }
 
@@ -88,7 +91,7 @@ def read_program(data: dict[str, Any], signature: Signature) -> Program:
         llvm_ir="",
         weights=(),
         arena_bytes=from_data(data["arena_bytes"]),
-        failures=_read_failures(data),
+        failures=tuple(map(_read_failure, data["failures"])),
         launches=tuple(Launch("", "", tuple(sources), 0, 0) for sources in data["launches"]),
         regions=data["regions"],
         computed=tuple(data["computed"]),
@@ -97,7 +100,10 @@ def read_program(data: dict[str, Any], signature: Signature) -> Program:
     )
 
 
-def _read_failures(data: dict[str, Any]) -> tuple[Failure, ...]:
-    """Files that do not list their checks of indices gave them all the same words."""
-    by_words = ("is out of range for an axis of" in message for message in data["failures"])
-    return tuple(map(Failure, data["failures"], data.get("bad_indices", by_words)))
+def _read_failure(data: str | list[str]) -> Failure:
+    """Format 1 has only a message, whose words tell the kind."""
+    if not isinstance(data, str):
+        return Failure(*data)
+    if "is out of range for an axis of" in data:
+        return Failure(data, BAD_INDEX)
+    return Failure(data, DROPS_POSITIONS if data.endswith("positions that are in place") else "")

@@ -79,7 +79,7 @@ def test_a_kernel_numbers_its_own_failures():
     earlier = nn.gather(tensor(11), tensor(2, dtype="int32"), 0)
     (job,) = jobs_of(lookup)
     assert job in jobs_of([earlier, lookup])
-    assert [failure.is_bad_index for failure in pickle.loads(compile_job(job)).callee.failures] == [True]
+    assert [failure.kind for failure in pickle.loads(compile_job(job)).callee.failures] == ["index"]
 
 
 def digests():

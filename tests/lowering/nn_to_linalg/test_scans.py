@@ -60,7 +60,7 @@ def test_a_scan_from_onnx_is_one_kernel_whatever_its_axes_and_directions():
     for got, wanted in zip(nnopt.compile(model).run(feeds), [states[-1], np.tanh(states[1:])], strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4)
     program = compile_module(nnopt.load(model), Options(stand_in("avx2", 3)))
-    assert kinds(program) == ["scan"] and not any(failure.is_bad_index for failure in program.failures)
+    assert kinds(program) == ["scan"] and not any(failure.kind == "index" for failure in program.failures)
 
 
 def test_open_sizes_may_be_small_large_or_zero():
