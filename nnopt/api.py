@@ -64,7 +64,8 @@ def compile(
     outputs, trusted = _outputs(outputs), _flag("trusted", trusted)
     cache = None if cache is None else _flag("cache", cache)
     with apart_from_caller():
-        if is_built(source := opened(source)):
+        source = opened(source)
+        if is_built(source):
             file = import_whole("nnopt.pipeline.built").BuiltFile(source, trusted, threads, cache is not False)
             return file.model(pinned, settings, passes=passes, outputs=outputs)
         # Later versions will read the files again, and must be able to tell whether those are still the same.
@@ -105,7 +106,8 @@ def build(function: Callable[..., Any], /, **inputs: tuple[Any, Sequence[int | s
     from nnopt.dialects import nn
     from nnopt.sources.mlir import verify
 
-    verify(module := nn.module_from(function, inputs), "the function gives no valid module")
+    module = nn.module_from(function, inputs)
+    verify(module, "the function gives no valid module")
     return module
 
 
@@ -139,8 +141,8 @@ def evaluate(module: Source, feeds: Mapping[str, object]) -> list[Any]:
     from nnopt.dialects import nn
     from nnopt.sources.loading import read_for_call
 
-    tensors = reference.evaluate(module := read_for_call(module, feeds), feeds)
-    return nn.interface_of(nn.entry_of(module)).wrapped(tensors)
+    read = read_for_call(module, feeds)
+    return nn.interface_of(nn.entry_of(read)).wrapped(reference.evaluate(read, feeds))
 
 
 def _shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
@@ -176,7 +178,7 @@ def _flag(name: str, value: bool) -> bool:
 def _threads(threads: int | None) -> int | None:
     if threads is not None and not (hasattr(threads, "__index__") and 1 <= threads <= MAX_THREADS):
         raise Error(f"threads must be None or a whole number from 1 to {MAX_THREADS}; got {threads!r}")
-    return threads and operator.index(threads)
+    return None if threads is None else operator.index(threads)
 
 
 def _settings(settings: Settings | None) -> Settings:

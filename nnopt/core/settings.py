@@ -14,7 +14,7 @@ LOSSY_SETTINGS = {"weights": NARROW_WEIGHTS, "precision": PRECISIONS}
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     optimize: bool = True
-    """False: `optimize` makes a plain copy, and `compile` rewrites nothing."""
+    """If it is false, `optimize` makes a plain copy, and `compile` rewrites nothing."""
     force_bias_through_conv: bool = False
     """Move a bias through a padded convolution, at the price of a bias per position."""
     fuse_layernorm: bool = True

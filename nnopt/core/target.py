@@ -161,7 +161,7 @@ def _host() -> Target:
 
 
 def target_named(name: str = "host", threads: int = 1) -> Target:
-    """`host`, or one of PRESETS. That is for this machine's system, unless it ends as `avx2-windows` does."""
+    """The name is `host` or one of PRESETS, which is for this system unless it ends as `avx2-windows` does."""
     if name == "host":
         return replace(_host(), threads=threads)
     cpu, _, system = name.rpartition("-")

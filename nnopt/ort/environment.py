@@ -46,7 +46,7 @@ def set_default_logger_severity(level: int, /) -> None:
 
 
 def set_default_logger_verbosity(level: int, /) -> None:
-    """Does what `set_default_logger_severity` does."""
+    """This changes nothing either."""
 
 
 def disable_telemetry_events() -> None:

@@ -43,10 +43,8 @@ def opened(source: str | bytes, options: SessionOptions) -> tuple[Bundle, Header
 def compiled(bundle: Bundle, inputs: list[NodeArg], options: SessionOptions) -> Model:
     if beyond_us := options._beyond_us():
         refuse(beyond_us[0])
-    optimizes, installed = (
-        options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
-        installed_settings(),
-    )
+    optimizes = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
+    installed = installed_settings()
     settings = replace(installed, optimize=optimizes and installed.optimize)
     pinned = {x.name: x.shape for x in inputs if x._is_pinned and all(isinstance(dim, int) for dim in x.shape)}
     threads = min(options.intra_op_num_threads, api.MAX_THREADS) if options.intra_op_num_threads > 0 else None

@@ -1,1 +1,1 @@
-"""The optimizer's presets and the lowering passes, as flat lists."""
+"""The list of phases, the optimizer's presets, and where a model gets its versions: a recipe, or a built file."""

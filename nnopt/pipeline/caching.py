@@ -16,7 +16,6 @@ from nnopt.core.effects import Effects
 from nnopt.core.shapes.signature import Signature
 from nnopt.runtime import cache as store
 from nnopt.runtime.image import Image
-from nnopt.runtime.stored.kernels import KernelFiles
 from nnopt.runtime.weights import WeightStore
 
 _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")
@@ -39,6 +38,11 @@ def _key_of(digest: str, choices: object) -> str:
     return ".".join(hashlib.sha256(repr(part).encode()).hexdigest()[:32] for part in parts)
 
 
+def kernel_key(digest: str) -> str:
+    """The key of a single kernel, given the hash of its job."""
+    return _key_of(digest, ())
+
+
 @dataclass(frozen=True)
 class CachedVersions:
     """The versions of one model in the cache. Without a key there are none, and none is kept."""
@@ -49,7 +53,7 @@ class CachedVersions:
     @staticmethod
     def of(name: str, digest: str | None, *choices: object) -> "CachedVersions":
         """`digest` is that of the model, and `choices` are all else that its code depends on."""
-        return CachedVersions(name, digest and _key_of(digest, choices))
+        return CachedVersions(name, None if digest is None else _key_of(digest, choices))
 
     def first(self, weights: WeightStore) -> Image | Signature | None:
         return store.load(self.key, weights) if self.key else None
@@ -70,24 +74,6 @@ class CachedVersions:
     def keep_effects(self, effects: Effects) -> None:
         if self.key and effects:
             store.save_note(_key_of(self.key, "effects"), f"(what the settings did to {self.name})", effects)
-
-
-class CachedKernels:
-    """Single kernels in the cache, by the hash of their jobs. Unless it `is_used`, there are none, and none is kept."""
-
-    def __init__(self, is_used: bool) -> None:
-        self._files = KernelFiles() if is_used else None
-
-    def read(self, job: str) -> bytes | None:
-        return None if self._files is None else self._files.read(_key_of(job, ()))
-
-    def write(self, job: str, content: bytes) -> None:
-        if self._files:
-            self._files.write(_key_of(job, ()), content)
-
-    def finish(self) -> None:
-        if self._files:
-            self._files.finish()
 
 
 class CachedNote:

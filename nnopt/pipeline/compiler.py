@@ -117,7 +117,7 @@ def phases_up_to(stage: str, module: ModuleOp) -> Sequence[Optimization | Conver
 
 
 def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer | None = None) -> None:
-    """In place, from wherever the module is up to `stage`."""
+    """Takes a module from wherever it is up to `stage`, in place."""
     current = stages.stage_of(module)
     with paused_gc(), blaming_input(current):
         for phase in phases_up_to(stage, module):
@@ -130,7 +130,7 @@ def lower(module: ModuleOp, stage: str, options: Options, after_phase: Observer 
 
 
 def compile_module(module: ModuleOp, options: Options, after_phase: Observer | None = None) -> Program:
-    """The whole model as one module of LLVM IR. The given one is used up, and keeps its target if it is lowered."""
+    """Makes one module of LLVM IR of the whole model. `module` is used up, and keeps its target if it is lowered."""
     with paused_gc(), blaming_input(stages.stage_of(module)):
         lower(module, AFFINE.name, options, after_phase)
         functions = nn.functions_of(module)

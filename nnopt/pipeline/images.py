@@ -23,27 +23,28 @@ from nnopt.lowering.emit import attributes
 from nnopt.lowering.nn_to_linalg.description import Description
 from nnopt.lowering.nn_to_linalg.placement import to_linalg
 from nnopt.lowering.nn_to_linalg.units import Kernel
-from nnopt.pipeline.caching import CachedKernels, compiler_fingerprint
+from nnopt.pipeline.caching import compiler_fingerprint, kernel_key
 from nnopt.pipeline.compiler import Options, compile_module, lower, to_last_stage
 from nnopt.pipeline.kernels import CompiledKernel, compile_job, hash_of, job_for
 from nnopt.runtime.image import Image
 from nnopt.runtime.jit import emit_object
+from nnopt.runtime.stored.kernels import KernelFiles
 from nnopt.runtime.weights import WeightStore
 
 FEWEST_LAYERS_FOR_A_WORKER = 12
 """A model with fewer distinct layers is compiled in about the time that another process takes to start."""
 OPS_PER_WORKER = 1500
-"""A worker takes about 60 MB, which should stay a small share of what a compile of that many ops takes in any case."""
+"""A worker takes about 70 MB, which should stay a small share of what a compile of that many ops takes in any case."""
 MOST_WORKERS = 7
 WORTH_A_FULL_COLLECTION = 128 << 20
 """Some old IR escapes a quick collection of garbage. From this many bytes of weights on, its memory matters."""
 
 
 def compile_image(module: ModuleOp, options: Options, store: WeightStore, *, use_cache: bool) -> Image:
-    """The module is used up. `use_cache` says whether kernels may be read from the disk and written there."""
+    """Compiles a module, and uses it up. `use_cache` says whether kernels may come from the disk and go there."""
     if stages.stage_of(module).is_lowered:
         return Image.build(compile_module(module, options), store)
-    workers, cached = Workers(compile_job, compiler_fingerprint), CachedKernels(use_cache)
+    workers, cached = Workers(compile_job, compiler_fingerprint), KernelFiles(is_used=use_cache)
     kernels = _KernelsApart(options.target, workers, cached)
     with paused_gc():
         try:
@@ -75,7 +76,7 @@ def _workers_for(module: ModuleOp, target: Target) -> int:
 class _KernelsApart:
     """This is the source of an entry function's kernels when they are not to be in its module."""
 
-    def __init__(self, target: Target, workers: Workers, cached: CachedKernels) -> None:
+    def __init__(self, target: Target, workers: Workers, cached: KernelFiles) -> None:
         self._target, self._workers, self._cached = target, workers, cached
         self._jobs: dict[Description, bytes] = {}
         self._compiled: dict[bytes, CompiledKernel | None] = {}
@@ -89,7 +90,7 @@ class _KernelsApart:
         if job in self._compiled:
             return
         self._compiled[job] = None
-        if (answer := self._cached.read(hash_of(job))) is None:
+        if (answer := self._cached.read(kernel_key(hash_of(job)))) is None:
             self._workers.submit(job)
         else:
             self._accept(job, answer)
@@ -102,14 +103,14 @@ class _KernelsApart:
     def collect(self) -> dict[Description, Kernel]:
         for number, (job, answer) in enumerate(self._workers.answers(), 1):
             report_progress(f"compiling: function {number} of {len(self._compiled)}")
-            self._cached.write(hash_of(job), answer)
+            self._cached.write(kernel_key(hash_of(job)), answer)
             self._accept(job, answer)
             gc.collect(0)  # a kernel's IR is cheapest to free while it is still in the CPU's cache
         compiled = {description: self._done(job) for description, job in self._jobs.items()}
         return {description: Kernel(each.callee, each.inputs) for description, each in compiled.items()}
 
     def objects(self) -> list[bytes]:
-        """They are sorted, since the order in which they got done is a matter of chance."""
+        """The object files are sorted, since the order in which they got done is a matter of chance."""
         return [self._done(job).code for job in sorted(self._compiled)]
 
     def _done(self, job: bytes) -> CompiledKernel:

@@ -56,7 +56,7 @@ def hash_of(job: bytes) -> str:
 
 
 def compile_job(job: bytes) -> bytes:
-    """The `CompiledKernel`, pickled."""
+    """Does a job, and gives its `CompiledKernel` as a pickle."""
     description, target = pickle.loads(job)
     unit, translation = _LoneUnit(target, hash_of(job)), Translation(target)
     if isinstance(description, Routine):

@@ -111,7 +111,9 @@ def with_users_passes(
     With `only_joining`, it takes none of theirs but the rules that join one of ours.
     """
     optimizer, names = Optimizer(_switched_on(ours, settings), settings), {one.name for one in ours}
-    for each in sorted(theirs, key=lambda each: _joins(each) is not None) if settings.optimize else ():
+    if not settings.optimize:
+        return optimizer
+    for each in sorted(theirs, key=lambda each: _joins(each) is not None):  # a rule may join one of their passes
         if not only_joining or _joins(each) in names:
             optimizer.add_pass(each)
     return optimizer

@@ -31,9 +31,9 @@ from nnopt.sources.kinds import take_snapshot
 from nnopt.sources.snapshot import Snapshot
 
 PICKLE_FORMAT = 2
-"""The newest that can be read.
+"""This is the newest format that can be read.
 
-It adds `outputs` to format 1, which is written for a model that does not choose them.
+It adds `outputs` to format 1, which is still written for a model that does not choose them.
 """
 
 _log = logging.getLogger("nnopt")
@@ -137,7 +137,10 @@ class Recipe:
         return image
 
     def reduce(self) -> tuple[Any, ...]:
-        """Plain data, but for users' passes. Settings at their defaults are left out, so older releases can read it."""
+        """A pickle is plain data, but for users' passes.
+
+        Settings at their defaults are left out, so that older releases can read it.
+        """
         model, external = self.snapshot.contents()
         defaults = asdict(Settings())
         state = {
@@ -167,7 +170,15 @@ def unpickle(state: dict[str, Any]) -> Model:
     if unknown := state["settings"].keys() - asdict(Settings()).keys():
         raise Error(f"this model was pickled with the setting '{min(unknown)}', which needs a newer nnopt")
     snapshot = take_snapshot(Bundle.of(state["model"], state["external"]))
-    settings, trusted = Settings(**state["settings"]), state.get("trusted", True)  # a pickle can run any code anyway
-    caches = state["cache"], state.get("kernels", state["cache"])
-    recipe = Recipe(snapshot, state["shapes"], settings, state["passes"], state["threads"], *caches, trusted)
-    return Model(replace(recipe, outputs=state.get("outputs")), lazily=True)
+    recipe = Recipe(
+        snapshot,
+        state["shapes"],
+        Settings(**state["settings"]),
+        state["passes"],
+        state["threads"],
+        use_cache=state["cache"],
+        caches_kernels=state.get("kernels", state["cache"]),
+        trusted=state.get("trusted", True),  # a pickle can run any code anyway
+        outputs=state.get("outputs"),
+    )
+    return Model(recipe, lazily=True)

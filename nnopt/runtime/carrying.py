@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.shapes import dims
+from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 
 PAST, PRESENT = "past_key_values", "present"
@@ -57,21 +58,27 @@ def usual_pairs(signature: Signature) -> dict[str, str]:
 def checked_pairs(signature: Signature, pairs: object) -> dict[str, str]:
     if not isinstance(pairs, Mapping):
         raise Error(f"expected a mapping from input names to output names, got {type(pairs).__name__}")
-    inputs, outputs = ({port.name: port for port in ports} for ports in (signature.inputs, signature.wrapped_outputs))
-    for names in pairs.items():
-        for kind, name, ports in zip(("input", "output"), names, (inputs, outputs)):
-            if not isinstance(name, str) or name not in ports:
-                raise Error(f"unknown {kind} {name!r}, expected {list(ports)}{suggestion(str(name), ports)}")
-        old, new = inputs[names[0]], outputs[names[1]]
+    for input, output in pairs.items():
+        old = _port_named(input, signature.inputs, "input")
+        new = _port_named(output, signature.wrapped_outputs, "output")
         is_alike = old.dtype == new.dtype and (len(old.shape) == len(new.shape) or not (old.ranked and new.ranked))
         if not is_alike or {old.kind, new.kind} != {"tensor"}:
             raise Error(f"the output {new} cannot be carried to the input {old}")
     return dict(pairs)
 
 
+def _port_named(name: object, ports: Sequence[Port], role: str) -> Port:
+    by_name = {port.name: port for port in ports}
+    if not isinstance(name, str) or name not in by_name:
+        raise Error(f"unknown {role} {name!r}, expected {list(by_name)}{suggestion(str(name), by_name)}")
+    return by_name[name]
+
+
 def growing_axes(signature: Signature, carry: Mapping[str, str]) -> dict[str, int]:
     """For each input that is carried from an output that continues it, the axis along which it grows."""
-    ends = [
-        (signature.inputs[each.input].name, signature.outputs[each.output].name, each) for each in signature.growths
-    ]
-    return {past: growth.axis for past, present, growth in ends if carry.get(past) == present}
+    axes = {}
+    for growth in signature.growths:
+        past, present = signature.inputs[growth.input].name, signature.outputs[growth.output].name
+        if carry.get(past) == present:
+            axes[past] = growth.axis
+    return axes

@@ -46,10 +46,10 @@ class Growing:
         self.addresses = np.array(list(map(address_of, self.buffers.values())), np.int64)
         self.dims = np.fromiter(chain(*shapes), np.int64)
         self.stacks = []
-        """The same buffers, with neighbours of one shape and dtype joined along a new first axis."""
+        """These are views of the buffers, with neighbours of one shape and dtype joined along a new first axis."""
         for _, alike in groupby(self.buffers.values(), lambda buffer: (buffer.shape, buffer.dtype)):
             first, *others = alike
-            strides = dims.evaluate(dims.round_up(first.nbytes, ALIGNMENT), {}), *first.strides
+            strides = dims.round_up(first.nbytes, ALIGNMENT), *first.strides
             offset, shape = address_of(first) - address_of(self._region), (1 + len(others), *first.shape)
             self.stacks.append(np.ndarray(shape, first.dtype, self._region, offset if first.size else 0, strides))
 
@@ -63,7 +63,7 @@ class Growing:
         return self.capacity >= length and list(ours) == list(theirs)
 
     def with_length(self, length: int) -> Growing:
-        """The same buffers, with `length` positions in use."""
+        """Gives a group of the same buffers, with `length` positions in use."""
         other = copy(self)
         other.length = length
         return other
@@ -86,7 +86,7 @@ class _Places(NamedTuple):
     dims: Array
     """The words of all their dimensions in the table of shapes."""
     lengths: Array
-    """Those among them that hold the axis that grows."""
+    """The words among those that hold the axis that grows."""
     inputs: Array
     outputs: Array
     """The words of the inputs' and the outputs' addresses in the table of buffers."""

@@ -38,7 +38,7 @@ def allocate(nbytes: int) -> Array:
     is_large = nbytes >= HUGE_PAGE // 4
     length = round_up(nbytes, HUGE_PAGE) if is_large else max(nbytes, 1)
     try:
-        mapping = private_pages(length + HUGE_PAGE * is_large)
+        mapping = private_pages(length + HUGE_PAGE if is_large else length)
     except (OSError, OverflowError) as error:
         raise Transient(f"cannot allocate {nbytes / 2**20:,.0f} MiB: {error}") from None
     region = np.frombuffer(mapping, np.uint8)

@@ -100,8 +100,10 @@ class Model:
 
     def run(self, feeds: Mapping[str, object]) -> list[Any]:
         """The outputs as fresh arrays, in the graph's order."""
-        if (arrays := self._ready(feeds)) and (call := self._calls.get(self._key(arrays))) and call.executable.is_plain:
-            return call.run(arrays)
+        if arrays := self._ready(feeds):
+            call = self._calls.get(self._key(arrays))
+            if call is not None and call.executable.is_plain:
+                return call.run(arrays)
         signature, tensors = self._run(feeds)
         return signature.interface.wrapped(tensors)
 
@@ -185,14 +187,14 @@ class Model:
             return None
         counts = declared.interface.counts(feeds) if is_open else {}
         names = frozenset(feeds).difference(port.name for port in declared.inputs)
-        if variant := self._variants.get(frozenset({**dict.fromkeys(names, 1), **counts}.items())):
+        if variant := self._variants.get(_variant_key(names, counts)):
             return variant
         with apart_from_caller(), self._compiling:
             overridden = names & self._compiler.defaults if names else names  # finding the defaults reads the source
-            if not (fed := {**dict.fromkeys(overridden, 1), **counts}):
+            key = _variant_key(overridden, counts)
+            if not key:
                 return None
-            key = frozenset(fed.items())
-            variant = self._variants.get(key) or Model(self._compiler.feeding(fed), lazily=True)
+            variant = self._variants.get(key) or Model(self._compiler.feeding(dict(key)), lazily=True)
             variant._store, variant._dice = self._store, self._dice
             self._variants = dict([*self._variants.items(), (key, variant)][-MAX_VERSIONS:])
         return variant
@@ -270,6 +272,11 @@ def tensors_of(model: Model, feeds: Mapping[str, object]) -> list[tuple[str, Arr
     """The outputs of a call as plain arrays, each with its name."""
     signature, tensors = model._run(feeds)
     return list(zip((port.name for port in signature.outputs), signature.interface.with_labels(tensors)))
+
+
+def _variant_key(overridden: frozenset[str], counts: Counts) -> frozenset[tuple[str, int | None]]:
+    """Each input that makes a variant, with the number of tensors that it is given."""
+    return frozenset({**dict.fromkeys(overridden, 1), **counts}.items())
 
 
 def _summary(arrays: list[Array]) -> Hashable:

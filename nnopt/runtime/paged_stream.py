@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,7 +28,8 @@ class PagedStream(Stream):
     """A step is a plain call of the model, after which the stream stores the new keys and values."""
 
     def __init__(self, model: Runner) -> None:
-        super().__init__(signature := model._start(), paging.HELD, paging.HELD, (paging.NEW, paging.REAL))
+        signature = model._start()
+        super().__init__(signature, paging.HELD, paging.HELD, (paging.NEW, paging.REAL))
         pool = next(port for port in signature.inputs if port.name == paging.POOL)
         self._model, self._state = model, Pages.empty(Pool(0, dims.static(pool.shape[1:]), pool.dtype))
         self._fed = {port.name: port for port in self.inputs}
@@ -65,15 +65,18 @@ class PagedStream(Stream):
         state, signature = self._state, self._signature
         signature.check_names(feeds)
         arrays = {name: self._fed[name].accept(value) for name, value in feeds.items()}
-        if (shapes := {name: array.shape for name, array in arrays.items()}) != self._good_shapes:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if shapes != self._good_shapes:
             signature.sizes_in(shapes)  # the model would try to compile a version for shapes that do not fit
             self._good_shapes = shapes
         count = paging.rows_in(signature.inputs, arrays)
         if rows is None:
             state = state if len(state.lengths) else Pages.empty(state.pool, count)
             chosen = np.arange(len(state.lengths))
-        elif len(set((chosen := checked_rows(rows, len(state.lengths))).tolist())) != len(chosen):
-            raise Error(f"a row cannot take part twice in one step; got {chosen.tolist()}")
+        else:
+            chosen = checked_rows(rows, len(state.lengths))
+            if len(set(chosen.tolist())) != len(chosen):
+                raise Error(f"a row cannot take part twice in one step; got {chosen.tolist()}")
         if count != len(chosen):
             raise Error(f"the step is for {len(chosen)} of the stream's rows, but its inputs have {count}")
         outputs = self._model.run(arrays | state.inputs(chosen))
@@ -82,10 +85,9 @@ class PagedStream(Stream):
         return list(named.values())
 
     def _truncate(self, length: int | Sequence[int]) -> None:
-        state, rows = self._state, range(len(self._state.lengths))
+        state = self._state
         if isinstance(length, int | np.integer) and 0 <= length <= state.length:
-            lengths = np.array([np.searchsorted(state.columns_of(row), length) for row in rows], I64)
-            self._shrink_to(replace(state.cut(lengths), length=int(length)))
+            self._shrink_to(state.cut_to_columns(int(length)))
             return
         try:
             lengths = np.array([operator.index(each) for each in length], I64)  # type: ignore[union-attr]
@@ -94,9 +96,7 @@ class PagedStream(Stream):
             raise Error(message) from None
         if lengths.shape != state.lengths.shape or not ((lengths >= 0) & (lengths <= state.lengths)).all():
             raise Error(f"the rows hold {state.lengths.tolist()} tokens, so they cannot be cut to {lengths.tolist()}")
-        state = state.cut(lengths)
-        ends = (int(state.columns_of(row)[-1]) + 1 for row in rows if lengths[row])
-        self._shrink_to(replace(state, length=max(ends, default=0)))
+        self._shrink_to(state.cut_to_tokens(lengths))
 
     def _select(self, rows: Sequence[int | None], axis: int | Mapping[str, int] | None) -> None:
         if axis is not None and axis != 0:

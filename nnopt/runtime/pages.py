@@ -1,4 +1,8 @@
-"""A cache in pages, as one value, and the ways to make the next one from it. See `nnopt.core.shapes.paging`."""
+"""A cache in pages, as one value, and the ways to make the next one from it. See `nnopt.core.shapes.paging`.
+
+A *column* is a place in the rectangle of ids that a stream is fed, which may hold a token or padding. An *entry* is a
+place in a row's list of pages.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,7 @@ import numpy as np
 from nnopt.core.dtypes import I64, Array, DType
 from nnopt.core.errors import Error, Transient
 from nnopt.core.shapes import paging
+from nnopt.core.shapes.dims import ceil_div
 from nnopt.core.system.calls import FREE_TO_RESERVE
 from nnopt.core.system.machine import require_memory
 from nnopt.runtime.memory import allocate, release
@@ -31,7 +36,7 @@ class Pool:
         """For each token, how many columns the stream had been fed before it, those of padding included."""
 
     def with_room_for(self, count: int) -> Pool:
-        """An empty pool of such pages. It has so much more room that few streams ever need another."""
+        """An empty pool for at least `count` such pages, with enough to spare that few streams ever need another."""
         page, dtype = self.pages.shape[1:], self.pages.dtype
         require_memory(count * self.page_bytes, "the state of this stream")
         try:
@@ -117,17 +122,17 @@ class Pages:
 
     def extended(self, rows: Sequence[int], is_real: Array, new: Array) -> Pages:
         """The cache after a step of these rows. `is_real` and `new` are its outputs."""
-        columns, lengths, size = [own.nonzero()[0] for own in is_real], self.lengths.tolist(), self.pool.page_size
-        spans = [(row, lengths[row], lengths[row] + len(own)) for row, own in zip(rows, columns)]
-        state, token = self._with_room(spans), 0
-        for (row, start, end), own in zip(spans, columns):
-            while lengths[row] < end:
-                column, place = divmod(lengths[row], size)
-                page, count = state.table[row, column], min(size - place, end - lengths[row])
-                state.pool.pages[page, ..., place : place + count, :] = new[..., token : token + count, :]
-                state.pool.columns[page, place : place + count] = self.length + own[lengths[row] - start :][:count]
-                lengths[row], token = lengths[row] + count, token + count
-        return Pages(state.pool, state.table, np.array(lengths, I64), self.length + is_real.shape[1])
+        real_columns, lengths = [own.nonzero()[0] for own in is_real], self.lengths.tolist()
+        state = self._with_room([(row, lengths[row], lengths[row] + len(own)) for row, own in zip(rows, real_columns)])
+        pool, token = state.pool, 0
+        for row, columns in zip(rows, real_columns):
+            while len(columns):
+                entry, place = divmod(lengths[row], pool.page_size)
+                page, count = state.table[row, entry], min(pool.page_size - place, len(columns))
+                pool.pages[page, ..., place : place + count, :] = new[..., token : token + count, :]
+                pool.columns[page, place : place + count] = self.length + columns[:count]
+                lengths[row], token, columns = lengths[row] + count, token + count, columns[count:]
+        return Pages(pool, state.table, np.array(lengths, I64), self.length + is_real.shape[1])
 
     def _with_room(self, spans: Sequence[tuple[int, int, int]]) -> Pages:
         """The same cache, in which each of these rows has pages of its own from a start to an end."""
@@ -135,8 +140,10 @@ class Pages:
         held = Counter(self.table.ravel().tolist())
         for row, start, end in spans:
             if end > start:
-                goes_on = start % size != 0 and held[self.table.item(row, start // size)] == 1
-                wanted += [(row, column) for column in range(start // size + goes_on, -(-end // size))]
+                first = start // size
+                if start % size != 0 and held[self.table.item(row, first)] == 1:
+                    first += 1  # the row's last page is its own already
+                wanted += [(row, entry) for entry in range(first, ceil_div(end, size))]
         if not wanted:
             return self
         free = np.flatnonzero(self._users() == 0)
@@ -145,28 +152,39 @@ class Pages:
         require_memory(
             (len(self.pool.pages) - len(free) + len(wanted)) * self.pool.page_bytes, "the state of this stream"
         )
-        wider = max(max(column for _, column in wanted) + 1 - self.table.shape[1], 0)
+        wider = max(max(entry for _, entry in wanted) + 1 - self.table.shape[1], 0)
         table = np.pad(self.table, [(0, 0), (0, wider)], constant_values=NO_PAGE)
-        for (row, column), page in zip(wanted, free.tolist()):
-            if table[row, column] != NO_PAGE:
-                self.pool.copy_page(page, self.pool, table[row, column], self.lengths[row] % size)
-            table[row, column] = page
+        for (row, entry), page in zip(wanted, free.tolist()):
+            if table[row, entry] != NO_PAGE:
+                self.pool.copy_page(page, self.pool, table[row, entry], self.lengths[row] % size)
+            table[row, entry] = page
         return replace(self, table=table)
 
     def selected(self, rows: Array) -> Pages:
         """The cache with these rows. A number one beyond the last row stands for an empty one."""
         table = np.pad(self.table, [(0, 1), (0, 0)], constant_values=NO_PAGE)[rows]
         lengths = np.append(self.lengths, 0)[rows]
-        return replace(self, table=table, lengths=lengths, length=self.length if rows.size else 0).cut(lengths)
+        return replace(self, table=table, lengths=lengths, length=self.length if rows.size else 0)._cut(lengths)
 
-    def cut(self, lengths: Array) -> Pages:
+    def cut_to_columns(self, length: int) -> Pages:
+        """The cache as it was when the stream had been fed `length` columns."""
+        lengths = [np.searchsorted(self._columns_of(row), length) for row in range(len(self.lengths))]
+        return replace(self._cut(np.array(lengths, I64)), length=length)
+
+    def cut_to_tokens(self, lengths: Array) -> Pages:
+        """The cache with only the first tokens of each row. Its columns end with the last token that is left."""
+        cut = self._cut(lengths)
+        ends = (int(cut._columns_of(row)[-1]) + 1 for row in range(len(lengths)) if lengths[row])
+        return replace(cut, length=max(ends, default=0))
+
+    def _cut(self, lengths: Array) -> Pages:
         """Gives the cache with each row cut to its entry of `lengths`."""
         counts = -(-lengths // self.pool.page_size)
         table = self.table[:, : counts.max(initial=0)]
         table = np.where(np.arange(table.shape[1]) < counts[:, None], table, NO_PAGE)
         return replace(self, table=table, lengths=lengths)
 
-    def columns_of(self, row: int) -> Array:
+    def _columns_of(self, row: int) -> Array:
         """For each token of a row, how many columns the stream had been fed before it."""
         return self.pool.columns[self.table[row]].ravel()[: self.lengths[row]]
 

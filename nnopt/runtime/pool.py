@@ -68,7 +68,7 @@ def _source(target: Target) -> tuple[str, str]:
 
 
 def code_for(target: Target) -> PoolCode:
-    """It runs on any CPU of the target's platform."""
+    """Gives the pool's code, which runs on any CPU of the target's platform."""
     source, llvm_ir = _source(target)
     if source not in _offered:
         _offered[source] = emit_object(llvm_ir, target.baseline)
@@ -76,7 +76,7 @@ def code_for(target: Target) -> PoolCode:
 
 
 def offer(stored: PoolCode) -> None:
-    """It is used if this release would compile the same source."""
+    """Code from a file is used in the place of a compile, if this release has the same source."""
     _offered.setdefault(*stored)
 
 
@@ -103,7 +103,7 @@ def caller() -> Callable[[object], int]:
 
 
 def free_pages(start: int | None) -> None:
-    """For the memory of a region."""
+    """Frees the memory of a region."""
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_library().address_of(_FREE_PAGES))(start)
 
 

@@ -101,30 +101,35 @@ def first_values(
     for name, size in _ties(compiled, given).items():
         if dims.symbols_of(size) <= sizes.keys():
             sizes.setdefault(name, dims.evaluate(size, sizes))
-    ports, outputs = ({port.name: port for port in each} for each in (compiled.inputs, compiled.outputs))
-    growing = growing_axes(compiled, carry)
-    values = {}
-    for port in (port for port in declared.inputs if port.name in carry and port.name not in given):
-        old, new = ports[port.name].shape, outputs[carry[port.name]].shape
-        shape, empty = list[int](), list[int]()
-        computed = [axis for axis, dim in enumerate(new) if not dims.symbols_of(dim) <= set(compiled.symbols)]
-        for axis, dim in enumerate(old):
-            size = dims.substitute(dim, sizes)
-            changes = new[axis : axis + 1] != (dim,)
-            # A number where the file has an open size is only that of the example which the version was compiled for.
-            is_from_example = isinstance(dim, int) and not isinstance(port.shape[axis], int)
-            is_time = axis == growing.get(port.name) or _slides(compiled, carry, port.name, axis)
-            if is_time or (changes and (is_from_example or not isinstance(size, int))):
-                size, empty = 0, [*empty, axis]
-            # If the data decides the length of a window, a name that it shares with another input's settles nothing.
-            # Several such axes are no window, but a branch that gives an empty stand-in, as merged decoders have.
-            is_guess = computed == [axis] and axis not in empty and not isinstance(dim, int)
-            if not isinstance(size, int) or len(empty) > 1 or is_guess:
-                unknown = f"the model does not tell the first size of '{port.name}' along axis {axis}"
-                raise Error(f"{unknown}, so give its first value to reset")
-            shape.append(size)
-        values[port.name] = _zeros(port, shape)
-    return values
+    missing = [port for port in declared.inputs if port.name in carry and port.name not in given]
+    return {port.name: _zeros(port, _first_shape(port, compiled, carry, sizes)) for port in missing}
+
+
+def _first_shape(declared: Port, compiled: Signature, carry: Mapping[str, str], sizes: Mapping[str, int]) -> list[int]:
+    """The shape that a carried input starts with, given the `sizes` of the symbols that the other inputs settle."""
+    name = declared.name
+    old = next(port.shape for port in compiled.inputs if port.name == name)
+    new = next(port.shape for port in compiled.outputs if port.name == carry[name])
+    growing_axis = growing_axes(compiled, carry).get(name)
+    computed = [axis for axis, dim in enumerate(new) if not dims.symbols_of(dim) <= set(compiled.symbols)]
+    shape, empty_axes = list[int](), 0
+    for axis, dim in enumerate(old):
+        size = dims.substitute(dim, sizes)
+        changes = new[axis : axis + 1] != (dim,)
+        # A number where the file has an open size is only that of the example which the version was compiled for.
+        is_from_example = isinstance(dim, int) and not isinstance(declared.shape[axis], int)
+        is_time = axis == growing_axis or _slides(compiled, carry, name, axis)
+        starts_empty = is_time or (changes and (is_from_example or not isinstance(size, int)))
+        if starts_empty:
+            size, empty_axes = 0, empty_axes + 1
+        # If the data decides the length of a window, a name that it shares with another input's settles nothing.
+        # Several such axes are no window, but a branch that gives an empty stand-in, as merged decoders have.
+        is_guess = computed == [axis] and not starts_empty and not isinstance(dim, int)
+        if not isinstance(size, int) or empty_axes > 1 or is_guess:
+            unknown = f"the model does not tell the first size of '{name}' along axis {axis}"
+            raise Error(f"{unknown}, so give its first value to reset")
+        shape.append(size)
+    return shape
 
 
 def batch_axes(signature: Signature, links: Links, held: Collection[str]) -> dict[str, int] | None:

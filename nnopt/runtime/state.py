@@ -51,7 +51,7 @@ class State:
     arrays: Mapping[str, Array] = field(default_factory=dict)
     """The tensors that do not grow in place."""
     groups: Mapping[Names, Growing] = field(default_factory=dict)
-    """The tensors that do."""
+    """The tensors that grow in place."""
     wiring: Wiring | None = None
     """The wiring of the last step, which is kept for as long as the groups fit it."""
     compiled: Signature | None = None

@@ -38,13 +38,13 @@ class Stream(ABC):
         _streams.add(self)
 
     def _make_locks(self) -> None:
-        """Other threads wait for the first. A signal's handler gets past it, and finds the second taken."""
+        """Other threads wait for `_lock`. A signal's handler gets past that, and finds `_busy` taken."""
         self._lock, self._busy = threading.RLock(), threading.Lock()
 
     @property
     def inputs(self) -> tuple[Port, ...]:
         """The inputs that `run` needs."""
-        return tuple(port for port in self._signature.inputs if port.name not in self._held)
+        return tuple(port for port in self._signature.wrapped_inputs if port.name not in self._held)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
@@ -127,7 +127,7 @@ class Stream(ABC):
 
     @abstractmethod
     def _reset(self, given: dict[str, Array]) -> None:
-        """The arrays are still the caller's."""
+        """It must copy the arrays, which are still the caller's."""
 
     @abstractmethod
     def _run(self, feeds: Mapping[str, object], rows: Sequence[int] | None) -> list[Any]: ...
@@ -146,13 +146,19 @@ def _mapping(arrays: Any) -> Mapping[str, object]:
 
 
 def checked_rows(rows: Any, count: int, *, any_number: bool = False) -> Array:
-    """With `any_number`, there may be no rows at all, and new ones. Those are given as None, and become `count`."""
+    """The numbers that a caller has chosen among a stream's `count` rows.
+
+    With `any_number`, there may be none at all, and there may be new rows. Those are given as None, and become `count`.
+    """
     try:
         numbers = [None if row is None and any_number else operator.index(row) for row in rows]
     except TypeError:
         raise Error(f"the rows must be a sequence of integers; got {rows!r}") from None
-    if not (numbers or any_number) or not all(row is None or 0 <= row < count for row in numbers):
-        raise Error(f"expected one or more rows from 0 to {count - 1}; got {numbers}")
+    if not numbers and not any_number:
+        raise Error("expected one or more rows; got none")
+    if not all(row is None or 0 <= row < count for row in numbers):
+        expected = f"expected rows from 0 to {count - 1}" if count else "the stream has no rows yet"
+        raise Error(f"{expected}; got {numbers}")
     return np.array([count if row is None else row for row in numbers], np.int64)
 
 

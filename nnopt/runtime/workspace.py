@@ -13,7 +13,7 @@ def table(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
 
 
 class Region(ctypes.Structure):
-    """`%Region` in regions.ll."""
+    """This mirrors `%Region` in regions.ll."""
 
     _fields_ = (("start", ctypes.c_void_p), ("capacity", ctypes.c_int64), ("asked", ctypes.c_int64))
 
@@ -37,10 +37,6 @@ class Workspace:
             if 2 * min(region.asked, self._last_asked[number]) + HUGE_PAGE < region.capacity:
                 self._free(region)
             self._last_asked[number], region.asked = region.asked, 0
-
-    def release(self) -> None:
-        for region in self.regions:
-            self._free(region)
 
     def _free(self, region: Region) -> None:
         start, self.frame.held = region.start, self.frame.held - region.capacity

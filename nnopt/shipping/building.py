@@ -57,7 +57,8 @@ def build(subject: Subject, output: Path, targets: Sequence[str] = (), example: 
         else:
             kinds = f"{BUILT_SUFFIX}, or for C in {', '.join(LIBRARY_SUFFIXES)}"
             raise Error(f"cannot tell what to build from the name {output.name}; it must end in {kinds}")
-    assumptions = [each for signature in signatures for each in assumptions_of(signature, subject.signature())]
+    declared = subject.signature()
+    assumptions = [each for signature in signatures for each in assumptions_of(signature, declared)]
     fed = {port.name for port in signatures[0].inputs}
     if constants := sorted(read_defaults(opened(subject.source)) - fed):
         assumptions.append(_as_constants(constants))
@@ -90,16 +91,17 @@ def _compile(subject: Subject, name: str, target: Target, example: Feeds | None)
 
 
 def assumptions_of(signature: Signature, declared: Signature) -> list[str]:
-    """In words, what compiled code requires of a call beyond what the model declares."""
+    """Says in words what compiled code requires of a call, beyond what the model declares."""
     given = {port.name: port for port in declared.inputs}
-    pinned = [
-        f"{port.name} has the shape {list(port.shape)}"
-        for port in signature.inputs
-        if (own := given.get(port.name)) and (not own.ranked or own.open_axes != port.open_axes)
-    ]
+    pinned = []
+    for port in signature.inputs:
+        own = given.get(port.name)
+        if own is not None and (not own.ranked or own.open_axes != port.open_axes):
+            pinned.append(f"{port.name} has the shape {list(port.shape)}")
     guards = list(signature.guards)
     for guard in signature.guards:
-        if guard.follows_from(others := [other for other in guards if other is not guard]):
+        others = [other for other in guards if other is not guard]
+        if guard.follows_from(others):
             guards = others
     return [
         *pinned,

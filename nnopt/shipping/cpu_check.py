@@ -92,4 +92,4 @@ def cpu_check_ir(target: Target, texts: Texts, declarations: dict[str, None]) ->
             entry, bit = _ARM_CAPABILITIES[feature]
             require(feature, "i64", code.call("i64", "getauxval", ("i64", str(entry))), bit)
     code.do("ret ptr null")
-    return code.finish("define internal ptr @cpu_lacks() nounwind") + _X86_FUNCTIONS * target.is_x86
+    return code.finish("define internal ptr @cpu_lacks() nounwind") + (_X86_FUNCTIONS if target.is_x86 else "")

@@ -31,15 +31,18 @@ def read_module(
 
 def read_for_call(source: Any, feeds: Mapping[str, object]) -> ModuleOp:
     """A module that takes these feeds, if the source has one. A module is given as it is, not copied."""
-    if isinstance(source := opened(source), ModuleOp):
+    source = opened(source)
+    if isinstance(source, ModuleOp):
         return source
     if not kind_of(source).follows_example:
         return read_module(source, {})
     module, signature = _read_or_declare(source, None)
     if isinstance(feeds, Mapping):
         others = set(feeds).difference(port.name for port in signature.inputs)
-        fed = {**dict.fromkeys(others and others & read_defaults(source), 1), **signature.interface.counts(feeds)}
-        module, signature = _read_or_declare(source, fed) if fed else (module, signature)
+        overridden = others & read_defaults(source) if others else others  # finding the defaults reads the source
+        fed = {**dict.fromkeys(overridden, 1), **signature.interface.counts(feeds)}
+        if fed:
+            module, signature = _read_or_declare(source, fed)
     arrays = signature.accept(feeds)
     if module is not None and signature.admits(arrays):
         return module

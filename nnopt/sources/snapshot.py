@@ -74,8 +74,10 @@ def _digest_of(file: HeldFile) -> str:
         return _hashed(file)
     cache = import_whole("nnopt.runtime.cache")
     key = f"hash.{hashlib.sha256(repr((file.checksum, file.stamp)).encode()).hexdigest()[:32]}"
-    if not isinstance(digest := cache.load_note(key), str):
-        cache.save_note(key, f"(the hash of {file.path.name})", digest := _hashed(file))
+    digest = cache.load_note(key)
+    if not isinstance(digest, str):
+        digest = _hashed(file)
+        cache.save_note(key, f"(the hash of {file.path.name})", digest)
     return digest
 
 

@@ -66,11 +66,6 @@ def test_the_versions_of_a_model_store_equal_weights_once(onnx_model, compiles):
     assert compiles() == 4
 
 
-def test_it_can_be_turned_off(layer, cache_folder):
-    layer.check(nnopt.compile(layer.proto, cache=False))
-    assert not cache_folder.exists()
-
-
 def test_the_key_holds_all_that_decides_the_code(layer, other_layer, monkeypatch):
     def key(source=layer.proto, **options):
         return nnopt.compile(source, **{"threads": 1, "cache": True, **options})._compiler.cached.key

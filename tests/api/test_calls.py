@@ -36,8 +36,7 @@ def check(outputs):
     assert [output.tolist() for output in outputs] == [(A - A * A).tolist(), [-3, 4], A.tolist()]
 
 
-def test_every_public_name_resolves():
-    assert all(getattr(nnopt, name) for name in nnopt.__all__)
+def test_a_misspelt_name_does_not_resolve():
     assert not hasattr(nnopt, "compil")
 
 

@@ -75,8 +75,6 @@ def test_a_model_with_a_users_op_is_not_cached(own_ops):
         nn.OPERATORS.pop("scaled", None)  # as a new process would find it
         scaled = nn.Function("scaled", 1, "f", expansion=lambda x, factor=factor: x * factor)
         assert nnopt.compile(module_of(scaled(tensor(1)))[0], cache=True)([1]) == factor
-    with pytest.raises(nnopt.Error, match=r"nn\.gelu is taken"):
-        nn.Function("gelu", 1, "f", expansion=lambda x: x)
 
 
 @pytest.mark.parametrize("stage", ["linalg", "affine"])

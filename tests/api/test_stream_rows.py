@@ -148,6 +148,8 @@ def test_an_operation_is_whole_or_undone_wherever_it_is_interrupted(model, name)
 
 def test_mistakes_are_named_and_change_nothing(model):
     stream, feeds = model.stream(), feeds_for([[1, 2], [3]])
+    with pytest.raises(nnopt.Error, match="the stream has no rows yet"):
+        stream.run(feeds, rows=[0, 1])
     stream.run(feeds)
     state = stream.state
     for mistake, message in [

@@ -43,7 +43,7 @@ def contents(stream):
 
 
 def is_stopped(operation, stream, moment, handler):
-    """Calls the handler at the so-manyth place where Python could run a signal's, if there are so many."""
+    """Counts the places where Python could run a signal's handler, and calls this one at place number `moment`."""
     moments = count()
 
     def watch(frame, event, argument):

@@ -191,11 +191,9 @@ def test_lowered_text_and_the_cache_keep_what_grows(stage, tmp_path):
 
 def test_an_input_that_no_output_continues_is_carried_untouched():
     graph = GRAPHS["concat"].replace(f"=> (y, {PRESENT})", '=> (y, "present.0.key")')
-    stream = (
-        model := nnopt.compile(
-            proto_of(graph.replace('past, 8] "past_key_values.0.value', 'more, 8] "past_key_values.0.value'))
-        )
-    ).stream()
+    graph = graph.replace('past, 8] "past_key_values.0.value', 'more, 8] "past_key_values.0.value')
+    model = nnopt.compile(proto_of(graph))
+    stream = model.stream()
     with pytest.raises(nnopt.Error, match=r"no output continues the input 'past_key_values\.0\.value'"):
         stream.run({"ids": [[1]]})
     past = {name: floats(RNG, 1, 2, 3, 8) for name in ("past_key_values.0.key", "past_key_values.0.value")}

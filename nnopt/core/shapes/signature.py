@@ -55,7 +55,7 @@ class Signature:
     def of(arguments: Sequence[Port], outputs: Sequence[Port], *rest: Any, **others: Any) -> "Signature":
         """The signature of a function with these arguments, of which the last may be DRAWS and is then no input."""
         draws = list(arguments[-1:]) == [DRAWS]
-        inputs = tuple(arguments[: len(arguments) - draws])
+        inputs = tuple(arguments[:-1] if draws else arguments)
         return replace(Signature(inputs, tuple(outputs), *rest, **others), draws=draws)
 
     @property
@@ -168,7 +168,8 @@ class Signature:
     def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
         """The size of each symbol. An error says which shape, guard or fixed value the arrays do not meet."""
         sizes = self.sizes_in({port.name: array.shape for port, array in zip(self.inputs, arrays, strict=True)})
-        for name, array in self.unfixed(arrays).items():
+        if unfixed := self.unfixed(arrays):
+            name, array = next(iter(unfixed.items()))
             raise Error(f"input '{name}' is {array.tolist()}, expected {self.fixed[name].tolist()}")
         for room in self.members:  # as in a call with no stream
             sizes.update(zip(room.names, (evaluate(room.length, sizes), evaluate(room.bound, sizes), 0)))

@@ -1,6 +1,6 @@
 """Work that releases the GIL, done beside the caller's.
 
-Not concurrent.futures, which refuses work once the main thread has ended, though a server's other threads may go on.
+concurrent.futures would refuse work once the main thread has ended, though a server's other threads may go on.
 """
 
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from nnopt.core.system.calls import default_float_mode, set_python_handler
 
 @contextmanager
 def apart_from_caller() -> Iterator[None]:
-    """For all the work that users ask for in Python: compiling, optimizing and evaluating."""
+    """This surrounds all the work that users ask for in Python: compiling, optimizing and evaluating."""
     try:
         with _passing_on_signals(), default_float_mode():
             yield

@@ -22,7 +22,7 @@ _spared: ContextVar[tuple[Path, ...]] = ContextVar("spared", default=())
 
 
 def decoded(data: bytes) -> str:
-    """UTF-8, with or without a byte-order mark, and with any system's line ends."""
+    """Decodes UTF-8, with or without a byte-order mark, and with any system's line ends."""
     return io.TextIOWrapper(io.BytesIO(data), _UTF8.name).read()
 
 
@@ -66,7 +66,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
-    """As `replacing`, for a file that a user named: it keeps its permissions and links, and is synced to the disk."""
+    """Replaces a file that a user named, which keeps its permissions and links, and is synced to the disk."""
     require_writable(path)
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced

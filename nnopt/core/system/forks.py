@@ -58,7 +58,7 @@ def import_whole(name: str) -> ModuleType:
 
 
 class cached_property(Generic[T]):
-    """As in `functools`, less the lock that it holds in Python 3.11 for all the instances of a class."""
+    """This is the one of `functools`, without the lock that Python 3.11 holds for all the instances of a class."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__

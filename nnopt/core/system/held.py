@@ -73,7 +73,7 @@ class HeldFile:
 
     @property
     def stamp(self) -> Stamp | None:
-        """That of a large file, when it last had its first content. A small file's copy cannot change, and has none."""
+        """The stamp of a large file when it last had its first content. A small file's copy has none."""
         return self._seen if self._copy is None else None
 
     def take_checksum(self) -> None:
@@ -87,7 +87,7 @@ class HeldFile:
 
     @property
     def checksum(self) -> bytes | None:
-        """That of a large file, once it has been taken. It tells an accident, but not a forgery."""
+        """The checksum of a large file, once it has been taken. It tells an accident, but not a forgery."""
         return self._checksum
 
     def _present_checksum(self) -> bytes:
@@ -129,7 +129,7 @@ class HeldFile:
             raise Transient(f"cannot read {self.path}: {error.strerror}") from None
 
     def read(self, count: int = -1) -> bytes:
-        """Its first `count` bytes, or all."""
+        """Reads its first `count` bytes, or all of them."""
         with self.reading() as stream:
             return stream.read(count)
 

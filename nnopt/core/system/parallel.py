@@ -15,7 +15,7 @@ _job: list[Any] = []
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """As `map`, in forked workers, which inherit both arguments, so that only the results must pickle.
+    """Does what `map` does, in forked workers. They inherit both arguments, so only the results must pickle.
 
     Only Linux forks safely, so on other systems the work stays in this process.
     """

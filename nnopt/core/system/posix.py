@@ -138,7 +138,7 @@ def discard_pages(address: int, length: int) -> None:
 
 def protect_pages(address: int, length: int, *, readable: bool) -> None:
     """Forbids writing to these pages, and reading them too unless they are to be `readable`."""
-    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.PROT_READ * readable):
+    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.PROT_READ if readable else 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 

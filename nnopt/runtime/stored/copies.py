@@ -98,9 +98,9 @@ def _found_or_made(path: Path, file: HeldFile) -> tuple[Container, bool]:
         return found, False
     # Workers often start together. One of them copies, and the others wait and then map what it has written.
     with taking_turns(path.parent):
-        if not (found := _found(path, file)):
-            return _made(path, file), True
-    return found, False
+        if found := _found(path, file):
+            return found, False
+        return _made(path, file), True
 
 
 def _found(path: Path, file: HeldFile) -> Container | None:

@@ -15,16 +15,19 @@ _log = logging.getLogger("nnopt.cache")
 
 
 class KernelFiles:
-    """The files of one compile. After one failure to write, it writes no more."""
+    """The files of one compile. Unless the cache `is_used` it has none, and after a failure it writes no more."""
 
-    def __init__(self) -> None:
-        self._room, self._has_written = limit(), False
+    def __init__(self, *, is_used: bool) -> None:
+        self._may_read = self._may_write = self._has_written = False
+        if not is_used:
+            return
+        self._room = limit()
         try:
             self._folder = made_private(made_private(folder()) / KERNELS)
-            self._may_read, self._may_write = True, self._room > 0
         except OSError as error:
             _log.info("not using the cache: %s", error)
-            self._may_read = self._may_write = False
+            return
+        self._may_read, self._may_write = True, self._room > 0
 
     def read(self, key: str) -> bytes | None:
         if not self._may_read:
