@@ -99,7 +99,7 @@ class NodeArg:
                 raise RuntimeError(f"the list for input '{self.name}' gives no {self.type}: {error}") from None
         if not isinstance(value, np.ndarray | np.generic):
             raise RuntimeError(f"input '{self.name}' must be an array or a list, not {type(value).__name__}")
-        if value.dtype.kind == "U" and self._dtype == np.dtype(object):
+        if value.dtype.kind in "SU" and self._dtype == np.dtype(object):
             return np.asarray(value, object)
         if self._dtype is not None and value.dtype.name != self._dtype.name:
             raise InvalidArgument(

@@ -16,10 +16,10 @@ import nnopt
 from nnopt.core.system.held import Stamp
 from nnopt.core.target import target_named
 from nnopt.dialects import nn
-from nnopt.pipeline import recipe
+from nnopt.pipeline import caching, recipe
 from nnopt.rewrite import rule, variables
 from nnopt.runtime import cache as store
-from nnopt.runtime.stored import kernels
+from nnopt.runtime.stored import container, kernels
 from nnopt.runtime.stored.folder import LIMIT_VARIABLE
 from nnopt.sources import snapshot
 from nnopt.sources.kinds import take_snapshot
@@ -148,6 +148,18 @@ def test_a_damaged_entry_costs_one_compile(layer, damage, compiles):
     for _ in range(2):
         layer.check(nnopt.compile(layer.proto, cache=True))
     assert compiles() == 2
+
+
+def test_entries_of_another_release_are_never_run_and_may_lend_their_weights(layer, compiles, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(caching, "compiler_fingerprint", lambda: "an earlier one")
+        patch.setattr(container, "FORMAT", 1)
+        nnopt.compile(layer.proto, cache=True)
+    (old,) = store.entries()
+    for _ in range(2):
+        layer.check(nnopt.compile(layer.proto, cache=True))
+    (new,) = [entry for entry in store.entries() if entry.path != old.path]
+    assert compiles() == 2 and new.inputs == old.inputs and new.nbytes < old.nbytes - layer.w.nbytes
 
 
 def test_an_entry_under_another_name_is_ignored(layer, other_layer):

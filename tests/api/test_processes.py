@@ -69,7 +69,7 @@ def test_no_rule_runs_without_the_optimizer(layer):
     layer.check(nnopt.compile(layer.proto, passes=[drop_tanh], settings=nnopt.Settings(optimize=False)))
 
 
-# Pickles are kept for years. This one must load for ever; a new format adds a fixture beside it.
+# Pickles are kept for years. These must load for ever, and a new format adds a fixture beside them.
 FORMAT_1 = (
     b"cnnopt.pipeline.recipe\nunpickle\n((dVformat\nI1\nsVmodel\nc_codecs\nencode\n(V!t = tensor<?x3xf3"
     b"2, #nn.dims<n, 3>>\\u000afunc.func @main(%x: !t) -> !t {\\u000a  %c = nn.constant dense<[2.0"
@@ -77,6 +77,18 @@ FORMAT_1 = (
     b"latin1\ntRsVexternal\n(dsVshapes\n(dVx\n(I2\nI3\ntssVsettings\n(dVdiv_to_mul\nI00\nssVpasses\n(tsVth"
     b"reads\nNsVcache\nI01\nstR."
 )
+
+
+FORMAT_2 = (
+    b"cnnopt.pipeline.recipe\nunpickle\n((dVformat\nI2\nsVmodel\nc_codecs\nencode\n(V<ir_version: 8, opset_import: "
+    b'["": 17]> g (float[n] x) => (float[n] y) { h = Relu(x) y = Neg(h) }\nVlatin1\ntRsVexternal\n(dsVshapes\n(ds'
+    b"Vsettings\n(dsVpasses\n(tsVthreads\nI1\nsVcache\nI00\nsVtrusted\nI00\nsVoutputs\n(Vh\nVy\ntstR."
+)
+
+
+def test_format_2_still_loads():
+    h, y = pickle.loads(FORMAT_2)([3, -2])
+    assert (h.tolist(), y.tolist()) == ([3, 0], [-3, 0])
 
 
 def test_format_1_still_loads():

@@ -314,6 +314,14 @@ def test_none_stands_for_an_input_that_is_left_out(ort, errors):
         session.run(None, {"x": None})
 
 
+@pytest.mark.parametrize("dtype", ["O", "S", "U"])
+def test_strings_in_any_of_numpys_forms(ort, dtype):
+    text = '(string[n] x) => (float[n, 2] y) { y = ai.onnx.ml.OneHotEncoder<cats_strings = ["red", "blue"]>(x) }'
+    session = ort.InferenceSession(model(text, opsets='"": 18, "ai.onnx.ml": 3'))
+    (y,) = session.run(None, {"x": np.array(["blue", "other", "red"], dtype)})
+    assert y.tolist() == [[0, 1], [0, 0], [1, 0]]
+
+
 def test_the_types_of_values_that_are_not_tensors(ort):
     text = """(float[n,2] x) => (seq(int32[n]) s, seq(map(int64, float)) m) {
         s = SequenceEmpty<dtype = 6>() m = ai.onnx.ml.ZipMap<classlabels_int64s = [1, 2]>(x) }"""

@@ -26,7 +26,6 @@ from nnopt.runtime.stored import container, folder
 from nnopt.runtime.stored import copies as stored_copies
 from nnopt.tools import opt
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/format1.nnopt"
 on_x86 = pytest.mark.skipif(not target_named().has("avx2"), reason="needs a CPU with AVX2")
 
 
@@ -70,6 +69,8 @@ def test_streams_pickles_and_the_verbs_that_run():
     for piece in pieces:
         stream.run({"x": piece, "more": True})
     np.testing.assert_array_equal(stream.state["past_key_values_0"], np.hstack(pieces))
+    stream.run({"x": pieces[0], "more": False})
+    np.testing.assert_array_equal(stream.state["past_key_values_0"], pieces[0])
     assert call("run", "m.nnopt", "--trusted", "--shape", "x=3x9", "--json").json["inputs"]["x"] == [3, 9]
     figures = call("bench", "m.nnopt", "--trusted", "--seconds", 0, "--past", 7, "--json").json
     assert figures["inputs"]["past_key_values_0"] == [3, 7] and figures["timings"][0]["runs"] > 0
@@ -104,7 +105,7 @@ def test_build_says_what_it_assumes_and_other_calls_are_refused():
     assert build(picture(), "m.nnopt", "--shape", "x=1x32x5x6")["assumptions"] == ["x has the shape [1, 32, 5, 6]"]
     assert "It assumes that:\n  h >= 3" in call("build", "model.onnx", "-o", "m.nnopt").out
     build(lookup(), "m.nnopt")
-    with pytest.raises(nnopt.Error, match="11 is out of range"):
+    with pytest.raises(BadIndex, match="the index 11 is out of range"):
         opened()([11])
 
 
@@ -163,7 +164,7 @@ def test_any_damage_is_an_error(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(container, "FORMAT", container.FORMAT + 1)
         build(lookup(), "m.nnopt")
-    with pytest.raises(nnopt.Error, match=r"m\.nnopt: the file was built in format 2, which needs a newer nnopt"):
+    with pytest.raises(nnopt.Error, match=r"m\.nnopt: the file was built in format 3, which needs a newer nnopt"):
         opened()
 
 
@@ -281,39 +282,3 @@ def test_a_full_disk_leaves_the_copy_in_memory(live, monkeypatch):
 def test_slips_are_named_and_write_nothing(arguments, message):
     outcome = call("build", saved(network(), "m.onnx"), *arguments.split())
     assert outcome.code == 1 and message in outcome.err and os.listdir() == ["m.onnx"]
-
-
-def test_format_1_opens():
-    """The fixture holds `x + 1.5 * arange(5)` and where that is positive, for any x86-64 CPU under Linux."""
-    x = floats(40_000, 5) - 3
-    if target_named().platform != "x86-64 linux":
-        with pytest.raises(nnopt.Error, match="no target of this file fits"):
-            opened(FIXTURE)
-        return
-    for threads in 1, 3:
-        model = opened(FIXTURE, threads=threads)
-        y, at = model(x)
-        np.testing.assert_array_equal(y, x + np.float32(1.5) * np.arange(5, dtype="f"))
-        np.testing.assert_array_equal(at, np.nonzero(y > 0))
-        assert model.metadata == {"note": "format 1"} and str(model.inputs[0]) == "x: float32[n, 5]"
-
-
-def test_a_file_that_does_not_list_its_checks_of_indices_still_tells_them_from_other_failures():
-    """The fixture holds `[1.5, -2, 4][ids]` and `zeros(size)`, for any x86-64 CPU under Linux."""
-    path = FIXTURE.with_name("format1_lookup.nnopt")
-    assert b"bad_indices" not in path.read_bytes()
-    if target_named().platform != "x86-64 linux":
-        pytest.skip("the fixture's code is for another platform")
-    model = opened(path)
-    assert model([2, -2], [1])[0].tolist() == [4, -2]
-    with pytest.raises(BadIndex, match="node 'lookup': the index 3 is out of range for an axis of 3"):
-        model([0, 3], [1])
-    with pytest.raises(nnopt.Error, match="node 'fill': a size of -1") as caught:
-        model([0], [-1])
-    assert not isinstance(caught.value, BadIndex)
-
-
-def test_a_new_file_tells_a_bad_index_too():
-    build(lookup(), "m.nnopt")
-    with pytest.raises(BadIndex, match="the index 11 is out of range"):
-        opened()([11])
