@@ -19,6 +19,8 @@ from nnopt.dialects.literals import parse_dense_elements, read_elements
 from nnopt.dialects.nn.attributes import RESOURCE_HEADER, WeightsAttr, dtype_of, type_of
 
 _RESOURCE = re.compile(r'([\w$.]+)"?\s*:\s*"0x([^"]*)"')
+_LAST_MARK = re.compile(r"#-\}(?:\s+|//.*)*+")
+"""Only comments, such as those of FileCheck, may follow the mark that ends the blobs."""
 
 
 class Resources:
@@ -26,8 +28,11 @@ class Resources:
 
     def __init__(self, text: str) -> None:
         start = text.rfind("\n{-#")
-        self.text, self.start = text, start if start >= 0 and text.rstrip().endswith("#-}") else len(text)
-        self.spans = {match[1]: match.span(2) for match in _RESOURCE.finditer(text, self.start)}
+        end = -1 if start < 0 else text.find("#-}", start)
+        if end < 0 or not _LAST_MARK.fullmatch(text, end):
+            start = end = len(text)
+        self.text, self.start = text, start
+        self.spans = {match[1]: match.span(2) for match in _RESOURCE.finditer(text, start, end)}
         self.read: dict[tuple[str, Type], WeightsAttr] = {}
 
     @staticmethod

@@ -28,13 +28,11 @@ from nnopt.dialects.validity import verify_module, verify_outline
 from nnopt.dialects.xdsl_compat.fixes import InvalidOp
 
 FORMAT_VERSION = 1
-"""The version of nn-stage text. A file without `nn.format` is version 1; a later one must be marked and migrated here.
-"""
+"""A file without `nn.format` has version 1 of nn-stage text. A later one must be marked, and migrated here."""
 
 _BLANK = re.compile(r"(?:\s+|//.*)*+")
 _DEFINITION = re.compile(r"%[\w$.:-]+\s*=")
-# Read before parsing, since a later format may not parse at all.
-_FORMAT = re.compile(_BLANK.pattern + r"(?:builtin\.)?module[^{]*attributes\s*\{[^}]*?\bnn\.format\s*=\s*(\d{1,9})")
+_COMMENT_OR_STRING = r'//.*|"(?:[^"\\\n]|\\.)*+"?'
 _FOREIGN = re.compile(r'^[ \t]*+(?:%[^=\n]*+=\s*+)?"?(linalg|affine|tosa|stablehlo|torch|onnx)\.\w', re.MULTILINE)
 
 LOWERED_DIALECTS = ("affine", "arith", "cf", "linalg", "math", "memref", "scf", "tensor", "vector")
@@ -76,6 +74,15 @@ def is_empty(text: str) -> bool:
     return _BLANK.fullmatch(text) is not None
 
 
+def _find_attribute(text: str, name: str) -> re.Match[str] | None:
+    """Finds an attribute without parsing, but not in a comment or a string. The group `number` is its value, if any."""
+    if name not in text:
+        return None
+    entry = rf'(?<![\w.])"?{re.escape(name)}"?\s*=\s*(?P<number>\d{{0,9}})'
+    matches = re.finditer(f"{entry}|{_COMMENT_OR_STRING}", text)
+    return next((match for match in matches if match["number"] is not None), None)
+
+
 def parse_module(
     text: str, file: str = "<text>", first_line: int = 1, verify: Callable[[ModuleOp], None] = verify_module
 ) -> ModuleOp:
@@ -94,15 +101,17 @@ def parse_with_positions(
     def error_at(position: int, message: str) -> TextError:
         return TextError.at(text, position, file, message, first_line)
 
-    if (version := _FORMAT.match(text)) and int(version[1]) > FORMAT_VERSION:
-        raise error_at(version.start(1), f"this file has format {version[1]}, which needs a newer nnopt")
+    version = _find_attribute(text, "nn.format")  # a later format may not parse at all
+    if version and int(version["number"] or 0) > FORMAT_VERSION:
+        raise error_at(version.start("number"), f"this file has format {version['number']}, which needs a newer nnopt")
     if is_empty(text):
         raise error_at(0, "the file is empty: expected a module or a function")
     if text.count("=") > MAX_OPS and (excess := next(islice(_DEFINITION.finditer(text), MAX_OPS, None), None)):
         raise error_at(excess.start(), f"the file has more than {MAX_OPS:,} ops")
+    is_lowered = _find_attribute(text, nn.STAGE) is not None
     try:
         with paused_gc():
-            parser = ExactParser(context(allow_unregistered=allow_unregistered), text, file)
+            parser = ExactParser(context(allow_unregistered=allow_unregistered), text, file, is_lowered=is_lowered)
             try:
                 module = parser.parse_module()
             except (Error, NotImplementedError, ValueError, VerifyException) as error:  # from an alias, outside any op
@@ -113,7 +122,7 @@ def parse_with_positions(
                 write_out_shorthand(module, parser.lexer.input.content, parser.positions)
             verify(module)
     except (ParseError, InvalidOp) as error:
-        if nn.STAGE not in text and (foreign := _FOREIGN.search(text)):
+        if not is_lowered and (foreign := _FOREIGN.search(text)):
             advice = "nnopt compiles ONNX, pure StableHLO and its nn dialect, and only its own lowered text"
             raise error_at(foreign.start(1), f"this is {foreign[1]} from another compiler; {advice}") from None
         if isinstance(error, ParseError):

@@ -8,18 +8,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
-from nnopt.core.system.forks import cached_property
 from nnopt.dialects.nn.attributes import RESOURCE_HEADER, WeightsAttr
 from nnopt.dialects.nn.dense import Resources, parse_dense, parse_resource
-from nnopt.dialects.nn.module import STAGE
 from nnopt.dialects.xdsl_compat.fixes import TrackingParser
 
 
 class ExactParser(TrackingParser):
     """Reads weights exactly wherever they stand, and keeps the blobs away from the lexer, which is slow."""
 
-    def __init__(self, context: Context, text: str, name: str) -> None:
-        self.resources = Resources(text)
+    def __init__(self, context: Context, text: str, name: str, *, is_lowered: bool = False) -> None:
+        self.resources, self._is_lowered = Resources(text), is_lowered
         super().__init__(context, text[: self.resources.start], name)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
@@ -27,10 +25,6 @@ class ExactParser(TrackingParser):
         if name == "arith.constant" and self._current_token.text.startswith("dense") and not self._is_lowered:
             name = "nn.constant"
         return super()._get_op_by_name(name)
-
-    @cached_property
-    def _is_lowered(self) -> bool:
-        return STAGE in self.lexer.input.content
 
     def _parse_builtin_dense_attr(self) -> Any:
         return parse_dense(self)

@@ -118,6 +118,22 @@ def test_files_from_other_systems_open(start, newline):
     np.testing.assert_array_equal(evaluate(module, {})[0], weights)
 
 
+def test_the_comments_of_a_lit_test_change_nothing():
+    weights = np.arange(100, dtype=np.float32)
+    text = format_module(nn.build_module([], [('nn.stage = "nn.format = 2', nn.constant(weights))]))
+    checks = '// CHECK: module attributes {nn.stage = "linalg", nn.format = 2}\n// CHECK: weights0: "0x40000000"\n'
+    module = parse_module(checks + text.replace("nn.constant", "arith.constant") + checks)
+    np.testing.assert_array_equal(evaluate(module, {})[0], weights)
+
+
+@pytest.mark.parametrize(
+    "text", ["!t = i8\nmodule attributes {nn.format = 2} {}", '"builtin.module"() ({}) {"nn.format" = 2} : () -> ()']
+)
+def test_a_later_format_is_refused_in_any_spelling(text):
+    with pytest.raises(TextError, match="format 2, which needs a newer nnopt"):
+        parse_module(text)
+
+
 def test_an_error_has_its_place_and_survives_pickling():
     with pytest.raises(TextError) as caught:
         decode("// fine\n// größe".encode("latin-1"), "old.mlir")
