@@ -186,4 +186,6 @@ def _feeding(value: SSAValue) -> Sequence[SSAValue]:
     # A region's last arguments stand for the op's last operands.
     block = op.regions[0].block
     position = value.index + len(op.operands) - len(block.args)  # type: ignore[attr-defined]
+    if position < 0:  # the value is the number of a scan's step
+        return ()
     return [op.operands[position], *([nn.yielded(block)[position]] if position < carried else [])]

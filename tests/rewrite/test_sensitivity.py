@@ -95,6 +95,13 @@ def test_a_rule_that_takes_in_the_step_is_held_back_too():
     assert applied(careless_comparison, nn.less(tensor(4) / 41, 1)).hits == 0
 
 
+def test_a_scan_needs_no_operand():
+    number = nn.Placeholder(Type((), np.dtype(np.int64)))
+    body = nn.build_region([number], [nn.cast(number, np.dtype(np.float32)) / 41])
+    assert applied(careless_reciprocal, nn.Apply(nn.Scan(3, 0), [], [body])).hits == 1
+    assert applied(careless_reciprocal, nn.floor(nn.Apply(nn.Scan(3, 0), [], [body]))).hits == 0
+
+
 def test_fast_math_lifts_it():
     assert applied(careless_reciprocal, nn.floor(tensor(4) / 41), fast_math=True).hits == 1
 
