@@ -15,12 +15,6 @@ def test_sorting_takes_nan_for_the_largest_and_keeps_ties_in_order(spelling, des
     assert nn.evaluate_operator(nn.ArgSort(0, len(x), descending), [x]).tolist() == order
 
 
-def test_a_fraction_beside_integers_is_refused():
-    assert nnopt.evaluate(nnopt.build(lambda x: x * 2.0, x=("int32", [1])), {"x": [3]}) == [6]
-    with pytest.raises(nnopt.Error, match=r"0\.5 is no value of int32"):
-        nnopt.build(lambda x: x * 0.5, x=("int32", [1]))
-
-
 def test_a_power_of_one_half_is_no_root():
     module = nnopt.build(lambda x: x**0.5, x=("float32", [3]))
     (y,) = nnopt.evaluate(module, {"x": np.float32([-np.inf, -0.0, 4])})

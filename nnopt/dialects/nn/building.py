@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from nnopt.core import dtypes
-from nnopt.core.dtypes import DType
+from nnopt.core.dtypes import is_supported
 from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
@@ -17,7 +16,7 @@ from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.emission import post_order
 from nnopt.dialects.nn.ir import Op, OperatorAttr
 from nnopt.dialects.nn.module import build_module
-from nnopt.dialects.nn.operator import Constant, Expr, Placeholder, stored
+from nnopt.dialects.nn.operator import Constant, Expr, Placeholder, plain_dtype, stored
 
 
 def module_from(function: Callable[..., Any], inputs: Mapping[str, Any]) -> ModuleOp:
@@ -40,17 +39,12 @@ def _type(name: str, given: Any) -> Type:
     try:
         dtype, shape = given
         if isinstance(shape, Sequence) and not isinstance(shape, str):
-            return Type(tuple(_dim(dim, f"{name}_{axis}") for axis, dim in enumerate(shape)), _dtype(dtype))
-    except (TypeError, ValueError):
+            sizes = tuple(_dim(dim, f"{name}_{axis}") for axis, dim in enumerate(shape))
+            if is_supported(dtype := plain_dtype(dtype)):
+                return Type(sizes, dtype)
+    except (Error, TypeError, ValueError):
         pass
     raise Error(f"the input '{name}' must be a dtype and a shape, as in ('float32', ['batch', 4]); got {given!r}")
-
-
-def _dtype(given: Any) -> DType:
-    dtype = dtypes.dtype_spelled("bf16") if isinstance(given, str) and given == "bfloat16" else np.dtype(given)
-    if given is None or not dtypes.is_supported(dtype):
-        raise ValueError
-    return dtype
 
 
 def _dim(given: Any, fresh: str) -> Dim:

@@ -14,7 +14,7 @@ from nnopt.core.rounding import to_working
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import Axes, AxisMap, broadcast_axes, broadcast_shapes, check, check_same_dtype
 from nnopt.dialects.nn.emission import post_order
-from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, lift, register
+from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, apply, lift, plain_dtype, register
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = "f", "i", "fi", "ib", "fib"
 
@@ -243,8 +243,8 @@ def select(condition: Operand, a: Operand, b: Operand) -> Expr:
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
-    return Apply(Cast(dtype), [x])
+    return Apply(Cast(plain_dtype(dtype)), [x])
 
 
 def bitcast(x: Expr, dtype: DType) -> Expr:
-    return Apply(Bitcast(dtype), [x])
+    return Apply(Bitcast(plain_dtype(dtype)), [x])

@@ -12,7 +12,7 @@ from nnopt.core.shapes.guards import require_at_least, require_equal
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.axes import AxisMap, broadcast_axes, check, check_axes, check_same_dtype, with_dim
 from nnopt.dialects.nn.elementwise import add, bit_xor, bitcast, cast, is_nan, less, maximum, minimum, mul, select
-from nnopt.dialects.nn.operator import Apply, Expr, Operator, plain
+from nnopt.dialects.nn.operator import Apply, Expr, Operand, Operator, lift, plain
 
 COMBINERS = {function.name: function for function in (add, mul, minimum, maximum)}
 
@@ -133,8 +133,8 @@ def sort_key(x: Expr) -> Expr:
     return cast(x, wide)
 
 
-def gather(data: Expr, indices: Expr, axis: int) -> Expr:
-    return Apply(Gather(plain(axis)), [data, indices])
+def gather(data: Operand, indices: Operand, axis: int) -> Expr:
+    return Apply(Gather(plain(axis)), [*lift(data), *lift(indices)])
 
 
 def scatter(data: Expr, indices: Expr, updates: Expr, axis: int, combine: str = "replace") -> Expr:

@@ -1,4 +1,4 @@
-"""Loops and branches from Python functions, which are each called once, with expressions, to build a region.
+"""Loops and branches from Python functions, which are called with expressions to build a region.
 
 A function may use any expression from outside. A region sees only its arguments, so each one that it uses becomes an
 operand of the op. Whatever the function builds itself is computed inside, and so only when that part runs.
@@ -132,7 +132,10 @@ def _of_length(sequence: Expr, steps: Dim) -> Expr:
 
 
 def _next_values(given: Any, state: Sequence[Expr]) -> list[Expr]:
+    """A number or an array takes the dtype of the value that it replaces, as it would beside that in an op."""
     following = _listed(given, "the next carried values")
+    if len(following) == len(state):
+        following = [lift(old, new)[1] for old, new in zip(state, given)]
     if [(x.rank, x.dtype) for x in following] != [(x.rank, x.dtype) for x in state]:
         raise ShapeError(f"the carried values are {_spelled(state)}, but a step gives {_spelled(following)}")
     return following

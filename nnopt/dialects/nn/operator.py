@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
@@ -17,7 +18,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 import numpy as np
 from xdsl.ir import Region
 
-from nnopt.core.dtypes import I64, Array, DType, is_narrow
+from nnopt.core.dtypes import I64, Array, DType, dtype_spelled, is_integer, is_narrow, is_supported
 from nnopt.core.errors import Error, ShapeError
 from nnopt.core.outsiders import note_outsider
 from nnopt.core.shapes.dims import Dim, Shape, Symbolic, evaluate, open_in, substitute
@@ -26,6 +27,7 @@ from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.axes import Axes, AxisMap, ShapeStandIn, check
 from nnopt.dialects.nn.fingerprints import hash_of_state, have_equal_state
+from nnopt.dialects.nn.parameters import misfit_among
 
 OPERATORS: dict[str, Operator | type[Operator]] = {}
 """This maps a name to the class of an operator with parameters, or to the one instance of a scalar function."""
@@ -48,8 +50,8 @@ def register(name: str, operator: Operator | type[Operator]) -> None:
     OPERATORS[name] = operator
 
 
-class NoTruthValue(Error, TypeError):
-    """Python asked for the contents of an expression, which has none until the model runs."""
+class NotAnArray(Error, TypeError):
+    """An expression was treated as an array, but it has no contents until the model runs."""
 
 
 @dataclass(frozen=True)
@@ -332,6 +334,17 @@ class Expr:
     def __abs__(self) -> Expr:
         return _scalar("abs", self)
 
+    def __and__(self, other: Operand) -> Expr:
+        return _scalar("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return _scalar("or", self, other)
+
+    def __invert__(self) -> Expr:
+        return _scalar("not", self)
+
+    __rand__, __ror__ = __and__, __or__
+
     def __matmul__(self, other: Operand) -> Expr:
         return OPERATORS["matmul"]()(self, other)  # type: ignore[operator]
 
@@ -351,12 +364,15 @@ class Expr:
         return _scalar("le", other, self)
 
     def __bool__(self) -> NoReturn:
-        raise NoTruthValue("an expression is neither true nor false: use nn.select, or ask whether it `is None`")
+        raise NotAnArray("an expression is neither true nor false: use nn.select, nn.branch, `&`, `|` or `is None`")
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise NotAnArray("an expression cannot be indexed or unpacked: use nn.slice_axis or nn.gather")
 
     def __eq__(self, other: object) -> bool:
         """Two expressions are equal only if they are one. With a number, that answer would mislead."""
         if isinstance(other, int | float | np.generic | np.ndarray) and self.types is not None:
-            raise NoTruthValue("== does not compare the elements of an expression: use nn.equal")
+            raise NotAnArray("== does not compare the elements of an expression: use nn.equal")
         return self is other
 
     __hash__ = object.__hash__
@@ -392,12 +408,25 @@ class Apply(Expr):
         for name in _parameter_names(type(operator)):
             if isinstance(getattr(operator, name), Var):
                 return
-        types = [operand.types[0] for operand in operands if operand.types is not None]
-        if len(types) == len(operands):
-            try:
+        try:
+            types = [operand.types[0] for operand in operands if operand.types is not None]
+            if len(types) == len(operands):
                 self.types = operator.result_types(types, regions)
-            except ShapeError as error:
-                raise ShapeError(f"nn.{operator.name}({', '.join(map(str, types))}): {error}") from None
+        except ShapeError as error:
+            raise ShapeError(f"nn.{operator.name}({', '.join(map(str, types))}): {error}") from None
+        except (AttributeError, TypeError):
+            self._name_the_mistake()
+            raise
+
+    def _name_the_mistake(self) -> None:
+        """Raises if an operand or a parameter is of the wrong kind. To check that for every op would be too slow."""
+        for operand in self.operands:
+            if not isinstance(operand, Expr):
+                problem = f"it takes expressions, not {type(operand).__name__}; nn.constant makes one of an array"
+                raise Error(f"nn.{self.operator.name}: {problem}") from None
+        misfit = None if self.operator.is_users else misfit_among(self.operator)
+        if misfit is not None:
+            raise Error(f"nn.{self.operator.name}: {misfit}") from None
 
     @staticmethod
     def of_type(type: Type, operator: Operator, operands: Sequence[Expr]) -> Apply:
@@ -440,6 +469,17 @@ def plain(parameter: Any) -> Any:
     return parameter.item() if isinstance(parameter, np.generic) else parameter
 
 
+def plain_dtype(given: Any) -> Any:
+    """A dtype as operators hold it, from any spelling that NumPy takes, or "bfloat16". A variable stays one."""
+    if isinstance(given, np.dtype | Var):
+        return given
+    with suppress(TypeError):
+        dtype = dtype_spelled("bf16") if given == "bfloat16" else np.dtype(given)
+        if given is not None and is_supported(dtype):
+            return dtype
+    raise Error(f"expected a dtype that nnopt has, such as 'float32', and got {given!r}")
+
+
 def constant(value: Any, dtype: DType | None = None) -> Expr:
     """The array is shared, not copied, and must not change afterwards. In a pattern, `value` is a variable."""
     if isinstance(value, Var):
@@ -459,6 +499,7 @@ def stored(array: Array) -> Array:
 
 def dim_value(dim: Dim, dtype: DType) -> Expr:
     """A scalar that holds a dimension."""
+    dtype = plain_dtype(dtype)
     return Apply(DimValue(dim, dtype), []) if isinstance(dim, Symbolic | Var) else constant(dim, dtype)
 
 
@@ -473,11 +514,18 @@ def lift(*operands: Operand) -> list[Expr]:
     def one(x: Operand) -> Expr:
         if isinstance(x, Symbolic):
             return dim_value(x, dtype or I64)
-        if isinstance(x, float) and dtype is not None and dtype.kind in "iu" and not x.is_integer():
-            raise ShapeError(f"{x} is no value of {dtype}; cast the other operand to a float first")
+        if isinstance(x, float | np.floating | np.ndarray) and dtype is not None and is_integer(dtype):
+            _check_whole(np.asarray(x), dtype)
         return x if isinstance(x, Expr) else constant(x, dtype)
 
     return [one(x) for x in operands]
+
+
+def _check_whole(numbers: Array, dtype: DType) -> None:
+    if numbers.dtype.kind == "f":
+        others = numbers[np.isinf(numbers) | (numbers != np.floor(numbers))]
+        if others.size:
+            raise ShapeError(f"{others[0]} is no value of {dtype}; cast the other operand to a float first")
 
 
 def apply(operator: Operator, *operands: Operand) -> Expr:

@@ -33,6 +33,14 @@ from nnopt.dialects.nn.attributes import DimsAttr, WeightsAttr, dtype_of, elemen
 from nnopt.dialects.nn.dense import as_weights, parse_weights
 
 
+_NUMBERS: dict[Any, tuple[Any, str, str]] = {
+    int: (int, "an integer", "integers"),
+    float: (int | float, "a number", "numbers"),
+    dims.Dim: (dims.Dim, "an integer or an open dimension", "integers or open dimensions"),
+}
+"""For each type of field that holds numbers, this gives what it accepts, and the words for one and for several."""
+
+
 def is_discardable(name: str) -> bool:
     """Whether an attribute is another tool's, which an op carries along. Its name then has a dialect's prefix."""
     return "." in name and not name.startswith("nn.")
@@ -76,6 +84,21 @@ def _print(printer: Printer, value: Any) -> None:
 def _field_types(cls: type) -> dict[str, Any]:
     hints = get_type_hints(cls, localns={"Dim": dims.Symbolic, "Symbolic": dims.Symbolic})
     return {field.name: hints[field.name] for field in fields(cls)}
+
+
+def misfit_among(record: Any) -> str | None:
+    """Says which parameter, if any, is not of the type of its field."""
+    for name, kind in _field_types(type(record)).items():
+        value, is_list = getattr(record, name), get_origin(kind) is tuple
+        item = get_args(kind)[0] if is_list else kind
+        if item not in _NUMBERS:
+            continue
+        accepted, one, several = _NUMBERS[item]
+        items = value if isinstance(value, tuple) else [value]
+        if isinstance(value, tuple) != is_list or not all(isinstance(each, accepted) for each in items):
+            shown = list(value) if isinstance(value, tuple) else value
+            return f"{name} must be {f'a list of {several}' if is_list else one}, not {shown!r}"
+    return None
 
 
 def parse_parameters(parser: AttrParser, known: Any, attributes: dict[str, Attribute] | None = None) -> Any:
