@@ -42,10 +42,10 @@ def parse_dim(parser: AttrParser, depth: int = 0) -> Dim:
         if name not in dims.FUNCTIONS:
             return dims.symbol(name)
         args = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_dim(parser, depth + 1))
-        if not 2 <= len(args) <= (2 if name == "floordiv" else MAX_NESTING):
-            parser.raise_error(
-                f"{name} takes two dimensions{f', or up to {MAX_NESTING}' * (name != 'floordiv')}", start
-            )
+        if name == "floordiv" and len(args) != 2:
+            parser.raise_error("floordiv takes two dimensions", start)
+        if not 2 <= len(args) <= MAX_NESTING:
+            parser.raise_error(f"{name} takes two dimensions, or up to {MAX_NESTING}", start)
         try:
             return dims.call(name, args)
         except ShapeError as error:

@@ -19,8 +19,7 @@ from xdsl.ir import Block, Operation
 from nnopt.core.errors import Error, suggestion
 from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.guards import Guard, collecting_guards
-from nnopt.core.shapes.types import Type
+from nnopt.core.shapes.guards import Guard
 from nnopt.core.system.collector import paused_gc
 from nnopt.dialects import nn
 from nnopt.dialects.validity import verify_module
@@ -28,7 +27,7 @@ from nnopt.dialects.xdsl_compat.fixes import InvalidOp, verify
 from nnopt.rewrite.agenda import Agenda
 from nnopt.rewrite.checking import Checker
 from nnopt.rewrite.passes import Pass, RulePass
-from nnopt.rewrite.patch import Patch, remove_unused
+from nnopt.rewrite.patch import Patch, guards_needed_by, may_be_equal, remove_unused
 from nnopt.rewrite.rules import RULE_NAMES, Rewrite
 from nnopt.rewrite.sensitivity import REFUSAL, Sensitivity
 from nnopt.rewrite.trace import Step, Trace
@@ -60,7 +59,7 @@ class Witness:
         """This is called just before a patch is applied."""
 
     def skipped(self, patch: Patch, reason: str) -> None:
-        pass
+        """This is called for each patch that is not applied."""
 
 
 class Driver:
@@ -170,16 +169,18 @@ class _Run:
 
     def run(self) -> bool:
         steps, first = self.session.steps, len(self.session.steps)
-        had_dead_ops = bool(
-            remove_unused(op for block in self._blocks() for op in nn.ops_of(block) if not op.results[0].first_use)
-        )
+        unused = (op for block in self._blocks() for op in nn.ops_of(block) if not op.results[0].first_use)
+        had_dead_ops = bool(remove_unused(unused))
         settled: dict[int, int] = {}  # for each pass, the number of patches when it last had nothing to offer
-        self.session.round, self.session.agenda, start = 0, self.agenda, None
+        self.session.round, self.session.agenda = 0, self.agenda
         self._show(self.driver.passes)
-        while start != len(steps):
-            self.session.round, start = self.session.round + 1, len(steps)
+        before_round = None
+        while before_round != len(steps):
+            self.session.round += 1
+            before_round = len(steps)
             for index, one in enumerate(self.driver.passes):
-                if settled.get(index) != len(steps) and not (one.waits and start != len(steps)):
+                must_wait = one.waits and len(steps) > before_round
+                if settled.get(index) != len(steps) and not must_wait:
                     self._run_pass(one)
                     settled[index] = len(steps)
         self.session.agenda = None
@@ -256,7 +257,7 @@ class _Run:
         for old, new in patch.replacements.items():
             expected, actual = nn.type_of(old), new.types[0] if new.types else "a pattern"
             if actual != expected:
-                if new.types and _may_be_equal(expected, new.type):
+                if new.types and may_be_equal(expected, new.type):
                     return "its type spells an open dimension differently"
                 raise self.session.error(f"{expected} cannot be replaced by {actual}", patch.rule, patch.source_nodes)
         if patch.is_held_back(self.driver.settings) and self.sensitivity.forbids(patch):
@@ -270,15 +271,12 @@ class _Run:
         return None if self._needs_no_new_guard(patch, exprs) else "it needs a new shape guard"
 
     def _needs_no_new_guard(self, patch: Patch, exprs: Sequence[nn.Expr]) -> bool:
-        with collecting_guards() as needed:
-            for expr in exprs:
-                if isinstance(expr, nn.Apply):
-                    expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
+        needed = set(guards_needed_by(exprs))
         if patch.definitions:
-            needed = {guard: None for guard in needed if not guard.symbols & patch.new_symbols}
+            needed = {guard for guard in needed if not guard.symbols & patch.new_symbols}
         known, block = set[Guard](), patch.position.parent
         while needed and block in self.guards:
-            if needed.keys() <= self.guards[block].keys():
+            if needed <= self.guards[block].keys():
                 return True
             known.update(self.guards[block])
             block = block.parent_block()
@@ -368,9 +366,3 @@ def _precedes_a_definition(patch: Patch, exprs: Sequence[nn.Expr], defined: set[
             return True
         op = op.next_op
     return False
-
-
-def _may_be_equal(a: Type, b: Type) -> bool:
-    """Whether two types could be equal for some sizes, as they are when a guard equates two symbols."""
-    gaps = [x - y for x, y in zip(a.shape, b.shape)]
-    return (a.rank, a.dtype) == (b.rank, b.dtype) and not any(isinstance(gap, int) and gap for gap in gaps)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nnopt.core.settings import Settings
+from nnopt.core.shapes.guards import Guard, collecting_guards
+from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 
 MOST_SOURCE_NODES = 32
@@ -154,3 +156,18 @@ def _inherit_source_nodes(created: Sequence[nn.Op], removed: Sequence[nn.Op]) ->
     for op in heirs:
         ancestors = [*by_name[op.name], *vanished] if op in fresh else by_name[op.name]
         op.location = nn.location_of(nn.source_nodes_of(*(ancestors or removed))[:MOST_SOURCE_NODES])
+
+
+def guards_needed_by(exprs: Iterable[nn.Expr]) -> Collection[Guard]:
+    """What the ops among these expressions require of open sizes."""
+    with collecting_guards() as needed:
+        for expr in exprs:
+            if isinstance(expr, nn.Apply):
+                expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
+    return needed
+
+
+def may_be_equal(a: Type, b: Type) -> bool:
+    """Whether two types could be equal for some sizes, as they are when a guard equates two symbols."""
+    gaps = [x - y for x, y in zip(a.shape, b.shape)]
+    return (a.rank, a.dtype) == (b.rank, b.dtype) and not any(isinstance(gap, int) and gap for gap in gaps)

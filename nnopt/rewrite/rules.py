@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
-from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from xdsl.ir import Block
 
@@ -62,6 +61,7 @@ class Rewrite:
         self.__module__ = function.__module__
         self.guards: list[ByName] = []
         self.examples: list[Example] = []
+        self.extras: dict[str, object] = {}
         known = [field.name for field in fields(Settings)]
         known += [f"{name}={value}" for name, values in LOSSY_SETTINGS.items() for value in values]
         if setting is not None and setting not in known:
@@ -88,6 +88,15 @@ class Rewrite:
             return function
 
         return add
+
+    def given(self, **values: object) -> Self:
+        """A copy whose functions get these values in place of their parameters' defaults."""
+        return self.changed(extras=values)
+
+    def changed(self, **attributes: object) -> Self:
+        other = object.__new__(type(self))  # `copy` would take it by name, as pickle does
+        vars(other).update(vars(self), **attributes)
+        return other
 
     @property
     def conditions(self) -> list[str]:
@@ -126,25 +135,15 @@ class Rule(Rewrite):
         if not isinstance(pattern, nn.Expr):
             raise Error(f"rule {self.name}: its pattern must be an expression, not {type(pattern).__name__}")
         self.pattern, self.body, self.guards, self.shared = pattern, ByName(body), list(map(ByName, when)), shared
-        self.extras: dict[str, object] = {}
         available = {*variables_of(pattern), RESULT, TRACE}
         for function in (*self.guards, self.body):
             for name, parameter in function.parameters.items():
                 if name not in available and parameter.default is parameter.empty:
                     raise Error(f"rule {self.name}: {function.name} takes '{name}', which the pattern does not bind")
 
-    def given(self, **values: object) -> Rule:
-        """A copy whose body and guards get these values in place of their parameters' defaults."""
-        return self.changed(extras=values)
-
     def also_when(self, guard: Guard) -> Rule:
         """A copy with one more guard."""
         return self.changed(guards=[*self.guards, ByName(guard)])
-
-    def changed(self, **attributes: object) -> Rule:
-        other = object.__new__(Rule)  # `copy` would take it by name, as pickle does
-        vars(other).update(vars(self), **attributes)
-        return other
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -210,14 +209,6 @@ class Rule(Rewrite):
 
 class Analysis(Rewrite):
     """An algorithm that looks at a whole block and offers patches. Its docstring starts with what it does."""
-
-    extras: Mapping[str, object] = MappingProxyType({})
-
-    def given(self, **values: object) -> Analysis:
-        """A copy whose algorithm gets these values in place of its parameters' defaults."""
-        other = object.__new__(Analysis)  # `copy` would take it by name, as pickle does
-        vars(other).update(vars(self), extras=values)
-        return other
 
     @property
     def summary(self) -> str:

@@ -14,7 +14,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr
 from nnopt.dialects.nn.emission import post_order
-from nnopt.dialects.nn.ir import Op, OperatorAttr
+from nnopt.dialects.nn.ir import Op
 from nnopt.dialects.nn.module import build_module
 from nnopt.dialects.nn.operator import Constant, Expr, Placeholder, plain_dtype, stored
 
@@ -31,7 +31,7 @@ def module_from(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Modu
         if isinstance(op, Op) and isinstance(op.operator, Constant):  # a module owns its weights
             array = op.operator.value.array
             own = np.broadcast_to(stored(array).copy(), array.shape)
-            op.properties["operator"] = OperatorAttr(Constant(WeightsAttr.of(own)))
+            op.operator = Constant(WeightsAttr.of(own))
     return module
 
 

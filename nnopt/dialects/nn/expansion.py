@@ -47,20 +47,18 @@ def evaluate_operator(operator: Operator, operands: Sequence[Array]) -> Array:
         return np.asarray(operator.evaluate(*operands)).astype(dtype, copy=False)
 
 
-def evaluate_expression(root: Expr, leaves: Mapping[Expr, Array], sizes: Mapping[str, int] | None = None) -> Array:
-    return evaluate_expressions([root], leaves, sizes)[0]
+def evaluate_expression(root: Expr, leaves: Mapping[Expr, Array]) -> Array:
+    return evaluate_expressions([root], leaves, {})[0]
 
 
-def evaluate_expressions(
-    roots: Sequence[Expr], leaves: Mapping[Expr, Array], sizes: Mapping[str, int] | None = None
-) -> list[Array]:
+def evaluate_expressions(roots: Sequence[Expr], leaves: Mapping[Expr, Array], sizes: Mapping[str, int]) -> list[Array]:
     results = {leaf: [array] for leaf, array in leaves.items()}
     for expr in post_order(roots, leaves):
         if isinstance(expr, Result):
             results[expr] = [results[expr.operands[0]][expr.index]]
         else:
             assert isinstance(expr, Apply), "every leaf needs a value"
-            results[expr] = _results_of(expr, [results[x][0] for x in expr.operands], sizes or {})
+            results[expr] = evaluate_results(expr, [results[x][0] for x in expr.operands], sizes)
     return [results[root][0] for root in roots]
 
 
@@ -78,7 +76,8 @@ def evaluate_users_op(
     return evaluate_expressions(results, dict(zip(arguments, operands)), sizes)
 
 
-def _results_of(op: Apply, operands: list[Array], sizes: Mapping[str, int]) -> list[Array]:
+def evaluate_results(op: Apply, operands: list[Array], sizes: Mapping[str, int]) -> list[Array]:
+    """Gives all the results of one op of an expression, which may have regions."""
     if op.operator.is_users and op.operator.is_composite:
         return evaluate_users_op(op.operator, [x.type for x in op.operands], operands, sizes)
     operator = op.operator.bound(sizes)

@@ -176,6 +176,11 @@ class Op(Operation, metaclass=_Concrete):
     def operator(self) -> Operator:
         return self.properties["operator"].data  # type: ignore[attr-defined]
 
+    @operator.setter
+    def operator(self, operator: Operator) -> None:
+        """It changes the op's parameters in place. The name of the operator must stay."""
+        self.properties["operator"] = OperatorAttr(operator)
+
     @property
     def inputs(self) -> tuple[SSAValue, ...]:
         """Its operands as they are now. Reading them is several times faster than through the view `operands`."""

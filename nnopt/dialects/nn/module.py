@@ -18,7 +18,7 @@ from nnopt.core.shapes.signature import Signature
 from nnopt.core.shapes.types import Type
 from nnopt.dialects.nn.attributes import WeightsAttr, tensor_type, type_of
 from nnopt.dialects.nn.control import Kernel, build_block
-from nnopt.dialects.nn.ir import Op, OperatorAttr, yielded
+from nnopt.dialects.nn.ir import Op, yielded
 from nnopt.dialects.nn.operator import Expr
 from nnopt.dialects.nn.sizes import guards_in, record_guards, recorded_guards
 
@@ -172,7 +172,7 @@ def bind_symbols(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
             if (type := type_of(value).bound(sizes)) != type_of(value):
                 Rewriter.replace_value_with_new_type(value, tensor_type(type))
         if isinstance(op, Op):
-            op.properties["operator"] = OperatorAttr(op.operator.bound(sizes))
+            op.operator = op.operator.bound(sizes)
     block = function.body.block
     function.function_type = FunctionType.from_lists(block.arg_types, [value.type for value in yielded(block)])
     for block in (region.block for op in function.walk() for region in op.regions):

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from typing import Any, ClassVar, NoReturn, Self, TypeAlias
+from typing import Any, ClassVar, Never, NoReturn, Self, TypeAlias
 
 import numpy as np
 from xdsl.ir import Region
@@ -366,7 +366,7 @@ class Expr:
     def __bool__(self) -> NoReturn:
         raise NotAnArray("an expression is neither true nor false: use nn.select, nn.branch, `&`, `|` or `is None`")
 
-    def __getitem__(self, index: object) -> NoReturn:
+    def __getitem__(self, index: Never) -> NoReturn:
         raise NotAnArray("an expression cannot be indexed or unpacked: use nn.slice_axis or nn.gather")
 
     def __eq__(self, other: object) -> bool:

@@ -32,7 +32,6 @@ from nnopt.dialects.literals import format_float, parse_dim, parse_number, read_
 from nnopt.dialects.nn.attributes import DimsAttr, WeightsAttr, dtype_of, element_type, tensor_type, type_of
 from nnopt.dialects.nn.dense import as_weights, parse_weights
 
-
 _NUMBERS: dict[Any, tuple[Any, str, str]] = {
     int: (int, "an integer", "integers"),
     float: (int | float, "a number", "numbers"),

@@ -78,7 +78,7 @@ def _find_attribute(text: str, name: str) -> re.Match[str] | None:
     """Finds an attribute without parsing, but not in a comment or a string. The group `number` is its value, if any."""
     if name not in text:
         return None
-    entry = rf'(?<![\w.])"?{re.escape(name)}"?\s*=\s*(?P<number>\d{{0,9}})'
+    entry = rf'(?<![\w.])(?P<quote>"?){re.escape(name)}(?P=quote)\s*=\s*(?P<number>\d{{0,9}})'
     matches = re.finditer(f"{entry}|{_COMMENT_OR_STRING}", text)
     return next((match for match in matches if match["number"] is not None), None)
 

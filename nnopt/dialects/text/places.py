@@ -25,8 +25,12 @@ class Place(NamedTuple):
     def at(text: str, position: int, file: str, first_line: int = 1) -> Place:
         start, end = text.rfind("\n", 0, position) + 1, text.find("\n", position)
         end = len(text) if end < 0 else end
-        before = "..." * (position - start > _REACH) + text[max(start, position - _REACH) : position]
-        after = text[position : min(end, position + _REACH)].rstrip() + "..." * (end - position > _REACH)
+        before = text[max(start, position - _REACH) : position]
+        after = text[position : min(end, position + _REACH)].rstrip()
+        if position - start > _REACH:
+            before = f"...{before}"
+        if end - position > _REACH:
+            after = f"{after}..."
         before, after = (printable(part.replace("\t", " ")) for part in (before, after))
         excerpt = f"{before}{after}\n{' ' * len(before)}^" if (before + after).strip() else ""
         return Place(file, first_line + text.count("\n", 0, position), position - start + 1, excerpt)

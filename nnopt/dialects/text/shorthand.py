@@ -137,7 +137,7 @@ class _Reader:
             if isinstance(op, nn.Op) and isinstance(op.operator, nn.Define):  # each call computes a size of its own
                 name = self._fresh(op.operator.symbol, function)
                 sizes[op.operator.symbol] = dims.symbol(name)
-                op.properties["operator"] = nn.OperatorAttr(replace(op.operator, symbol=name))
+                op.operator = replace(op.operator, symbol=name)
         nn.bind_symbols(copy, sizes)
 
         body = copy.body.block

@@ -36,7 +36,7 @@ def illustration(rewrite: Rewrite) -> str | None:
             session.optimize(module)
         if session.steps and (after := _spelled(block, names)) != before:
             types = ", ".join(f"{x.name_hint}: {_type(x)}" for x in block.args)
-            text = f"{before} -> {after}{'; ' * bool(types)}{types}"
+            text = f"{before} -> {after}; {types}" if types else f"{before} -> {after}"
             return text if len(text) <= LONGEST else None
     return None
 

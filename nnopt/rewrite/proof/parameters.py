@@ -132,8 +132,8 @@ class Parameters:
     def _start(self) -> Dim:
         length = self._length()
         if isinstance(length, int):
-            skipped: list[Dim] = [*range(min(max(length, 1), 6)), *[length // 2, length - 1] * (length > 6)]
             length = max(length, 1)
+            skipped: list[Dim] = [0, 1, 2, 3, 4, 5, length // 2, length - 1] if length > 6 else [*range(length)]
         else:
             skipped = [0, 1, 2, length - 1, length // 2]
         starts: list[Dim] = skipped if self["step"] > 0 else [length - 1 - count for count in skipped]
@@ -146,7 +146,7 @@ class Parameters:
         if not isinstance(most, int):
             usual: list[Dim] = [1, most]
             return self.pick(usual, [most - 1], [0])
-        return self.pick(list(dict.fromkeys([min(most, 1), most])), [most - 1] * (most > 2), [0])
+        return self.pick(list(dict.fromkeys([min(most, 1), most])), [most - 1] if most > 2 else [], [0])
 
     def _count(self) -> Dim:
         return self.pick([], [1, self._length()])

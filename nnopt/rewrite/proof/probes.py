@@ -308,4 +308,4 @@ def _array_of(op: nn.Op) -> Array:
 
 
 def _put(op: nn.Op, array: Array) -> None:
-    op.properties["operator"] = nn.OperatorAttr(nn.Constant(nn.WeightsAttr.of(array)))
+    op.operator = nn.Constant(nn.WeightsAttr.of(array))

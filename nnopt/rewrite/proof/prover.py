@@ -59,7 +59,7 @@ def _arithmetic(rewrite: Rewrite) -> str:
 
 
 def _graphs(count: int) -> str:
-    return f"{count} graph{'s' * (count != 1)}"
+    return "1 graph" if count == 1 else f"{count} graphs"
 
 
 _ON_EXAMPLES = f"its examples, with each open size from 1 to {LARGEST_PIN}"

@@ -14,13 +14,11 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.settings import Settings
-from nnopt.core.shapes.guards import collecting_guards
-from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.dialects.text.modules import format_module
 from nnopt.rewrite.driver import Driver
 from nnopt.rewrite.passes import RulePass
-from nnopt.rewrite.patch import Numerics
+from nnopt.rewrite.patch import Numerics, guards_needed_by, may_be_equal
 from nnopt.rewrite.proof.meanings import Meanings, type_of
 from nnopt.rewrite.proof.open_runs import OpenRuns, Outcome
 from nnopt.rewrite.proof.samples import difference, draw, evaluated, feeds_for, values_in
@@ -89,7 +87,7 @@ class Trials:
             self.refusals += trace.rules[self.rewrite.name].refusals
             return None
         if new.types != (type := nn.type_of(op.results[0]),):
-            if new.types and _may_be_equal(new.type, type):
+            if new.types and may_be_equal(new.type, type):
                 return None
             raise Refuted(f"it gives {new.types[0] if new.types else 'a pattern'} for {type}", module)
         return None if _needs_new_guard(new, module) else new
@@ -175,7 +173,7 @@ class Trials:
             for value, leaf in outcome.constants.items():
                 if leaf in numbers and isinstance(constant := value.owner, nn.Op) and not constant.operands:
                     array = np.broadcast_to(numbers[leaf], nn.type_of(value).shape)  # type: ignore[arg-type]
-                    constant.properties["operator"] = nn.OperatorAttr(nn.Constant(nn.WeightsAttr.of(array)))
+                    constant.operator = nn.Constant(nn.WeightsAttr.of(array))
             feeds = [numbers.get(x, draw(nn.type_of(x), self.random)) for x in nn.entry_of(module).args]
             self.sample(module, op, list(map(np.asarray, feeds)))
         raise Undecided("the formulas do not show it, though z3's counterexample is none in NumPy")
@@ -237,22 +235,12 @@ def _inputs_of(meanings: Meanings) -> set[int]:
     return {number for terms in arguments for term in terms.flat for number in term.variables}
 
 
-def _may_be_equal(a: Type, b: Type) -> bool:
-    """Whether two types differ only in open dimensions that some sizes make equal."""
-    gaps = [x - y for x, y in zip(a.shape, b.shape)]
-    return (a.rank, a.dtype) == (b.rank, b.dtype) and not any(isinstance(gap, int) and gap for gap in gaps)
-
-
 def _needs_new_guard(new: nn.Expr, module: ModuleOp) -> bool:
     function = nn.entry_of(module)
     if all(nn.type_of(argument).is_static for argument in function.args):
         return False
-    with collecting_guards() as needed:
-        for expr in nn.post_order([new]):
-            if isinstance(expr, nn.Apply):
-                expr.operator.result_types([operand.type for operand in expr.operands], expr.regions)
     known = nn.guards_of(function)
-    return not all(guard.follows_from(known) for guard in needed)
+    return not all(guard.follows_from(known) for guard in guards_needed_by(nn.post_order([new])))
 
 
 def _array(terms: Array, thing: SSAValue | nn.Expr, value_of: Any) -> Array:
