@@ -18,11 +18,12 @@ from nnopt.core.dtypes import Array
 from nnopt.core.shapes.types import Type
 from nnopt.dialects import nn
 from nnopt.rewrite.patch import Numerics
-from nnopt.rewrite.proof.samples import LOSSY_SHARE, first_fault
 from nnopt.rewrite.proof.suspects import HEADROOM
 
 Side = SSAValue | nn.Expr
 
+LOSSY_SHARE = 0.25
+"""A lossy rewrite may move a result by this much of the largest value."""
 NOISY_RUNS = 32
 """A value that stands at a step crosses it in every other run, so it is all but sure to do so in one of these."""
 _NOISE, _HALF_NOISE = 16, 2
@@ -53,14 +54,18 @@ class Evaluation:
         side = side.value if isinstance(side, nn.Value) else side
         if side in self.known:
             return self.known[side]
-        if isinstance(side, nn.Apply):
+        if isinstance(side, nn.Result):
+            self.known[side] = self._results_of(side.operands[0])[side.index]
+        elif isinstance(side, nn.Apply) and side.regions:
+            self.known[side] = self._results_of(side)[0]
+        elif isinstance(side, nn.Apply):
             self.known[side] = self._apply(side.operator, list(map(self.of, side.operands)))
         elif isinstance(side, OpResult):
             op = side.op
             assert isinstance(op, nn.Op)
             operands = list(map(self.of, op.operands))
             self._compute_sizes(op)
-            if isinstance(op.operator, nn.Structured):
+            if isinstance(op.operator, nn.Structured) or len(op.results) > 1:
                 self.used.add(op.operator.name)
                 results = reference.evaluate_op(op, operands, self.sizes)
                 self.known.update(zip(op.results, map(self._rounded, results)))
@@ -70,6 +75,12 @@ class Evaluation:
             assert isinstance(side, SSAValue)
             self.known[side] = self._rounded(self.feeds[side])
         return self.known[side]
+
+    def _results_of(self, op: nn.Expr) -> list[Array]:
+        """An op with regions or with several results is evaluated whole, as it is where it stands in a graph."""
+        assert isinstance(op, nn.Apply)
+        self.used.add(op.operator.name)
+        return list(map(self._rounded, nn.evaluate_results(op, list(map(self.of, op.operands)), self.sizes)))
 
     def _compute_sizes(self, op: nn.Op) -> None:
         """Gives values to the symbols of an op that its block defines."""
@@ -144,6 +155,15 @@ def _may_overflow(operator: nn.Operator, operands: Sequence[Array], result: Arra
     return np.asarray(~np.isfinite(nn.evaluate_operator(operator, [np.asarray(abs(x)) for x in tamed])))
 
 
+def fault_in_bits(values: Evaluation, old: Side, new: Side) -> str | None:
+    """Where the new side differs at all, if only in the sign of a zero. All NaNs count as one."""
+    before, after = values.of(old), values.of(new)
+    wrong = _differ(before, after)
+    if dtypes.is_float(before.dtype):
+        wrong |= (before == 0) & (np.signbit(before.astype(np.float64)) != np.signbit(after.astype(np.float64)))
+    return _first_fault(before, after, wrong)
+
+
 def fault_beyond_noise(values: Evaluation, old: Side, new: Side, numerics: Numerics) -> str | None:
     """What is wrong with the new side, if anything.
 
@@ -152,11 +172,11 @@ def fault_beyond_noise(values: Evaluation, old: Side, new: Side, numerics: Numer
     before, after = values.of(old), values.of(new)
     if before.shape != after.shape:
         return f"it gives the shape {list(after.shape)}, where the original gives {list(before.shape)}"
-    wrong = np.asarray((before != after) & ((before == before) | (after == after)))
+    wrong = _differ(before, after)
     if not wrong.any():
         return None
     if not values.floats or (numerics is Numerics.EXACT and values.used <= _SAME_BITS_EVERYWHERE):
-        return first_fault(before, after, wrong)
+        return _first_fault(before, after, wrong)
     if numerics is Numerics.ASSUMES_FINITE and not all(np.isfinite(x).all() for x in values.floats):
         return None
 
@@ -168,9 +188,8 @@ def fault_beyond_noise(values: Evaluation, old: Side, new: Side, numerics: Numer
         eps = max(float(dtypes.float_info(x.dtype).eps) for x in values.floats)
         wrong &= ~(np.isfinite(gap) & (gap <= margin * noise * eps * np.abs(a)))
         if values.used & _SUMS:  # the terms of a sum that ends near the largest float may pass it
-            wrong &= (
-                np.isfinite(b) | ~np.isfinite(a) | (np.abs(a) < float(dtypes.float_info(before.dtype).max) / HEADROOM)
-            )
+            is_huge = np.isfinite(a) & (np.abs(a) >= float(dtypes.float_info(before.dtype).max) / HEADROOM)
+            wrong &= np.isfinite(b) | ~is_huge
     if numerics is Numerics.LOSSY:
         wrong &= gap > LOSSY_SHARE * max(np.abs(x.astype(np.float64)).max(initial=0) for x in values.floats)
 
@@ -182,4 +201,15 @@ def fault_beyond_noise(values: Evaluation, old: Side, new: Side, numerics: Numer
             noisy = _NoisyEvaluation(values, random, excuses_overflow=side is old).of(side).astype(np.float64)
             is_unmoved = (noisy == plain) | (np.isnan(noisy) & np.isnan(plain))
             wrong &= is_unmoved | (np.abs(noisy - plain) < gap / margin)
-    return first_fault(before, after, wrong)
+    return _first_fault(before, after, wrong)
+
+
+def _differ(old: Array, new: Array) -> Array:
+    return np.asarray((old != new) & ((old == old) | (new == new)))
+
+
+def _first_fault(old: Array, new: Array, wrong: Array) -> str | None:
+    if not wrong.any():
+        return None
+    at = tuple(map(int, np.argwhere(wrong)[0]))
+    return f"it gives {new[at]}{f' at {list(at)}' if at else ''}, where the original gives {old[at]}"

@@ -47,6 +47,8 @@ class Meanings:
                 self.known[thing] = np.broadcast_to(self.of(self.open_constants[thing]), shape)
             elif isinstance(thing, OpResult):
                 self._run(thing.op)
+            elif isinstance(thing, nn.Result):
+                raise Undecided("it builds a loop, a branch or an op with several results")
             elif isinstance(thing, nn.Apply):
                 self.known[thing] = self._apply(thing.operator, [x.type for x in thing.operands], thing.operands)
             else:
@@ -65,6 +67,8 @@ class Meanings:
             self.known.update(zip(op.results, op.operator.run(list(map(self.of, op.operands)), bodies)))
         elif isinstance(op.operator, nn.Scan):
             self.known.update(zip(op.results, self._unrolled(op)))
+        elif len(op.results) > 1:
+            raise Undecided(f"{op.name} has several results")
         else:
             self.known[op.results[0]] = self._apply(op.operator, list(map(nn.type_of, op.operands)), op.operands)
 

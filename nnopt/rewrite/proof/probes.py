@@ -17,18 +17,16 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
-from nnopt.core.errors import Error
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.rewrite.proof import suspects
 from nnopt.rewrite.proof.choices import Picker, varied
-from nnopt.rewrite.proof.conditioning import Evaluation, fault_beyond_noise
 from nnopt.rewrite.proof.examples import ops_in
 from nnopt.rewrite.proof.inputs import KINDS_OF_DATA, MOST_ELEMENTS, Inputs
 from nnopt.rewrite.proof.instances import Style, Twist, instance_of
 from nnopt.rewrite.proof.parameters import HIGHEST_RANK, every_dtype
-from nnopt.rewrite.proof.trials import Change, Crashed, Refuted, Trials
+from nnopt.rewrite.proof.trials import Crashed, Trials
 from nnopt.rewrite.rules import Rule
 
 _LONG_AXIS, _LONGEST_AXIS = 300, 70_001
@@ -265,36 +263,9 @@ class Probes:
         for kind in kinds:
             if (sizes := self.inputs.sizes(function)) is None:
                 break
-            feeds = self.inputs.feeds(function, sizes, kind)
-            values = Evaluation({**dict(zip(function.args, feeds)), **dict(zip(change.arguments, feeds))}, sizes)
-            if fault := self._fault(module, change, values):
-                raise Refuted(fault, module, feeds)
+            values = self.trials.check(module, change, self.inputs.feeds(function, sizes, kind), sizes)
             self.work += sum(_WORK_OF_A_VALUE + x.size / _ELEMENTS_PER_WORK for x in values.known.values())
         return True
-
-    def _fault(self, module: ModuleOp, change: Change, values: Evaluation) -> str | None:
-        for old, new in change.pairs:
-            try:
-                values.of(old)
-            except Error:  # the graph does not take these inputs, as when an index is out of range
-                return None
-            try:
-                values.of(new)
-            except Error as error:
-                is_excused = any(_has_stray_index(op, values) for op in ops_in(module))
-                return None if is_excused else f"it fails where the original does not: {error}"
-            if fault := fault_beyond_noise(values, old, new, self.rewrite.numerics):
-                return fault
-        return None
-
-
-def _has_stray_index(op: nn.Op, values: Evaluation) -> bool:
-    """Whether a gather has an index out of range. That is an error, though it goes unnoticed in an empty tensor."""
-    if not isinstance(op.operator, nn.Gather) or op.results[0] not in values.known:
-        return False
-    data, indices = map(values.of, op.operands)
-    length = data.shape[op.operator.axis]
-    return not all(-length <= index < length for index in indices.ravel().tolist())
 
 
 def _constants_in(module: ModuleOp) -> list[nn.Op]:

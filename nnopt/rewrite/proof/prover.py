@@ -69,7 +69,7 @@ def _of_analysis(rewrite: Rewrite, effort: int) -> Verdict | None:
     trials, count = Trials(rewrite, settings_for(rewrite)), 0
     reason = "it gives up precision" if rewrite.numerics is Numerics.LOSSY else ""
     for module in examples_of(rewrite):
-        if (after := trials.rewritten(module)) is not None:
+        if (after := trials.sample(module).copy) is not None:
             count += 1
             if any(isinstance(op.operator, nn.Constant) and op.operator.value.array.size > 1 for op in ops_in(module)):
                 reason = reason or "it works on the numbers of its examples' constants"
@@ -82,9 +82,11 @@ def _of_analysis(rewrite: Rewrite, effort: int) -> Verdict | None:
     probes.try_examples()
     if probes.crash is not None:
         raise probes.crash
+    if not count:
+        return None
     if reason:
         return Verdict("tested", f"on {_graphs(count)}, as {reason}")
-    return Verdict("bounded", f"{_arithmetic(rewrite)}, on {_ON_EXAMPLES}") if count else None
+    return Verdict("bounded", f"{_arithmetic(rewrite)}, on {_ON_EXAMPLES}")
 
 
 def _of_rule(rule: Rule, effort: int) -> Verdict | None:
@@ -153,7 +155,8 @@ class _Study:
         runs = OpenRuns(self.rule, self.settings, for_any_operands=True)
         for count, picker in enumerate(Enumeration().level()):
             if (module := self._instance(picker, Style(scalar=True))) is not None:
-                self.firings += (fires := self.trials.sample(module, op := ops_in(module)[-1]))
+                op = ops_in(module)[-1]
+                fires = self._fires(module, op)
                 if any(map(_has_open_parameter, ops_in(module))):
                     return False
                 try:
@@ -168,10 +171,9 @@ class _Study:
         decided, doubt = 0, ""
         for module in examples_of(self.rule):
             for op in ops_in(module):
-                if self.trials.sample(module, op):
-                    self.firings += 1
+                if self._fires(module, op) and not doubt:
                     try:
-                        decided += not doubt and self.trials.decide(module, op, self.runs, has_fired=True)
+                        decided += self.trials.decide(module, op, self.runs, has_fired=True)
                     except (NeedsNumbers, Undecided) as error:
                         doubt = str(error) or _NEEDS_NUMBERS
         return _OnExamples(decided > 0 and not doubt, doubt)
@@ -239,6 +241,12 @@ class _Study:
             if self._try(picker, may_doubt=False):
                 scripts.append(picker.taken)
 
+    def _fires(self, module: ModuleOp, op: nn.Op) -> bool:
+        """Whether the rule fires on the graph's own constants. If so, it is checked on numbers, and counted."""
+        fires = bool(self.trials.sample(module, [op]).pairs)
+        self.firings += fires
+        return fires
+
     def _instance(self, picker: Picker, style: Style) -> ModuleOp | None:
         return instance_of(self.rule.pattern, picker, style, self.trials.random)
 
@@ -248,7 +256,7 @@ class _Study:
         if (module := self._instance(picker, self.style)) is None:
             return False
         op, questions, monomials = ops_in(module)[-1], self.trials.questions, self.trials.monomials
-        self.firings += (fires := self.trials.sample(module, op))
+        fires = self._fires(module, op)
         (self._firing if fires else self._idle).append(picker.taken)
         try:
             fires = fires if self.doubt else self.trials.decide(module, op, self.runs, has_fired=fires)
@@ -257,7 +265,8 @@ class _Study:
                 self.style, self.runs.opens_scalars = self.style._replace(lists_scalars=True), False
             elif may_doubt:
                 self.doubt = str(error) or _NEEDS_NUMBERS
-            self.work += WORK_OF_GIVING_UP * (self.trials.questions > questions)
+            if self.trials.questions > questions:
+                self.work += WORK_OF_GIVING_UP
         if Sight.ORIGINS in self.runs.looked_at and _is_elementwise(self.rule.pattern):
             self.style = self.style._replace(computes_operands=True)
         self.work += WORK_OF_A_FIRING * fires + WORK_OF_A_QUESTION * (self.trials.questions - questions)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
@@ -19,12 +19,14 @@ from nnopt.dialects.text.modules import format_module
 from nnopt.rewrite.driver import Driver
 from nnopt.rewrite.passes import RulePass
 from nnopt.rewrite.patch import Numerics, guards_needed_by, may_be_equal
+from nnopt.rewrite.proof.conditioning import Evaluation, fault_beyond_noise, fault_in_bits
+from nnopt.rewrite.proof.examples import ops_in
 from nnopt.rewrite.proof.meanings import Meanings, type_of
 from nnopt.rewrite.proof.open_runs import OpenRuns, Outcome
-from nnopt.rewrite.proof.samples import difference, draw, evaluated, feeds_for, values_in
+from nnopt.rewrite.proof.samples import draw, feeds_for
 from nnopt.rewrite.proof.solver import OrderProblem, Problem
 from nnopt.rewrite.proof.terms import Algebra, Term, Undecided, name_of
-from nnopt.rewrite.rules import Analysis, Rewrite, Rule
+from nnopt.rewrite.rules import Rewrite, Rule
 from nnopt.rewrite.trace import Trace
 
 _SUMS = (nn.Einsum, nn.MatMul, nn.Conv, nn.AlongAxes, nn.Pool, nn.Cumulative, nn.Attention)
@@ -53,8 +55,8 @@ class Change(NamedTuple):
 
     pairs: Sequence[tuple[SSAValue, SSAValue | nn.Expr]]
     """Each value that it replaces, with what takes its place."""
-    arguments: Sequence[SSAValue] = ()
-    """The inputs of the new values, if those are in a copy of the graph."""
+    copy: Block | None = None
+    """An analysis rewrites a copy of the graph, which then holds the new values."""
 
 
 class Trials:
@@ -71,10 +73,15 @@ class Trials:
         if isinstance(self.rewrite, Rule):
             pairs = ((op.results[0], self._replacement(module, op)) for op in ops)
             return Change([(value, replacement) for value, replacement in pairs if replacement is not None])
-        if (after := self._analysed(module)) is None:
+        session = Driver([RulePass(self.rewrite.name, [self.rewrite])], self.settings).session()
+        try:
+            session.optimize(after := module.clone())
+        except Exception as error:
+            raise Crashed(error, module) from error
+        if not session.steps:
             return Change([])
         old, new = (nn.entry_of(each).body.block for each in (module, after))
-        return Change(list(zip(nn.yielded(old), nn.yielded(new))), new.args)
+        return Change(list(zip(nn.yielded(old), nn.yielded(new))), new)
 
     def _replacement(self, module: ModuleOp, op: nn.Op) -> nn.Expr | None:
         """The rule's right side at an op, unless it gives none, or one that the driver skips for its open sizes."""
@@ -92,32 +99,40 @@ class Trials:
             raise Refuted(f"it gives {new.types[0] if new.types else 'a pattern'} for {type}", module)
         return None if _needs_new_guard(new, module) else new
 
-    def _analysed(self, module: ModuleOp) -> ModuleOp | None:
-        assert isinstance(self.rewrite, Analysis)
-        session = Driver([RulePass(self.rewrite.name, [self.rewrite])], self.settings).session()
-        try:
-            session.optimize(after := module.clone())
-        except Exception as error:
-            raise Crashed(error, module) from error
-        return after if session.steps else None
+    def sample(self, module: ModuleOp, ops: Sequence[nn.Op] = ()) -> Change:
+        """Gives the change, as `change` does, once it has been checked on ordinary numbers."""
+        change = self.change(module, ops)
+        if change.pairs:
+            for feeds in feeds_for(nn.entry_of(module).body.block, self.numerics, self.random):
+                self.check(module, change, feeds, {})
+        return change
 
-    def sample(self, module: ModuleOp, op: nn.Op, feeds: Sequence[Array] | None = None) -> bool:
-        """Whether the rule fires at the op. With `feeds`, on them alone, and to the bit if it claims to be exact."""
-        block, old = nn.entry_of(module).body.block, op.results[0]
-        if (new := self._replacement(module, op)) is None:
-            return False
-        has_sums = any(isinstance(each.operator, _SUMS) for each in nn.ops_of(block))
-        is_strict = feeds is not None and self.numerics is Numerics.EXACT and not has_sums
-        for inputs in feeds_for(block, self.numerics, self.random) if feeds is None else [feeds]:
-            if (values := values_in(block, inputs)) is None:
-                continue
+    def check(
+        self, module: ModuleOp, change: Change, feeds: list[Array], sizes: Mapping[str, int], to_the_bit: bool = False
+    ) -> Evaluation:
+        """Raises Refuted if the two sides differ on these inputs, and otherwise gives all that was computed."""
+        inputs: dict[SSAValue, Array] = dict(zip(nn.entry_of(module).args, feeds))
+        if change.copy is not None:
+            inputs.update(zip(change.copy.args, feeds))
+        values = Evaluation(inputs, sizes)
+        for old, new in change.pairs:
             try:
-                fault = difference(values[old], evaluated(new, values), self.numerics, values, is_strict=is_strict)
+                values.of(old)
+            except Error:  # the graph does not take these inputs, as when an index is out of range
+                break
+            try:
+                values.of(new)
             except Error as error:
-                fault = f"it fails where the original does not: {error}"
+                if any(_has_stray_index(op, values) for op in ops_in(module)):
+                    break
+                raise Refuted(f"it fails where the original does not: {error}", module, feeds) from None
+            if to_the_bit:
+                fault = fault_in_bits(values, old, new)
+            else:
+                fault = fault_beyond_noise(values, old, new, self.numerics)
             if fault:
-                raise Refuted(fault, module, inputs)
-        return True
+                raise Refuted(fault, module, feeds)
+        return values
 
     def decide(self, module: ModuleOp, op: nn.Op, runs: OpenRuns, *, has_fired: bool) -> bool:
         """Whether the rule can fire at the op. If so, it is right there for all values, or this raises.
@@ -175,35 +190,21 @@ class Trials:
                     array = np.broadcast_to(numbers[leaf], nn.type_of(value).shape)  # type: ignore[arg-type]
                     constant.operator = nn.Constant(nn.WeightsAttr.of(array))
             feeds = [numbers.get(x, draw(nn.type_of(x), self.random)) for x in nn.entry_of(module).args]
-            self.sample(module, op, list(map(np.asarray, feeds)))
+            has_sums = any(isinstance(each.operator, _SUMS) for each in ops_in(module))
+            to_the_bit = self.numerics is Numerics.EXACT and not has_sums
+            self.check(module, self.change(module, [op]), list(map(np.asarray, feeds)), {}, to_the_bit=to_the_bit)
         raise Undecided("the formulas do not show it, though z3's counterexample is none in NumPy")
 
-    def rewritten(self, module: ModuleOp) -> ModuleOp | None:
-        """A copy of the module that the analysis has rewritten, once compared on numbers; None if nothing changed."""
-        if (after := self._analysed(module)) is None:
-            return None
-        old, new = (nn.entry_of(each).body.block for each in (module, after))
-        for inputs in feeds_for(old, self.numerics, self.random):
-            if (values := values_in(old, inputs)) is None:
-                continue
-            if (others := values_in(new, inputs)) is None:
-                raise Refuted("it fails where the original does not", module, inputs)
-            for a, b in zip(nn.yielded(old), nn.yielded(new)):
-                if fault := difference(values[a], others[b], self.numerics, values):
-                    raise Refuted(fault, module, inputs)
-        return after
-
-    def compare(self, module: ModuleOp, after: ModuleOp) -> None:
-        """Raises unless two functions are equal for all inputs."""
-        old, new = (nn.entry_of(each).body.block for each in (module, after))
-        meanings = Meanings(self._algebra(module))
+    def compare(self, module: ModuleOp, new: Block) -> None:
+        """Raises Undecided unless the copy that an analysis has rewritten equals the function for all inputs."""
+        old, meanings = nn.entry_of(module).body.block, Meanings(self._algebra(module))
         results = meanings.of_block(old, arguments := list(map(meanings.of, old.args)))
         given = list(meanings.algebra.conditions)
         if self._differ(meanings, results, meanings.of_block(new, arguments), given):
             raise Undecided("the formulas do not show it")
 
     def _algebra(self, module: ModuleOp) -> Algebra:
-        used = {nn.type_of(op.results[0]).dtype for op in nn.ops_of(nn.entry_of(module).body.block)}
+        used = {nn.type_of(op.results[0]).dtype for op in ops_in(module)}
         eps = max((float(dtypes.float_info(dtype).eps) for dtype in used if dtypes.is_float(dtype)), default=0.0)
         return Algebra(is_real=self.numerics is not Numerics.EXACT, rounding=eps)
 
@@ -216,7 +217,9 @@ class Trials:
         needed = [each for each in meanings.algebra.conditions if each not in given and any(x.size for x in old)]
         inputs = _inputs_of(meanings)
         # The solver gets one small question at a time: that two elements are equal, or that a new term is defined.
-        for equal, true in [*(([pair], []) for pair in unequal), *(([], [each]) for each in needed)]:
+        claims: list[tuple[list[tuple[Term, Term]], list[Term]]] = [([pair], []) for pair in unequal]
+        claims += [([], [condition]) for condition in needed]
+        for equal, true in claims:
             claim = [*(x for pair in equal for x in pair), *true]
             others = inputs.difference(*(x.variables for x in claim))
             facts = [fact for fact in given if others.isdisjoint(fact.variables)]
@@ -227,6 +230,15 @@ class Trials:
                 return {thing: _array(terms, thing, value_of) for thing, terms in meanings.variables.items()}
             self._proved.add(question)
         return None
+
+
+def _has_stray_index(op: nn.Op, values: Evaluation) -> bool:
+    """Whether a gather has an index out of range. That is an error, though it goes unnoticed in an empty tensor."""
+    if not isinstance(op.operator, nn.Gather) or op.results[0] not in values.known:
+        return False
+    data, indices = map(values.of, op.operands)
+    length = data.shape[op.operator.axis]
+    return not all(-length <= index < length for index in indices.ravel().tolist())
 
 
 def _inputs_of(meanings: Meanings) -> set[int]:

@@ -1,5 +1,7 @@
 """Rules that are right on small graphs of ordinary numbers, and wrong somewhere else, get no good verdict."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import nnopt
 from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 from nnopt.rewrite import ASSUMES_FINITE, EXACT, ROUNDING, Patch, analysis, near, rule, scalar, variables
-from nnopt.rewrite.proof import prover
+from nnopt.rewrite.proof import probes, prover
 from nnopt.rewrite.proof.conditioning import Evaluation, fault_beyond_noise
 from nnopt.rewrite.proof.prover import prove
 
@@ -202,6 +204,23 @@ def test_a_stray_index_into_an_empty_tensor_refutes_nothing():
         )
     )
     assert prove(merged).kind == "bounded"
+
+
+def test_a_rule_may_build_a_loop_or_an_op_with_several_results(own_ops, monkeypatch):
+    @dataclass(frozen=True)
+    class Signs(nn.Operator):
+        name = "signs"
+
+        def expand(self, x):
+            return [x, -x]
+
+    def negated(times):
+        return lambda x: nn.loop_over(lambda carried, rows: ([-carried[0]], []), [x], length=times)[0][0]
+
+    monkeypatch.setattr(probes, "RANDOM_WORK", 50)
+    bodies = [negated(3), negated(2), lambda x: Signs()(x)[1], lambda x: Signs()(x)[0]]
+    verdicts = [prove(rule(-nn.transpose(x, [0]))(body)).kind for body in bodies]
+    assert verdicts == ["tested", "false", "tested", "false"]
 
 
 def test_a_verdict_does_not_depend_on_what_was_proved_before():

@@ -10,7 +10,7 @@ import z3
 import nnopt
 from nnopt.dialects import nn
 from nnopt.pipeline.catalogue import catalogue
-from nnopt.rewrite import ASSUMES_FINITE, EXACT, ROUNDING, Patch, analysis, one_of, rule, scalar, variables
+from nnopt.rewrite import ASSUMES_FINITE, EXACT, LOSSY, ROUNDING, Patch, analysis, one_of, rule, scalar, variables
 from nnopt.rewrite.proof.choices import Enumeration
 from nnopt.rewrite.proof.prover import prove
 
@@ -133,6 +133,10 @@ def test_an_analysis_is_tried_on_its_examples():
     assert prove(drop_every_abs).kind == "tested"
     drop_every_abs.example(x=("float32", ["n", 4]))(lambda x: abs(x))
     assert prove(drop_every_abs).kind == "false"
+
+
+def test_a_lossy_analysis_that_never_fires_is_unchecked():
+    assert prove(analysis(numerics=LOSSY)(lambda block: iter(()))).kind == "unchecked"
 
 
 @pytest.mark.parametrize(
