@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_models import floats, parse, peer, single
+from onnx_models import floats, parse, peer
 
 import nnopt
 from nnopt.dialects import nn
@@ -74,10 +74,30 @@ def test_a_large_mean_is_subtracted_before_a_convolution(run):
     assert_near(run(model, {"x": x})[0], peer(model, {"x": x})[0])
 
 
-def test_a_batch_norm_subtracts_a_large_mean_first():
-    x = np.float32([[101325], [101326], [101324.5]])
-    model = single("BatchNormalization", {"x": x}, np.float32([[1], [0], [101325], [2]]), epsilon=0.0)
-    assert_near(nnopt.compile(model, cache=False).run({"x": x})[0], (x - 101325) / 2**0.5)
+@pytest.mark.parametrize(("mean", "variance"), [(101325, 2), (101325, 400**2), (0.7, 1)])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = BatchNormalization(x, s, b, m, v)",
+        "n = BatchNormalization(x, s, b, m, v) y = MatMul(n, w)",
+        "a = MatMul(x, same) y = BatchNormalization(a, s, b, m, v)",
+        "a = MatMul(x, w) c = Max(a, x) y = BatchNormalization(c, s, b, m, v)",
+    ],
+    ids=["alone", "before a layer", "after a filter", "beside a layer"],
+)
+def test_a_batch_norm_subtracts_its_mean_first_from_exact_data(body, mean, variance):
+    x, w = (mean * (1 + floats(RNG, 9, 3) / 1e5)).astype(np.float32), floats(RNG, 3, 3) / 99
+    statistics = {"s": [1.3] * 3, "b": [0] * 3, "m": [mean] * 3, "v": [variance] * 3}
+    model = graph(body, x, w=w, same=np.eye(3, dtype=np.float32), **statistics)
+    expected = (x.astype(np.float64) - np.float32(mean)) * 1.3 / (variance + 1e-5) ** 0.5
+    assert_near(nnopt.compile(model, cache=False).run({"x": x})[0], expected @ w if "(n, w)" in body else expected)
+
+
+@pytest.mark.parametrize("between", ["Add(a, m)", "Relu(a)", "Add(a, c)", "Concat<axis = 0>(a, c)"])
+def test_a_batch_norm_after_trained_layers_becomes_a_scale_and_a_bias(between):
+    body = f"a = MatMul(x, w) c = MatMul(a, w) d = {between} y = BatchNormalization(d, m, b, m, m)"
+    model = graph(body, floats(RNG, 9, 3), w=floats(RNG, 3, 3), m=[1.3, 0.4, 2.2], b=[0] * 3)
+    assert "nn.batch_norm" not in str(nnopt.optimize(model))
 
 
 @pytest.mark.parametrize("keys", [8, "open"])

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array, DType
@@ -13,6 +14,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import batch_norm, constant
 from nnopt.rewrite import ROUNDING, View, rule, variables
 from nnopt.rewrite.filters import is_trained
+from nnopt.rewrite.sensitivity import STEPS
 from nnopt.schedule.graphs import LARGEST_BIAS
 from nnopt.transforms.declutter.floats import (
     has_normal_reciprocal,
@@ -23,6 +25,9 @@ from nnopt.transforms.declutter.floats import (
     magnitude,
     survives_beside,
 )
+
+MOST_OPS_BEFORE_A_NORM = 128
+"""At most this many ops are followed from a batch norm back to the layers that feed it, which bounds the search."""
 
 x, b, c, f, g = variables("x b c f g")
 gain, mean, variance, epsilon = variables("gain mean variance epsilon")
@@ -119,18 +124,43 @@ def _divide(x: nn.Expr, c: Array) -> Affine | None:
 CONSTANT_BATCH_NORM = batch_norm(x, constant(gain), constant(b), constant(mean), constant(variance), epsilon)
 
 
+def _comes_from_trained_layers(start: SSAValue) -> bool:
+    """Whether every way from an input to this value leads through trained weights, and then through no step."""
+    seen, pending = {start}, [start]
+    while pending:
+        value = pending.pop()
+        if nn.constant_of(value) is not None or is_trained(value):
+            continue
+        op = value.owner
+        if not isinstance(op, nn.Op) or op.regions or len(seen) > MOST_OPS_BEFORE_A_NORM:
+            return False
+        if op.operator in STEPS or not dtypes.is_float(nn.type_of(value).dtype):
+            return False
+        pending += [operand for operand in op.inputs if operand not in seen]
+        seen.update(op.inputs)
+    return True
+
+
 @affine.case(CONSTANT_BATCH_NORM)
-def _normalize(x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float) -> Affine | None:
-    """Gives a batch norm as an `Affine`, unless its mean dwarfs its deviation, and must be subtracted first."""
+def _normalize(x: nn.Value, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float) -> Affine | None:
+    """Gives a batch norm as an `Affine`, unless its mean must be subtracted first.
+
+    Near its mean the norm gives b, which a rounding of the scaled mean must not drown. Data from trained layers has a
+    rounding of that size already, so there it is enough that the mean does not dwarf the deviation.
+    """
     gain, b, mean, variance = (v.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for v in (gain, b, mean, variance))
     scale = gain / np.sqrt(variance + epsilon)
-    keeps_precision = (np.abs(mean * scale) <= largest_cancellation(x.dtype) * (np.abs(gain) + np.abs(b))).all()
-    return Affine.of(x, scale, b - mean * scale) if keeps_precision else None
+    moved = mean * scale
+    if not survives_beside(np.abs(gain) + np.abs(b), moved, x.dtype):
+        return None
+    if not survives_beside(b, moved, x.dtype) and not _comes_from_trained_layers(x.value):
+        return None
+    return Affine.of(x, scale, b - moved)
 
 
 @rule(CONSTANT_BATCH_NORM, numerics=ROUNDING)
 def precompute_batch_norm(
-    x: nn.Expr, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float
+    x: nn.Value, gain: Array, b: Array, mean: Array, variance: Array, epsilon: float
 ) -> nn.Expr | None:
     f = _normalize(x, gain, b, mean, variance, epsilon)
     return f(x) if f else None
