@@ -88,12 +88,12 @@ def check(
 def _at_full_precision(subject: Subject, module: ModuleOp) -> Subject | None:
     """The subject without narrowed weights, rounded activations and skipped padding, or None if it has none."""
     settings = subject.settings
-    is_coarse = any(
-        op.operator.coarse for op in module.walk() if isinstance(op, nn.Op) and isinstance(op.operator, nn.Einsum)
-    )
-    is_lossy = settings.optimize and (
-        settings.lossy or settings.skip_padding or (is_coarse and not settings.exact_activations)
-    )
+    # Only a stored product has a kernel that rounds. The others get one from the optimizer.
+    kinds = (nn.StoredProduct, nn.Einsum, nn.ExpertMatMul) if settings.optimize else (nn.StoredProduct,)
+    operators = (op.operator for op in module.walk() if isinstance(op, nn.Op))
+    may_round = any(operator.parameters["coarse"] for operator in operators if isinstance(operator, kinds))
+    is_asked = settings.optimize and (settings.lossy or settings.skip_padding)
+    is_lossy = is_asked or (may_round and not settings.exact_activations)
     exact = replace(settings, weights=None, precision=None, exact_activations=True, skip_padding=False)
     return replace(subject, settings=exact) if is_lossy else None
 

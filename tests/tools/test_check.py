@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lowering.harness import module_of, narrow_weights, tensor
 from tools.command_line import call, model_of, network, process, saved
 
 import nnopt
@@ -210,6 +211,16 @@ def test_the_cost_of_a_lower_precision_is_shown():
     saved(model_of("g (float[n, 256] x) => (y) { y = MatMul(x, w) }", w=(256, 192)), "w.onnx")
     result = call("check", "w.onnx", "--precision", "int8", "--weights", "float16")
     assert result.code == 0 and "With float16 weights and int8 precision" in result.out
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-optimize"]], ids=str)
+def test_the_cost_of_the_rounding_that_a_stored_matrix_allows_is_shown(flags):
+    """A quantized checkpoint is made of such products."""
+    product = nn.NarrowMatMul(4, 32, coarse=True)
+    nnopt.save(module_of(product(tensor(3, 256), *narrow_weights(product, 80, 256, 8)))[0], "q.mlir")
+    result = call("check", "q.mlir", "--json", *flags)
+    assert result.code == 0
+    assert result.json["outputs"][0]["error"] < 1e-5 < result.json["costs"][0]["error"] < 0.05
 
 
 @pytest.mark.parametrize("verb", [["check"], ["build", "-o", "s.nnopt"], ["optimize", "-o", "o.onnx"]], ids=str)
