@@ -1,11 +1,14 @@
 """Named arrays: reading and writing NumPy's files, and summarising their values."""
 
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 
@@ -14,27 +17,64 @@ from nnopt.core.dtypes import Array
 from nnopt.core.errors import Error
 from nnopt.core.system.files import atomic_output
 
+_NO_NAME = re.compile(r"arr_\d+")
+"""`numpy.savez` gives such a name to an array that it gets without a keyword."""
+_ADVICE = "save each array under its name, as in numpy.savez(file, name=array)"
+
 
 def read_arrays(path: Path, names: Callable[[], Sequence[str]]) -> dict[str, Array]:
-    """Reads a .npz or .npy file. The one array of a .npy file has no name, so `names` is asked what is needed."""
+    """Reads a .npz or .npy file. If its arrays have no names, `names` is asked what is needed."""
     try:
         with path.open("rb") as file:
-            stream = file if file.seekable() else io.BytesIO(file.read())
-            if not stream.read(6).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
-                raise Error(f"{path} is not a .npz or .npy file; write one with numpy.savez(file, name=array)")
-            stream.seek(0)
-            arrays = content if isinstance(content := np.load(stream), np.ndarray) else dict(content)
+            arrays = _arrays_in(file if file.seekable() else io.BytesIO(file.read()), path)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(f"cannot read {path}: {error}") from None
-    if isinstance(arrays, np.ndarray):
-        if len(needed := names()) != 1:
-            raise Error(f"{path} holds one array, but {list(needed)} are needed; write them with numpy.savez")
-        return {needed[0]: arrays}
-    if others := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
-        raise Error(f"{path} is a zip file, but its entry '{others[0]}' is not an array")
+    if not arrays or not all(map(_NO_NAME.fullmatch, arrays)):
+        return arrays
+    needed = list(names())
+    if arrays.keys() <= set(needed):
+        return arrays
+    if len(arrays) == len(needed) == 1:
+        return dict(zip(needed, arrays.values()))
+    held = "one array" if len(arrays) == 1 else f"{len(arrays)} arrays without names"
+    raise Error(f"{path} holds {held}, but {needed} are needed; {_ADVICE}")
+
+
+def _arrays_in(stream: IO[bytes], path: Path) -> dict[str, Array]:
+    if _starts_with(stream, np.lib.format.MAGIC_PREFIX):
+        return {"arr_0": _read_array(stream, "it")}
+    if not _starts_with(stream, b"PK"):
+        raise Error(f"{path} is not a .npz or .npy file; {_ADVICE}")
+    arrays = {}
+    with zipfile.ZipFile(stream) as archive:
+        for member in archive.namelist():
+            name = member.removesuffix(".npy")
+            with archive.open(member) as entry:
+                if not _starts_with(entry, np.lib.format.MAGIC_PREFIX):
+                    raise Error(f"{path} is a zip file, but its entry '{name}' is not an array; {_ADVICE}")
+                arrays[name] = _read_array(entry, f"'{name}'")
     return arrays
+
+
+def _starts_with(stream: IO[bytes], prefix: bytes) -> bool:
+    start = stream.read(len(prefix))
+    stream.seek(0)
+    return start == prefix
+
+
+def _read_array(stream: IO[bytes], subject: str) -> Array:
+    version, _ = np.lib.format.read_magic(stream)
+    read_header = np.lib.format.read_array_header_1_0 if version == 1 else np.lib.format.read_array_header_2_0
+    _, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise ValueError(
+            f"{subject} holds Python objects, such as a dict or samples of unequal shape, and reading those may run "
+            "code; save plain arrays of numbers or of str, as in numpy.savez(file, name=array)"
+        )
+    stream.seek(0)
+    return np.lib.format.read_array(stream)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -102,11 +102,27 @@ def test_other_files_are_named(data, cause):
     assert cause in call("run", "other").err
 
 
-def test_one_input_may_be_a_npy_file():
-    np.save("x.npy", np.ones((2, 7), np.float32))
-    assert outputs("m.onnx", "--inputs", "x.npy") == outputs("m.onnx", "--inputs", "in.npz")
+@pytest.mark.parametrize(("name", "save"), [("x.npy", np.save), ("x.npz", np.savez), ("x.npz", np.savez_compressed)])
+def test_the_array_for_a_model_of_one_input_needs_no_name(name, save):
+    save(name, np.ones((2, 7), np.float32))
+    assert outputs("m.onnx", "--inputs", name) == outputs("m.onnx", "--inputs", "in.npz")
     two = saved(model_of("g (float[2] a, float[2] b) => (float[2] y) { y = Add(a, b) }"), "two.onnx")
-    assert "holds one array, but ['a', 'b'] are needed" in call("run", two, "--inputs", "x.npy").err
+    assert "holds one array, but ['a', 'b'] are needed" in call("run", two, "--inputs", name).err
+
+
+def test_arrays_that_cannot_be_used_are_explained():
+    np.savez("several.npz", np.ones((2, 7)), np.ones(2))
+    np.savez("ragged.npz", x=np.array([np.ones(7), np.ones(6)], object))
+    np.save("dict.npy", {"x": np.ones((2, 7))})
+    np.save("x.npy", np.ones((2, 7)))
+    Path("damaged.npy").write_bytes(Path("x.npy").read_bytes().replace(b"}", b" ", 1))
+    for name, cause in {
+        "several.npz": "holds 2 arrays without names",
+        "ragged.npz": "'x' holds Python objects",
+        "dict.npy": "it holds Python objects",
+        "damaged.npy": "cannot read damaged.npy",
+    }.items():
+        assert cause in call("run", "m.onnx", "--inputs", name).err
 
 
 @pytest.mark.parametrize("shape", ["[4, 7]", "(4,7)", "4, 7", "4x7"])
