@@ -30,8 +30,11 @@ def keeps_the_order(scale: Array, zero: Array | int = 0) -> bool:
 
 def every_window_meets_data(pool: nn.MaxPool) -> bool:
     """A window of nothing but padding gives the least value of its type, which is another one for bytes."""
-    geometry = zip(pool.window, pool.dilations, pool.low, pool.high)
-    return all(x == 0 or (step == 1 and dims.is_at_least(taps - 1, x)) for taps, step, *ends in geometry for x in ends)
+    for taps, dilation, low, high in zip(pool.window, pool.dilations, pool.low, pool.high):
+        for padding in low, high:
+            if padding != 0 and not (dilation == 1 and dims.is_at_least(taps - 1, padding)):
+                return False
+    return True
 
 
 @rule(

@@ -72,6 +72,7 @@ def _continues(op: Operation, value: SSAValue) -> bool:
 
 
 def _grow_epilogues(ops: list[nn.Op]) -> dict[Operation, Cluster]:
+    """Gives the cluster of each op that has one. An op prefers to join a cluster with loops, and then the latest."""
     clusters: dict[Operation, Cluster] = {}
     position = {op: number for number, op in enumerate(ops)}
     for op in ops:
@@ -94,19 +95,20 @@ def _grow_epilogues(ops: list[nn.Op]) -> dict[Operation, Cluster]:
 
 
 def _absorb_producers(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> None:
+    """Lends each view to its readers, and joins each pointwise cluster to its one reader, unless that repeats work."""
     for op in reversed(ops):
-        if (cluster := clusters.get(op)) is None or op is not cluster.members[-1] or not cluster.is_pointwise:
+        cluster = clusters.get(op)
+        if cluster is None or op is not cluster.members[-1] or not cluster.is_pointwise:
             continue
-        uses = [(value, use) for member in cluster.members for value in member.results for use in value.uses]
-        uses = [(value, use) for value, use in uses if clusters.get(use.operation) is not cluster]
         is_view = _is(op, _VIEWS) or nn.is_widened_constant(op.results[0])
         if len(cluster.members) == 1 and is_view and _can_all_read_through(op, clusters):
             for each in dict.fromkeys(clusters[user] for user in _users(op)):
                 each.views.append(op)
             del clusters[op]
             continue
-        readers = {clusters.get(use.operation) for _, use in uses}
-        reader = readers.pop() if len(readers) == 1 else None
+        uses = [(value, use) for member in cluster.members for value in member.results for use in value.uses]
+        uses = [(value, use) for value, use in uses if clusters.get(use.operation) is not cluster]
+        reader = _only_cluster([use.operation for _, use in uses], clusters)
         if reader is None or len(reader.members + cluster.members) > MOST_FUSED_OPS:
             continue
         if all(_reads_once(use.operation, value) for value, use in uses) or _is_picked_from(cluster, uses):
@@ -115,12 +117,18 @@ def _absorb_producers(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> N
             clusters.update(dict.fromkeys(cluster.members, reader))
 
 
+def _only_cluster(ops: Sequence[Operation], clusters: dict[Operation, Cluster]) -> Cluster | None:
+    """The cluster that holds all these ops, if one does."""
+    found = {clusters.get(op) for op in ops}
+    return found.pop() if len(found) == 1 else None
+
+
 def _hand_widenings_on(ops: list[nn.Op], clusters: dict[Operation, Cluster]) -> None:
+    """Moves the ops that widen a cluster's result into its one reader, so that memory holds the narrow values."""
     for op in ops:
-        readers = {clusters.get(user) for user in _users(op)}
-        if (cluster := clusters.get(op)) is None or len(readers) != 1 or (reader := readers.pop()) in (None, cluster):
+        cluster, reader = clusters.get(op), _only_cluster(_users(op), clusters)
+        if cluster is None or reader is None or reader is cluster:
             continue
-        assert reader is not None
         chain = _widening(op, cluster)
         is_read_once = all(_reads_once(user, op.results[0]) for user in _users(op))
         if chain and is_read_once and len(reader.members + chain) <= MOST_FUSED_OPS:
@@ -149,6 +157,7 @@ def _can_all_read_through(view: nn.Op, clusters: dict[Operation, Cluster]) -> bo
 
 
 def _reads_once(user: Operation, value: SSAValue) -> bool:
+    """Whether an op reads each element of this operand once, so that computing it in place repeats no work."""
     if _is(user, (nn.Gather,)):
         return value is not user.operands[0] and nn.type_of(value).size == nn.type_of(user.results[0]).size
     assert isinstance(user, nn.Op)

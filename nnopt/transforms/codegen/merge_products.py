@@ -14,9 +14,10 @@ from nnopt.schedule.graphs import MOST_MERGED_BYTES
 
 
 class Projection(NamedTuple):
+    """A value that is `x @ weights + bias`."""
+
     result: SSAValue
     weights: Array
-    """`[inputs, outputs]`."""
     bias: Array
 
 

@@ -18,6 +18,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Apply, Expr
 
 _LARGEST_ZERO = 1 << 14
+"""A byte less a zero point of up to this size cannot wrap around in int16."""
 
 
 class Part(NamedTuple):
@@ -32,7 +33,7 @@ class Part(NamedTuple):
         return Part(self.expr.operands[position], (*self.path, (self.expr, position))).bare()
 
     def bare(self) -> Part:
-        """Without the views and the widening casts at its top."""
+        """Gives the part without the views and the widening casts at its top."""
         operator, operands = self.expr.operator, self.expr.operands
         is_widened = isinstance(operator, nn.Cast) and np.can_cast(operands[0].dtype, operator.dtype)
         return self.operand(0) if is_widened or isinstance(operator, nn.VIEWS) else self
@@ -44,7 +45,7 @@ class Part(NamedTuple):
         return index
 
     def elements(self) -> Array:
-        """One for each of the matrix, in its own dtype."""
+        """Gives its element for each element of the matrix, in its own dtype."""
         array = nn.evaluate_expression(self.expr, {})
         for op, _ in reversed(self.path):
             is_view = isinstance(op.operator, nn.VIEWS)
@@ -58,7 +59,7 @@ class Part(NamedTuple):
         return "offset" not in dims.symbols_of(*self.index_at(row, number * block + offset))
 
     def by_block(self, block: int, rows: int, columns: int) -> Array:
-        """A scalar if all are equal."""
+        """Gives its value for each block of each row, or a scalar if all are equal."""
         starts = np.arange(0, columns, block)
         grid = {"row": np.arange(rows)[:, None], "column": starts}
         index = self.index_at(dims.symbol("row", 0, rows - 1), dims.symbol("column", 0, columns - 1))
@@ -68,7 +69,7 @@ class Part(NamedTuple):
 
 
 def _on_grid(dim: Dim, grid: dict[str, Array]) -> Array:
-    """The index of a view has sums, products and divisions only."""
+    """Evaluates an index on arrays of rows and columns. That of a view has sums, products and divisions only."""
     total = np.array(0)
     for monomial, factor in dims.terms_of(dim).items():
         term = np.array(factor)
@@ -99,13 +100,16 @@ class NarrowOperands(NamedTuple):
 
 
 def halves_in(weights: Expr) -> Array | None:
-    """Its elements, if it only views and widens 16-bit floats."""
+    """Gives the elements of the weights, if their expression only views and widens 16-bit floats."""
     part = Part(weights).bare()
     return part.elements() if part.expr.array is not None and dtypes.is_half(part.expr.dtype) else None
 
 
 def blocks_in(matrix: Expr) -> NarrowOperands | None:
-    """For a static matrix. One of 16-bit floats may be rounded from such an expression, and then no longer is."""
+    """Gives the stored form of a static matrix that is `(codes - zeros) * scales`, perhaps with a code book.
+
+    A matrix of 16-bit floats may be rounded from such an expression. The stored form leaves that rounding out.
+    """
     rows, columns = dims.static(matrix.shape)
     whole = Part(matrix).bare()
     if dtypes.is_half(matrix.dtype) and whole.expr.operator == nn.Cast(matrix.dtype):
@@ -113,24 +117,26 @@ def blocks_in(matrix: Expr) -> NarrowOperands | None:
     if whole.expr.operator is not nn.mul or not (whole.expr.dtype == matrix.dtype or whole.expr.dtype == F32):
         return None
     for side in 0, 1:
-        codes, scales, zeros, sign = whole.operand(side), whole.operand(1 - side), Part(nn.constant(0, F32)), 1
+        codes, scales = whole.operand(side), whole.operand(1 - side)
+        zeros, sign = None, 1
         if codes.expr.operator in (nn.sub, nn.add) and _is_exact(codes):
-            codes, zeros, sign = codes.operand(0), codes.operand(1), 1 if codes.expr.operator is nn.sub else -1
+            sign = 1 if codes.expr.operator is nn.sub else -1
+            codes, zeros = codes.operand(0), codes.operand(1)
         book = codes.expr.operands[0].array if codes.expr.operator == nn.Gather(0) else None
         if book is not None and book.shape == (16,):
             codes = Part(codes.expr.operands[1], codes.path).bare()
         elif book is not None:
             continue
-        parameters = [scales, *([zeros] if zeros.path else [])]
+        parameters = [scales] if zeros is None else [scales, zeros]
         fitting = (n for n in _block_sizes(columns) if all(p.is_even_over(n, rows, columns) for p in parameters))
         if codes.expr.dtype in (U8, dtypes.I8) and (block := next(fitting, None)):
-            shifts = sign * zeros.by_block(block, rows, columns) if zeros.path else np.array(0, F32)
+            shifts = np.array(0, F32) if zeros is None else sign * zeros.by_block(block, rows, columns)
             return _form(codes.elements(), block, book, scales.by_block(block, rows, columns), shifts)
     return None
 
 
 def _is_exact(difference: Part) -> bool:
-    """Or rounds as float32 does. In integers it could wrap around."""
+    """Whether codes less their zeros are exact, or round as in float32. In integers they could wrap around."""
     dtype = difference.expr.dtype
     if dtype.kind != "i" or dtype.itemsize == 1:
         return dtype == F32
@@ -139,12 +145,13 @@ def _is_exact(difference: Part) -> bool:
 
 
 def _block_sizes(columns: int) -> list[int]:
-    """The longest first: a whole row, then the powers of two and three times those."""
+    """Gives the sizes to try, longest first: a whole row, then the powers of two and three times those."""
     some = [nn.SHORTEST_BLOCK * factor << power for power in range(columns.bit_length()) for factor in (1, 3)]
     return [dims.round_up(columns, nn.LONGEST_RUN), *sorted((n for n in some if n < columns), reverse=True)]
 
 
 def _form(codes: Array, block: int, book: Array | None, scales: Array, zeros: Array) -> NarrowOperands | None:
+    """Packs the codes in as few bits as hold them. Signed ones are moved up to start at 0, and their zeros alike."""
     least, most = int(codes.min()), int(codes.max())
     if not (np.isfinite(scales).all() and np.isfinite(zeros).all()):
         return None
@@ -165,7 +172,7 @@ def _form(codes: Array, block: int, book: Array | None, scales: Array, zeros: Ar
 
 
 def _narrowest(numbers: Array) -> Array:
-    """In the smallest dtype that holds them exactly."""
+    """Gives the numbers in the smallest dtype that holds them exactly."""
     numbers = np.asarray(numbers, F32)
     choices = (numbers.astype(dtype) for dtype in (U8, F16) if numbers.ndim)
     return next((narrow for narrow in choices if np.array_equal(narrow, numbers)), numbers)

@@ -24,7 +24,7 @@ from nnopt.rewrite.filters import Filter
 from nnopt.rewrite.sensitivity import Sensitivity
 from nnopt.schedule.narrow import FEWEST_NARROW_ROWS, FEWEST_NARROW_WEIGHTS
 from nnopt.schedule.planner import way_for
-from nnopt.transforms.declutter.matrices import AsMatrices
+from nnopt.transforms.declutter.matrices import AsMatrices, before_widening, with_zeros_after_each_row
 
 STEPS = 255
 """A row's range is cut into this many steps."""
@@ -76,9 +76,7 @@ def _rounded_rows(x: Expr, terms: int, form: Codes) -> Rows:
     inverse = 1 / step
     zero = nn.round_even((-128 if form.data == I8 else 0) - low * inverse)
     codes = nn.cast(nn.round_even(x * inverse) + zero, form.data)
-    if spare := -terms % form.terms:
-        codes = nn.pad(codes, 0, [0] * x.rank, [*[0] * last, spare])
-    return Rows(codes, zero, step)
+    return Rows(with_zeros_after_each_row(codes, -terms % form.terms), zero, step)
 
 
 def _rounded_weights(matrix: Array, form: Codes) -> tuple[Array, Array]:
@@ -102,18 +100,12 @@ def _product(rows: Rows, matrix: Array, form: Codes) -> Expr:
     return (nn.cast(totals, F32) - rows.zero * codes.sum(1, I32).astype(F32)) * scales * rows.step
 
 
-def _weights_of(operand: SSAValue) -> Array | None:
-    """Constant weights of 16 bits may be widened by a cast, which this looks through."""
-    is_widened = nn.is_widened_constant(operand)
-    return nn.constant_of(operand.owner.operands[0] if is_widened else operand)  # type: ignore[union-attr]
-
-
 def _as_layer(op: nn.Op) -> AsMatrices | None:
     """The op as a dense layer, if it is a product of floats of up to 32 bits with constant weights."""
     dtype = nn.type_of(op.results[0]).dtype
     if not isinstance(op.operator, nn.Einsum) or not (dtype == F32 or dtypes.is_half(dtype)):
         return None
-    arrays = [_weights_of(operand) for operand in op.operands]
+    arrays = [before_widening(operand).array for operand in op.operands]
     operands = [nn.Value(x) if array is None else nn.constant(array) for x, array in zip(op.operands, arrays)]
     return AsMatrices.of(op.operator, operands, [array is not None for array in arrays])
 

@@ -21,6 +21,7 @@ from nnopt.transforms.codegen.codes import pool_codes
 from nnopt.transforms.codegen.layout import keep_channels_last
 from nnopt.transforms.codegen.merge_products import merge_products
 from nnopt.transforms.codegen.windows import drop_taps_in_padding, pool_one_axis_at_a_time
+from nnopt.transforms.declutter.matrices import with_zeros_after_each_row
 
 x, w, grouped, shape, epsilon = variables("x w grouped shape epsilon")
 conv, f, along = one_of("conv", nn.Conv), one_of("f", nn.Elementwise), one_of("along", nn.AlongAxes)
@@ -41,10 +42,8 @@ def has_moderate_weights(w: Array) -> bool:
 def use_winograd(
     conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr, target: Target = PRESETS["avx2"]
 ) -> nn.Expr | None:
-    sizes = {
-        **dict.fromkeys(dims.symbols_of(*result.shape), TYPICAL_SIDE),
-        **dict.fromkeys(dims.symbols_of(result.shape[0]), 1),
-    }
+    sizes = dict.fromkeys(dims.symbols_of(*result.shape), TYPICAL_SIDE)
+    sizes |= dict.fromkeys(dims.symbols_of(result.shape[0]), 1)  # an open batch counts as one image
     batch, height, width = (max(dims.evaluate(dim, sizes), 1) for dim in result.shape[:3])
     tile = winograd_tile(batch, height, width, w.shape[1], len(w), target)
     return replace(conv, winograd=tile)(x, w) if tile else None
@@ -82,7 +81,7 @@ def has_odd_integer_channels(conv: nn.Conv, w: Array) -> bool:
 @rule(conv(x, constant(w)), when=has_odd_integer_channels)
 def pair_up_channels(conv: nn.Conv, x: nn.Expr, w: Array) -> nn.Expr:
     filters = np.concatenate([w, np.zeros_like(w[:, :1])], 1)
-    return conv(nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), 1]), filters)
+    return conv(with_zeros_after_each_row(x, 1), filters)
 
 
 def is_group_norm(x: nn.Expr, grouped: Shape, shape: Shape) -> bool:

@@ -19,7 +19,7 @@ from nnopt.rewrite.trace import Trace
 from nnopt.schedule.graphs import SMALL_BYTES
 from nnopt.schedule.narrow import FEWEST_NARROW_ROWS
 from nnopt.transforms.codegen.narrow_operands import NarrowOperands, blocks_in, halves_in
-from nnopt.transforms.declutter.matrices import AsMatrices
+from nnopt.transforms.declutter.matrices import AsMatrices, with_zeros_after_each_row
 
 Fixed = dict[SSAValue, Expr]
 
@@ -70,24 +70,16 @@ def _product_of(op: nn.Op, fixed: Fixed) -> AsMatrices | None:
     )
 
 
-def _suits(matrix: Expr | None) -> bool:
-    is_float = matrix is not None and dtypes.is_float(matrix.dtype) and matrix.dtype.itemsize <= 4
-    return (
-        matrix is not None
-        and is_float
-        and dims.is_at_least(matrix.shape[0], FEWEST_NARROW_ROWS)
-        and matrix.shape[1] != 0
-    )
+def _suits(matrix: Expr) -> bool:
+    """Whether a kernel for narrow weights could take this matrix."""
+    is_float = dtypes.is_float(matrix.dtype) and matrix.dtype.itemsize <= 4
+    return is_float and dims.is_at_least(matrix.shape[0], FEWEST_NARROW_ROWS) and matrix.shape[1] != 0
 
 
-def _is_decoded(matrix: Expr) -> bool:
-    return _suits(matrix) and any(x.operator is nn.mul for x in nn.post_order([matrix]))
-
-
-def _filled_up(x: Expr, columns: dims.Dim, run: int) -> Expr:
-    """Adds zeros to rows whose length is `columns`, up to the end of their last run."""
-    spare = -columns % run
-    return nn.pad(x, 0, [0] * x.rank, [*[0] * (x.rank - 1), spare]) if spare else x
+def _stored_form(matrix: Expr, trace: Trace) -> NarrowOperands | None:
+    """The codes, zeros and scales that the graph decodes this matrix from, if it does so."""
+    is_decoded = _suits(matrix) and any(x.operator is nn.mul for x in nn.post_order([matrix]))
+    return blocks_in(matrix) if is_decoded and _is_affordable(matrix, trace) else None
 
 
 def _narrowly(op: nn.Op, product: AsMatrices | None, form: NarrowOperands, columns: dims.Dim) -> Patch:
@@ -97,7 +89,7 @@ def _narrowly(op: nn.Op, product: AsMatrices | None, form: NarrowOperands, colum
         rows = nn.NarrowGather(*form[:3])(nn.Value(op.operands[1]), *form.operands)
         return Patch({op.results[0]: nn.cast(nn.sliced(rows, rows.rank - 1, 0, columns), dtype)})
     operator = nn.NarrowMatMul(*form[:3], coarse=op.operator.parameters["coarse"])
-    x = _filled_up(nn.cast(product.data, F32), columns, operator.run)
+    x = with_zeros_after_each_row(nn.cast(product.data, F32), -columns % operator.run)
     return Patch({op.results[0]: product.result(nn.cast(operator(x, *form.operands), dtype))})
 
 
@@ -107,7 +99,7 @@ def decode_blocks_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
     for op, fixed in _readers_of_weights(block):
         product = _product_of(op, fixed)
         matrix = product.matrix if product else _table_of(op, fixed)
-        if matrix is not None and _is_decoded(matrix) and _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
+        if matrix is not None and (form := _stored_form(matrix, trace)):
             yield _narrowly(op, product, form, matrix.shape[1])
 
 
@@ -119,9 +111,9 @@ def decode_experts_in_kernels(block: Block, trace: Trace) -> Iterator[Patch]:
             continue
         experts, rows, columns = dims.static(stack.shape)
         matrix = nn.reshape(stack, (experts * rows, columns))
-        if _is_decoded(matrix) and _is_affordable(matrix, trace) and (form := blocks_in(matrix)):
+        if form := _stored_form(matrix, trace):
             product = nn.NarrowExperts(*form[:3], coarse=op.operator.coarse, experts=experts)
-            x = _filled_up(nn.Value(op.operands[0]), columns, product.run)
+            x = with_zeros_after_each_row(nn.Value(op.operands[0]), -columns % product.run)
             yield Patch({op.results[0]: product(x, nn.Value(op.operands[1]), *form.operands)})
 
 
@@ -154,20 +146,19 @@ def precompute_weights(block: Block, trace: Trace) -> Iterator[Patch]:
     """Weights that the graph computes from constants are computed once; 16-bit floats stay as they are."""
     for op, fixed in _readers_of_weights(block):
         for operand, weights in fixed.items():
-            is_table = isinstance(op.operator, nn.Gather)
             if nn.constant_of(operand) is not None or nn.is_widened_constant(operand):
                 continue
-            if is_table and (operand is not op.operands[0] or not _computes(weights)):
+            if isinstance(op.operator, nn.Gather) and (operand is not op.operands[0] or not _computes(weights)):
                 continue
-            if not _is_affordable(weights, trace):
-                continue
-            halves = halves_in(weights) if weights.dtype == F32 else None
-            ready = (
-                nn.constant(nn.evaluate_expression(weights, {}))
-                if halves is None
-                else nn.cast(nn.constant(halves), F32)
-            )
-            yield Patch({operand: ready})
+            if _is_affordable(weights, trace):
+                yield Patch({operand: _precomputed(weights)})
+
+
+def _precomputed(weights: Expr) -> Expr:
+    halves = halves_in(weights) if weights.dtype == F32 else None
+    if halves is not None:
+        return nn.cast(nn.constant(halves), F32)
+    return nn.constant(nn.evaluate_expression(weights, {}))
 
 
 def _computes(table: Expr) -> bool:
@@ -187,7 +178,9 @@ def keep_activations_exact(einsum: nn.Einsum, a: Expr, b: Expr) -> Expr:
 @analysis(setting="exact_activations")
 def keep_rows_exact(block: Block, trace: Trace) -> Iterator[Patch]:
     """A product with a stored matrix declines to round its data, unless the precision asks for bytes."""
-    for op in nn.ops_of(block, nn.StoredProduct) if trace.settings.precision != "int8" else ():
+    if trace.settings.precision == "int8":
+        return
+    for op in nn.ops_of(block, nn.StoredProduct):
         if isinstance(product := op.operator, nn.StoredProduct) and product.coarse:
             yield Patch({op.results[0]: replace(product, coarse=False)(*map(nn.Value, op.operands))})
 

@@ -1,7 +1,7 @@
 """Windows that give the same results from fewer terms."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -43,27 +43,28 @@ def _idle_taps(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -> Iterator
 
 @rule(conv(x, constant(w)), when=[meets_only_padding, has_finite_weights])
 def drop_taps_in_padding(conv: nn.Conv, x: nn.Expr, w: Array, result: nn.Expr) -> nn.Expr:
-    """As for an image that is one row high, or a filter that is dilated to more than the image."""
+    """This serves an image that is one row high, and a filter that is dilated to more than the image."""
     idle = list(_idle_taps(conv, x, w, result))
     kept = w[:, :, *(slice(first, taps - last) for (first, last), taps in zip(idle, w.shape[2:]))]
-    low, high = (
-        tuple(amount - ends[side] * dilation for amount, ends, dilation in zip(amounts, idle, conv.dilations))
-        for side, amounts in enumerate([conv.low, conv.high])
-    )
+    low = tuple(amount - first * step for amount, (first, _), step in zip(conv.low, idle, conv.dilations))
+    high = tuple(amount - last * step for amount, (_, last), step in zip(conv.high, idle, conv.dilations))
     return replace(conv, low=low, high=high, winograd=0)(x, kept)
 
 
 def _separated(pool: nn.Pool) -> tuple[nn.Pool, nn.Pool]:
     """Gives a pool along the first axis that the window spans, and one along the others."""
     axis = next((axis for axis, taps in enumerate(pool.window) if taps > 1), 0)
+    others = [other for other in range(len(pool.window)) if other != axis]
+    return _along(pool, [axis]), _along(pool, others)
 
-    def part(is_own: Callable[[int], bool]) -> nn.Pool:
-        geometry = ((name, each, 0 if name in ("low", "high") else 1) for name, each in pool.parameters.items())
-        return replace(
-            pool, **{name: tuple(n if is_own(i) else idle for i, n in enumerate(each)) for name, each, idle in geometry}
-        )
 
-    return part(lambda i: i == axis), part(lambda i: i != axis)
+def _along(pool: nn.Pool, axes: Collection[int]) -> nn.Pool:
+    """The pool that slides along these axes alone, and leaves the others as they are."""
+    geometry = {}
+    for name, amounts in pool.parameters.items():
+        idle = 0 if name in ("low", "high") else 1
+        geometry[name] = tuple(amount if axis in axes else idle for axis, amount in enumerate(amounts))
+    return replace(pool, **geometry)
 
 
 def overlaps_much(pool: nn.Pool, x: nn.Expr, result: nn.Expr) -> bool:

@@ -87,14 +87,22 @@ class Layouts(NamedTuple):
 
 
 def _layouts(first: nn.Einsum, second: nn.Einsum) -> Layouts | None:
-    (q, k, scores), (weights, v, result) = first.terms, second.terms
-    depth, width = ("".join(set(term) - set(other)) for term, other in ((q, scores), (v, weights)))
-    have = (q, k, v, weights[:-1] + width)
-    want = (scores[:-1] + depth, scores[:-2] + scores[-1:] + depth, weights[:-2] + weights[-1:] + width, result)
-    fits = len(scores) >= 2 and len(depth) == len(width) == 1 and len(set(weights)) == len(weights)
-    if not fits or any(sorted(a) != sorted(b) for a, b in zip(have, want)):
+    """Gives None unless the first product sums over one letter, and the second over the last axis of the scores."""
+    q, k, scores = first.terms
+    weights, v, result = second.terms
+    depth = "".join(set(q) - set(scores))
+    width = "".join(set(v) - set(weights))
+    if len(scores) < 2 or len(depth) != 1 or len(width) != 1 or len(set(weights)) < len(weights):
         return None
-    return Layouts(*(tuple(map(a.index, b)) for a, b in zip(have, want)))
+    have_and_want = [
+        (q, scores[:-1] + depth),
+        (k, scores[:-2] + scores[-1] + depth),
+        (v, weights[:-2] + weights[-1] + width),
+        (weights[:-1] + width, result),
+    ]
+    if any(sorted(have) != sorted(want) for have, want in have_and_want):
+        return None
+    return Layouts(*(tuple(map(have.index, want)) for have, want in have_and_want))
 
 
 def contracts_like_attention(first: nn.Einsum, second: nn.Einsum) -> bool:

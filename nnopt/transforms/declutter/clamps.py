@@ -24,9 +24,11 @@ class Bounds(NamedTuple):
 
     def __call__(self, x: Expr) -> Expr:
         least, most = dtypes.limits(x.dtype)
+        if self.low == least:
+            return x if self.high == most else minimum(x, self.high)
         if self.high == most:
-            return x if self.low == least else relu(x) if self.low == 0 else maximum(x, self.low)
-        return minimum(x, self.high) if self.low == least else clamp(x, self.low, self.high)
+            return relu(x) if self.low == 0 else maximum(x, self.low)
+        return clamp(x, self.low, self.high)
 
 
 bounded = View("bounded", x)

@@ -100,13 +100,11 @@ def _for_all_rows(scan: nn.Op, product: nn.Op, side: int, invariants: Mapping[SS
 def hoist_products_of_rows(block: Block) -> Iterator[Patch]:
     """A scan's products of each row of a sequence with the same weights become one product of all the rows."""
     for scan in _scans_in(block):
-        invariants = _invariants(scan)
-        hoisted: dict[SSAValue, _Hoisted] = {
-            product.results[0]: found
-            for product in nn.ops_of(scan.regions[0].block, nn.Einsum)
-            for side in range(2)
-            if (found := _for_all_rows(scan, product, side, invariants)) is not None
-        }
+        invariants, hoisted = _invariants(scan), dict[SSAValue, _Hoisted]()
+        for product in nn.ops_of(scan.regions[0].block, nn.Einsum):
+            for side in 0, 1:
+                if (found := _for_all_rows(scan, product, side, invariants)) is not None:
+                    hoisted[product.results[0]] = found
         if hoisted:
             yield _with_hoisted(scan, hoisted)
 

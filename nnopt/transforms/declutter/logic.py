@@ -56,7 +56,9 @@ def combine_with_uniform_bits(f: nn.Function, x: Expr, c: np.generic) -> Expr | 
     if c == 0:
         return stretched(nn.constant(c), x) if f is bit_and else x
     if ~c == 0:  # type: ignore[operator]
-        return x if f is bit_and else stretched(nn.constant(c), x) if f is bit_or else bit_not(x)
+        if f is bit_xor:
+            return bit_not(x)
+        return x if f is bit_and else stretched(nn.constant(c), x)
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from nnopt.core import dtypes
 from nnopt.core.dtypes import Array
 from nnopt.core.shapes import dims
-from nnopt.core.shapes.dims import Dim
+from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr, cast, constant
 from nnopt.rewrite import ROUNDING, RulePass, View, either, named, one_of, rule, shorthand, variables
@@ -92,8 +92,12 @@ def scales_merge_safely(a: Scaled, b: Scaled) -> bool:
     shared=True,
 )
 def sum_in_integers(product: Product, x: Expr, w: Expr, a: Scaled, b: Scaled, result: Expr) -> Expr:
-    shape = [(dim, *[1] * (result.rank - 1 - _channel_axes(product, x, w, result)[own])) for own, dim in b.axes.items()]
-    scale = nn.reshaped(a.scale, ()) * nn.reshaped(b.scale, shape[0] if shape else ())
+    shape: Shape = ()
+    if b.axes:
+        ((own_axis, channels),) = b.axes.items()
+        axes_after = result.rank - 1 - _channel_axes(product, x, w, result)[own_axis]
+        shape = (channels, *[1] * axes_after)
+    scale = nn.reshaped(a.scale, ()) * nn.reshaped(b.scale, shape)
     return cast(replace(product, widen=True)(x, w), result.dtype) * scale
 
 

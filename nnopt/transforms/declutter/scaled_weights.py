@@ -5,8 +5,6 @@ The driver keeps these rules from weights that were written by hand, as it keeps
 
 from __future__ import annotations
 
-from functools import reduce
-
 import numpy as np
 
 from nnopt.core import dtypes
@@ -65,6 +63,7 @@ def _on_weights(product: nn.Operator | None, scale: Array) -> Array | None:
 
 
 def _by_letters(part: Array, old: str, new: str) -> Array | None:
+    """Rearranges an array that broadcasts to one term of an einsum, so that it broadcasts to another, if it can."""
     varying = [letter for letter, size in zip(old, part.shape) if size != 1]
     if any(old.count(letter) != 1 or new.count(letter) != 1 for letter in varying):
         return None
@@ -131,19 +130,30 @@ def _before_view(scale: Array, view: nn.Op) -> Array | None:
 def fold_scale_through_views(x: nn.Value, f: Affine) -> nn.Expr | None:
     """A transposed convolution ends in such views. Nothing else may read them, or the product."""
     views: list[nn.Op] = []
-    scale: Array | None = f.scale
-    while scale is not None and isinstance(op := x.value.owner, nn.Op) and not x.is_shared:
-        if op.operator in view and len(views) < MOST_CROSSED_VIEWS:
-            views, scale, x = [op, *views], _before_view(scale, op), nn.Value(op.operands[0])
-            continue
-        if not isinstance(op.operator, nn.Conv | nn.Einsum):
+    scale = f.scale
+    while True:
+        op = x.value.owner
+        if not isinstance(op, nn.Op) or x.is_shared:
             return None
-        data, weights = map(nn.Value, op.operands)
-        if weights.array is None or not is_cheap_to_copy(weights):
+        if op.operator not in view:
+            break
+        earlier = _before_view(scale, op)
+        if earlier is None or len(views) == MOST_CROSSED_VIEWS:
             return None
-        new = _with_scaled_result(op.operator, data, weights.array, scale)
-        return None if new is None else f.shift(reduce(lambda y, each: nn.copy_of(each, [y]), views, new))
-    return None
+        views.append(op)
+        scale, x = earlier, nn.Value(op.operands[0])
+
+    if not isinstance(op.operator, nn.Conv | nn.Einsum):
+        return None
+    data, weights = map(nn.Value, op.operands)
+    if weights.array is None or not is_cheap_to_copy(weights):
+        return None
+    new = _with_scaled_result(op.operator, data, weights.array, scale)
+    if new is None:
+        return None
+    for each in reversed(views):
+        new = nn.copy_of(each, [new])
+    return f.shift(new)
 
 
 def _per_filter(conv: nn.Conv, w: Array, part: Array) -> Array:

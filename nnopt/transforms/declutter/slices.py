@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape, static
@@ -136,7 +136,6 @@ def picks_fewer(whole: Expr, result: Expr) -> bool:
 
 @rule(gather(named(whole, elementwise(*operands)), indices, axis), when=[picks_fewer, is_no_decoded_table])
 def gather_operands(f: nn.Operator, operands: list[Expr], whole: Expr, indices: Expr, axis: int) -> Expr:
-
     def gathered(x: Expr) -> Expr:
         own = axis - (whole.rank - x.rank)
         if own >= 0 and x.shape[own] == whole.shape[axis]:
@@ -146,7 +145,14 @@ def gather_operands(f: nn.Operator, operands: list[Expr], whole: Expr, indices: 
     return f(*map(gathered, operands))
 
 
-STEPS = [merge_slices, slice_operands, slice_before_broadcast, slice_before_reshape, slice_parts, slice_before_pad]
+_ONE_SLICE_UP = [
+    merge_slices,
+    slice_operands,
+    slice_before_broadcast,
+    slice_before_reshape,
+    slice_parts,
+    slice_before_pad,
+]
 
 
 def are_few_and_disjoint(cuts: set[nn.Slice]) -> bool:
@@ -159,27 +165,36 @@ def are_few_and_disjoint(cuts: set[nn.Slice]) -> bool:
     return all(end <= start for (_, end), (start, _) in pairwise(ranges))
 
 
+def _slices_of(value: SSAValue) -> dict[nn.Op, nn.Slice]:
+    """The users of a value, newest first, if they are all slices. Otherwise there are none."""
+    cuts = {}
+    for use in value.uses:
+        user = use.operation
+        if not isinstance(user, nn.Op) or not isinstance(user.operator, nn.Slice):
+            return {}
+        cuts[user] = user.operator
+    return cuts
+
+
 @analysis()
 def split_among_slices(block: Block, trace: Trace) -> Iterator[Patch]:
     """An op whose only users are a few disjoint slices is done for each slice apart."""
-    steps = [step for step in STEPS if step.is_enabled(trace.settings)]
+    rules = [each for each in _ONE_SLICE_UP if each.is_enabled(trace.settings)]
     for op in reversed(nn.ops_of(block)):
-        if (use := op.results[0].first_use) is None or use.operation.name != "nn.slice":
-            continue
-        users = [use.operation for use in op.results[0].uses]
-        cuts = {user: cut for user in users if isinstance(user, nn.Op) and isinstance(cut := user.operator, nn.Slice)}
-        if len(cuts) < len(users) or not are_few_and_disjoint(set(cuts.values())):
+        cuts = _slices_of(op.results[0])
+        if not cuts or not are_few_and_disjoint(set(cuts.values())):
             continue
         pieces: dict[nn.Slice, Expr] = {}
         for user, cut in cuts.items():
-            offers = (step.replacement(user, trace, shared=True) for step in steps)
-            if (piece := next((offer for offer in offers if offer is not None), None)) is not None:
-                pieces[cut] = piece
-        if pieces.keys() == set(cuts.values()):  # uses are listed newest first
-            replacements = [(user.results[0], pieces[cut]) for user, cut in cuts.items()]
-            yield Patch(dict(reversed(replacements)), before=op)
+            for each in rules:
+                if (piece := each.replacement(user, trace, shared=True)) is not None:
+                    pieces[cut] = piece
+                    break
+        if pieces.keys() == set(cuts.values()):
+            oldest_first = reversed(cuts.items())
+            yield Patch({user.results[0]: pieces[cut] for user, cut in oldest_first}, before=op)
 
 
 PUSH_SLICE_UP = RulePass(
-    "nn-push-slice-up", [*STEPS, pad_less, order_slices, gather_operands, split_among_slices], upwards=True
+    "nn-push-slice-up", [*_ONE_SLICE_UP, pad_less, order_slices, gather_operands, split_among_slices], upwards=True
 )

@@ -36,9 +36,8 @@ def share_one_perm(p: list[Axes | None], result: Expr) -> bool:
 
 
 def moves_no_more(x: list[Expr | None], result: Expr) -> bool:
-    return dims.is_usually_at_least(
-        _bytes(list({v.value: v for v in x if isinstance(v, nn.Value)}.values())), _bytes([result])
-    )
+    distinct = {each.value: each for each in x if isinstance(each, nn.Value)}
+    return dims.is_usually_at_least(_bytes(list(distinct.values())), result.type.nbytes)
 
 
 @rule(f(each(either(transpose(x, p), named(c, constant(_))))), when=[share_one_perm, moves_no_more])

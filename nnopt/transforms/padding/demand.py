@@ -30,6 +30,8 @@ class Demand(NamedTuple):
 
 
 class Demands:
+    """The demands on the values of a block, for the one text that all the maskings share."""
+
     def __init__(self, ops: Sequence[nn.Op], indices: Indices, maskings: Sequence[Masking]) -> None:
         """Any user of a value that is not among `ops` needs it whole."""
         self._indices, self._text = indices, maskings[0].text
@@ -63,8 +65,10 @@ class Demands:
         needed = nn.stretched(marks, maskings[0].shape)
         # A query that sees no key takes the mean of all, so it needs its whole row.
         blind = []
-        for (_, _, query), masking in {(m.mask, m.shows, self._query_of(m)): m for m in maskings}.items():
-            blind.append(nn.reduce_max(nn.bit_and(masking.blind(query), needed) if query else masking.blind(None), [1]))
+        distinct = {(each.mask, each.shows, self._query_of(each)): each for each in maskings}
+        for (_, _, query), masking in distinct.items():
+            queries = nn.bit_and(masking.blind(query), needed) if query else masking.blind(None)
+            blind.append(nn.reduce_max(queries, [1]))
         return any_of([needed, *blind])
 
     def _query_of(self, masking: Masking) -> Place | None:
@@ -92,6 +96,7 @@ class Demands:
         return None if isinstance(op.operator, nn.Attention) else list(zip(rows, positions))
 
     def _blame(self, value: SSAValue, users: Sequence[object]) -> None:
+        """Notes, for the log, which op makes these users need the whole value."""
         for user in users:
             if isinstance(user, nn.Op):
                 result = user.results[0]
@@ -140,7 +145,7 @@ class Demands:
         return is_weighted and self._weighs_some(op, operand, 1 - operand, row, place)
 
     def _weighs_some(self, op: nn.Op, operand: int, other: int, row: Place | None, place: Place) -> bool:
-        """The same for an op whose `other` operand holds weights, or a condition, for the elements of this one."""
+        """Answers `_reads_some` for an op whose `other` operand holds weights, or a condition, for this one."""
         weights, (own_row, position) = op.inputs[other], (_partner(op, operand, other, x) for x in (row, place))
         if (known := self._known_at_hidden.get(weights)) and not isinstance(op.operator, nn.Select):
             same_rows = self._indices.find(weights, self._text.row) == ([own_row] if own_row else [])
@@ -157,7 +162,7 @@ class Demands:
         return True
 
     def _takes_some(self, op: nn.Op, operator: nn.Slice | nn.Gather, row: Place | None, place: Place) -> bool:
-        """The same for an op that takes a few positions. One that takes about all of them marks none."""
+        """Answers `_reads_some` for an op that takes a few positions. One that takes about all of them marks none."""
         size = shape_of(op.inputs[0])[operator.axis]
         if place.axis != operator.axis:
             return False
@@ -215,9 +220,8 @@ def _known_at_hidden(ops: Sequence[nn.Op], maskings: Sequence[Masking]) -> dict[
     known: dict[SSAValue, tuple[Place, Array]]
     known = {value: (key, np.zeros((), nn.type_of(value).dtype)) for value, key in results}
     for op in ops:
-        if known.keys().isdisjoint(op.inputs) or not isinstance(
-            op.operator, nn.Elementwise | nn.Reshape | nn.Transpose
-        ):
+        is_followed = isinstance(op.operator, nn.Elementwise | nn.Reshape | nn.Transpose)
+        if not is_followed or known.keys().isdisjoint(op.inputs):
             continue
         places = {in_result(op, operand, known[x][0]) for operand, x in enumerate(op.inputs) if x in known}
         numbers = [known[x][1] if x in known else nn.constant_of(x) for x in op.inputs]

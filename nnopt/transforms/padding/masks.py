@@ -108,14 +108,14 @@ def _maskings_of(op: nn.Op, indices: Indices) -> Iterator[Masking]:
         own += [(place._replace(axis=last), number) for place, number in indices.of(keys) if place.axis == last - 1]
         yield from _masking(op, indices, scores, own, last, mask)
     elif isinstance(op.operator, nn.Softmax) and len(op.operator.over) == 1:
-        (scores_value,), (axis,) = op.inputs, op.operator.over
-        if isinstance(before := scores_value.owner, nn.Op) and not nn.Value(scores_value).is_shared:
-            for mask, operand, shows in _ways_to_mask(before):
-                if before.inputs[operand] in indices.late and shape_of(before.inputs[operand]) == shape_of(
-                    scores_value
-                ):
-                    own = list(indices.of(scores_value))
-                    yield from _masking(op, indices, shape_of(scores_value), own, axis, mask, shows, (before, operand))
+        (masked,), (axis,) = op.inputs, op.operator.over
+        before, scores = masked.owner, shape_of(masked)
+        if not isinstance(before, nn.Op) or nn.Value(masked).is_shared:
+            return
+        for mask, operand, shows in _ways_to_mask(before):
+            unmasked = before.inputs[operand]
+            if unmasked in indices.late and shape_of(unmasked) == scores:
+                yield from _masking(op, indices, scores, list(indices.of(masked)), axis, mask, shows, (before, operand))
 
 
 def _ways_to_mask(op: nn.Op) -> Iterator[tuple[SSAValue, int, bool]]:

@@ -157,9 +157,8 @@ class Indices:
 
     def _note(self, value: SSAValue, numbers: dict[Place, int]) -> None:
         known = {place.axis for place in numbers}
-        new = (
-            Place(axis, size) for axis, size in enumerate(shape_of(value)) if axis not in known and size not in (0, 1)
-        )
+        sizes = enumerate(shape_of(value))
+        new = [Place(axis, size) for axis, size in sizes if axis not in known and size not in (0, 1)]
         self._numbers[value] = numbers | dict(zip(new, self._fresh))
 
     def _least(self, number: int) -> int:

@@ -85,10 +85,8 @@ def pack_tokens(block: Block, trace: Trace) -> Iterator[Patch]:
                 return
             reports[-1] = "the model's open sizes do not allow packing, so nothing is skipped"
     if isinstance(block.parent_op(), FuncOp) and not trace.rules[pack_tokens.name].hits:
-        _log.info(
-            "skip_padding: %s",
-            "; ".join(dict.fromkeys(reports)) or "no attention has a mask from the inputs, so nothing is skipped",
-        )
+        reasons = "; ".join(dict.fromkeys(reports))
+        _log.info("skip_padding: %s", reasons or "no attention has a mask from the inputs, so nothing is skipped")
 
 
 def _worth_packing(ops: Sequence[nn.Op]) -> set[nn.Op]:
