@@ -71,10 +71,20 @@ def repeat(call: Callable[[], object], seconds: float, fewest: int = FEWEST_RUNS
     return times
 
 
+def repeat_warm(call: Callable[[], object], seconds: float) -> list[float]:
+    """Does what `repeat` does, after a warm-up."""
+    repeat(call, seconds * WARM_UP, fewest=1)
+    return repeat(call, seconds)
+
+
+def converted(feeds: Feeds, model: Model) -> Feeds:
+    """The feeds in the model's own dtypes, so that no timed call has to convert them."""
+    return {**feeds, **{port.name: port.accept(feeds[port.name]) for port in model.inputs if port.kind == "tensor"}}
+
+
 def _timing(engine: str, compile: float, call: Callable[[], object], seconds: float) -> Timing:
     report_progress(f"timing {engine}")
-    repeat(call, seconds * WARM_UP, fewest=1)
-    times = repeat(call, seconds)
+    times = repeat_warm(call, seconds)
     p50, p90, p99 = map(float, np.percentile(times, [50, 90, 99]))
     return Timing(engine, compile, len(times), min(times), p50, p90, p99, len(times) / sum(times))
 
@@ -93,8 +103,7 @@ def bench(
     model = subject.compile()
     arena = model.prepare(feeds)
     compiled = perf_counter() - start
-    arrays: dict[str, object] = {**feeds}
-    arrays.update({port.name: port.accept(feeds[port.name]) for port in model.inputs if port.kind == "tensor"})
+    arrays = converted(feeds, model)
     ours = _timing("nnopt", compiled, _step(model, arrays) if as_step else lambda: model.run(arrays), seconds)
     peak = peak_memory()
     if not with_onnxruntime:

@@ -18,6 +18,7 @@ BATCH, LENGTH, SIDE = 1, 128, 224
 """The usual sizes of an open first axis, of an open axis in general, and of an open axis of an image."""
 
 _ATTEMPTS = 20_000
+"""At most this many sets of sizes are tried against the guards, which bounds the search."""
 
 
 def inputs_for(
@@ -55,8 +56,7 @@ def sizes_for(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
     for port in signature.inputs:
         for axis, dim in enumerate(port.shape):
             if (name := dims.symbol_name(dim)) is not None and name not in given:
-                is_image = len(port.shape) == 4 and any(port.shape[a] in (1, 3) for a in (1, 3))
-                usual.setdefault(name, BATCH if axis == 0 and len(port.shape) > 1 else SIDE if is_image else LENGTH)
+                usual.setdefault(name, _usual_size(port, axis))
     if signature.has_pages:
         usual |= _sizes_of_cache(signature, usual, given)
     for sizes in itertools.islice(_candidates(usual), _ATTEMPTS):
@@ -64,6 +64,13 @@ def sizes_for(signature: Signature, given: Mapping[str, int]) -> dict[str, int]:
             return {**sizes, **given}
     guards = " and ".join(map(str, signature.guards))
     raise Error(f"found no sizes for which {guards}; give some with --shape or --inputs")
+
+
+def _usual_size(port: Port, axis: int) -> int:
+    if axis == 0 and len(port.shape) > 1:
+        return BATCH
+    is_image = len(port.shape) == 4 and (port.shape[1] in (1, 3) or port.shape[3] in (1, 3))
+    return SIDE if is_image else LENGTH
 
 
 def _sizes_of_cache(signature: Signature, usual: Mapping[str, int], given: Mapping[str, int]) -> dict[str, int]:

@@ -34,7 +34,9 @@ def outermost(value: SSAValue) -> Sequence[SSAValue]:
     op: Operation | None = value.op if isinstance(value, OpResult) else value.owner.parent_op()
     holder = None
     while op is not None:
-        holder, op = op if isinstance(op, nn.Op) else holder, op.parent_op()
+        if isinstance(op, nn.Op):
+            holder = op
+        op = op.parent_op()
     return [value] if holder is None or holder is value.owner else holder.results
 
 

@@ -51,9 +51,8 @@ def optimize_file(subject: Subject, output: Path, feeds: Feeds | None = None) ->
     simplify_for_export(subject, module, original)
     report_progress("writing")
     draft = draft_of(module, original)
-    before, after = (
-        Counter(node.op_type for node in nodes) for nodes in (original.proto.graph.node, draft.model.graph.node)
-    )
+    before = Counter(node.op_type for node in original.proto.graph.node)
+    after = Counter(node.op_type for node in draft.model.graph.node)
     error = None
     if feeds is not None:
         with TemporaryDirectory(prefix="nnopt-") as folder:
@@ -94,8 +93,8 @@ def _agreement(subject: Subject, optimized: Source, feeds: Feeds) -> float:
     if subject.settings.skip_padding:
         before = list(map(without_padding, before, after))
     differences = compare_outputs(module, feeds, after, before)
-    for difference in () if subject.settings.weights else differences:  # narrower weights were asked for
-        if not difference.agrees:
-            problem = f"'{difference.name}' would become {difference.detail}"
-            raise Error(f"nothing was written, since {problem}; nnopt check finds the cause")
+    wrong = [difference for difference in differences if not difference.agrees]
+    if wrong and not subject.settings.weights:  # narrower weights were asked for
+        problem = f"'{wrong[0].name}' would become {wrong[0].detail}"
+        raise Error(f"nothing was written, since {problem}; nnopt check finds the cause")
     return max((difference.error for difference in differences), default=0.0)

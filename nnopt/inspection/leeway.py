@@ -52,11 +52,11 @@ def _disturbed(module: ModuleOp, feeds: Feeds) -> list[Array]:
     random = np.random.default_rng(0)
 
     def disturb(op: nn.Op, results: list[Array]) -> None:
-        if isinstance(op.operator, END_THE_REACH) and dtypes.is_float((sums := results[0]).dtype):
-            steps = random.integers(-1, 2, sums.shape, np.int8) * max(
-                float(dtypes.float_info(sums.dtype).eps), LONG_SUM_ERROR
-            )
+        if isinstance(op.operator, END_THE_REACH) and dtypes.is_float(results[0].dtype):
+            sums = results[0]
+            error = max(float(dtypes.float_info(sums.dtype).eps), LONG_SUM_ERROR)
+            factors = 1 + error * random.integers(-1, 2, sums.shape, np.int8)
             with np.errstate(all="ignore"):
-                results[0] = np.asarray(sums * (1 + steps)).astype(sums.dtype)
+                results[0] = np.asarray(sums * factors).astype(sums.dtype)
 
     return reference_outputs(module, feeds, disturb)

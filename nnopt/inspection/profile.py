@@ -27,6 +27,7 @@ from nnopt.schedule.memory import capacity_for
 from nnopt.transforms.padding.rules import TOKENS
 
 _MOST_SAMPLES = 2000
+"""The medians are those of at most this many of the latest calls, which bounds the memory."""
 
 
 @dataclass(frozen=True)

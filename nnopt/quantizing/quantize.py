@@ -13,7 +13,7 @@ from nnopt.core.errors import Error
 from nnopt.core.progress import report_progress
 from nnopt.frontends.onnx import structure
 from nnopt.frontends.onnx.inputs import declared_port
-from nnopt.inspection.bench import WARM_UP, repeat
+from nnopt.inspection.bench import converted, repeat_warm
 from nnopt.inspection.export import simplify_for_export
 from nnopt.inspection.subject import Feeds, Subject
 from nnopt.onnx.export.graph import Inexpressible
@@ -212,10 +212,7 @@ def _settle(
 
 def _time(model: Model, feeds: Feeds, seconds: float) -> float:
     report_progress("timing")
-    ready = {**feeds, **{port.name: port.accept(feeds[port.name]) for port in model.inputs if port.kind == "tensor"}}
-    call = partial(model.run, ready)
-    repeat(call, seconds * WARM_UP, fewest=1)
-    return median(repeat(call, seconds))
+    return median(repeat_warm(partial(model.run, converted(feeds, model)), seconds))
 
 
 def _outcomes(

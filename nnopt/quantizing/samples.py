@@ -64,11 +64,10 @@ def samples_in(arrays: Feeds, ports: Sequence[Port], model: Model) -> Samples:
     batched = [name for name, array in arrays.items() if _has_open_rows(array, by_name[name])]
     if batched and _rows_are_independent(model, stacks, {name: arrays[name] for name in batched}):
         stacks |= {name: arrays[name][:, np.newaxis] for name in batched}
+    for name, array in arrays.items():
+        if not len(stacks[name]) or (name in batched and not len(array)):
+            raise Error(f"there are no samples of {name!r}, whose array has shape {list(array.shape)}")
     counts = {name: len(stack) for name, stack in stacks.items()}
-    if empty := [
-        name for name, array in arrays.items() if not len(stacks[name]) or (name in batched and not len(array))
-    ]:
-        raise Error(f"there are no samples of {empty[0]!r}, whose array has shape {list(arrays[empty[0]].shape)}")
     if len(set(counts.values()) - {1}) > 1:
         raise Error(f"the inputs have different numbers of samples: {counts}")
     return Samples(stacks, range(max(counts.values(), default=1)))

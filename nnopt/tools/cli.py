@@ -3,7 +3,8 @@
 import argparse
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -41,32 +42,23 @@ SETTINGS_HELP = {
 }
 
 
+def _number(text: str, is_allowed: Callable[[float], bool], expected: str) -> float:
+    with suppress(ValueError):
+        if is_allowed(float(text)):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected {expected}, got '{text}'")
+
+
 def _amount(text: str) -> float:
-    try:
-        if 0 <= (value := float(text)) < math.inf:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number, 0 or more, got '{text}'")
+    return _number(text, lambda value: 0 <= value < math.inf, "a number, 0 or more")
 
 
 def _tolerance(text: str) -> float:
-    try:
-        if 0 < (value := float(text)) < math.inf:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a positive number, such as 0.02, got '{text}'")
+    return _number(text, lambda value: 0 < value < math.inf, "a positive number, such as 0.02")
 
 
 def _share(text: str) -> float:
-    if (value := _amount(text)) > 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, got '{text}'")
-    return value
-
-
-def _count(text: str) -> int:
-    return 0 if text == "0" else command.positive(text)
+    return _number(text, lambda value: 0 <= value <= 1, "a number from 0 to 1")
 
 
 def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
@@ -76,7 +68,9 @@ def _add_model_options(parser: argparse.ArgumentParser, verb: str) -> None:
     help = f"arrays by input name, or one in a .npy {purpose}"
     group.add_argument("--inputs", type=Path, required=verb == "quantize", metavar="FILE.npz", help=help)
     if verb not in _EXAMPLE_USES:
-        group.add_argument("--seed", type=_count, default=0, metavar="N", help="for the random inputs (default: 0)")
+        group.add_argument(
+            "--seed", type=command.count, default=0, metavar="N", help="for the random inputs (default: 0)"
+        )
     command.add_shape_option(group)
 
     add = parser.add_argument_group("compiling").add_argument
@@ -98,25 +92,18 @@ def _add_chat(verbs: Any) -> None:
     examples = """nnopt chat HuggingFaceTB/SmolLM2-135M-Instruct
         nnopt chat model.gguf --temperature 0 --system 'Answer in one sentence.'"""
     about = command.help_of("Talk to a language model. Each line of standard input is a turn.", examples)
-    add = verbs.add_parser(
-        "chat", help="talk to a language model", usage="nnopt chat MODEL [options]", **about
-    ).add_argument
+    parser = verbs.add_parser("chat", help="talk to a language model", usage="nnopt chat MODEL [options]", **about)
+    add = parser.add_argument
     add("model", help="a GGUF file, a folder with config.json and safetensors, or a model's name on the hub")
     add("--system", metavar="TEXT", help="instructions that come before the first turn")
     add("--max-tokens", type=command.positive, metavar="N", help="the most in one answer (default: no limit)")
     add("--temperature", type=_amount, metavar="T", help="0 takes the likeliest token (default: 0.7)")
-    add("--top-k", type=_count, metavar="K", help="choose among the K likeliest tokens (default: all)")
-    add(
-        "--top-p", type=_share, metavar="P", help="choose among the likeliest with this probability in all (default: 1)"
-    )
-    add(
-        "--min-p",
-        type=_share,
-        default=0.05,
-        metavar="P",
-        help="drop those below this share of the likeliest (default: 0.05)",
-    )
-    add("--seed", type=_count, metavar="N", help="for the same answers each time")
+    add("--top-k", type=command.count, metavar="K", help="choose among the K likeliest tokens (default: all)")
+    help = "choose among the likeliest with this probability in all (default: 1)"
+    add("--top-p", type=_share, metavar="P", help=help)
+    help = "drop those below this share of the likeliest (default: 0.05)"
+    add("--min-p", type=_share, default=0.05, metavar="P", help=help)
+    add("--seed", type=command.count, metavar="N", help="for the same answers each time")
     add("--stop", action="append", metavar="TEXT", help="end an answer before this text; may be repeated")
     add("--threads", type=command.positive, metavar="N", help="(default: as many as this process has CPUs)")
     add("--weights", choices=NARROW_WEIGHTS, help="narrow the large float weights of products and tables")
@@ -139,7 +126,7 @@ def build_parser() -> argparse.ArgumentParser:
             _add_model_options(own, name)
         if name in ("bench", "profile"):
             help = "measure a decoder's step: one token after N, in a stream"
-            own.add_argument("--past", type=_count, metavar="N", help=help)
+            own.add_argument("--past", type=command.count, metavar="N", help=help)
         return own
 
     add = verb(

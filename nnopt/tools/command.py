@@ -48,10 +48,17 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, 0 or more, got '{text}'")
+    return int(text)
+
+
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     """Reads `x=1x3x224x224`, or a name with a shape as Python prints it. The name may hold any character."""
     name, _, sizes = text.rpartition("=")
-    bare = sizes[1:-1] if (sizes := sizes.strip())[:1] + sizes[-1:] in ("[]", "()") else sizes
+    sizes = sizes.strip()
+    bare = sizes[1:-1] if sizes[:1] + sizes[-1:] in ("[]", "()") else sizes
     if not name or not re.fullmatch(r" *([0-9]+ *([x,] *[0-9]+ *)*(, *)?)?", bare):
         raise argparse.ArgumentTypeError(f"expected a name and sizes, as in x=1x3x224x224, got '{text}'")
     return name, tuple(map(int, re.findall("[0-9]+", sizes)))

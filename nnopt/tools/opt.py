@@ -61,9 +61,8 @@ def build_parser() -> argparse.ArgumentParser:
     help = "run a Python file of rules, passes, ops and importers; may be repeated"
     add("--rules", type=Path, action="append", default=[], metavar="FILE", help=help)
     add("--why-not", metavar="RULE", help="say where a rule nearly matched and what stopped it, on standard error")
-    add(
-        "--prove-rules", nargs="*", metavar="RULE", help="check these rules, or those of --rules, or all ours, and exit"
-    )
+    help = "check these rules, or those of --rules, or all ours, and exit"
+    add("--prove-rules", nargs="*", metavar="RULE", help=help)
 
     add = parser.add_argument_group("what to print").add_argument
     for ours, upstream, help in (
@@ -80,7 +79,7 @@ def build_parser() -> argparse.ArgumentParser:
     ):
         add(ours, *upstream, action="store_true", help=help)
     help = "leave out the weights of more than N elements"
-    add("--mlir-elide-elementsattrs-if-larger", dest="largest_shown", type=_count, metavar="N", help=help)
+    add("--mlir-elide-elementsattrs-if-larger", dest="largest_shown", type=command.count, metavar="N", help=help)
 
     add = parser.add_argument_group("printing the IR between passes, on standard error").add_argument
     for moment, help in (
@@ -101,10 +100,6 @@ def build_parser() -> argparse.ArgumentParser:
     for flag in _WITHOUT_EFFECT:
         add(flag, action="store_true", help=argparse.SUPPRESS)
     return parser
-
-
-def _count(text: str) -> int:
-    return 0 if text == "0" else command.positive(text)
 
 
 def _in_plain_spelling(arguments: Sequence[str], parser: argparse.ArgumentParser) -> tuple[list[str], list[str]]:

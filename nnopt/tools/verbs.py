@@ -174,9 +174,8 @@ def profile(options: Namespace, subject: Subject) -> int:
     if options.skip_padding:
         packed = [k for k in result.kernels if k.skips_padding]
         tokens = " and ".join(map(str, result.packed_tokens))
-        work = (
-            f"{len(packed)} of these {len(result.kernels)} kernels, with {sum(k.share for k in packed):.0%} of the time"
-        )
+        share = sum(k.share for k in packed)
+        work = f"{len(packed)} of these {len(result.kernels)} kernels, with {share:.0%} of the time"
         say(f"padding is skipped by {work}; they work on {tokens} tokens" if tokens else "no padding is skipped")
     say(f"peak {result.peak_gflops:.0f} GFLOP/s, measured on a product in cache")
     parameters = "" if result.parameters is None else f"parameters {result.parameters:,}, "
@@ -241,7 +240,8 @@ def _save_reproducer(options: Namespace, subject: Subject, cause: "Cause") -> li
     words = ["nnopt", "check", path, "--inputs", write_reproducer(cause.reproducer, path)]
     words += ["--threads", subject.target.threads]
     settings = subject.settings if cause.kind == "rule" else Settings(optimize=False)
-    words += [flag_of(f) for f in fields(Settings) if getattr(settings, f.name) is (not f.default)]
+    switches = [field for field in fields(Settings) if isinstance(field.default, bool)]
+    words += [flag_of(switch) for switch in switches if getattr(settings, switch.name) != switch.default]
     words += [f"--{name}={value}" for name, value in settings.lossy.items()]
     words += [f"--disable-rule={name}" for name in settings.disabled_rules]
     words += [f"--rules={file}" for file in options.rules]

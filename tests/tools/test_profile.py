@@ -66,6 +66,17 @@ def test_layers_that_widen_the_same_weights_keep_their_names(tmp_path):
     assert [kernel["sources"] for kernel in profile_of(model, tmp_path)["kernels"]] == [["make_a"], ["make_b"]]
 
 
+@pytest.mark.parametrize("between", ["Relu", "Transpose<perm = [0, 1, 3, 2]>"])
+def test_each_kernel_lists_its_own_layer_alone(between, tmp_path):
+    layers = " ".join(f"c{i} = Conv(x{i}, w{i}) t{i} = {between}(c{i}) x{i + 1} = Tanh(t{i})" for i in range(3))
+    weights = {f"w{i}": (8, 8, 2, 2) for i in range(3)}
+    model = model_of(f"g (float[1, 8, 9, 9] x0) => (float[1, 8, 6, 6] x3) {{ {layers} }}", **weights)
+    kernels = profile_of(model, tmp_path)["kernels"]
+    layers = [[name for name in k["sources"] if "_c" in name] for k in kernels if k["kind"] == "conv"]
+    assert layers == [["make_c0"], ["make_c1"], ["make_c2"]]
+    assert sum("make_c0" in kernel["sources"] for kernel in kernels[2:]) == 0
+
+
 def test_a_copy_to_an_output_belongs_to_the_node_that_it_copies(tmp_path):
     body = "part = Slice(x, start, end) same = Identity(x) y = Tanh(x)"
     model = model_of(f"g (float[5] x) => (float[5] y, float[2] part, float[5] same) {{ {body} }}", start=[1], end=[3])

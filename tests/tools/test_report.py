@@ -171,17 +171,6 @@ def test_a_shared_kernel_keeps_the_layer_and_no_line_is_cut(show, tmp_path):
     expect(page.locator("[data-stage=source]")).to_contain_text(f'"{name}"')
 
 
-@pytest.mark.parametrize("between", ["Relu", "Transpose<perm = [0, 1, 3, 2]>"])
-def test_each_kernel_lists_its_own_layer_alone(between, tmp_path):
-    layers = " ".join(f"c{i} = Conv(x{i}, w{i}) t{i} = {between}(c{i}) x{i + 1} = Tanh(t{i})" for i in range(3))
-    weights = {f"w{i}": (8, 8, 2, 2) for i in range(3)}
-    model = model_of(f"g (float[1, 8, 9, 9] x0) => (float[1, 8, 6, 6] x3) {{ {layers} }}", **weights)
-    kernels = call("profile", saved(model, tmp_path / "m.onnx"), "--seconds", 0, "--json").json["kernels"]
-    layers = [[name for name in k["sources"] if "_c" in name] for k in kernels if k["kind"] == "conv"]
-    assert layers == [["make_c0"], ["make_c1"], ["make_c2"]]
-    assert sum("make_c0" in kernel["sources"] for kernel in kernels[2:]) == 0
-
-
 def test_colour_follows_time(show, small):
     page = show(small)
     slowest = max(page.evaluate("kernels"), key=lambda kernel: kernel["seconds"])
