@@ -9,36 +9,26 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from nnopt.core.errors import Error
+from nnopt.frontends.checkpoints.safetensors import parse_object
 from nnopt.text.vocabulary import SPACE_MARK, Vocabulary, byte_level_bytes, sentence_piece_bytes
 
 FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("generation_config.json", "chat_template.jinja", "chat_template.json"),
 )
-"""All that is read here. Only the first must be there."""
+"""These are the files that a vocabulary is read from. Only the first must be there."""
 
 
 class FolderVocabulary(Vocabulary):
     def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
-        if (source := _text(folder / "tokenizer.json")) is None:
-            raise Error("the folder has no tokenizer.json, which transformers' save_pretrained writes for a tokenizer")
-        try:
-            self._tokenizer = tokenizer = Tokenizer.from_str(source)
-        except Exception as error:  # the library has no class of its own
-            raise Error(f"cannot read tokenizer.json: {error}") from None
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
+        self._tokenizer = tokenizer = _tokenizer_in(folder)
         self._is_byte_level = _is_byte_level(tokenizer)
         self._added = tokenizer.get_added_tokens_decoder()
         self.size = max(tokenizer.get_vocab_size(with_added_tokens=False), max(self._added, default=-1) + 1)
 
         settings = _record(folder / "special_tokens_map.json") | _record(folder / "tokenizer_config.json")
         self.template = _template(folder, settings)
-        self.named = {}
-        for name, value in settings.items():
-            spelling = value.get("content") if isinstance(value, dict) else value
-            if name.endswith("_token") and isinstance(spelling, str):
-                self.named[name] = spelling
+        self.named = _named_tokens(settings)
         ends = [tokenizer.token_to_id(self.named["eos_token"])] if "eos_token" in self.named else []
         for record in config, _record(folder / "generation_config.json"):
             given = record.get("eos_token_id")
@@ -69,10 +59,10 @@ class FolderVocabulary(Vocabulary):
             if isinstance(part, int) and self._added[part].rstrip and place + 1 < len(parts):
                 texts[place + 1] = texts[place + 1].lstrip()
         controls = (part for part in parts if isinstance(part, int))
-        encoding = self._tokenizer.encode(text := "".join(texts), add_special_tokens=False)
+        text = "".join(texts)
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
         tokens = []
-        for place, token in enumerate(encoding.ids):
-            start, end = encoding.token_to_chars(place) or (0, 0)
+        for token, (start, end) in zip(encoding.ids, encoding.offsets):
             if token == self._stand_in_token:
                 tokens.append(next(controls))
             elif self._is_control(token) and self._added[token].content in text[start:end]:
@@ -93,6 +83,29 @@ class FolderVocabulary(Vocabulary):
         if not self._is_byte_level:
             return sentence_piece_bytes(spelling)
         return spelling.encode() if token in self._added else byte_level_bytes(spelling)
+
+
+def _tokenizer_in(folder: Path) -> Tokenizer:
+    source = _text(folder / "tokenizer.json")
+    if source is None:
+        raise Error("the folder has no tokenizer.json, which transformers' save_pretrained writes for a tokenizer")
+    try:
+        tokenizer = Tokenizer.from_str(source)
+    except Exception as error:  # the library has no class of its own
+        raise Error(f"cannot read tokenizer.json: {error}") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _named_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The spellings of `eos_token` and its like, each of which the settings give as a string or as a record."""
+    named = {}
+    for name, value in settings.items():
+        spelling = value.get("content") if isinstance(value, dict) else value
+        if name.endswith("_token") and isinstance(spelling, str):
+            named[name] = spelling
+    return named
 
 
 def _is_byte_level(tokenizer: Tokenizer) -> bool:
@@ -124,10 +137,4 @@ def _text(path: Path) -> str | None:
 
 
 def _record(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(_text(path) or "{}")
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{path.name} is not valid JSON: {error}") from None
-    if not isinstance(record, dict):
-        raise Error(f"{path.name} must hold a JSON object")
-    return record
+    return parse_object(_text(path) or "{}", path.name)

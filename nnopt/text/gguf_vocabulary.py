@@ -25,6 +25,8 @@ END_SPELLINGS = (
     *("<|end_of_text|>", "<|eom_id|>", "<|eot_id|>", "<\uff5cend\u2581of\u2581sentence\uff5c>"),
 )
 """A file often names just one of its model's end tokens, so the others are known by their spellings."""
+_HTML_TAG = "</s>"
+"""This spelling ends a text only as a control token. Gemma has it as a user-defined one, among other tags of HTML."""
 
 
 class Words(NamedTuple):
@@ -70,7 +72,7 @@ def gguf_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
 
 
 class _InFile(Vocabulary):
-    """What both kinds share."""
+    """What both kinds of vocabulary share: the spellings, types and roles of the tokens."""
 
     def __init__(self, metadata: Mapping[str, Any], usual_tokens: Mapping[str, int], adds_start: bool) -> None:
         self._spellings = _strings(metadata, "tokens")
@@ -84,9 +86,7 @@ class _InFile(Vocabulary):
             token = _value(metadata, f"{role}_token_id", int, usual_tokens.get(role, -1))
             if 0 <= token < self.size:
                 roles[role] = token
-        spelled = (self._numbers[spelling] for spelling in END_SPELLINGS if spelling in self._numbers)
-        ends = {token for token in spelled if self._types[token] in (CONTROL, USER_DEFINED)}
-        self.ends = frozenset(ends | {roles[role] for role in ("eos", "eot", "eom") if role in roles})
+        self.ends = frozenset(self._spelled_ends() | {roles[role] for role in ("eos", "eot", "eom") if role in roles})
         self.start = [roles["bos"]] if _value(metadata, "add_bos_token", bool, adds_start) and "bos" in roles else []
         self._unknown = [roles["unknown"]] if "unknown" in roles else []
         names = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
@@ -103,6 +103,14 @@ class _InFile(Vocabulary):
         self._finder = re.compile(f"({any_of(self._user_defined)})")
         for spelling in self._of_types(CONTROL, UNKNOWN, UNUSED):
             del self._numbers[spelling]
+
+    def _spelled_ends(self) -> set[int]:
+        ends = set()
+        for spelling in self._numbers.keys() & END_SPELLINGS:
+            token = self._numbers[spelling]
+            if self._types[token] == CONTROL or (self._types[token] == USER_DEFINED and spelling != _HTML_TAG):
+                ends.add(token)
+        return ends
 
     def _of_types(self, *types: int) -> dict[str, int]:
         return {self._spellings[token]: token for token in np.flatnonzero(np.isin(self._types, types)).tolist()}

@@ -29,13 +29,16 @@ def located(source: str | os.PathLike[str]) -> Path:
 
     repository, file = name["repository"], name["file"]
     if file:
-        if not (path := _downloaded(repository, [_SHARD.sub("-*", file)]) / file).exists():
+        path = _downloaded(repository, [_SHARD.sub("-*", file)]) / file
+        if not path.exists():
             raise Error(f"{repository} on the hub has no file {file}")
         return path
     # The configuration comes first, so that a family which is refused costs no download of its weights.
-    if (config := _downloaded(repository, [CONFIG]) / CONFIG).exists():
+    config = _downloaded(repository, [CONFIG]) / CONFIG
+    if config.exists():
         family_in_config(read_object(HeldFile(config), CONFIG))
-    if not any((folder := _downloaded(repository, _FILES)).glob("*.safetensors")):
+    folder = _downloaded(repository, _FILES)
+    if not any(folder.glob("*.safetensors")):
         raise Error(f"{source} on the hub has no safetensors; name a GGUF file in it as {source}/FILE.gguf")
     return folder
 

@@ -126,7 +126,9 @@ class LanguageModel:
 
     def _call(self, max_tokens: int | None, stop: object, sampling: Sampling, *, is_chat: bool) -> Call:
         check_count("max_tokens", max_tokens)
-        stops: list[Any] = [] if stop is None else list(stop) if isinstance(stop, list | tuple | set) else [stop]
+        stops: list[Any] = []
+        if stop is not None:
+            stops = list(stop) if isinstance(stop, list | tuple | set) else [stop]
         if not all(isinstance(each, str) and each for each in stops):
             raise Error(f"stop must be a string or a list of strings, none of them empty; got {stop!r:.80}")
         return Call(self._vocabulary, self.context_length, max_tokens, stops, sampling, is_chat)

@@ -18,11 +18,13 @@ class Pieces:
         if data and self._drops_space:
             data, self._drops_space = data.removeprefix(b" "), False
         text = self._held + self._decoder.decode(data)
-        if found := [text.index(stop) for stop in self._stops if stop in text]:
+        starts = [text.index(stop) for stop in self._stops if stop in text]
+        if starts:
             self._held, self.has_stopped = "", True
-            return text[: min(found)]
-        doubtful = (start for start in range(len(text)) if any(stop.startswith(text[start:]) for stop in self._stops))
-        certain = next(doubtful, len(text))
+            return text[: min(starts)]
+        certain = 0
+        while certain < len(text) and not any(stop.startswith(text[certain:]) for stop in self._stops):
+            certain += 1
         self._held = text[certain:]
         return text[:certain]
 

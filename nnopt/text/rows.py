@@ -9,7 +9,7 @@ from nnopt.core.dtypes import Array
 from nnopt.runtime.model import Model
 
 MOST_KEPT_ROWS, MOST_KEPT_TOKENS = 16, 16384
-"""The conversations that wait for another turn hold memory, so the oldest go beyond these. The newest always stays."""
+"""Conversations that wait for another turn hold memory, so past either limit the oldest are dropped, but never all."""
 TEMPLATE_TAIL = 8
 """A template may spell the last few tokens of a prompt differently once the answer follows them."""
 
@@ -17,7 +17,7 @@ TEMPLATE_TAIL = 8
 @dataclass(eq=False)
 class Row:
     tokens: list[int] = field(default_factory=list)
-    """Those whose keys and values the row holds."""
+    """The tokens whose keys and values the row holds."""
     prompt_length: int = 0
     """How many tokens its latest prompt has."""
     last_part: int = 0
@@ -42,14 +42,16 @@ class Rows:
     def resumed(self, prompt: Sequence[int]) -> Row:
         """A row that holds as much of the start of this prompt as any that was kept, but never its last token."""
         lengths = {row: _shared_length(row.tokens, prompt) for row in reversed(self._kept)}
-        best = max(lengths, key=lengths.__getitem__, default=None)
-        if best is None or not (length := lengths[best]):
+        if not any(lengths.values()):
             return self.new(prompt)
+        best = max(lengths, key=lengths.__getitem__)
+        length = lengths[best]
         if length == len(prompt):
             # The same prompt again is read in the same parts, so that its logits are the same to the last bit.
             length = best.last_part if length == best.prompt_length else length - 1
         if lengths[best] >= best.prompt_length - TEMPLATE_TAIL:
-            self._kept.remove(row := best)
+            row = best
+            self._kept.remove(row)
         else:  # another conversation, which only starts alike
             row = self._added(Row(), best)
         row.tokens, row.prompt_length = best.tokens[:length], len(prompt)
@@ -72,7 +74,8 @@ class Rows:
         ids = np.zeros(mask.shape, np.int64)
         ids[mask] = [token for part in parts.values() for token in part]
         feeds = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
-        (logits,) = self._stream.run(feeds, rows=list(map(self._all.index, parts)))
+        places = {row: place for place, row in enumerate(self._all)}
+        (logits,) = self._stream.run(feeds, rows=[places[row] for row in parts])
         for row, part in parts.items():
             if len(row.tokens) < row.prompt_length:
                 row.last_part = len(row.tokens)

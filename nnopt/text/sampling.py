@@ -12,12 +12,12 @@ from nnopt.core.errors import Error
 
 @dataclass(frozen=True)
 class Sampling:
-    """These apply in their order here, as in transformers."""
+    """The options that narrow the choice of a token. They apply in this order, as in transformers."""
 
     temperature: float
     """The logits are divided by it, and 0 takes the likeliest token."""
     top_k: int | None
-    """This is the number of the likeliest tokens that stay."""
+    """Only this number of the likeliest tokens stay."""
     top_p: float
     """Only the fewest of the likeliest tokens stay that together have this probability."""
     min_p: float
@@ -28,7 +28,8 @@ class Sampling:
         if not (isinstance(self.temperature, Real) and 0 <= self.temperature < math.inf):
             raise Error(f"temperature must be a number, 0 or more; got {self.temperature!r}")
         for name in "top_p", "min_p":
-            if not (isinstance(share := getattr(self, name), Real) and 0 <= float(share) <= 1):
+            share = getattr(self, name)
+            if not (isinstance(share, Real) and 0 <= float(share) <= 1):
                 raise Error(f"{name} must be a number from 0 to 1; got {share!r}")
         for name in "top_k", "seed":
             check_count(name, getattr(self, name))

@@ -7,12 +7,12 @@ Since it is never the main thread, no signal can stop it halfway.
 
 import os
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Generator, Mapping, Sequence
 
 from nnopt.core.errors import Error
 from nnopt.runtime.model import Model
-from nnopt.text.request import Request
+from nnopt.text.request import Call, Request
 from nnopt.text.rows import Row, Rows
 
 PROMPT_TOKENS = 256
@@ -26,6 +26,8 @@ ROWS_OF_A_CALL = 32
 
 
 class Steps:
+    """The requests to one model. Each is *waiting* until it gets a row of the stream, and is *active* from then on."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._begin()
@@ -33,11 +35,12 @@ class Steps:
     def _begin(self) -> None:
         self._owner = os.getpid()
         self._lock = threading.Lock()
-        """It guards the next two fields."""
+        """It guards `_thread` and `_waiting`."""
         self._thread: threading.Thread | None = None
-        self._waiting: list[Request] = []
+        self._waiting: dict[Call, deque[Request]] = {}
+        """Each call has a queue of its own, so that a step never looks through the rest of a long list of prompts."""
         self._stepping = threading.Lock()
-        """It guards the last two, since a signal can hide a thread that is starting, and so let a second one start."""
+        """It guards `_rows` and `_active`, since a signal that interrupts a thread's start lets a second one start."""
         self._rows = Rows(self._model)
         self._active: dict[Request, Row] = {}
 
@@ -57,11 +60,11 @@ class Steps:
 
     def _wake(self, new: Sequence[Request] = ()) -> None:
         if self._owner != os.getpid():  # the fork may have come in the middle of a step
-            for request in *self._waiting, *self._active:
-                request.end(Error("an answer that began before a fork cannot go on in the child"))
+            self._end_all(Error("an answer that began before a fork cannot go on in the child"))
             self._begin()
         with self._lock:
-            self._waiting += new
+            for request in new:
+                self._waiting.setdefault(request.call, deque()).append(request)
             if not (self._thread and self._thread.is_alive()) and self._has_work():
                 self._thread = threading.Thread(target=self._work, name="nnopt")
                 try:
@@ -70,7 +73,12 @@ class Steps:
                     raise Error(f"cannot start the thread that writes text: {error}") from None
 
     def _has_work(self) -> bool:
-        return any(request.is_wanted for request in (*self._waiting, *self._active))
+        return bool(self._waiting) or any(request.is_wanted for request in self._active)
+
+    def _end_all(self, error: Exception) -> None:
+        for requests in *self._waiting.values(), self._active:
+            for request in requests:
+                request.end(error)
 
     def _work(self) -> None:
         with self._stepping:
@@ -86,9 +94,8 @@ class Steps:
                         self._step(parts)
                 except Exception as error:  # no one request is to blame, and none may be left waiting
                     with self._lock:
-                        for request in *self._waiting, *self._active:
-                            request.end(error)
-                        self._waiting, self._active, self._rows = [], {}, Rows(self._model)
+                        self._end_all(error)
+                        self._waiting, self._active, self._rows = {}, {}, Rows(self._model)
 
     def _leave(self) -> None:
         for request in [request for request in self._active if request.is_over]:
@@ -99,21 +106,29 @@ class Steps:
                 self._rows.drop(row)
 
     def _join(self) -> None:
+        """Gives rows to the waiting requests. One stays in its queue until it has its row, so that errors reach it."""
         with self._lock:
-            waiting = self._waiting = [request for request in self._waiting if not request.is_over]
-            arrived = waiting.copy()
+            queues = list(self._waiting.items())
+        if not queues:
+            return
+        self._leave()  # a conversation's last turn may have been closed just before its next one arrived
         counts = Counter(request.call for request in self._active)
-        for request in arrived:
-            if counts[request.call] < ROWS_OF_A_CALL:
-                counts[request.call] += 1
-                self._leave()  # a conversation's last turn may have been closed just before this one arrived
-                try:
-                    row_for = self._rows.resumed if request.call.is_chat else self._rows.new
-                    self._active[request] = row_for(request.tokens)
-                except Exception as error:
-                    request.end(error)
+        for call, queue in queues:
+            while queue and counts[call] < ROWS_OF_A_CALL:
+                if not queue[0].is_over:
+                    counts[call] += 1
+                    self._activate(queue[0])
                 with self._lock:
-                    waiting.remove(request)
+                    queue.popleft()
+                    if not queue:
+                        del self._waiting[call]
+
+    def _activate(self, request: Request) -> None:
+        row_for = self._rows.resumed if request.call.is_chat else self._rows.new
+        try:
+            self._active[request] = row_for(request.tokens)
+        except Exception as error:
+            request.end(error)
 
     def _parts(self) -> dict[Request, list[int]]:
         """The tokens that the next step reads of each text."""

@@ -22,8 +22,8 @@ from nnopt.core.errors import Error
 from nnopt.core.system.workers import start_python
 from nnopt.text.vocabulary import Vocabulary, any_of, checked_text
 
-SECONDS = 5
-MEMORY = 512 << 20
+SECONDS, MEMORY = 5, 512 << 20
+"""A template may take this time for one conversation, and this many bytes."""
 GROWTH, OWN_TEXT = 4, 200_000
 """A template may write GROWTH times the characters of the messages, and OWN_TEXT characters more."""
 
@@ -39,11 +39,14 @@ class Template:
         controls = [spelling for spelling in vocabulary.controls if spelling]
         self._controls = re.compile(f"({any_of(controls)})")
         self._firsts = {spelling[0] for spelling in controls}
-        # Letters and spaces are too common to swap them all, and a template looks for its own tags, such as </think>.
+        # A sign that starts a control token is swapped, but not in a tag that the template looks for, such as </think>.
         signs = {first for first in self._firsts if not (first.isalnum() or first.isspace())}
         tags = [tag for tag in set(re.findall(r"</?\w+>", source)) if not self._controls.match(tag)]
+        sign_outside_tags = f"(?!{any_of(tags)})(?:{any_of(signs)})"
+        # Letters and spaces are too common for that, so one is swapped only where a whole control token starts with it.
         others = [spelling for spelling in controls if spelling[0] not in signs]
-        self._dangerous = re.compile(f"(?!{any_of(tags)})(?:{any_of(signs)})|(?={any_of(others)}).", re.DOTALL)
+        start_of_another = f"(?={any_of(others)})."
+        self._dangerous = re.compile(f"{sign_outside_tags}|{start_of_another}", re.DOTALL)
 
     def encode(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         """The tokens of these messages, and of the start of the model's answer."""

@@ -93,6 +93,24 @@ def test_a_list_shares_its_steps_and_gives_the_texts_of_single_calls(llm, reads,
     assert llm.generate([]) == [] and llm.generate("a", max_tokens=0) == ""
 
 
+def test_a_step_does_not_look_through_the_prompts_that_wait(llm, monkeypatch):
+    looks = []
+
+    def look(self, name):
+        looks.append(name)
+        return object.__getattribute__(self, name)
+
+    def looks_for(count):
+        looks.clear()
+        llm.generate(["a"] * count, temperature=0, max_tokens=1)
+        rest(llm)
+        return len(looks)
+
+    monkeypatch.setattr(steps, "ROWS_OF_A_CALL", 1)
+    monkeypatch.setattr(request.Request, "__getattribute__", look)
+    assert looks_for(100) < 11 * looks_for(10)
+
+
 def test_a_request_joins_at_the_next_step_and_a_long_prompt_stalls_nobody(llm, reads, monkeypatch):
     long, other = "7" * 200, []
     expected = [llm.generate(prompt, **GREEDY) for prompt in ("The", long)]

@@ -54,6 +54,15 @@ def test_the_end_tokens(tmp_path):
     assert FolderVocabulary(folder, {"eos_token_id": 0}).ends == {0, 2, 7, 9}
 
 
+@pytest.mark.parametrize(("spelling", "ends"), [("</s>", False), ("<end_of_turn>", True)])
+def test_gemmas_mark_of_a_turn_ends_a_text_but_not_its_tag_of_html(spelling, ends):
+    tokens = made.byte_level_metadata()["tokenizer.ggml.tokens"]
+    vocabulary = gguf_vocabulary(made.byte_level_metadata(tokens=[*tokens[:-1], spelling]))
+    user_defined = len(tokens) - 1
+    assert (user_defined in vocabulary.ends) == ends
+    assert vocabulary.decode([user_defined]) == ("" if ends else spelling)
+
+
 @pytest.mark.parametrize(
     "changes, message",
     [

@@ -19,7 +19,7 @@ _LENGTH_BYTES = 8
 _MOST_AXES = 8
 
 
-def parse_object(text: bytes, what: str) -> dict[str, Any]:
+def parse_object(text: bytes | str, what: str) -> dict[str, Any]:
     """The JSON object that a file or a header holds."""
     try:
         content = json.loads(text)
@@ -60,13 +60,14 @@ def _are_sizes(value: object) -> bool:
 
 
 def _tensor(file: HeldFile, start: int, name: str, entry: object) -> Tensor:
-    match entry:
-        case {"dtype": str(type), "shape": list(shape), "data_offsets": [first, end]} if (
-            _are_sizes([*shape, first, end]) and len(shape) <= _MOST_AXES
-        ):
-            tensor = Tensor.at(file, start + first, name, type, shape)
-            if type in BLOCKS and end - first != tensor.nbytes:
-                sizes = f"has {end - first:,} bytes, but its shape needs {tensor.nbytes:,}"
-                raise Error(f"the header is wrong: the tensor {name!r} {sizes}")
-            return tensor
-    raise Error(f"the header is wrong: the tensor {name!r} needs a dtype, a shape and two offsets")
+    fields: Any = entry if isinstance(entry, dict) else {}
+    type, shape, offsets = fields.get("dtype"), fields.get("shape"), fields.get("data_offsets")
+    has_shape = _are_sizes(shape) and len(shape) <= _MOST_AXES
+    if not (isinstance(type, str) and has_shape and _are_sizes(offsets) and len(offsets) == 2):
+        raise Error(f"the header is wrong: the tensor {name!r} needs a dtype, a shape and two offsets")
+    first, end = offsets
+    tensor = Tensor.at(file, start + first, name, type, shape)
+    if type in BLOCKS and end - first != tensor.nbytes:
+        sizes = f"has {end - first:,} bytes, but its shape needs {tensor.nbytes:,}"
+        raise Error(f"the header is wrong: the tensor {name!r} {sizes}")
+    return tensor
