@@ -76,6 +76,13 @@ def test_a_gguf_file_may_join_queries_keys_and_values(tmp_path):
     np.testing.assert_array_equal(tiny.evaluated(joined, IDS), expected)
 
 
+def test_a_gguf_files_factor_of_attention_holds_for_layers_with_a_window_too(tmp_path):
+    config = tiny.config_of("gemma3_text", num_hidden_layers=6)
+    metadata = {"*.attention.sliding_window": 5, "*.rope.scaling.attn_factor": 1.5}
+    design, _ = checked(open_checkpoint(tiny.write_gguf(tmp_path / "model.gguf", config, metadata=metadata)))
+    assert {(layer.window, layer.rotation.gain) for layer in design.layers} == {(5, 1.5), (None, 1.5)}
+
+
 def test_a_tied_table_may_be_saved_under_either_name_or_both(folder, tmp_path):
     weights = tiny.random_weights(CONFIG)
     weights["lm_head.weight"] = weights["model.embed_tokens.weight"]

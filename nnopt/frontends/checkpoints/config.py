@@ -148,7 +148,7 @@ def _experts(family: Family, options: Options, count: int) -> list[Experts | Non
 
 
 def _rotations(family: Family, options: Options, depth: int) -> tuple[Rotation, Rotation]:
-    """That of the layers which see the whole text, and that of the layers with a window."""
+    """The rotation of the layers that see the whole text, and that of the layers with a window."""
     context, base = options.count("max_position_embeddings"), options.number("rope_theta")
     if options.get("rope_scaling") and options.get("rope_parameters") not in (None, options.get("rope_scaling")):
         raise options.wrong("rope_parameters", "left out, or the same as rope_scaling")

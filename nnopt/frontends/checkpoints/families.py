@@ -151,7 +151,7 @@ class Design:
     depth: int
     epsilon: float
     scale: float
-    """That of the attention scores."""
+    """The attention scores are multiplied by this."""
     biased: frozenset[str]
     is_tied: bool
     """Whether the embeddings serve as the output layer if the checkpoint has no other."""

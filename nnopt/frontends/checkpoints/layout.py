@@ -44,7 +44,7 @@ _OTHER_SPELLINGS = [
     (r"\.w2\.weight$", ".down_proj.weight"),
     (r"\.w3\.weight$", ".up_proj.weight"),
 ]
-"""Those of a decoder inside a model that also sees images, and those of Mixtral's experts."""
+"""These turn the names of a decoder in a model that also sees images, and of Mixtral's experts, into the usual ones."""
 _NOT_NEEDED = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\..*|.*\.rotary_emb\.inv_freq")
 """No text reaches an encoder of images. Old folders hold the frequencies, which follow from the config."""
 
@@ -104,7 +104,7 @@ def arranged(design: Design, tensors: Mapping[str, Tensor], is_gguf: bool) -> di
 
 
 class _Stock:
-    """The tensors of a checkpoint, and which of them have been taken. Where one gives None, it has noted why."""
+    """The tensors of a checkpoint, and which have been taken. A method that gives None has noted a refusal."""
 
     def __init__(self, design: Design, tensors: Mapping[str, Tensor]) -> None:
         self._design, self._tensors = design, tensors
@@ -131,7 +131,7 @@ class _Stock:
         return None
 
     def _part_of(self, name: str, need: _Need, sizes: Mapping[str, int]) -> Tensor | None:
-        """From a tensor that joins the outputs of several parts, which have these sizes."""
+        """Takes the needed part of a tensor that joins the outputs of several parts, which have these sizes."""
         axis, total = max(len(need.shape) - 2, 0), sum(sizes.values())
         whole = self._take(name, (*need.shape[:axis], total, *need.shape[axis + 1 :]))
         first = sum(list(sizes.values())[: list(sizes).index(need.part)])
@@ -144,7 +144,8 @@ class _Stock:
         """Experts that each have a tensor of their own. The pattern has braces for the expert's number."""
         experts = []
         for number in range(need.shape[0]):
-            experts.append(self._take(name := pattern.format(number), need.shape[1:]))
+            name = pattern.format(number)
+            experts.append(self._take(name, need.shape[1:]))
             if name not in self._tensors:  # the count may be absurd
                 break
         found = [expert for expert in experts if expert is not None]
@@ -163,18 +164,21 @@ class _GgufStock(_Stock):
         return need.name
 
     def find(self, need: _Need) -> Tensor | None:
+        """A tensor that is not there by its own name may be joined with others, or be stored expert by expert."""
+        if self.has(need):
+            return self._take(need.name, need.shape)
         design, layer = self._design, f"blk.{need.layer}"
-        if not self.has(need):
-            keys = design.key_heads * design.depth
-            sizes = {"attn_q": design.heads * design.depth, "attn_k": keys, "attn_v": keys}
-            if need.part in sizes and (joined := f"{layer}.attn_qkv.{need.kind}") in self._tensors:
-                return self._part_of(joined, need, sizes)
-            if need.part.endswith("_exps"):
-                if need.part != "ffn_down_exps" and (joined := f"{layer}.ffn_gate_up_exps.weight") in self._tensors:
-                    return self._gate_or_up(joined, need)
-                if (each := f"{layer}.{need.part.removesuffix('_exps')}.{{}}.weight").format(0) in self._tensors:
-                    return self._one_by_one(each, need)
-        return self._take(need.name, need.shape)
+        keys = design.key_heads * design.depth
+        sizes = {"attn_q": design.heads * design.depth, "attn_k": keys, "attn_v": keys}
+        qkv, gate_and_up = f"{layer}.attn_qkv.{need.kind}", f"{layer}.ffn_gate_up_exps.weight"
+        each_expert = f"{layer}.{need.part.removesuffix('_exps')}.{{}}.weight"
+        if need.part in sizes and qkv in self._tensors:
+            return self._part_of(qkv, need, sizes)
+        if need.part in ("ffn_gate_exps", "ffn_up_exps") and gate_and_up in self._tensors:
+            return self._gate_or_up(gate_and_up, need)
+        if need.part.endswith("_exps") and each_expert.format(0) in self._tensors:
+            return self._one_by_one(each_expert, need)
+        return self._take(need.name, need.shape)  # this notes that it is missing
 
 
 class _FolderStock(_Stock):

@@ -44,7 +44,7 @@ _NEUTRAL = {
 _CHANGING_THE_MODEL = "adapter.", "prism.", "xielu.", "general.tensor_extra"
 """Outside the family's own keys, only these bear on the logits. Publishers add notes under names of their own."""
 _LAYERS_OF_LARGEST_GEMMA = 62
-"""It scales its scores by the width for each head. Its file does not say so, and llama.cpp too counts the layers."""
+"""Gemma 3 27B scales its scores by `width / heads`. Its file does not say so, and llama.cpp too goes by the layers."""
 
 
 def design_in_gguf(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Design:
@@ -87,6 +87,7 @@ def _layers(family: Family, options: Options, depth: int, tensors: Mapping[str, 
     if "sliding_window_pattern" in family.options:
         window = options.count("attention.sliding_window", 0, least=0)
         near = Rotation.plain(options.number("rope.freq_base_swa", family.options["rope_local_base_freq"]), depth)
+        near = replace(near, gain=options.number("rope.scaling.attn_factor", 1))
         other = replace(usual, rotation=near, window=window) if window else usual
         period = family.options["sliding_window_pattern"]
         slides = _all_but_each(options, "attention.sliding_window_pattern", count, period)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ class Checkpoint:
 
     @property
     def path(self) -> Path | None:
-        """That of the GGUF file or of the folder."""
+        """The path of the GGUF file or of the folder. A checkpoint that came as bytes has none."""
         return self.main.path if self.is_gguf or self.main.path is None else self.main.path.parent
 
     @cached_property
@@ -63,7 +63,7 @@ class Checkpoint:
             return family_in_config(self.metadata)[1].count("max_position_embeddings")
 
     def tensors(self) -> dict[str, Tensor]:
-        """Those of all its files, by name."""
+        """The tensors of all its files, by name."""
         found = list(self._first_header[1])
         if self.is_gguf:
             self._require_shard(self.metadata, 0)
@@ -88,7 +88,7 @@ class Checkpoint:
             names = f"NAME-00001-of-{count:05}.gguf and so on"
             raise Error(f"this is shard {own + 1} of {count}; the shards must lie in one folder, as {names}")
 
-    def naming_errors(self) -> Any:
+    def naming_errors(self) -> AbstractContextManager[None]:
         """Errors in the block start with the checkpoint's path, if it has one."""
         return _naming(self.path)
 
@@ -115,7 +115,8 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint | None:
         return _open_folder(path)
     if not os.path.isfile(path) or not _leads_to_gguf(path):  # a pipe can be read only once
         return None
-    if (shard := _SHARD.fullmatch(path.name)) is None or not int(shard["count"]):
+    shard = _SHARD.fullmatch(path.name)
+    if shard is None or not int(shard["count"]):
         return Checkpoint(HeldFile(path), {})
     first, *others = (f"{shard['stem']}-{i + 1:05}-of-{shard['count']}.gguf" for i in range(int(shard["count"])))
     return Checkpoint(_open_in(path.parent, first), {name: _open_in(path.parent, name) for name in others})
@@ -155,7 +156,8 @@ def _shards_in(folder: Path) -> list[str]:
         places = safetensors.read_object(_open_in(folder, _INDEX), _INDEX).get("weight_map")
         if not isinstance(places, dict) or not places or not all(isinstance(name, str) for name in places.values()):
             raise Error(f"{_INDEX} needs a weight_map, from the names of tensors to those of files")
-        for name in (names := sorted(set(places.values()))):
+        names = sorted(set(places.values()))
+        for name in names:
             if not name.endswith(SUFFIX) or re.search(r"[/\\:\0]", name):
                 raise Error(f"{_INDEX} names {name!r}, which is no safetensors file of this folder")
         return names

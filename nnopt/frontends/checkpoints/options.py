@@ -86,9 +86,9 @@ class Options:
         return part
 
     def refusals(self, harmless: re.Pattern[str], neutral: Mapping[str, Any]) -> list[Refusal]:
-        """One for each option, here or in a part, that is set but was not read.
+        """A refusal for each option, here or in a part, that is set but was not read.
 
-        Those with a `harmless` name never change the logits, and those in `neutral` do not while they have that value.
+        An option with a `harmless` name never changes the logits, nor does one that has its `neutral` value.
         """
         unread = [name for name in self._values if name not in self._read and not harmless.fullmatch(name)]
         names = [name for name in unread if self.get(name) not in (None, neutral.get(name))]

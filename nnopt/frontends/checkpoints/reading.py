@@ -22,7 +22,8 @@ LOGITS, ALL_LOGITS = "logits", "all_logits"
 def checked(checkpoint: Checkpoint) -> tuple[Design, dict[str, Tensor]]:
     """The design and the tensors that it needs, from the headers alone."""
     if checkpoint.is_gguf:
-        design = design_in_gguf(checkpoint.metadata, tensors := checkpoint.tensors())
+        tensors = checkpoint.tensors()
+        design = design_in_gguf(checkpoint.metadata, tensors)
     else:
         design, tensors = design_in_config(checkpoint.metadata), checkpoint.tensors()
     return design, arranged(design, tensors, checkpoint.is_gguf)

@@ -28,7 +28,7 @@ class Step:
         self._turns: dict[Rotation, tuple[Expr, Expr]] = {}
 
     def rotated(self, x: Expr, rotation: Rotation) -> Expr:
-        """For `[tokens, heads, depth]`."""
+        """Rotates queries or keys of the shape `[tokens, heads, depth]` by their tokens' positions."""
         if rotation not in self._turns:
             angles = nn.reshape(nn.cast(self.cache.positions, F32), (*self.ids.shape, 1, 1)) * rotation.array
             self._turns[rotation] = nn.cos(angles) * rotation.gain, nn.sin(angles) * rotation.gain

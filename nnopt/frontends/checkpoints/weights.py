@@ -38,14 +38,16 @@ class Weights:
         return data
 
     def _floats(self, name: str) -> Array:
-        if (tensor := self._tensors[name]).type not in _FLOATS:
+        tensor = self._tensors[name]
+        if tensor.type not in _FLOATS:
             raise Unsupported(f"the tensor {tensor.name!r} is a vector, which must be floats and not {tensor.type}")
         return self._bytes(name).view(_FLOATS[tensor.type])
 
     def _constant(self, name: str) -> Expr:
         """A matrix or a stack of them, as float32 or else as rows of blocks."""
         if name not in self._constants:
-            if (tensor := self._tensors[name]).type in _FLOATS:
+            tensor = self._tensors[name]
+            if tensor.type in _FLOATS:
                 self._constants[name] = forms.cast(nn.constant(self._floats(name)), F32)
             else:
                 self._constants[name] = nn.constant(self._bytes(name).reshape(-1, tensor.row_bytes))
@@ -57,13 +59,15 @@ class Weights:
         return result
 
     def _product(self, name: str, x: Expr) -> Expr:
-        if (type := self._tensors[name].type) not in _FLOATS:
+        type = self._tensors[name].type
+        if type not in _FLOATS:
             return self._named(name, nn.BlockMatMul(type, coarse=True)(x, self._constant(name)))
         rows = nn.LETTERS[2 : x.rank + 1]
         return self._named(name, nn.einsum(x, self._constant(name), f"{rows}a,ba->{rows}b"))
 
     def embedded(self, ids: Expr) -> Expr:
-        if (type := self._tensors[TABLE].type) not in _FLOATS:
+        type = self._tensors[TABLE].type
+        if type not in _FLOATS:
             return self._named(TABLE, nn.BlockGather(type)(ids, self._constant(TABLE)))
         return self._named(TABLE, nn.gather(self._constant(TABLE), ids, 0))
 
@@ -71,8 +75,8 @@ class Weights:
         return self._product(OUTPUT if OUTPUT in self._tensors else TABLE, x)
 
     def linear(self, part: str, x: Expr) -> Expr:
-        product = self._product(f"{part}.weight", x)
-        return product + self._floats(bias).astype(F32) if (bias := f"{part}.bias") in self._tensors else product
+        product, bias = self._product(f"{part}.weight", x), f"{part}.bias"
+        return product + self._floats(bias).astype(F32) if bias in self._tensors else product
 
     def of_experts(self, part: str, x: Expr, chosen: Expr) -> Expr:
         """The product with each chosen expert's matrix, as for `nn.ExpertMatMul`."""
@@ -85,7 +89,8 @@ class Weights:
         )
 
     def normed(self, part: str, x: Expr) -> Expr:
-        gain = self._floats(name := f"{part}.weight").astype(F32)
+        name = f"{part}.weight"
+        gain = self._floats(name).astype(F32)
         if self._design.family.is_gemma and not self._is_gguf:  # the converter to GGUF has added this already
             gain += np.float32(1)
         return self._named(name, nn.rms_norm(x, [x.rank - 1], self._design.epsilon)) * gain
