@@ -82,7 +82,8 @@ def _decompositions(use_cache: bool) -> dict[Any, Any]:
     """The importer decides which ops stay whole. The cache keeps their names, so a warm start can do without it."""
     note = CachedNote("(the ops that PyTorch must keep whole)", torch.__version__)
     table = torch.export.default_decompositions().materialize()
-    if not use_cache or (whole := note.read()) is None:
+    whole = note.read() if use_cache else None
+    if whole is None:
         ours = import_whole("nnopt.frontends.aten.decompositions").decompositions()
         whole = [str(target) for target in table if target not in ours]
         if use_cache:

@@ -69,6 +69,7 @@ class Caller:
         self._copied = [i for i, (x, each) in enumerate(tensors) if not lies_in_order(x, each.order)]
         self._numbers_out = [i for i, each in enumerate(outputs) if not isinstance(each.traced, torch.Tensor)]
         self._seconds = openmp.WORTH_A_REST
+        """The time of the last call, which stands in for that of the next."""
         call = model._bind(model._start().accept(self._feeds(arguments)))
         executable = call.executable
         self._draws, self._call = executable.signature.draws, None
@@ -80,7 +81,7 @@ class Caller:
         if self._seconds >= openmp.WORTH_A_REST and self._model.threads > 1:
             openmp.rest()
         with self._dice():
-            results = self._on_arrays(arguments) if self._call is None else self._in_place(self._call, arguments)
+            results = self._on_arrays(arguments) if self._call is None else self._on_addresses(self._call, arguments)
         note_call(self._seconds)
         for index in self._numbers_out:
             results[index] = results[index].item()
@@ -90,13 +91,13 @@ class Caller:
         """The entropy comes from PyTorch's generator, so that `torch.manual_seed` decides the noise."""
         return loaded_dice(int(torch.randint(2**62, (), device="cpu"))) if self._draws else nullcontext()
 
-    def _in_place(self, call: Call, arguments: list[Any]) -> list[Any]:
+    def _on_addresses(self, call: Call, arguments: list[Any]) -> list[Any]:
         """The usual way, in which the model gets nothing but addresses."""
-        tensors, count = arguments[: self._tensor_count], self._tensor_count
+        count = self._tensor_count
+        tensors = arguments[:count]
         for index in self._copied:
-            tensors[index] = (
-                tensors[index].resolve_conj().resolve_neg().permute(list(self._inputs[index].order)).contiguous()
-            )
+            resolved = tensors[index].resolve_conj().resolve_neg()
+            tensors[index] = resolved.permute(list(self._inputs[index].order)).contiguous()
         numbers = list(map(_array_for, arguments[count:], self._inputs[count:]))
         results = [buffer.new() for buffer in self._buffers]
         addresses = [*map(_address, tensors), *map(address_of, numbers), *map(_address, results)]
@@ -106,7 +107,7 @@ class Caller:
         return results
 
     def _on_arrays(self, arguments: list[Any]) -> list[Any]:
-        """For a model in which the data decides the sizes of the results, or the version that runs."""
+        """The slower way, for a model in which the data decides the sizes of the results or the version that runs."""
         feeds, start = self._feeds(arguments), perf_counter()
         arrays = self._model.run(feeds)
         self._seconds = perf_counter() - start

@@ -43,7 +43,8 @@ def write_in_place(graph: Graph) -> None:
         target, final = store.args[:2]
         if target.op != "placeholder" or _bytes_of(traced(target)) < SMALLEST_BYTES:
             continue
-        if (updates := _updates_between(target, final)) and all(_is_last_reader(each, store) for each in updates):
+        updates = _updates_between(target, final)
+        if updates and all(_is_last_reader(each, store) for each in updates):
             store.replace_all_uses_with(final)
             graph.erase_node(store)
             for update in updates:
@@ -68,8 +69,9 @@ def _updates_between(target: Node, final: Node) -> list[Node]:
 
 
 def _layout(tensor: torch.Tensor) -> list[Any]:
-    sizes, strides = (map(formula_of, part) for part in (tensor.shape, tensor.stride()))
-    return [tensor.dtype, *((size, size != 1 and stride) for size, stride in zip(sizes, strides))]
+    """The dtype, and the size and stride of each axis. The stride of an axis of one element means nothing."""
+    axes = zip(map(formula_of, tensor.shape), map(formula_of, tensor.stride()))
+    return [tensor.dtype, *((size, None if size == 1 else stride) for size, stride in axes)]
 
 
 def _is_last_reader(update: Node, store: Node) -> bool:
@@ -128,6 +130,7 @@ def _replace(graph: Graph, update: Node) -> None:
         update.replace_all_uses_with(added(update, after_write, whole, written))
     unused = [update]
     while unused:
-        if not (node := unused.pop()).users and node.op == "call_function" and not node._erased:
+        node = unused.pop()
+        if not node.users and node.op == "call_function" and not node._erased:
             unused += node.all_input_nodes
             graph.erase_node(node)

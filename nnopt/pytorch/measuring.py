@@ -30,7 +30,7 @@ class Coverage:
         return self.nnopt_seconds / self.seconds if self.seconds else 0.0
 
     def __str__(self) -> str:
-        calls = f"{self.calls} call{'s' * (self.calls != 1)}"
+        calls = "1 call" if self.calls == 1 else f"{self.calls} calls"
         lines = [f"nnopt ran {self.share:.0%} of {1e3 * self.seconds:.1f} ms, in {calls}"]
         return "\n".join([*lines, *(f"PyTorch ran {op}: {reason}" for op, reason in self.left.items())])
 

@@ -29,16 +29,17 @@ def reason_for_eager(graph: Graph, changed: set[Node]) -> str | None:
     inputs = graph.find_nodes(op="placeholder")
     if any(isinstance(node.meta.get("desc"), SyntheticBaseAOTInput | ViewBaseAOTInput) for node in inputs):
         return _SHARED
-    versions = set(changed)
+    # The graph may have another layout than eager mode for these tensors, and for all that is made of them.
+    doubtful = set(changed)
     for node in graph.nodes:
         if node.op == "call_function" and not is_view(node) and _has_gaps(traced(node)):
             if node.target is aten.empty_strided.default:
                 return _GAPS
-            versions.add(node)
-        if node.args and isinstance(node.args[0], Node) and node.args[0] in versions:
+            doubtful.add(node)
+        if node.args and isinstance(node.args[0], Node) and node.args[0] in doubtful:
             if node.target in READ_MEMORY:
                 return _STRIDED
-            versions.add(node)
+            doubtful.add(node)
     return None
 
 

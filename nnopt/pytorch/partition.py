@@ -78,6 +78,8 @@ def _foreign_tensor(node: Node) -> str | None:
 
 
 class _Cut:
+    """Sorts the nodes of a graph into those that are left to PyTorch, the light ones, and those of the pieces."""
+
     def __init__(self, graph: GraphModule, refused: Mapping[Node, str]) -> None:
         self._graph = graph
         self.left: dict[Node, str] = {}
@@ -90,12 +92,12 @@ class _Cut:
             self._sources |= dict.fromkeys(new, node)
             if node.op == "get_attr":
                 self._light.add(node)
-            elif node.op != "call_function":
-                continue
-            elif (reason := refused.get(node) or self._reason_to_leave(node, bool(new))) is not None:
-                self.left[node] = reason
-            elif is_view(node) or _is_formula(node):
-                self._light.add(node)
+            elif node.op == "call_function":
+                reason = refused.get(node) or self._reason_to_leave(node, bool(new))
+                if reason is not None:
+                    self.left[node] = reason
+                elif is_view(node) or _is_formula(node):
+                    self._light.add(node)
 
     def _reason_to_leave(self, node: Node, gives_a_symbol: bool) -> str | None:
         if node.target is operator.getitem:
@@ -116,9 +118,10 @@ class _Cut:
         """These nodes, and all that the light ones among them are made from."""
         found, waiting = set(), list(nodes)
         while waiting:
-            if (node := waiting.pop()) not in found:
-                found.add(node)
-                waiting += node.all_input_nodes if node in self._light else []
+            node = waiting.pop()
+            if node in self._light and node not in found:
+                waiting += node.all_input_nodes
+            found.add(node)
         return found
 
     def _steps(self) -> list[Node | set[Node]]:
@@ -128,7 +131,7 @@ class _Cut:
         """
         steps: list[Node | set[Node]] = []
         piece: set[Node] = set()
-        waiting: dict[Node, None] = {}
+        waiting: dict[Node, None] = {}  # PyTorch's nodes that must come after the open piece
         pieces: dict[Node, set[Node]] = {}
         for node in self._graph.graph.nodes:
             if node.op != "call_function" or node in self._light:
@@ -159,7 +162,8 @@ class _Cut:
         sizes = [size for node in (*inputs, *nodes) for leaf in leaves_of(traced(node)) for size in sizes_in(leaf)]
         given = {size for node in inputs for size in sizes_in(traced(node))}
         for symbol in dict.fromkeys(each for size in sizes for each in sorted(size.free_symbols, key=str)):
-            if symbol not in given and (source := self._sources.get(symbol)) and source not in inside:
+            source = self._sources.get(symbol)
+            if symbol not in given and source is not None and source not in inside:
                 inputs[source] = None
         return sorted(inputs, key=lambda node: not isinstance(traced(node), torch.Tensor)), nodes
 

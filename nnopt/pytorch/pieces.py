@@ -60,16 +60,16 @@ class Piece:
         self._outputs = [_crossing(f"output{i}", traced(node), traced(node)) for i, node in enumerate(results)]
         self._variants: dict[Hashable, _Variants] = {}
         self._parts: Runnable | None = None
+        """Once some of its nodes have been refused, this runs the smaller pieces around them."""
         self._digest = ""
-        """That of the program which was last looked up."""
+        """The digest of the program that was last looked up, under which a refusal is remembered."""
 
     def __call__(self, *arguments: Any) -> Any:
         if self._parts is None:
             try:
                 return self._run(arguments)
-            except Error as error:
-                if (reasons := self._reasons(error)) is None:
-                    raise
+            except Unsupported as error:
+                reasons = _refusals.get(self._digest) or self._note_refusal(error)
             self._parts, self._variants = self._cut(reasons), {}
         return self._parts(*arguments)
 
@@ -130,10 +130,12 @@ class Piece:
 
     def _compiled(self, program: TracedProgram, threads: int) -> Model:
         options = self._options
-        if options.cache and program.digest not in _refusals and (noted := _note_on(program.digest).read()):
-            _refusals[program.digest] = noted
+        if options.cache and program.digest not in _refusals:
+            noted = _note_on(program.digest).read()
+            if noted:
+                _refusals[program.digest] = noted
         if program.digest in _refusals:
-            raise Error("this program is known to be refused")
+            raise Unsupported("this program has been refused before")
         key = program.digest, threads, options.settings, options.cache
         is_shared = not self._frozen and not options.passes
         if is_shared and (model := _shared.get(key)):
@@ -143,16 +145,15 @@ class Piece:
         )
         return _shared.setdefault(key, model) if is_shared else model
 
-    def _reasons(self, error: Error) -> dict[str, str] | None:
-        """The names of the nodes that PyTorch must run, with the reasons, or None if the error is no refusal."""
-        if isinstance(error, Unsupported):
-            names = [node.name for node in self._graph.graph.nodes if node.op == "call_function"]
-            blamed = {each.name: each.reason for each in error.refusals} if isinstance(error, Refused) else {}
-            reasons = {name: blamed[name] for name in names if name in blamed} or dict.fromkeys(names, str(error))
-            _refusals[self._digest] = reasons
-            if self._options.cache:
-                _note_on(self._digest).write(reasons)
-        return _refusals.get(self._digest)
+    def _note_refusal(self, error: Unsupported) -> dict[str, str]:
+        """Remembers and gives the reason for each node that PyTorch must run. An error that blames none blames all."""
+        names = [node.name for node in self._graph.graph.nodes if node.op == "call_function"]
+        blamed = {each.name: each.reason for each in error.refusals} if isinstance(error, Refused) else {}
+        reasons = {name: blamed[name] for name in names if name in blamed} or dict.fromkeys(names, str(error))
+        _refusals[self._digest] = reasons
+        if self._options.cache:
+            _note_on(self._digest).write(reasons)
+        return reasons
 
     def _cut(self, reasons: dict[str, str]) -> Runnable:
         """The import stops at the first node that it refuses for its arguments, so its like are left with it."""
@@ -195,7 +196,9 @@ def _numbers_to_feed(graph: GraphModule) -> dict[int, Boundary]:
     given, in_shapes = sizes(nodes), {symbol for size in sizes(graph.graph.nodes) for symbol in size.free_symbols}
     numbers = {}
     for index, node in enumerate(nodes):
-        if isinstance(number := traced(node), SYMBOLIC) and (formula := formula_of(number)) not in given:
+        number = traced(node)
+        if isinstance(number, SYMBOLIC) and formula_of(number) not in given:
+            formula = formula_of(number)
             is_size = formula in in_shapes and bool(number.node.shape_env.bound_sympy(formula).lower >= 0)
             numbers[index] = Boundary(node.name, is_size=is_size)
     return numbers

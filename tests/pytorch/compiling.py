@@ -8,6 +8,17 @@ from torch import nn
 from nnopt.pytorch import coverage
 
 
+class Calls(nn.Module):
+    """A function as a module that can be exported, with the modules whose weights it uses."""
+
+    def __init__(self, function, *modules):
+        super().__init__()
+        self.function, self.held = function, nn.ModuleList(modules)
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
 def network():
     return nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, 3)).eval()
 

@@ -9,6 +9,7 @@ import torch
 import torchgen
 import yaml
 from pytorch.cases import CASES, INPUTS, ONLY_EXPORTED
+from pytorch.compiling import Calls
 
 import nnopt
 from nnopt.frontends.aten.decompositions import decompositions
@@ -16,15 +17,6 @@ from nnopt.frontends.aten.registry import CONVERTERS, name_of
 from nnopt.frontends.aten.tensors import array_of, tensor_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
-
-
-class Calls(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def arguments_of(function):

@@ -2,29 +2,13 @@
 
 import pytest
 import torch
+from pytorch.compiling import Calls
 from torch import nn
 
 import nnopt
 from nnopt.frontends.aten.decompositions import decompositions
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
-
-
-class Calls(nn.Module):
-    def __init__(self, function, *modules):
-        super().__init__()
-        self.function, self.held = function, nn.ModuleList(modules)
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("models")]
 
 
 def randomized(module):
@@ -95,7 +79,8 @@ def test_products_of_groups_of_rows():
 
 
 def test_a_mixture_of_experts():
-    transformers = pytest.importorskip("transformers")
+    import transformers  # it is slow to import
+
     sizes = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1}
     config = transformers.MixtralConfig(**sizes, num_attention_heads=2, num_key_value_heads=1, use_cache=False)
     net = randomized(transformers.MixtralForCausalLM(config))

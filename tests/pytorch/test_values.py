@@ -79,6 +79,12 @@ def test_signs_of_zero_and_infinity():
     agree(lambda x: (x.angle(), x**0.5, x**-0.5), x)
 
 
+def test_gelu_of_infinity_is_infinity():
+    """Eager mode says so too, but for float32 it may call oneDNN, which gives NaN on some CPUs."""
+    x = torch.tensor([math.inf, -math.inf, math.nan, 1e30, -1e30])
+    torch.testing.assert_close(compiled(lambda x: F.gelu(x))(x), F.gelu(x.double()).float(), equal_nan=True)
+
+
 SCALES = [1.05, 1.2, (1.0, 2.2), (2.05, 0.7), 0.34, 3]
 
 

@@ -106,17 +106,22 @@ class Symbols:
     def _value(self, formula: Any) -> Any:
         kind = type(formula).__name__
         if formula in self.values:
-            value = self.values[formula]
-        elif not formula.free_symbols:
-            return int(formula) if formula.is_integer else bool(formula) if formula.is_Boolean else float(formula)
-        elif formula.is_Symbol:
+            return self.values[formula]
+        if not formula.free_symbols:
+            if formula.is_integer:
+                return int(formula)
+            return bool(formula) if formula.is_Boolean else float(formula)
+        if formula.is_Symbol:
             raise Unsupported(f"nothing gives a value to the size {formula}")
-        elif kind == "Piecewise":
-            *cases, (value, _) = ([self._value(part) for part in case] for case in formula.args)
-            for chosen, condition in reversed(cases):
-                value = nn.select(scalar_of(condition, BOOL), scalar_of(chosen), scalar_of(value))
-        else:
-            value = self._applied(kind, [self._value(part) for part in formula.args])
+        if kind == "Piecewise":
+            return self._first_case(formula.args)
+        return self._applied(kind, [self._value(part) for part in formula.args])
+
+    def _first_case(self, cases: Any) -> Any:
+        """The value of the first pair of a value and a condition that holds. The last condition always does."""
+        *earlier, (value, _) = ([self._value(part) for part in case] for case in cases)
+        for chosen, condition in reversed(earlier):
+            value = nn.select(scalar_of(condition, BOOL), scalar_of(chosen), scalar_of(value))
         return value
 
     def _applied(self, kind: str, parts: list[Any]) -> Dim | Expr:

@@ -21,7 +21,8 @@ def is_spelled(x: Expr, template: Expr, meanings: dict[Expr, Expr]) -> bool:
     if x.operator != template.operator:
         return False
     assert x.operator is not None
-    for operands in (x.operands, x.operands[::-1])[: 1 + x.operator.commutative]:
+    orders = [x.operands, x.operands[::-1]] if x.operator.commutative else [x.operands]
+    for operands in orders:
         # The leaves go first, so that the wrong order of operands fails at once.
         found, pairs = dict(meanings), sorted(zip(operands, template.operands), key=lambda pair: len(pair[1].operands))
         if all(is_spelled(operand, part, found) for operand, part in pairs):

@@ -19,7 +19,7 @@ from nnopt.frontends.stablehlo.text.syntax import Op
 F = TypeVar("F", bound=Callable[..., Any])
 
 _HINTS = ("jax.", "sdy.", "mhlo.sharding", "mhlo.frontend_attributes", "mhlo.layout_mode", "mhlo.memory_kind")
-"""The attributes that start so only tell a compiler where and how to compute."""
+"""The attributes with these prefixes only tell a compiler where and how to compute."""
 _OF_CUSTOM_CALLS = ("call_target_name", "called_computations", "api_version", "has_side_effect", "backend_config")
 """These say how to make a custom call. The few calls that nnopt knows have one meaning whatever they say."""
 _KINDS: Mapping[Any, str] = {int: "an integer", bool: "a boolean", str: "a word", Ints: "a list of integers"}
@@ -64,7 +64,8 @@ class Importer:
     def attributes_of(self, op: Op) -> dict[str, Any]:
         """The attributes for the function, once the op has been checked against its signature."""
         if len(op.operands) < self.operands or (len(op.operands) > self.operands and not self.takes_more):
-            raise Error(f"it takes {'at least ' * self.takes_more}{self.operands} operands, not {len(op.operands)}")
+            wanted = f"at least {self.operands}" if self.takes_more else self.operands
+            raise Error(f"it takes {wanted} operands, not {len(op.operands)}")
         if self.regions is not None and len(op.regions) != self.regions:
             raise Error(f"it takes {self.regions} regions, not {len(op.regions)}")
         given = {}
@@ -80,7 +81,7 @@ class Importer:
 
 
 OPS: dict[str, Importer] = {}
-"""By the name of the op, or by `@` and the target of a custom call."""
+"""The importer of each op, by its name. A custom call goes by `@` and its target."""
 
 
 def op(name: str, *, regions: int | None = 0, ignoring: Sequence[str] = ()) -> Callable[[F], F]:

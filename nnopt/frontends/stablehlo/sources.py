@@ -65,7 +65,8 @@ def _with_arguments(text: str, leaves: Sequence[Any], kept: Container[int]) -> b
     entries = []
     for position, leaf in enumerate(leaves):
         names = ", ".join(f'"{size}"' if str(size).isidentifier() else '""' for size in leaf.shape)
-        entries.append(f"{{sizes = [{names}]{'' if position in kept else f', unused = {_type_of(leaf)}'}}}")
+        unused = "" if position in kept else f", unused = {_type_of(leaf)}"
+        entries.append(f"{{sizes = [{names}]{unused}}}")
     # The alias joins the first line, so that errors count lines as JAX's own text does.
     return f"{ARGUMENTS} = [{', '.join(entries)}] {text}".encode()
 

@@ -43,7 +43,7 @@ class Stride(NamedTuple):
 
     @property
     def value(self) -> Expr:
-        """It as a scalar of int64, which is the step itself where it can be."""
+        """The integer as a scalar of int64, which is the step itself where it can be."""
         if self.step is None:
             return nn.dim_value(self.offset, dtypes.I64)
         if self.factor == -1:

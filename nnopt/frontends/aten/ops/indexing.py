@@ -12,6 +12,9 @@ from nnopt.frontends.aten.registry import Call, as_tensor, op, widened, with_axi
 from nnopt.frontends.aten.tensors import example_of
 from nnopt.frontends.common import forms, indexing, selection
 
+_BAG_SUM, _BAG_MEAN, _BAG_MAX = range(3)
+"""These are the modes of an embedding bag."""
+
 
 def _from_start(indices: Expr, size: Dim) -> Expr:
     """Indices for an op that takes no negative ones. Those are moved out of range, so they fail as in PyTorch."""
@@ -126,8 +129,8 @@ def index_put(call: Call, x: Expr, indices: Sequence[Expr | None], values: Expr,
     data, flat, axis, perm = _indexed(call, x, indices)
     shape = nn.gather(data, flat, axis).shape
     updates = nn.stretched(nn.reshaped(values, values.shape[max(values.rank - len(shape), 0) :]), shape)
-    combine = "replace" if not accumulate else "max" if x.dtype == BOOL else "add"
-    written = nn.scatter(data, flat, updates, axis, combine)
+    addition = "max" if x.dtype == BOOL else "add"
+    written = nn.scatter(data, flat, updates, axis, addition if accumulate else "replace")
     return nn.transposed(nn.reshaped(written, [x.shape[each] for each in perm]), nn.inverse(perm))
 
 
@@ -164,7 +167,7 @@ def embedding_bag(
     includes_last: bool,
     padding: int,
 ) -> tuple[Expr]:
-    """The modes are sum, mean and max. The other results serve only gradients.
+    """Only the first result is computed, since the others serve gradients.
 
     The last bag runs to the end of the indices, even if an included last offset says less. Only eager mode's fast
     kernel for sums stops at that offset, and a mean then still divides by the longer count.
@@ -180,13 +183,14 @@ def embedding_bag(
     counted = nn.select(nn.equal(forms.cast(indices, I64), padding), spare, nn.minimum(bag, bags - 1))
     read = [call.traced(0)] if weights is None else [call.traced(0), call.traced(6)]
     is_dense = all(example_of(each.stride(-1)) == 1 for each in read)
-    is_fast = mode != 2 and padding < 0 and table.dtype != dtypes.F64 and is_dense
+    is_fast = mode != _BAG_MAX and padding < 0 and table.dtype != dtypes.F64 and is_dense
     rows = widened(embedding(table, indices))
     rows = rows if weights is None else rows * forms.unsqueeze(widened(weights), 1)
-    function = nn.maximum if mode == 2 else nn.add
+    function = nn.maximum if mode == _BAG_MAX else nn.add
     start = forms.full([bags + 1, width], nn.neutral(function, rows.dtype), rows.dtype)
     ones = forms.full([count, 1], 1, rows.dtype)
     sizes = nn.scatter(forms.full([bags + 1, 1], 0, rows.dtype), counted, ones, 0, "add")
     totals = nn.scatter(start, bag if is_fast else counted, rows, 0, function.name)
-    totals = totals if mode == 0 else nn.select(sizes > 0, totals / sizes if mode == 1 else totals, 0)
+    if mode != _BAG_SUM:  # an empty bag gives 0
+        totals = nn.select(sizes > 0, totals / sizes if mode == _BAG_MEAN else totals, 0)
     return (nn.sliced(totals, 0, 0, bags),)

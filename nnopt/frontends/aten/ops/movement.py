@@ -81,13 +81,13 @@ def cat(call: Call, parts: Sequence[Expr], axis: int) -> Expr:
 
 def _start(index: Entry | None, size: Dim) -> Entry:
     """Gives a slice's start, counted from the start of the axis. A negative `index` counts from its end."""
-    if isinstance(index, Expr) or (
-        index is not None and sizes.is_computed(index, size) and not dims.is_at_least(index, 0)
-    ):
+    if index is None:
+        return 0
+    if isinstance(index, Expr) or (sizes.is_computed(index, size) and not dims.is_at_least(index, 0)):
         position = scalar_of(index)
         return nn.clamp(nn.select(position < 0, position + size, position), 0, size)
-    if index is None or sizes.at_least(index, 0, likely=not dims.is_at_least(0, index)):
-        return index or 0
+    if sizes.at_least(index, 0, likely=not dims.is_at_least(0, index)):
+        return index
     return index + size if sizes.at_least(index + size, 0) else 0
 
 
@@ -121,7 +121,8 @@ def split(call: Call, x: Expr, lengths: Any, axis: int) -> list[Expr]:
 @op("slice_scatter", linear_in=2)
 def slice_scatter(call: Call, x: Expr, part: Expr, axis: int, start: Entry | None, end: Any, step: Entry) -> Expr:
     axis, part = axis % x.rank, converted(part, x.dtype)
-    first, stride = _start_and_step(call, x, axis, start, count := part.shape[axis], step)
+    count = part.shape[axis]
+    first, stride = _start_and_step(call, x, axis, start, count, step)
     if stride > 1:
         return nn.scatter(x, nn.iota(count) * stride + first, part, axis)
     pieces = (nn.sliced(x, axis, 0, first), part, nn.sliced(x, axis, first + count, x.shape[axis] - first - count))
@@ -165,10 +166,10 @@ def as_strided_scatter(
     call: Call, x: Expr, part: Expr, shape: Sequence[Entry], strides: Sequence[Entry], offset: Entry | None
 ) -> Expr:
     traced = call.traced(0)
-    index = _strided(
-        call, traced, shape, strides, call.symbols.size(traced.storage_offset()) if offset is None else offset
-    )
-    stored = nn.transposed(x, order := memory_order(traced))
+    if offset is None:
+        offset = call.symbols.size(traced.storage_offset())
+    index, order = _strided(call, traced, shape, strides, offset), memory_order(traced)
+    stored = nn.transposed(x, order)
     written = nn.scatter(forms.merge_axes(stored, 0, x.rank), index, part, 0)
     return nn.transposed(nn.reshaped(written, stored.shape), nn.inverse(order))
 

@@ -72,14 +72,16 @@ class _Loop:
         nn.check(len(counts) == 1 and len(self.condition.results) == 1, "its regions do not fit its operands")
         pairs = zip(self.body.arguments, self.body.results)
         self.changing = [i for i, (before, after) in enumerate(pairs) if before is not after]
-        self.counters = {i: gain for i in self.changing if (gain := self._gain_of(i)) is not None}
+        gains = {i: self._gain_of(i) for i in self.changing}
+        self.counters = {i: gain for i, gain in gains.items() if gain is not None}
         """The integers to which each step adds a constant, with that constant."""
 
     def _gain_of(self, position: int) -> int | None:
         owner, argument = self.body.results[position].owner, self.body.arguments[position]
         if owner is None or not _is(owner, "add", 2) or argument not in owner.operands:
             return None
-        source = owner.operands[owner.operands[0] is argument].owner
+        first, second = owner.operands
+        source = (second if first is argument else first).owner
         gain = source.attributes.get("value") if source is not None and _is(source, "constant", 0) else None
         if not isinstance(gain, np.ndarray) or gain.shape or gain.dtype not in (dtypes.I32, dtypes.I64):
             return None
@@ -154,7 +156,8 @@ def _stacked_row(loop: _Loop, position: int, uses: Counter[Value], step: Step) -
     if row is None or index is None or start.shape[0] != step.length or row.shape != (1, *start.shape[1:]):
         return None
     forwards, backwards = Stride(0, 1, step), Stride(step.length - 1, -1, step)
-    if (stride := stride_of(loop.node.known, index)) not in (forwards, backwards):
+    stride = stride_of(loop.node.known, index)
+    if stride not in (forwards, backwards):
         return None
     return broadcasting.reshaped(row, row.shape[1:]), stride == backwards
 
@@ -165,7 +168,8 @@ def _as_scan(loop: _Loop, length: Dim) -> list[Expr]:
     body = traced(node, [step, *state.values()], lambda: node.run(1, *loop.with_values(state | loop.counted(step))))
     check_carried(loop.starts, body.results)
     uses = _uses_in(loop.body)
-    stacks = {i: found for i in state if (found := _stacked_row(loop, i, uses, step)) is not None}
+    rows = {i: _stacked_row(loop, i, uses, step) for i in state}
+    stacks = {i: row for i, row in rows.items() if row is not None}
     carried = [i for i in state if i not in stacks]
     body = body.giving([*(body.results[i] for i in carried), *(row for row, _ in stacks.values())])
     final = loop.counted(nn.dim_value(length, dtypes.I64))

@@ -25,8 +25,9 @@ _BEYOND = (-10.477664, 12.9772, -7.49551868, 2.92101908, -1.01526523, 0.42184633
 _UNDERFLOW = -88.7228394
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total = nn.constant(coefficients[0], F32)
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Evaluates a polynomial by Horner's rule. Its highest coefficient comes first."""
+    total = nn.constant(coefficients[0], x.dtype)
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total
@@ -37,9 +38,9 @@ def _spelled_erfc() -> tuple[Expr, Expr]:
     """A placeholder, and its erfc in float32 as an export spells it."""
     x = nn.Placeholder(Type((), F32))
     inverse = 1 / (x * x)
-    factor = nn.select(abs(x) < 2, _polynomial(inverse, _BELOW_TWO), _polynomial(inverse, _BEYOND))
+    factor = nn.select(abs(x) < 2, polynomial(inverse, _BELOW_TWO), polynomial(inverse, _BEYOND))
     tail = nn.select(-(x * x) < _UNDERFLOW, 0, nn.exp(-(x * x)) * (1 / abs(x)) * factor)
-    return x, nn.select(abs(x) < 1, 1 - x * _polynomial(x * x, _BELOW_ONE), nn.select(x < 0, 2 - tail, tail))
+    return x, nn.select(abs(x) < 1, 1 - x * polynomial(x * x, _BELOW_ONE), nn.select(x < 0, 2 - tail, tail))
 
 
 def sign(x: Expr) -> Expr:

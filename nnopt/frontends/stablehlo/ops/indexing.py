@@ -45,13 +45,11 @@ def _clamped_start(node: Node, start: Entry, size: Dim, length: Dim) -> Entry:
         return 0
     if isinstance(start, Expr):
         nn.check(start.rank == 0 and dtypes.is_integer(start.dtype), "its indices must be integer scalars")
-        if (
-            (stride := stride_of(node.known, start)) is not None
-            and stride.step is not None
-            and stride.lies_in(0, size - length)
-        ):
+        stride = stride_of(node.known, start)
+        if stride is not None and stride.step is not None and stride.lies_in(0, size - length):
             return stride.value
-        if (value := node.known.certain(start)) is None:
+        value = node.known.certain(start)
+        if value is None:
             return nn.clamp(_as_int64(start), 0, size - length)
         start = value.item()
     return dims.minimum(dims.maximum(start, 0), size - length)
@@ -78,7 +76,8 @@ def real_dynamic_slice(node: Node, x: Expr, starts: Expr, limits: Expr, strides:
     """JAX gives the limits as the starts plus the lengths, so the lengths are known even where the starts are data."""
     nn.check(starts.type == limits.type and starts.shape == (x.rank,), "it needs a start and a limit for each axis")
     if limits.operator is nn.add and starts in limits.operands:
-        lengths = limits.operands[limits.operands[0] is starts]
+        first, second = limits.operands
+        lengths = second if first is starts else first
     else:
         lengths = limits - starts
     spans = node.sizes_in(nn.stretched(lengths, starts), x.rank)
@@ -105,7 +104,7 @@ class _Merged(NamedTuple):
         return _Merged(forms.merge_axes(turned, first, first + len(axes)), first, order, turned.shape)
 
     def restored(self, data: Expr) -> Expr:
-        return forms.transpose(nn.reshaped(data, self.shape), list(map(self.order.index, range(len(self.order)))))
+        return forms.transpose(nn.reshaped(data, self.shape), nn.inverse(self.order))
 
 
 @op("dynamic_update_slice")
@@ -188,7 +187,7 @@ def _batch_positions(shape: Dims, batch: Dims, own: Ints, partners: Ints, vector
     """Along a batching axis of the operand, each window lies at its own position in the batch."""
     check_lengths(len(own), partners)
     nn.check(vector_axis not in partners, "the axis of the index vectors cannot be a batching axis")
-    places = [partner - (partner > vector_axis) for partner in partners]
+    places = [partner - 1 if partner > vector_axis else partner for partner in partners]
     check_axes(places, len(batch))
     for axis, place in zip(own, places):
         require_equal(shape[axis], batch[place], "the operand has a batch of {0}, and the indices one of {1}")
@@ -241,8 +240,7 @@ def gather(
         found = nn.gather(merged.data, windows.flat(windows.positions()), merged.axis)
     else:
         found = forms.squeeze(merged.data, [merged.axis])
-    layout = windows.layout(merged)
-    return forms.transpose(found, list(map(layout.index, range(len(layout)))))
+    return forms.transpose(found, nn.inverse(windows.layout(merged)))
 
 
 def _scattered(
@@ -268,7 +266,8 @@ def _scattered(
 
 def _is_inside(node: Node, position: Expr, size: Dim) -> bool:
     """Whether all of a small tensor of positions is known to lie in an axis."""
-    if not position.type.is_static or (value := node.known.certain(position)) is None or value.dtype == object:
+    value = node.known.certain(position) if position.type.is_static else None
+    if value is None or value.dtype == object:
         return False
     return value.size == 0 or (value.min() >= 0 and dims.is_at_least(size - 1, int(value.max())))
 

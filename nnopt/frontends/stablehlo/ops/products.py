@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from nnopt.core import dtypes
 from nnopt.core.dtypes import BOOL, F32, I8, I32, U8, DType
 from nnopt.core.errors import Unsupported
@@ -146,4 +144,4 @@ def convolution(
     taps = sizes.numbers(w.shape[2:])
     axes = [Window(*each) for each in zip(x.shape[2:], taps, strides, dilations, amounts[::2], amounts[1::2])]
     y = _multiplied(lambda x, w: _convolved(x, w, axes, spacings, groups), x, w, node.dtype)
-    return forms.transpose(y, np.argsort(output_order).tolist())
+    return forms.transpose(y, nn.inverse(output_order))

@@ -103,7 +103,7 @@ def _arg_extreme(
 
 
 def _in_pairs(tensors: Sequence[Expr], initials: Sequence[Expr], formula: Formula, over: Ints) -> list[Expr]:
-    """Any reduction. Neighbours are combined until one element is left, so the elements keep their order."""
+    """Computes any reduction. Neighbours are combined until one is left, so the elements keep their order."""
     kept = [axis for axis in range(tensors[0].rank) if axis not in over]
     rows = [forms.merge_axes(forms.transpose(x, [*over, *kept]), 0, len(over)) for x in tensors]
     shape = rows[0].shape[1:]
@@ -142,8 +142,9 @@ def _pool(x: Expr, function: nn.Operator | None, axes: list[Window]) -> Expr:
 def _running_axis(shape: Dims, window: Dims, low: Dims, high: Dims) -> tuple[int, bool] | None:
     """The axis of a running total, if the window is one, and whether it runs backwards."""
     active = [axis for axis, each in enumerate(zip(window, low, high)) if each != (1, 0, 0)]
-    if len(active) != 1 or window[axis := active[0]] != shape[axis]:
+    if len(active) != 1 or window[active[0]] != shape[active[0]]:
         return None
+    (axis,) = active
     margins = (low[axis], high[axis])
     return (axis, margins[0] == 0) if margins in ((shape[axis] - 1, 0), (0, shape[axis] - 1)) else None
 
@@ -163,7 +164,7 @@ def _running(x: Expr, function: nn.Operator | None, axis: int, backwards: bool) 
 
 
 def _by_doubling(tensors: list[Expr], formula: Formula, axis: int, window: Window) -> list[Expr]:
-    """Any reduction over a window along one axis. The totals of runs of 1, 2, 4... taps make up the whole window."""
+    """Computes any reduction over a window along one axis, from the totals of runs of 1, 2, 4 and more taps."""
     runs, totals, covered = tensors, list[Expr](), 0
     for length in (1 << step for step in range(window.taps.bit_length())):
         if length > 1:
@@ -172,7 +173,8 @@ def _by_doubling(tensors: list[Expr], formula: Formula, axis: int, window: Windo
             runs = formula(*(nn.sliced(x, axis, start, size) for start in (0, shift) for x in runs))
         if window.taps & length:
             parts = [nn.sliced(x, axis, covered * window.dilation, window.count, window.stride) for x in runs]
-            totals, covered = formula(*totals, *parts) if totals else parts, covered + length
+            totals = formula(*totals, *parts) if totals else parts
+            covered += length
     return totals
 
 
@@ -182,11 +184,13 @@ def _over_windows(
     tensors, initials, formula = _parts(node, operands)
     x, initial, low, high = tensors[0], initials[0], padding[::2], padding[1::2]
     check_lengths(x.rank, window, strides, spacings, dilations, low, high)
-    nn.check(min(*strides, *spacings, *dilations, 1, 1) > 0, "its strides and dilations must be positive")
+    steps = {*strides, *spacings, *dilations}
+    nn.check(all(step > 0 for step in steps), "its strides and dilations must be positive")
     function = formula.combiner() if len(tensors) == 1 else None
     is_neutral = _is_neutral(node, initial, function)
-    if is_neutral and {*strides, *spacings, *dilations} == {1} and (run := _running_axis(x.shape, window, low, high)):
-        return [_running(x, function, *run)]
+    running = _running_axis(x.shape, window, low, high)
+    if is_neutral and steps == {1} and running is not None:
+        return [_running(x, function, *running)]
     taps = sizes.numbers(window)
     nn.check(min(taps, default=1) > 0, "its window is empty")
     can_pool = x.rank > 0 and function in (nn.add, nn.maximum, nn.minimum)

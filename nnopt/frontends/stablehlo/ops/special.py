@@ -7,11 +7,12 @@ from nnopt.core.dtypes import F64
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.frontends.common import forms
+from nnopt.frontends.stablehlo.ops.decomposed import polynomial
 from nnopt.frontends.stablehlo.ops.elementwise import declare
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
 _SHIFT = 10
-"""An argument is raised by so much, after which the asymptotic series are exact to float64."""
+"""An argument is raised by this amount, since from there on the asymptotic series are exact to float64."""
 _HALLEY_STEPS = 2
 """Each step triples the correct digits, of which the first estimate has nearly three."""
 _BESSEL_SPLIT, _BESSEL_NEAR_TERMS, _BESSEL_FAR_TERMS = 20.0, 36, 24
@@ -20,10 +21,7 @@ _BESSEL_SPLIT, _BESSEL_NEAR_TERMS, _BESSEL_FAR_TERMS = 20.0, 36, 24
 
 def _series(x: Expr, coefficients: Sequence[float]) -> Expr:
     """A polynomial, with its lowest coefficient first."""
-    total = nn.constant(coefficients[-1], F64)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    return polynomial(x, coefficients[::-1])
 
 
 def _is_pole(x: Expr) -> Expr:

@@ -59,7 +59,11 @@ class AttributeParser(Scanner):
         """Moves past any location, and gives its name or its alias. A place in a file has neither."""
         if not self.take("loc("):
             return ""
-        name = alias[0] if (alias := self.match(ALIAS)) else self.string() if self.at('"') else ""
+        name = ""
+        if alias := self.match(ALIAS):
+            name = alias[0]
+        elif self.at('"'):
+            name = self.string()
         is_in_a_file = self.at(":")
         self.skip_brackets("(")
         return "" if is_in_a_file else name

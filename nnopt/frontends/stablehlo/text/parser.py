@@ -62,8 +62,10 @@ _RECORDS = ("dimension_numbers", "dot_dimension_numbers", "scatter_dimension_num
 def parse(text: str, file: str, readable: Container[str]) -> Module:
     """`readable` names the ops whose custom form is known. Any other is passed over, and keeps only its name."""
     parser = _Parser(text, file, readable)
-    if text.count("=") > MAX_OPS and (excess := next(islice(_DEFINITION.finditer(text), MAX_OPS, None), None)):
-        parser.fail(f"the text has more than {MAX_OPS:,} ops", excess.start())
+    if text.count("=") > MAX_OPS:  # only then is it worth counting the ops
+        excess = next(islice(_DEFINITION.finditer(text), MAX_OPS, None), None)
+        if excess is not None:
+            parser.fail(f"the text has more than {MAX_OPS:,} ops", excess.start())
     while not parser.is_done:
         parser.declaration()
     return parser.module
@@ -78,7 +80,7 @@ class _Parser(AttributeParser):
         """The values in scope, in the order of their definitions."""
 
     def declaration(self) -> None:
-        """One of the things that stand outside functions."""
+        """Reads one of the things that stand outside functions."""
         if alias := self.match(ALIAS):
             self.expect("=")
             self.aliases[alias[0]] = self.typed_attribute()
@@ -117,7 +119,7 @@ class _Parser(AttributeParser):
         return properties
 
     def _start_of_generic(self) -> dict[str, Any]:
-        """What stands before the region of a module or a function."""
+        """Reads what stands before the region of a module or a function, and gives its properties."""
         self.expect("()")
         properties = self._properties()
         self.expect("(")
