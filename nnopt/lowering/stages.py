@@ -18,7 +18,7 @@ from nnopt.core.target import Target
 from nnopt.dialects import nn
 from nnopt.dialects.lowered import ScheduleAttr, TargetAttr
 from nnopt.dialects.validity import verify_attributes, verify_module, verify_outline
-from nnopt.lowering.conventions import functions, lanes, matrices, nests, require, sizes, tiles, values
+from nnopt.lowering.conventions import accesses, functions, lanes, matrices, nests, require, sizes, tiles, values
 from nnopt.lowering.emit import attributes as labels
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -77,7 +77,12 @@ _ALWAYS = (
     sizes.sizes_are_defined_once,
     functions.calls_pass_the_open_dimensions,
 )
-_ON_INDICES = (values.arithmetic_is_on_numbers, values.views_keep_their_axes, nests.threads_keep_apart)
+_ON_INDICES = (
+    values.arithmetic_is_on_numbers,
+    values.views_keep_their_axes,
+    accesses.accesses_stay_in_their_buffers,
+    nests.threads_keep_apart,
+)
 _ON_MEMREFS = (functions.nothing_is_returned, functions.calls_pass_the_right_layouts, sizes.results_are_dense)
 _ON_NESTS = (values.there_are_no_vectors, nests.generics_are_loop_nests)
 _ON_TILES = (

@@ -10,6 +10,8 @@ from nnopt.schedule.loops import PARALLEL_CYCLES, even_block, typical
 
 ROW_COPIES = 3
 """A norm keeps this many copies of its rows in L1: its input, its output and one temporary."""
+NORM_BYTES_PER_CYCLE = 4
+"""A norm is taken to go through this many bytes in a cycle, in deciding whether threads share it."""
 SHARED_BORDER = 2048
 """A border with fewer elements than this is filled by one thread, since starting the others would take longer."""
 SECOND_PASS = 6
@@ -51,8 +53,8 @@ def rows_per_block(leading: Sequence[Dim], row_bytes: Dim, machine: Machine) -> 
     last = leading[-1]
     if isinstance(last, int) and isinstance(rows, int):
         rows = even_block(max(last, 1), rows)
-    parallel = machine.threads > 1 and dims.bounds(dims.product(leading) * row_bytes)[1] / 4 >= PARALLEL_CYCLES
-    return rows, parallel
+    most_cycles = dims.bounds(dims.product(leading) * row_bytes)[1] / NORM_BYTES_PER_CYCLE
+    return rows, machine.threads > 1 and most_cycles >= PARALLEL_CYCLES
 
 
 def border_shares(shape: Sequence[Dim], elements: Dim, machine: Machine) -> tuple[int, int]:

@@ -20,6 +20,11 @@ class Alternative(NamedTuple, Generic[Choice]):
         return f"{self.choice}" if isinstance(self.margin, int) else f"if {self.margin} > 0: {self.choice}"
 
 
+def one_if_positive(size: Dim) -> Dim:
+    """Gives 1 where a size is above 0, and 0 elsewhere. It serves where a choice only changes a bound or an index."""
+    return dims.minimum(dims.maximum(size, 0), 1)
+
+
 def possible(alternatives: Iterable[Alternative[Choice]]) -> list[Alternative[Choice]]:
     """Drops the entries that no call can take. With fixed sizes, one entry is left."""
     kept: list[Alternative[Choice]] = []

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from nnopt.core.dtypes import F32
 from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
@@ -45,22 +46,23 @@ class AttentionBlocks:
 
 def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, machine: Machine) -> AttentionBlocks:
     """Queries run along the vectors, so their last tile is padded; a block of scores stays in L1."""
-    lanes = machine.lanes()
+    lanes, key_bytes = machine.lanes(), typical(keys * depth) * F32.itemsize
     if isinstance(queries, int):
-        panel = panel_width(depth, queries, 4, machine, padded=True)
+        width = panel = panel_width(depth, queries, F32.itemsize, machine, padded=True)
         panels = ceil_div(queries, panel)
         has_tasks = typical(heads) * panels >= FEWEST_TASKS * machine.threads
-        keys_leave_l1 = typical(keys * depth) * 4 > machine.l1_bytes
-        most = max(MOST_QUERIES // panel, 1) if has_tasks and keys_leave_l1 else 1
-        width = panel * max(n for n in range(1, most + 1) if ceil_div(panels, n) * n <= (1 + MOST_PADDING) * panels)
+        if has_tasks and key_bytes > machine.l1_bytes:
+            counts = range(1, max(MOST_QUERIES // panel, 1) + 1)
+            width *= max(count for count in counts if dims.round_up(panels, count) <= (1 + MOST_PADDING) * panels)
     else:
         width = panel = usual_panel(machine)
     height = tallest(panel // lanes, machine)
-    block = max(int(machine.l1_bytes * SCORES_SHARE_OF_L1) // (4 * width) // height, FEWEST_KEY_TILES) * height
+    fitting_keys = int(machine.l1_bytes * SCORES_SHARE_OF_L1) // (F32.itemsize * width)
+    block = max(fitting_keys // height, FEWEST_KEY_TILES) * height
     if isinstance(keys, int):
         block = _block_of_keys(keys, block, height)
     work = multiplying_cycles(2 * heads * dims.round_up(queries, width) * keys * depth, machine)
-    copies = typical(keys * depth) * 4 > machine.l2_bytes // 4 and typical(queries) >= FEWEST_TO_COPY
+    copies = key_bytes > machine.l2_bytes // 4 and typical(queries) >= FEWEST_TO_COPY
     return AttentionBlocks(width, block, panel, machine.threads > 1 and work >= PARALLEL_CYCLES, copies)
 
 
@@ -68,7 +70,7 @@ def attention_blocks(heads: Dim, queries: Dim, keys: Dim, depth: Dim, machine: M
 class RowBlocks:
     tiles: AttentionBlocks
     along_keys: int
-    """The number of keys in one task of a row that has few queries."""
+    """In a row that has few queries, one task takes this many keys."""
 
 
 def blocks_in_rows(heads: Dim, depth: Dim, has_past: bool, page: Dim | None, machine: Machine) -> RowBlocks:
@@ -98,7 +100,7 @@ def _block_of_keys(keys: int, ideal: int, height: int) -> int:
 def key_blocks(heads: Dim, keys: Dim, depth: Dim, machine: Machine) -> tuple[int, bool]:
     """Gives the number of keys in one task when the queries are few, and whether threads share the tasks."""
     block = even_block(max(keys, 1), KEYS_PER_TASK) if isinstance(keys, int) else KEYS_PER_TASK
-    nbytes = 2 * typical(heads * keys * depth) * 4  # the keys and the values
+    nbytes = 2 * typical(heads * keys * depth) * F32.itemsize  # The values count as much as the keys.
     return block, machine.threads > 1 and nbytes // machine.l3_bytes_per_cycle >= PARALLEL_CYCLES
 
 

@@ -55,15 +55,15 @@ class Loops:
     threads: int
     """This many threads may share the nest, which is 1 inside a loop that is already parallel."""
     gathers: bool = False
-    """Whether it reads at an index from data. Such an operand has a stride of 0 along the loops of that index."""
+    """If it is set, an operand is read at an index from data. It has a stride of 0 along that index's loops."""
     is_in_l1: bool = False
-    """Whether it runs many times on data that stays in L1, so that it waits for nothing but its own arithmetic."""
+    """If it is set, the nest runs many times on data that stays in L1, and so waits only for its own arithmetic."""
 
     @property
     def parallel_loops(self) -> list[int]:
         """Lists the parallel loops in the order of the first operand's memory."""
         loops = list(range(len(self.extents) - self.reductions))
-        steps = {loop: step for loop in loops if (step := self.strides[0][loop]) is not None}
+        steps = [step for step in self.strides[0][: len(loops)] if step is not None]
         if len(steps) < len(loops):
             return loops
         return sorted(loops, key=lambda loop: (steps[loop] != 0, -typical(steps[loop])))

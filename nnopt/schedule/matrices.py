@@ -1,7 +1,7 @@
 """When a matrix engine computes a product, and the schedule that it then has.
 
-The blocking follows a draft that was timed on a Sapphire Rapids. A tile is two by two of the engine's squares, so that
-each square of an operand serves two products. A block of packed rows stays in L2 while the panels pass.
+A tile is two by two of the engine's squares, so that each square of an operand serves two products. A block of packed
+rows stays in L2 while the panels pass.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def schedule_matrices(loops: Loops, machine: Machine, rows: Sequence[int], colum
 
     row_block = max(machine.l2_bytes // 2 // strip_bytes, 1)
     weights_stay = across * strip_bytes <= machine.l2_bytes // 2 and down >= FEWEST_ROW_TILES * threads
-    if weights_stay:  # the rows then pass instead, and the result is written in its own order
+    if weights_stay:  # The rows then pass instead, and the result is written in its own order.
         row_block = min(row_block, ceil_div(per_task, across))
     if loops.is_static(rows):
         row_block = even_block(down, row_block)
@@ -52,7 +52,7 @@ def schedule_matrices(loops: Loops, machine: Machine, rows: Sequence[int], colum
 
 
 def matrix_tile(loops: Loops, rows: Sequence[int], columns: Sequence[int]) -> Schedule:
-    """The engine's tile and its reduction, with no blocks."""
+    """Schedules the engine's tile and its reduction, and leaves the blocks to the caller."""
     is_wide = loops.epilogue_cost >= LONG_CHAIN and loops.has_dense_epilogue(columns)
     return Schedule(
         tuple(columns),

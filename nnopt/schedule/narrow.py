@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from nnopt.core.dtypes import I8, I32, U8
+from nnopt.core.dtypes import F32, I8, I32, U8
 from nnopt.core.machine import Machine, cheapest
 from nnopt.core.shapes.dims import Dim, ceil_div
 from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE, Way
@@ -56,15 +56,17 @@ class NarrowPlan:
 
 
 def plan_narrow(rows: Dim, columns: int, depth: int, bits: float, machine: Machine, *, in_bytes: bool) -> NarrowPlan:
-    """The totals of a group of rows of bytes are added to after every run, so they may fill only half of L1."""
+    """Plans the product of `rows` rows with a matrix that has `depth` weights of `bits` bits for each column."""
     tile = machine.lanes() * NARROW_STREAMS
     tiles = ceil_div(columns, tile)
-    most = min(int(TASK_BYTES * 8 / (depth * bits)), columns // (TASKS_PER_THREAD * machine.threads)) // tile
-    in_l1 = machine.l1_bytes // 2 // (4 * tile * BYTE_TILE_HEIGHT) * BYTE_TILE_HEIGHT
+    columns_per_task = min(int(TASK_BYTES * 8 / (depth * bits)), columns // (TASKS_PER_THREAD * machine.threads))
+    most_tiles = max(columns_per_task // tile, 1)
+    # The totals of a group of rows of bytes are added to after every run, so they may fill only half of L1.
+    rows_in_l1 = machine.l1_bytes // 2 // (F32.itemsize * tile)
     return NarrowPlan(
         tile,
-        tiles=next(n for n in range(min(max(most, 1), tiles), 0, -1) if tiles % n == 0),
-        group=in_l1 if in_bytes else FLOAT_GROUP,
+        tiles=max(count for count in range(1, most_tiles + 1) if tiles % count == 0),
+        group=rows_in_l1 - rows_in_l1 % BYTE_TILE_HEIGHT if in_bytes else FLOAT_GROUP,
         fewest=FEWEST_FOR_BYTE_TILES if in_bytes else FEWEST_FOR_PANELS,
         staged=ceil_div(STAGED_ELEMENTS, depth),
         parallel=machine.threads > 1 and typical(rows) * columns * depth >= PARALLEL_CYCLES * WEIGHTS_PER_CYCLE,

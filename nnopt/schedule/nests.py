@@ -48,66 +48,109 @@ FEWEST_TURNED = 2
 
 
 def schedule_loops(loops: Loops, machine: Machine) -> list[Alternative[Schedule]]:
-    """This serves elementwise work, reductions, pooling and depthwise convolution.
+    """Schedules elementwise work, a reduction, a pool or a depthwise convolution.
 
-    Where the columns may turn out too few for their vectors, there is a second schedule, whose vectors run elsewhere.
+    Where open columns may turn out too few for their vectors, a second schedule takes the calls in which they do.
     """
     usual = _usual(loops, machine)
-    lanes, reduction = machine.lanes(loops.itemsize), loops.reduction_loops
-    others = [loop for loop in loops.parallel_loops if loop not in usual.columns]
-    is_along = bool(set(usual.columns) & set(reduction))
-    if is_along or not reduction:
-        columns, rows = loops.merged(others), () if is_along else usual.columns
-    else:
-        columns, rows = loops.merged(reduction), ()
-    shortest, extent = lanes if is_along else min(lanes, FEWEST_ACROSS), loops.extent(usual.columns)
-    is_worthwhile = _needs_vectors(loops) or (usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int))
-    if not is_worthwhile and not loops.cost and usual.rows and dims.symbol_name(extent):
+    extent = loops.extent(usual.columns)
+    is_open_transpose = usual.height == TRANSPOSE_HEIGHT and not isinstance(extent, int)
+    if _needs_vectors(loops) or is_open_transpose:
+        return possible([*_turned(loops, machine, usual), Alternative(usual)])
+    is_copy = loops.cost == 0
+    if is_copy and usual.rows and dims.symbol_name(extent):
         # A copy of short rows would spend its time in finding that each has no whole vector.
         one_by_one = replace(usual, lanes=1, vectors=1, column_block=0)
-        return possible([Alternative(one_by_one, lanes - extent), Alternative(usual)])
-    if not is_worthwhile or dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
-        return [Alternative(usual)]
+        return possible([Alternative(one_by_one, machine.lanes(loops.itemsize) - extent), Alternative(usual)])
+    return [Alternative(usual)]
+
+
+def _turned(loops: Loops, machine: Machine, usual: Schedule) -> list[Alternative[Schedule]]:
+    """Gives a schedule whose vectors run along other loops than the usual columns, if those may be too few."""
+    lanes, extent = machine.lanes(loops.itemsize), loops.extent(usual.columns)
+    others = [loop for loop in loops.parallel_loops if loop not in usual.columns]
+    rows: Sequence[int] = ()
+    if not set(usual.columns).isdisjoint(loops.reduction_loops):
+        columns, shortest = loops.merged(others), lanes
+    elif loops.reductions:
+        columns, shortest = loops.merged(loops.reduction_loops), min(lanes, FEWEST_ACROSS)
+    else:
+        columns, shortest, rows = loops.merged(others), min(lanes, FEWEST_ACROSS), usual.columns
+    if dims.is_at_least(extent, shortest) or loops.size(columns) < FEWEST_TURNED * lanes:
+        return []
     turned = _blocked(loops, machine, columns, lanes, vectors=1 if others else 2, height=1, rows=rows)
-    turned = replace(turned, masks=False)  # its columns are long, and a masked vector of scattered lanes is much code
-    return possible([Alternative(turned, shortest - extent), Alternative(usual)])
+    # These columns are long, and a masked vector of scattered lanes would be much code.
+    return [Alternative(replace(turned, masks=False), shortest - extent)]
 
 
 def _needs_vectors(loops: Loops) -> bool:
-    """Whether a few elements take much longer one by one than in a vector."""
+    """Says whether a few elements take much longer one by one than in a vector."""
     return bool(loops.reductions) or loops.cost >= CHEAP_BODY
 
 
+def _has_long_chain(loops: Loops) -> bool:
+    """Says whether the body waits on its own results so much that each of its vectors should take two registers."""
+    return LONG_CHAIN <= loops.chain <= loops.cost <= COSTLIEST_PAIRED
+
+
 def _usual(loops: Loops, machine: Machine) -> Schedule:
-    lanes = machine.lanes(loops.itemsize)
-    paired = 2 if LONG_CHAIN <= loops.chain <= loops.cost <= COSTLIEST_PAIRED else 1
-    parallel, reduction = loops.parallel_loops, loops.reduction_loops
     if not loops.extents:
         return Schedule()
-    along = loops.merged(reduction)
-    inputs = loops.strides[: -loops.epilogue_operands] if reduction else loops.strides[1:]
-    is_dense_along = bool(along) and any(strides[along[-1]] == 1 for strides in inputs)
-    is_dense_across = bool(parallel) and loops.size(parallel[-1:]) >= lanes // 2 and not loops.gathers
-    is_dense_across = is_dense_across and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
-    if not parallel or (is_dense_along and not is_dense_across and loops.size(along) >= min(lanes, SHORTEST_ALONG)):
-        vectors = MOST_VECTORS if loops.cost < CHEAP_BODY else 2 // paired
-        return _blocked(loops, machine, along, lanes * paired, vectors, height=1)
-    columns = loops.merged(parallel)
-    if not reduction:
-        down = [loop for loop in parallel if loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE]
-        crossing = [loop for loop in down for strides in inputs if strides[loop] == 1 and strides[columns[-1]] != 0]
-        if crossing and loops.cost < COSTLIEST_TRANSPOSE:
-            return _transpose(loops, machine, columns, crossing[:1])
-        if paired > 1 and loops.is_in_l1 and loops.size(columns) % (MOST_VECTORS * lanes) == 0:
-            paired = min(machine.registers // REGISTERS_PER_CHAIN, MOST_VECTORS) if loops.is_static(columns) else paired
-        if loops.cost < CHEAP_BODY and loops.size(columns) >= LONG_ROW and loops.is_dense(columns):
-            lanes = machine.vector_bytes // loops.itemsize  # a vector of short integers has more
-        return _blocked(loops, machine, columns, lanes * paired, vectors=2 if loops.cost < CHEAP_BODY else 1, height=1)
-    is_window = len(reduction) > 1 and len(parallel) > len(columns) and loops.is_static(along)
+    if _runs_along(loops, machine):
+        return _along_the_reduction(loops, machine)
+    return _across_the_reduction(loops, machine) if loops.reductions else _elementwise(loops, machine)
+
+
+def _runs_along(loops: Loops, machine: Machine) -> bool:
+    """Says whether the vectors should run along the reduction, because only that is dense in the inputs."""
+    lanes, parallel = machine.lanes(loops.itemsize), loops.parallel_loops
+    if not parallel:
+        return True
+    if not loops.reductions:
+        return False
+    along, inputs = loops.merged(loops.reduction_loops), loops.strides[: -loops.epilogue_operands]
+    is_dense_along = any(strides[along[-1]] == 1 for strides in inputs)
+    is_wide = loops.size(parallel[-1:]) >= lanes // 2
+    is_dense_across = is_wide and not loops.gathers and all(strides[parallel[-1]] in (0, 1) for strides in inputs)
+    return is_dense_along and not is_dense_across and loops.size(along) >= min(lanes, SHORTEST_ALONG)
+
+
+def _along_the_reduction(loops: Loops, machine: Machine) -> Schedule:
+    lanes, vectors = machine.lanes(loops.itemsize), 2
+    if _has_long_chain(loops):
+        lanes, vectors = 2 * lanes, 1
+    if loops.cost < CHEAP_BODY:
+        vectors = MOST_VECTORS
+    return _blocked(loops, machine, loops.merged(loops.reduction_loops), lanes, vectors, height=1)
+
+
+def _across_the_reduction(loops: Loops, machine: Machine) -> Schedule:
+    """Schedules a reduction in which each lane has a total of its own."""
+    lanes, parallel = machine.lanes(loops.itemsize), loops.parallel_loops
+    columns, along = loops.merged(parallel), loops.merged(loops.reduction_loops)
+    is_window = loops.reductions > 1 and len(parallel) > len(columns) and loops.is_static(along)
     if is_window and loops.size(along) <= LARGEST_UNROLLED_WINDOW:
         return _blocked(loops, machine, columns, lanes, vectors=1, height=machine.registers // 2, unrolled=along)
     vectors = min(ceil_div(loops.size(columns), lanes), MOST_VECTORS)
     return _blocked(loops, machine, columns, lanes, vectors, height=max(machine.totals_in_flight // vectors, 1))
+
+
+def _elementwise(loops: Loops, machine: Machine) -> Schedule:
+    lanes, parallel = machine.lanes(loops.itemsize), loops.parallel_loops
+    columns, inputs = loops.merged(parallel), loops.strides[1:]
+    if loops.cost < COSTLIEST_TRANSPOSE:
+        for loop in parallel:
+            is_transposed = any(strides[loop] == 1 and strides[columns[-1]] != 0 for strides in inputs)
+            if is_transposed and loop not in columns and loops.size([loop]) >= SHORTEST_TRANSPOSE:
+                return _transpose(loops, machine, columns, [loop])
+    registers = 2 if _has_long_chain(loops) else 1
+    is_in_whole_tiles = loops.is_static(columns) and loops.size(columns) % (MOST_VECTORS * lanes) == 0
+    if registers > 1 and loops.is_in_l1 and is_in_whole_tiles:
+        registers = min(machine.registers // REGISTERS_PER_CHAIN, MOST_VECTORS)
+    is_cheap = loops.cost < CHEAP_BODY
+    if is_cheap and loops.size(columns) >= LONG_ROW and loops.is_dense(columns):
+        lanes = machine.vector_bytes // loops.itemsize  # A vector of short integers has more lanes.
+    return _blocked(loops, machine, columns, lanes * registers, vectors=2 if is_cheap else 1, height=1)
 
 
 def _transpose(loops: Loops, machine: Machine, columns: tuple[int, ...], rows: Sequence[int]) -> Schedule:
@@ -128,24 +171,28 @@ def _blocked(
     unrolled: tuple[int, ...] = (),
     rows: Sequence[int] = (),
 ) -> Schedule:
-    """Choose the rows, and blocks that are worth a task each."""
+    """Completes the schedule of a tile of this shape: it chooses the rows, and blocks that are worth a task each."""
     others = [loop for loop in loops.parallel_loops if loop not in columns]
     is_across = bool(columns) and columns[0] in loops.parallel_loops
     tile_cycles = max(loops.size(loops.reduction_loops) * (loops.cost + STEP_OVERHEAD) * height // 2, 1)
     tile_cycles = tile_cycles * vectors if is_across else ceil_div(tile_cycles, lanes)
     column_tiles = ceil_div(loops.size(columns), lanes * vectors) if is_across else 1
     is_transposing = is_across and any(strides[columns[-1]] not in (0, 1) for strides in loops.strides)
-    tile_cycles *= 2 if is_transposing else 1
+    if is_transposing:
+        tile_cycles *= 2
     total = tile_cycles * column_tiles * loops.size(others) // height
     is_unbounded = loops.most_points == math.inf
     threaded = loops.threads > 1 and (total >= PARALLEL_CYCLES or is_unbounded)
     task_cycles = TASK_CYCLES if total >= PARALLEL_CYCLES else PARALLEL_CYCLES
 
-    rows = rows or (loops.merged(others) if is_unbounded and height == 1 else others[-1:])
+    if not rows:
+        rows = loops.merged(others) if is_unbounded and height == 1 else others[-1:]
+    # Each step of the loops that stay outside the rows is a task at least, and so must not be too short.
     while threaded and height == 1 and len(rows) < len(others):
         if total * loops.size(rows) >= SHORTEST_TASK_CYCLES * loops.size(others):
             break
         rows = others[-len(rows) - 1 :]
+
     row_block = column_block = 0
     if is_transposing and rows and column_tiles * lanes * vectors > TRANSPOSE_COLUMNS:
         column_block = max(TRANSPOSE_COLUMNS // (lanes * vectors), 1)
@@ -158,6 +205,7 @@ def _blocked(
         if not is_unbounded:
             wanted = ceil_div(TASK_CYCLES, tile_cycles * (column_block or column_tiles))
             row_block = even_block(ceil_div(loops.size(rows), height), max(wanted, row_block))
+
     points = loops.size(loops.reduction_loops) * height * (lanes * vectors if is_across else 1)
     has_cheap_epilogue = loops.reductions and loops.epilogue_cost <= CHEAP_BODY and not is_transposing
     grows = threaded and (is_unbounded or is_transposing)

@@ -57,7 +57,8 @@ def plan_product(product: Product, machine: Machine) -> list[Alternative[Plan]]:
         return [Alternative(replace(plan, packs=True, across=sides.shared) if sides.has_weights else plan)]
     if not sides.right.can_pack or product.size(product.extents) == 0:
         return [Alternative(sides.plan(LOOPS, machine))]
-    if (on_engine := _on_engine(sides, machine)) is not None:
+    on_engine = _on_engine(sides, machine)
+    if on_engine is not None:
         return [Alternative(on_engine)]
     return possible([*_without_panels(sides, machine), *_with_panels(sides, machine)])
 
@@ -65,7 +66,7 @@ def plan_product(product: Product, machine: Machine) -> list[Alternative[Plan]]:
 def schedule_for(
     plan: Plan, loops: Loops, machine: Machine, rows: Sequence[int], columns: Sequence[int], *, has_weights: bool
 ) -> Schedule:
-    """The schedule of the nest that was written for a plan, in which its rows and columns have these numbers."""
+    """Schedules the nest that was written for a plan, in which its rows and columns have these numbers."""
     if plan.method == DOTS:
         return schedule_dots(loops, machine, rows, columns)
     if plan.method == IN_PLACE:
@@ -82,7 +83,7 @@ def schedule_for(
 
 
 def way_for(types: tuple[DType, DType, DType], largest_product: int, machine: Machine, terms: Dim = 0) -> Way:
-    """The cheapest way that is exact for these types, given a bound on the magnitude of each product.
+    """Gives the cheapest way that is exact for these types, given a bound on the magnitude of each product.
 
     Its step must divide the number of `terms` that lie side by side. Every step divides the default.
     """
@@ -92,7 +93,7 @@ def way_for(types: tuple[DType, DType, DType], largest_product: int, machine: Ma
 
 @dataclass(frozen=True)
 class _Sides:
-    """A product, once it is settled which factor is the left one."""
+    """This is a product, once it is settled which factor is the left one."""
 
     product: Product
     swapped: bool
@@ -119,12 +120,12 @@ class _Sides:
 
     @property
     def shared(self) -> tuple[Loop, ...]:
-        """The loops that both factors vary along, such as a batch or the groups of a convolution."""
+        """Gives the loops that both factors vary along, such as a batch or the groups of a convolution."""
         return self._parallel(in_left=True, in_right=True)
 
     @property
     def columns(self) -> tuple[Loop, ...]:
-        """The right factor's own loop that is densest in the result, and for weights those that continue it."""
+        """Gives the right factor's own loop that is densest in the result, and for weights those that continue it."""
         strides, extents = self.product.strides, self.product.extents
         loops = sorted(self._parallel(in_left=False, in_right=True), key=lambda loop: -typical(strides.get(loop) or 1))
         columns = loops[-1:]
@@ -137,7 +138,7 @@ class _Sides:
 
     @property
     def groups(self) -> tuple[Loop, ...]:
-        """The shared loops of weights whose steps lie side by side in the result, as a convolution's groups do."""
+        """Gives the shared loops of weights that lie side by side in the result, as a convolution's groups do."""
         width = self.product.size(self.columns)
         return tuple(loop for loop in self.shared if self.has_weights and self.product.strides.get(loop) == width)
 
@@ -146,14 +147,14 @@ class _Sides:
         return not self.columns and any(self.left.strides.get(loop) == 1 for loop in self.shared)
 
     def merit(self) -> tuple[bool, ...]:
-        """The right factor's own loops run along the vectors. Weights are best there, being packed for nothing."""
+        """Ranks a choice of sides. The right factor runs along the vectors, and weights are packed for nothing."""
         own = self._parallel(in_left=False, in_right=True)
         is_wide = typical(self.product.size(own)) >= FEWEST_PACKED_COLUMNS
         is_dense = any(self.product.strides.get(loop) == 1 for loop in own)
         return self.right.can_pack, self.right.weights is not None and is_wide, is_dense, bool(own)
 
     def adjacent_terms(self, factor: Operand) -> Dim:
-        """How many terms of the sum lie side by side in a factor. It is 0 if none do."""
+        """Counts the terms of the sum that lie side by side in a factor, or gives 0 if none do."""
         count: Dim = 1
         for loop in reversed([loop for loop in self.product.summed if self.product.extents[loop] != 1]):
             if factor.strides.get(loop) != count:
@@ -179,24 +180,22 @@ def _on_engine(sides: _Sides, machine: Machine) -> Plan | None:
     engine = machine.engine_way(way.types) if words else None
     if engine is None or not sides.has_weights or sides.shared or sides.right.panel:
         return None
-    is_plain = words == product.summed[-1] and all(
-        x in sides.left.loops and x in sides.right.loops for x in product.summed
-    )
+    is_summed_in_both = all(loop in sides.left.loops and loop in sides.right.loops for loop in product.summed)
     sizes = product.size(sides.rows), product.size(sides.columns), product.extents[words] // engine.terms
-    if not is_plain or not fills_engine(*sizes):
+    if words != product.summed[-1] or not is_summed_in_both or not fills_engine(*sizes):
         return None
     plan = Plan(MATRICES, sides.rows, sides.columns, sides.swapped, engine.name, words, ENGINE_SIDE)
     return replace(plan, packs=True, across=sides.columns, panel=ENGINE_TILE)
 
 
 def _without_panels(sides: _Sides, machine: Machine) -> Iterator[Alternative[Plan]]:
-    """The plans for few columns, and for so few rows that packing the right factor would not pay."""
+    """Yields the plans for few columns, and for so few rows that packing the right factor would not pay."""
+    if sides.right.panel:  # Other kernels share its panels.
+        return
     product, lanes = sides.product, machine.lanes(sides.product.dtype.itemsize)
     rows, columns, terms = product.size(sides.rows), product.size(sides.columns), product.size(product.summed)
     in_left, in_right = sides.adjacent_terms(sides.left), sides.adjacent_terms(sides.right)
     is_widening = product.dtype != sides.right.dtype
-    if sides.right.panel:
-        return
     if not is_widening and in_left != 0 and (rows != columns or in_right == 0 or not sides.columns):
         plan = replace(sides.plan(DOTS, machine), packs=in_right == 0)
         yield Alternative(plan, dots_margin(columns, in_left, terms, lanes, instead_of_packing=False))
@@ -219,7 +218,7 @@ def _with_panels(sides: _Sides, machine: Machine) -> Iterator[Alternative[Plan]]
     rows, width = product.size(sides.rows), product.size(sides.columns)
     way, words = _way(sides, machine)
     panel = sides.right.panel or panel_width(rows, width, itemsize, machine, way)
-    columns = (*sides.groups, *sides.columns) if width % panel == 0 else sides.columns  # groups share cache lines
+    columns = (*sides.groups, *sides.columns) if width % panel == 0 else sides.columns  # Groups share cache lines.
     plan = Plan(PANELS, sides.rows, columns, sides.swapped, way.name, words, machine.lanes(itemsize))
     plan = replace(plan, packs=True, across=columns, panel=panel)
     if sides.right.weights is not None and way.terms == 1 and len(sides.rows) == 1:
@@ -252,7 +251,7 @@ def _by_panel(sides: _Sides, plan: Plan, machine: Machine) -> Plan | None:
 
 
 def _way(sides: _Sides, machine: Machine) -> tuple[Way, Loop]:
-    """The way to multiply, and the loop along which it takes its terms if it takes several."""
+    """Gives the way to multiply, and the loop along which it takes its terms if it takes several."""
     product, left, right = sides.product, sides.left, sides.right
     last = next((loop for loop in reversed(product.summed) if product.extents[loop] != 1), "")
     if product.dtype == left.dtype or last not in right.loops or left.strides.get(last) != 1:

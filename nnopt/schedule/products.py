@@ -44,7 +44,7 @@ OPEN_SHARING = 4
 
 @dataclass(frozen=True)
 class Tiling:
-    """What an algorithm has settled about a product's nest before that is scheduled."""
+    """It holds what an algorithm has settled about a product's nest before that is scheduled."""
 
     rows: Sequence[int]
     columns: Sequence[int]
@@ -57,7 +57,7 @@ class Tiling:
 
 
 def schedule_inner_product(loops: Loops, machine: Machine, tiling: Tiling, repeats: int) -> Schedule:
-    """This is for a part of a larger product, which has been cut to fit the cache and the threads, and `repeats`."""
+    """Schedules a part of a larger product, which is already cut to fit the cache and is run `repeats` times."""
     tile = _tile(loops, machine, tiling, repeats)
     return replace(tile, rows_first=False, prefetch=tiling.streamed and loops.size(tile.rows) > tile.height)
 
@@ -75,10 +75,10 @@ def schedule_product(loops: Loops, machine: Machine, tiling: Tiling) -> Schedule
 
 
 def _tile(loops: Loops, machine: Machine, tiling: Tiling, repeats: int) -> Schedule:
-    """The register tile and its reduction, with no blocks yet."""
+    """Schedules the register tile and its reduction, and leaves the blocks to the caller."""
     rows, reduction, vectors = tiling.rows, loops.reduction_loops, tiling.panel // tiling.lanes
     if not loops.is_static(rows) and len(loops.merged(rows)) < len(rows) and loops.size(reduction) < SHORT_REDUCTION:
-        rows = rows[-1:]  # merging them would cost a division for each short row
+        rows = rows[-1:]  # Merging them would cost a division for each short row.
     depth = loops.merged(reduction)
     work, steps = loops.size(range(len(loops.extents))) * repeats, loops.size(depth)
     return Schedule(
@@ -96,7 +96,7 @@ def _tile(loops: Loops, machine: Machine, tiling: Tiling, repeats: int) -> Sched
 
 
 def _unrolling(steps: int, work: int, machine: Machine, way: Way) -> int:
-    if way.instructions > 1 or way.terms > 1:  # such a step is long already
+    if way.instructions > 1 or way.terms > 1:  # Such a step is long already.
         return 1
     for count in UNROLLINGS:
         is_worth_compiling = count == steps or work >= UNROLLED_WORK * count**3
@@ -114,17 +114,17 @@ def _epilogue(loops: Loops, columns: Sequence[int], steps: int, work: int) -> st
 
 @dataclass(frozen=True)
 class _Grid:
-    """The tiles of a product, counted at typical sizes."""
+    """It counts the tiles of a product at typical sizes."""
 
     down: int
     across: int
     outer: int
-    """The steps of the parallel loops that are neither rows nor columns."""
+    """The parallel loops that are neither rows nor columns have this many steps."""
     panel_bytes: int
     threads: int
-    """The threads that are to share it, which is 1 if it is too little work."""
+    """This many threads are to share the product, which is 1 if it is too little work."""
     per_task: int
-    """The number of tiles that are worth a task."""
+    """This many tiles are worth a task."""
 
     @staticmethod
     def of(loops: Loops, machine: Machine, tiling: Tiling, tile: Schedule) -> "_Grid":
@@ -190,5 +190,5 @@ def is_rare_tile(count: Dim, among: Dim) -> bool:
 
 
 def tiles_sharing_a_fetch(tiles: Dim, row_block: int, width: int) -> int:
-    """How many of a column's tiles each fetch a part of the next panel, which is `width` elements for each step."""
+    """Counts the tiles of a column that each fetch a part of the next panel, which has `width` elements in a step."""
     return min(row_block or tiles, tiles, width) if isinstance(tiles, int) else OPEN_SHARING

@@ -30,7 +30,7 @@ class ScanPlan(NamedTuple):
 
 
 def fits_in_cache(channel_bytes: Dim, machine: Machine) -> bool:
-    """Whether the values of a single channel are sure to stay in L1, where one thread is best left alone with them."""
+    """Says whether the values of a single channel are sure to stay in L1, where one thread is best left with them."""
     return dims.is_at_least(machine.l1_bytes // 2, channel_bytes)
 
 
@@ -53,18 +53,25 @@ def plan_scan(
     room = machine.l1_bytes // (STATE_COPIES * each * itemsize)
     if parallel:
         room = min(room, ceil_div(typical(dims.product(channels)), machine.threads))
+    # From the last axis outwards, each takes as many of the `room` channels as it can.
     blocks: list[int] = []
     for number, size in reversed(list(enumerate(channels))):
-        is_along_vectors = not blocks and (channels_last or each == 1)
         unit = 1
-        if is_along_vectors:  # whole tiles if there is room for one, and otherwise whole vectors
+        is_along_vectors = not blocks and (channels_last or each == 1)
+        if is_along_vectors:  # It takes whole tiles if there is room for one, and otherwise whole vectors.
             unit = MOST_VECTORS * lanes if room >= MOST_VECTORS * lanes else lanes
-        units = max(room // unit, 1)
-        if isinstance(size, int):
-            is_only_cut = parallel and number == 0
-            units = even_block(max(ceil_div(size, unit), 1), units, machine.threads if is_only_cut else 1)
-            blocks.insert(0, max(min(units * unit, size), 1))
-        else:
-            blocks.insert(0, units * unit)
-        room = room // blocks[0] if blocks[0] == size and not (channels_last and each > 1) else 1
+        shared_by = machine.threads if parallel and number == 0 else 1
+        block = _block_along(size, unit, room, shared_by)
+        blocks.insert(0, block)
+        leaves_room = block == size and not (channels_last and each > 1)
+        room = room // block if leaves_room else 1
     return ScanPlan(tuple(blocks), channels_last, parallel)
+
+
+def _block_along(size: Dim, unit: int, room: int, threads: int) -> int:
+    """Gives a block of whole units that fits the room if one unit does, and cuts a fixed axis evenly for threads."""
+    units = max(room // unit, 1)
+    if not isinstance(size, int):
+        return units * unit
+    units = even_block(max(ceil_div(size, unit), 1), units, threads)
+    return max(min(units * unit, size), 1)

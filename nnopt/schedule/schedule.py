@@ -76,7 +76,7 @@ class Schedule:
     parallel: bool = False
 
     def repeats_rows_of(self, extents: Sequence[Dim]) -> bool:
-        """Whether two tiles store the same row. With open rows a tile only repeats its own."""
+        """Says whether two tiles store the same row. With open rows a tile only repeats its own."""
         return self.repeats_rows and dims.is_static(extents[loop] for loop in self.rows)
 
     def blocks(self, rows: Dim, columns: Dim, terms: Dim) -> tuple[Dim, Dim]:
@@ -84,7 +84,7 @@ class Schedule:
         down: Dim = self.row_block
         across: Dim = self.column_block
         if not isinstance(rows, int) and self.row_block > 1 and self.prefetch and not self.depth_block:
-            tiles = ceil_div(rows, self.height)  # each block streams all the weights, so none should be short
+            tiles = ceil_div(rows, self.height)  # Each block streams all the weights, so none should be short.
             down = dims.maximum(ceil_div(tiles, ceil_div(tiles, self.row_block)), 1)
         if self.task and across:
             width = self.breadth if self.beside else self.lanes * self.vectors
@@ -110,13 +110,13 @@ class Schedule:
         elif self.beside or not set(self.columns) <= parallel:
             return "its columns must be all parallel loops, or all reductions with loops beside them"
         counts = (self.lanes, self.vectors, self.breadth, self.height, self.depth_unroll, self.streams)
-        blocks = (self.row_block, self.column_block, self.task, self.depth_block)
-        if min(counts) < 1 or max(counts) > MOST_IN_A_TILE or min(blocks) < 0:
+        others = (self.row_block, self.column_block, self.task, self.depth_block, self.fetched)
+        if min(counts) < 1 or max(counts) > MOST_IN_A_TILE or min(others) < 0:
             return "a count is out of range"
         if self.depth_block and (self.task or not self.row_block or not self.column_block):
             return "sweeps need fixed blocks of rows and columns"
-        is_engines = (self.lanes, self.lanes * self.vectors, self.height) == (ENGINE_SIDE, ENGINE_TILE, ENGINE_TILE)
+        fits_engine = (self.lanes, self.lanes * self.vectors, self.height) == (ENGINE_SIDE, ENGINE_TILE, ENGINE_TILE)
         is_simple = not (self.unrolled or self.depth_block or self.beside or self.masks) and self.streams == 1
-        if self.on_engine and not (is_engines and is_simple and self.depth):
+        if self.on_engine and not (fits_engine and is_simple and self.depth):
             return "a matrix engine takes whole tiles of its own size, through their whole depth"
         return None if self.epilogue in EPILOGUES else f"its epilogue must be one of {', '.join(EPILOGUES)}"

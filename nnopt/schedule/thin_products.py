@@ -23,6 +23,10 @@ SHORTEST_DOT = 3
 DOT_HEIGHT = 4
 """A tile reads this many rows of the large factor at once, which is also enough streams to keep memory busy."""
 
+# Two rows
+THIN_HEIGHT = 2
+"""Open rows that turn out to be no more than this get a tile of their own, since the usual one would repeat them."""
+
 # A right factor that stays where it lies
 UNPACKED_ROWS = (2, 64)
 """Up to the last of these, too few rows read a right factor to repay packing it. Open rows get code for each."""
@@ -35,7 +39,7 @@ WIDE_ENOUGH = 1024
 
 
 def dots_margin(few: Dim, adjacent: Dim, terms: Dim, lanes: int, *, instead_of_packing: bool) -> Dim:
-    """It is positive where dot products are quicker than panels.
+    """Gives a margin that is positive where dot products are quicker than panels.
 
     The small factor has `few` rows. Of the `terms` of each sum, `adjacent` ones lie side by side in the large factor.
     """
@@ -57,10 +61,13 @@ def schedule_dots(loops: Loops, machine: Machine, rows: Sequence[int], beside: S
     broadest = (machine.registers - 1) // (DOT_HEIGHT + 1)
     breadth = even_block(loops.size(beside), broadest) if loops.is_static(beside) else broadest
     is_parallel = loops.threads > 1 and loops.most_points / lanes >= PARALLEL_CYCLES
+    vectors = 1
+    if height * breadth <= DOT_HEIGHT:  # So small a tile needs several totals for each pair to hide the latency.
+        vectors = max(machine.totals_in_flight // (height * breadth), 1)
     return Schedule(
         along,
         lanes,
-        max(machine.totals_in_flight // (height * breadth), 1) if height * breadth <= DOT_HEIGHT else 1,
+        vectors,
         masks=loops.wants_masks(along, machine),
         beside=tuple(beside),
         breadth=breadth,
@@ -74,12 +81,12 @@ def schedule_dots(loops: Loops, machine: Machine, rows: Sequence[int], beside: S
 
 
 def two_rows_margin(rows: Dim, weight_bytes: Dim, machine: Machine) -> Dim:
-    """It is positive where open rows turn out to be one or two, which a tile of the usual height would mostly repeat.
+    """Gives a margin that is positive where open rows turn out to be so few that a thin tile pays.
 
     That shows only with weights that come from L2, as in a recurrent cell. Any larger ones wait for memory anyway.
     """
     is_in_l2 = machine.l1_bytes // 2 <= typical(weight_bytes) <= machine.l2_bytes
-    return 3 - rows if is_in_l2 and not isinstance(rows, int) else 0
+    return THIN_HEIGHT + 1 - rows if is_in_l2 and not isinstance(rows, int) else 0
 
 
 def schedule_two_rows(
@@ -87,13 +94,15 @@ def schedule_two_rows(
 ) -> Schedule:
     """A tile spans as many panels as keep the multipliers busy."""
     lanes = machine.lanes(loops.itemsize)
-    vectors = max(machine.totals_in_flight // 2 * lanes // panel, 1) * panel // lanes
+    vectors = max(machine.totals_in_flight // THIN_HEIGHT * lanes // panel, 1) * panel // lanes
     depth = loops.merged(loops.reduction_loops)
-    return Schedule(tuple(columns), lanes, vectors, rows=tuple(rows), height=2, repeats_rows=True, depth=depth)
+    return Schedule(
+        tuple(columns), lanes, vectors, rows=tuple(rows), height=THIN_HEIGHT, repeats_rows=True, depth=depth
+    )
 
 
 def unpacked_rows(rows: Dim) -> Sequence[int]:
-    """The bounds on the rows for which there is to be code that leaves the right factor where it lies."""
+    """Gives each bound on the rows for which there is to be code that leaves the right factor where it lies."""
     return [min(rows, UNPACKED_ROWS[-1])] if isinstance(rows, int) else UNPACKED_ROWS
 
 

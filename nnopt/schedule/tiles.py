@@ -27,12 +27,12 @@ def usual_vectors(machine: Machine) -> int:
 
 
 def usual_panel(machine: Machine) -> int:
-    """The columns of the usual tile of float32 totals."""
+    """Gives the columns of the usual tile of float32 totals."""
     return usual_vectors(machine) * machine.lanes()
 
 
 def tallest(vectors: int, machine: Machine, way: Way | None = None) -> int:
-    """The most rows whose totals fit in registers, beside one row of the right factor and a broadcast."""
+    """Gives the most rows whose totals fit in registers, beside one row of the right factor and a broadcast."""
     spare = 1 + (way or machine.plain_way).spare_registers
     limit = TALLEST_NARROW_TILE if vectors == 1 else TALLEST_TILE
     return max(min((machine.registers - vectors - spare) // vectors, limit), 1)
@@ -41,7 +41,7 @@ def tallest(vectors: int, machine: Machine, way: Way | None = None) -> int:
 def panel_width(
     rows: Dim, columns: Dim, itemsize: int, machine: Machine, way: Way | None = None, *, padded: bool = False
 ) -> int:
-    """The columns of a register tile, which is also how the right factor is packed.
+    """Chooses the columns of a register tile, which are also those of a panel of the right factor.
 
     The last tile is narrower if it can be, unless the caller has `padded` the columns to whole tiles.
     """
@@ -52,7 +52,7 @@ def panel_width(
     count = max(rows, 1) if isinstance(rows, int) else TYPICAL_ROWS
 
     def cost(vectors: int) -> float:
-        """The multiply-adds' worth of time that one step of the reduction takes in all the tiles together."""
+        """Estimates the time of one step of the reduction in all the tiles together, in multiply-adds."""
         tiles = ceil_div(count, tallest(vectors, machine, way))
         height = count / tiles
         total = 0.0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nnopt.core.dtypes import F32
 from nnopt.core.machine import Machine
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
@@ -47,12 +48,12 @@ def winograd_channels(channels: int) -> int:
 
 
 def winograd_row(channels: int) -> int:
-    """The elements from one row of transformed data to the next."""
+    """Counts the elements from one row of transformed data to the next."""
     return channels + ROW_GAP if channels % ALIASING_ROW == 0 else channels
 
 
 def winograd_tile(batch: int, height: int, width: int, channels: int, filters: int, machine: Machine) -> int:
-    """The side of the output tile that makes a 3x3 convolution fastest, or 0 for the direct algorithm.
+    """Gives the side of the output tile that makes a 3x3 convolution fastest, or 0 for the direct algorithm.
 
     Larger tiles multiply less, but pay for their transforms, for ragged edges, and for weights up to four times as big.
     """
@@ -63,7 +64,7 @@ def winograd_tile(batch: int, height: int, width: int, channels: int, filters: i
         positions = (tile + 2) ** 2 if tile else 9
         rows = batch * ceil_div(height, tile or 1) * ceil_div(width, tile or 1)
         multiplying = positions * channels * max(rows, machine.totals_in_flight / 2) * vectors / machine.multipliers
-        streaming = positions * channels * filters * 4 / machine.memory_bytes_per_cycle
+        streaming = positions * channels * filters * F32.itemsize / machine.memory_bytes_per_cycle
         per_position = INPUT_CYCLES * ceil_div(channels, lanes) + OUTPUT_CYCLES * vectors
         transforming = rows * positions * per_position if tile else 0
         return max(multiplying, streaming) + UNHIDDEN_SHARE * min(multiplying, streaming) + transforming
@@ -74,36 +75,43 @@ def winograd_tile(batch: int, height: int, width: int, channels: int, filters: i
 @dataclass(frozen=True)
 class WinogradBlocks:
     most: int
-    """The most tiles that are multiplied at a time."""
+    """At most this many tiles are multiplied at a time."""
     tiles: Dim
-    """The tiles of each block but the last."""
+    """Each block but the last has this many tiles."""
     shared: bool
     """All tiles are transformed first, so that threads can share the filters too. If not, a block stays in one L2."""
     filters: int
-    """The filters that are multiplied and transformed back at a time, which are a whole number of panels."""
+    """This many filters, a whole number of panels, are multiplied and transformed back at a time."""
     panel: int
     parallel: bool
+
+
+def _widest_chunk(panels: int, panel: int, machine: Machine) -> int:
+    """Gives the filters of as many panels, up to three, as can be transformed back together and divide all."""
+    if panels % 3 == 0 and 3 * panel <= WIDEST_CHUNK * machine.lanes():
+        return 3 * panel
+    return 2 * panel if panels % 2 == 0 else panel
 
 
 def winograd_blocks(tiles: Dim, positions: int, channels: int, filters: int, machine: Machine) -> WinogradBlocks:
     count = tiles if isinstance(tiles, int) else None
     rows = count if count is not None and count < FEW_TILES else TYPICAL_TILES
-    panel = panel_width(rows, filters, 4, machine, padded=True)
+    panel = panel_width(rows, filters, F32.itemsize, machine, padded=True)
     height = tallest(panel // machine.lanes(), machine)
     panels = ceil_div(filters, panel)
     work = multiplying_cycles(tiles * positions * channels * filters, machine)
     parallel = machine.threads > 1 and work >= PARALLEL_CYCLES
     threads = machine.threads if parallel else 1
     is_scarce = typical(tiles) * panels < FEWEST_PER_THREAD * height * threads and threads > panels // 2
-    widths = (n for n in (1, 2, 3) if panels % n == 0 and (n < 3 or n * panel <= WIDEST_CHUNK * machine.lanes()))
-    chunk = panel * (1 if is_scarce else max(widths))
-    fitting = int(machine.l2_bytes * BLOCK_SHARE_OF_L2) // (positions * 4 * (channels + chunk))
+    chunk = panel if is_scarce else _widest_chunk(panels, panel, machine)
+    fitting = int(machine.l2_bytes * BLOCK_SHARE_OF_L2) // (positions * F32.itemsize * (channels + chunk))
     fitting = max(fitting, FEWEST_FIXED * height)
-    for_each_thread = ceil_div(threads, ceil_div(filters, chunk))  # blocks, if threads share the filters
+    # Threads that share the filters too need only this many blocks to have a task each.
+    fewest_blocks = ceil_div(threads, ceil_div(filters, chunk))
     if count is None:
         most, shared = max(fitting // height, FEWEST_OPEN) * height, channels * filters > SHARED_WEIGHTS
-        blocks = dims.maximum(ceil_div(tiles, most), for_each_thread if shared else threads)
+        blocks = dims.maximum(ceil_div(tiles, most), fewest_blocks if shared else threads)
         return WinogradBlocks(most, dims.maximum(ceil_div(tiles, blocks), 1), shared, chunk, panel, parallel)
     shared = count < FEWEST_PER_THREAD * height * threads and (count <= fitting or threads > 1)
-    size = max(count // for_each_thread, 1) if shared else even_block(count, fitting, threads)
+    size = max(count // fewest_blocks, 1) if shared else even_block(count, fitting, threads)
     return WinogradBlocks(size, size, shared, chunk, panel, parallel)

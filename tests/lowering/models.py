@@ -79,17 +79,17 @@ class Lowered(NamedTuple):
     feeds: dict
     expected: list
     texts: dict
-    """By stage."""
+    """This maps the name of each stage to the model's text there."""
 
 
 @cache
-def lowered(name):
+def lowered(name, target=USUAL):
     build, size = MODELS[name]
     module, inputs = module_of(build(size))
     shapes = [dims.static(x.type.bound({"n": 27}).shape) for x in inputs]
     feeds = {f"x{i}": random(*shape, dtype=x.dtype, seed=i) for i, (x, shape) in enumerate(zip(inputs, shapes))}
     texts = []
-    lower(module.clone(), "affine", Options(USUAL), lambda _, module: texts.append(format_module(module)))
+    lower(module.clone(), "affine", Options(target), lambda _, module: texts.append(format_module(module)))
     return Lowered(
         feeds, nnopt.evaluate(module, feeds), {phase.gives.name: text for phase, text in zip(PIPELINE, texts)}
     )

@@ -3,22 +3,21 @@
 import re
 import subprocess
 from dataclasses import replace
-from functools import cache
 
 import pytest
 from fuzz.bounds import analyse
 from fuzz.graphs import generate
 from fuzz.trial import compare
-from lowering.harness import assert_close, module_of, random
-from lowering.models import MODELS, Lowered
+from lowering.harness import USUAL, assert_close
+from lowering.models import MODELS, lowered
 from targets.stand_ins import stand_in
 
 import nnopt
 from nnopt.dialects.text.modules import context, format_module
-from nnopt.pipeline.compiler import PIPELINE, Options, lower
+from nnopt.pipeline.compiler import Options, lower
 from nnopt.tools.passes import parse_passes
 
-TARGETS = {"avx2": stand_in("avx2", 3), "avx512": replace(stand_in("avx512", 3), l2_bytes=2 << 20)}
+TARGETS = {"avx2": USUAL, "avx512": replace(stand_in("avx512", 3), l2_bytes=2 << 20)}
 """What upstream's passes do depends on the loops, so those are made for the same CPUs on every host."""
 STAGES = ("linalg", "memref", "loops", "affine")
 MUST_RUN = ["--cse", "--canonicalize", "--cse --canonicalize --cse --mlir-print-op-generic"]
@@ -56,22 +55,8 @@ SOME_MODELS = [
 ]
 
 
-@cache
-def lowered(name, target="avx2"):
-    build, size = MODELS[name]
-    module, inputs = module_of(build(size))
-    feeds = {f"x{i}": random(*x.type.bound({"n": 27}).shape, dtype=x.dtype, seed=i) for i, x in enumerate(inputs)}
-    stages, texts = {phase.name: phase.gives.name for phase in PIPELINE}, {}
-
-    def keep(phase, module):
-        texts[stages[phase]] = format_module(module)
-
-    lower(module.clone(), "affine", Options(TARGETS[target]), keep)
-    return Lowered(feeds, nnopt.evaluate(module, feeds), texts)
-
-
 def through(tool, text, flags):
-    """None if upstream itself fails on it."""
+    """Gives the text after upstream's passes, or None if upstream itself fails on it."""
     command = [tool("mlir-opt-22"), "--allow-unregistered-dialect", *flags.split()]
     done = subprocess.run(command, input=text, text=True, capture_output=True, check=False)
     return done.stdout if done.returncode == 0 else None
@@ -103,7 +88,7 @@ def test_text_runs_after_upstream_has_tidied_it(tool, name, stage, flags):
 @pytest.mark.parametrize(("stage", "flags"), [(stage, flags) for stage in STAGES for flags in OTHERS[stage]])
 @pytest.mark.parametrize(("name", "target"), SOME_MODELS)
 def test_text_runs_or_is_refused_after_any_pass(tool, name, target, stage, flags):
-    case = lowered(name, target)
+    case = lowered(name, TARGETS[target])
     try:
         assert_runs(through(tool, case.texts[stage], flags) or case.texts[stage], case)
     except nnopt.Error as error:
@@ -112,7 +97,7 @@ def test_text_runs_or_is_refused_after_any_pass(tool, name, target, stage, flags
 
 def test_a_buffer_that_upstream_has_shrunk_under_its_vectors_is_refused(tool):
     """Its fusion of loops takes each vector for one element."""
-    text = lowered("layers-fixed", "avx512").texts["loops"]
+    text = lowered("layers-fixed", TARGETS["avx512"]).texts["loops"]
     with pytest.raises(nnopt.Error, match="runs past the end of its buffer"):
         nnopt.compile(through(tool, text, "--affine-loop-fusion").encode(), trusted=True)
 

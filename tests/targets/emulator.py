@@ -9,13 +9,16 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
 from nnopt.core.target import target_named
 from nnopt.runtime import jit
 
 
 def can_emulate_amx():
+    """A CPU that has AMX takes a configuration itself, even where the system refuses the rest, so none is caught."""
     has_compiler = shutil.which("gcc") is not None or "NNOPT_CI" in os.environ
-    return target_named().platform == "x86-64 linux" and has_compiler
+    return target_named().platform == "x86-64 linux" and has_compiler and not llvm.get_host_cpu_features()["amx-tile"]
 
 
 def host_with_amx():

@@ -2,7 +2,9 @@
 
 import math
 import re
+from dataclasses import replace
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -79,7 +81,7 @@ def test_convolutions(kind):
 
 
 @runs_amx
-@settings(max_examples=20, deadline=None, derandomize=True)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(st.data())
 def test_every_plan_for_the_engine_uses_it(data):
     """A nest that does not suit the engine would still be right, and very slow."""
@@ -168,9 +170,20 @@ def test_text_that_misuses_the_engine_is_refused(old, new, message):
         nnopt.load(re.sub(old, new, format_module(module)).encode())
 
 
+def test_a_schedule_that_would_start_a_tile_in_the_middle_of_a_packed_one_does_without_the_engine():
+    module, _ = module_of(layer("bytes", ["rows"], 64, 32))
+    lower(module, "memref", Options(PRESETS["amx"]))
+    text = format_module(module)
+    for edited, uses_engine in (text, True), (text.replace("repeats_rows = true, ", ""), False):
+        program = compile_module(nnopt.load(edited.encode()), Options(PRESETS["amx"]))
+        assert ("llvm.x86.tdpb" in program.llvm_ir) == uses_engine
+
+
 @kinds
-def test_a_step_is_four_loads_and_four_products_with_each_load_just_before_its_use(kind):
-    target = target_named("amx", 2)
+@pytest.mark.parametrize("cpu", [PRESETS["amx"].cpu, "sapphirerapids"])
+def test_a_step_is_four_loads_and_four_products_with_each_load_just_before_its_use(cpu, kind):
+    """A host is compiled for under its own name, by which LLVM orders instructions in another way."""
+    target = replace(target_named("amx", 2), cpu=cpu)
     text = emit_assembly(compile_module(module_of(layer(kind, [128], 768, 768))[0], Options(target)).llvm_ir, target)
     steps = " ".join(re.findall(r"\b(tileload|tdp|ldtilecfg|tilestore|tilerelease)", text))
     step = "tileload tileload tdp tileload tdp tileload tdp tdp"
@@ -180,8 +193,6 @@ def test_a_step_is_four_loads_and_four_products_with_each_load_just_before_its_u
 
 @pytest.mark.parametrize("is_granted", [True, False])
 def test_a_cpu_has_the_engine_only_if_the_system_grants_it(is_granted, monkeypatch):
-    import llvmlite.binding as llvm
-
     monkeypatch.setattr(llvm, "get_process_triple", lambda: PRESETS["amx"].triple)
     monkeypatch.setattr(
         llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(dict.fromkeys(PRESETS["amx"].needs, True))

@@ -8,10 +8,7 @@ from xdsl.dialects import affine, memref, vector
 from xdsl.ir import Operation, SSAValue
 
 from nnopt.core.shapes.dims import Dim
-from nnopt.dialects.lowered import (
-    LoadLanesOp,
-    StoreLanesOp,
-)
+from nnopt.dialects.lowered import LoadLanesOp, StoreLanesOp
 from nnopt.dialects.xdsl_compat.upstream import PrefetchOp
 from nnopt.lowering.affine_to_llvm.frames import Frame
 from nnopt.lowering.affine_to_llvm.instructions import suffix_of, type_text

@@ -78,7 +78,7 @@ class Code:
         self._symbols[name] = value, len(self._levels) - 1
 
     def settle(self, pointer: str) -> None:
-        """Note that a pointer was defined at this level, so that no address from it is computed further out."""
+        """Notes that a pointer was defined at this level, so that no address from it is computed further out."""
         self._homes[pointer] = len(self._levels) - 1
 
     @property
@@ -155,7 +155,7 @@ class Code:
             return self.let(f"ashr i64 {top}, {b.bit_length() - 1}", depth)
         if dims.bounds(a)[0] >= 0:
             return self.let(f"udiv i64 {top}, {bottom}", depth)
-        sign = self.let(f"ashr i64 {top}, 63", depth)  # floor(a / b) is ~(~a / b) for negative a
+        sign = self.let(f"ashr i64 {top}, 63", depth)  # For a negative a, floor(a / b) is ~(~a / b).
         quotient = self.let(f"udiv i64 {self.let(f'xor i64 {top}, {sign}', depth)}, {bottom}", depth)
         return self.let(f"xor i64 {quotient}, {sign}", depth)
 

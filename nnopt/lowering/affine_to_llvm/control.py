@@ -75,7 +75,8 @@ def write_loop(frame: Frame, op: ForOp) -> None:
         header.append(f"{name} = {merge('i64', start, f'{name}.next')}")
 
     code.do(f"br label %{label}", f"{label}:")
-    if may_be_empty := not dims.is_at_least(steps.stop, steps.start + 1):
+    may_be_empty = not dims.is_at_least(steps.stop, steps.start + 1)
+    if may_be_empty:
         code.do(f"br i1 {code.let(f'icmp slt i64 {first}, {end}')}, label %{label}.body, label %{label}.end")
     else:
         code.do(f"br label %{label}.body")
@@ -130,11 +131,11 @@ def _captured_by(frame: Frame, loop: ForOp) -> list[Typed]:
 def _parallel_nest(outermost: ForOp) -> list[ForOp]:
     """Lists the parallel loops that hold nothing but each other, and whose bounds do not depend on each other."""
     nest = [outermost]
-    while len(work := [op for op in nest[-1].body.ops if not is_index_arithmetic(op)]) == 2:  # with the terminator
-        inner = work[0]
+    while True:
+        *work, _terminator = (op for op in nest[-1].body.ops if not is_index_arithmetic(op))
+        inner = work[0] if len(work) == 1 else None
         if not isinstance(inner, ForOp) or attributes.PARALLEL not in inner.attributes:
-            break
+            return nest
         if any(outermost.is_ancestor(bound.owner) for bound in inner.operands):
-            break
+            return nest
         nest.append(inner)
-    return nest

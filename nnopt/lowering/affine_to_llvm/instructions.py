@@ -1,6 +1,5 @@
 """arith, math and vector ops as LLVM instructions, one for one."""
 
-import struct
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, vector
@@ -13,8 +12,8 @@ from nnopt.dialects.nn import per_attribute
 from nnopt.dialects.xdsl_compat.upstream import predicate_of
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.lookup import lookup, lookup_bytes
-from nnopt.lowering.affine_to_llvm.vectors import Typed, splat
-from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
+from nnopt.lowering.affine_to_llvm.vectors import Site, Typed, float_text, splat
+from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS
 from nnopt.lowering.emit.builder import element_of, width_of
 from nnopt.lowering.emit.numbers import LANEWISE
 
@@ -75,9 +74,8 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
             return _word(code, op, typed)
         case "lookup":
             assert isinstance(op, LookupOp)
-            if op.result.type == op.index.type:
-                return lookup_bytes(code, values[0], width_of(op.result), op.table.get_values(), target)
-            return lookup(code, values[0], width_of(op.result), op.table.get_values(), target)
+            write = lookup_bytes if op.result.type == op.index.type else lookup
+            return write(Site(code, target), values[0], width_of(op.result), op.table.get_values())
         case "negf":
             return code.let(f"fneg {listed}")
         case "cmpi":
@@ -93,7 +91,7 @@ def translate(code: Code, op: Operation, values: Sequence[str], target: Target) 
 
 def _constant(op: arith.ConstantOp) -> str:
     def text(number: float) -> str:
-        return f"0x{struct.pack('>d', number).hex().upper()}" if isinstance(number, float) else str(number)
+        return float_text(number) if isinstance(number, float) else str(number)
 
     if isinstance(op.value, FloatAttr | IntegerAttr):
         return text(op.value.value.data)
@@ -151,7 +149,7 @@ def _extreme(code: Code, op: Operation, loses: str, a: str, b: str) -> str:
     """
     type, width = type_text(op.results[0].type), width_of(op.results[0])
     flags = "i1" if width == 1 else f"<{width} x i1>"
-    if Typed(type, a).is_constant:  # the test for NaN is on `b`, and LLVM drops it for a constant
+    if Typed(type, a).is_constant:  # The test for NaN is on `b`, and LLVM drops it for a constant.
         a, b = b, a
     best = code.let(f"select {flags} {code.let(f'fcmp {loses} {type} {a}, {b}')}, {type} {b}, {type} {a}")
     return code.let(f"select {flags} {code.let(f'fcmp uno {type} {b}, {b}')}, {type} {b}, {type} {best}")

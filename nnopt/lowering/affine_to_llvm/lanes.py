@@ -26,8 +26,9 @@ class LaneSymbols:
         """Gives the value of an index in each lane. `name_index` makes a symbol for a variable of type i64."""
         moving = terms_with(index, self._sources)
         fixed, names = index - moving, sorted(dims.symbols_of(moving) & self._sources.keys())
-        vectors = {name: source for name in names if (source := self._sources[name]) is not None}
-        if (key := (moving, width)) not in self._numbered:
+        vectors = {name: source for name, source in zip(names, map(self._sources.get, names)) if source is not None}
+        key = moving, width
+        if key not in self._numbered:
             numbers = [name for name in names if name not in vectors]
             self._numbered[key] = [dims.substitute(moving, dict.fromkeys(numbers, lane)) for lane in range(width)]
         values = []

@@ -1,17 +1,16 @@
 """`nn.lookup`, in the instructions that each CPU has for it."""
 
-import struct
 from collections.abc import Sequence
 
-from nnopt.core.target import Target
-from nnopt.lowering.affine_to_llvm.code import Code
+from nnopt.lowering.affine_to_llvm.vectors import Instructions, Site, float_text
 
 
-def lookup(code: Code, index: str, width: int, table: Sequence[float], target: Target) -> str:
+def lookup(site: Site, index: str, width: int, table: Sequence[float]) -> str:
     """Writes a lookup in a table of 16 floats. x86 reads only the low bits of an index, so it needs no mask."""
+    code, target = site
 
     def constant(numbers: Sequence[float]) -> tuple[str, str]:
-        listed = ", ".join(f"float 0x{struct.pack('>d', number).hex().upper()}" for number in numbers)
+        listed = ", ".join(f"float {float_text(number)}" for number in numbers)
         return f"<{len(numbers)} x float>", f"<{listed}>"
 
     floats, words = f"<{width} x float>", f"<{width} x i32>"
@@ -31,7 +30,7 @@ def lookup(code: Code, index: str, width: int, table: Sequence[float], target: T
     return result
 
 
-_BYTE_SHUFFLES = {
+_BYTE_SHUFFLES: Instructions = {
     16: [("avx512bw", "llvm.x86.avx512.pshuf.b.512")],
     8: [("avx2", "llvm.x86.avx2.pshuf.b")],
     4: [("avx", "llvm.x86.ssse3.pshuf.b.128"), ("neon", "llvm.aarch64.neon.tbl1.v16i8")],
@@ -39,11 +38,12 @@ _BYTE_SHUFFLES = {
 """For each number of words, these instructions look their bytes up in 16 bytes, given the feature that they need."""
 
 
-def lookup_bytes(code: Code, index: str, width: int, table: Sequence[float], target: Target) -> str:
+def lookup_bytes(site: Site, index: str, width: int, table: Sequence[float]) -> str:
     """Writes a lookup of each byte of some words in a table of 16 bytes."""
+    code = site.code
     words, type = f"<{width} x i32>" if width > 1 else "i32", f"<{4 * width} x i8>"
     places = code.let(f"bitcast {words} {index} to {type}")
-    name = next((name for feature, name in _BYTE_SHUFFLES.get(width, ()) if target.has(feature)), None)
+    name = site.intrinsic(_BYTE_SHUFFLES, width)
     if name is not None:
         listed = ", ".join(f"i8 {entry}" for entry in [*table] * (width // 4))
         result = code.call(type, name, (type, f"<{listed}>"), (type, places))

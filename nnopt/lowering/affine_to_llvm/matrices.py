@@ -1,7 +1,8 @@
 """The ops of the matrix engine as instructions of Intel's AMX.
 
 AMX has eight registers of 16 by 16 words. Four hold the totals, two the left matrix and two the right one. The
-intrinsics name them by number, so LLVM allocates nothing.
+intrinsics name them by number, so LLVM allocates nothing. Loading the configuration also sets every register to 0,
+which is how the totals start. The process must have been granted the engine, which `core/target.py` asks for.
 """
 
 from itertools import product
@@ -22,10 +23,11 @@ _WORD_BYTES = 4
 _NARROW_ROW, _WIDE_ROW = ENGINE_SIDE * _WORD_BYTES, ENGINE_TILE * _WORD_BYTES
 
 _CONFIGURATION = (
-    bytes([1]).ljust(16, b"\0")  # the palette
-    + (_NARROW_ROW.to_bytes(2, "little") * _REGISTERS).ljust(32, b"\0")  # the bytes in a row of each register
-    + (bytes([ENGINE_SIDE]) * _REGISTERS).ljust(16, b"\0")  # the rows of each
+    bytes([1]).ljust(16, b"\0")
+    + (_NARROW_ROW.to_bytes(2, "little") * _REGISTERS).ljust(32, b"\0")
+    + (bytes([ENGINE_SIDE]) * _REGISTERS).ljust(16, b"\0")
 )
+"""It holds palette 1, the bytes in a row of each register, and the rows of each. Every other byte must be 0."""
 _CONFIGURATION_NAME = "@tile_configuration"
 
 

@@ -16,7 +16,8 @@ def plan_function(signature: Signature, arena: tuple[Dim, Dim], declarations: di
     guards = list(signature.guards)
     given = [dim for port in signature.inputs for dim in port.shape]
     for number, dim in enumerate(given):
-        if (name := dims.symbol_name(dim)) is None or name in code.symbols:
+        name = dims.symbol_name(dim)
+        if name is None or name in code.symbols:  # This size binds no symbol, and so must be checked.
             name = f"%given{number}"
             guards.append(Guard(dims.symbol(name) - dim, "=="))
         code.bind(name, code.let(f"load i64, ptr {code.address('%shapes', 8 * number)}"))

@@ -45,7 +45,7 @@ def to_program(functions: Iterable[FuncOp], target: Target, *, profile: bool = F
 def _launch(call: CallOp, kernel: Callee, indices: Indices) -> Launch:
     flops, nbytes = dims.substitute_all(kernel.cost, kernel.sizes_at(call, indices))
     loop = call.parent_op()
-    while loop is not None:  # the steps of a while loop cannot be counted
+    while loop is not None:  # The steps of a while loop cannot be counted.
         if isinstance(loop, ForOp):
             steps = indices.range(loop)
             count = steps.stop - steps.start

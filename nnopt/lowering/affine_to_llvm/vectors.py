@@ -1,9 +1,24 @@
 """Values in LLVM's text together with their types, and the few ways in which their lanes are rearranged."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from nnopt.core.target import Target
 from nnopt.lowering.affine_to_llvm.code import Code
+
+Instructions = Mapping[int, Sequence[tuple[str, str]]]
+"""This maps a number of lanes to the intrinsics of that width, each paired with the CPU feature that it needs."""
+
+
+class Site(NamedTuple):
+    """It holds the code that a translation adds to, and the target that the code is for."""
+
+    code: Code
+    target: Target
+
+    def intrinsic(self, instructions: Instructions, lanes: int) -> str | None:
+        return next((name for feature, name in instructions.get(lanes, ()) if self.target.has(feature)), None)
 
 
 class Typed(NamedTuple):
@@ -18,6 +33,11 @@ class Typed(NamedTuple):
     @property
     def is_constant(self) -> bool:
         return not self.value.startswith("%")
+
+
+def float_text(number: float) -> str:
+    """Spells a float of any type by the bits of a double, as LLVM's text does."""
+    return f"0x{struct.pack('>d', number).hex().upper()}"
 
 
 def vector_of(element: str, lanes: int) -> str:

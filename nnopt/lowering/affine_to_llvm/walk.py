@@ -9,14 +9,7 @@ from xdsl.ir import Block, Operation
 
 from nnopt.core.program import ALIGNMENT, Failure
 from nnopt.core.shapes import dims
-from nnopt.dialects.lowered import (
-    LaneIndexOp,
-    LaneIntegersOp,
-    OuterProductOp,
-    ThreadOp,
-    TileOp,
-    UntileOp,
-)
+from nnopt.dialects.lowered import LaneIndexOp, LaneIntegersOp, OuterProductOp, ThreadOp, TileOp, UntileOp
 from nnopt.dialects.matrices import MATRIX_OPS
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.affine_to_llvm import control, failures
@@ -25,8 +18,8 @@ from nnopt.lowering.affine_to_llvm.frames import CONTEXT, Frame, Translation, li
 from nnopt.lowering.affine_to_llvm.instructions import INSTRUCTIONS, translate, type_text
 from nnopt.lowering.affine_to_llvm.lanes import assembled
 from nnopt.lowering.affine_to_llvm.matrices import write_matrix_op
-from nnopt.lowering.affine_to_llvm.vectors import Typed, vector_of
-from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS, Site
+from nnopt.lowering.affine_to_llvm.vectors import Site, Typed, vector_of
+from nnopt.lowering.affine_to_llvm.ways import TRANSLATIONS
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.builder import itemsize_of, shape_of, width_of
 from nnopt.lowering.emit.indices import is_index_arithmetic

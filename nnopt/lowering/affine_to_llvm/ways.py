@@ -5,33 +5,45 @@ in plain arithmetic, which is how any CPU can stand in for another. That also se
 nest that does not use the engine, whose own ops are in `matrices.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from nnopt.core.dtypes import DType
-from nnopt.core.target import Target
 from nnopt.core.ways import WAYS, Way, largest_magnitude
 from nnopt.lowering.affine_to_llvm.code import Code
 from nnopt.lowering.affine_to_llvm.lanes import assembled
-from nnopt.lowering.affine_to_llvm.vectors import Typed, element_in, joined, lanes_in, picked, resized, splat, vector_of
+from nnopt.lowering.affine_to_llvm.vectors import (
+    Instructions,
+    Site,
+    Typed,
+    element_in,
+    float_text,
+    joined,
+    lanes_in,
+    picked,
+    resized,
+    splat,
+    vector_of,
+)
 
 _LARGEST_SHORT = 2**15 - 1
+_SMALLEST_NORMAL = 2.0**-126
+_FLOATS = {"float": "f32", "double": "f64"}
 _Item = TypeVar("_Item")
 
-Instructions = Mapping[int, Sequence[tuple[str, str]]]
-"""This maps a number of lanes to the intrinsics of that width, each paired with the CPU feature that it needs."""
-
-
-class Site(NamedTuple):
-    """It holds the code that a translation adds to, and the target that the code is for."""
-
-    code: Code
-    target: Target
-
-    def intrinsic(self, instructions: Instructions, lanes: int) -> str | None:
-        return next((name for feature, name in instructions.get(lanes, ()) if self.target.has(feature)), None)
+_PMADDWD: Instructions = {
+    4: [("avx", "llvm.x86.sse2.pmadd.wd")],  # Without AVX, LLVM finds it in the plain arithmetic.
+    8: [("avx2", "llvm.x86.avx2.pmadd.wd")],
+    16: [("avx512bw", "llvm.x86.avx512.pmaddw.d.512")],
+}
+_PMADDUBSW: Instructions = {
+    4: [("avx", "llvm.x86.ssse3.pmadd.ub.sw.128")],
+    8: [("avx2", "llvm.x86.avx2.pmadd.ub.sw")],
+    16: [("avx512bw", "llvm.x86.avx512.pmaddubs.w.512")],
+}
+_VDPBF16PS: Instructions = {n: [("avx512bf16", f"llvm.x86.avx512bf16.dpbf16ps.{32 * n}")] for n in (4, 8, 16)}
 
 
 @dataclass(frozen=True)
@@ -116,9 +128,6 @@ class _OneTerm(WayTranslation):
         return Typed(total.type, code.call(total.type, f"llvm.fmuladd.{overload}", left, right, total))
 
 
-_FLOATS = {"float": "f32", "double": "f64"}
-
-
 @dataclass(frozen=True)
 class _Accumulating(WayTranslation):
     """One instruction adds the products to the totals."""
@@ -128,7 +137,8 @@ class _Accumulating(WayTranslation):
     def by_instruction(
         self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
     ) -> Typed | None:
-        if (name := site.intrinsic(self.instructions, lanes)) is None:
+        name = site.intrinsic(self.instructions, lanes)
+        if name is None:
             return None
         total = total or Typed(vector_of("i32", lanes), "zeroinitializer")
         for pair in pairs:
@@ -144,14 +154,13 @@ class _Pairwise(WayTranslation):
         self, site: Site, pairs: Sequence[tuple[Typed, Typed]], total: Typed | None, lanes: int, largest: int
     ) -> Typed | None:
         code, shorts, words = site.code, vector_of("i16", 2 * lanes), vector_of("i32", lanes)
+        of_bytes, of_shorts = site.intrinsic(_PMADDUBSW, lanes), site.intrinsic(_PMADDWD, lanes)
+        if of_bytes is None or of_shorts is None:  # Both need the same features.
+            return None
         if self.way.terms == 4:
-            if (of_bytes := site.intrinsic(_PMADDUBSW, lanes)) is None:
-                return None
             halves = [Typed(shorts, code.call(shorts, of_bytes, *pair)) for pair in pairs]
             batches = _batches(halves, _LARGEST_SHORT // (2 * largest))
             pairs = [(_sum(code, batch), Typed(shorts, "splat (i16 1)")) for batch in batches]
-        if (of_shorts := site.intrinsic(_PMADDWD, lanes)) is None:
-            return None
         sums = [Typed(words, code.call(words, of_shorts, *pair)) for pair in pairs]
         return _sum(code, sums if total is None else [total, *sums])
 
@@ -188,13 +197,8 @@ class _BFloats(WayTranslation):
     def _flushed(code: Code, x: Typed) -> Typed:
         lanes = lanes_in(x.type)
         size = code.call(x.type, f"llvm.fabs.v{lanes}f32", x)
-        is_tiny = code.let(f"fcmp olt {x.type} {size}, splat (float {_SMALLEST_NORMAL})")
+        is_tiny = code.let(f"fcmp olt {x.type} {size}, splat (float {float_text(_SMALLEST_NORMAL)})")
         return Typed(x.type, code.let(f"select <{lanes} x i1> {is_tiny}, {x.type} zeroinitializer, {x.spelled}"))
-
-
-_SMALLEST_NORMAL = "0x3810000000000000"
-"""This is 2^-126, which LLVM's text spells by the bits of a double."""
-_VDPBF16PS: Instructions = {n: [("avx512bf16", f"llvm.x86.avx512bf16.dpbf16ps.{32 * n}")] for n in (4, 8, 16)}
 
 
 @dataclass(frozen=True)
@@ -253,17 +257,6 @@ def _vnni(name: str) -> Instructions:
     features = {4: narrow, 8: narrow, 16: narrow[:1]}
     return {lanes: [(each, f"llvm.x86.avx512.{name}.{32 * lanes}") for each in features[lanes]] for lanes in features}
 
-
-_PMADDWD: Instructions = {
-    4: [("avx", "llvm.x86.sse2.pmadd.wd")],  # without AVX, LLVM finds it in the plain arithmetic
-    8: [("avx2", "llvm.x86.avx2.pmadd.wd")],
-    16: [("avx512bw", "llvm.x86.avx512.pmaddw.d.512")],
-}
-_PMADDUBSW: Instructions = {
-    4: [("avx", "llvm.x86.ssse3.pmadd.ub.sw.128")],
-    8: [("avx2", "llvm.x86.avx2.pmadd.ub.sw")],
-    16: [("avx512bw", "llvm.x86.avx512.pmaddubs.w.512")],
-}
 
 TRANSLATIONS = {
     translation.way.name: translation

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.dialects.builtin import (
-    IntegerAttr,
-    i64,
-)
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation
 
@@ -20,7 +17,7 @@ from nnopt.lowering.arena.editing import BYTES, Editor, move_before, pass_worksp
 from nnopt.lowering.arena.slots import lives_in, share_slots
 from nnopt.lowering.arena.spaces import Space, Workspaces
 from nnopt.lowering.emit import attributes
-from nnopt.lowering.emit.builder import Builder
+from nnopt.lowering.emit.builder import Builder, blocks_in
 
 
 @dataclass
@@ -51,7 +48,7 @@ def _regions_of(entry: FuncOp, sizes: Mapping[Operation, Dim], fenced: bool) -> 
                 else:
                     key = definitions[count - 1]
                 regions.setdefault(key, _Region(definitions[:count])).sizes[op] = sizes[op]
-            for inner in (inner for region in op.regions for inner in region.blocks):
+            for inner in blocks_in(op):
                 visit(inner, definitions)
 
     visit(entry.body.block, ())
@@ -82,7 +79,7 @@ def plan_entry(entry: FuncOp, needs: Workspaces, fenced: bool) -> None:
         space = Space(fenced)
         if not fenced:
             offsets = _shared_offsets(space, region.sizes, lives, callees)
-        elif number:
+        elif region.definitions:  # It holds a single buffer of a computed size.
             offsets, space.size = [0], dims.maximum(0, *region.sizes.values())
         else:
             offsets = [space.include(callees[op]) if op in callees else space.take(sizes[op]) for op in region.sizes]

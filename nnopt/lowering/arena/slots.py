@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects.lowered import ResultOp
+from nnopt.lowering.emit.builder import blocks_in
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.schedule.loops import typical
 from nnopt.schedule.memory import suits_slot
@@ -47,10 +48,10 @@ def lives_in(block: Block) -> dict[Operation, tuple[int, int]]:
                     owners.update(dict.fromkeys(op.results, used[0]))
             else:
                 clock = start = clock + 1
-                inner = [alloc for region in op.regions for block in region.blocks for alloc in walk(block)]
+                inner = [alloc for block in blocks_in(op) for alloc in walk(block)]
                 for alloc in used + [alloc for alloc in inner if not op.is_ancestor(alloc)]:
                     first, last = lives.get(alloc, (start, clock))
-                    if isinstance(op, ResultOp):  # the caller reads an output after the function has ended
+                    if isinstance(op, ResultOp):  # The caller reads an output after the function has ended.
                         last = sys.maxsize
                     lives[alloc] = min(first, start), max(last, clock)
                     yield alloc

@@ -19,12 +19,13 @@ def largest(size: Dim) -> Dim | None:
     """Gives a bound on a size that holds at every step of the loops around it, or None if it finds none."""
     if not dims.locals_of(size):
         return size
-    if (most := dims.bounds(size)[1]) < math.inf:
+    _, most = dims.bounds(size)
+    if most < math.inf:
         return int(most)
     atom = size.atom if isinstance(size, Symbolic) else None
     if atom is None or atom.kind != "min":
         return None
-    bounds = [bound for arg in atom.args if (bound := largest(arg)) is not None]
+    bounds = [bound for bound in map(largest, atom.args) if bound is not None]
     return dims.minimum(*bounds) if bounds else None
 
 
@@ -39,7 +40,7 @@ class Space:
     """Each thread after the first needs this many more bytes, which lie after the end of the space."""
 
     def take(self, size: Dim) -> Dim:
-        size = dims.maximum(size, 0)  # in a branch that is not taken, the formula need not make sense
+        size = dims.maximum(size, 0)  # In a branch that is not taken, the formula need not make sense.
         if not self.fenced:
             start, self.size = self.size, self.size + dims.round_up(size, ALIGNMENT)
             return start
@@ -84,6 +85,7 @@ class Workspaces:
         if space is None:
             return None
         sizes = callee.sizes_at(call, indices)
-        if (key := (callee.name, *sizes.values())) not in self._bound:
+        key = callee.name, *sizes.values()
+        if key not in self._bound:
             self._bound[key] = space.bound(sizes)
         return self._bound[key]

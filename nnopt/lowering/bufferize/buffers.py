@@ -39,7 +39,7 @@ class Cut(NamedTuple):
     window: Slicing
 
     def misses(self, other: Cut) -> bool:
-        """Whether the two are cut from the same tensor, and along some axis one ends before the other starts."""
+        """Says whether the two are cut from the same tensor, and along some axis one ends before the other starts."""
 
         def ends_before(a: Slicing, b: Slicing) -> bool:
             ends = (start + (size - 1) * step + 1 for start, size, step in zip(*a))
@@ -82,7 +82,7 @@ class Buffer:
         return not any(own.misses(theirs) for own in self.cuts for theirs in other.cuts)
 
     def lies_in(self, part: Buffer) -> bool:
-        """Whether it was cut or reshaped from `part`, a slice of the same allocation."""
+        """Says whether it was cut or reshaped from `part`, a slice of the same allocation."""
         return any(cut.whole.sliced(*cut.window).matches(part.layout) for cut in self.cuts)
 
 

@@ -24,7 +24,7 @@ from nnopt.dialects.nn import yielded
 from nnopt.lowering.bufferize.buffers import Buffer, Destination, Held, Write
 from nnopt.lowering.bufferize.in_place import InPlaceRebuilder, starts_totals
 from nnopt.lowering.emit import attributes
-from nnopt.lowering.emit.builder import element_of
+from nnopt.lowering.emit.builder import blocks_in, element_of
 from nnopt.lowering.emit.callees import Callees
 from nnopt.lowering.emit.indices import ForOp, apply_map
 from nnopt.lowering.emit.layouts import Layout, memref_type
@@ -94,7 +94,7 @@ class _Bufferizer(InPlaceRebuilder):
                 axis = dims.evaluate(self.indices[op.index], {})
                 self.indices[op.result] = self.held[op.source].buffer.layout.shape[axis]
             case tensor.FromElementsOp() | arith.ConstantOp():
-                pass  # the sizes of a reshape
+                pass  # Such a tensor only lists the sizes of a reshape.
             case tensor.ExtractOp():
                 self.copy(op, "memref.load")
             case tensor.InsertOp():
@@ -159,8 +159,10 @@ class _Bufferizer(InPlaceRebuilder):
                 return self.value(old)
             if number in outputs:
                 buffer = buffers[outputs.index(number)]
-            elif not (buffer := self.read(old)).layout.suits(layouts[number]):
-                buffer = self.duplicate(old, layouts[number])
+            else:
+                buffer = self.read(old)
+                if not buffer.layout.suits(layouts[number]):
+                    buffer = self.duplicate(old, layouts[number])
             root, parameter = buffer.allocation.memref, parameters[number]
             type = memref_type(parameter, element_of(old), strided=parameter.offset != 0)
             if buffer.origin is not None and not buffer.cuts and root.type == type:
@@ -234,7 +236,7 @@ class _Bufferizer(InPlaceRebuilder):
 
     def _branch(self, op: scf.IfOp) -> None:
         """A result stays where both branches leave it. If they disagree, both copy it into a new buffer."""
-        olds = [region.block for region in op.regions if region.blocks]
+        olds = blocks_in(op)
         news, left = [Block() for _ in olds], list[list[Held]]()
         used = [self.held[x].buffer.allocation for inner in op.walk() for x in inner.operands if x in self.held]
         before = {allocation: len(allocation.writes) for allocation in used}
@@ -243,7 +245,7 @@ class _Bufferizer(InPlaceRebuilder):
             with self.builder.inside(new, barrier=True):
                 self.convert_block(old)
                 left.append([Held.now_in(self.read(value), self.held[value].owner) for value in yielded(old)])
-            for allocation, count in before.items():  # one branch's writes spoil nothing for the other
+            for allocation, count in before.items():  # One branch's writes spoil nothing for the other.
                 made += allocation.writes[count:]
                 del allocation.writes[count:]
         for write in made:
@@ -261,7 +263,7 @@ class _Bufferizer(InPlaceRebuilder):
                         self.move(source.buffer, target)
                 self.builder.op("scf.yield")
         regions = [Region(block) for block in news]
-        if len(regions) == 1:  # it has no `else`
+        if len(regions) == 1:  # It has no `else`.
             regions.append(Region())
         self.builder.op(op.name, [self.value(op.cond)], regions=regions)
         self.define(op.results, results)

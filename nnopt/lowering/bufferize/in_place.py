@@ -80,7 +80,8 @@ class InPlaceRebuilder(Rebuilder):
     def duplicate(self, old: SSAValue, layout: Layout | None = None) -> Buffer:
         """Copies a tensor into a new buffer, which is dense unless a layout is given."""
         copy = self.allocate(old, layout or Layout.dense(self.held[old].buffer.layout.shape))
-        if isinstance(fill := old.owner, FillOp) and starts_totals(fill):
+        fill = old.owner
+        if isinstance(fill, FillOp) and starts_totals(fill):
             emit_fill(self.builder, self.value(fill.inputs[0]), self.memref(copy))
         elif not self.held[old].is_blank:
             self.move(self.read(old), copy)
@@ -118,7 +119,6 @@ class InPlaceRebuilder(Rebuilder):
 
 
 def starts_totals(fill: FillOp) -> bool:
-    """Whether only `linalg.generic` ops write into a fill's result. Each then gets a fill of its own before it."""
-    return all(
-        isinstance(op := use.operation, GenericOp) and use.index >= len(op.inputs) for use in fill.results[0].uses
-    )
+    """Says whether only `linalg.generic` ops write into a fill's result. Each then gets a fill of its own before it."""
+    uses = fill.results[0].uses
+    return all(isinstance(use.operation, GenericOp) and use.index >= len(use.operation.inputs) for use in uses)

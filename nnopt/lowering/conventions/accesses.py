@@ -17,7 +17,7 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.ways import ENGINE_SIDE, ENGINE_TILE
 from nnopt.dialects.matrices import DrainOp, ProductOp
 from nnopt.lowering.conventions import require
-from nnopt.lowering.emit.builder import itemsize_of, width_of
+from nnopt.lowering.emit.builder import blocks_in, itemsize_of, width_of
 from nnopt.lowering.emit.indices import ForOp, Indices, apply_map, counter
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.lowering.emit.memrefs import Memrefs
@@ -75,7 +75,7 @@ def _ops_with_loops(
             indices[op.body.block.args[0]], (name,) = steps.value_at(step), step.symbols
             yield from _ops_with_loops(op.body.block, (*loops, _Loop(name, steps.start, steps.stop)), indices)
         else:
-            for inner in (inner for region in op.regions for inner in region.blocks):
+            for inner in blocks_in(op):
                 yield from _ops_with_loops(inner, (), indices)
 
 
@@ -103,7 +103,7 @@ def _accesses_of(op: Operation, indices: Indices) -> Iterator[_Access]:
 
 
 def _is_ever_positive(excess: Dim, length: Dim, loops: Sequence[_Loop]) -> bool:
-    """Whether some step of the loops is sure to have both `excess` and `length`, the bytes that it moves, above 0."""
+    """Says whether some step of the loops is sure to have both `excess` and the `length` that it moves above 0."""
     if dims.bounds(excess)[1] <= 0:
         return False
     step: dict[str, Dim] = {}
@@ -120,6 +120,6 @@ def _is_ever_positive(excess: Dim, length: Dim, loops: Sequence[_Loop]) -> bool:
 
 
 def _falls_with(value: Dim, name: str) -> bool:
-    """Whether every term that holds this symbol is subtracted."""
+    """Says whether every term that holds this symbol is subtracted."""
     terms = dims.terms_of(value).items()
     return all(factor < 0 for atoms, factor in terms if any(name in atom.symbols for atom in atoms))

@@ -81,7 +81,7 @@ def _holds_what_it_says(argument: SSAValue, labels: Labels) -> bool:
     except (KeyError, Error):
         return False
     layout = attributes.layout_of(argument, labels)
-    is_shaped = layout.shape == type.shape or (WEIGHT not in labels and not type.is_static)  # it may have room to grow
+    is_shaped = layout.shape == type.shape or (WEIGHT not in labels and not type.is_static)  # It may have room to grow.
     return layout.is_dense and is_shaped and element_of(argument) == nn.element_type(storage(type.dtype))
 
 

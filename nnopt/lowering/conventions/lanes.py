@@ -15,9 +15,10 @@ def lane_indices_stay_in_vectors(function: FuncOp) -> None:
     sources: dict[SSAValue, set[SSAValue]] = {}
     """This maps each such index to the vectors that it is computed from."""
     for op in function.walk():
+        taken = [sources[operand] for operand in op.operands if operand in sources]
         if isinstance(op, LaneIndexOp):
             sources[op.result] = set(op.operands)
-        elif taken := [sources[operand] for operand in op.operands if operand in sources]:
+        elif taken:
             vectors = set[SSAValue]().union(*taken)
             if is_index_arithmetic(op):
                 sources[op.results[0]] = vectors

@@ -6,6 +6,7 @@ from xdsl.ir import Block
 from nnopt.dialects.matrices import AcquireOp, OnTotals, ReleaseOp
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit.attributes import PARALLEL
+from nnopt.lowering.emit.builder import blocks_in
 
 
 def engine_is_held(function: FuncOp) -> None:
@@ -23,5 +24,5 @@ def _check_block(block: Block, *, is_held_outside: bool) -> None:
         require(is_held or not isinstance(op, OnTotals), op, "the matrix engine has not been acquired")
         leaves = isinstance(op, CallOp) or PARALLEL in op.attributes or (op is block.last_op and not is_held_outside)
         require(not (is_held and leaves), op, "the matrix engine must be released before this")
-        for inner in (inner for region in op.regions for inner in region.blocks):
+        for inner in blocks_in(op):
             _check_block(inner, is_held_outside=is_held)

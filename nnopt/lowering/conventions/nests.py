@@ -14,7 +14,7 @@ from nnopt.lowering.conventions import require
 from nnopt.lowering.conventions.functions import calls_in
 from nnopt.lowering.emit import attributes
 from nnopt.lowering.emit.attributes import PARALLEL
-from nnopt.lowering.emit.builder import element_of
+from nnopt.lowering.emit.builder import blocks_in, element_of
 from nnopt.lowering.emit.indices import INDEX_ARITHMETIC, ForOp
 from nnopt.lowering.emit.memrefs import VIEW_OPS, root_of
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -84,7 +84,8 @@ def threads_keep_apart(function: FuncOp) -> None:
         body = loop.regions[0].block
         _check_stores(body, {body.args[0]})
         for memory in {root_of(operand): None for op in loop.walk() for operand in op.operands}:
-            if isinstance(made := memory.owner, memref.AllocOp | memref.AllocaOp) and not loop.is_ancestor(made):
+            made = memory.owner
+            if isinstance(made, memref.AllocOp | memref.AllocaOp) and not loop.is_ancestor(made):
                 uses = list(_uses(memory))
                 is_shared = not all(loop.is_ancestor(use.operation) for use in uses)
                 require(
@@ -132,5 +133,5 @@ def _check_stores(block: Block, own: set[SSAValue]) -> None:
             op,
             "every step of the parallel loop around it stores to the same place",
         )
-        for inner in (inner for region in op.regions for inner in region.blocks):
+        for inner in blocks_in(op):
             _check_stores(inner, own)

@@ -13,7 +13,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.lowered import ReserveOp, ResultOp, SizeOp
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit import attributes
-from nnopt.lowering.emit.builder import element_of, shape_of
+from nnopt.lowering.emit.builder import blocks_in, element_of, shape_of
 from nnopt.lowering.emit.indices import Indices
 from nnopt.lowering.emit.layouts import storage
 from nnopt.lowering.emit.memrefs import Memrefs
@@ -36,18 +36,15 @@ def sizes_are_defined_once(function: FuncOp) -> None:
             elif isinstance(op, ResultOp):
                 require(block is function.body.block, op, "it cannot stand inside a loop or a branch")
                 require(_is_of_its_type(op, known), op, f"its operand must be of its {attributes.TYPE}")
-            for inner in (inner for region in op.regions for inner in region.blocks):
+            for inner in blocks_in(op):
                 check(inner, known)
 
     check(function.body.block, set(attributes.symbols_of(function).values()))
     if function.sym_name.data == attributes.ENTRY:
         signature = attributes.signature_of(function)
         positions = tuple(op.position.value.data for op in _all_results(function))
-        require(
-            positions == (*signature.late, *[ROWS_REPORT] * signature.reports_rows),
-            function,
-            "just the outputs with computed sizes need an nn.result, in their order",
-        )
+        needed = (*signature.late, ROWS_REPORT) if signature.reports_rows else signature.late
+        require(positions == needed, function, "just the outputs with computed sizes need an nn.result, in their order")
 
 
 def _all_results(function: FuncOp) -> list[ResultOp]:

@@ -9,7 +9,7 @@ from nnopt.dialects.lowered import OuterProductOp, TileOp, UntileOp
 from nnopt.dialects.nn import yielded
 from nnopt.lowering.conventions import require
 from nnopt.lowering.emit.attributes import PARALLEL
-from nnopt.lowering.emit.builder import is_tile, shape_of, width_of
+from nnopt.lowering.emit.builder import blocks_in, is_tile, shape_of, width_of
 from nnopt.lowering.emit.indices import ForOp, initial_values
 
 Form = tuple[str, list[int]]
@@ -50,7 +50,7 @@ def _check_regions(op: Operation, forms: dict[SSAValue, Form]) -> None:
     if isinstance(op, ForOp):
         paths.append(initial_values(op))
         forms.update({argument: forms[x] for argument, x in zip(op.body.block.args[1:], paths[0]) if is_tile(x)})
-    for block in (block for region in op.regions for block in region.blocks):
+    for block in blocks_in(op):
         _check_block(block, forms)
         paths.append(yielded(block))
     for result, *sources in zip(op.results, *paths):

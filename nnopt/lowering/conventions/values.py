@@ -25,9 +25,8 @@ from nnopt.dialects.nn import yielded
 from nnopt.dialects.xdsl_compat.upstream import IndexCastOp
 from nnopt.lowering.arena.spaces import largest
 from nnopt.lowering.conventions import require
-from nnopt.lowering.conventions.accesses import accesses_stay_in_their_buffers
 from nnopt.lowering.emit.attributes import target_of
-from nnopt.lowering.emit.builder import element_of, shape_of, width_of
+from nnopt.lowering.emit.builder import blocks_in, element_of, shape_of, width_of
 from nnopt.lowering.emit.indices import ForOp, Indices, SlicingOp, is_index_arithmetic
 from nnopt.lowering.emit.memrefs import VIEW_OPS
 from nnopt.lowering.emit.numbers import LANEWISE
@@ -37,17 +36,17 @@ _SCALARS = (i1, *_STORED)
 
 
 def _values_of(op: Operation) -> list[SSAValue]:
-    return [*op.results, *(argument for region in op.regions for block in region.blocks for argument in block.args)]
+    return [*op.results, *(argument for block in blocks_in(op) for argument in block.args)]
 
 
 def _is_sizes(value: SSAValue) -> bool:
-    """Whether it serves only to list the sizes of reshapes."""
+    """Says whether it serves only to list the sizes of reshapes."""
     is_list = isinstance(value.owner, tensor.FromElementsOp | arith.ConstantOp)
     return is_list and all(isinstance(use.operation, tensor.ReshapeOp) and use.index == 1 for use in value.uses)
 
 
 def _is_on_its_way(half: SSAValue) -> bool:
-    """Whether a float16 only passes between its bits and float32, on a machine that has instructions for that."""
+    """Says whether a float16 only passes between its bits and float32, on a machine that has instructions for that."""
     assert isinstance(half.owner, Operation)
     op, module = half.owner, half.owner.get_toplevel_object()
     assert isinstance(module, ModuleOp)
@@ -134,7 +133,6 @@ def views_keep_their_axes(function: FuncOp) -> None:
             )
         elif isinstance(op, tensor.DimOp):
             require(isinstance(op.index.owner, arith.ConstantOp), op, "its axis must be a constant")
-    accesses_stay_in_their_buffers(function)
 
 
 def _passed_on(op: Operation) -> list[SSAValue]:

@@ -14,22 +14,28 @@ from nnopt.lowering.emit.numbers import Number
 
 EXP_HEADROOM = 2.0**25
 """A softmax multiplies its weights by this, which lifts even the smallest float32 clear of the subnormal numbers."""
-_ROUND = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has so few bits that n * it is exact
+_ROUND = 1.5 * 2**23
+"""Adding this to a float32 leaves the nearest integer in the low bits."""
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+"""These add up to ln(2). The first has so few bits that its product with an exponent is exact."""
 _WIDE_ROUND = 1.5 * 2**52
 _WIDE_LN2_HIGH, _WIDE_LN2_LOW = float.fromhex("0x1.62e42fep-1"), float.fromhex("0x1.f473de6af278fp-30")
-_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # its first 224 bits
+_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB
+"""These are the first 224 bits of 2 / pi after the point."""
 _TURNS = [(_TWO_OVER_PI >> 224 - end & 2**28 - 1) / 2 ** (end + 2) for end in range(28, 197, 28)]
+"""These add up to 1 / 2pi, in pieces of 28 bits."""
 
 # Each of these lists the coefficients of a polynomial, or of the top and the bottom of a fraction.
-_EXP = (1, 0.5, 0.16666542, 0.04166628, 0.008366644, 0.0013946554)  # of (e^r - 1) / r, for |r| <= ln(2) / 2
+_EXP = (1, 0.5, 0.16666542, 0.04166628, 0.008366644, 0.0013946554)
+"""It gives (e^r - 1) / r, for |r| <= ln(2) / 2."""
 _EXP_SHORT = (1, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
 _LOG = (-0.49999988, 0.33333308, -0.25001523, 0.20003016, -0.1661115, 0.14163469, -0.13208798, 0.13004838, -0.078233816)
 _EXP2 = [coefficient * math.log(2) ** power for power, coefficient in enumerate(_EXP_SHORT)]
-_NORMAL_TAIL = (  # its logarithm to base 2, which goes on falling past the fitted range of 0 to 6
+_NORMAL_TAIL = (
     *(-1, -1.1511115, -0.45913973, -0.052735902, 0.0074398043),
     *(-0.00043668773, -6.136294e-05, 1.3647312e-05, -7.7054585e-07),
 )
+"""It gives the tail's logarithm to base 2, and goes on falling past the fitted range of 0 to 6."""
 _ATAN = (1, -0.33333153, 0.19993773, -0.14211056, 0.10666004, -0.075522125, 0.043211836, -0.016367914, 0.0029206886)
 _ERF = (
     (1.1283791, 0.19040729, 0.052748837, 0.003765654, 0.0002848838, 2.050084e-06),
@@ -65,7 +71,7 @@ def exp(x: Number) -> Number:
     growth, bits = _growth(x.at_least(-104).at_most(89), 254)
     # 2^n as two factors, so that the result overflows and underflows where it should.
     half = bits >> 1
-    last = is_zero.choose(0, _power_of_two(bits - half))  # a product that underflows takes many CPUs a hundred cycles
+    last = is_zero.choose(0, _power_of_two(bits - half))  # A product that underflows takes many CPUs a hundred cycles.
     return growth * _power_of_two(half) * last
 
 
@@ -144,7 +150,7 @@ def expm1(x: Number) -> Number:
 def log(x: Number) -> Number:
     is_subnormal = x < 2.0**-126
     bits = is_subnormal.choose(x * 2.0**23, x).convert("bitcast", i32)
-    exponent = (bits - 0x3F3504F3) >> 23  # leaves a mantissa between the square roots of 1/2 and 2
+    exponent = (bits - 0x3F3504F3) >> 23  # This leaves a mantissa between the square roots of 1/2 and 2.
     m = (bits - (exponent << 23)).convert("bitcast", f32) - 1
     n = exponent.convert("sitofp", f32) - is_subnormal.choose(x.like(23), 0)
     result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (m * m).fma(_polynomial(m, _LOG), m)))

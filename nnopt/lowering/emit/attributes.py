@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from nnopt.core.program import Weight
 from nnopt.core.shapes.dims import Shape, static
 from nnopt.core.shapes.growth import ROWS_REPORT, Growth
+from nnopt.core.shapes.guards import Guard
 from nnopt.core.shapes.ports import Port
 from nnopt.core.shapes.signature import Signature
 from nnopt.core.target import Target
@@ -60,7 +61,8 @@ def arguments_of(function: FuncOp) -> list[tuple[BlockArgument, Labels]]:
 
 def symbols_of(function: FuncOp) -> dict[SSAValue, str]:
     """Gives the arguments that hold open dimensions, with the function's own names for them."""
-    return {argument: name for argument, labels in arguments_of(function) if (name := text_in(labels, SYMBOL))}
+    names = ((argument, text_in(labels, SYMBOL)) for argument, labels in arguments_of(function))
+    return {argument: name for argument, name in names if name}
 
 
 def outputs_of(function: FuncOp) -> list[SSAValue]:
@@ -75,26 +77,30 @@ def signature_of(entry: FuncOp) -> Signature:
     fixed = {}
     for _, labels in arguments_of(entry):
         for kind, listed in ports.items():
-            if (name := text_in(labels, kind)) is not None:
+            name, value = text_in(labels, kind), labels.get(nn.FIXED)
+            if name is not None:
                 type = nn.type_of(labels[TYPE])
                 listed.append(Port(name, type.dtype, type.shape))
-                if isinstance(value := labels.get(nn.FIXED), nn.WeightsAttr):
+                if isinstance(value, nn.WeightsAttr):
                     fixed[name] = value.array
     for op in results_of(entry):
         type = nn.type_of(op.attributes[TYPE])
         ports[OUTPUT].insert(op.position.value.data, Port(text_in(op.attributes, OUTPUT) or "", type.dtype, type.shape))
-    always, in_branches = (
-        guards.data if isinstance(guards := entry.attributes.get(name), nn.GuardsAttr) else ()
-        for name in (nn.GUARDS, BRANCH_GUARDS)
-    )
+    always, in_branches = _guards_in(entry, nn.GUARDS), _guards_in(entry, BRANCH_GUARDS)
     others = {"interface": nn.interface_of(entry), "growths": growths_of(entry)}
     return Signature.of(ports[INPUT], ports[OUTPUT], always, fixed, in_branches, **others)
+
+
+def _guards_in(entry: FuncOp, name: str) -> tuple[Guard, ...]:
+    attribute = entry.attributes.get(name)
+    return attribute.data if isinstance(attribute, nn.GuardsAttr) else ()
 
 
 def take_weights(entry: FuncOp) -> list[Weight]:
     """Takes the weights out of the function and leaves a mark for each, so that the caller can free their sources."""
     labels = [each for _, each in arguments_of(entry)]
-    stored = [weights.data for each in labels if isinstance(weights := each.get(WEIGHT), nn.WeightsAttr)]
+    found = (each.get(WEIGHT) for each in labels)
+    stored = [weights.data for weights in found if isinstance(weights, nn.WeightsAttr)]
     marked = [{**each, WEIGHT: UnitAttr()} if WEIGHT in each else dict(each) for each in labels]
     entry.arg_attrs = ArrayAttr([DictionaryAttr(each) for each in marked])
     return [weight if isinstance(weight, Weight) else Weight.of(weight) for weight in stored]

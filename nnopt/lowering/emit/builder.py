@@ -45,7 +45,7 @@ _FUNCTIONS = {"floordiv": "arith.floordivsi", "min": "arith.minsi", "max": "arit
 
 @dataclass(eq=False)
 class Cell:
-    """A variable: loops that carry it replace its value with their block argument, and then with their result."""
+    """A cell is a variable. A loop that carries it gives it the block's argument, and then the loop's result."""
 
     value: SSAValue
 
@@ -67,17 +67,17 @@ def width_of(value: SSAValue) -> int:
 
 
 def is_tile(value: SSAValue) -> bool:
-    """Whether it is a vector of two dimensions, which holds the totals of a product's register tile."""
+    """Says whether it is a vector of two dimensions, which holds the totals of a product's register tile."""
     return isinstance(value.type, VectorType) and len(value.type.shape) == 2
 
 
 def element_of(value: SSAValue) -> Attribute:
-    """The type of a scalar, or of the elements of a vector, a tensor or a memref."""
+    """Gives the type of a scalar, or of the elements of a vector, a tensor or a memref."""
     return getattr(value.type, "element_type", value.type)
 
 
 def shape_of(value: SSAValue) -> tuple[int, ...]:
-    """The shape of a tensor or a memref, as its type spells it."""
+    """Gives the shape of a tensor or a memref, as its type spells it."""
     return value.type.get_shape()  # type: ignore[attr-defined]
 
 
@@ -90,9 +90,13 @@ def integers(values: tuple[int, ...], type: IntegerType = i64) -> Attribute:
     return DenseArrayBase.from_list(type, values)
 
 
-def segments(*groups: Sequence[object]) -> dict[str, Attribute]:
-    """The property that tells an op's lists of operands apart."""
-    return {"operandSegmentSizes": integers(tuple(map(len, groups)), i32)}
+def blocks_in(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def segments(*lists: Sequence[object]) -> dict[str, Attribute]:
+    """Gives the property that tells an op's lists of operands apart."""
+    return {"operandSegmentSizes": integers(tuple(map(len, lists)), i32)}
 
 
 class Builder:
@@ -102,11 +106,11 @@ class Builder:
         self.block, self.converts_halves = Block(), converts_halves
         self.labels: list[Labels] = []
         self.in_loop = False
-        """Whether it is inside a loop, where work is not shared among threads again."""
+        """It is set inside a loop, where work is not shared among threads again."""
         self._levels = [_Level(self.block)]
         self._floor = 0
         self._depths: dict[int, int] = {}
-        """The depth of the block that defines each value, by the value's `id`."""
+        """This maps the `id` of each value to the depth of the block that defines it."""
         self._symbols: dict[str, SSAValue] = {}
         self._affine_counters: set[str] = set()
         self._nested: set[str] = set()
@@ -116,10 +120,13 @@ class Builder:
     def bind(self, name: str, value: SSAValue, *, is_nested: bool = False) -> None:
         """An affine map cannot take a symbol that is defined inside a loop or a branch."""
         self._symbols[name] = value
-        (self._nested.add if is_nested else self._nested.discard)(name)
+        if is_nested:
+            self._nested.add(name)
+        else:
+            self._nested.discard(name)
 
     def define(self, name: str, size: SSAValue) -> None:
-        """Give a symbol the value of an i64, for the rest of the block."""
+        """Gives a symbol the value of an i64, for the rest of the block."""
         op = SizeOp.create(operands=[size], result_types=[INDEX], attributes={"symbol": StringAttr(name)})
         self.bind(name, self.add(op).results[0], is_nested=self.depth > 0)
 
@@ -135,7 +142,7 @@ class Builder:
         return len(self._levels) - 1
 
     def add(self, op: Operation, depth: int | None = None) -> Operation:
-        """Append to the innermost open block, or to an outer one, where it lands before the loop being built."""
+        """Appends an op to the innermost open block, or to an outer one, just before the loop that is being built."""
         depth = self.depth if depth is None else depth
         self._levels[depth].block.add_op(op)
         for result in op.results:
@@ -155,7 +162,7 @@ class Builder:
         return self.add(create_op(kind, operands, types, properties or {}, regions), depth)
 
     def shared(self, key: Hashable, depth: int, make: Callable[[], SSAValue]) -> SSAValue:
-        """The value that `make` gave for this key, for as long as the block at `depth` is open."""
+        """Gives the value that `make` gave for this key, for as long as the block at `depth` is open."""
         known = self._levels[depth].known
         if key not in known:
             known[key] = make()
@@ -164,25 +171,28 @@ class Builder:
     def depth_of(self, *values: SSAValue) -> int:
         deepest = 0
         for value in values:
-            if (depth := self._depths.get(id(value), 0)) > deepest:
+            depth = self._depths.get(id(value), 0)
+            if depth > deepest:
                 deepest = depth
         return deepest
 
     def home_of(self, values: Sequence[SSAValue], index: Sequence[Dim] = ()) -> int:
-        """The outermost block that has these values and indices, and lies inside the innermost barrier."""
+        """Gives the depth of the outermost block that has these values and indices, and lies within the barrier."""
         return max(self._floor, self.depth_of(*values, *(self._symbols[name] for name in dims.symbols_of(*index))))
 
     def pure(
         self, name: str, operands: Sequence[SSAValue], type: Attribute, properties: Labels | None = None
     ) -> SSAValue:
-        is_free = type is INDEX or (name == "vector.broadcast" and _is_constant(operands[0]))
-        depth = self.depth_of(*operands) if is_free and name != "arith.index_cast" else self.home_of(operands)
+        """Writes an op that has no effects, unless an equal one is in scope already."""
+        is_arithmetic = type is INDEX and name != "arith.index_cast"
+        may_pass_barriers = is_arithmetic or (name == "vector.broadcast" and _is_constant(operands[0]))
+        depth = self.depth_of(*operands) if may_pass_barriers else self.home_of(operands)
         key = (name, id(type), *map(id, operands), *map(id, (properties or {}).values()))
         return self.shared(key, depth, lambda: self.op(name, operands, [type], properties, depth=depth).results[0])
 
     @contextmanager
     def inside(self, block: Block, *, barrier: bool = False) -> Iterator[None]:
-        """Build into a region's block. Nothing but constants and indices is moved out past a barrier."""
+        """Builds into a region's block. Nothing but constants and indices is moved out past a barrier."""
         self._levels.append(_Level(block))
         self.enter(*block.args)
         floor, self._floor = self._floor, self.depth if barrier else self._floor
@@ -217,7 +227,7 @@ class Builder:
     def lanewise(
         self, name: str, operands: Sequence[SSAValue], element: Attribute, properties: Labels | None = None
     ) -> SSAValue:
-        """An arith or math op, on vectors if any operand is one."""
+        """Writes an arith or math op, on vectors if any operand is one."""
         width = max(map(width_of, operands))
         if width > 1:
             operands = [self.widen(operand, width) for operand in operands]
@@ -239,14 +249,14 @@ class Builder:
     # Indices
 
     def name(self, value: SSAValue, start: Dim = 0, stop: Dim | None = None, *, from_data: bool = False) -> Symbolic:
-        """A symbol for an `index` value that is not negative."""
+        """Makes a symbol for an `index` value that is not negative."""
         label = str(len(self._symbols))
         symbol = dims.local(label, from_data=from_data) if stop is None else counter(label, start, stop)
         self._symbols.update(dict.fromkeys(symbol.symbols, value))
         return symbol
 
     def affine(self, results: Sequence[Dim]) -> tuple[AffineMapAttr, list[SSAValue]] | None:
-        """A map for these indices, if there is one. Its operands are counters of affine loops, or open sizes."""
+        """Gives a map for these indices if there is one. Its operands are counters of affine loops, or open sizes."""
         terms: dict[Monomial, int] = {}
 
         def position(term: Monomial) -> int | None:
@@ -262,7 +272,8 @@ class Builder:
         def compute() -> SSAValue:
             if isinstance(dim, int):
                 return self.constant(dim, INDEX)
-            if dim.atom is None and len(dim.terms) <= _MOST_MAP_TERMS and (form := self.affine([dim])):
+            form = self.affine([dim]) if dim.atom is None and len(dim.terms) <= _MOST_MAP_TERMS else None
+            if form is not None:
                 return self.pure("affine.apply", form[1], INDEX, {"map": form[0]})
             terms = [self._product(monomial, factor) for monomial, factor in dim.terms.items()]
             return self._binary("arith.addi", sorted(terms, key=self.depth_of))
@@ -290,7 +301,7 @@ class Builder:
     def window(
         self, name: str, sources: Sequence[SSAValue], type: Attribute, *parts: Sequence[Dim | SSAValue]
     ) -> SSAValue:
-        """An op that takes offsets, sizes and strides, each partly constant."""
+        """Writes an op that takes offsets, sizes and strides, each partly constant."""
         values = [self.dynamic(part) for part in parts]
         properties = segments(*([source] for source in sources), *values)
         for label, part in zip(("offsets", "sizes", "strides"), parts):
@@ -310,16 +321,16 @@ class Builder:
         self.op("memref.prefetch", [memref, *map(self.index, index)], properties=hint)
 
     def load(self, memref: SSAValue, index: Sequence[Dim], width: int = 1, depth: int | None = None) -> SSAValue:
-        types = [vector_type(element_of(memref), width)]
-        if form := self.affine(index):
+        types, form = [vector_type(element_of(memref), width)], self.affine(index)
+        if form is not None:
             name = "affine.load" if width == 1 else "affine.vector_load"
             return self.op(name, [memref, *form[1]], types, {"map": form[0]}, depth=depth).results[0]
         name = "memref.load" if width == 1 else "vector.load"
         return self.op(name, [memref, *map(self.index, index)], types, depth=depth).results[0]
 
     def store(self, value: SSAValue, memref: SSAValue, index: Sequence[Dim]) -> None:
-        is_scalar = width_of(value) == 1
-        if form := self.affine(index):
+        is_scalar, form = width_of(value) == 1, self.affine(index)
+        if form is not None:
             name = "affine.store" if is_scalar else "affine.vector_store"
             self.op(name, [value, memref, *form[1]], [], {"map": form[0]})
         else:
@@ -367,7 +378,7 @@ class Builder:
         self.in_loop = was_in_loop
 
     def loops(self, stops: Sequence[Dim], carry: Sequence[Cell] = (), **options: bool) -> Iterator[list[Dim]]:
-        """A nest of loops from 0."""
+        """Builds a nest of loops that each start at 0."""
         if not stops:
             yield []
             return
@@ -401,7 +412,7 @@ def _is_constant(value: SSAValue) -> bool:
 
 
 def _arguments(dim: Dim, kind: str) -> Sequence[Dim]:
-    """The several bounds of a loop whose bound is a minimum or a maximum."""
+    """Lists the several bounds of a loop whose bound is a minimum or a maximum."""
     for monomial, factor in dims.terms_of(dim).items():
         if factor == 1 and len(monomial) == 1 and monomial[0].kind == kind:
             return [dim - Symbolic({monomial: 1}) + arg for arg in monomial[0].args]

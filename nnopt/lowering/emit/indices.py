@@ -142,7 +142,8 @@ class Indices(dict[SSAValue, Dim]):
         while waiting:
             op = waiting[-1]
             owners = (operand.owner for operand in op.operands if operand not in self)
-            if earlier := [owner for owner in owners if isinstance(owner, Operation) and is_index_arithmetic(owner)]:
+            earlier = [owner for owner in owners if isinstance(owner, Operation) and is_index_arithmetic(owner)]
+            if earlier:
                 waiting += earlier
             elif waiting.pop().results[0] not in self:
                 self[op.results[0]] = compute_index(op, self.all(op.operands))

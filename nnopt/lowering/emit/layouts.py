@@ -35,12 +35,12 @@ class Layout:
         return self.matches(Layout.dense(self.shape))
 
     def matches(self, other: Layout) -> bool:
-        """Whether each element lies in the same place. An axis of size 1 may have any stride."""
+        """Says whether each element lies in the same place. An axis of size 1 may have any stride."""
         same = all(a == b or dim == 1 for a, b, dim in zip(self.strides, other.strides, self.shape))
         return same and (self.shape, self.offset) == (other.shape, other.offset)
 
     def suits(self, parameter: Layout) -> bool:
-        """Whether a function can take it for a parameter that has the layout which `as_parameter` gave."""
+        """Says whether a function can take it for a parameter that has the layout which `as_parameter` gave."""
         return (self if parameter.is_dense else replace(self, offset=parameter.offset)).matches(parameter)
 
     def as_parameter(self) -> Layout:

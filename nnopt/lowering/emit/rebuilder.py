@@ -33,7 +33,7 @@ class Rebuilder:
         name, builder = self.function.sym_name.data, self.builder
         for op in reversed(list(builder.block.walk())):
             if op.results and not op.regions and not any(result.first_use for result in op.results):
-                Rewriter.erase_op(op)  # such as the buffer of totals that stay in registers
+                Rewriter.erase_op(op)  # Nothing uses, say, the buffer of totals that stay in registers.
         return attributes.make_function(name, builder.block, builder.labels, attributes=self.function.attributes)
 
     def convert_block(self, block: Block) -> None:
@@ -70,7 +70,7 @@ class Rebuilder:
                 self.values[old] = result
 
     def region(self, old: Region) -> Region:
-        if not old.blocks:  # a branch that is left out
+        if not old.blocks:  # This branch is left out.
             return Region()
         block = Block(arg_types=old.block.arg_types)
         self.values.update(zip(old.block.args, block.args))

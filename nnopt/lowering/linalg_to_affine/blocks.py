@@ -29,6 +29,7 @@ def emit_nest(builder: Builder, schedule: Schedule, body: Evaluator, reduction: 
     kind = MatrixReducer if schedule.on_engine else Reducer
     reducer = None if reduction is None else kind(builder, grid, body, reduction)
     uses_engine = isinstance(reducer, MatrixReducer)
+    # A check or a load that has moved out of its loop must not run in a nest that turns out to have no points.
     may_stray = body.may_stray or (reduction is not None and reduction.epilogue.may_stray)
     with builder.barrier():
         for _ in if_positive(builder, grid.results if may_stray else 1):

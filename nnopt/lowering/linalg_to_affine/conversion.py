@@ -48,9 +48,10 @@ class _Lowering(Rebuilder):
         self.boxes[old] = Box.whole(self.values[old], attributes.layout_of(old, labels))
 
     def value(self, old: SSAValue) -> SSAValue:
-        if isinstance(op := old.owner, arith.ConstantOp) and isinstance(op.value, IntegerAttr | FloatAttr):
+        op = old.owner
+        if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr | FloatAttr):
             return self.builder.constant(op.value.value.data, old.type)
-        if isinstance(op, memref.SubviewOp | MemrefCastOp):  # only a use outside a nest needs it as an op
+        if isinstance(op, memref.SubviewOp | MemrefCastOp):  # Only a use outside a nest needs it as an op.
             self.copy(op)
         return super().value(old)
 
@@ -74,7 +75,8 @@ class _Lowering(Rebuilder):
                 super().convert(op)
 
     def _box(self, old: SSAValue) -> Box:
-        if isinstance(op := old.owner, memref.SubviewOp):
+        op = old.owner
+        if isinstance(op, memref.SubviewOp):
             return self._box(op.source).sliced(self.indices.window(op))
         return self._box(op.operands[0]) if isinstance(op, MemrefCastOp) else self.boxes[old]
 
@@ -113,22 +115,34 @@ class _Lowering(Rebuilder):
     def _fill(self, fill: FillOp) -> None:
         """A fill, the reduction that starts from it and the epilogue after that are one nest."""
         start, totals = self.value(fill.inputs[0]), self._box(fill.outputs[0])
-        if (op := reductions.reduction_after(fill)) is None:
+        op = reductions.reduction_after(fill)
+        if op is None:
             for index in self.builder.loops(totals.shape):
                 self.builder.store(start, totals.memref, totals.locate(index))
             return
-        nest, following = self._nest(op), reductions.epilogue_after(op)
-        schedule = self._schedule(op) if reductions.may_reorder(op, fill, self._schedule(op)) else Schedule()
-        if schedule.on_engine and not (reductions.is_zero(fill) and suits_engine(schedule, self._evaluator(nest))):
-            schedule = Schedule()
-        repeats_rows = schedule.repeats_rows_of(nest.extents)
-        if following is not None and reductions.may_fuse(nest, epilogue := self._nest(following), repeats_rows):
-            self.taken.add(following)
-        else:
-            parallel = len(nest.loops) - nest.reductions
-            epilogue = Nest(
-                nest.loops[:parallel], nest.extents[:parallel], 0, nest.outputs, nest.outputs, copying_body(start.type)
-            )
         self.taken.add(op)
+        nest = self._nest(op)
+        schedule = self._safe_schedule(op, fill, nest)
+        epilogue = self._take_epilogue(op, nest, schedule)
         reduction = Reduction(start, self._evaluator(epilogue), reductions.sum_block_for(op, fill))
         emit_nest(self.builder, schedule, self._evaluator(nest), reduction)
+
+    def _safe_schedule(self, op: GenericOp, fill: FillOp, nest: Nest) -> Schedule:
+        """Gives a reduction's schedule if that keeps its meaning, as it always does in our own text, or plain loops."""
+        schedule = self._schedule(op)
+        if not reductions.may_reorder(op, fill, schedule):
+            return Schedule()
+        if schedule.on_engine and not (reductions.is_zero(fill) and suits_engine(schedule, self._evaluator(nest))):
+            return Schedule()
+        return schedule
+
+    def _take_epilogue(self, op: GenericOp, nest: Nest, schedule: Schedule) -> Nest:
+        """Gives the nest after a reduction if the two can be one, and otherwise a nest that only stores the totals."""
+        following = reductions.epilogue_after(op)
+        if following is not None:
+            epilogue = self._nest(following)
+            if reductions.may_fuse(nest, epilogue, schedule.repeats_rows_of(nest.extents)):
+                self.taken.add(following)
+                return epilogue
+        parallel, body = len(nest.loops) - nest.reductions, copying_body(element_of(op.outputs[0]))
+        return Nest(nest.loops[:parallel], nest.extents[:parallel], 0, nest.outputs, nest.outputs, body)

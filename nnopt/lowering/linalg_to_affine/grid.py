@@ -83,7 +83,7 @@ class Tile:
 
     @property
     def is_ragged(self) -> bool:
-        """Whether it may reach past the last row, which it then computes again in the place of the missing ones."""
+        """Says whether it may reach past the last row, which it then computes again in place of the missing ones."""
         return self.grid.schedule.repeats_rows and not isinstance(self.grid.rows, int)
 
     @property

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, SSAValue
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Shape
 from nnopt.lowering.emit.builder import INDEX, Builder, element_of, vector_type, width_of
-from nnopt.lowering.emit.indices import Slicing
+from nnopt.lowering.emit.indices import Slicing, terms_with
 from nnopt.lowering.emit.layouts import Layout
 from nnopt.schedule.loops import WIDEST_SPAN
 
@@ -21,7 +21,7 @@ _KINDS = {"arith.addf": "add", "arith.addi": "add", "arith.mulf": "mul", "arith.
 
 
 class Box(NamedTuple):
-    """A subview, as positions in the memref that it was taken from."""
+    """It describes a subview by positions in the memref that it was taken from."""
 
     memref: SSAValue
     layout: Layout
@@ -46,12 +46,12 @@ class Box(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A value for each loop. Those that run along the vector hold the symbol `LANE`."""
+    """A point gives each loop a value. Those that run along the vector hold the symbol `LANE`."""
 
     at: Mapping[str, Dim]
     width: int
     last: Dim | None = None
-    """For a vector that reaches past the end of its loops: the last lane that is inside.
+    """If the vector reaches past the end of its loops, this is the last lane that is inside.
 
     The lanes after it are copies of it. So they check, fetch and store nothing that it does not.
     """
@@ -73,7 +73,7 @@ def reduce_lanes(builder: Builder, combiner: str, vector: SSAValue) -> SSAValue:
 
 
 def lanes_inside(builder: Builder, point: Point) -> SSAValue:
-    """The mask of the lanes up to the point's last."""
+    """Writes the mask of the lanes up to the point's last."""
     assert point.last is not None
     return builder.pure("vector.create_mask", [builder.index(point.last + 1)], vector_type(i1, point.width))
 
@@ -84,7 +84,7 @@ class Lanes:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self._from_data: dict[str, SSAValue] = {}
-        """For each symbol that stands for an index from data, its integer in each lane."""
+        """This maps each symbol that stands for an index from data to the vector of its integers."""
 
     def as_index(self, integers: SSAValue) -> Dim:
         if width_of(integers) == 1:
@@ -103,7 +103,8 @@ class Lanes:
 
         if not self._varies(position):
             return scalar(position)
-        if (name := dims.symbol_name(position)) in self._from_data:
+        name = dims.symbol_name(position)
+        if name in self._from_data:
             return self._from_data[name]
         first = 0 if dims.is_from_data(position) else self.in_lane([position], 0)[0]
         (step,) = self._in_each([position - first], point)
@@ -115,14 +116,14 @@ class Lanes:
         return self.builder.op(name, operands, [vector_type(element, point.width)], depth=depth).results[0]
 
     def in_lane(self, index: Sequence[Dim], lane: int, last: Dim | None = None) -> Shape:
-        """The index of one lane."""
+        """Gives the index as it is in one lane."""
         at: dict[str, Dim] = {LANE: lane if last is None else dims.minimum(lane, last)}
         for name in sorted(dims.symbols_of(*index) & self._from_data.keys()):
             at[name] = self.as_index(self.builder.lane(self._from_data[name], lane))
         return dims.substitute_all(index, at)
 
     def _in_each(self, index: Sequence[Dim], point: Point) -> list[SSAValue]:
-        """The index as values that differ from lane to lane."""
+        """Writes the index as values that differ from lane to lane."""
         self.builder.bind(LANE, self.builder.pure("nn.lanes.index", [], INDEX))
         if point.last is not None:
             index = dims.substitute_all(index, {LANE: dims.minimum(lane_symbol(point.width), point.last)})
@@ -133,11 +134,10 @@ class Lanes:
         return LANE in symbols or not symbols.isdisjoint(self._from_data)
 
     def _offsets(self, box: Box, index: Shape, width: int) -> list[int] | None:
-        """How far each lane's element is from the first lane's, if that is constant."""
+        """Gives the distance of each lane's element from the first lane's, if that is constant."""
         if not dims.symbols_of(*index).isdisjoint(self._from_data):
             return None
-        terms = dims.terms_of(box.layout.address(index)).items()
-        moving = dims.from_terms({m: factor for m, factor in terms if any(LANE in atom.symbols for atom in m)})
+        moving = terms_with(box.layout.address(index), [LANE])
         step = dims.exact_quotient(moving, lane_symbol(width))
         if step is not None and LANE not in dims.symbols_of(step):
             return [step * lane for lane in range(width)] if isinstance(step, int) else None
@@ -192,14 +192,14 @@ class Lanes:
         return builder.shuffle(head, [at if at < part else at + 2 * part - length for at in places], tail)
 
     def load_transposed(self, box: Box, indices: Sequence[Shape], width: int) -> None:
-        """Load four rows ahead as 4x4 blocks, if the operand is dense down them and not along their vector."""
+        """Loads four rows ahead as 4x4 blocks, if the operand is dense down them and not along their vector."""
         builder = self.builder
         steps = [box.layout.address(index) - box.layout.address(indices[0]) for index in indices]
         if width < 4 or width & (width - 1) or steps != [0, 1, 2, 3] or not self._varies(*indices[0]):
             return
 
         def interleave(a: SSAValue, b: SSAValue, first: int, size: int) -> SSAValue:
-            """Within each block of four lanes, which is what one instruction can do."""
+            """Interleaves two vectors within each block of four lanes, which is what one instruction can do."""
             pattern = [first, first + width, first + 1, first + 1 + width]
             pattern = pattern if size == 1 else [pattern[0], pattern[2], pattern[1], pattern[3]]
             return builder.shuffle(a, [block + lane for block in range(0, width, 4) for lane in pattern], b)

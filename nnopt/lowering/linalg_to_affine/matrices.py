@@ -24,12 +24,19 @@ from nnopt.schedule.schedule import Schedule
 
 
 def suits_engine(schedule: Schedule, body: Evaluator) -> bool:
-    """Whether the nest multiplies by a way of an engine, and its factors lie in whole matrices, as that reads them."""
+    """Says whether the nest multiplies by a way of an engine, and its factors lie just as the engine reads them."""
     grid = Grid(body.nest, schedule)
     step = outer_step(grid, body)
     if step is None or not WAYS[step.way.data].on_engine or grid.steps[-1] % ENGINE_SIDE != 0:
         return False
-    word, row, column = dims.local("word", 0, ENGINE_SIDE - 1), *(dims.local(x, 0, ENGINE_TILE - 1) for x in "rc")
+    # Each tile must start where a packed one does. Open sizes would end in single rows and single columns.
+    has_whole_rows = isinstance(grid.rows, int) or schedule.repeats_rows
+    if not has_whole_rows or not isinstance(grid.extent(schedule.columns), int):
+        return False
+
+    # The factors are located at any word, row and column of any tile, which must then be their last two indices.
+    word = dims.local("word", 0, ENGINE_SIDE - 1)
+    row, column = dims.local("row", 0, ENGINE_TILE - 1), dims.local("column", 0, ENGINE_TILE - 1)
 
     def any_start(name: str, loops: Sequence[int], size: int) -> Dim:
         return 0 if dims.is_at_least(size, grid.extent(loops)) else dims.local(name, 0) * size
@@ -65,10 +72,14 @@ class MatrixReducer(Reducer):
         totals = StoredTotals(builder.allocate([length], self.reduction.start.type, on_stack=True), length, ENGINE_SIDE)
         stops = [*grid.steps[:-1], grid.steps[-1] // ENGINE_SIDE]
         steps, block = dims.product(stops), self.reduction.sum_block
-        is_long = block > 0 and not dims.is_at_least(2 * block, steps * ENGINE_SIDE)
-        size = dims.ceil_div(block, ENGINE_SIDE) if is_long else steps
-        parts = dims.ceil_div(steps, size) if is_long else 1
-        for (part,) in summing_loops(builder, [parts], totals, block if is_long else 0, size * ENGINE_SIDE):
+        # A long sum is drained after each of its parts, which have `size` steps of the engine each.
+        size: Dim
+        if block > 0 and not dims.is_at_least(2 * block, steps * ENGINE_SIDE):
+            size = dims.ceil_div(block, ENGINE_SIDE)
+            parts = dims.ceil_div(steps, size)
+        else:
+            size, parts, block = steps, 1, 0
+        for (part,) in summing_loops(builder, [parts], totals, block, size * ENGINE_SIDE):
             for number in builder.loop(0, dims.minimum(size, steps - part * size)):
                 self._multiply(tile, part * size + number, stops)
             builder.op("nn.matrix.drain", [totals.memref, builder.index(0)], [], self._properties(tile))

@@ -67,7 +67,7 @@ class Evaluator:
 
     @cached_property
     def may_stray(self) -> bool:
-        """Whether the body has a check or a load that could be moved out of a loop, and fail if that has no steps."""
+        """Says whether the body has a check or a load that could move out of a loop, and fail if that has no steps."""
         axes = (axis for box, position in self.nest.inputs for axis in zip(position, box.layout.shape))
         reads_nothing = any(isinstance(at, int) and not dims.is_at_least(size, at + 1) for at, size in axes)
         return reads_nothing or any(isinstance(op, cf.AssertOp | memref.LoadOp) for op in self.nest.body.ops)
@@ -108,10 +108,11 @@ class Evaluator:
         for op in body.ops:
             if op is body.last_op or (needed is not None and op not in needed):
                 continue
-            if is_index_arithmetic(op):
+            loaded = self._whole_words(op, point) if isinstance(op, WordOp) else None
+            if loaded is not None:
+                values[op.results[0]] = loaded
+            elif is_index_arithmetic(op):
                 positions[op.results[0]] = compute_index(op, list(map(position, op.operands)))
-            elif isinstance(op, WordOp) and (whole := self._whole_words(op, point)) is not None:
-                values[op.result] = whole
             elif op.name in LANEWISE:
                 values[op.results[0]] = self._lanewise(op, list(map(value, op.operands)))
             elif isinstance(op, IndexOp):
@@ -133,7 +134,8 @@ class Evaluator:
     def place_of(self, value: SSAValue, point: Point) -> Reference | None:
         """Says where a value of the body lies, if it is only loaded, from a place that follows from the loops."""
         body, op = self.nest.body, value.owner
-        if op is body and (number := body.args.index(value)) < len(self.nest.inputs):
+        if op is body and value in body.args[: len(self.nest.inputs)]:
+            number = body.args.index(value)
             return Reference(self._operands[number].box, self._position(number, point))
         if not isinstance(op, memref.LoadOp) or op.parent is not body:
             return None
@@ -142,7 +144,8 @@ class Evaluator:
         def position(old: SSAValue) -> Dim:
             return positions[old] if old in positions else self.indices[old]
 
-        for inner in filter((_needed_for(value, body) - {op}).__contains__, body.ops):
+        needed = _needed_for(value, body) - {op}
+        for inner in (inner for inner in body.ops if inner in needed):
             if isinstance(inner, IndexOp):
                 positions[inner.result] = point.at[self.nest.loops[inner.dim.value.data]]
             elif is_index_arithmetic(inner):
@@ -159,13 +162,15 @@ class Evaluator:
 
     def _whole_words(self, op: WordOp, point: Point) -> SSAValue | None:
         """Loads words in one piece, if their terms lie side by side already."""
-        places = [place for term in op.terms if (place := self.place_of(term, point)) is not None]
+        found = (self.place_of(term, point) for term in op.terms)
+        places = [place for place in found if place is not None]
         if len(places) < len(op.terms) or len({box.memref for box, _ in places}) > 1:
             return None
         return self._lanes.load_words(places[0].box, [position for _, position in places], point, op.result.type)
 
     def _lanewise(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
-        if function := APPROXIMATIONS.get(op.results[0].type, {}).get(op.name):
+        function = APPROXIMATIONS.get(op.results[0].type, {}).get(op.name)
+        if function is not None:
             return function(*(Number(self.builder, operand) for operand in operands)).value
         properties = {key: item for key, item in op.properties.items() if key in _MEANINGFUL}
         return self.builder.lanewise(op.name, operands, op.results[0].type, properties)
@@ -192,7 +197,7 @@ class Evaluator:
 
     def load_transposed(self, points: Sequence[Point]) -> None:
         """Loads one vector of each of a tile's four rows ahead, for the inputs that are dense down those rows."""
-        if points[0].last is not None:  # a masked vector cannot be loaded in whole blocks
+        if points[0].last is not None:  # A masked vector cannot be loaded in whole blocks.
             return
         for number, (box, _) in enumerate(self.nest.inputs):
             self._lanes.load_transposed(box, [self._position(number, point) for point in points], points[0].width)
@@ -210,7 +215,8 @@ class Evaluator:
 
     def fetch_ahead(self, point: Point, schedule: Schedule) -> None:
         for number, (box, _) in enumerate(self.nest.inputs[: schedule.fetched]):
-            if index := self._lanes.in_lane(self._position(number, point), 0):
+            index = self._lanes.in_lane(self._position(number, point), 0)
+            if index:
                 beyond = index[-1] + schedule.ahead // itemsize_of(box.memref)
                 self.builder.prefetch(box.memref, [*index[:-1], beyond], is_due=True)
 

@@ -40,7 +40,7 @@ class Prefetcher:
         width = schedule.lanes * schedule.vectors
         sharing = tiles_sharing_a_fetch(self.tiles, schedule.row_block, width)
         if not isinstance(self.tiles, int):
-            ahead *= dims.minimum(self.tiles - 1, 1)  # a lone tile is faster with just the CPU's own prefetching
+            ahead *= dims.minimum(self.tiles - 1, 1)  # A lone tile is faster with just the CPU's own prefetching.
         at = {**dict.fromkeys(self.nest.loops, 0), **point.at}
         *panel, start = (dims.substitute(dims.substitute(each, at), {LANE: 0}) for each in position)
         pace, share = ceil_div(width, sharing), row.in_block % sharing * (steps * width // sharing)

@@ -28,7 +28,7 @@ _ADDING_PRODUCTS = ("math.fma", "nn.dot")
 
 
 def joining_op(combiner: Operation) -> str:
-    """The name of the op that joins two totals which this op has made."""
+    """Gives the name of the op that joins two totals which this op has made."""
     if combiner.name not in _ADDING_PRODUCTS:
         return combiner.name
     return "arith.addi" if isinstance(combiner.results[0].type, IntegerType) else "arith.addf"
@@ -88,7 +88,7 @@ def may_fuse(reduction: Nest, epilogue: Nest, repeats_rows: bool) -> bool:
 
 
 def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
-    """Whether each step joins one term to the total, by an op for which the order does not matter.
+    """Says whether each step joins one term to the total, by an op for which the order does not matter.
 
     Vectors that run along the reduction each start a total of their own, so the start must then change nothing.
     """
@@ -97,7 +97,7 @@ def may_reorder(op: GenericOp, fill: FillOp, schedule: Schedule) -> bool:
         return False
     neutral = _neutral(combiner)
     joined = list(combiner.operands)
-    if combiner.name in _ADDING_PRODUCTS:  # its factors come in pairs, and only an operand after them is added
+    if combiner.name in _ADDING_PRODUCTS:  # Its factors come in pairs, and only an operand after them is added.
         joined = joined[-1:] if len(joined) % 2 else []
     if neutral is None or total not in joined:
         return False
@@ -132,7 +132,7 @@ def _neutral(combiner: Operation) -> float | None:
         case "arith.minsi":
             return most
         case "arith.minui":
-            return -1  # all its bits are set
+            return -1  # All its bits are set.
     return None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, ceil_div
+from nnopt.schedule.alternatives import one_if_positive
 from nnopt.schedule.schedule import Schedule
 
 
@@ -100,10 +101,10 @@ def row_stretches(extent: Dim, schedule: Schedule) -> Sequence[Stretch]:
             tiles = ceil_div(extent, schedule.height)
             if schedule.streams == 1:
                 return _stretches((tiles, (1,) * schedule.height))
-            several = tiles * dims.minimum(dims.maximum(extent - 1, 0), 1)  # a single row gets code of its own
+            several = tiles * one_if_positive(extent - 1)  # A single row gets code of its own.
             return [Stretch(0, several, 0, (1,) * schedule.height), Stretch(several, tiles, 0, (1,))]
         return _stretches((extent // schedule.height, (1,) * schedule.height), (extent % schedule.height, (1,)))
-    if schedule.on_engine:  # its rows are packed in whole tiles
+    if schedule.on_engine:  # Its rows are packed in whole tiles.
         return _stretches((extent // schedule.height, (1,) * schedule.height), (1, (1,) * (extent % schedule.height)))
     count = max(ceil_div(extent, schedule.height), 1)
     height = ceil_div(extent, count)

@@ -169,8 +169,9 @@ class Reducer:
     def _step(self, totals: Totals, points: Sequence[Sequence[Point]], counters: dict[str, Dim]) -> None:
         body, grid = self.body, self.grid
         taps = [{**counters, **grid.named(self.schedule.unrolled, tap)} for tap in grid.taps]
-        for point in points[0] if self.schedule.fetched else ():
-            body.fetch_ahead(point.with_loops(taps[0]), self.schedule)
+        if self.schedule.fetched:
+            for point in points[0]:
+                body.fetch_ahead(point.with_loops(taps[0]), self.schedule)
         if not isinstance(totals, TileTotals):
             for total, point in zip(totals.cells, chain(*points)):
                 for at in taps:

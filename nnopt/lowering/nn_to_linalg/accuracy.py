@@ -41,7 +41,7 @@ def totals_type(operator: nn.Reduce | nn.Pool, x: Expr, window: Sequence[Dim]) -
 
 
 def _is_from_softmax(terms: Expr) -> bool:
-    """Whether these are a softmax's weights or its count of peaks, which never cancel."""
+    """Says whether these are a softmax's weights or its count of peaks, which never cancel."""
     if isinstance(terms.operator, nn.Cast):
         return terms.operands[0].dtype == BOOL
     if terms.operator == nn.select or isinstance(terms.operator, nn.ReduceSum):

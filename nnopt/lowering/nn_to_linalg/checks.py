@@ -57,7 +57,7 @@ class Checks:
     def define(self, op: nn.Op, scalar: SSAValue) -> None:
         assert isinstance(op.operator, nn.Define)
         size, fault = Number(self.builder, scalar), op.operator.fault
-        self._assert(size >= 0, op, _literal(fault).replace("{", "{{").replace("}", "}}") or nn.NEGATIVE_SIZE)
+        self._assert(size >= 0, op, _without_fields(fault) or nn.NEGATIVE_SIZE)
         self._assert(size.compare("sle", nn.LARGEST_SIZE), op, nn.HUGE_SIZE)
         self.builder.define(op.operator.symbol, scalar)
         self.symbols.add(op.operator.symbol)
@@ -69,7 +69,7 @@ class Checks:
             if guard in self.made or guard.follows_from(self.made):
                 continue
             self.made.add(guard)
-            spelled = _literal(str(guard)).replace("{", "{{").replace("}", "}}")
+            spelled = _without_fields(str(guard))
             reason = guard.reason if guard.reason and self.knows(guard.reason[:2]) else None
             reason = reason or Reason(guard.value, 0, f"the model requires {spelled}, but that is {{0}}")
             predicate = "eq" if guard.relation == "==" else "sge"
@@ -100,15 +100,22 @@ def _literal(text: str) -> str:
     return text.replace("{", "{{")
 
 
+def _without_fields(text: str) -> str:
+    """Escapes text for a message that `str.format` fills in before it becomes the message of a failure."""
+    return _literal(text).replace("{", "{{").replace("}", "}}")
+
+
 def _of_indices(ops: Iterable[nn.Op]) -> Iterator[tuple[Guard, nn.Op]]:
     """Requires each indexed axis to have an element, since a kernel that meets a bad index goes on with the first."""
     for op in ops:
         if isinstance(op.operator, nn.Gather | nn.Scatter):
             size = nn.type_of(op.operands[0]).shape[op.operator.axis]
             moved = nn.type_of(op.results[0] if isinstance(op.operator, nn.Gather) else op.operands[2]).size
-            if isinstance(loop := op.parent_op(), nn.Op) and isinstance(loop.operator, nn.Scan):
-                moved *= loop.operator.length  # a scan that is one kernel is checked even if it takes no step
-            if not isinstance(size, int) and not dims.is_at_least(size, least := dims.minimum(moved, 1)):
+            loop = op.parent_op()
+            if isinstance(loop, nn.Op) and isinstance(loop.operator, nn.Scan):
+                moved *= loop.operator.length  # A scan that is one kernel is checked even if it takes no step.
+            least = dims.minimum(moved, 1)
+            if not isinstance(size, int) and not dims.is_at_least(size, least):
                 yield Guard(size - least, ">=", Reason(size, least, "an index is out of range for an axis of {0}")), op
 
 
@@ -117,13 +124,15 @@ def _of_memory(ops: Iterable[nn.Op], computed: Set[str]) -> dict[Guard, nn.Op]:
 
     Even one that is never stored takes time. An axis of size 0 counts as 1, so that the other axes are still limited.
     """
+    # Of the tensors with the same open dimensions, only the one with the most bytes beside those needs a check.
     largest: dict[tuple[Dim, ...], tuple[int, nn.Op]] = {}
     for op in ops:
         for shape, dtype in map(nn.type_of, op.results):
             if not computed.isdisjoint(dims.symbols_of(*shape)):
                 key = tuple(sorted((dim for dim in shape if not isinstance(dim, int)), key=str))
                 factor = dims.evaluate(dims.product(dim or 1 for dim in shape if isinstance(dim, int)), {})
-                largest[key] = max(largest.get(key, (0, op)), (factor * dtype.itemsize, op), key=lambda pair: pair[0])
+                if key not in largest or factor * dtype.itemsize > largest[key][0]:
+                    largest[key] = factor * dtype.itemsize, op
     message = "a tensor of {1} bytes is larger than the limit of {0}"
     sizes = [(dims.product(dims.maximum(dim, 1) for dim in key) * factor, op) for key, (factor, op) in largest.items()]
     return {Guard(MAX_TENSOR_BYTES - size, ">=", Reason(MAX_TENSOR_BYTES, size, message)): op for size, op in sizes}

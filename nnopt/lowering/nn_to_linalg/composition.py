@@ -105,7 +105,7 @@ def _lower_in_turn(kernel: KernelBuilder, order: Sequence[Apply], outputs: Targe
 
 
 def _finishes(step: Apply, total: Expr) -> bool:
-    """Whether `step` is arithmetic on a total and scalars, like the division in a mean."""
+    """Says whether `step` is arithmetic on a total and scalars, like the division in a mean."""
     others = [x for x in step.operands if x is not total]
     is_simple = all(not x.operands and x.rank == 0 for x in others)
     return isinstance(step.operator, nn.Elementwise) and is_simple
@@ -123,7 +123,7 @@ def _map(kernel: KernelBuilder, targets: Targets, rows: Rows) -> None:
 def _lower_anchor(epilogue: Epilogue) -> None:
     kernel, operator = epilogue.kernel, epilogue.anchor.operator
     algorithm = algorithm_for(operator)
-    if operator.rereads:  # its operands are computed into memory once, and not anew for each read
+    if operator.rereads:  # Its operands are computed into memory once, and not anew for each read.
         for operand in epilogue.anchor.operands:
             widens_itself = algorithm.widens and kernel.is_widened_view(operand)
             if kernel.constant_behind(operand) is None and not widens_itself:

@@ -81,7 +81,7 @@ class Computation:
         values: dict[SSAValue, Expr] = dict(zip(block.args, arguments))
         for op in nn.ops_of(block):
             operands = [values[x] for x in op.operands]
-            if isinstance(op.operator, nn.Constant):  # an array is passed to the kernel, wherever it stands
+            if isinstance(op.operator, nn.Constant):  # An array is passed to the kernel, wherever it stands.
                 values[op.results[0]] = self._operand(op.results[0], _users_of(op.results[0]))
             elif isinstance(op.operator, nn.Scan) and _is_whole_kernel(op):
                 body = partial(self._inside, op.regions[0].block, source_nodes=source_nodes)
@@ -111,7 +111,7 @@ class Computation:
     def _lower(self, operator: nn.Operator, operands: Sequence[Expr]) -> Expr:
         if isinstance(operator, nn.Structured | nn.Concat | nn.Pad):
             raise Error(f"nn.{operator.name} cannot be inside a kernel")
-        if isinstance(operator, nn.Pool) and operands[0].type.size == 0:  # padding would give it elements to write
+        if isinstance(operator, nn.Pool) and operands[0].type.size == 0:  # Padding would give it elements to write.
             return nn.broadcast(nn.constant(0, operands[0].dtype), Apply(operator, operands).shape)
         if isinstance(operator, nn.Windowed) and (operator.is_padded or operator.parameters.get("winograd")):
             operator, operands = self._unpadded(operator, operands)
@@ -122,8 +122,9 @@ class Computation:
         low, high, value = operator.low, operator.high, 0.0
         beyond: Sequence[Dim] = [0] * len(high)
         if isinstance(operator, nn.Conv):
-            if tile := operator.winograd:
-                beyond = [dims.round_up(dim, tile) - dim for dim in Apply(operator, operands).shape[1:-1]]
+            if operator.winograd:
+                sides = Apply(operator, operands).shape[1:-1]
+                beyond = [dims.round_up(side, operator.winograd) - side for side in sides]
             low, high, beyond = (
                 (0, *part, 0) if operator.channels_last else (0, 0, *part) for part in (low, high, beyond)
             )
@@ -141,7 +142,7 @@ class Computation:
 
 
 def _is_whole_kernel(scan: nn.Op) -> bool:
-    """Whether a scan is the only op of a kernel, which gives just its results."""
+    """Says whether a scan is the only op of a kernel, which gives just its results."""
     kernel, block = scan.parent_op(), scan.parent
     assert isinstance(kernel, nn.Op) and block is not None
     is_alone = isinstance(kernel.operator, nn.Kernel) and nn.ops_of(block) == [scan]
@@ -157,7 +158,7 @@ def _users_of(value: SSAValue) -> list[nn.Operator | None]:
 
 
 def _may_be_trained(array: Array, users: Sequence[nn.Operator | None]) -> bool:
-    """Whether a constant is a single number that may differ between two trainings of one architecture.
+    """Says whether a constant is a single number that may differ between two trainings of one architecture.
 
     Such a number is passed to its kernel, so that the same code serves both. Any other is written into the code, where
     LLVM can make use of it.

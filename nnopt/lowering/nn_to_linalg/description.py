@@ -121,5 +121,5 @@ def _largest(array: Array | None) -> int | None:
 def _in_order_of_appearance(sizes: Iterable[Dim]) -> list[str]:
     """The symbols that stand alone come first, since the order of those inside one formula depends on their names."""
     sizes = list(sizes)
-    alone = [name for size in sizes if (name := dims.symbol_name(size)) is not None]
+    alone = [name for name in map(dims.symbol_name, sizes) if name is not None]
     return list(dict.fromkeys([*alone, *(name for size in sizes for name in sorted(dims.symbols_of(size)))]))

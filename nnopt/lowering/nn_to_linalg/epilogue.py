@@ -70,7 +70,7 @@ class Epilogue:
         g.memo[self.anchor, tuple(index)] = value
         indices = self._indices(index)
         for expr, at in indices.items():
-            if isinstance(expr.operator, nn.Reshape):  # its index need not lead back to the same spelling
+            if isinstance(expr.operator, nn.Reshape):  # Its index need not lead back to the same spelling.
                 source = expr.operands[0]
                 g.memo[expr, tuple(at)] = self.kernel.element(g, source, indices[source])
         values = [self.kernel.element(g, expr, indices[expr]) for expr, _ in self.targets]
@@ -84,7 +84,7 @@ class Epilogue:
 
 
 def stores_parts(anchor: Expr, targets: Sequence[Expr]) -> bool:
-    """Whether an element can be stored by a part's start plus its place in the part, a sum that no map can divide."""
+    """Says whether an element can be stored at a part's start plus its place in the part, which no map can divide."""
     indices = follow(anchor, loop_symbols(anchor.shape), targets)
     if indices is None:
         return False

@@ -50,7 +50,8 @@ class Routine:
         function.builder.in_loop = self.in_loop
         arguments = [Tensor.argument(function.builder, layout, dtype) for layout, dtype in self.tensors]
         self.body(function, *arguments)
-        function.define(name := unit.name_for(self.body.__name__), arguments[self.inputs :])
+        name = unit.name_for(self.body.__name__)
+        function.define(name, arguments[self.inputs :])
         return self.callee(name)
 
 
@@ -130,7 +131,8 @@ class FunctionBuilder:
             body(self, *tensors)
             return
         types = tuple((tensor.layout.as_parameter(), tensor.dtype) for tensor in tensors)
-        if (routine := Routine(body, types, len(inputs), self.builder.in_loop)) not in unit.routines:
+        routine = Routine(body, types, len(inputs), self.builder.in_loop)
+        if routine not in unit.routines:
             unit.routines[routine] = unit.provide(routine)
         values = [tensor.read() for tensor in inputs]
         call = self.start_call([dims.symbol(name) for name in routine.symbols], outputs)

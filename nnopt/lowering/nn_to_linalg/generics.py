@@ -105,7 +105,8 @@ class Generic:
         """
         index, limit = scalars.cast(index, dtype, dtypes.I64), self.integer(size)
         if dtype.kind == "i":
-            index = (from_end := index + limit).compare("ult", limit).choose(from_end, index)
+            from_end = index + limit
+            index = from_end.compare("ult", limit).choose(from_end, index)
         is_valid = index.compare("ult", limit)
         message = StringAttr(f"{{{node}}}: the index {{value}} is out of range for an axis of {{limit}}")
         self.builder.op("cf.assert", [is_valid.value], [], {"msg": message}).attributes[KIND] = StringAttr(BAD_INDEX)
@@ -169,9 +170,10 @@ class Generic:
         self._operands = [split for split in splits if split is not None]
         assert len(self._operands) == len(splits), "an output's index must be affine"
         # linalg reads the loops' extents off the operands, so a window's size needs a tensor to stand for it.
-        if unsized := [loop for loop in self.loops if not any(loop in index for _, index in self._operands)]:
+        unsized = [loop for loop in self.loops if not any(loop in index for _, index in self._operands)]
+        if unsized:
             shape = [self.extents[self.index.index(loop)] for loop in unsized]
-            place = self.schedule.fetched if self.schedule else 0  # the schedule counts on its first inputs
+            place = self.schedule.fetched if self.schedule else 0  # The schedule counts on its first inputs.
             self._operands.insert(place, (Tensor.empty(self.builder, shape, dtypes.I8), [*unsized]))
             self.block.insert_arg(nn.element_type(dtypes.I8), place)
 

@@ -1,7 +1,7 @@
 """Finding the outputs that continue an input; see `nnopt.core.shapes.growth`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,23 +17,35 @@ from nnopt.core.shapes.signature import Signature
 from nnopt.dialects import nn
 
 
+class _Start(NamedTuple):
+    """It says that a value begins with the first `kept` positions of an input, along an axis."""
+
+    input: int
+    axis: int
+    kept: Dim
+
+
 class _Origin(NamedTuple):
     """This is a value that can become an output, with the block that makes it: the function's own, or a branch."""
 
     value: SSAValue
     block: Block
 
-    def start(self) -> tuple[int, int, Dim] | None:
-        """If it is a concatenation that begins with an input, gives the input's number, the axis and the part kept."""
-        if not isinstance(concat := nn.operator_of(self.value), nn.Concat):
+    def start(self) -> _Start | None:
+        """Gives the input with which it begins, if it is a concatenation that does."""
+        concat = nn.operator_of(self.value)
+        if not isinstance(concat, nn.Concat):
             return None
         first = _renamed(_operands(self.value)[0])
         kept, part = nn.type_of(first).shape[concat.axis], nn.operator_of(first)
         if isinstance(part, nn.Slice) and (part.axis, part.start, part.step) == (concat.axis, 0, 1):
             first = _renamed(_operands(first)[0])
-        while isinstance(first, BlockArgument) and isinstance(branch := first.block.parent_op(), nn.Op):
+        while isinstance(first, BlockArgument):
+            branch = first.block.parent_op()
+            if not isinstance(branch, nn.Op):
+                return _Start(first.index, concat.axis, kept)
             first = _renamed(branch.operands[first.index + 1])
-        return (first.index, concat.axis, kept) if isinstance(first, BlockArgument) else None
+        return None
 
 
 def _operands(value: SSAValue) -> tuple[SSAValue, ...]:
@@ -43,9 +55,9 @@ def _operands(value: SSAValue) -> tuple[SSAValue, ...]:
 
 def _renamed(value: SSAValue) -> SSAValue:
     """Looks through the reshapes before a value that only give one dimension another name."""
-    while isinstance(reshape := nn.operator_of(value), nn.Reshape):
-        old = nn.type_of(_operands(value)[0]).shape
-        if len(old) != len(reshape.shape) or sum(a != b for a, b in zip(old, reshape.shape)) > 1:
+    while isinstance(nn.operator_of(value), nn.Reshape):
+        old, new = nn.type_of(_operands(value)[0]).shape, nn.type_of(value).shape
+        if len(old) != len(new) or sum(a != b for a, b in zip(old, new)) > 1:
             break
         value = _operands(value)[0]
     return value
@@ -53,7 +65,8 @@ def _renamed(value: SSAValue) -> SSAValue:
 
 def _origins(value: SSAValue, block: Block) -> Iterator[_Origin]:
     value = _renamed(value)
-    if not isinstance(op := value.owner, nn.Op) or not isinstance(op.operator, nn.If):
+    op = value.owner
+    if not isinstance(op, nn.Op) or not isinstance(op.operator, nn.If):
         yield _Origin(value, block)
         return
     for region in op.regions:
@@ -68,7 +81,8 @@ def appends_in(function: FuncOp) -> dict[int, nn.Op]:
     """
     found: dict[int, nn.Op] = {}
     for position, value in enumerate(nn.yielded(function.body.block)):
-        if isinstance(op := value.owner, nn.Op) and isinstance(op.operator, nn.AppendRows) and value.has_one_use():
+        op = value.owner
+        if isinstance(op, nn.Op) and isinstance(op.operator, nn.AppendRows) and value.has_one_use():
             past, kept = _renamed(op.operands[0]), op.operands[2]
             is_alike = all(other.operands[2] is kept for other in found.values())
             if isinstance(past, BlockArgument) and is_alike:
@@ -87,36 +101,43 @@ def _by_rows(signature: Signature, position: int, op: nn.Op) -> Growth | None:
     return Growth(past.index, position, axis, shape[axis], added)
 
 
+def _by_concatenation(signature: Signature, position: int, origins: Sequence[_Origin]) -> Growth | None:
+    start = next(filter(None, map(_Origin.start, origins)), None)
+    if start is None or start.input >= len(signature.inputs):
+        return None
+    if dims.symbol_name(signature.inputs[start.input].shape[start.axis]) is None:
+        return None
+    bound = dims.maximum(*(nn.type_of(origin.value).shape[start.axis] for origin in origins))
+    longest = nn.with_dim(signature.outputs[position].shape, start.axis, bound)
+    is_early = dims.symbols_of(*longest).issubset(signature.symbols)
+    return Growth(start.input, position, start.axis, bound if is_early else None)
+
+
 def with_growths(function: FuncOp) -> tuple[Signature, dict[Block, list[Guard]]]:
     """Gives the signature with its growing outputs, and each block's guards that it keeps the positions in place."""
-    signature, body = nn.signature_of(function), function.body.block
-    names = [*signature.symbols, *filter(None, map(nn.symbol_defined_by, function.walk()))]
-    if any(name.startswith("(") for name in names):  # it could clash with one of the names that a `Room` makes up
-        return signature, {}
-    found: dict[int, tuple[Growth, list[_Origin]]] = {}
-    for position, (port, value) in enumerate(zip(signature.outputs, nn.yielded(body))):
-        origins = list(_origins(value, body))
-        if (start := next(filter(None, map(_Origin.start, origins)), None)) is None or start[0] >= len(
-            signature.inputs
-        ):
-            continue
-        input, axis, _ = start
-        if dims.symbol_name(signature.inputs[input].shape[axis]) is not None:
-            bound = dims.maximum(*(nn.type_of(origin.value).shape[axis] for origin in origins))
-            is_early = dims.symbols_of(*nn.with_dim(port.shape, axis, bound)).issubset(signature.symbols)
-            found.setdefault(input, (Growth(input, position, axis, bound if is_early else None), origins))
-    for position, op in appends_in(function).items():
-        if (growth := _by_rows(signature, position, op)) is not None:
-            found.setdefault(growth.input, (growth, []))
-    signature = replace(signature, growths=tuple(growth for growth, _ in found.values()))
+    plain, body = nn.signature_of(function), function.body.block
+    origins = [list(_origins(value, body)) for value in nn.yielded(body)]
+    candidates = [_by_concatenation(plain, position, each) for position, each in enumerate(origins)]
+    candidates += [_by_rows(plain, position, op) for position, op in appends_in(function).items()]
+    by_input: dict[int, Growth] = {}
+    for growth in filter(None, candidates):
+        by_input.setdefault(growth.input, growth)
+    signature = replace(plain, growths=tuple(by_input.values()))
+
+    # A room makes up symbols of its own, which must not be among the model's.
+    taken = {*plain.symbols, *filter(None, map(nn.symbol_defined_by, function.walk()))}
+    if any(not taken.isdisjoint(room.names) for room in signature.members):
+        return plain, {}
+
     guards: dict[Block, list[Guard]] = defaultdict(list)
     for growth, room in signature.in_place.items():
         guards[body].append(Guard(room.capacity - room.grown, ">="))
         if room.added is not None:
             guards[body].append(Guard(room.capacity - room.needed * dims.minimum(room.resident, 1), ">="))
-        for origin in found[growth.input][1]:
+            continue
+        for origin in origins[growth.output]:
             start = origin.start()
-            kept = start[2] if start is not None and start[:2] == (growth.input, growth.axis) else 0
+            kept = start.kept if start and (start.input, start.axis) == (growth.input, growth.axis) else 0
             message = "the step keeps {0} of the {1} positions that are in place"
             reason = Reason(kept, room.resident, message, DROPS_POSITIONS)
             guards[origin.block].append(Guard(kept - room.resident, ">=", reason))

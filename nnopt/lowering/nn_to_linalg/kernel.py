@@ -83,7 +83,7 @@ class KernelBuilder(FunctionBuilder):
         return expr in self.stored or expr in self.parameters
 
     def is_view(self, expr: Expr) -> bool:
-        """Whether reading it costs no more than a load."""
+        """Says whether reading it costs no more than a load."""
         while not self.is_stored(expr) and isinstance(expr.operator, nn.VIEWS):
             expr = expr.operands[0]
         return self.is_stored(expr) or not expr.operands
@@ -140,7 +140,7 @@ class KernelBuilder(FunctionBuilder):
                 return g.integer(index[0])
             case nn.DimValue(dim):
                 return scalars.compute(nn.Cast(expr.dtype), [g.integer(dim)], nn.iota(1).dtype, expr.dtype)
-            case nn.Einsum() as einsum:  # only an outer product in a scan comes here, since any other is stored
+            case nn.Einsum() as einsum:  # Only an outer product in a scan comes here, since any other is stored.
                 *inputs, output = einsum.terms
                 at = dict(zip(output, index))
                 a, b = (self.element(g, x, [at[letter] for letter in term]) for x, term in zip(expr.operands, inputs))

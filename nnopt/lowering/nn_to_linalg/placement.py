@@ -114,7 +114,7 @@ class _BlockLowering:
         result, place = op.results[0], self.places.get(op.results[0])
         if isinstance(op.operator, nn.Reshape | nn.Concat | nn.Pad):
             depth = self.depths.get(result, 0) + 1
-            if depth == DEEPEST_VIEW:  # the chain of views starts anew, in memory of its own
+            if depth == DEEPEST_VIEW:  # The chain of views starts anew, in memory of its own.
                 depth, place = 0, None
             self.depths.update({operand: depth for operand in op.operands if operand not in self.places})
         match op.operator:

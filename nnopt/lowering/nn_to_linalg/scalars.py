@@ -71,7 +71,7 @@ def narrow(x: Number, dtype: DType) -> Number:
     if dtype != F16:
         return x.is_nan().choose(0x7FC0, (bits + (bits >> 16 & 1) + 0x7FFF) >> 16).convert("trunci", i16)
     magnitude = bits & 0x7FFFFFFF
-    subnormal = (abs(x) + 0.5).convert("bitcast", i32) - 0x3F000000  # the addition rounds at float16's last place
+    subnormal = (abs(x) + 0.5).convert("bitcast", i32) - 0x3F000000  # The addition rounds at float16's last place.
     normal = (magnitude + (magnitude >> 13 & 1) + (0xFFF - (112 << 23))) >> 13
     finite = (abs(x) < 2.0**-14).choose(subnormal, normal)
     unsigned = x.is_nan().choose(0x7E00, (abs(x) >= 2.0**16).choose(0x7C00, finite))
@@ -157,7 +157,7 @@ def _on_integers(name: str, dtype: DType, x: Number, *others: Number) -> Number:
     # The CPU traps on a divisor of 0, and on the least integer divided by -1.
     is_special = y.equals(0) | y.equals(-1) if sign == "s" else y.equals(0)
     divisor = is_special.choose(1, y)
-    if bits <= 32:  # no CPU divides vectors of integers, and these quotients are exact in float64
+    if bits <= 32:  # No CPU divides vectors of integers, and these quotients are exact in float64.
         top, bottom = (each.convert(f"{sign}itofp", f64) for each in (x, divisor))
         quotient = (top / bottom).convert(f"fpto{sign}i", x.element)
         result = quotient if name == "div" else x - quotient * divisor

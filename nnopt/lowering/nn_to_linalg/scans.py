@@ -38,7 +38,7 @@ def lower_scan(kernel: KernelBuilder) -> None:
     elements, itemsize = channels.elements_per_channel(), channels.itemsize()
     plan = plan_scan(channels.sizes, elements, itemsize, scan.length, kernel.target, may_turn=channels.ends_every_row())
     counts = [dims.ceil_div(size, block) for size, block in zip(channels.sizes, plan.blocks)]
-    if any(len(channels.of[result]) < len(counts) for result in results):  # these have elements even with no channels
+    if any(len(channels.of[result]) < len(counts) for result in results):  # These have elements even with no channels.
         counts = [dims.maximum(count, 1) for count in counts]
     for numbers in kernel.builder.loops(counts, roots(*kernel.outputs), parallel=plan.parallel, barrier=True):
         with kernel.builder.alone():
@@ -84,13 +84,14 @@ class _Block:
         """Gives the tensor that a nest of the step writes. A next value replaces the old one at once if it can."""
         if isinstance(x.operator, Stacked):
             return self.outputs[x]
-        if (now := self.updates.get(x)) is None:
+        now = self.updates.get(x)
+        if now is None:
             return self._scratch(x)
         is_read_later = any(self._reads(other, now, in_place=True) for other in later)
         return self._scratch(now) if is_read_later or self._reads(x, now, in_place=False) else state[now]
 
     def _reads(self, nest: Expr, now: Expr, *, in_place: bool) -> bool:
-        """Whether a nest reads a carried value. Without `in_place`, reading just the element that it writes is free."""
+        """Says whether a nest reads a carried value. Without `in_place`, the element that it writes does not count."""
         pending, seen = [(operand, in_place) for operand in _read_by(nest)], set()
         while pending:
             x, counts = pending.pop()
@@ -174,7 +175,9 @@ def _updates_of(channels: Channels) -> dict[Expr, Expr]:
 def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Expr, None]:
     """Chooses the values that are stored, in an order in which they can be computed."""
     chosen: set[Expr] = set()
-    homes: dict[Expr, set[Expr]] = {x: set() for x in channels.order}  # the nests that read each value
+    # Going from the results backwards, it learns three things of each value before it decides on that: which nests
+    # read it, whether one of them reads an element twice, and how many ops lie between it and the furthest of them.
+    homes: dict[Expr, set[Expr]] = {x: set() for x in channels.order}
     reread: set[Expr] = set()
     depths = dict.fromkeys(channels.order, 0)
     for x in reversed(channels.order):
@@ -184,11 +187,8 @@ def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Ex
             continue
         else:
             is_repeated = x in reread or (x not in channels.varying and not channels.varying.isdisjoint(homes[x]))
-            if x in channels.given:  # its copy is dense along the vectors, whatever the strides of the operand
-                is_in_memory = x.operator is None or (x.operands and not isinstance(x.operator, nn.Broadcast))
-                is_stored = (
-                    bool(is_repeated and is_in_memory) and len(channels.sizes) - 1 in channels.of.get(x, {}).values()
-                )
+            if x in channels.given:
+                is_stored = is_repeated and _gains_from_a_copy(x, channels)
             else:
                 is_shared = x.type.size != 1 and (is_repeated or len(homes[x]) > 1)
                 is_stored = (is_shared and not isinstance(x.operator, nn.VIEWS)) or depths[x] >= MOST_FUSED_OPS
@@ -203,8 +203,15 @@ def _values_with_nests(channels: Channels, updates: dict[Expr, Expr]) -> dict[Ex
     return {x: None for x in channels.order if x in chosen}
 
 
+def _gains_from_a_copy(x: Expr, channels: Channels) -> bool:
+    """Says whether a given value lies in memory and runs along the vectors. Its copy is dense along those."""
+    is_in_memory = x.operator is None or (bool(x.operands) and not isinstance(x.operator, nn.Broadcast))
+    last_channel = len(channels.sizes) - 1
+    return is_in_memory and last_channel in channels.of.get(x, {}).values()
+
+
 def _is_sum(x: Expr) -> bool:
-    """Whether a value needs loops of its own. An outer product sums nothing, and is computed where it is used."""
+    """Says whether a value needs loops of its own. An outer product sums nothing, and is computed where it is used."""
     if isinstance(x.operator, nn.Einsum) and not x.operator.widen:
         left, right, result = x.operator.terms
         return not set(left + right) <= set(result)
@@ -212,7 +219,7 @@ def _is_sum(x: Expr) -> bool:
 
 
 def _rereads(x: Expr, operand: Expr) -> bool:
-    """Whether computing all of a value takes some elements of its operand more than once."""
+    """Says whether computing all of a value takes some elements of its operand more than once."""
     if isinstance(x.operator, nn.Einsum):
         return dims.product(x.operator.sizes(*(each.type for each in x.operands)).values()) != operand.type.size
     return not dims.is_at_least(operand.type.size, dims.product(step_shape(x)))

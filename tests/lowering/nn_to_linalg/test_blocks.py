@@ -12,7 +12,7 @@ from nnopt.dialects import nn
 from nnopt.pipeline.compiler import Options, compile_module
 
 
-def whole_bytes(*shape):
+def rows_of_bytes(*shape):
     """Rows that rounding to bytes leaves as they are, with a run at the extreme that would saturate first."""
     values = random(*shape, dtype=np.int8).astype(np.float32)
     values[..., ::16], values[..., :32] = -127, 127
@@ -32,7 +32,7 @@ def check_form(name, target, *, exact):
     x, data = tensor("n", 512), block_weights(name, 77, 512)
     lookups = [nn.BlockGather(name)(tensor("n", dtype=np.int8) / 2, data)] if exact else []
     product = nn.BlockMatMul(name, coarse=not exact)(x, data)
-    check([product, *lookups], {"n": 1}, {"n": 7}, given={x: whole_bytes}, target=target)
+    check([product, *lookups], {"n": 1}, {"n": 7}, given={x: rows_of_bytes}, target=target)
 
 
 @pytest.mark.parametrize("exact", [True, False], ids=["exact", "bytes"])
@@ -78,7 +78,7 @@ def test_experts(form, rows):
         return both.astype(np.int32)
 
     sizes = [{"b": b, "n": n} for b, n in [(1, 1), (3, 140), (0, 2)]]
-    check(nn.relu(experts_in(form, x, chosen)), *sizes, given={x: whole_bytes, chosen: choices})
+    check(nn.relu(experts_in(form, x, chosen)), *sizes, given={x: rows_of_bytes, chosen: choices})
 
 
 def test_an_expert_that_is_not_chosen_is_not_read_and_a_bad_choice_is_an_error():

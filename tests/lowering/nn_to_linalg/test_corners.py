@@ -119,3 +119,9 @@ def test_some_hundred_equal_terms_do_not_drift(shape, over):
 @pytest.mark.parametrize("shape", [(), (3,)])
 def test_a_pad_that_adds_nothing_of_a_value_from_data(shape):
     check(nn.pad(tensor(*shape), tensor(), [0] * len(shape), [0] * len(shape)), optimize=False)
+
+
+@pytest.mark.parametrize(("name", "grows"), [("(past + 1)", True), ("(held 0)", False)])
+def test_an_output_grows_in_place_unless_a_dimension_has_the_very_name_of_its_room(name, grows):
+    program = check(nn.concat([tensor(2, name), -tensor(2, "n")], 1), {name: 5, "n": 3})
+    assert bool(program.signature.in_place) == grows

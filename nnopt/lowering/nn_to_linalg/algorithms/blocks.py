@@ -20,11 +20,10 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
-from nnopt.lowering.nn_to_linalg.algorithms.decoders import CodeDecoder, Reader, Row, Streams
+from nnopt.lowering.nn_to_linalg.algorithms.decoders import EACH_BYTE, CodeDecoder, Reader, Row, Streams
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 
-_EACH_BYTE = 0x01010101
 _SPREAD = 0x00204081
 """Multiplying four neighbouring bits by this puts a copy of each at the bottom of a byte of its own."""
 
@@ -123,10 +122,10 @@ class BlockDecoder(CodeDecoder):
         def four(part: Bits) -> Number:
             word = self._from(g, row, run, part.position(first))
             spread = (word & 15) * _SPREAD if part.position(1) - part.position(0) == 1 else word
-            return spread if part.width == 8 else spread & (2**part.width - 1) * _EACH_BYTE
+            return spread if part.width == 8 else spread & (2**part.width - 1) * EACH_BYTE
 
         whole = _joined(codes, four)
-        return whole ^ codes.flipped * _EACH_BYTE if codes.flipped else whole
+        return whole ^ codes.flipped * EACH_BYTE if codes.flipped else whole
 
     def quad(self, g: Generic, row: Row, run: Dim, number: int) -> Number:
         codes = self._codes(g, row, run, number)

@@ -15,7 +15,7 @@ from nnopt.core.shapes.regrouping import flatten
 from nnopt.core.ways import Way
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number, dot, word_of
-from nnopt.lowering.nn_to_linalg.algorithms.decoders import CodeDecoder, Row
+from nnopt.lowering.nn_to_linalg.algorithms.decoders import EACH_BYTE, CodeDecoder, Row
 from nnopt.lowering.nn_to_linalg.algorithms.float_rows import StagedRows
 from nnopt.lowering.nn_to_linalg.algorithms.groups import Group
 from nnopt.lowering.nn_to_linalg.generics import Generic
@@ -29,7 +29,6 @@ _ROUNDING, _BITS_OF_ROUNDING = 1.5 * 2**23, 0x4B400000
 """Adding this leaves a small number's nearest integer in the low bits."""
 _LEAST_RANGE = 1e-35
 """A run's largest magnitude counts as at least this, so that the reciprocal of its scale cannot overflow."""
-_EACH_BYTE = 0x01010101
 
 
 class ByteRows(StagedRows):
@@ -46,6 +45,8 @@ class ByteRows(StagedRows):
         self.largest_product = (self.lowered_by or decoder.largest_code) * (_LARGEST_BYTE + 1)
         runs = [decoder.runs, slots + BYTE_TILE_HEIGHT - 1]
         self.has_float_sums = decoder.has_offsets or decoder.zero is None
+        self.numbers_per_run = 2 if self.has_float_sums else 1
+        """A run of codes has a scale, and with float sums also an offset or a zero of its own."""
         self.scales, self.sums = kernel.empty(runs, F32), kernel.empty(runs, F32 if self.has_float_sums else I32)
         """Where the zero comes off in integers, the sum of a run's bytes is kept times its negative."""
         shape, dtype = (decoder.run, I8) if decoder.is_in_order else (decoder.run // 4, I32)
@@ -102,7 +103,7 @@ class ByteRows(StagedRows):
     def _codes(self, g: Generic, way: Way, row: Row, run: Dim) -> list[Number]:
         """Gives the codes of a run, in the words of a way."""
         quads = [self.decoder.quad(g, row, run, number) for number in range(self.decoder.run // 4)]
-        quads = [quad ^ self.lowered_by * _EACH_BYTE for quad in quads] if self.lowered_by else quads
+        quads = [quad ^ self.lowered_by * EACH_BYTE for quad in quads] if self.lowered_by else quads
         count = way.terms // 4
         return [_word_of(quads[start : start + count], way) for start in range(0, len(quads), count)]
 
@@ -113,7 +114,7 @@ class ByteRows(StagedRows):
             return dot(way, largest, pairs, total)
         if way.is_exact(largest):
             return dot(way, largest, [(codes, data) for data, codes in pairs], total)
-        low, high = ([(codes >> shift & 15 * _EACH_BYTE, data) for data, codes in pairs] for shift in (0, 4))
+        low, high = ([(codes >> shift & 15 * EACH_BYTE, data) for data, codes in pairs] for shift in (0, 4))
         largest = 15 * (_LARGEST_BYTE + 1)
         return (dot(way, largest, high) << 4) + dot(way, largest, low, total)
 
@@ -122,7 +123,9 @@ class ByteRows(StagedRows):
         decoder = self.decoder
         if decoder.has_offsets:
             return [decoder.scale(g, row, run), decoder.offset(g, row, run)]
-        return [decoder.scale(g, row, run), *([decoder.zero_of(g, row, run)] if decoder.zero is None else [])]
+        if decoder.zero is None:
+            return [decoder.scale(g, row, run), decoder.zero_of(g, row, run)]
+        return [decoder.scale(g, row, run)]
 
     def _add_run(self, g: Generic, at: Index, products: Number, of_codes: Sequence[Number], total: Number) -> Number:
         """Adds a run's integer dot product to a total. `at` is the run and the slot."""
@@ -152,7 +155,7 @@ class ByteRows(StagedRows):
         words, steps = decoder.run // way.terms, steps_of_a_run(way, decoder.run)
         rows, together = dims.round_up(group.rows, BYTE_TILE_HEIGHT), words // steps
         codes = kernel.empty([words, self.tile], way.word)
-        numbers = kernel.empty([1 + self.has_float_sums, self.tile], F32)
+        numbers = kernel.empty([self.numbers_per_run, self.tile], F32)
         with kernel.generic([rows, self.tile]) as g:
             g.store(totals[g.index], 0)
         for at in kernel.builder.loops(decoder.loops, roots(totals, codes, numbers)):
@@ -161,12 +164,12 @@ class ByteRows(StagedRows):
 
             def add(g: Generic, total: Number, run: Dim = run) -> Number:
                 row, column, step = g.index
+                g.schedule = byte_tiles(way, kernel.target)
                 some = [step * together + i for i in range(together)]
                 pairs = [(self.word_of_data(g, way, run, group.start + row, i), g.load(codes[i, column])) for i in some]
                 return self._products(way, pairs, total)
 
-            schedule = byte_tiles(way, kernel.target)
-            with kernel.reduction([rows, self.tile], [steps], (0, I32), add, lambda *_, s=schedule: s) as (g, products):
+            with kernel.reduction([rows, self.tile], [steps], (0, I32), add) as (g, products):
                 self.add_to_totals(g, run, group, products, numbers, totals)
 
     def unpack_run(self, way: Way, first: Row, run: Dim, codes: Tensor, numbers: Tensor) -> None:
@@ -182,7 +185,7 @@ class ByteRows(StagedRows):
         self, g: Generic, run: Dim, group: Group, products: Number, numbers: Tensor, totals: Tensor
     ) -> None:
         """Writes the epilogue of one run, in a nest over the rows of a group and the columns of a tile."""
-        of_codes = [g.load(numbers[i, g.index[1]]) for i in range(1 + self.has_float_sums)]
+        of_codes = [g.load(numbers[i, g.index[1]]) for i in range(self.numbers_per_run)]
         total = self._add_run(g, [run, group.start + g.index[0]], products, of_codes, g.load(totals[g.index]))
         g.store(totals[g.index], total)
 

@@ -9,7 +9,7 @@ from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
-from nnopt.lowering.nn_to_linalg.algorithms.decoders import CodeDecoder, Reader, Row, Streams
+from nnopt.lowering.nn_to_linalg.algorithms.decoders import EACH_BYTE, CodeDecoder, Reader, Row, Streams
 from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import Field, form_of_codes
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
@@ -30,7 +30,7 @@ class NarrowDecoder(CodeDecoder):
         self.places, self.largest_code = (4, self.parts, self.planes), 2**layout.bits - 1
         self.shared_zero = None if self.zeros.array is None else float(self.zeros.array)
         """This is the zero of all the blocks if they share one, whole or not, and otherwise None."""
-        self.zero = next((zero for zero in range(self.largest_code + 1) if zero == self.shared_zero), None)
+        self.zero = next((code for code in range(self.largest_code + 1) if code == self.shared_zero), None)
         self.form = form_of_codes(layout, self.shared_zero)
         self.multiplies_as_bytes = self.form.multiplies_as_bytes
         self._readers = {x: self._reader(x) for x in stored}
@@ -61,7 +61,7 @@ class NarrowDecoder(CodeDecoder):
         word, plane = divmod(number, self.planes)
         codes = self._word(g, row, run, word)
         shifted = codes.apply("arith.shrui", self.layout.bits * plane) if plane else codes
-        return shifted & self.largest_code * 0x01010101
+        return shifted & self.largest_code * EACH_BYTE
 
     def terms(self, g: Generic, row: Row, run: Dim, part: Dim) -> list[tuple[Dim, Number]]:
         word, terms = self._word(g, row, run, part), []
@@ -79,6 +79,6 @@ class NarrowDecoder(CodeDecoder):
 
     def _less_zero(self, g: Generic, row: Row, run: Dim, word: Number, shift: Number | int) -> Number:
         value = self.form.value_of(Field(word, shift, self.layout.book))
-        if self.zero == 0 or self.form.zero is not None:  # there is no zero, or decoding has taken it off
+        if self.zero == 0 or self.form.zero is not None:  # There is no zero, or decoding has taken it off.
             return value
         return value - self.zero_of(g, row, run)

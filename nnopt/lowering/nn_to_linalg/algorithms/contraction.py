@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nnopt.core.dtypes import DType
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim, Symbolic
 from nnopt.core.shapes.regrouping import flatten, unflatten
@@ -18,10 +17,9 @@ from nnopt.lowering.emit.branches import first_of
 from nnopt.lowering.emit.numbers import Number, dot, word_of
 from nnopt.lowering.nn_to_linalg import scalars
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
-from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import Field, form_of_floats
+from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import stored_type, widened
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.generics import Generic, loop_symbols, stride_along
-from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Access, Index, Tensor
 from nnopt.schedule.loops import Loops
 from nnopt.schedule.plan import LOOPS, MATRICES, Loop, Operand, Plan, Product
@@ -35,7 +33,7 @@ Counters = Mapping[Loop, Dim]
 class Factor:
     expr: Expr
     loops: Sequence[Loop]
-    """The loops that it varies along. For a factor that can be packed they are, in order, the axes of its reshape."""
+    """It varies along these loops. For a factor that can be packed they are, in order, the axes of its reshape."""
     index: Callable[[Counters], Index]
     can_pack: bool
     panel: int = 0
@@ -86,17 +84,17 @@ class Contraction:
         return replace(self, extents={**self.extents, loop: size}, factors=(first, second), result=shifted(self.result))
 
     def place_of(self, factor: Factor, at: Counters) -> Access | None:
-        """Where an element of a factor lies, if it is in memory. It may be a 16-bit float there."""
+        """Gives the place of an element of a factor, if it is in memory. It may be a 16-bit float there."""
         stored = factor.expr.operands[0] if self._is_widened(factor) else factor.expr
         return self.epilogue.kernel.access(stored, factor.index(at))
 
     def _is_widened(self, factor: Factor) -> bool:
-        """Whether a factor is an input of 16-bit floats, which has no float32 copy so far."""
+        """Says whether a factor is an input of 16-bit floats, which has no float32 copy so far."""
         kernel, expr = self.epilogue.kernel, factor.expr
         return not kernel.is_stored(expr) and kernel.constant_behind(expr) is None and kernel.is_widened_view(expr)
 
     def described(self) -> Product:
-        """All that the planner may know of it."""
+        """Gives all that the planner may know of it."""
         kernel = self.epilogue.kernel
         probe = dict(zip(self.extents, loop_symbols(list(self.extents.values()))))
 
@@ -108,7 +106,7 @@ class Contraction:
         def operand(factor: Factor) -> Operand:
             known = Operand(factor.loops, factor.expr.dtype, can_pack=factor.can_pack, panel=factor.panel)
             weights = kernel.constant_behind(factor.expr)
-            if weights is None:  # asking where weights lie would make them an argument, beside their packed form
+            if weights is None:  # Asking where weights lie would make them an argument, beside their packed form.
                 return replace(known, strides=strides(self.place_of(factor, probe)))
             return replace(known, weights=stored_type(kernel, factor.expr), largest=kernel.parameters[weights].largest)
 
@@ -118,21 +116,8 @@ class Contraction:
         return Product(self.extents, self.parallel, self.summed, (first, second), dtype, result, can_cut)
 
 
-def stored_type(kernel: KernelBuilder, factor: Expr) -> DType:
-    """The type in which a factor is packed. Weights that are widened 16-bit floats stay narrow if they can."""
-    weights = kernel.constant_behind(factor)
-    form = None if weights is None else form_of_floats(weights.dtype, kernel.target)
-    return factor.dtype if form is None else form.element
-
-
-def widened(kernel: KernelBuilder, element: Number, stored: DType) -> Number:
-    """An element of a packed factor, in the type that the factor has in the graph."""
-    form = form_of_floats(stored, kernel.target)
-    return element if form is None else form.value_of(Field(element))
-
-
 class _Nest:
-    """A contraction under one plan. Where the way takes several terms, one step of its loop `words` is one word."""
+    """It writes a contraction by one plan. Where the way takes several terms, a step of the loop `words` is a word."""
 
     def __init__(self, contraction: Contraction, plan: Plan) -> None:
         self.contraction, self.plan, self.kernel = contraction, plan, contraction.epilogue.kernel
@@ -152,7 +137,7 @@ class _Nest:
         return {**dict.fromkeys(self.extents, 0), **dict(zip(loops, index))}
 
     def _read(self, g: Generic, factor: Factor, at: Counters) -> Number:
-        """One element of a factor where it lies, or one word of them."""
+        """Reads one element of a factor where it lies, or one word of them."""
         words, count = self.plan.words, self.way.terms
         if not words:
             return self.kernel.element(g, factor.expr, factor.index(at))
@@ -201,6 +186,7 @@ class _Nest:
             return packed[row // ENGINE_TILE, *tap, word // ENGINE_SIDE, row % ENGINE_TILE, word % ENGINE_SIDE]
 
         def copy(first: Dim, steps: Dim, words: Dim, *, is_spare: bool = False) -> None:
+            """Writes `words` words into each of `steps` steps of every row, from the word numbered `first` on."""
             if steps != 0 and words != 0:
                 with kernel.generic([count, *sizes, steps, words]) as g:
                     row, *tap, step, offset = g.index
@@ -208,6 +194,7 @@ class _Nest:
                     at = self._counters([*plan.rows, *taps, plan.words], [*unflatten(row, rows), *tap, word])
                     g.store(place(row, tap, word), 0 if is_spare else self._read(g, self.left, at))
 
+        # The whole steps come first. The last one has the remaining words, and then zeros.
         real = self.extents[plan.words] - self.spare_words
         copy(0, real // ENGINE_SIDE, ENGINE_SIDE)
         copy(real - real % ENGINE_SIDE, 1, real % ENGINE_SIDE)
@@ -227,7 +214,7 @@ class _Nest:
             else:
                 b = g.load(packed[[at[loop] for loop in right.loops]])
                 b = b if packed.dtype == right.expr.dtype else widened(kernel, b, packed.dtype)
-            if plan.fetches_source:  # a tile prefetches what lies a panel beyond its last input, used or not
+            if plan.fetches_source:  # A tile prefetches what lies a panel beyond its last input, used or not.
                 start = contraction.place_of(right, self._counters([], []))
                 assert start is not None
                 g.load(start)
@@ -239,7 +226,8 @@ class _Nest:
         def schedule(g: Generic, nest: Loops) -> Schedule:
             at = self._counters(loops, g.index)
             rows, columns = (g.numbers([at[loop] for loop in some]) for some in (plan.rows, plan.columns))
-            nest = replace(nest, itemsize=dtype.itemsize)  # as for the panels, whatever the epilogue touches
+            # The lanes are those of the panels, whatever types the epilogue touches.
+            nest = replace(nest, itemsize=dtype.itemsize)
             return schedule_for(plan, nest, kernel.target, rows, columns, has_weights=self.weights is not None)
 
         parallel, summed = ([self.extents[x] for x in some] for some in (contraction.parallel, contraction.summed))
@@ -249,4 +237,6 @@ class _Nest:
 
     def _largest(self, factor: Factor) -> int:
         parameter = self.kernel.parameters.get(factor.expr)
-        return (parameter and parameter.largest) or largest_magnitude(factor.expr.dtype)
+        if parameter is None or parameter.largest is None:
+            return largest_magnitude(factor.expr.dtype)
+        return parameter.largest

@@ -15,13 +15,16 @@ from nnopt.core.shapes.dims import Dim
 from nnopt.core.shapes.regrouping import unflatten
 from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
-from nnopt.lowering.nn_to_linalg.algorithms.contraction import stored_type, widened
+from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import stored_type, widened
 from nnopt.lowering.nn_to_linalg.generics import Generic
 from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 from nnopt.lowering.nn_to_linalg.tensors import Index
 from nnopt.schedule.loops import SHORTEST_CACHE_LINE
 from nnopt.schedule.narrow import NARROW_STREAMS, whole_tile
 from nnopt.schedule.schedule import Schedule
+
+EACH_BYTE = 0x01010101
+"""Multiplying a byte by this puts a copy of it in each byte of a word."""
 
 
 class Row(NamedTuple):

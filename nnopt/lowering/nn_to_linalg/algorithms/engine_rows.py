@@ -41,7 +41,7 @@ class EngineRows(ByteRows):
         with kernel.generic(codes.shape) as g:
             g.store(codes[g.index], 0)
         codes = codes.seen_through(lambda at: [at[1] // ENGINE_TILE, at[0], at[1] % ENGINE_TILE])
-        numbers = kernel.empty([1 + self.has_float_sums, self.tile], F32)
+        numbers = kernel.empty([self.numbers_per_run, self.tile], F32)
         with kernel.generic([group.rows, self.tile]) as g:
             g.store(totals[g.index], 0)
 

@@ -101,7 +101,9 @@ class FloatRows(StagedRows):
             return g.load(self.data[group.start + row, term]).fma(g.load(decoded[column, term]), total)
 
         def schedule(g: Generic, loops: Loops) -> Schedule:
-            return decoded_tiles(g.numbers(g.index[:1]), g.numbers(g.index[1:2]), replace(loops, itemsize=4), machine)
+            return decoded_tiles(
+                g.numbers(g.index[:1]), g.numbers(g.index[1:2]), replace(loops, itemsize=F32.itemsize), machine
+            )
 
         with kernel.reduction([group.rows, self.tile], [decoder.columns], (0, F32), add, schedule) as (g, total):
             g.store(totals[g.index], total)

@@ -9,9 +9,10 @@ from nnopt.core.dtypes import F32
 from nnopt.core.shapes.dims import Dim
 from nnopt.dialects import nn
 from nnopt.dialects.nn import Expr
-from nnopt.lowering.nn_to_linalg.algorithms.contraction import Contraction, Counters, Factor, stored_type, widened
+from nnopt.lowering.nn_to_linalg.algorithms.contraction import Contraction, Counters, Factor
 from nnopt.lowering.nn_to_linalg.algorithms.narrow import matmul_flops
 from nnopt.lowering.nn_to_linalg.algorithms.panels import Panels
+from nnopt.lowering.nn_to_linalg.algorithms.stored_forms import stored_type, widened
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.registry import algorithm
 from nnopt.lowering.nn_to_linalg.tensors import Index

@@ -50,7 +50,7 @@ class Panels:
         return self._arrange(index, [column // self.width], [column % self.width])
 
     def _elements(self, array: Array) -> Array:
-        """The factor in the shape `unpacked`."""
+        """Gives the factor in the shape `unpacked`."""
         shape = static(self.unpacked)
         if self.words is None:
             return array.reshape(shape)

@@ -45,13 +45,14 @@ def sort_by_digits(kernel: KernelBuilder, out: Tensor, axis: int, count: Dim, ke
                 with kernel.generic([]) as g:
                     g.store(starts[digit,], g.load(starts[digit,]) + g.load(starts[digit - 1,]))
             for i in builder.loop(0, size, roots(order, starts)):
-                place = starts.index_at([digit := digits.index_at([i])])
+                digit = digits.index_at([i])
+                place = starts.index_at([digit])
                 source = order.index_at([byte % 2, i])
                 with kernel.generic([]) as g:
                     g.store(order[1 - byte % 2, place], g.integer(source))
                 count_one(digit)
         with kernel.generic([count]) as g:
-            g.store(out[nn.with_dim(tuple(row), axis, g.index[0])], g.load(order[0, g.index[0]]))
+            g.store(out[nn.with_dim(tuple(row), axis, g.index[0])], g.load(order[passes % 2, g.index[0]]))
 
     for row in builder.loops(nn.with_dim(key.shape, axis, 1), roots(out), parallel=kernel.target.threads > 1):
         sort(row)

@@ -91,7 +91,7 @@ class _Selection:
         g.store(self.place[index], place)
 
     def has_left(self, g: Generic, index: Index, key: Number, start: Dim, offset: Dim, dtype: DType) -> Number:
-        """Whether this key, at `start + offset`, comes after the last one taken. The `dtype` must hold the offset."""
+        """Says whether this key, at `start + offset`, comes after the last one taken. `dtype` must hold the offset."""
         before, taken = g.load(self.key[index]), g.load(self.place[index]) - g.integer(start)
         taken = taken.apply("arith.maxsi", -1).apply("arith.minsi", dtypes.limits(dtype)[1])
         return (key > before) | (key.equals(before) & (g.integer(offset, dtype) > scalars.cast(taken, I64, dtype)))

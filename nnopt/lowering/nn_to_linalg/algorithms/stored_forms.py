@@ -12,8 +12,10 @@ from nnopt.core import dtypes
 from nnopt.core.dtypes import F16, I32, DType
 from nnopt.core.machine import Machine
 from nnopt.dialects import nn
+from nnopt.dialects.nn import Expr
 from nnopt.lowering.emit.numbers import Number
 from nnopt.lowering.nn_to_linalg import scalars
+from nnopt.lowering.nn_to_linalg.kernel import KernelBuilder
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,24 @@ FORMS: Sequence[StoredForm] = (
 """Where two rows serve, the earlier is the quicker."""
 
 
-def form_of_floats(dtype: DType, machine: Machine) -> StoredForm | None:
+def _form_of_floats(dtype: DType, machine: Machine) -> StoredForm | None:
     """Gives the form for weights of this type, or None if they are to lie in the type that they are multiplied in."""
-    if dtype == F16 and not machine.converts_halves:  # widening them would take longer than multiplying
+    if dtype == F16 and not machine.converts_halves:  # Widening them would take longer than multiplying.
         return None
     return next((form for form in FORMS if form.bits == 16 and form.element == dtype), None)
+
+
+def stored_type(kernel: KernelBuilder, factor: Expr) -> DType:
+    """Gives the type in which a factor is packed. Weights that are widened 16-bit floats stay narrow if they can."""
+    weights = kernel.constant_behind(factor)
+    form = None if weights is None else _form_of_floats(weights.dtype, kernel.target)
+    return factor.dtype if form is None else form.element
+
+
+def widened(kernel: KernelBuilder, element: Number, stored: DType) -> Number:
+    """Converts an element of a packed factor to the type that the factor has in the graph."""
+    form = _form_of_floats(stored, kernel.target)
+    return element if form is None else form.value_of(Field(element))
 
 
 def form_of_codes(operator: nn.Narrow, zero: float | None) -> StoredForm:

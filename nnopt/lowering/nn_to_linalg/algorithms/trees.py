@@ -24,7 +24,7 @@ def lower_forest(epilogue: Epilogue, forest: nn.Forest) -> None:
 
     def walk(group: Dim, first: Dim, size: Dim) -> None:
         at, steps = kernel.empty([WALKING_ROWS], I64), kernel.empty([], I64)
-        totals = kernel.empty([WALKING_ROWS, width], F64)  # equal votes then have equal sums, in any order
+        totals = kernel.empty([WALKING_ROWS, width], F64)  # Equal votes then have equal sums, in any order.
         with kernel.generic([size, width]) as g:
             g.store(totals[g.index], nn.neutral(nn.COMBINERS[forest.combine], F64))
         for tree in builder.loop(0, walks.shape[1], roots(at, steps, totals)):

@@ -1,4 +1,4 @@
-"""Attention, in one way for many queries and in another for few. Open sizes get both, and each call chooses."""
+"""Attention, by one method for many queries and by another for few. Open sizes get both, and each call chooses."""
 
 from nnopt.core.shapes import dims
 from nnopt.core.shapes.dims import Dim
@@ -7,7 +7,7 @@ from nnopt.lowering.emit.branches import first_of
 from nnopt.lowering.nn_to_linalg.algorithms.attention.along_keys import attend_along_keys
 from nnopt.lowering.nn_to_linalg.algorithms.attention.caches import append_rows
 from nnopt.lowering.nn_to_linalg.algorithms.attention.operands import Operands
-from nnopt.lowering.nn_to_linalg.algorithms.attention.rows import Rows
+from nnopt.lowering.nn_to_linalg.algorithms.attention.rows import attend_within_rows
 from nnopt.lowering.nn_to_linalg.algorithms.attention.tiles import attend_in_tiles
 from nnopt.lowering.nn_to_linalg.epilogue import Epilogue
 from nnopt.lowering.nn_to_linalg.registry import algorithm
@@ -37,7 +37,7 @@ def _flops_in_rows(op: nn.Apply) -> Dim:
 
 @algorithm(nn.RowAttention, kind="attention", flops=_flops_in_rows, stores_tiles=True, widens=True)
 def lower_row_attention(epilogue: Epilogue, attention: nn.RowAttention) -> None:
-    Rows(epilogue, attention).lower()
+    attend_within_rows(epilogue, attention)
 
 
 @algorithm(nn.AppendRows, kind="copy")

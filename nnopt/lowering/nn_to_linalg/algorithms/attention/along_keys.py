@@ -33,7 +33,7 @@ def attend_along_keys(x: Operands) -> None:
 
 
 class Softmaxes:
-    """For each block of keys and each query: the largest score, the sum of the weights, and the weighted values."""
+    """For each block of keys and each query, it keeps the top score, the sum of the weights and the weighted values."""
 
     def __init__(self, x: Operands, blocks: Dim, queries: Dim, block: int) -> None:
         self.x, self.queries, self.block, kernel = x, queries, block, x.kernel
@@ -51,7 +51,7 @@ class Softmaxes:
         together = [*self.sharing, self.queries]
         rank = len(together)
         scaled, scores = kernel.empty([*together, x.depth], F32), kernel.empty([*together, self.block], F32)
-        top = kernel.empty(together, F32)  # other threads write beside the place where it is kept
+        top = kernel.empty(together, F32)  # Other threads write beside the place where it is kept.
 
         def heads(g: Generic) -> list[Dim]:
             return [a + b for a, b in zip(head, g.index)]

@@ -1,4 +1,4 @@
-"""What both ways of attending share: the sizes, the reading of operands that broadcast, and the end of the softmax."""
+"""What both methods of attention share: the sizes, the reading of operands, and the end of the softmax."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ Masking = Callable[[Generic, Index, Dim, Dim, Number], Number]
 
 
 class Keys(NamedTuple):
-    """A block of one head's keys and values, which is all that either way of attending knows of where they lie."""
+    """This is a block of one head's keys and values. Neither method knows any more of where they lie."""
 
     size: Dim
     key: Read
@@ -54,7 +54,7 @@ class Operands:
         return scalars.widen(element, expr.dtype)
 
     def block(self, head: Index, start: Dim, size: Dim) -> Keys:
-        """The keys from `start` on, under the op's own mask."""
+        """Gives the keys from `start` on, under the op's own mask."""
 
         def masked(g: Generic, at: Index, query: Dim, j: Dim, score: Number) -> Number:
             return self.masked(score, self.read(g, self.mask, at, query, start + j))

@@ -1,6 +1,6 @@
 """Attention within rows of unequal length. Each row is taken in tiles or along its keys, by how many queries it has.
 
-One pass over the rows checks their sizes and lists the tasks of both ways, so that the threads share only real work.
+One pass over the rows checks their sizes and lists the tasks of both methods, so that the threads share only real work.
 """
 
 import math
@@ -26,21 +26,21 @@ from nnopt.schedule.attention import FEWEST_FOR_TILES, blocks_in_rows
 class Row(NamedTuple):
     number: Dim
     start: Dim
-    """The position of its first token among all tokens."""
+    """Its first token has this position among all tokens."""
     tokens: Dim
     past: Dim
-    """The number of positions in its past."""
+    """Its past has this many positions."""
 
 
 class Tasks:
-    """A list of tasks, in which those of each row follow each other."""
+    """This is a list of tasks, in which those of each row follow each other."""
 
     def __init__(self, x: Operands, rows: Dim, most: Dim) -> None:
         self.kernel, self.rows = x.kernel, rows
         self.owners = x.kernel.empty([most], I64)
-        """The row of each task."""
+        """This holds the row of each task."""
         self.firsts = x.kernel.empty([rows + 1], I64)
-        """The first task of each row, and last the number of all."""
+        """This holds the first task of each row, and last the number of all."""
         with self.kernel.generic([]) as g:
             g.store(self.firsts[0,], 0)
 
@@ -60,7 +60,11 @@ class Tasks:
         return self.firsts.index_at([self.rows])
 
 
-class Rows:
+def attend_within_rows(epilogue: Epilogue, attention: nn.RowAttention) -> None:
+    _RowAttention(epilogue, attention).lower()
+
+
+class _RowAttention:
     def __init__(self, epilogue: Epilogue, attention: nn.RowAttention) -> None:
         if epilogue.anchor.dtype != F32:
             raise Unsupported(f"nn.row_attention has no code for {epilogue.anchor.dtype.name}")
@@ -94,10 +98,11 @@ class Rows:
 
     def _list(self, tiles: Tasks, blocks: Tasks) -> None:
         x, kernel = self.x, self.kernel
-        if (size := nn.mask_size(x.mask.shape)) != 1:
+        mask_size = nn.mask_size(x.mask.shape)
+        if mask_size != 1:
             with kernel.generic([x.queries]) as g:
                 position = kernel.element(g, self.given_positions, g.index)
-                g.store(self.positions[g.index], g.below(position, size, self.node))
+                g.store(self.positions[g.index], g.below(position, mask_size, self.node))
         with kernel.generic([]) as g:
             g.store(self.starts[0,], 0)
         written = [self.starts, tiles.owners, tiles.firsts, blocks.owners, blocks.firsts]
@@ -110,11 +115,13 @@ class Rows:
             if self.past:
                 self._check_past(number)
             row = self._row(number)
+            # Each of these two is 1 or 0, so that a row lists tasks of just one method, and an empty row none.
             has_many = dims.minimum(row.tokens // FEWEST_FOR_TILES, 1)
             has_few = dims.minimum(row.tokens, 1) - has_many
             tiles.add(number, has_many * dims.ceil_div(row.tokens, self.blocks.tiles.queries))
             size = self.blocks.along_keys
             blocks.add(number, has_few * (dims.ceil_div(row.past, size) - self._oldest(row, 0) // size + 1))
+        # No token may be left over. The check gives 0, which is what the first start holds already.
         left_over = x.queries - self.starts.index_at([self.rows])
         with kernel.generic([]) as g:
             g.store(self.starts[0,], g.below(g.integer(left_over), 1, self.node))
@@ -137,18 +144,18 @@ class Rows:
         return Row(number, start, dims.maximum(end - start, 0), self.lengths.index_at([number]) if self.past else 0)
 
     def _oldest(self, row: Row, query: Dim) -> Dim:
-        """The first position of the past that a query sees. Queries are counted from the start of their row."""
+        """Gives the first position of the past that a query sees. Queries are counted from the start of their row."""
         window = self.attention.window
         return dims.minimum(dims.maximum(row.past + query - window + 1, 0), row.past) if window else 0
 
     def _own_span(self, row: Row, first: Dim, count: Dim) -> tuple[Dim, Dim]:
-        """The first of the row's own tokens that any of these queries sees, and the one after the last."""
+        """Gives the first of the row's own tokens that any of these queries sees, and the one after the last."""
         window = self.attention.window
         begin = dims.maximum(first - window + 1, 0) if window else 0
         return begin, first + count if self.attention.causal else row.tokens
 
     def _past_keys(self, row: Row, head: Index, block: Dim, size: int, oldest: Dim, *, hides: bool) -> Keys:
-        """The block of this number and size, from position `oldest` on. It `hides` what a query's window leaves out."""
+        """Gives a block of the past, from position `oldest` on. It `hides` what a query's window leaves out."""
         start = dims.maximum(block * size, oldest)
         count = self._up_to(size, dims.maximum(dims.minimum(block * size + size, row.past) - start, 0))
         column = 0 if self.columns == 1 else block * size // dims.maximum(self.page, 1)
@@ -162,7 +169,7 @@ class Rows:
         return self.x.block_of(self.past[0], self.past[1], [page, *head], within, count, masking)
 
     def _own_keys(self, row: Row, head: Index, first: Dim, count: Dim, *, hides: bool) -> Keys:
-        """Some of the row's own tokens. It `hides` those that come after a query or lie outside its window."""
+        """Gives some of the row's own tokens. It `hides` those that come after a query or lie outside its window."""
         x, start = self.x, row.start + first
         hides = hides and bool(self.attention.causal or self.attention.window)
 
@@ -207,11 +214,11 @@ class Rows:
             tile.finish()
 
     def _named(self, index: Dim) -> Dim:
-        """A symbol for an index that is not negative, which keeps its formula out of those that use it."""
+        """Makes a symbol for an index that is not negative, which keeps its formula out of those that use it."""
         return self.builder.name(self.builder.index(index))
 
     def _up_to(self, most: int, count: Dim) -> Dim:
-        """The count, spelled as what it lacks of `most`. Schedules take any index for 0, and so suit a full block."""
+        """Spells a count by what it lacks of `most`. Schedules take any index for 0, and so suit a full block."""
         return most - self._named(most - count)
 
     def _attend_along_keys(self, tasks: Tasks) -> None:
@@ -233,6 +240,7 @@ class Rows:
                         begin, end = self._own_span(row, query, 1)
                         keys = self._own_keys(row, head, begin, end - begin, hides=False)
                     softmaxes.compute(number, head, keys, row.start + query)
+        # A row that was taken in tiles has no tasks here, and so no query to merge.
         for number in builder.loop(0, self.rows, x.results, parallel=parallel):
             row, (first_task, count) = self._row(number), tasks.of_row(number)
             with builder.alone():

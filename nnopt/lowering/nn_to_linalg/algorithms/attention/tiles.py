@@ -25,8 +25,9 @@ def attend_in_tiles(x: Operands) -> None:
     kernel, builder, queries = x.kernel, x.kernel.builder, x.queries
     blocks = attention_blocks(dims.product(x.heads), queries, x.keys, x.depth, kernel.target)
     width = blocks.queries
-    is_full = dims.is_at_least(queries, width)  # then the last tile steps back; otherwise it repeats the last query
-    for operand in x.k, x.v, x.mask:  # these are read an element at a time
+    # If the queries fill a tile, the last tile steps back to end with them. Otherwise it repeats the last query.
+    is_full = dims.is_at_least(queries, width)
+    for operand in x.k, x.v, x.mask:  # These are read an element at a time.
         kernel.keep(operand, dense=blocks.copies_keys and operand is not x.mask)
     visible = VisibleKeys(x) if can_skip(x) else None
     for *head, number in builder.loops([*x.heads, dims.ceil_div(queries, width)], x.results, parallel=blocks.parallel):
@@ -40,12 +41,13 @@ def attend_in_tiles(x: Operands) -> None:
 
 
 class Tile:
-    """Some queries of one head, with the softmax over the blocks of keys that have been added so far."""
+    """A tile holds some queries of one head, and their softmax over the blocks of keys that were added so far."""
 
     def __init__(self, x: Operands, blocks: AttentionBlocks, head: Index, first: Dim, end: Dim | None) -> None:
         """The queries start at `first`. If they may reach `end` before the tile is full, the last one is repeated."""
         self.x, self.head, self.first, self.end = x, head, first, end
-        self.width, self.panel = width, _ = blocks.queries, blocks.panel
+        self.width = width = blocks.queries
+        self.panel = blocks.panel
         self.count = width if end is None else dims.minimum(width, end - first)
         kernel, tiles = x.kernel, dims.product(x.heads) * dims.ceil_div(x.queries, width)
         self.repeats = typical(tiles * dims.ceil_div(x.keys, blocks.keys))

@@ -27,7 +27,7 @@ _LARGEST_SCALE = 1e6
 
 
 def can_skip(x: Operands) -> bool:
-    """Whether to look for keys to skip. That reads the mask once more, which pays only where heads share it."""
+    """Says whether to look for keys to skip. That reads the mask once more, which pays only where heads share it."""
     shape = x.mask.shape
     is_shared = len(shape) >= 2 and 1 not in shape[-2:] and dims.product(shape[:-2]) != dims.product(x.heads)
     is_long = not isinstance(x.keys, int) or FEWEST_KEYS_TO_SKIP <= x.keys <= MOST_KEYS
