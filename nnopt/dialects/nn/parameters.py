@@ -87,7 +87,8 @@ def _field_types(cls: type) -> dict[str, Any]:
 
 def misfit_among(record: Any) -> str | None:
     """Says which parameter, if any, is not of the type of its field."""
-    for name, kind in _field_types(type(record)).items():
+    cls: type = type(record)
+    for name, kind in _field_types(cls).items():
         value, is_list = getattr(record, name), get_origin(kind) is tuple
         item = get_args(kind)[0] if is_list else kind
         if item not in _NUMBERS:

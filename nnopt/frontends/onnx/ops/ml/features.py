@@ -127,10 +127,8 @@ def label_encoder(x: Value, **given: Any) -> Value:
         return names[0], _listed(given[names[0]]) if names[0].endswith("tensor") else given[names[0]]
 
     (_, keys), (attribute, values) = only_list("keys_"), only_list("values_")
-    if isinstance(values, np.ndarray):
-        dtype = values.dtype
-    else:
-        dtype = {"values_floats": F32, "values_int64s": I64}.get(attribute)  # strings have none
+    listed_dtype = {"values_floats": F32, "values_int64s": I64}.get(attribute)  # strings have none
+    dtype = values.dtype if isinstance(values, np.ndarray) else listed_dtype
     if "default_tensor" in given:
         default = _listed(given["default_tensor"])[0]
     elif dtype is None:
