@@ -120,7 +120,7 @@ def _equal_constants(x: Expr) -> list[Expr]:
 
 @duplicates.merge_equal_ops.example(x=(F32, ["m", "n"]), y=(F32, ["n"]))
 def _equal_ops(x: Expr, y: Expr) -> list[Expr]:
-    return [(x + y) * (y + x), (x - y) * (y - x), nn.reduce_sum(x, [0]), nn.reduce_sum(x, [1]), nn.reduce_sum(x, [1])]
+    return [(x + y) * (y + x), (x - y) * (y - x), nn.reduce_sum(x, [0]) + nn.reduce_sum(x, [1]) * nn.reduce_sum(x, [1])]
 
 
 @attention.mask_by_adding.example(x=(F32, [2, 3]), keep=(bool, [3]))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nnopt
+from nnopt.core.shapes import dims
 from nnopt.dialects import nn
 
 X = np.int32([[0, -1, 2], [1, 1, 0]])
@@ -50,3 +51,12 @@ def test_what_is_taken(function, expected):
 def test_a_mistake_is_named(function, message):
     with pytest.raises(nnopt.Error, match=message):
         nnopt.build(function, x=("int32", ["n", 3]))
+
+
+def test_a_result_may_use_a_size_that_an_earlier_one_defines():
+    def graph(x):
+        count = nn.define(nn.reshape(nn.reduce_sum(nn.absolute(x), [0]), ()), "count")
+        return count, nn.iota(dims.symbol("count"))
+
+    count, positions = nnopt.evaluate(nnopt.build(graph, x=("int64", [2])), {"x": [1, -2]})
+    assert count == 3 and positions.tolist() == [0, 1, 2]

@@ -109,4 +109,5 @@ def test_fast_math_lifts_it():
 def test_it_holds_without_the_driver():
     module, _ = module_of([nn.floor(tensor(4) / 41), tensor(4) / 41])
     PatternRewriteWalker(RuleSet([careless_reciprocal])).rewrite_module(module)
-    assert [op.name for op in module.walk() if op.name in ("nn.div", "nn.mul")] == ["nn.div", "nn.mul"]
+    floored, plain = (result.owner for result in nn.yielded(nn.entry_of(module).body.block))
+    assert (floored.operands[0].owner.name, plain.name) == ("nn.div", "nn.mul")

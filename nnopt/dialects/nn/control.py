@@ -16,7 +16,7 @@ from nnopt.dialects.nn.axes import check
 from nnopt.dialects.nn.emission import emit, post_order
 from nnopt.dialects.nn.ir import Body, Structured, Yield
 from nnopt.dialects.nn.operator import Expr
-from nnopt.dialects.nn.sizes import record_guards
+from nnopt.dialects.nn.sizes import Define, record_guards
 
 RunRegion = Callable[[list[Array]], list[Array]]
 FLAG = Type((), BOOL)
@@ -160,13 +160,17 @@ def build_block(
 
 
 def _shallowest_first(results: Sequence[Expr]) -> Sequence[Expr]:
-    """In this order each layer of a decoder finishes its own outputs, and need not keep their parts until the end."""
+    """In this order each layer of a decoder finishes its own outputs, and need not keep their parts until the end.
+
+    The ops that can define a size come before them all, since one result may use a size that another defines.
+    """
     if len(results) < 2:
         return results
     depths: dict[Expr, int] = {}
     for expr in post_order(results):
         depths[expr] = 1 + max((depths[operand] for operand in expr.operands), default=0)
-    return sorted(results, key=depths.__getitem__)
+    definitions = [expr for expr in depths if isinstance(expr.operator, Define | Opaque)]
+    return [*definitions, *sorted(results, key=depths.__getitem__)]
 
 
 def build_region(
