@@ -177,7 +177,7 @@ def fault_beyond_noise(values: Evaluation, old: Side, new: Side, numerics: Numer
         return None
     if not values.floats or (numerics is Numerics.EXACT and values.used <= _SAME_BITS_EVERYWHERE):
         return _first_fault(before, after, wrong)
-    if numerics is Numerics.ASSUMES_FINITE and not all(np.isfinite(x).all() for x in values.floats):
+    if numerics is Numerics.ASSUMES_FINITE and _leaves_the_finite(values, old):
         return None
 
     has_halves = any(dtypes.is_half(x.dtype) for x in values.floats)
@@ -202,6 +202,15 @@ def fault_beyond_noise(values: Evaluation, old: Side, new: Side, numerics: Numer
             is_unmoved = (noisy == plain) | (np.isnan(noisy) & np.isnan(plain))
             wrong &= is_unmoved | (np.abs(noisy - plain) < gap / margin)
     return _first_fault(before, after, wrong)
+
+
+def _leaves_the_finite(values: Evaluation, old: Side) -> bool:
+    """Whether either side meets an infinity, or the old one a NaN. A NaN that only the new one makes is no excuse."""
+    if any(np.isinf(x).any() for x in values.floats):
+        return True
+    original = Evaluation(values.feeds, values.sizes)
+    original.of(old)
+    return any(np.isnan(x).any() for x in original.floats)
 
 
 def _differ(old: Array, new: Array) -> Array:
