@@ -1,8 +1,6 @@
-"""Writes the tables of rule-list.md from the rules themselves, which takes the minutes of proving them.
+"""Writes the tables of rule-list.md from the rules themselves, which takes the minutes of proving them."""
 
-With --check it writes nothing, and fails if the table is not current or a rule is not shown to be right.
-"""
-
+import argparse
 import re
 import sys
 from itertools import groupby
@@ -39,13 +37,16 @@ def recorded_verdicts() -> dict[str, str]:
 def main() -> None:
     from nnopt.rewrite.proof.prover import prove
 
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail unless the verdicts are current")
+    args = parser.parse_args()
     rules, verdicts = [entry.rule for entry in catalogue()], {}
     for rule, verdict in zip(rules, in_parallel(prove, rules)):
         print(f"{verdict.kind:9} {rule.name}: {verdict.detail}", flush=True)
         if verdict.kind in ("false", "unchecked"):
             sys.exit(verdict.counterexample or 1)
         verdicts[rule.name] = verdict.kind
-    if "--check" not in sys.argv:
+    if not args.check:
         PAGE.write_text(page(verdicts), "utf-8")
     elif verdicts != recorded_verdicts():
         sys.exit("the verdicts in docs/rule-list.md are not current: run python docs/update_rules.py")
