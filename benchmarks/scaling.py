@@ -1,23 +1,24 @@
-"""Check that the time and memory of import and compilation grow in proportion to a model. Linux only.
+"""Check that time and memory grow in proportion to a model, or to another input. Linux only.
 
     python benchmarks/scaling.py [FAMILY ...]
 
-Each family of models is compiled at a usual size and at ten times that, each in a new process. Time is CPU time, and
-memory is the growth of the peak resident size, both counted from after a first trivial compile.
+Each family is measured at a usual size and at ten times that, each in a new process with an empty cache. Time is CPU
+time, that of the compiler's workers included, and memory is the growth of the process's own peak resident size. Both
+count from after a first trivial compile.
 """
 
 import argparse
 import multiprocessing
+import os
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import scaling_graphs as graphs
+import scaling_jobs as jobs
 from race import peak_megabytes
 
 import nnopt
@@ -27,147 +28,59 @@ WORST = 15
 """A larger ratio counts as worse than linear. Larger models also miss the caches more."""
 
 
-class Graph:
-    def __init__(self, *shape: int | str) -> None:
-        self.input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
-        self.random = np.random.default_rng(0)
-
-    def constant(self, array: np.ndarray) -> str:
-        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
-        return self.weights[-1].name
-
-    def weight(self, *shape: int) -> str:
-        return self.constant(self.random.random(shape, np.float32) - 0.5)
-
-    def op(self, kind: str, *inputs: str, **attributes: object) -> str:
-        self.nodes.append(helper.make_node(kind, inputs, [f"v{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
-
-    def model(self, *outputs: str) -> onnx.ModelProto:
-        results = [onnx.ValueInfoProto(name=name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "scaling", [self.input], results, self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+class Family(NamedTuple):
+    prepare: Callable[[Path, int], jobs.Job]
+    size: int
+    unit: str
 
 
-def layers(count: int) -> onnx.ModelProto:
-    """Residual layers of five ops, with an open batch."""
-    g, x = Graph("batch", 16), "x"
-    for _ in range(count // 5):
-        hidden = g.op("Relu", g.op("Add", g.op("MatMul", x, g.weight(16, 16)), g.weight(16)))
-        x = g.op("LayerNormalization", g.op("Add", x, hidden), g.weight(16))
-    return g.model(x)
-
-
-def convolutions(count: int) -> onnx.ModelProto:
-    g, x = Graph(1, 8, 10, 10), "x"
-    for _ in range(count // 3):
-        x = g.op("Add", x, g.op("Relu", g.op("Conv", x, g.weight(8, 8, 3, 3), pads=[1] * 4)))
-    return g.model(x)
-
-
-def chain(count: int) -> onnx.ModelProto:
-    """Elementwise ops alone, all of which could be fused."""
-    g, x = Graph(4, 16), "x"
-    for _ in range(count // 2):
-        x = g.op("Abs", g.op("Sub", x, "x"))
-    return g.model(x)
-
-
-def kernels(count: int) -> onnx.ModelProto:
-    """Products of like cost, hardly any two of one shape."""
-    g, x = Graph(1, 64), "x"
-    for rows, columns in pairwise([64, *g.random.integers(32, 128, count)]):
-        x = g.op("MatMul", x, g.weight(rows, columns))
-    return g.model(x)
-
-
-def weights(megabytes: int) -> onnx.ModelProto:
-    g, side = Graph(8, 1024), megabytes * 128
-    return g.model(g.op("MatMul", g.op("Relu", g.op("MatMul", "x", g.weight(1024, side))), g.weight(side, 1024)))
-
-
-def branches(g: Graph, count: int) -> list[str]:
-    return [g.op("Softmax", g.op("Mul", "x", g.weight(16))) for _ in range(count)]
-
-
-def width(count: int) -> onnx.ModelProto:
-    """One value has this many users, whose results are all alive at once."""
-    g = Graph("batch", 16)
-    return g.model(g.op("Sum", *branches(g, count)))
-
-
-def heads(count: int) -> onnx.ModelProto:
-    """Products of one operand, each an output."""
-    g = Graph(4, 16)
-    return g.model(*(g.op("MatMul", "x", g.weight(16, 16)) for _ in range(count)))
-
-
-def concat(count: int) -> onnx.ModelProto:
-    g = Graph("batch", 16)
-    return g.model(g.op("Concat", *branches(g, count), axis=1))
-
-
-def appends(count: int) -> onnx.ModelProto:
-    """A result that grows by one part at a time."""
-    g, x = Graph(4, 16), "x"
-    for part in branches(g, count):
-        x = g.op("Concat", x, part, axis=0)
-    return g.model(x)
-
-
-def folds(count: int) -> onnx.ModelProto:
-    """All its ops collapse into one, which inherits all their names."""
-    g, x = Graph(4, 16), "x"
-    for _ in range(count // 2):
-        x = g.op("Transpose", g.op("Add", x, g.weight(1)))
-    return g.model(x)
-
-
-def slices(count: int) -> onnx.ModelProto:
-    """An unrolled recurrence, which takes one row at a time."""
-    g = Graph(count, 16)
-    rows, state = g.op("Abs", "x"), g.weight(16)
-    for i in range(count):
-        state = g.op("Softmax", g.op("Add", state, g.op("Gather", rows, g.constant(np.array(i)))))
-    return g.model(state)
-
-
-def rank(count: int) -> onnx.ModelProto:
-    g, order = Graph(*[2] * count), list(reversed(range(count)))
-    x = g.op("Add", g.op("Transpose", "x", perm=order), "x")
-    return g.model(g.op("ReduceSum", x, g.constant(np.arange(0, count, 2))))
-
-
-FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int, str]] = {
-    "layers": (layers, 1000, "ops"),
-    "convolutions": (convolutions, 300, "ops"),
-    "chain": (chain, 500, "ops"),
-    "kernels": (kernels, 30, "distinct kernels"),
-    "weights": (weights, 100, "MB"),
-    "width": (width, 200, "branches"),
-    "heads": (heads, 100, "outputs"),
-    "concat": (concat, 200, "operands"),
-    "appends": (appends, 100, "concats"),
-    "folds": (folds, 400, "ops"),
-    "slices": (slices, 200, "slices"),
-    "rank": (rank, 3, "axes"),
+FAMILIES = {
+    build.__name__: Family(partial(jobs.onnx_model, build), size, unit)
+    for build, size, unit in [
+        (graphs.layers, 1000, "ops"),
+        (graphs.convolutions, 300, "ops"),
+        (graphs.chain, 500, "ops"),
+        (graphs.kernels, 30, "distinct kernels"),
+        (graphs.weights, 100, "MB"),
+        (graphs.width, 200, "branches"),
+        (graphs.heads, 100, "outputs"),
+        (graphs.concat, 200, "operands"),
+        (graphs.appends, 100, "concats"),
+        (graphs.folds, 400, "ops"),
+        (graphs.slices, 200, "slices"),
+        (graphs.rank, 3, "axes"),
+    ]
+} | {
+    "deep_checkpoint": Family(jobs.deep_checkpoint, 24, "layers"),
+    "heavy_checkpoint": Family(jobs.heavy_checkpoint, 200, "MB"),
+    "ragged_stream": Family(jobs.ragged_stream, 32, "rows"),
+    "conversations": Family(jobs.conversations, 32, "prompts"),
+    "long_stablehlo": Family(jobs.long_stablehlo, 1000, "ops"),
+    "heavy_stablehlo": Family(jobs.heavy_stablehlo, 80, "MB of text"),
+    "calibration": Family(jobs.calibration, 100, "samples"),
 }
 
 
-def measure(path: Path) -> tuple[float, float]:
-    nnopt.compile(chain(2), cache=False)
-    start, before = time.process_time(), peak_megabytes()
-    nnopt.compile(path, threads=2, cache=False)
-    return time.process_time() - start, peak_megabytes() - before
+def cpu_seconds() -> float:
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system
 
 
-def measure_apart(model: onnx.ModelProto) -> tuple[float, float]:
+def measure(job: jobs.Job, cache: str) -> tuple[float, float]:
+    os.environ["XDG_CACHE_HOME"] = cache
+    nnopt.compile(graphs.chain(2), cache=False)
+    work = job()
+    start, before = cpu_seconds(), peak_megabytes()
+    work()
+    return cpu_seconds() - start, peak_megabytes() - before
+
+
+def measure_apart(family: Family, count: int) -> tuple[float, float]:
     context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as pool:
-        onnx.save(model, path := Path(folder, "model.onnx"))
-        return pool.submit(measure, path).result()
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
+        job = family.prepare(Path(folder), count)
+        with ProcessPoolExecutor(1, context) as pool:
+            return pool.submit(measure, job, cache).result()
 
 
 def main() -> int:
@@ -179,8 +92,8 @@ def main() -> int:
     print("| Family | Size | CPU seconds | Ratio | Peak MB |\n|---|---|---|---|---|")
     worse = []
     for name in names:
-        build, size, unit = FAMILIES[name]
-        (short, little), (long, much) = (measure_apart(build(count)) for count in (size, size * FACTOR))
+        _, size, unit = family = FAMILIES[name]
+        (short, little), (long, much) = (measure_apart(family, count) for count in (size, size * FACTOR))
         cells = [f"{size:,} → {size * FACTOR:,} {unit}", f"{short:.2f} → {long:.2f}", f"{long / short:.1f}"]
         print(f"| {name} | {' | '.join(cells)} | {little:.0f} → {much:.0f} |", flush=True)
         if long > WORST * short or much > WORST * max(little, 10):  # a few MB hide in the heap's free space

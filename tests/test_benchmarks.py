@@ -69,9 +69,10 @@ def test_optimizer(zoo):
 
 
 @pytest.mark.slow
-def test_scaling():
-    smaller = "m.FAMILIES['chain'] = m.chain, 4, 'ops'; m.WORST = 1e9"
-    assert "| chain | 4 → 40 ops |" in run("scaling", "chain", changing=smaller)
+@pytest.mark.parametrize("name", ["chain", "conversations", "long_stablehlo"])
+def test_scaling(name):
+    smaller = f"m.FAMILIES['{name}'] = m.FAMILIES['{name}']._replace(size=4); m.FACTOR = 2; m.WORST = 1e9"
+    assert f"| {name} | 4 → 8 " in run("scaling", name, changing=smaller)
 
 
 @pytest.mark.slow
