@@ -1,22 +1,14 @@
 """With `skip_padding`, random encoders give zeros for the padding of ragged batches, and all else as before."""
 
-import numpy as np
 import pytest
+from fuzz.encoder_trial import SKIPPING, check
 from fuzz.encoders import Encoder
 
 import nnopt
 from nnopt.dialects import nn
 from nnopt.transforms.padding.demand import Demands
 
-SKIPPING = nnopt.Settings(skip_padding=True)
 BATCH = 20
-
-
-def check(encoder, run, calls=3):
-    for _ in range(calls):
-        feeds = encoder.feeds()
-        for got, expected in zip(run(feeds), encoder.expected(feeds), strict=True):
-            np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * max(np.abs(expected).max(), 1e-2))
 
 
 def check_rules(seed):
