@@ -48,17 +48,14 @@ def main() -> None:
     args = parser.parse_args()
     two, one = (json.loads(path.read_text()) for path in (args.two, args.one))
     ratios = {name: [ratio(two[name]), ratio(one[name])] for name in sorted(two, key=lambda name: ratio(two[name]))}
-    print("| Model | nnopt, ms | ONNX Runtime | OpenVINO | Ratio | On 1 thread | Error | First result, s | Peak, MB |")
-    print("|---" + "|--:" * 8 + "|")
+    print("| Model | nnopt, ms | ONNX Runtime | OpenVINO | Ratio | On 1 thread | Error | Peak, MB |")
+    print("|---" + "|--:" * 7 + "|")
     for name, (both, single) in ratios.items():
         ours, times = two[name]["nnopt"], " | ".join(f"{engine['ms']:.3g}" for engine in two[name].values())
-        first = f"{ours['first_result_s']:.1f} ({two[name]['openvino']['first_result_s']:.1f})"
-        print(
-            f"| {name} | {times} | {both:.2f} | {single:.2f} | {ours['error']:.0e} | {first} | {ours['peak_mb']:.0f} |"
-        )
+        print(f"| {name} | {times} | {both:.2f} | {single:.2f} | {ours['error']:.0e} | {ours['peak_mb']:.0f} |")
     for title, names in ("the real models", ratios.keys() - TOYS), ("all", ratios.keys()):
         means = [statistics.geometric_mean(column) for column in zip(*(ratios[name] for name in names))]
-        print(f"| **geometric mean of {title}** | | | | **{means[0]:.2f}** | **{means[1]:.2f}** | | | |")
+        print(f"| **geometric mean of {title}** | | | | **{means[0]:.2f}** | **{means[1]:.2f}** | | |")
     args.svg.write_text(chart(ratios))
 
 
