@@ -1,12 +1,14 @@
 """A fixed sample of random graphs, and faults planted to show that such graphs find them."""
 
+import numpy as np
 import pytest
 from fuzz import edges, lossy
-from fuzz.graphs import generate
+from fuzz.graphs import Case, generate
 from fuzz.shrinking import repro, shrink
 from fuzz.trial import LOSSY_STAGES, STAGES, Court
 from targets.stand_ins import stand_in
 
+from nnopt.core.settings import Settings
 from nnopt.core.shapes import dims
 from nnopt.core.target import PRESETS
 from nnopt.dialects import nn
@@ -64,6 +66,16 @@ def test_steps_and_edges_see_the_values_that_the_graph_wrote(batch):
 def test_a_lossy_setting_costs_no_more_than_it_may(batch):
     found = first_fault(range(batch * BATCH, (batch + 1) * BATCH), LOSSY_STAGES, lossy.generate)
     assert found is None, found[1]
+
+
+def test_the_emulator_outlives_the_start_of_a_trial():
+    weights = nn.constant(np.random.default_rng(0).normal(size=(256, 256)).astype(np.float32) / 16)
+    network = lossy.Network(0)
+    outputs = (nn.matmul(network.data((70, 256)), weights),)
+    settings, target = Settings(precision="bfloat16"), stand_in("amx", 1)
+    with Court() as court:
+        case = Case(outputs, network.g.feeds, tuple(network.g.bindings), settings, target)
+        assert court.judge(case, LOSSY_STAGES).fault is None
 
 
 def test_the_graphs_hold_every_op_and_dtype():

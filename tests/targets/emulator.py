@@ -33,8 +33,16 @@ def build_emulator(folder):
 
 
 @cache
-def emulate_amx():
-    """Gives the number of instructions that have been emulated, as a `c_long` that goes on counting."""
-    jit.target_named = host_with_amx  # or the code would be refused
+def _loaded():
     with tempfile.TemporaryDirectory() as folder:
-        return ctypes.c_long.in_dll(ctypes.CDLL(build_emulator(folder)), "amx_instructions")
+        return ctypes.CDLL(build_emulator(folder))
+
+
+def emulate_amx():
+    """Gives the number of instructions that have been emulated, as a `c_long` that goes on counting.
+
+    Each call installs the handler again, since `faulthandler.disable` puts back the one that it had found.
+    """
+    jit.target_named = host_with_amx  # or the code would be refused
+    _loaded().amx_install()
+    return ctypes.c_long.in_dll(_loaded(), "amx_instructions")
