@@ -1,13 +1,11 @@
 """Race a language model in a stream against ONNX Runtime, and against the time it takes to read its bytes once.
 
-    python benchmarks/decode.py MODEL.onnx [--threads 2] [--rounds 5] [--llama MODEL.gguf]
+    python benchmarks/decode.py MODEL.onnx [--threads 2] [--rounds 5]
     python benchmarks/decode.py MODEL.onnx --text FILE.txt
 
 The model is one that onnxruntime-genai's builder wrote, as published.py and decoders.py make them. ONNX Runtime runs it
 as that library does, with one buffer for past and present. Each engine has a process of its own, and they take turns.
-nnopt starts from its cache. With --llama, llama.cpp takes a turn too. Build it for this CPU first:
-
-    pip install --no-binary llama-cpp-python llama-cpp-python
+nnopt starts from its cache.
 
 With --text, nothing is timed. Both engines' logits after each token are held against those of exact activations.
 """
@@ -112,31 +110,18 @@ def reading(path: Path, threads: int) -> Callable[[], dict[str, float]]:
     return figures
 
 
-def llama(path: Path, threads: int) -> Step:
-    from llama_cpp import Llama
-
-    model = Llama(str(path), n_ctx=LONGEST, n_threads=threads, n_threads_batch=threads, verbose=False)
-
-    def step(tokens: np.ndarray, before: int) -> np.ndarray:
-        model.n_tokens = before
-        model.eval(tokens[0].tolist())
-        return tokens
-
-    return step
-
-
 def serve(pipe: Connection, engine: str, path: Path, threads: int) -> None:
     engine, _, checkout = engine.partition("@")
     sys.path[:0] = [checkout] if checkout else []
-    engines = {"nnopt": nnopt, "ort": ort, "llama": llama}
+    engines = {"nnopt": nnopt, "ort": ort}
     turn = reading(path, threads) if engine == "reading" else partial(measured, engines[engine](path, threads))
     while pipe.recv():
         pipe.send(turn())
 
 
-def race(engines: dict[str, Path], threads: int, rounds: int) -> dict[str, dict[str, float]]:
+def race(path: Path, engines: list[str], threads: int, rounds: int) -> dict[str, dict[str, float]]:
     """Each engine's figures, as medians over the rounds. One more round comes first, to warm up."""
-    pipes = {engine: spawn(serve, engine, path, threads) for engine, path in engines.items()}
+    pipes = {engine: spawn(serve, engine, path, threads) for engine in engines}
     replies: dict[str, list[dict[str, float]]] = {engine: [] for engine in engines}
     for _ in range(1 + rounds):
         for engine, pipe in pipes.items():
@@ -164,7 +149,6 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--llama", type=Path, metavar="MODEL.gguf")
     parser.add_argument("--text", type=Path, metavar="FILE.txt")
     parser.add_argument("--checkout", metavar="FOLDER", help="also race the nnopt of another checkout")
     args = parser.parse_args()
@@ -172,9 +156,8 @@ def main() -> None:
         compare_logits(args.model, args.text.read_text("utf-8"), args.threads)
         return
     nnopt(args.model, args.threads)  # fills the cache
-    engines = dict.fromkeys(("nnopt", "ort", "reading"), args.model) | ({"llama": args.llama} if args.llama else {})
-    engines |= {f"nnopt@{args.checkout}": args.model} if args.checkout else {}
-    results = race(engines, args.threads, args.rounds)
+    engines = ["nnopt", "ort", "reading", *([f"nnopt@{args.checkout}"] if args.checkout else [])]
+    results = race(args.model, engines, args.threads, args.rounds)
     ours = results.pop("nnopt")
     print(f"{args.model.stem}, with memory at {results['reading']['GB/s']:.0f} GB/s")
     for name, figure in ours.items():

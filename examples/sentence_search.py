@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("query", nargs="?", default="how do I bake a loaf?")
     parser.add_argument("file", nargs="?", type=Path)
     options = parser.parse_args()
-    lines = options.file.read_text(encoding="utf-8").splitlines() if options.file else SENTENCES
+    lines = options.file.read_text(encoding="utf-8-sig").splitlines() if options.file else SENTENCES
     if not (sentences := [line for line in lines if line.strip()]):
         parser.error(f"{options.file} has no sentences")
 
