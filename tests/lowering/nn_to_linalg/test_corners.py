@@ -125,3 +125,8 @@ def test_a_pad_that_adds_nothing_of_a_value_from_data(shape):
 def test_an_output_grows_in_place_unless_a_dimension_has_the_very_name_of_its_room(name, grows):
     program = check(nn.concat([tensor(2, name), -tensor(2, "n")], 1), {name: 5, "n": 3})
     assert bool(program.signature.in_place) == grows
+
+
+@pytest.mark.parametrize("dtype", [dtypes.F32, dtypes.F64])
+def test_weights_without_elements_are_packed(dtype):
+    check(nn.einsum(tensor(17, 1, 0, 0, dtype=dtype), random(0, 2, 17, 1, dtype=dtype), "abcc,czab->az"))

@@ -1,5 +1,6 @@
 """The packed form of a product's right factor."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,7 +68,8 @@ class Panels:
             if not self.width:
                 out[...] = arranged
                 return
-            merged = arranged.reshape(*arranged.shape[: arranged.ndim - len(self.columns)], -1)
+            first_column = arranged.ndim - len(self.columns)
+            merged = arranged.reshape(*arranged.shape[:first_column], math.prod(arranged.shape[first_column:]))
             source, target = np.moveaxis(merged, -1, 0), np.moveaxis(out, (len(self.outer), -1), (0, 1))
             whole, rest = divmod(len(source), self.width)
             target[:whole] = source[: whole * self.width].reshape(target[:whole].shape)
