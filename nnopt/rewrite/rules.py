@@ -189,7 +189,7 @@ class Rule(Rewrite):
         try:
             new = self.body(arguments)
         except ShapeError:  # two ops on open dimensions may each fit some sizes, and together none
-            if all(nn.type_of(operand).is_static for operand in op.operands):
+            if not _has_open_sizes(match):
                 raise
             trace.rules[self.name].refusals["a replacement that fits no sizes"] += 1
             return Refusal("its replacement fits no sizes")
@@ -248,3 +248,8 @@ def analysis(*, numerics: Numerics = Numerics.EXACT, setting: str | None = None)
     It may take `trace` as a second argument, for the settings and to use rules for its local steps.
     """
     return lambda algorithm: Analysis(algorithm, numerics, setting, None)
+
+
+def _has_open_sizes(match: Match) -> bool:
+    ops = [op for op in match.ops if isinstance(op, nn.Op)]
+    return any(nn.symbols_used_by(op) or not all(nn.type_of(x).is_static for x in op.operands) for op in ops)

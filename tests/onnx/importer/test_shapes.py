@@ -138,3 +138,11 @@ def test_pinning_one_input_pins_its_names_everywhere():
     ]:
         with pytest.raises(nnopt.Error, match=message):
             import_model(model, Request(shapes=shapes))
+
+
+def test_guesses_that_contradict_each_other_only_cost_a_version():
+    """With no call to go by, the first slice takes n for at least 5, and the second for at most 4."""
+    model = parse("""g (float[n, 3] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] five = {5}> {
+        a = Slice(x, one, five)  all = Shape<end = 1>(x)  few = Shape<end = 1>(a)  y = Slice(a, few, all) }""")
+    compiled = nnopt.compile(model)
+    assert [compiled(floats(rng, n, 3)).shape for n in (3, 7)] == [(0, 3), (0, 3)]
