@@ -157,7 +157,15 @@ class Graph:
         if is_view and self.is_free_to_copy(operands[0]) and (array := operands[0].array) is not None:
             return self.write(nn.constant(operator.evaluate(array)))
         if (writer := _WRITERS.get(operator.name)) is not None:
-            return self.write(writer(self, operator, type, *operands))
+            try:
+                return self.write(writer(self, operator, type, *operands))
+            except Inexpressible:
+                # The opset may be able to say two ops, and yet not the one that a writer fuses them into.
+                unshared = {x for x in operands if isinstance(x, NewNode)} - self.shared
+                if not unshared:
+                    raise
+                self.shared |= unshared
+                return self.write(writer(self, operator, type, *operands))
         expansion = nn.expand(operator, operands) if operator.is_users else operator.expand(*operands)
         if expansion is None:
             raise Inexpressible(f"nn.{operator.name} cannot be written in ONNX")

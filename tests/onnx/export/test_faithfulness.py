@@ -59,6 +59,12 @@ def test_nothing_is_taken_on_trust(exported, graph, shapes):
     exported(parse(f"g {graph}", 17), {name: floats(RNG, *shape) for name, shape in zip("xu", shapes)})
 
 
+def test_two_nodes_stay_if_the_opset_cannot_say_them_as_one(exported):
+    graph = """g (float[n, 1, m] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        a = Squeeze(x, one)  y = Unsqueeze(a, zero) }"""
+    exported(parse(graph, 13), {"x": floats(RNG, 2, 1, 3)}, {"x": floats(RNG, 0, 1, 3)})
+
+
 def test_defaults_of_nested_functions(exported):
     header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
     model = parse(f"""g (float[2] x) => (y) {{ a = local.outer(x)  y = local.outer<slope = 0.25>(a) }}
