@@ -64,7 +64,7 @@ def _with_narrow_weights(op: nn.Op, kind: str) -> Expr | None:
     operands = [before_widening(operand) for operand in op.operands]
     dtype = nn.type_of(op.operands[0]).dtype
     if isinstance(op.operator, nn.ExpertMatMul):
-        if (stack := operands[2].array) is None or stack.size == 0:
+        if (stack := operands[2].array) is None:
             return None
         narrow = _narrowed(stack.reshape(-1, stack.shape[2]), kind, dtype)
         data, chosen = map(nn.Value, op.operands[:2])
